@@ -1,0 +1,247 @@
+/* doppio's C API, which is also its ABI.
+ *
+ * A function that can fail returns a doppio_status and leaves its results untouched on failure;
+ * doppio_last_error() then names the cause. Option structs start with their own size, so that they can
+ * grow: zero one, set `struct_size`, then set what you need. Structs that the library hands out by pointer
+ * may gain members at their end. */
+#ifndef DOPPIO_DOPPIO_H_
+#define DOPPIO_DOPPIO_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define DOPPIO_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+typedef enum doppio_status {
+  DOPPIO_OK = 0,
+  DOPPIO_ERROR_INVALID_ARGUMENT = 1, /* An option or input does not suit the call or the model. */
+  DOPPIO_ERROR_IO = 2,               /* A file cannot be opened, read or written. */
+  DOPPIO_ERROR_INVALID_FILE = 3,     /* A model or tensor file is malformed. */
+  DOPPIO_ERROR_UNSUPPORTED = 4,      /* Valid, but this build cannot do it. */
+  DOPPIO_ERROR_DEVICE = 5,           /* A device is absent or failed. */
+  DOPPIO_ERROR_LIMIT = 6,            /* Out of memory, or past a limit in doppio_model_options. */
+  DOPPIO_ERROR_CANCELLED = 7,
+  DOPPIO_ERROR_INTERNAL = 8
+} doppio_status;
+
+/* The message of this thread's latest failure; valid until its next one. */
+DOPPIO_API const char* doppio_last_error(void);
+
+/* ---- Tensors ---- */
+
+/* Element types have ONNX's numbers. Those under 8 bits are packed, first element in the low bits. */
+typedef enum doppio_dtype {
+  DOPPIO_UNDEFINED = 0,
+  DOPPIO_FLOAT32 = 1,
+  DOPPIO_UINT8 = 2,
+  DOPPIO_INT8 = 3,
+  DOPPIO_UINT16 = 4,
+  DOPPIO_INT16 = 5,
+  DOPPIO_INT32 = 6,
+  DOPPIO_INT64 = 7,
+  DOPPIO_STRING = 8, /* Each element is a `const doppio_string*`. */
+  DOPPIO_BOOL = 9,
+  DOPPIO_FLOAT16 = 10,
+  DOPPIO_FLOAT64 = 11,
+  DOPPIO_UINT32 = 12,
+  DOPPIO_UINT64 = 13,
+  DOPPIO_COMPLEX64 = 14,
+  DOPPIO_COMPLEX128 = 15,
+  DOPPIO_BFLOAT16 = 16,
+  DOPPIO_FLOAT8_E4M3FN = 17,
+  DOPPIO_FLOAT8_E4M3FNUZ = 18,
+  DOPPIO_FLOAT8_E5M2 = 19,
+  DOPPIO_FLOAT8_E5M2FNUZ = 20,
+  DOPPIO_UINT4 = 21,
+  DOPPIO_INT4 = 22,
+  DOPPIO_FLOAT4_E2M1 = 23,
+  DOPPIO_FLOAT8_E8M0 = 24,
+  DOPPIO_UINT2 = 25,
+  DOPPIO_INT2 = 26,
+  DOPPIO_SEQUENCE = 1000, /* A list of tensors: shape [length], read with doppio_tensor_item(). */
+  DOPPIO_NONE = 1001      /* An empty optional. A full one is the value that it holds. */
+} doppio_dtype;
+
+/* "float32", "int64" and so on. */
+DOPPIO_API const char* doppio_dtype_name(doppio_dtype dtype);
+
+typedef struct doppio_string {
+  const char* data;
+  size_t size;
+} doppio_string;
+
+/* A dense, row-major array in host memory. */
+typedef struct doppio_tensor doppio_tensor;
+
+/* A tensor of zeros (or of empty strings). */
+DOPPIO_API doppio_status doppio_tensor_create(doppio_dtype dtype, const int64_t* shape, size_t rank,
+                                              doppio_tensor** tensor);
+/* A tensor over the caller's memory, which is not copied and must outlive it. */
+DOPPIO_API doppio_status doppio_tensor_wrap(doppio_dtype dtype, const int64_t* shape, size_t rank, void* data,
+                                            doppio_tensor** tensor);
+/* A tensor of copies of `strings`, one for each element of the shape. */
+DOPPIO_API doppio_status doppio_tensor_create_strings(const doppio_string* strings, const int64_t* shape,
+                                                      size_t rank, doppio_tensor** tensor);
+/* A sequence that shares the memory of `items`. */
+DOPPIO_API doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, size_t count,
+                                                       doppio_tensor** sequence);
+/* A copy with another numeric type. Fails, naming the value, if one would change by more than rounding
+ * to a narrower floating-point type. */
+DOPPIO_API doppio_status doppio_tensor_convert(const doppio_tensor* source, doppio_dtype dtype,
+                                               doppio_tensor** tensor);
+DOPPIO_API void doppio_tensor_release(doppio_tensor* tensor);
+
+DOPPIO_API doppio_dtype doppio_tensor_dtype(const doppio_tensor* tensor);
+DOPPIO_API size_t doppio_tensor_rank(const doppio_tensor* tensor);
+DOPPIO_API const int64_t* doppio_tensor_shape(const doppio_tensor* tensor);
+DOPPIO_API size_t doppio_tensor_element_count(const doppio_tensor* tensor);
+DOPPIO_API size_t doppio_tensor_byte_count(const doppio_tensor* tensor);
+DOPPIO_API void* doppio_tensor_data(const doppio_tensor* tensor);
+/* A new handle to one tensor of a sequence. */
+DOPPIO_API doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index,
+                                            doppio_tensor** item);
+
+/* What a model takes or gives. */
+typedef struct doppio_port {
+  const char* name;
+  doppio_dtype dtype;           /* DOPPIO_UNDEFINED if the file does not say. */
+  int64_t rank;                 /* -1 if any rank will do. */
+  const int64_t* shape;         /* -1 where a dimension is dynamic. */
+  const char* const* dim_names; /* A dynamic dimension's name, or "". */
+  int is_optional;              /* Not zero if it may be left out, or be DOPPIO_NONE. */
+  const char* description;      /* Such as "float32[batch,3,224,224]". */
+} doppio_port;
+
+/* Reads a NumPy .npy file or an ONNX .pb file. A .pb file does not say whether it holds a tensor, a
+ * sequence or an optional, so it is read as `port` declares; with NULL, as a tensor. */
+DOPPIO_API doppio_status doppio_tensor_load(const char* path, const doppio_port* port,
+                                            doppio_tensor** tensor);
+/* Writes ONNX's format if the path ends in .pb, otherwise NumPy's. The file is replaced atomically. */
+DOPPIO_API doppio_status doppio_tensor_save(const char* path, const doppio_tensor* tensor);
+
+/* ---- Models ---- */
+
+typedef enum doppio_precision {
+  DOPPIO_PRECISION_MODEL = 0, /* Compute as the model says. */
+  DOPPIO_PRECISION_FP32 = 1,
+  DOPPIO_PRECISION_FP16 = 2,
+  DOPPIO_PRECISION_BF16 = 3,
+  DOPPIO_PRECISION_TF32 = 4
+} doppio_precision;
+
+typedef struct doppio_model_options {
+  size_t struct_size;
+  const char* device; /* "cpu" (the default), "cuda", "cuda:N" or "xnnpack". */
+  int threads;        /* 0: the cores that affinity and cgroup allow. */
+  doppio_precision precision;
+  int reference;         /* Not zero: no fusion and no tuned kernel. Slow; for checking results. */
+  int allow_unsupported; /* Not zero: load a model that cannot run, to inspect it. */
+  uint64_t memory_limit; /* Bytes for one tensor, or one plan's working memory. 0: the machine's memory. */
+  uint32_t nesting_limit; /* Depth of subgraphs and functions. 0: 32. */
+  /* Told what is worth knowing but no error, such as operators that a device left to the CPU. */
+  void (*notice)(void* user, const char* message);
+  void* user;
+} doppio_model_options;
+
+/* A loaded model. Any number of threads may run one at once. */
+typedef struct doppio_model doppio_model;
+
+/* `options` may be NULL. The file is mapped: do not change it in place while the model lives. */
+DOPPIO_API doppio_status doppio_model_load(const char* path, const doppio_model_options* options,
+                                           doppio_model** model);
+DOPPIO_API void doppio_model_release(doppio_model* model);
+
+typedef struct doppio_operator_use {
+  const char* name; /* With its domain, unless that is ONNX's default. */
+  size_t count;
+  int is_supported;
+} doppio_operator_use;
+
+/* Each of the three lists gives NULL past its end; its entries live as long as the model. */
+DOPPIO_API size_t doppio_model_input_count(const doppio_model* model);
+DOPPIO_API const doppio_port* doppio_model_input(const doppio_model* model, size_t index);
+DOPPIO_API size_t doppio_model_output_count(const doppio_model* model);
+DOPPIO_API const doppio_port* doppio_model_output(const doppio_model* model, size_t index);
+DOPPIO_API size_t doppio_model_operator_count(const doppio_model* model);
+DOPPIO_API const doppio_operator_use* doppio_model_operator(const doppio_model* model, size_t index);
+DOPPIO_API int doppio_model_threads(const doppio_model* model);
+
+/* One kernel of a plan, after it ran. Valid during the callback. */
+typedef struct doppio_step {
+  const char* node;
+  const char* op;
+  const char* kernel;
+  const char* device;
+  const char* const* inputs; /* Names of the values that it read, without constants. */
+  size_t input_count;
+  const char* const* outputs;
+  size_t output_count;
+  const char* shapes; /* Such as "float32[1,128,768], float32[768,768] -> float32[1,128,768]". */
+  double start_us;    /* Since the run began. */
+  double duration_us;
+} doppio_step;
+
+typedef struct doppio_run_options {
+  size_t struct_size;
+  /* Polled between kernels; a result other than zero ends the run with DOPPIO_ERROR_CANCELLED. */
+  int (*cancelled)(void* user);
+  /* Called after each kernel. It makes a device wait for each one, so the run is slower. */
+  void (*observe)(void* user, const doppio_step* step);
+  void* user;
+} doppio_run_options;
+
+typedef struct doppio_input {
+  const char* name; /* NULL: the model's input at this entry's position. */
+  const doppio_tensor* tensor;
+} doppio_input;
+
+/* Runs the model. `outputs` has an entry for each of the model's outputs, in order. A NULL entry receives a
+ * new tensor, which outlives the model. Any other is written in place: it must have the result's type and
+ * shape, and overlap no input or other output. `options` may be NULL. */
+DOPPIO_API doppio_status doppio_model_run(const doppio_model* model, const doppio_input* inputs,
+                                          size_t input_count, doppio_tensor** outputs, size_t output_count,
+                                          const doppio_run_options* options);
+
+/* ---- This build and this machine ---- */
+
+typedef struct doppio_switch {
+  const char* use_flag;
+  const char* cmake_option;
+  int is_enabled;
+} doppio_switch;
+
+typedef struct doppio_info {
+  const char* version;
+  const doppio_switch* switches;
+  size_t switch_count;
+  const char* cuda_archs;   /* Separated by spaces, such as "8.6 9.0+PTX". */
+  const char* cpu_name;
+  const char* cpu_features; /* Separated by spaces. */
+  const char* cpu_isa;      /* The kernels in use, after DOPPIO_CPU_ISA. */
+  const char* cpu_floor;    /* What the builder's compiler flags demand of every CPU. */
+  int default_threads;
+} doppio_info;
+
+DOPPIO_API doppio_status doppio_get_info(const doppio_info** info);
+
+typedef struct doppio_device {
+  const char* name;        /* As doppio_model_options takes it. */
+  const char* description; /* What it is, or why it cannot be used. */
+  int is_available;
+} doppio_device;
+
+/* Calls `visit` for each device of each back end in this build. */
+DOPPIO_API doppio_status doppio_list_devices(void (*visit)(void* user, const doppio_device* device),
+                                             void* user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* DOPPIO_DOPPIO_H_ */

@@ -1,0 +1,40 @@
+// doppio's C++ API: inline wrappers over doppio.h, which documents the details. Needs C++17.
+#ifndef DOPPIO_DOPPIO_HPP_
+#define DOPPIO_DOPPIO_HPP_
+
+#include <doppio/model.hpp>
+#include <doppio/tensor.hpp>
+
+#include <string>
+#include <vector>
+
+namespace doppio {
+inline namespace v1 {
+
+// This build's version and switches, and this machine's CPU.
+inline const doppio_info& info() {
+  const doppio_info* result = nullptr;
+  detail::check(doppio_get_info(&result));
+  return *result;
+}
+
+struct Device {
+  std::string name;
+  std::string description;
+  bool is_available = false;
+};
+
+inline std::vector<Device> devices() {
+  std::vector<Device> result;
+  const auto visit = [](void* user, const doppio_device* device) {
+    static_cast<std::vector<Device>*>(user)->push_back(
+        {device->name, device->description, device->is_available != 0});
+  };
+  detail::check(doppio_list_devices(visit, &result));
+  return result;
+}
+
+}  // namespace v1
+}  // namespace doppio
+
+#endif  // DOPPIO_DOPPIO_HPP_

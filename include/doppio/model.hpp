@@ -1,0 +1,153 @@
+// Loading and running a model. Include <doppio/doppio.hpp>.
+#ifndef DOPPIO_MODEL_HPP_
+#define DOPPIO_MODEL_HPP_
+
+#include <doppio/tensor.hpp>
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace doppio {
+inline namespace v1 {
+
+using Precision = doppio_precision;
+using OperatorUse = doppio_operator_use;
+using Step = doppio_step;
+
+// See doppio_model_options. An exception from a callback fails the call that caused it.
+struct ModelOptions {
+  std::string device = "cpu";
+  int threads = 0;
+  Precision precision = DOPPIO_PRECISION_MODEL;
+  bool reference = false;
+  bool allow_unsupported = false;
+  std::uint64_t memory_limit = 0;
+  std::uint32_t nesting_limit = 0;
+  std::function<void(const char* message)> notice = nullptr;
+};
+
+// See doppio_run_options.
+struct RunOptions {
+  std::function<bool()> cancelled = nullptr;
+  std::function<void(const Step&)> observe = nullptr;
+};
+
+namespace detail {
+
+// An array that is on the stack at usual sizes, so that a run into the caller's tensors allocates nothing.
+template <typename T>
+class CallArray {
+ public:
+  explicit CallArray(std::size_t size) : large_(size > kSmall ? size : 0) {}
+
+  T* data() { return large_.empty() ? small_.data() : large_.data(); }
+
+ private:
+  static constexpr std::size_t kSmall = 128;
+  std::array<T, kSmall> small_{};
+  std::vector<T> large_;
+};
+
+}  // namespace detail
+
+// A loaded model. Copies share it, and any number of threads may run it at once.
+class Model {
+ public:
+  static Model load(const std::string& path, const ModelOptions& options = {}) {
+    Model model;
+    model.options_ = std::make_shared<ModelOptions>(options);
+
+    doppio_model_options raw{};
+    raw.struct_size = sizeof raw;
+    raw.device = options.device.c_str();
+    raw.threads = options.threads;
+    raw.precision = options.precision;
+    raw.reference = options.reference ? 1 : 0;
+    raw.allow_unsupported = options.allow_unsupported ? 1 : 0;
+    raw.memory_limit = options.memory_limit;
+    raw.nesting_limit = options.nesting_limit;
+    raw.user = model.options_.get();
+    if (options.notice) {
+      raw.notice = [](void* user, const char* message) { static_cast<ModelOptions*>(user)->notice(message); };
+    }
+
+    doppio_model* handle = nullptr;
+    detail::check(doppio_model_load(path.c_str(), &raw, &handle));
+    model.handle_.reset(handle, doppio_model_release);
+    return model;
+  }
+
+  // The entries of these lists live as long as the model.
+  std::vector<const Port*> inputs() const { return list(doppio_model_input); }
+  std::vector<const Port*> outputs() const { return list(doppio_model_output); }
+  std::vector<const OperatorUse*> operators() const { return list(doppio_model_operator); }
+
+  int threads() const { return doppio_model_threads(handle()); }
+  doppio_model* handle() const { return handle_.get(); }
+
+  // Returns new tensors, which outlive the model.
+  Tensors run(const Tensors& inputs, const RunOptions& options = {}) const {
+    const std::size_t count = doppio_model_output_count(handle());
+    detail::CallArray<doppio_tensor*> handles(count);
+    call(inputs, handles.data(), count, options);
+
+    Tensors results;
+    for (std::size_t index = 0; index < count; ++index) {
+      results.add(doppio_model_output(handle(), index)->name, Tensor(handles.data()[index]));
+    }
+    return results;
+  }
+
+  // Writes into `outputs`, which holds a tensor of the right type and shape for each of the model's.
+  void run_into(const Tensors& inputs, const Tensors& outputs, const RunOptions& options = {}) const {
+    const std::size_t count = doppio_model_output_count(handle());
+    detail::CallArray<doppio_tensor*> handles(count);
+    for (std::size_t index = 0; index < count; ++index) {
+      const char* name = doppio_model_output(handle(), index)->name;
+      handles.data()[index] = outputs[name].handle();
+      if (handles.data()[index] == nullptr) {
+        throw Error(DOPPIO_ERROR_INVALID_ARGUMENT, std::string("output \"") + name + "\" has no tensor");
+      }
+    }
+    call(inputs, handles.data(), count, options);
+  }
+
+ private:
+  Model() = default;
+
+  template <typename Entry>
+  std::vector<const Entry*> list(const Entry* (*entry_at)(const doppio_model*, std::size_t)) const {
+    std::vector<const Entry*> entries;
+    while (const Entry* entry = entry_at(handle(), entries.size())) entries.push_back(entry);
+    return entries;
+  }
+
+  void call(const Tensors& inputs, doppio_tensor** outputs, std::size_t count,
+            const RunOptions& options) const {
+    detail::CallArray<doppio_input> raw_inputs(inputs.size());
+    doppio_input* next = raw_inputs.data();
+    for (const Tensors::Entry& entry : inputs) *next++ = {entry.name.c_str(), entry.tensor.handle()};
+
+    doppio_run_options raw{};
+    raw.struct_size = sizeof raw;
+    raw.user = const_cast<RunOptions*>(&options);
+    if (options.cancelled) {
+      raw.cancelled = [](void* user) { return static_cast<const RunOptions*>(user)->cancelled() ? 1 : 0; };
+    }
+    if (options.observe) {
+      raw.observe = [](void* user, const Step* step) { static_cast<const RunOptions*>(user)->observe(*step); };
+    }
+    detail::check(doppio_model_run(handle(), raw_inputs.data(), inputs.size(), outputs, count, &raw));
+  }
+
+  std::shared_ptr<ModelOptions> options_;  // Keeps the callbacks alive.
+  std::shared_ptr<doppio_model> handle_;
+};
+
+}  // namespace v1
+}  // namespace doppio
+
+#endif  // DOPPIO_MODEL_HPP_

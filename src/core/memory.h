@@ -1,0 +1,20 @@
+// Host memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace doppio {
+
+// A cache line, and the widest vector.
+constexpr size_t kHostAlignment = 64;
+
+// Uninitialised memory, aligned to kHostAlignment. Large blocks ask for huge pages, which make streaming
+// weights cheaper and a first touch several times faster.
+std::shared_ptr<std::byte> allocate_bytes(size_t size);
+
+// The machine's physical memory, in bytes.
+uint64_t physical_memory();
+
+}  // namespace doppio

@@ -1,0 +1,176 @@
+#include "core/tensor.h"
+
+#include <cstring>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/file.h"
+#include "core/memory.h"
+
+namespace doppio {
+namespace {
+
+constexpr StringView kEmptyString{"", 0};
+
+struct StringStorage {
+  std::vector<std::string> strings;
+  std::vector<StringView> views;
+  std::vector<const StringView*> elements;
+};
+
+template <typename T>
+std::vector<T> to_vector(const Tensor& tensor) {
+  std::vector<T> elements(tensor.size());
+  convert_elements(tensor.bytes(), tensor.dtype(), elements.data(), dtype_of<T>(), tensor.size());
+  return elements;
+}
+
+}  // namespace
+
+Tensor::Tensor(State state) : state_(std::make_shared<const State>(std::move(state))) {}
+
+Tensor Tensor::allocate(DType dtype, Shape shape) {
+  if (bit_count(dtype) == 0) reject("a tensor cannot have elements of type {}", name_of(dtype));
+  const size_t size = doppio::byte_count(dtype, shape);
+  std::shared_ptr<std::byte> memory = allocate_bytes(size);
+  std::byte* data = memory.get();
+  if (dtype == DType::kString) {
+    std::fill_n(reinterpret_cast<const StringView**>(data), size / sizeof(void*), &kEmptyString);
+  }
+  return wrap(dtype, std::move(shape), data, std::move(memory));
+}
+
+Tensor Tensor::zeros(DType dtype, Shape shape) {
+  Tensor tensor = allocate(dtype, std::move(shape));
+  if (dtype != DType::kString) std::memset(tensor.bytes(), 0, tensor.byte_count());
+  return tensor;
+}
+
+Tensor Tensor::wrap(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner) {
+  const int64_t size = element_count(shape);
+  return Tensor({dtype, std::move(shape), size, static_cast<std::byte*>(data), std::move(owner), nullptr});
+}
+
+Tensor Tensor::map(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file, uint64_t offset) {
+  if (is_boxed(dtype)) fail(Fault::kInvalidFile, "{} cannot be stored as raw bytes", name_of(dtype));
+  const Bytes bytes = file->bytes();
+  const size_t needed = doppio::byte_count(dtype, shape);
+  if (offset > bytes.size() || needed > bytes.size() - offset) {
+    fail(Fault::kInvalidFile, "the file is truncated: {} needs {} bytes at offset {}, but the file has {}",
+         describe(dtype, shape), needed, offset, bytes.size());
+  }
+  if (needed == 0) return allocate(dtype, std::move(shape));
+
+  const int64_t size = element_count(shape);
+  const MappedFile* mapping = file.get();
+  auto* data = const_cast<std::byte*>(bytes.data()) + offset;
+  return Tensor({dtype, std::move(shape), size, data, std::move(file), mapping});
+}
+
+Tensor Tensor::scalar(double value, DType dtype) {
+  Tensor tensor = allocate(dtype, {});
+  convert_elements(&value, DType::kFloat64, tensor.bytes(), dtype, 1);
+  return tensor;
+}
+
+Tensor Tensor::from_strings(std::vector<std::string> elements, Shape shape) {
+  auto storage = std::make_shared<StringStorage>();
+  storage->strings = std::move(elements);
+  for (const std::string& string : storage->strings) storage->views.push_back({string.data(), string.size()});
+  storage->elements.reserve(storage->views.size() + 1);
+  for (const StringView& view : storage->views) storage->elements.push_back(&view);
+
+  Tensor tensor = wrap(DType::kString, std::move(shape), storage->elements.data(), storage);
+  tensor.expect_size(storage->strings.size());
+  return tensor;
+}
+
+Tensor Tensor::sequence(std::vector<Tensor> items) {
+  const auto length = static_cast<int64_t>(items.size());
+  return wrap(DType::kSequence, {length}, nullptr, std::make_shared<const Tensors>(std::move(items)));
+}
+
+Tensor Tensor::none() { return wrap(DType::kNone, {0}, nullptr); }
+
+std::string_view Tensor::string(int64_t index) const {
+  expect_dtype(DType::kString);
+  const StringView* view = reinterpret_cast<const StringView* const*>(bytes())[index];
+  return {view->data, view->size};
+}
+
+const std::vector<Tensor>& Tensor::items() const {
+  expect_dtype(DType::kSequence);
+  return *static_cast<const Tensors*>(state_->owner.get());
+}
+
+Integers Tensor::to_integers() const {
+  if (!is_integer(dtype()) && dtype() != DType::kBool) reject("expected integers, found {}", describe(*this));
+  return to_vector<int64_t>(*this);
+}
+
+std::vector<float> Tensor::to_floats() const { return to_vector<float>(*this); }
+
+std::vector<double> Tensor::to_doubles() const { return to_vector<double>(*this); }
+
+Tensor Tensor::reshaped(Shape shape) const {
+  if (dtype() == DType::kSequence || dtype() == DType::kNone) return *this;
+  expect_size(static_cast<size_t>(element_count(shape)));
+  State state = *state_;
+  state.shape = std::move(shape);
+  return Tensor(std::move(state));
+}
+
+Tensor Tensor::clone() const {
+  if (dtype() == DType::kNone) return *this;
+  if (dtype() == DType::kSequence) {
+    Tensors copies;
+    for (const Tensor& item : items()) copies.push_back(item.clone());
+    return sequence(std::move(copies));
+  }
+  if (dtype() == DType::kString) {
+    std::vector<std::string> copies;
+    for (int64_t index = 0; index < size(); ++index) copies.emplace_back(string(index));
+    return from_strings(std::move(copies), shape());
+  }
+  Tensor copy = allocate(dtype(), shape());
+  if (size() > 0) std::memcpy(copy.bytes(), bytes(), byte_count());
+  return copy;
+}
+
+bool Tensor::is_aligned() const {
+  const auto alignment = static_cast<uintptr_t>(std::clamp(bit_count(dtype()) / 8, 1, 8));
+  return reinterpret_cast<uintptr_t>(bytes()) % alignment == 0;
+}
+
+void Tensor::drop_pages() const {
+  if (state_->file != nullptr) state_->file->drop_pages({bytes(), byte_count()});
+}
+
+void Tensor::expect_dtype(DType wanted) const {
+  if (dtype() != wanted) reject("expected {}, found {}", name_of(wanted), describe(*this));
+}
+
+void Tensor::expect_size(size_t wanted) const {
+  if (static_cast<size_t>(size()) != wanted) reject("{} cannot hold {} elements", describe(*this), wanted);
+}
+
+std::string describe(const Tensor& tensor) {
+  if (!tensor || tensor.dtype() == DType::kNone) return "none";
+  return describe(tensor.dtype(), tensor.shape());
+}
+
+bool is_identical(const Tensor& left, const Tensor& right) {
+  if (left.dtype() != right.dtype() || left.shape() != right.shape()) return false;
+  if (left.dtype() == DType::kSequence) {
+    return std::equal(left.items().begin(), left.items().end(), right.items().begin(), is_identical);
+  }
+  if (left.dtype() == DType::kString) {
+    for (int64_t index = 0; index < left.size(); ++index) {
+      if (left.string(index) != right.string(index)) return false;
+    }
+    return true;
+  }
+  return left.size() == 0 || std::memcmp(left.bytes(), right.bytes(), left.byte_count()) == 0;
+}
+
+}  // namespace doppio

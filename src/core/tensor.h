@@ -1,0 +1,123 @@
+// A dense, row-major array in host memory.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/shape.h"
+
+namespace doppio {
+
+class MappedFile;
+
+// What an element of a string tensor points to. It has doppio_string's layout.
+struct StringView {
+  const char* data;
+  size_t size;
+};
+
+// Copies are cheap and share their elements. A default-constructed tensor is null, and must only be tested.
+//
+// A tensor that is mapped from a file may be unaligned. Kernels are handed aligned memory unless they ask
+// otherwise; other code reads a constant with to_integers(), to_floats(), memcpy or aligned().
+class Tensor {
+ public:
+  Tensor() = default;
+
+  // Uninitialised numbers, or empty strings.
+  static Tensor allocate(DType dtype, Shape shape);
+  static Tensor zeros(DType dtype, Shape shape);
+
+  // Memory that `owner` keeps alive or, without one, that the caller does.
+  static Tensor wrap(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner = nullptr);
+
+  // Part of a mapped file; fails if the file is too short.
+  static Tensor map(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file, uint64_t offset);
+
+  template <typename T>
+  static Tensor from(const std::vector<T>& elements, Shape shape) {
+    Tensor tensor = allocate(dtype_of<T>(), std::move(shape));
+    tensor.expect_size(elements.size());
+    std::copy(elements.begin(), elements.end(), tensor.data<T>());
+    return tensor;
+  }
+
+  template <typename T>
+  static Tensor from(const std::vector<T>& elements) {
+    return from(elements, {static_cast<int64_t>(elements.size())});
+  }
+
+  static Tensor scalar(double value, DType dtype);
+  static Tensor from_strings(std::vector<std::string> elements, Shape shape);
+  static Tensor sequence(std::vector<Tensor> items);
+  static Tensor none();
+
+  explicit operator bool() const { return state_ != nullptr; }
+
+  DType dtype() const { return state_->dtype; }
+  const Shape& shape() const { return state_->shape; }
+  int rank() const { return static_cast<int>(state_->shape.size()); }
+  int64_t size() const { return state_->size; }
+  size_t byte_count() const { return static_cast<size_t>(ceil_div(size() * bit_count(dtype()), 8)); }
+  std::byte* bytes() const { return state_->data; }
+
+  // The elements; rejects any other dtype than T's.
+  template <typename T>
+  T* data() const {
+    expect_dtype(dtype_of<T>());
+    return reinterpret_cast<T*>(state_->data);
+  }
+
+  std::string_view string(int64_t index) const;
+  const std::vector<Tensor>& items() const;
+
+  // Copies of the elements. to_integers() rejects a tensor that is not of integers or bools.
+  Integers to_integers() const;
+  std::vector<float> to_floats() const;
+  std::vector<double> to_doubles() const;
+
+  // The same elements with another shape.
+  Tensor reshaped(Shape shape) const;
+
+  // A deep copy, which owns its elements, strings and items.
+  Tensor clone() const;
+
+  bool is_aligned() const;
+  Tensor aligned() const { return is_aligned() ? *this : clone(); }
+
+  // Says that the elements are not needed soon. Mapped ones leave memory, but stay readable.
+  void drop_pages() const;
+
+ private:
+  struct State {
+    DType dtype;
+    Shape shape;
+    int64_t size;
+    std::byte* data;
+    std::shared_ptr<const void> owner;
+    const MappedFile* file;
+  };
+
+  explicit Tensor(State state);
+
+  void expect_dtype(DType wanted) const;
+  void expect_size(size_t wanted) const;
+
+  std::shared_ptr<const State> state_;
+};
+
+using Tensors = std::vector<Tensor>;
+
+// "float32[1,3,224,224]".
+std::string describe(const Tensor& tensor);
+
+// Whether two tensors have the same type, shape and bits.
+bool is_identical(const Tensor& left, const Tensor& right);
+
+}  // namespace doppio
