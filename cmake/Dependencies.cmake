@@ -1,0 +1,39 @@
+# The system libraries that every build needs. An optional back end finds its own in its folder.
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(glog REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+
+# Protobuf's own package knows its abseil libraries; Debian 12 has only CMake's module.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
+find_package(ONNX CONFIG REQUIRED)
+if(NOT TARGET ONNX::onnx_proto)
+  add_library(ONNX::onnx_proto ALIAS onnx_proto)
+endif()
+
+# Defines the target system::<name> for a library whose CMake package differs between distributions.
+function(doppio_find_library name header)
+  find_path(${name}_INCLUDE_DIR ${header})
+  find_library(${name}_LIBRARY ${name})
+  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+    message(FATAL_ERROR "lib${name} and its header ${header} are needed, but were not found")
+  endif()
+  add_library(system::${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(system::${name} PROPERTIES
+    IMPORTED_LOCATION "${${name}_LIBRARY}"
+    INTERFACE_INCLUDE_DIRECTORIES "${${name}_INCLUDE_DIR}")
+endfunction()
+
+doppio_find_library(cpuinfo cpuinfo.h)
+doppio_find_library(hwy hwy/highway.h)
+doppio_find_library(sleef sleef.h)
+
+if(USE_OPENMP)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+else()
+  doppio_find_library(pthreadpool pthreadpool.h)
+endif()

@@ -1,0 +1,33 @@
+doppio_component(core
+  SOURCES
+    convert.cc
+    cores.cc
+    dtype.cc
+    error.cc
+    file.cc
+    memory.cc
+    shape.cc
+    tensor.cc
+    threads.cc
+    trace.cc
+  LINKS glog::glog Threads::Threads)
+target_link_libraries(doppio_core PUBLIC fmt::fmt)
+
+if(USE_OPENMP)
+  target_compile_definitions(doppio_core PRIVATE DOPPIO_USE_OPENMP=1)
+  target_link_libraries(doppio_core PRIVATE OpenMP::OpenMP_CXX)
+else()
+  target_link_libraries(doppio_core PRIVATE system::pthreadpool)
+endif()
+
+file(GLOB shared_headers ../core/*.h ../graph/*.h ../runtime/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shared_headers})
+set(identity "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+foreach(header IN LISTS shared_headers)
+  file(SHA256 "${header}" hash)
+  string(APPEND identity " ${hash}")
+endforeach()
+string(SHA256 identity "${identity}")
+string(SUBSTRING "${identity}" 0 12 identity)
+file(CONFIGURE OUTPUT generated/build_id.h CONTENT "#define DOPPIO_BUILD_ID \"@PROJECT_VERSION@-@identity@\"\n")
+target_include_directories(doppio_core PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}/generated>")

@@ -1,0 +1,15 @@
+// Each family of operators has a file in this folder, and a row in the registry.
+#pragma once
+
+#include <span>
+
+#include "graph/schema.h"
+
+namespace doppio::operators {
+
+using Family = std::span<const Schema>;
+
+Family control_flow();
+Family fused();
+
+}  // namespace doppio::operators

@@ -1,0 +1,149 @@
+// doppio's fused operators. Passes create them; each one's expansion is its specification, so a back end
+// need only take the cases that it is fast at.
+//
+// doppio.Linear(x [...,K], weight [K,N], bias [N]?, residual?) = activation(x weight + bias + residual)
+//   With "transposed", the weight is [N,K]. The residual broadcasts as in Add.
+// doppio.Conv(x [N,spatial...,C], weight [M,C/group,kernel...], bias [M]?, residual?) -> [N,spatial...,M]
+//   Conv, with its attributes, on channels-last data; then the residual and the activation as above.
+// doppio.MaxPool(x), doppio.AveragePool(x)
+//   The ONNX operators on channels-last data.
+// doppio.Attention(query, key, value, mask?) = softmax(scale query key^T + mask) value
+//   All have rank 4. "query_perm", "key_perm" and "value_perm" transpose the inputs to
+//   [batch,heads,sequence,depth], and "output_perm" transposes the result from that order, so kernels read
+//   and write the projections in place. Batch and heads broadcast as in MatMul, and the mask as in Add. With
+//   "zero_nan", a probability that would be NaN (in a row that is wholly masked) is zero.
+#include "graph/activation.h"
+#include "graph/operators/families.h"
+#include "graph/permutation.h"
+#include "graph/window.h"
+
+namespace doppio::operators {
+namespace {
+
+constexpr size_t kBias = 2;
+constexpr size_t kResidual = 3;
+
+void infer_epilogue(Inference& node, Dims result) {
+  if (node.has(kBias) && node.input(kBias).shape) {
+    unify(node.shape(kBias, 1)[0], result.back(), "the bias's size and the output channels");
+  }
+  if (node.has(kResidual)) {
+    if (node.input(kResidual).shape) node.set_shape(broadcast(result, node.shape(kResidual)));
+    return;
+  }
+  node.set_shape(std::move(result));
+}
+
+Values expand_epilogue(Builder& builder, const Node& node, Value* result) {
+  for (const size_t addend : {kBias, kResidual}) {
+    if (node.input(addend) != nullptr) result = builder.op("Add", {result, node.input(addend)});
+  }
+  return {Activation::read(node.attributes).apply(builder, result)};
+}
+
+void infer_linear(Inference& node) {
+  const bool transposed = node.attributes().flag("transposed");
+  const Dims& weight = node.shape(1, 2);
+  Dims result = node.shape(0);
+  if (result.empty()) reject("a scalar cannot be multiplied by a matrix");
+  unify(result.back(), weight[transposed ? 1 : 0], "the inner dimensions");
+  result.back() = weight[transposed ? 0 : 1];
+  infer_epilogue(node, std::move(result));
+}
+
+Values expand_linear(Builder& builder, const Node& node) {
+  Value* weight = node.input(1);
+  if (node.attributes.flag("transposed")) weight = builder.transpose(weight, {1, 0});
+  return expand_epilogue(builder, node, builder.op("MatMul", {node.input(0), weight}));
+}
+
+Dims slide(const Attributes& attributes, Dims shape, std::span<const Dim> kernel) {
+  if (kernel.empty() || shape.size() != kernel.size() + 2) {
+    reject("a kernel with {} spatial dimensions does not suit an input with {} in all", kernel.size(),
+           shape.size());
+  }
+  const Dims spatial = window_output(attributes, std::span(shape).subspan(1, kernel.size()), kernel);
+  std::copy(spatial.begin(), spatial.end(), shape.begin() + 1);
+  return shape;
+}
+
+void infer_conv(Inference& node) {
+  const Dims& weight = node.shape(1);
+  if (weight.size() < 3) reject("the weight needs at least 3 dimensions");
+  const int64_t groups = node.attributes().integer("group", 1);
+  if (groups < 1 || (weight[0].is_known() && weight[0].value() % groups != 0)) {
+    reject("{} groups do not divide the output channels", groups);
+  }
+  Dims result = slide(node.attributes(), node.shape(0), std::span(weight).subspan(2));
+  unify(result.back(), weight[1] * groups, "the input's and the weight's channels");
+  result.back() = weight[0];
+  infer_epilogue(node, std::move(result));
+}
+
+void infer_pool(Inference& node) {
+  node.set_shape(slide(node.attributes(), node.shape(0), to_dims(node.attributes().integers("kernel_shape"))));
+}
+
+// Runs the ONNX operator of the same name on channels-first data.
+Value* in_onnx_layout(Builder& builder, const Node& node, Values inputs) {
+  const int rank = inputs[0]->rank();
+  inputs[0] = builder.transpose(inputs[0], to_channels_first(rank));
+  const std::string_view op = node.op().substr(node.op().find('.') + 1);
+  return builder.transpose(builder.op(op, std::move(inputs), node.attributes), to_channels_last(rank));
+}
+
+Values expand_conv(Builder& builder, const Node& node) {
+  return expand_epilogue(builder, node, in_onnx_layout(builder, node, {node.input(0), node.input(1)}));
+}
+
+Values expand_pool(Builder& builder, const Node& node) { return {in_onnx_layout(builder, node, node.inputs)}; }
+
+void infer_attention(Inference& node) {
+  const auto arranged = [&](size_t index, const char* permutation) {
+    return permute(node.shape(index, 4), node.attributes().integers(permutation));
+  };
+  const Dims query = arranged(0, "query_perm");
+  const Dims key = arranged(1, "key_perm");
+  const Dims value = arranged(2, "value_perm");
+  unify(query[3], key[3], "the depths of query and key");
+
+  Dims scores = {broadcast(query[0], key[0]), broadcast(query[1], key[1]), query[2], key[2]};
+  if (node.has(3)) scores = broadcast(scores, node.shape(3));
+  if (scores.size() != 4) reject("the mask has more than 4 dimensions");
+  unify(scores[3], value[2], "the lengths of key and value");
+
+  const Dims result = {broadcast(scores[0], value[0]), broadcast(scores[1], value[1]), scores[2], value[3]};
+  node.set_shape(permute(result, node.attributes().integers("output_perm")));
+}
+
+Values expand_attention(Builder& builder, const Node& node) {
+  const Attributes& attributes = node.attributes;
+  const DType dtype = node.input(0)->dtype;
+  Value* query = builder.transpose(node.input(0), attributes.integers("query_perm"));
+  Value* key = builder.transpose(node.input(1), compose(attributes.integers("key_perm"), {0, 1, 3, 2}));
+  Value* value = builder.transpose(node.input(2), attributes.integers("value_perm"));
+
+  query = builder.op("Mul", {query, builder.scalar(attributes.real("scale"), dtype)});
+  Value* scores = builder.op("MatMul", {query, key});
+  if (node.input(3) != nullptr) scores = builder.op("Add", {scores, node.input(3)});
+
+  Value* weights = builder.op("Softmax", {scores}, {{"axis", -1}});
+  if (attributes.flag("zero_nan")) {
+    weights = builder.op("Where", {builder.op("IsNaN", {weights}), builder.scalar(0, dtype), weights});
+  }
+  return {builder.transpose(builder.op("MatMul", {weights, value}), attributes.integers("output_perm"))};
+}
+
+constexpr Schema kSchemas[] = {
+    {.name = "doppio.Attention", .inputs = {3, 4}, .shapes = infer_attention, .expand = expand_attention},
+    {.name = "doppio.AveragePool", .shapes = infer_pool, .expand = expand_pool},
+    {.name = "doppio.Conv", .inputs = {2, 4}, .shapes = infer_conv, .expand = expand_conv},
+    {.name = "doppio.Linear", .inputs = {2, 4}, .shapes = infer_linear, .expand = expand_linear},
+    {.name = "doppio.MaxPool", .shapes = infer_pool, .expand = expand_pool},
+};
+
+}  // namespace
+
+Family fused() { return kSchemas; }
+
+}  // namespace doppio::operators

@@ -1,0 +1,36 @@
+// The passes. They run once for a model, and reach into its subgraphs.
+#pragma once
+
+#include <span>
+
+#include "graph/builder.h"
+
+namespace doppio {
+
+// Looks at one node and the producers of its inputs. Returns a replacement for each of its outputs (null
+// for one that is unread), or nothing to leave it alone.
+using Rule = std::function<Values(Builder&, const Node&)>;
+
+// Visits the nodes in order and applies the first rule that has a replacement. It is linear in the graph's
+// size. Rules see the nodes that earlier replacements added only as producers.
+void rewrite(Graph& graph, const Folding& folding, std::span<const Rule> rules);
+
+// Infers every value's facts, expands what is expanded at load, and folds what `folding` allows. A graph
+// must pass through this before it is planned.
+void infer_graph(Graph& graph, const Folding& folding);
+
+// Removes operators that do nothing, and computes a repeated expression once.
+void simplify(Graph& graph, const Folding& folding);
+
+// Recognises what exporters spell out (layer norm, GELU, attention), and turns products with constant
+// matrices into doppio.Linear.
+void fuse_operators(Graph& graph, const Folding& folding);
+
+// Moves convolution and pooling to channels-last data, and pushes the transposes through their neighbours
+// until they cancel.
+void use_channels_last(Graph& graph, const Folding& folding);
+
+// Absorbs biases, scales, residuals and activations into doppio.Linear and doppio.Conv.
+void fuse_epilogues(Graph& graph, const Folding& folding);
+
+}  // namespace doppio
