@@ -1,0 +1,44 @@
+find_package(gflags REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+
+doppio_component(commands
+  SOURCES
+    bench.cc
+    classes.cc
+    commands.cc
+    compare.cc
+    elements.cc
+    flags.cc
+    help.cc
+    info.cc
+    inputs.cc
+    inspect.cc
+    json.cc
+    model_flags.cc
+    profile.cc
+    run.cc
+    text.cc
+    verify.cc
+  LINKS nlohmann_json::nlohmann_json)
+target_link_libraries(doppio_commands PUBLIC doppio fmt::fmt gflags)
+
+add_executable(doppio_cli main.cc)
+target_link_libraries(doppio_cli PRIVATE doppio_commands)
+set_target_properties(doppio_cli PROPERTIES OUTPUT_NAME doppio)
+
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+  message(STATUS "No manual pages or completions: a cross build needs CMAKE_CROSSCOMPILING_EMULATOR for them")
+  return()
+endif()
+
+add_executable(doppio_write_manuals manuals.cc)
+target_link_libraries(doppio_write_manuals PRIVATE doppio_commands)
+
+set(manuals "${PROJECT_BINARY_DIR}/manuals")
+file(MAKE_DIRECTORY "${manuals}")
+add_custom_command(OUTPUT "${manuals}/doppio.1"
+  COMMAND doppio_write_manuals "${manuals}"
+  DEPENDS doppio_write_manuals
+  COMMENT "Writing the manual pages and completions"
+  VERBATIM)
+add_custom_target(doppio_manuals ALL DEPENDS "${manuals}/doppio.1")

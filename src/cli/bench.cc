@@ -1,0 +1,146 @@
+// doppio bench
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "cli/commands.h"
+#include "cli/elements.h"
+#include "cli/flags.h"
+#include "cli/inputs.h"
+#include "cli/json.h"
+#include "cli/model_flags.h"
+#include "cli/profile.h"
+#include "cli/text.h"
+
+namespace doppio::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kWarmUpRuns = 2;
+constexpr size_t kFewestRuns = 5;
+constexpr size_t kMostRuns = 100'000;
+constexpr size_t kProfiledRuns = 10;
+constexpr double kDefaultDurationMs = 2000;
+
+struct Measurement {
+  int threads = 0;
+  double load_ms = 0;
+  double first_result_ms = 0;    // The load and the first run.
+  std::vector<double> times_ms;  // Sorted.
+  double peak_rss_mb = 0;
+  std::vector<KernelTime> kernels;
+
+  double median_ms() const {
+    return (times_ms[(times_ms.size() - 1) / 2] + times_ms[times_ms.size() / 2]) / 2;
+  }
+};
+
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+double time_run(const Model& model, const Tensors& inputs) {
+  const Clock::time_point start = Clock::now();
+  model.run(inputs);
+  return milliseconds_since(start);
+}
+
+std::vector<double> time_warm_runs(const Model& model, const Tensors& inputs) {
+  for (int run = 0; run < kWarmUpRuns; ++run) model.run(inputs);
+
+  std::vector<double> times;
+  const Clock::time_point start = Clock::now();
+  const auto wants_more = [&] {
+    if (FLAGS_runs > 0) return std::ssize(times) < FLAGS_runs;
+    return times.size() < kFewestRuns ||
+           (times.size() < kMostRuns && milliseconds_since(start) < kDefaultDurationMs);
+  };
+  while (wants_more()) times.push_back(time_run(model, inputs));
+  std::sort(times.begin(), times.end());
+  return times;
+}
+
+// Not getrusage's figure, which a process inherits from the one that started it.
+double peak_rss_mb() {
+  constexpr std::string_view kField = "VmHWM:";
+  constexpr double kKibibytesPerMebibyte = 1024;
+  const std::string status = read_text("/proc/self/status");
+  const size_t position = status.find(kField);
+  if (position == std::string::npos) return 0;
+  return std::stod(status.substr(position + kField.size())) / kKibibytesPerMebibyte;
+}
+
+void print_json(const Tensors& inputs, const Measurement& result) {
+  Json shapes = Json::object();
+  for (const auto& [name, tensor] : inputs) shapes.set(name, tensor.shape());
+  Json kernels = Json::array();
+  for (const KernelTime& kernel : result.kernels) {
+    kernels.append(Json::object({{"op", kernel.op},
+                                 {"kernel", kernel.kernel},
+                                 {"device", kernel.device},
+                                 {"calls", kernel.calls},
+                                 {"total_ms", kernel.total_ms}}));
+  }
+  Json::object({{"device", FLAGS_device},
+                {"threads", result.threads},
+                {"shapes", shapes},
+                {"runs", result.times_ms.size()},
+                {"median_ms", result.median_ms()},
+                {"min_ms", result.times_ms.front()},
+                {"max_ms", result.times_ms.back()},
+                {"load_ms", result.load_ms},
+                {"first_result_ms", result.first_result_ms},
+                {"peak_rss_mb", result.peak_rss_mb},
+                {"profile", kernels}})
+      .print();
+}
+
+void print_kernels(const std::vector<KernelTime>& kernels) {
+  double total_ms = 0;
+  for (const KernelTime& kernel : kernels) total_ms += kernel.total_ms;
+
+  fmt::print("\n{:>9} {:>6} {:>6}  {:24} {:8} {}\n", "ms", "Share", "Calls", "Operator", "Device", "Kernel");
+  for (const KernelTime& kernel : kernels) {
+    fmt::print("{:9.3f} {:5.1f}% {:6}  {:24} {:8} {}\n", kernel.total_ms, 100 * kernel.total_ms / total_ms,
+               kernel.calls, kernel.op, kernel.device, kernel.kernel);
+  }
+}
+
+void print_text(const Tensors& inputs, const Measurement& result) {
+  for (const auto& [name, tensor] : inputs) fmt::print("Input         {}: {}\n", name, format_type(tensor));
+  fmt::print("Device        {}\nThreads       {}\n", FLAGS_device, result.threads);
+  fmt::print("Load          {:.1f} ms\nFirst result  {:.1f} ms\n", result.load_ms, result.first_result_ms);
+  fmt::print("Latency       {:.3f} ms (median of {} runs, from {:.3f} to {:.3f})\n", result.median_ms(),
+             result.times_ms.size(), result.times_ms.front(), result.times_ms.back());
+  fmt::print("Peak memory   {:.1f} MiB\n", result.peak_rss_mb);
+  if (!result.kernels.empty()) print_kernels(result.kernels);
+}
+
+}  // namespace
+
+int bench(Operands operands) {
+  Measurement result;
+  const Clock::time_point start = Clock::now();
+  const Model model = Model::load(operands[0], model_options_from_flags());
+  result.load_ms = milliseconds_since(start);
+  result.threads = model.threads();
+
+  Tensors inputs = read_inputs(model, operands[0], operands.subspan(1));
+  generate_missing_inputs(model, operands[0], inputs);
+  result.first_result_ms = result.load_ms + time_run(model, inputs);
+  result.times_ms = time_warm_runs(model, inputs);
+  result.peak_rss_mb = peak_rss_mb();
+
+  if (!FLAGS_profile.empty()) {
+    const Profile observed = profile(model, inputs, std::min(result.times_ms.size(), kProfiledRuns));
+    write_text(FLAGS_profile, observed.trace.text());
+    result.kernels = observed.kernels;
+  }
+  (FLAGS_json ? print_json : print_text)(inputs, result);
+  return kExitDone;
+}
+
+}  // namespace doppio::cli

@@ -1,0 +1,88 @@
+#include "cli/commands.h"
+
+#include <cstdint>
+
+namespace doppio::cli {
+namespace {
+
+constexpr size_t kAnyNumber = SIZE_MAX;
+
+std::vector<std::string_view> with_model_flags(std::vector<std::string_view> flags) {
+  flags.insert(flags.end(),
+               {"device", "threads", "precision", "reference", "memory-limit", "nesting-limit", "json"});
+  return flags;
+}
+
+}  // namespace
+
+std::string Command::synopsis() const {
+  return "doppio " + std::string(name) + (operands.empty() ? "" : " ") + std::string(operands) + " [FLAG]...";
+}
+
+const std::vector<Command>& commands() {
+  static const std::vector<Command> table = {
+      {.name = "info",
+       .run = info,
+       .operands = "",
+       .fewest_operands = 0,
+       .most_operands = 0,
+       .summary = "show this build's switches, the CPU's features and the devices",
+       .description =
+           "Prints the version, the switches that this build has, the CPU kernels in use, and each "
+           "device or why it cannot be used.",
+       .example = "doppio info --json",
+       .flags = {"json"}},
+      {.name = "inspect",
+       .run = inspect,
+       .operands = "MODEL",
+       .fewest_operands = 1,
+       .most_operands = 1,
+       .summary = "list a model's inputs, outputs and operators",
+       .description =
+           "Prints what a model takes and gives, and how often it uses each operator. A model with "
+           "unsupported operators can be inspected too; they are all listed.",
+       .example = "doppio inspect resnet50.onnx --dot | dot -Tsvg -o plan.svg",
+       .flags = with_model_flags({"dot", "shape"})},
+      {.name = "run",
+       .run = run,
+       .operands = "MODEL [[NAME=]FILE]...",
+       .fewest_operands = 1,
+       .most_operands = kAnyNumber,
+       .summary = "run a model once",
+       .description =
+           "Runs a model on NumPy .npy or ONNX .pb files, and prints the start of each output. Files "
+           "without a NAME go to the remaining inputs in order. A float64 or int32 file, or one of "
+           "the right kind but another width, is converted to the model's type if no value changes "
+           "by more than rounding.",
+       .example = "doppio run resnet50.onnx pixels=cat.npy --top 3 --labels imagenet.txt",
+       .flags = with_model_flags({"output-dir", "top", "labels"})},
+      {.name = "bench",
+       .run = bench,
+       .operands = "MODEL [[NAME=]FILE]...",
+       .fewest_operands = 1,
+       .most_operands = kAnyNumber,
+       .summary = "time a model",
+       .description =
+           "Prints a model's load time, its latency once warm, and the process's peak memory. An "
+           "input without a file is generated: seeded noise if it is floating-point, otherwise ones. "
+           "A dynamic dimension that no file or --shape settles is 1.",
+       .example = "doppio bench bert.onnx --shape input_ids=1x128 --threads 2 --profile trace.json",
+       .flags = with_model_flags({"shape", "runs", "profile"})},
+      {.name = "verify",
+       .run = verify,
+       .operands = "DIR...",
+       .fewest_operands = 1,
+       .most_operands = kAnyNumber,
+       .summary = "check results against ONNX test-data folders",
+       .description =
+           "Runs DIR/model.onnx on each DIR/test_data_set_N, and compares its outputs with the stored "
+           "ones. A floating-point value passes within atol + rtol * |expected|, and NaN matches "
+           "NaN; everything else must be equal. It goes on after a failure, and says why each "
+           "folder failed.",
+       .example = "doppio verify models/* --scaled-tol 1e-4",
+       .flags = with_model_flags({"rtol", "atol", "scaled-tol"})},
+  };
+  return table;
+}
+
+}  // namespace doppio::cli

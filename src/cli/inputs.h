@@ -1,0 +1,17 @@
+// A run's inputs, from files or generated.
+#pragma once
+
+#include <doppio/doppio.hpp>
+#include <string>
+
+#include "cli/commands.h"
+
+namespace doppio::cli {
+
+// Reads operands of the form [NAME=]FILE. `path` is the model's, for messages.
+Tensors read_inputs(const Model& model, const std::string& path, Operands operands);
+
+// Adds each required input that `inputs` lacks, in the shapes of --shape.
+void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs);
+
+}  // namespace doppio::cli

@@ -1,0 +1,45 @@
+#include "cli/model_flags.h"
+
+#include <array>
+#include <cstdio>
+#include <utility>
+
+#include "cli/flags.h"
+#include "cli/usage_error.h"
+
+namespace doppio::cli {
+namespace {
+
+constexpr uint64_t kMebibyte = uint64_t{1} << 20;
+
+constexpr std::array<std::pair<std::string_view, Precision>, 5> kPrecisions = {{
+    {"model", DOPPIO_PRECISION_MODEL},
+    {"fp32", DOPPIO_PRECISION_FP32},
+    {"fp16", DOPPIO_PRECISION_FP16},
+    {"bf16", DOPPIO_PRECISION_BF16},
+    {"tf32", DOPPIO_PRECISION_TF32},
+}};
+
+Precision precision_from_flag() {
+  for (const auto& [name, precision] : kPrecisions) {
+    if (name == FLAGS_precision) return precision;
+  }
+  throw UsageError("--precision needs one of " + describe_flag("precision").suggestions + ", but got \"" +
+                   FLAGS_precision + '"');
+}
+
+}  // namespace
+
+ModelOptions model_options_from_flags() {
+  ModelOptions options;
+  options.device = FLAGS_device;
+  options.threads = FLAGS_threads;
+  options.precision = precision_from_flag();
+  options.reference = FLAGS_reference;
+  options.memory_limit = FLAGS_memory_limit * kMebibyte;
+  options.nesting_limit = FLAGS_nesting_limit;
+  options.notice = [](const char* message) { std::fprintf(stderr, "doppio: note: %s\n", message); };
+  return options;
+}
+
+}  // namespace doppio::cli

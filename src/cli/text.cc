@@ -1,0 +1,64 @@
+#include "cli/text.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+
+namespace doppio::cli {
+namespace {
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+
+using File = std::unique_ptr<std::FILE, CloseFile>;
+
+[[noreturn]] void fail(const std::string& path) {
+  throw std::system_error(errno, std::generic_category(), path);
+}
+
+}  // namespace
+
+std::string read_text(const std::string& path) {
+  const File file(std::fopen(path.c_str(), "rb"));
+  if (!file) fail(path);
+
+  std::string text;
+  std::array<char, BUFSIZ> block{};
+  while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
+    text.append(block.data(), count);
+  }
+  if (std::ferror(file.get()) != 0) fail(path);
+  return text;
+}
+
+void write_text(const std::string& path, std::string_view text) {
+  const File file(std::fopen(path.c_str(), "wb"));
+  if (!file) fail(path);
+  if (std::fwrite(text.data(), 1, text.size(), file.get()) != text.size()) fail(path);
+  if (std::fflush(file.get()) != 0) fail(path);
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  while (!text.empty()) {
+    const size_t length = std::min(text.find(separator), text.size());
+    parts.emplace_back(text.substr(0, length));
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
+  return parts;
+}
+
+std::string escape(std::string_view text, std::string_view characters) {
+  std::string result;
+  for (const char character : text) {
+    if (characters.find(character) != std::string_view::npos) result += '\\';
+    result += character;
+  }
+  return result;
+}
+
+}  // namespace doppio::cli

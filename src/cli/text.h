@@ -1,0 +1,20 @@
+// Reading, writing and splitting text.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace doppio::cli {
+
+// Both throw an error that names the file and the cause.
+std::string read_text(const std::string& path);
+void write_text(const std::string& path, std::string_view text);
+
+// The parts between separators. Empty text has none, and a final separator does not start another.
+std::vector<std::string> split(std::string_view text, char separator);
+
+// `text` with a backslash before each of `characters`.
+std::string escape(std::string_view text, std::string_view characters);
+
+}  // namespace doppio::cli
