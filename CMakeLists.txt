@@ -18,6 +18,7 @@ add_subdirectory(src/runtime)
 add_subdirectory(src/backends/cpu)
 doppio_core_library(core graph formats runtime cpu_backend)
 add_subdirectory(src/api)
+add_subdirectory(src/cli)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -70,7 +70,7 @@ def gpt2(job: Job) -> Network:
 
 def t5(job: Job) -> Network:
     repository = "google-t5/t5-small"
-    module = load(job, "T5ForConditionalGeneration", repository, {})
+    module = load(job, "T5ForConditionalGeneration", repository, {}, attn_implementation="eager")
 
     def forward(ids: torch.Tensor, mask: torch.Tensor, decoder_ids: torch.Tensor) -> Any:
         return module(ids, attention_mask=mask, decoder_input_ids=decoder_ids, use_cache=False).logits
