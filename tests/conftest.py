@@ -1,0 +1,49 @@
+"""Fixtures for the Python tests, which drive a finished build: DOPPIO_BUILD_DIR, or else build/."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+SOURCE_DIR = Path(__file__).resolve().parent.parent
+
+
+class Doppio:
+    """The command, run in a test's own folder."""
+
+    def __init__(self, path, cwd):
+        self.path = path
+        self.cwd = cwd
+
+    def __call__(self, *arguments, status=0, **options):
+        command = [str(part) for part in (self.path, *arguments)]
+        result = subprocess.run(command, cwd=self.cwd, capture_output=True, text=True, check=False, **options)
+        assert result.returncode == status, f"{command}\n{result.stdout}{result.stderr}"
+        return result
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def error(self, *arguments, status=1, **options):
+        """The message of a command that must fail, and print no result."""
+        result = self(*arguments, status=status, **options)
+        assert result.stdout == ""
+        assert result.stderr.startswith("doppio: ")
+        return result.stderr
+
+
+@pytest.fixture(scope="session")
+def source_dir():
+    return SOURCE_DIR
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return Path(os.environ.get("DOPPIO_BUILD_DIR", SOURCE_DIR / "build")).resolve()
+
+
+@pytest.fixture
+def doppio(build_dir, tmp_path):
+    return Doppio(build_dir / "bin" / "doppio", tmp_path)
