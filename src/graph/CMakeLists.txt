@@ -1,8 +1,21 @@
 doppio_component(graph
   SOURCES
     operators/control_flow.cc
+    operators/convolution.cc
+    operators/elementwise.cc
     operators/fused.cc
+    operators/generators.cc
+    operators/indexing.cc
+    operators/legacy.cc
+    operators/linear_algebra.cc
+    operators/movement.cc
+    operators/normalization.cc
+    operators/pooling.cc
+    operators/reduction.cc
     operators/registry.cc
+    operators/reshaping.cc
+    operators/rules.cc
+    operators/term.cc
     activation.cc
     attributes.cc
     builder.cc

@@ -10,6 +10,17 @@ namespace doppio::operators {
 using Family = std::span<const Schema>;
 
 Family control_flow();
+Family convolution();
+Family elementwise();
 Family fused();
+Family generators();
+Family indexing();
+Family legacy();
+Family linear_algebra();
+Family movement();
+Family normalization();
+Family pooling();
+Family reduction();
+Family reshaping();
 
 }  // namespace doppio::operators

@@ -6,8 +6,10 @@ namespace doppio {
 namespace {
 
 constexpr operators::Family (*kFamilies[])() = {
-    operators::control_flow,
-    operators::fused,
+    operators::control_flow, operators::convolution,   operators::elementwise, operators::fused,
+    operators::generators,   operators::indexing,      operators::legacy,      operators::linear_algebra,
+    operators::movement,     operators::normalization, operators::pooling,     operators::reduction,
+    operators::reshaping,
 };
 
 std::vector<const Schema*> collect_schemas() {

@@ -1,0 +1,12 @@
+set(plain_sources
+  plain/binary.cc
+  plain/elementwise.cc
+  plain/generators.cc
+  plain/indexing.cc
+  plain/movement.cc
+  plain/plain.cc
+  plain/pooling.cc
+  plain/products.cc
+  plain/reduction.cc
+  plain/unary.cc
+  plain/walk.cc)

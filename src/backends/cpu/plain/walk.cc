@@ -1,0 +1,120 @@
+#include "backends/cpu/plain/walk.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace doppio::cpu::plain {
+namespace {
+
+// Every axis that is kept has at least two elements, and their product fits in 64 bits.
+constexpr size_t kMaxAxes = 64;
+
+template <size_t kSize>
+void copy_sized(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
+                int64_t count) {
+  constexpr auto kBytes = static_cast<int64_t>(kSize);
+  if (source_step == 0 && target_step == 1) {
+    std::byte element[kSize];
+    std::memcpy(element, source, kSize);
+    for (int64_t index = 0; index < count; ++index) std::memcpy(target + index * kBytes, element, kSize);
+    return;
+  }
+  for (int64_t index = 0; index < count; ++index) {
+    std::memcpy(target + index * target_step * kBytes, source + index * source_step * kBytes, kSize);
+  }
+}
+
+}  // namespace
+
+Walk::Walk(const Shape& shape, const std::vector<Integers>& strides) {
+  for (const int64_t size : shape) size_ = checked_multiply(size_, size);
+  for (size_t index = 0; index < shape.size() && size_ > 0; ++index) {
+    if (shape[index] == 1) continue;
+    Axis axis{shape[index], {}};
+    bool continues = !axes_.empty();
+    for (size_t operand = 0; operand < strides.size(); ++operand) {
+      axis.strides[operand] = strides[operand][index];
+      continues = continues && axes_.back().strides[operand] == axis.strides[operand] * axis.size;
+    }
+    if (continues) {
+      axis.size *= axes_.back().size;
+      axes_.pop_back();
+    }
+    axes_.push_back(axis);
+  }
+  if (axes_.empty()) axes_.push_back({1, {1, 1, 1}});
+}
+
+void Walk::visit(int64_t begin, int64_t end, Row row) const {
+  if (begin >= end) return;
+  int64_t position[kMaxAxes];
+  Offsets offsets{};
+  const auto move = [&](size_t axis, int64_t distance) {
+    position[axis] += distance;
+    for (size_t operand = 0; operand < kMaxOperands; ++operand)
+      offsets[operand] += distance * axes_[axis].strides[operand];
+  };
+  const size_t last = axes_.size() - 1;
+  int64_t rest = begin;
+  for (size_t axis = last + 1; axis-- > 0;) {
+    position[axis] = 0;
+    if (rest == 0) continue;
+    move(axis, rest % axes_[axis].size);
+    rest /= axes_[axis].size;
+  }
+
+  for (int64_t element = begin;;) {
+    const int64_t count = std::min(axes_[last].size - position[last], end - element);
+    row(element, offsets, count);
+    element += count;
+    if (element == end) return;
+    size_t axis = last;
+    do {
+      move(axis, -position[axis]);
+      --axis;
+    } while (position[axis] + 1 == axes_[axis].size);
+    move(axis, 1);
+  }
+}
+
+void copy_row(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
+              int64_t count, size_t element_size) {
+  if (count <= 0) return;
+  if (source_step == 1 && target_step == 1) {
+    std::memcpy(target, source, count * element_size);
+    return;
+  }
+  if (element_size == 1) return copy_sized<1>(source, source_step, target, target_step, count);
+  if (element_size == 2) return copy_sized<2>(source, source_step, target, target_step, count);
+  if (element_size == 4) return copy_sized<4>(source, source_step, target, target_step, count);
+  if (element_size == 8) return copy_sized<8>(source, source_step, target, target_step, count);
+  const auto bytes = static_cast<int64_t>(element_size);
+  for (int64_t index = 0; index < count; ++index) {
+    std::memcpy(target + index * target_step * bytes, source + index * source_step * bytes, element_size);
+  }
+}
+
+StridedCopy::StridedCopy(const Shape& shape, const Placement& source, const Placement& target,
+                         size_t element_size)
+    : walk_(shape, {source.strides, target.strides}),
+      source_offset_(source.offset),
+      target_offset_(target.offset),
+      element_size_(element_size) {}
+
+void StridedCopy::operator()(const std::byte* source, std::byte* target, const Threads& threads) const {
+  const auto bytes = static_cast<int64_t>(element_size_);
+  const Walk::Offsets& steps = walk_.steps();
+  threads.for_ranges(walk_.size(), 1, [&](int64_t begin, int64_t end) {
+    walk_.visit(begin, end, [&](int64_t /*element*/, const Walk::Offsets& offsets, int64_t count) {
+      copy_row(source + (source_offset_ + offsets[0]) * bytes, steps[0],
+               target + (target_offset_ + offsets[1]) * bytes, steps[1], count, element_size_);
+    });
+  });
+}
+
+Lanes::Lanes(const Shape& shape, int axis)
+    : outer(element_count(shape, 0, axis)),
+      length(shape[axis]),
+      inner(element_count(shape, axis + 1, std::ssize(shape))) {}
+
+}  // namespace doppio::cpu::plain

@@ -1,0 +1,62 @@
+// Matrix products and determinants.
+#include "graph/operators/families.h"
+#include "graph/operators/rules.h"
+#include "graph/operators/term.h"
+
+namespace doppio::operators {
+namespace {
+
+void infer_gemm(Inference& node) {
+  Dims shape = shape_at_least(node, 0, 1);
+  Dims right = node.shape(1, 2);
+  if (node.attributes().flag("transA") && shape.size() > 1) std::swap(shape.back(), shape[shape.size() - 2]);
+  if (node.attributes().flag("transB")) std::swap(right[0], right[1]);
+  unify(shape.back(), right[0], "the inner dimensions");
+  shape.back() = right[1];
+  if (node.has(2)) expect_broadcasts_to(node.shape(2), shape, "the bias");
+  node.set_shape(shape);
+}
+
+Values expand_gemm(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const Attributes& attributes = node.attributes;
+  const double alpha = attributes.real("alpha", 1);
+  const double beta = attributes.real("beta", 1);
+  const bool has_fractions = is_integer(in[0]->dtype) && (alpha != 1 || beta != 1);
+  const auto wide = [&](const Term& term) { return has_fractions ? term.cast(DType::kFloat64) : term; };
+
+  const Term left = attributes.flag("transA") ? in[0].transpose_matrices() : in[0];
+  const Term right = attributes.flag("transB") ? in[1].transpose_matrices() : in[1];
+  Term result = wide(left.op("MatMul", {right})) * alpha;
+  if (in.has(2) && beta != 0) result = result + wide(in[2]) * beta;
+  return {result.cast_like(in[0])};
+}
+
+void infer_det(Inference& node) {
+  const Dims& shape = shape_at_least(node, 0, 2);
+  unify(shape.back(), shape[shape.size() - 2], "the numbers of rows and columns");
+  node.set_shape(part(shape, 0, shape.size() - 2));
+}
+
+constexpr Schema kSchemas[] = {
+    {.name = "Det", .shapes = infer_det},
+    {.name = "Gemm", .inputs = {2, 3}, .shapes = infer_gemm, .expand = expand_gemm},
+    {.name = "MatMul", .inputs = {2}, .shapes = infer_matmul},
+};
+
+}  // namespace
+
+void infer_matmul(Inference& node) {
+  const Dims& left = shape_at_least(node, 0, 1);
+  const Dims& right = shape_at_least(node, 1, 1);
+  const auto batch = [](const Dims& shape) { return part(shape, 0, std::max<size_t>(shape.size(), 2) - 2); };
+  unify(left.back(), right[batch(right).size()], "the inner dimensions");
+  Dims shape = broadcast(batch(left), batch(right));
+  if (left.size() > 1) shape.push_back(left[left.size() - 2]);
+  if (right.size() > 1) shape.push_back(right.back());
+  node.set_shape(shape);
+}
+
+Family linear_algebra() { return kSchemas; }
+
+}  // namespace doppio::operators
