@@ -25,6 +25,8 @@ class Builder {
   Value* op(std::string_view op, Values inputs, Attributes attributes = {});
   Values op(std::string_view op, Values inputs, Attributes attributes, size_t output_count);
 
+  const Graph& graph() const { return graph_; }
+
   Value* constant(const Tensor& tensor) { return graph_.add_constant(tensor); }
   Value* scalar(double value, DType dtype) { return constant(Tensor::scalar(value, dtype)); }
   Value* integers(const Integers& values) { return constant(Tensor::from(values)); }

@@ -95,6 +95,9 @@ class Graph {
   void replace(Value* old_value, Value* new_value);
   static void refresh(Node& node);
 
+  // Marks a node dead, and leaves its producers for sweep(): whoever is building may still want them.
+  static void abandon(Node& node);
+
   // If nothing reads `node`, marks it dead, and so on through its producers. Unread constants are freed.
   static void release_if_unused(Node& node);
 

@@ -123,6 +123,9 @@ constexpr size_t kMaxContent = 2 * kMaxRank;
 // Runs a node's rules on `inputs`, where an omitted one is null.
 std::vector<Facts> infer(const Node& node, std::span<const Facts* const> inputs);
 
+// The tensor that `facts` describe, if its content is wholly known; otherwise null.
+Tensor constant_from_content(const Facts& facts);
+
 // Throws `error` again, naming the node and its inputs' types.
 [[noreturn]] void rethrow_at(const Error& error, const Node& node, std::span<const Facts* const> inputs);
 

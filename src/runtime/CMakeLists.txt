@@ -1,0 +1,15 @@
+doppio_component(runtime
+  SOURCES
+    arena.cc
+    context.cc
+    control_flow.cc
+    evaluate.cc
+    kernel.cc
+    plan_cache.cc
+    planner.cc
+    program.cc
+    schedule.cc
+    session.cc
+    stage.cc
+    weight_cache.cc
+  USES graph)

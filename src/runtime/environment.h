@@ -1,0 +1,49 @@
+// What all of a model's plans and runs share.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "runtime/backend.h"
+#include "runtime/weight_cache.h"
+
+namespace doppio {
+
+class Environment {
+ public:
+  // `preferred` is null when the CPU is all there is.
+  Environment(ModelOptions options, std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred)
+      : options_(std::move(options)),
+        threads_(options_.threads),
+        cpu_(std::move(cpu)),
+        preferred_(std::move(preferred)) {}
+
+  const ModelOptions& options() const { return options_; }
+  const Threads& threads() const { return threads_; }
+  const Backend& cpu() const { return *cpu_; }
+  const Backend& preferred() const { return preferred_ ? *preferred_ : *cpu_; }
+  WeightCache& weights() const { return weights_; }
+
+  // Passes a message to the user's callback, the first time that it comes up.
+  void notice(const std::string& message) const {
+    if (!options_.notice) return;
+    {
+      const std::lock_guard lock(mutex_);
+      if (!noticed_.insert(message).second) return;
+    }
+    options_.notice(message);
+  }
+
+ private:
+  ModelOptions options_;
+  Threads threads_;
+  std::unique_ptr<Backend> cpu_;
+  std::unique_ptr<Backend> preferred_;
+  mutable WeightCache weights_;  // After the back ends: it holds their devices' memory.
+  mutable std::mutex mutex_;
+  mutable std::set<std::string> noticed_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,55 @@
+#include "runtime/kernel.h"
+
+#include "runtime/backend.h"
+#include "runtime/weight_cache.h"
+
+namespace doppio {
+
+Stream::~Stream() = default;
+Device::~Device() = default;
+Backend::~Backend() = default;
+
+const Operand& Binding::input(size_t index) const {
+  if (!has(index)) reject("input {} cannot be omitted", index);
+  return inputs_[index];
+}
+
+bool Binding::is_all(DType dtype) const {
+  const auto matches = [&](const Operand& operand) {
+    return operand.dtype == dtype || operand.dtype == DType::kUndefined;
+  };
+  return std::all_of(inputs_.begin(), inputs_.end(), matches) &&
+         std::all_of(outputs_.begin(), outputs_.end(), matches);
+}
+
+void Binding::expect_dtype(DType dtype, unsigned input_mask) const {
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    // The mask's last bit stands for every later input.
+    if (!has(index) || !contains(input_mask, std::min<size_t>(index, 31))) continue;
+    if (inputs_[index].dtype != dtype) {
+      reject("input {} must be {}, not {}", index, name_of(dtype), name_of(inputs_[index].dtype));
+    }
+  }
+}
+
+std::shared_ptr<const void> Binding::pack_erased(size_t index, std::string_view layout,
+                                                 FunctionRef<std::shared_ptr<const void>()> make) const {
+  const Operand& operand = input(index);
+  return operand.is_weight ? weights_.find_or_make(operand.constant, layout, make) : make();
+}
+
+const Tensor& DynamicCall::input(size_t index) const {
+  if (!has(index)) reject("input {} cannot be omitted", index);
+  return inputs[index];
+}
+
+Tensor DynamicCall::allocate(DType dtype, Shape shape) const {
+  check_memory(byte_count(dtype, shape), memory_limit, "a result");
+  return Tensor::allocate(dtype, std::move(shape));
+}
+
+void check_memory(uint64_t bytes, uint64_t limit, std::string_view what) {
+  if (bytes > limit) fail(Fault::kLimit, "{} needs {} bytes, but the memory limit is {}", what, bytes, limit);
+}
+
+}  // namespace doppio

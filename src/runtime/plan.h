@@ -1,0 +1,45 @@
+// A stage bound to sizes: kernels in order, and where each of their operands lives.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/environment.h"
+#include "runtime/stage.h"
+
+namespace doppio {
+
+// An offset into a block of memory that is only known when the plan runs.
+struct Address {
+  // The stage's inputs follow these, and then its outputs.
+  enum Region : size_t { kAbsolute, kHostArena, kDeviceArena, kFirstInput };
+
+  size_t region = kAbsolute;
+  uintptr_t offset = 0;
+};
+
+struct Step {
+  Kernel kernel;
+  const Backend* backend = nullptr;
+  std::vector<Address> operands;  // Inputs, outputs, then scratch.
+  size_t input_count = 0;
+
+  // For errors and profiles. A copy between memories has no node.
+  const Node* node = nullptr;
+  std::vector<Operand> types;
+  std::vector<const std::string*> names;  // Null for a constant.
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Operand> outputs;
+  size_t host_bytes = 0;
+  size_t device_bytes = 0;
+  bool uses_device = false;
+  std::vector<std::shared_ptr<const void>> retained;  // The constants and expansions that steps point into.
+};
+
+Plan make_plan(const Environment& environment, const Stage& stage, std::span<const Tensor> inputs);
+
+}  // namespace doppio

@@ -1,0 +1,129 @@
+#include "runtime/program.h"
+
+#include "runtime/evaluate.h"
+
+namespace doppio {
+namespace {
+
+class BorrowedLists {
+ public:
+  explicit BorrowedLists(Context& context) : context_(context), lists_(context.push_lists()) {}
+  BorrowedLists(const BorrowedLists&) = delete;
+  BorrowedLists& operator=(const BorrowedLists&) = delete;
+  ~BorrowedLists() { context_.pop_lists(); }
+
+  Context::Lists& get() const { return lists_; }
+
+ private:
+  Context& context_;
+  Context::Lists& lists_;
+};
+
+bool has_subgraph(const Node& node) {
+  return std::any_of(node.attributes.begin(), node.attributes.end(),
+                     [](const Attribute& attribute) { return attribute.graph() != nullptr; });
+}
+
+}  // namespace
+
+Program::Program(const Environment& environment, const Graph& graph) : environment_(environment), graph_(graph) {
+  for (Stage& stage : split_into_stages(graph)) units_.emplace_back().stage = std::move(stage);
+  assign_slots();
+  for (const Node& node : graph.nodes()) {
+    for (const Attribute& attribute : node.attributes) {
+      if (const Graph* subgraph = attribute.graph()) subprograms_.try_emplace(subgraph, environment, *subgraph);
+    }
+  }
+}
+
+void Program::assign_slots() {
+  std::unordered_map<const Value*, size_t> slots;
+  const auto slot_of = [&](const Value* value) { return slots.try_emplace(value, slots.size()).first->second; };
+  for (const Value* input : graph_.inputs()) slot_of(input);
+
+  std::unordered_map<size_t, Unit*> last_readers;
+  std::unordered_set<size_t> fresh;
+  for (Unit& unit : units_) {
+    for (const Value* input : unit.stage.inputs) {
+      last_readers[unit.input_slots.emplace_back(slot_of(input))] = &unit;
+    }
+    for (const Value* output : unit.stage.outputs) {
+      unit.output_slots.push_back(slot_of(output));
+      if (unit.stage.is_planned && output->dtype != DType::kUndefined) fresh.insert(unit.output_slots.back());
+    }
+  }
+
+  for (const Value* output : graph_.outputs()) {
+    const size_t slot = output_slots_.emplace_back(slot_of(output));
+    private_outputs_.push_back(fresh.erase(slot) == 1);
+    last_readers.erase(slot);
+  }
+  for (const auto& [slot, unit] : last_readers) unit->expiring_slots.push_back(slot);
+  slot_count_ = slots.size();
+}
+
+void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+  const BorrowedLists borrowed(context);
+  Context::Lists& lists = borrowed.get();
+  lists.slots.resize(slot_count_);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (graph_.inputs()[index]->constant) continue;
+    if (!inputs[index]) reject("input {} of a subgraph is omitted", index);
+    lists.slots[index] = inputs[index].aligned();
+  }
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (is_private(index)) lists.slots[output_slots_[index]] = outputs[index];
+  }
+
+  for (const Unit& unit : units_) {
+    for (const size_t slot : unit.input_slots) lists.inputs.push_back(lists.slots[slot]);
+    // Where the file does not give a value's type, only the run shows that it is a string or a sequence.
+    const auto holds_objects = [](const Tensor& input) { return is_boxed(input.dtype()); };
+    if (unit.stage.is_planned && std::none_of(lists.inputs.begin(), lists.inputs.end(), holds_objects)) {
+      run_planned(context, unit, lists);
+    } else {
+      run_unplanned(context, unit, lists);
+    }
+    lists.inputs.clear();
+    for (const size_t slot : unit.expiring_slots) lists.slots[slot] = {};
+  }
+
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Tensor& constant = graph_.outputs()[index]->constant;
+    outputs[index] = constant ? constant : lists.slots[output_slots_[index]];
+  }
+}
+
+void Program::run_planned(Context& context, const Unit& unit, Context::Lists& lists) const {
+  const auto plan = unit.plans.find_or_make(environment_, unit.stage, lists.inputs, lists.key);
+  for (size_t index = 0; index < plan->outputs.size(); ++index) {
+    const Operand& type = plan->outputs[index];
+    Tensor& output = lists.slots[unit.output_slots[index]];
+    if (!output || output.dtype() != type.dtype || output.shape() != type.shape || !output.is_aligned()) {
+      output = Tensor::allocate(type.dtype, type.shape);
+    }
+    lists.outputs.push_back(output);
+  }
+  context.execute(*plan, lists.inputs, lists.outputs);
+  lists.outputs.clear();
+}
+
+void Program::run_unplanned(Context& context, const Unit& unit, Context::Lists& lists) const {
+  Bindings bindings;
+  for (size_t index = 0; index < lists.inputs.size(); ++index) {
+    bindings[unit.stage.inputs[index]] = lists.inputs[index];
+  }
+  for (const Node* node : unit.stage.nodes) {
+    const Tensors inputs = inputs_of(*node, bindings);
+    const Tensors results = context.execute(*node, inputs, [&] {
+      return has_subgraph(*node) ? run_control_flow(*this, context, *node, inputs)
+                                 : evaluate(environment_, *node, inputs);
+    });
+    bind_outputs(*node, results, bindings);
+  }
+  for (size_t index = 0; index < unit.output_slots.size(); ++index) {
+    lists.slots[unit.output_slots[index]] = bindings[unit.stage.outputs[index]].aligned();
+  }
+}
+
+}  // namespace doppio

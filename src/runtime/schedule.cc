@@ -1,0 +1,224 @@
+#include "runtime/schedule.h"
+
+#include <cstring>
+
+namespace doppio {
+namespace {
+
+using Buffer = Schedule::Buffer;
+
+constexpr size_t kEndOfPlan = SIZE_MAX;
+
+Address absolute(const void* pointer) { return {Address::kAbsolute, reinterpret_cast<uintptr_t>(pointer)}; }
+
+bool is_on_device(const Buffer& buffer) { return buffer.address.region == Address::kDeviceArena; }
+
+bool is_in_arena(const Buffer& buffer) {
+  return buffer.address.region == Address::kHostArena || is_on_device(buffer);
+}
+
+Buffer* owner_of(Buffer* buffer) {
+  return buffer != nullptr && buffer->overwrites != nullptr ? buffer->overwrites : buffer;
+}
+
+Kernel copy_kernel(const Buffer& source, const Buffer& target) {
+  const size_t bytes = target.bytes;
+  if (is_on_device(target)) {
+    return {"upload", [bytes](const Frame& frame) { frame.stream->upload(frame.output(), frame.input(0), bytes); }};
+  }
+  if (!is_on_device(source)) {
+    return {"copy", [bytes](const Frame& frame) { std::memcpy(frame.output(), frame.input(0), bytes); }};
+  }
+  // A kernel on the host may read an arena buffer next; the stage's outputs can wait for its end.
+  return {"download", [bytes, waits = is_in_arena(target)](const Frame& frame) {
+            frame.stream->download(frame.output(), frame.input(0), bytes);
+            if (waits) frame.stream->synchronize();
+          }};
+}
+
+}  // namespace
+
+Buffer* Schedule::new_buffer(Address address, size_t bytes) {
+  const size_t step = plan_.steps.size();
+  return &buffers_.emplace_back(Buffer{{bytes, step, step}, address});
+}
+
+Schedule::Item Schedule::add_input(size_t index, const Operand& operand, const std::string& name) {
+  Buffer* buffer = new_buffer({Address::kFirstInput + index}, operand.byte_count());
+  return {operand, &storages_.emplace_back(Storage{&name, buffer})};
+}
+
+Schedule::Item Schedule::add_constant(const Tensor& tensor, bool is_weight) {
+  return {{tensor.dtype(), tensor.shape(), tensor, is_weight}, &storages_.emplace_back()};
+}
+
+std::shared_ptr<const void> Schedule::derive_from_constant(const Operand& operand, std::string_view layout,
+                                                           FunctionRef<std::shared_ptr<const void>()> make) {
+  retain(operand.is_weight ? environment_.weights().find_or_make(operand.constant, layout, make) : make());
+  return plan_.retained.back();
+}
+
+Buffer* Schedule::on_host(const Item& item, bool may_be_unaligned) {
+  Storage& storage = *item.storage;
+  if (storage.host != nullptr) return storage.host;
+
+  const size_t bytes = item.operand.byte_count();
+  const Tensor& constant = item.operand.constant;
+  if (!constant) {
+    storage.host = new_buffer({Address::kHostArena}, bytes);
+    add_copy(item, storage.device, storage.host);
+    return storage.host;
+  }
+  if (constant.is_aligned() || may_be_unaligned) {
+    retain(std::make_shared<Tensor>(constant));
+    return new_buffer(absolute(constant.bytes()), bytes);
+  }
+  const auto copy =
+      derive_from_constant(item.operand, "aligned", [&] { return std::make_shared<Tensor>(constant.clone()); });
+  return storage.host = new_buffer(absolute(static_cast<const Tensor*>(copy.get())->bytes()), bytes);
+}
+
+Buffer* Schedule::on_device(const Item& item) {
+  Storage& storage = *item.storage;
+  if (storage.device != nullptr) return storage.device;
+
+  const size_t bytes = item.operand.byte_count();
+  if (item.operand.constant && bytes > 0) {
+    const Device& device = *environment_.preferred().device();
+    const auto copy =
+        derive_from_constant(item.operand, "uploaded", [&] { return device.upload(item.operand.constant); });
+    return storage.device = new_buffer(absolute(copy.get()), bytes);
+  }
+  storage.device = new_buffer({Address::kDeviceArena}, bytes);
+  if (bytes > 0) {
+    add_copy(item, storage.host, storage.device);
+    // The upload is only queued, so nothing may reuse its source.
+    storage.host->last_step = kEndOfPlan;
+  }
+  return storage.device;
+}
+
+void Schedule::add_copy(const Item& item, Buffer* source, Buffer* target) {
+  if (target->bytes == 0) return;
+  const bool crosses = is_on_device(*source) || is_on_device(*target);
+  Step step;
+  step.kernel = copy_kernel(*source, *target);
+  step.backend = crosses ? &environment_.preferred() : &environment_.cpu();
+  step.input_count = 1;
+  step.types.assign(2, {item.operand.dtype, item.operand.shape});
+  step.names.assign(2, item.storage->name);
+  append(std::move(step), {source, target, nullptr});
+}
+
+void Schedule::append(Step step, std::vector<Buffer*> buffers) {
+  for (Buffer* buffer : buffers) {
+    if (buffer != nullptr) buffer->last_step = std::max(buffer->last_step, plan_.steps.size());
+  }
+  plan_.uses_device |= step.backend->device() != nullptr;
+  plan_.steps.push_back(std::move(step));
+  step_buffers_.push_back(std::move(buffers));
+}
+
+std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& backend, Kernel kernel,
+                                               std::span<const Item> inputs, std::span<const Operand> outputs) {
+  const bool uses_device = backend.device() != nullptr;
+  const Address arena = {uses_device ? Address::kDeviceArena : Address::kHostArena};
+  Step step;
+  std::vector<Buffer*> buffers;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Item& input = inputs[index];
+    const bool is_passed = input.storage != nullptr && !contains(kernel.captured, index);
+    if (!is_passed) {
+      buffers.push_back(nullptr);
+    } else {
+      buffers.push_back(uses_device ? on_device(input) : on_host(input, contains(kernel.unaligned, index)));
+    }
+    step.types.push_back({input.operand.dtype, input.operand.shape});
+    step.names.push_back(input.storage != nullptr ? input.storage->name : nullptr);
+  }
+
+  std::vector<Item> results;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    Storage& storage = storages_.emplace_back(Storage{&node.outputs[index]->name});
+    buffers.push_back(new_buffer(arena, outputs[index].byte_count()));
+    (uses_device ? storage.device : storage.host) = buffers.back();
+    results.push_back({outputs[index], &storage});
+    step.types.push_back(outputs[index]);
+    step.names.push_back(storage.name);
+  }
+  check_memory(kernel.scratch_bytes, environment_.options().memory_limit, "its working memory");
+  buffers.push_back(kernel.scratch_bytes > 0 ? new_buffer(arena, kernel.scratch_bytes) : nullptr);
+
+  step.kernel = std::move(kernel);
+  step.backend = &backend;
+  step.input_count = inputs.size();
+  step.node = &node;
+  append(std::move(step), std::move(buffers));
+  return results;
+}
+
+void Schedule::add_output(const Item& item) {
+  const Address output = {first_output_ + plan_.outputs.size()};
+  plan_.outputs.push_back({item.operand.dtype, item.operand.shape});
+
+  const Storage& storage = *item.storage;
+  if (storage.host != nullptr && is_in_arena(*storage.host)) {
+    storage.host->address = output;
+    return;
+  }
+  const bool is_device_only = storage.host == nullptr && !item.operand.constant;
+  Buffer* source = is_device_only ? storage.device : on_host(item, true);
+  add_copy(item, source, new_buffer(output, item.operand.byte_count()));
+}
+
+// Lets a step's output take the place of an input that nothing reads afterwards.
+void Schedule::overwrite_in_place(size_t step_index) {
+  const Step& step = plan_.steps[step_index];
+  const std::vector<Buffer*>& buffers = step_buffers_[step_index];
+  Buffer* output = buffers[step.input_count];
+  if (step.kernel.overwritable == 0 || !is_in_arena(*output)) return;
+
+  const auto is_replaceable = [&](const Buffer* owner) {
+    if (owner == nullptr || !is_in_arena(*owner) || owner->last_step != step_index) return false;
+    for (size_t index = 0; index < step.input_count; ++index) {
+      const bool suits = contains(step.kernel.overwritable, index) &&
+                         step.types[index].dtype == step.types[step.input_count].dtype;
+      if (owner_of(buffers[index]) == owner && !suits) return false;
+    }
+    return owner->bytes == output->bytes;
+  };
+  for (size_t index = 0; index < step.input_count; ++index) {
+    Buffer* owner = owner_of(buffers[index]);
+    if (!is_replaceable(owner)) continue;
+    output->overwrites = owner;
+    owner->last_step = output->last_step;
+    return;
+  }
+}
+
+size_t Schedule::lay_out(Address::Region arena) {
+  std::vector<ArenaBuffer*> placed;
+  for (Buffer& buffer : buffers_) {
+    if (buffer.address.region == arena && buffer.overwrites == nullptr) placed.push_back(&buffer);
+  }
+  return lay_out_arena(placed);
+}
+
+Plan Schedule::finish() {
+  for (size_t index = 0; index < plan_.steps.size(); ++index) overwrite_in_place(index);
+  plan_.host_bytes = lay_out(Address::kHostArena);
+  plan_.device_bytes = lay_out(Address::kDeviceArena);
+  check_memory(std::max(plan_.host_bytes, plan_.device_bytes), environment_.options().memory_limit, "the plan");
+
+  for (size_t index = 0; index < plan_.steps.size(); ++index) {
+    for (Buffer* buffer : step_buffers_[index]) {
+      const Buffer* owner = owner_of(buffer);
+      Address address = owner != nullptr ? owner->address : Address();
+      if (owner != nullptr && is_in_arena(*owner)) address.offset = owner->offset;
+      plan_.steps[index].operands.push_back(address);
+    }
+  }
+  return std::move(plan_);
+}
+
+}  // namespace doppio

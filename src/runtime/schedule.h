@@ -1,0 +1,66 @@
+// The memory side of planning: collects steps, copies values to where they are needed, and gives every
+// buffer an address.
+#pragma once
+
+#include <deque>
+
+#include "runtime/arena.h"
+#include "runtime/plan.h"
+
+namespace doppio {
+
+class Schedule {
+ public:
+  // A block of memory. Those in an arena are placed by finish().
+  struct Buffer : ArenaBuffer {
+    Address address;
+    Buffer* overwrites = nullptr;  // The input whose place it takes.
+  };
+
+  // The bytes of a value and its views, in the memories that have them so far.
+  struct Storage {
+    const std::string* name = nullptr;
+    Buffer* host = nullptr;
+    Buffer* device = nullptr;
+  };
+
+  struct Item {
+    Operand operand;
+    Storage* storage = nullptr;  // Null if omitted.
+  };
+
+  Schedule(const Environment& environment, size_t input_count)
+      : environment_(environment), first_output_(Address::kFirstInput + input_count) {}
+
+  Item add_input(size_t index, const Operand& operand, const std::string& name);
+  Item add_constant(const Tensor& tensor, bool is_weight);
+
+  // Returns the step's outputs.
+  std::vector<Item> add_step(const Node& node, const Backend& backend, Kernel kernel,
+                             std::span<const Item> inputs, std::span<const Operand> outputs);
+
+  void add_output(const Item& item);
+  void retain(std::shared_ptr<const void> object) { plan_.retained.push_back(std::move(object)); }
+
+  Plan finish();
+
+ private:
+  Buffer* new_buffer(Address address, size_t bytes);
+  Buffer* on_host(const Item& item, bool may_be_unaligned);
+  Buffer* on_device(const Item& item);
+  std::shared_ptr<const void> derive_from_constant(const Operand& operand, std::string_view layout,
+                                                   FunctionRef<std::shared_ptr<const void>()> make);
+  void add_copy(const Item& item, Buffer* source, Buffer* target);
+  void append(Step step, std::vector<Buffer*> buffers);
+  void overwrite_in_place(size_t step_index);
+  size_t lay_out(Address::Region arena);
+
+  const Environment& environment_;
+  size_t first_output_;
+  Plan plan_;
+  std::deque<Buffer> buffers_;
+  std::deque<Storage> storages_;
+  std::vector<std::vector<Buffer*>> step_buffers_;  // As Step::operands, with null for what is omitted.
+};
+
+}  // namespace doppio

@@ -1,0 +1,91 @@
+#include "runtime/session.h"
+
+#include "graph/passes/passes.h"
+#include "runtime/evaluate.h"
+
+namespace doppio {
+namespace {
+
+std::shared_ptr<Graph> optimize(std::shared_ptr<Graph> graph, const Environment& environment) {
+  // Weights are folded only after the fusions, which absorb most of their transposes without a copy.
+  const Folding folding = load_time_folding(environment);
+  const Folding light = {folding.evaluate, size_t{64} << 10, false};
+  infer_graph(*graph, light);
+  if (!environment.options().reference) {
+    simplify(*graph, light);
+    fuse_operators(*graph, light);
+    use_channels_last(*graph, folding);
+    fuse_epilogues(*graph, folding);
+  }
+  environment.preferred().optimize(*graph, folding);
+  return graph;
+}
+
+}  // namespace
+
+// A context from the pool, for the length of a run.
+class Session::Lease {
+ public:
+  explicit Lease(const Session& session) : session_(session) {
+    {
+      const std::lock_guard lock(session.mutex_);
+      if (!session.idle_contexts_.empty()) {
+        context_ = std::move(session.idle_contexts_.back());
+        session.idle_contexts_.pop_back();
+      }
+    }
+    if (!context_) context_ = std::make_unique<Context>(session.environment_);
+    lists_ = &context_->push_lists();
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  ~Lease() {
+    context_->pop_lists();
+    const std::lock_guard lock(session_.mutex_);
+    try {
+      session_.idle_contexts_.push_back(std::move(context_));
+    } catch (const std::bad_alloc&) {
+      context_.reset();
+    }
+  }
+
+  Context& context() const { return *context_; }
+  Context::Lists& lists() const { return *lists_; }
+
+ private:
+  const Session& session_;
+  std::unique_ptr<Context> context_;
+  Context::Lists* lists_;
+};
+
+Session::Session(std::shared_ptr<Graph> graph, ModelOptions options, std::unique_ptr<Backend> cpu,
+                 std::unique_ptr<Backend> preferred)
+    : environment_(std::move(options), std::move(cpu), std::move(preferred)),
+      graph_(optimize(std::move(graph), environment_)),
+      program_(environment_, *graph_) {}
+
+void Session::run(const RunOptions& options, Exchange fill, Exchange collect) const {
+  const Lease lease(*this);
+  Context::Lists& lists = lease.lists();
+  lists.inputs.resize(graph_->inputs().size());
+  lists.outputs.resize(graph_->outputs().size());
+  fill(lists.inputs, lists.outputs);
+
+  lease.context().begin(options);
+  program_.run(lease.context(), lists.inputs, lists.outputs);
+  collect(lists.inputs, lists.outputs);
+}
+
+Tensors Session::run(const Tensors& inputs, const RunOptions& options) const {
+  if (inputs.size() != graph_->inputs().size()) {
+    reject("the graph takes {} inputs, not {}", graph_->inputs().size(), inputs.size());
+  }
+  Tensors results;
+  run(
+      options, [&](std::span<Tensor> slots, std::span<Tensor>) { std::copy(inputs.begin(), inputs.end(), slots.begin()); },
+      [&](std::span<Tensor>, std::span<Tensor> outputs) { results.assign(outputs.begin(), outputs.end()); });
+  return results;
+}
+
+}  // namespace doppio

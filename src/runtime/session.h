@@ -1,0 +1,37 @@
+// A model ready to run, from any number of threads.
+#pragma once
+
+#include <mutex>
+
+#include "runtime/program.h"
+
+namespace doppio {
+
+class Session {
+ public:
+  // Runs the passes on `graph`. `preferred` is null when the CPU is all there is.
+  Session(std::shared_ptr<Graph> graph, ModelOptions options, std::unique_ptr<Backend> cpu,
+          std::unique_ptr<Backend> preferred);
+
+  // The tensors of one run: `fill` sets them, and `collect` takes the results. Both get lists that keep
+  // their capacity, so that a warm run allocates nothing. See Program::run() for the outputs.
+  using Exchange = FunctionRef<void(std::span<Tensor> inputs, std::span<Tensor> outputs)>;
+  void run(const RunOptions& options, Exchange fill, Exchange collect) const;
+
+  // The same, for callers that can spare the allocations.
+  Tensors run(const Tensors& inputs, const RunOptions& options = {}) const;
+
+  const Graph& graph() const { return *graph_; }
+  const Program& program() const { return program_; }
+
+ private:
+  class Lease;
+
+  Environment environment_;
+  std::shared_ptr<Graph> graph_;
+  Program program_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Context>> idle_contexts_;
+};
+
+}  // namespace doppio
