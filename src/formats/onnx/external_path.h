@@ -1,0 +1,12 @@
+// Which files a model may name as its external data.
+#pragma once
+
+#include <string>
+
+namespace doppio::onnx_format {
+
+// The real path of `location`. With symbolic links followed, it must lie in the model's folder or, if the
+// model is itself a link (as in the Hugging Face cache), in the folder of the file that it links to.
+std::string resolve_external_path(const std::string& model_path, const std::string& location);
+
+}  // namespace doppio::onnx_format
