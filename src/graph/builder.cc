@@ -27,9 +27,6 @@ bool is_worth_folding(const Node& node, const Folding& folding) {
   for (const Value* input : node.inputs) {
     if (input != nullptr && !input->constant) return false;
   }
-  for (const Attribute& attribute : node.attributes) {
-    if (attribute.graph() != nullptr) return false;
-  }
   if (node.schema->has(kView)) return true;
   // Quantised weights stay as they are, so that integer kernels can take them.
   if (node.is("DequantizeLinear")) return false;

@@ -26,6 +26,8 @@ enum Trait : unsigned {
   kReadsShapeOnly = 1U << 4,
   // Its shape rule copes with inputs of unknown rank.
   kAcceptsUnranked = 1U << 5,
+  // It has subgraphs, and the runtime executes it.
+  kControlFlow = 1U << 6,
 };
 
 constexpr size_t kVariadic = SIZE_MAX;

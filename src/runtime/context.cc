@@ -142,7 +142,7 @@ Tensors Context::execute(const Node& node, const Tensors& inputs, FunctionRef<Te
     add_operand(description, true, &node.outputs[index]->name, describe(results[index]));
   }
   // The steps of a subgraph have reported their own time.
-  report(description, node.attributes.has("captures") ? Clock::now() : start);
+  report(description, node.schema->has(kControlFlow) ? Clock::now() : start);
   return results;
 }
 

@@ -19,11 +19,6 @@ class BorrowedLists {
   Context::Lists& lists_;
 };
 
-bool has_subgraph(const Node& node) {
-  return std::any_of(node.attributes.begin(), node.attributes.end(),
-                     [](const Attribute& attribute) { return attribute.graph() != nullptr; });
-}
-
 }  // namespace
 
 Program::Program(const Environment& environment, const Graph& graph) : environment_(environment), graph_(graph) {
@@ -116,7 +111,7 @@ void Program::run_unplanned(Context& context, const Unit& unit, Context::Lists& 
   for (const Node* node : unit.stage.nodes) {
     const Tensors inputs = inputs_of(*node, bindings);
     const Tensors results = context.execute(*node, inputs, [&] {
-      return has_subgraph(*node) ? run_control_flow(*this, context, *node, inputs)
+      return node->schema->has(kControlFlow) ? run_control_flow(*this, context, *node, inputs)
                                  : evaluate(environment_, *node, inputs);
     });
     bind_outputs(*node, results, bindings);

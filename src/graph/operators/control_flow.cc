@@ -69,7 +69,7 @@ void infer_sequence_map(Inference& node) {
 constexpr Arity kSome = {1, kVariadic};
 
 // A subgraph may draw random numbers, so none of these is folded or merged.
-constexpr unsigned kTraits = kDynamic | kRandom;
+constexpr unsigned kTraits = kControlFlow | kDynamic | kRandom;
 
 constexpr Schema kSchemas[] = {
     {.name = "If", .inputs = kSome, .outputs = kSome, .traits = kTraits, .types = infer_if},

@@ -1,0 +1,51 @@
+set(switch_rows "")
+foreach(flag IN LISTS DOPPIO_USE_FLAGS)
+  set(is_enabled 0)
+  if(${DOPPIO_OPTION_${flag}})
+    set(is_enabled 1)
+  endif()
+  string(APPEND switch_rows "{\"${flag}\", \"${DOPPIO_OPTION_${flag}}\", ${is_enabled}}, ")
+endforeach()
+
+get_property(modules GLOBAL PROPERTY DOPPIO_MODULES)
+list(LENGTH modules module_count)
+set(module_declarations "")
+set(module_rows "")
+foreach(module IN LISTS modules)
+  if(BUILD_SHARED_LIBS)
+    string(APPEND module_rows "BuiltModule{\"${module}\", nullptr}, ")
+  else()
+    string(APPEND module_declarations "extern \"C\" const doppio::Module* doppio_module_${module}();\n")
+    string(APPEND module_rows "BuiltModule{\"${module}\", doppio_module_${module}}, ")
+  endif()
+endforeach()
+configure_file(configuration.cc.in configuration.cc @ONLY)
+
+add_library(doppio
+  "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
+  info.cc
+  model.cc
+  modules.cc
+  run.cc
+  signature.cc
+  status.cc
+  tensor.cc)
+add_library(doppio::doppio ALIAS doppio)
+set_target_properties(doppio PROPERTIES
+  VERSION ${DOPPIO_SOVERSION}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}
+  SOVERSION ${DOPPIO_SOVERSION}
+  CXX_VISIBILITY_PRESET hidden)
+target_include_directories(doppio PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+  "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+doppio_expose_headers(doppio PRIVATE)
+doppio_use_headers(doppio doppio_formats doppio_cpu_backend)
+target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
+
+foreach(module IN LISTS modules)
+  if(BUILD_SHARED_LIBS)
+    add_dependencies(doppio doppio_module_${module})
+  else()
+    target_link_libraries(doppio PRIVATE doppio_module_${module})
+  endif()
+endforeach()

@@ -1,0 +1,26 @@
+// What CMake chose for this build; configuration.cc.in defines it.
+#pragma once
+
+#include <doppio/doppio.h>
+
+#include <span>
+
+namespace doppio {
+struct Module;
+}
+
+namespace doppio::api {
+
+using ModuleEntry = const Module* (*)();
+
+struct BuiltModule {
+  const char* name;
+  ModuleEntry entry;  // Null unless it is linked statically.
+};
+
+const char* version();
+const char* cuda_archs();
+std::span<const doppio_switch> build_switches();
+std::span<const BuiltModule> built_modules();
+
+}  // namespace doppio::api

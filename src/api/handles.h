@@ -1,0 +1,45 @@
+// What the C API's opaque types are, and how its functions turn exceptions into statuses.
+#pragma once
+
+#include <doppio/doppio.h>
+
+#include <cstring>
+#include <string>
+
+#include "core/error.h"
+#include "core/function_ref.h"
+#include "core/tensor.h"
+
+struct doppio_tensor {
+  doppio::Tensor value;
+  std::string origin = {};  // The file that it was read from, for errors.
+};
+
+namespace doppio::api {
+
+// Runs `body`. If it throws, records the message, after `subject` if there is one, and returns its status.
+doppio_status guard(FunctionRef<void()> body, const char* subject = nullptr) noexcept;
+
+// Rejects a null argument.
+template <typename T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) reject("the {} is null", name);
+  return *pointer;
+}
+
+// A caller's options, which may be from an older release (shorter) or a newer one (longer).
+template <typename Options>
+Options read_options(const Options* given) {
+  Options options{};
+  if (given == nullptr) return options;
+  if (given->struct_size < sizeof given->struct_size) reject("the options' struct_size is not set");
+
+  const auto* bytes = reinterpret_cast<const unsigned char*>(given);
+  for (size_t offset = sizeof options; offset < given->struct_size; ++offset) {
+    if (bytes[offset] != 0) fail(Fault::kUnsupported, "an option is set that is newer than this release");
+  }
+  std::memcpy(&options, given, std::min(sizeof options, given->struct_size));
+  return options;
+}
+
+}  // namespace doppio::api

@@ -1,0 +1,98 @@
+// Loading a model, and what can be asked of it.
+#include "api/model.h"
+
+#include "api/modules.h"
+#include "backends/cpu/backend.h"
+#include "core/memory.h"
+
+namespace doppio::api {
+namespace {
+
+constexpr uint32_t kDefaultNesting = 32;
+
+// Each level takes a few frames of the caller's stack, at load and in a run.
+constexpr uint32_t kMostNesting = 256;
+
+ModelOptions resolve(const doppio_model_options& given) {
+  if (static_cast<unsigned>(given.precision) > DOPPIO_PRECISION_TF32) {
+    reject("there is no precision {}", static_cast<int>(given.precision));
+  }
+  ModelOptions options;
+  if (given.device != nullptr) options.device = given.device;
+  options.threads = given.threads != 0 ? given.threads : available_cores();
+  options.precision = static_cast<Precision>(given.precision);
+  options.reference = given.reference != 0;
+  options.memory_limit = given.memory_limit != 0 ? given.memory_limit : physical_memory();
+  if (given.notice != nullptr) {
+    options.notice = [notice = given.notice, user = given.user](const std::string& message) {
+      notice(user, message.c_str());
+    };
+  }
+  return options;
+}
+
+std::unique_ptr<doppio_model> load(const std::string& path, const doppio_model_options& given) {
+  if (given.nesting_limit > kMostNesting) reject("the nesting limit can be at most {}", kMostNesting);
+  const ModelOptions options = resolve(given);
+  std::unique_ptr<Backend> cpu = cpu::create_backend(options);
+  std::unique_ptr<Backend> preferred = create_backend(options);
+
+  const ModelFile file =
+      import_onnx(path, {options.memory_limit, given.nesting_limit != 0 ? given.nesting_limit : kDefaultNesting});
+  auto model = std::make_unique<doppio_model>(path, file);
+  model->threads = options.threads;
+  bool is_supported = true;
+  for (const OperatorUse& use : model->operators) {
+    model->operator_views.push_back({use.name.c_str(), use.count, use.is_supported ? 1 : 0});
+    is_supported &= use.is_supported;
+  }
+
+  if (given.allow_unsupported == 0) model->check_supported();
+  if (is_supported) model->session.emplace(file.graph, options, std::move(cpu), std::move(preferred));
+  return model;
+}
+
+}  // namespace
+}  // namespace doppio::api
+
+void doppio_model::check_supported() const {
+  std::string list;
+  for (const doppio::OperatorUse& use : operators) {
+    if (use.is_supported) continue;
+    list += doppio::text("{}{} ({} node{})", list.empty() ? "" : ", ", use.name, use.count, use.count == 1 ? "" : "s");
+  }
+  if (!list.empty()) doppio::fail(doppio::Fault::kUnsupported, "unsupported operators: {}", list);
+}
+
+doppio_status doppio_model_load(const char* path, const doppio_model_options* options, doppio_model** model) {
+  using namespace doppio::api;
+  const auto body = [&] {
+    doppio_model*& result = required(model, "result");
+    result = load(&required(path, "path"), read_options(options)).release();
+  };
+  return guard(body, path);
+}
+
+void doppio_model_release(doppio_model* model) { delete model; }
+
+size_t doppio_model_input_count(const doppio_model* model) { return model != nullptr ? model->inputs.size() : 0; }
+
+const doppio_port* doppio_model_input(const doppio_model* model, size_t index) {
+  return model != nullptr ? model->inputs.view(index) : nullptr;
+}
+
+size_t doppio_model_output_count(const doppio_model* model) { return model != nullptr ? model->outputs.size() : 0; }
+
+const doppio_port* doppio_model_output(const doppio_model* model, size_t index) {
+  return model != nullptr ? model->outputs.view(index) : nullptr;
+}
+
+size_t doppio_model_operator_count(const doppio_model* model) {
+  return model != nullptr ? model->operator_views.size() : 0;
+}
+
+const doppio_operator_use* doppio_model_operator(const doppio_model* model, size_t index) {
+  return index < doppio_model_operator_count(model) ? &model->operator_views[index] : nullptr;
+}
+
+int doppio_model_threads(const doppio_model* model) { return model != nullptr ? model->threads : 0; }

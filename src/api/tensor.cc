@@ -1,0 +1,157 @@
+// doppio_tensor.
+#include <cmath>
+
+#include "api/handles.h"
+#include "core/convert.h"
+#include "formats/tensor_file.h"
+
+namespace doppio::api {
+namespace {
+
+static_assert(static_cast<int>(DType::kInt2) == DOPPIO_INT2 && static_cast<int>(DType::kNone) == DOPPIO_NONE);
+static_assert(sizeof(StringView) == sizeof(doppio_string));
+
+Shape read_shape(const int64_t* shape, size_t rank) {
+  if (rank == 0) return {};
+  return {&required(shape, "shape"), shape + rank};
+}
+
+doppio_status create(doppio_tensor** result, FunctionRef<doppio_tensor()> make, const char* subject = nullptr) {
+  return guard(
+      [&] {
+        doppio_tensor*& handle = required(result, "result");
+        handle = new doppio_tensor(make());
+      },
+      subject);
+}
+
+// Whether a conversion kept a value: exactly or, between floating-point types, up to rounding.
+void check_kept(const Tensor& source, const Tensor& result) {
+  const std::vector<double> before = source.to_doubles();
+  const std::vector<double> after = result.to_doubles();
+  const bool may_round = is_floating(source.dtype()) && is_floating(result.dtype());
+  // A double cannot tell all 64-bit integers apart, but the way back can.
+  const bool is_wide = !is_floating(source.dtype()) && bit_count(source.dtype()) == 64;
+  const Integers original = is_wide ? source.to_integers() : Integers();
+  const Integers restored = is_wide ? convert(result, source.dtype()).to_integers() : Integers();
+
+  for (size_t index = 0; index < before.size(); ++index) {
+    const bool is_kept = may_round ? std::isfinite(before[index]) == std::isfinite(after[index])
+                                   : before[index] == after[index] && (!is_wide || original[index] == restored[index]);
+    if (!is_kept) {
+      reject("element {} is {}, which {} cannot hold", index,
+             is_wide && is_signed(source.dtype()) ? text("{}", original[index]) : text("{}", before[index]),
+             name_of(result.dtype()));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace doppio::api
+
+using doppio::DType;
+using doppio::Tensor;
+using doppio::api::create;
+using doppio::api::read_shape;
+using doppio::api::required;
+
+const char* doppio_dtype_name(doppio_dtype dtype) { return name_of(static_cast<DType>(dtype)); }
+
+doppio_status doppio_tensor_create(doppio_dtype dtype, const int64_t* shape, size_t rank, doppio_tensor** tensor) {
+  return create(tensor, [&]() -> doppio_tensor {
+    if (dtype == DOPPIO_NONE) return {Tensor::none()};
+    return {Tensor::zeros(doppio::dtype_from_onnx(dtype), read_shape(shape, rank))};
+  });
+}
+
+doppio_status doppio_tensor_wrap(doppio_dtype dtype, const int64_t* shape, size_t rank, void* data,
+                                 doppio_tensor** tensor) {
+  return create(tensor, [&]() -> doppio_tensor {
+    const Tensor wrapped = Tensor::wrap(doppio::dtype_from_onnx(dtype), read_shape(shape, rank), data);
+    if (wrapped.size() == 0) return {wrapped.clone()};
+    if (data == nullptr) doppio::reject("the data is null");
+    return {wrapped};
+  });
+}
+
+doppio_status doppio_tensor_create_strings(const doppio_string* strings, const int64_t* shape, size_t rank,
+                                           doppio_tensor** tensor) {
+  return create(tensor, [&]() -> doppio_tensor {
+    const doppio::Shape sizes = read_shape(shape, rank);
+    std::vector<std::string> copies(doppio::element_count(sizes));
+    for (size_t index = 0; index < copies.size(); ++index) {
+      const doppio_string& string = (&required(strings, "list of strings"))[index];
+      if (string.size > 0) copies[index].assign(&required(string.data, "string"), string.size);
+    }
+    return {Tensor::from_strings(std::move(copies), sizes)};
+  });
+}
+
+doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, size_t count,
+                                            doppio_tensor** sequence) {
+  return create(sequence, [&]() -> doppio_tensor {
+    doppio::Tensors values;
+    for (size_t index = 0; index < count; ++index) {
+      const Tensor& item = required((&required(items, "list of items"))[index], "item").value;
+      if (bit_count(item.dtype()) == 0 || item.dtype() != items[0]->value.dtype()) {
+        doppio::reject("a sequence holds tensors of one type, but item {} is {}", index, describe(item));
+      }
+      values.push_back(item.aligned());
+    }
+    return {Tensor::sequence(std::move(values))};
+  });
+}
+
+doppio_status doppio_tensor_convert(const doppio_tensor* source, doppio_dtype dtype, doppio_tensor** tensor) {
+  return create(tensor, [&]() -> doppio_tensor {
+    const Tensor& value = required(source, "tensor").value;
+    const Tensor result = Tensor::allocate(doppio::dtype_from_onnx(dtype), value.shape());
+    doppio::convert_elements(value.bytes(), value.dtype(), result.bytes(), result.dtype(), value.size(), false);
+    doppio::api::check_kept(value, result);
+    return {result, source->origin};
+  });
+}
+
+void doppio_tensor_release(doppio_tensor* tensor) { delete tensor; }
+
+doppio_dtype doppio_tensor_dtype(const doppio_tensor* tensor) {
+  return tensor != nullptr ? static_cast<doppio_dtype>(tensor->value.dtype()) : DOPPIO_UNDEFINED;
+}
+
+size_t doppio_tensor_rank(const doppio_tensor* tensor) { return tensor != nullptr ? tensor->value.rank() : 0; }
+
+const int64_t* doppio_tensor_shape(const doppio_tensor* tensor) {
+  return tensor != nullptr ? tensor->value.shape().data() : nullptr;
+}
+
+size_t doppio_tensor_element_count(const doppio_tensor* tensor) {
+  return tensor != nullptr ? tensor->value.size() : 0;
+}
+
+size_t doppio_tensor_byte_count(const doppio_tensor* tensor) {
+  return tensor != nullptr ? tensor->value.byte_count() : 0;
+}
+
+void* doppio_tensor_data(const doppio_tensor* tensor) { return tensor != nullptr ? tensor->value.bytes() : nullptr; }
+
+doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index, doppio_tensor** item) {
+  return create(item, [&]() -> doppio_tensor {
+    const doppio::Tensors& items = required(sequence, "sequence").value.items();
+    if (index >= items.size()) doppio::reject("a sequence of {} has no item {}", items.size(), index);
+    return {items[index]};
+  });
+}
+
+doppio_status doppio_tensor_load(const char* path, const doppio_port* port, doppio_tensor** tensor) {
+  const auto load = [&]() -> doppio_tensor {
+    doppio::Facts expected;
+    if (port != nullptr) expected = {.dtype = static_cast<DType>(port->dtype), .is_optional = port->is_optional != 0};
+    return {doppio::load_tensor(&required(path, "path"), expected), path};
+  };
+  return create(tensor, load, path);
+}
+
+doppio_status doppio_tensor_save(const char* path, const doppio_tensor* tensor) {
+  return doppio::api::guard([&] { doppio::save_tensor(&required(path, "path"), required(tensor, "tensor").value); },
+                            path);
+}
