@@ -1,5 +1,6 @@
 doppio_component(core
   SOURCES
+    build_hints.cc
     convert.cc
     cores.cc
     dtype.cc

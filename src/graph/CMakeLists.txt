@@ -21,7 +21,9 @@ doppio_component(graph
     builder.cc
     dim.cc
     graph.cc
+    passes/rewrite.cc
     permutation.cc
     schema.cc
+    subgraph.cc
     window.cc
   USES core)

@@ -11,12 +11,6 @@ std::shared_ptr<Graph> optimize(std::shared_ptr<Graph> graph, const Environment&
   const Folding folding = load_time_folding(environment);
   const Folding light = {folding.evaluate, size_t{64} << 10, false};
   infer_graph(*graph, light);
-  if (!environment.options().reference) {
-    simplify(*graph, light);
-    fuse_operators(*graph, light);
-    use_channels_last(*graph, folding);
-    fuse_epilogues(*graph, folding);
-  }
   environment.preferred().optimize(*graph, folding);
   return graph;
 }

@@ -1,0 +1,42 @@
+#include "backends/cpu/backend.h"
+
+#include "backends/cpu/plain/plain.h"
+#include "backends/cpu/processor.h"
+#include "backends/cpu/widen.h"
+
+namespace doppio::cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(bool is_reference) : is_reference_(is_reference) {}
+
+  std::string name() const override { return "cpu"; }
+
+  Kernel bind(const Binding& binding) const override {
+    if (Kernel kernel = bind_exactly(binding)) return kernel;
+    return bind_widened(binding, [&](const Binding& widened) { return bind_exactly(widened); });
+  }
+
+  DynamicKernel find_dynamic(const Node& node) const override { return find_dynamic_kernel(node.op()); }
+
+ private:
+  Kernel bind_exactly(const Binding& binding) const {
+    return bind_plain(binding);
+  }
+
+  bool is_reference_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
+  const bool lowers_precision = options.precision != Precision::kModel && options.precision != Precision::kFp32;
+  if (lowers_precision && options.device == "cpu") {
+    fail(Fault::kUnsupported, "the CPU computes in fp32; the other precisions need a GPU");
+  }
+  processor();  // A bad DOPPIO_CPU_ISA fails here, not in a run.
+  return std::make_unique<CpuBackend>(options.reference);
+}
+
+}  // namespace doppio::cpu

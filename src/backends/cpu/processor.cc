@@ -1,0 +1,118 @@
+#include "backends/cpu/processor.h"
+
+#include <cpuinfo.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "kernels/cpu/table.h"
+
+namespace doppio::cpu {
+namespace {
+
+struct Feature {
+  const char* name;
+  bool is_present;
+};
+
+struct InstructionSet {
+  const char* name;
+  bool is_runnable;
+  const kernels::Table& (*table)();  // Its code must not be called unless it is runnable.
+};
+
+// cpuinfo knows nothing where /sys is hidden, as in some build sandboxes, so the compiler's own CPUID check
+// decides what may run.
+std::vector<Feature> detect_features() {
+#if defined(__x86_64__)
+  return {{"sse4.2", __builtin_cpu_supports("sse4.2") != 0},     {"avx", __builtin_cpu_supports("avx") != 0},
+          {"avx2", __builtin_cpu_supports("avx2") != 0},         {"fma", __builtin_cpu_supports("fma") != 0},
+          {"bmi2", __builtin_cpu_supports("bmi2") != 0},         {"avx512f", __builtin_cpu_supports("avx512f") != 0},
+          {"avx512bw", __builtin_cpu_supports("avx512bw") != 0}, {"avx512dq", __builtin_cpu_supports("avx512dq") != 0},
+          {"avx512vl", __builtin_cpu_supports("avx512vl") != 0},
+          {"avx512vnni", __builtin_cpu_supports("avx512vnni") != 0}};
+#elif defined(__aarch64__)
+  return {{"neon", true}, {"dotprod", cpuinfo_initialize() && cpuinfo_has_arm_neon_dot()}};
+#else
+  return {};
+#endif
+}
+
+std::vector<InstructionSet> instruction_sets() {
+  std::vector<InstructionSet> sets = {{"baseline", true, kernels::baseline::table}};
+#if defined(__x86_64__)
+  const std::vector<Feature> features = detect_features();
+  const auto has = [&](std::initializer_list<std::string_view> names) {
+    return std::all_of(features.begin(), features.end(), [&](const Feature& feature) {
+      return feature.is_present || std::find(names.begin(), names.end(), feature.name) == names.end();
+    });
+  };
+  const bool has_avx2 = has({"avx2", "fma", "bmi2"});
+  sets.push_back({"avx2", has_avx2, kernels::avx2::table});
+  sets.push_back({"avx512", has_avx2 && has({"avx512f", "avx512bw", "avx512dq", "avx512vl"}), kernels::avx512::table});
+#endif
+  return sets;
+}
+
+InstructionSet choose_instruction_set() {
+  const char* variable = std::getenv("DOPPIO_CPU_ISA");
+  const std::string_view cap = variable != nullptr ? variable : "";
+  const std::vector<InstructionSet> sets = instruction_sets();
+  InstructionSet best = sets.front();
+  std::string names;
+  for (const InstructionSet& set : sets) {
+    if (set.is_runnable) best = set;
+    if (cap == set.name) return best;
+    names += text("{}{}", names.empty() ? "" : ", ", set.name);
+  }
+  if (!cap.empty()) reject("DOPPIO_CPU_ISA is \"{}\", but must be one of {}", cap, names);
+  return best;
+}
+
+constexpr const char* kFloor =
+#if defined(__AVX512F__)
+    "avx512";
+#elif defined(__AVX2__)
+    "avx2";
+#elif defined(__AVX__)
+    "avx";
+#elif defined(__SSE4_2__)
+    "sse4.2";
+#else
+    "baseline";
+#endif
+
+Processor describe_processor() {
+  constexpr size_t kUsualL2 = size_t{512} << 10;
+  const InstructionSet chosen = choose_instruction_set();
+  Processor result{"unknown CPU", {}, chosen.name, kFloor, kUsualL2, &chosen.table()};
+  for (const Feature& feature : detect_features()) {
+    if (feature.is_present) result.features += text("{}{}", result.features.empty() ? "" : " ", feature.name);
+  }
+  if (!cpuinfo_initialize()) return result;
+
+  const cpuinfo_package* package = cpuinfo_get_package(0);
+  if (package != nullptr && package->name[0] != '\0') result.name = package->name;
+  if (const cpuinfo_cache* l2 = cpuinfo_get_l2_cache(0)) {
+    result.l2_bytes = std::clamp<size_t>(l2->size, kUsualL2 / 2, kUsualL2 * 4);
+  }
+  return result;
+}
+
+}  // namespace
+
+const Processor& processor() {
+  static const Processor known = describe_processor();
+  return known;
+}
+
+std::vector<const kernels::Table*> runnable_kernels() {
+  std::vector<const kernels::Table*> tables;
+  for (const InstructionSet& set : instruction_sets()) {
+    if (set.is_runnable) tables.push_back(&set.table());
+  }
+  return tables;
+}
+
+}  // namespace doppio::cpu

@@ -1,0 +1,29 @@
+// This machine's CPU, and the kernels chosen for it.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace doppio::kernels {
+struct Table;
+}
+
+namespace doppio::cpu {
+
+struct Processor {
+  std::string name;
+  std::string features;
+  const char* isa;    // The best that the CPU has and DOPPIO_CPU_ISA allows.
+  const char* floor;  // What the builder's flags demand of every CPU.
+  size_t l2_bytes;    // For each core.
+  const kernels::Table* kernels;
+};
+
+// Fails if DOPPIO_CPU_ISA names no instruction set.
+const Processor& processor();
+
+// The kernels of each instruction set that this CPU can run, from the baseline up.
+std::vector<const kernels::Table*> runnable_kernels();
+
+}  // namespace doppio::cpu

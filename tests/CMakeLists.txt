@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+
+# doppio_test(<name> <source>...)
+# A GoogleTest program that sees the library's internals, and runs as one test.
+function(doppio_test name)
+  add_executable(${name}_test ${ARGN})
+  target_include_directories(${name}_test PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+  doppio_use_headers(${name}_test doppio_formats doppio_cpu_backend)
+  target_link_libraries(${name}_test PRIVATE doppio_private GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()
