@@ -19,10 +19,12 @@ add_subdirectory(src/backends/cpu)
 doppio_core_library(core graph formats runtime cpu_backend)
 add_subdirectory(src/api)
 add_subdirectory(src/cli)
+include(Install)
 
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)
 endif()
 
-doppio_print_switches()
+doppio_list_switches(switches)
+message(STATUS "doppio ${PROJECT_VERSION}: ${switches}")

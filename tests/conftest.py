@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import onnx
 import pytest
 
 SOURCE_DIR = Path(__file__).resolve().parent.parent
@@ -47,3 +48,20 @@ def build_dir():
 @pytest.fixture
 def doppio(build_dir, tmp_path):
     return Doppio(build_dir / "bin" / "doppio", tmp_path)
+
+
+@pytest.fixture
+def write_model(tmp_path):
+    """Writes a graph in ONNX's text syntax as a model in the test's folder."""
+
+    def write(graph, name="model.onnx", weights=None):
+        header = '<ir_version: 10, opset_import: ["" : 21, "example.org" : 1]>'
+        model = onnx.parser.parse_model(f"{header} test {graph}")
+        for weight, array in (weights or {}).items():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, weight))
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        onnx.save(model, path)
+        return path
+
+    return write

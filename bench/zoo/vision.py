@@ -28,6 +28,8 @@ def calibrated(job: Job, module: torch.nn.Module) -> torch.nn.Module:
 
 
 def classifier(job: Job, module: torch.nn.Module) -> Network:
+    labels = "".join(f"{label}\n" for _, label in sorted(module.config.id2label.items()))
+    job.model.with_name("labels.txt").write_text(labels)
     return Network(module, lambda x: module(x).logits, image_batches(job), ["logits"], {"pixels": BATCH})
 
 

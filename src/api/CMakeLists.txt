@@ -49,3 +49,10 @@ foreach(module IN LISTS modules)
     target_link_libraries(doppio PRIVATE doppio_module_${module})
   endif()
 endforeach()
+
+# Hidden visibility does not reach the standard library's templates; a version script does.
+if(BUILD_SHARED_LIBS)
+  set(version_script "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+  target_link_options(doppio PRIVATE "LINKER:--version-script=${version_script}")
+  set_property(TARGET doppio APPEND PROPERTY LINK_DEPENDS "${version_script}")
+endif()

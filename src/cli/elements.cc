@@ -30,8 +30,8 @@ Tensor to_float64(const Tensor& tensor) {
 
 std::string format_shape(const Shape& shape) {
   std::string text;
-  for (const int64_t size : shape) text += (text.empty() ? "" : ",") + std::to_string(size);
-  return '[' + text + ']';
+  for (const int64_t size : shape) text += fmt::format("{}{}", text.empty() ? "" : ",", size);
+  return fmt::format("[{}]", text);
 }
 
 std::string format_type(const Tensor& tensor) {

@@ -1,0 +1,1 @@
+doppio-9999.ebuild
