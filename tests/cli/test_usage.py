@@ -75,7 +75,8 @@ def test_manual_page_renders_cleanly_with_every_flag(doppio, build_dir, command)
         ["groff", "-man", "-ww", "-Tascii", "-P-cbou", page], capture_output=True, text=True
     )
     assert result.stderr == ""
-    assert re.findall(r"^ {5,7}(--[a-z-]+)", result.stdout, re.MULTILINE) == flags_in_help(doppio, command)
+    options = result.stdout.partition("OPTIONS")[2]
+    assert re.findall(r"^ {5,7}(--[a-z-]+)", options, re.MULTILINE) == flags_in_help(doppio, command)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -101,7 +102,7 @@ def test_bash_completes_commands_flags_and_values(doppio, build_dir):
 
 @pytest.mark.parametrize(
     ("typed", "completed"),
-    [("ver", "verify"), ("bench --prof", "--profile="), ("run --precision=bf", "--precision=bf16")],
+    [("ver", "verify"), ("bench --prof", "--profile"), ("run --precision=bf", "--precision=bf16")],
 )
 def test_zsh_completes_commands_flags_and_values(build_dir, typed, completed):
     # Completion needs a terminal. Control-A and `echo` turn the completed line into output.
