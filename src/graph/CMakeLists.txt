@@ -1,7 +1,12 @@
 doppio_component(graph
   SOURCES
+    operators/attention.cc
+    operators/containers.cc
+    operators/contrib_attention.cc
+    operators/contrib_fused.cc
     operators/control_flow.cc
     operators/convolution.cc
+    operators/einsum.cc
     operators/elementwise.cc
     operators/fused.cc
     operators/generators.cc
@@ -10,12 +15,19 @@ doppio_component(graph
     operators/linear_algebra.cc
     operators/movement.cc
     operators/normalization.cc
+    operators/packing.cc
     operators/pooling.cc
+    operators/quantization.cc
+    operators/recurrent.cc
     operators/reduction.cc
     operators/registry.cc
     operators/reshaping.cc
+    operators/resize.cc
     operators/rules.cc
+    operators/sampling.cc
+    operators/signals.cc
     operators/term.cc
+    operators/training.cc
     activation.cc
     attributes.cc
     builder.cc

@@ -61,6 +61,11 @@ void grid_sample(NodeDraft& draft, Graph& /*graph*/) {
   draft.attributes.set({"mode", mode.starts_with("bi") ? mode.substr(2) : mode});
 }
 
+void hamming_window(NodeDraft& draft, Graph& /*graph*/) {
+  draft.attributes.set({"alpha", 25.0F / 46});
+  draft.attributes.set({"beta", 21.0F / 46});
+}
+
 void pad(NodeDraft& draft, Graph& graph) {
   move_integers(draft, graph, "paddings", 1);
   move_integers(draft, graph, "pads", 1);
@@ -133,6 +138,7 @@ constexpr Change kChanges[] = {
     {"Equal", 7, aligned_broadcast},
     {"Greater", 7, aligned_broadcast},
     {"GridSample", 20, grid_sample},
+    {"HammingWindow", 29, hamming_window},
     {"Hardmax", 13, on_matrix},
     {"Less", 7, aligned_broadcast},
     {"LogSoftmax", 13, on_matrix},

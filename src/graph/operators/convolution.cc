@@ -132,7 +132,98 @@ void infer_col2im(Inference& node) {
   node.set_shape(join({columns[0], channels}, *image));
 }
 
+Dim history_length(const Attributes& attributes, const Dim& kernel) {
+  if (kernel.is(0)) reject("the kernel cannot be empty");
+  return (kernel - 1) * positive_attribute(attributes, "dilation", 1);
+}
+
+void infer_causal_conv(Inference& node) {
+  const Dims& input = node.shape(0, 3);
+  const Dims state = {input[0], input[1], history_length(node.attributes(), node.shape(1, 3)[2])};
+  expect_shape(node, 1, {input[1], 1, Dim::unknown()});
+  expect_shape(node, 3, state);
+  same_shape(node);
+  node.set_shape(state, 1);
+}
+
+Values expand_causal_conv(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const int64_t history = history_length(node.attributes, in[1].size(2)).value();
+  const int64_t length = in[0].size(2);
+  const Term padded =
+      in.has(3) ? in[3].concat(in[0], 2) : in[0].op("Pad", {in[0].integers({0, 0, history, 0, 0, 0})});
+  const Term state = padded.slice(2, length, length + history);
+  if (length == 0) return outputs_for(node, {in[0], state});
+
+  const Attributes window = {{"group", in[0].size(1)},
+                             {"dilations", Integers{node.attributes.integer("dilation", 1)}}};
+  Term result = padded.widened().op("Conv", {in[1].widened(), in.has(2) ? in[2].widened() : in[2]}, window);
+  if (node.attributes.choice("activation", {"none", "silu", "swish"}) != 0) result = result.op("Swish");
+  return outputs_for(node, {result.cast_like(in[0]), state});
+}
+
+// (x, weight, offsets [N,groups x taps x axes,spatial...], bias?, mask [N,groups x taps,spatial...]?)
+void infer_deform_conv(Inference& node) {
+  infer_convolution(node);
+  const Dims result = *node.output().shape;
+  const Dim taps = product(part(node.shape(1), 2)) * positive_attribute(node.attributes(), "offset_group", 1);
+  expect_shape(node, 2, join({result[0], taps * (node.rank(0) - 2)}, part(result, 2)));
+  expect_shape(node, 4, join({result[0], taps}, part(result, 2)));
+  check_bias(node, 3, result[1]);
+}
+
+// Where each tap of each window reads along `axis`, before its offset: [taps,windows].
+Term tap_positions(const Term& any, const Window& window, int axis) {
+  const auto along = [&](const Shape& shape, int64_t step) {
+    const Term index = any.positions(element_count(shape)) / any.integer(strides_of(shape)[axis]);
+    return index.op("Mod", {any.integer(shape[axis])}) * any.integer(step);
+  };
+  const Term starts = along(window.output, window.strides[axis]) - any.integer(window.pads_begin[axis]);
+  return along(window.kernel, window.dilations[axis]).unsqueeze({1}) + starts;
+}
+
+// GridSample reads the displaced taps, and a matrix product weighs them.
+Values expand_deform_conv(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const Term x = in[0].widened();
+  const Shape input = x.shape();
+  const Shape weight = in[1].shape();
+  const Window window =
+      resolve_window(node.attributes, std::span(input).subspan(2), std::span(weight).subspan(2));
+  const int64_t images = checked_multiply(input[0], node.attributes.integer("offset_group", 1));
+  const int64_t taps = element_count(window.kernel);
+  const int64_t windows = element_count(window.output);
+
+  const Term offsets = in[2].cast_like(x).reshape({images, taps, window.rank(), windows});
+  Values coordinates;
+  for (int axis = window.rank(); axis-- > 0;) {
+    const Term position = offsets.gather(x.integer(axis), 2) + tap_positions(x, window, axis).cast_like(x);
+    coordinates.push_back(((position * 2 + 1) / static_cast<double>(window.input[axis]) - 1).unsqueeze({3}));
+  }
+  Shape planes = window.input;
+  planes.insert(planes.begin(), {images, -1});
+  Shape points(window.rank() - 1, 1);
+  points.insert(points.begin(), images);
+  points.insert(points.end(), {-1, window.rank()});
+  const Term grid = x.with(builder.op("Concat", coordinates, {{"axis", 3}})).reshape(points);
+  Term columns = x.reshape(planes).op("GridSample", {grid}).reshape({images, -1, taps, windows});
+  if (in.has(4)) columns = columns * in[4].cast_like(x).reshape({images, 1, taps, windows});
+
+  const int64_t groups = node.attributes.integer("group", 1);
+  const Term filters = in[1].cast_like(x).reshape({groups, weight[0] / groups, -1});
+  Term result = filters.op("MatMul", {columns.reshape({input[0], groups, -1, windows})})
+                    .reshape(shape_of(node.outputs[0]));
+  if (in.has(3)) result = result + in[3].cast_like(x).unsqueeze(count_up(1, window.rank() + 1));
+  return {result.cast_like(in[0])};
+}
+
 constexpr Schema kSchemas[] = {
+    {.name = "CausalConvWithState",
+     .inputs = {2, 4},
+     .outputs = {1, 2},
+     .shapes = infer_causal_conv,
+     .expand = expand_causal_conv},
+    {.name = "DeformConv", .inputs = {3, 5}, .shapes = infer_deform_conv, .expand = expand_deform_conv},
     {.name = "Col2Im", .inputs = {3}, .shape_inputs = inputs_at(1, 2), .shapes = infer_col2im},
     {.name = "Conv", .inputs = {2, 3}, .traits = kAcceptsUnranked, .shapes = infer_conv},
     {.name = "ConvTranspose",

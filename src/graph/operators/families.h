@@ -9,8 +9,13 @@ namespace doppio::operators {
 
 using Family = std::span<const Schema>;
 
+Family attention();
+Family containers();
+Family contrib_attention();
+Family contrib_fused();
 Family control_flow();
 Family convolution();
+Family einsum();
 Family elementwise();
 Family fused();
 Family generators();
@@ -19,8 +24,15 @@ Family legacy();
 Family linear_algebra();
 Family movement();
 Family normalization();
+Family packing();
 Family pooling();
+Family quantization();
+Family recurrent();
 Family reduction();
 Family reshaping();
+Family resize();
+Family sampling();
+Family signals();
+Family training();
 
 }  // namespace doppio::operators

@@ -38,7 +38,33 @@ void infer_det(Inference& node) {
   node.set_shape(part(shape, 0, shape.size() - 2));
 }
 
+// (rows [M,K], weights [G,K,N], groups [M,S], bias [G,N]?) -> [M,S,N]
+void infer_grouped_matmul(Inference& node) {
+  const Dims& rows = node.shape(0, 2);
+  const Dims& weights = node.shape(1, 3);
+  const bool is_transposed = node.attributes().flag("transB");
+  const Dim& columns = weights[is_transposed ? 1 : 2];
+  unify(rows[1], weights[is_transposed ? 2 : 1], "the inner dimensions");
+  unify(rows[0], node.shape(2, 2)[0], "the numbers of rows");
+  expect_shape(node, 3, {weights[0], columns});
+  node.set_shape(join(node.shape(2), {columns}));
+}
+
+Values expand_grouped_matmul(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const Term chosen = in[1].gather(in[2], 0).widened();
+  const Term rows = in[0].widened().unsqueeze({1, 2});
+  const Term product = node.attributes.flag("transB") ? chosen.op("MatMul", {rows.transpose_matrices()})
+                                                      : rows.op("MatMul", {chosen});
+  const Term result = product.reshape(shape_of(node.outputs[0]));
+  return {(in.has(3) ? result + in[3].gather(in[2], 0).widened() : result).cast_like(in[0])};
+}
+
 constexpr Schema kSchemas[] = {
+    {.name = "GroupedMatMul",
+     .inputs = {3, 4},
+     .shapes = infer_grouped_matmul,
+     .expand = expand_grouped_matmul},
     {.name = "Det", .shapes = infer_det},
     {.name = "Gemm", .inputs = {2, 3}, .shapes = infer_gemm, .expand = expand_gemm},
     {.name = "MatMul", .inputs = {2}, .shapes = infer_matmul},

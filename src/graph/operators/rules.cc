@@ -32,6 +32,15 @@ void expect_one_element(const Inference& node, size_t index) {
   if (differ(product(node.shape(index)), 1)) reject("input {} must have one element", index);
 }
 
+void expect_shape(const Inference& node, size_t index, const Dims& wanted) {
+  if (!node.has(index)) return;
+  const Dims& shape = node.shape(index);
+  const auto may_equal = [](const Dim& left, const Dim& right) { return !differ(left, right); };
+  if (!std::equal(shape.begin(), shape.end(), wanted.begin(), wanted.end(), may_equal)) {
+    reject("input {} must have the shape {}", index, describe(wanted));
+  }
+}
+
 Dim single_integer(const Inference& node, size_t index) {
   expect_one_element(node, index);
   const auto content = node.content(index);

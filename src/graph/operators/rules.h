@@ -35,6 +35,9 @@ const Dims& shape_at_least(const Inference& node, size_t index, int least);
 // Rejects an input, if it is there, that cannot have exactly one element.
 void expect_one_element(const Inference& node, size_t index);
 
+// Rejects an input, if it is there, that cannot have this shape.
+void expect_shape(const Inference& node, size_t index, const Dims& wanted);
+
 // The only element of an integer input; a symbol if it is not known.
 Dim single_integer(const Inference& node, size_t index);
 

@@ -42,6 +42,11 @@ int64_t Term::size(int axis) const {
   return sizes[normalize_axis(axis, std::ssize(sizes))];
 }
 
+Term Term::dimension(int axis) const {
+  const Dim size = (*this)->dim(axis);
+  return size.is_known() ? integers({size.value()}) : op("Shape").gather(integers({axis}), 0);
+}
+
 Term Term::cast(DType dtype) const { return with(builder_->cast(operator->(), dtype)); }
 
 Term Term::cast_like(Value* other) const {

@@ -21,7 +21,8 @@ class Term {
   Term op(std::string_view name, std::initializer_list<Value*> others) const;
   Term op(std::string_view name, std::initializer_list<Value*> others, const Attributes& attributes) const;
 
-  // Constants: a scalar of this term's dtype, and int64 ones.
+  // Constants: any tensor, a scalar of this term's dtype, and int64 ones.
+  Term constant(const Tensor& tensor) const { return with(builder_->constant(tensor)); }
   Term scalar(double value) const;
   Term integer(int64_t value) const;
   Term integers(const Integers& values) const;
@@ -32,6 +33,9 @@ class Term {
   // Only for expansions that are made while planning.
   Shape shape() const { return shape_of(operator->()); }
   int64_t size(int axis) const;
+
+  // One dimension as an int64 vector of one element, whether or not it is known yet.
+  Term dimension(int axis) const;
 
   Term cast(DType dtype) const;
   Term cast_like(Value* other) const;
@@ -47,6 +51,9 @@ class Term {
   Term slice(int64_t axis, int64_t begin, int64_t end, int64_t step = 1) const;
   Term gather(Value* indices, int64_t axis) const;
   Term concat(Value* other, int64_t axis) const;
+
+  // Reshape as ONNX reads it, where a zero keeps the input's size.
+  Term reshape_keeping(const Integers& shape) const { return op("Reshape", {integers(shape)}); }
 
   // A Reduce operator that keeps its axes, and does nothing if there are none.
   Term reduce(std::string_view name, const Integers& axes) const;

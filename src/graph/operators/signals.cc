@@ -1,0 +1,141 @@
+// Fourier transforms, windows and mel filters.
+#include <cmath>
+#include <numbers>
+
+#include "graph/operators/families.h"
+#include "graph/operators/rules.h"
+#include "graph/operators/term.h"
+
+namespace doppio::operators {
+namespace {
+
+void check_signal(const Dims& signal) {
+  if (differ(signal.back(), 1) && differ(signal.back(), 2))
+    reject("the last axis must be 1 (real) or 2 (complex)");
+}
+
+Dim positive_input(const Inference& node, size_t index) {
+  const Dim value = single_integer(node, index);
+  if (value.is_known() && value.value() < 1) reject("input {} must be positive", index);
+  return value;
+}
+
+void infer_dft(Inference& node) {
+  Dims shape = shape_at_least(node, 0, 2);
+  check_signal(shape);
+  const bool is_one_sided = node.attributes().flag("onesided");
+  const bool gives_reals = is_one_sided && node.attributes().flag("inverse");
+  const Dim given_axis = node.has(2) ? single_integer(node, 2) : -2;
+  if (!given_axis.is_known()) return node.set_shape(unknown_dims(shape.size()));
+  const int axis = normalize_axis(given_axis.value(), node.rank(0));
+  if (axis == node.rank(0) - 1) reject("the last axis cannot be transformed");
+
+  const Dim length = node.has(1)   ? positive_input(node, 1)
+                     : gives_reals ? (shape[axis] - 1) * 2
+                                   : shape[axis];
+  if (length.is(0)) reject("the signal is empty");
+  shape[axis] = is_one_sided && !gives_reals ? length / 2 + 1 : length;
+  shape.back() = gives_reals ? 1 : 2;
+  node.set_shape(shape);
+}
+
+// (signal [batch,samples,1 or 2], step, window?, frame length?). Exporters also leave the last axis out.
+void infer_stft(Inference& node) {
+  const Dims& signal = node.rank(0) == 2 ? node.shape(0) : node.shape(0, 3);
+  if (signal.size() == 3) check_signal(signal);
+  Dim length = node.has(3) ? positive_input(node, 3) : node.has(2) ? node.shape(2, 1)[0] : signal[1];
+  if (node.has(2)) length = unify(length, node.shape(2, 1)[0], "the lengths of frame and window");
+  const Dim spare = signal[1] - length;
+  if (spare.is_known() && spare.value() < 0) reject("the signal is shorter than a frame");
+  node.set_shape({signal[0], spare / positive_input(node, 1) + 1,
+                  node.attributes().flag("onesided", true) ? length / 2 + 1 : length, 2});
+}
+
+int64_t integer_in(const Term& input) { return input->constant.to_integers()[0]; }
+
+Values expand_stft(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const Term signal = (in[0]->rank() == 2 ? in[0].unsqueeze({2}) : in[0]).widened();
+  const int64_t length = in.has(3) ? integer_in(in[3]) : in.has(2) ? in[2].size(0) : signal.size(1);
+  const Term starts = signal.positions(shape_of(node.outputs[0])[1]) * signal.integer(integer_in(in[1]));
+  Term frames = signal.gather(starts.unsqueeze({1}) + signal.positions(length), 1);
+  if (in.has(2)) frames = frames * in[2].widened().unsqueeze({1});
+  return {frames.op("DFT", {}, {{"onesided", node.attributes.integer("onesided", 1)}}).cast_like(in[0])};
+}
+
+void type_generated(Inference& node) {
+  node.set_dtype(dtype_attribute(node.attributes(), "output_datatype", DType::kFloat32));
+}
+
+void infer_window(Inference& node) { node.set_shape({single_integer(node, 0)}); }
+
+Values expand_window(Builder& builder, const Node& node) {
+  const Term size(builder, node.input(0));
+  const int64_t length = integer_in(size);
+  const auto period = static_cast<double>(node.attributes.flag("periodic", true) ? length : length - 1);
+  const Term angle = size.positions(length).cast(DType::kFloat64) * (2 * std::numbers::pi / period);
+  const bool is_hamming = node.is("HammingWindow");
+  const double alpha = is_hamming ? node.attributes.real("alpha", 0.54F) : node.is("HannWindow") ? 0.5 : 0.42;
+  const double beta = is_hamming ? node.attributes.real("beta", 0.46F) : 0.5;
+  Term window = angle.op("Cos") * -beta + alpha;
+  if (node.is("BlackmanWindow")) window = window + (angle * 2).op("Cos") * 0.08;
+  return {window.cast(node.outputs[0]->dtype)};
+}
+
+// (bands, DFT length, sample rate, lower hertz, upper hertz)
+void infer_mel_matrix(Inference& node) {
+  for (size_t index = 2; index < 5; ++index) expect_one_element(node, index);
+  node.set_shape({positive_input(node, 1) / 2 + 1, single_integer(node, 0)});
+}
+
+// Each band is a triangle between three neighbouring edges, which are evenly spaced in log(1 + hertz / 700).
+Values expand_mel_matrix(Builder& builder, const Node& node) {
+  constexpr double kCorner = 700;
+  const Terms in(builder, node);
+  const Shape shape = shape_of(node.outputs[0]);
+  const auto real = [&](size_t index) { return in[index].reshape({}).cast(DType::kFloat64); };
+  const Term lower = (real(3) / kCorner).op("Log1p");
+  const Term step = ((real(4) / kCorner).op("Log1p") - lower) / static_cast<double>(shape[1] + 2);
+  const Term hertz = (lower.positions(shape[1] + 2).cast_like(lower) * step + lower).op("Expm1") * kCorner;
+  const Term edges = (hertz * (real(1) + 1) / real(2)).op("Floor");
+
+  const Term bins = lower.positions(shape[0]).cast_like(lower).unsqueeze({1});
+  const Term left = edges.slice(0, 0, shape[1]);
+  const Term peak = edges.slice(0, 1, shape[1] + 1);
+  const Term right = edges.slice(0, 2, shape[1] + 2);
+  const Term slopes =
+      bins.op("Less", {peak}).where((bins - left) / (peak - left), (right - bins) / (right - peak));
+  return {bins.op("Equal", {peak}).where(bins.scalar(1), slopes.op("Relu")).cast(node.outputs[0]->dtype)};
+}
+
+constexpr Schema window(std::string_view name) {
+  return {.name = name,
+          .shape_inputs = inputs_at(0),
+          .types = type_generated,
+          .shapes = infer_window,
+          .expand = expand_window};
+}
+
+constexpr Schema kSchemas[] = {
+    window("BlackmanWindow"),
+    window("HammingWindow"),
+    window("HannWindow"),
+    {.name = "DFT", .inputs = {1, 3}, .shape_inputs = inputs_at(1, 2), .shapes = infer_dft},
+    {.name = "MelWeightMatrix",
+     .inputs = {5},
+     .shape_inputs = inputs_at(0, 1),
+     .types = type_generated,
+     .shapes = infer_mel_matrix,
+     .expand = expand_mel_matrix},
+    {.name = "STFT",
+     .inputs = {2, 4},
+     .shape_inputs = inputs_at(1, 3),
+     .shapes = infer_stft,
+     .expand = expand_stft},
+};
+
+}  // namespace
+
+Family signals() { return kSchemas; }
+
+}  // namespace doppio::operators
