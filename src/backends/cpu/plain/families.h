@@ -22,7 +22,13 @@ Family indexing();
 Family movement();
 Family pooling();
 Family products();
+Family recurrent();
 Family reduction();
+Family sampling();
+Family selection();
+Family sequences();
+Family strings();
+Family transforms();
 
 template <typename Geometry>
 using RangeFunction = void (*)(const Geometry&, const Frame&, int64_t begin, int64_t end);

@@ -8,8 +8,9 @@ namespace doppio::cpu {
 namespace {
 
 constexpr plain::Family (*kFamilies[])() = {
-    plain::elementwise, plain::generators, plain::indexing,  plain::movement,
-    plain::pooling,     plain::products,   plain::reduction,
+    plain::elementwise, plain::generators, plain::indexing,   plain::movement, plain::pooling,
+    plain::products,    plain::recurrent,  plain::reduction,  plain::sampling, plain::selection,
+    plain::sequences,   plain::strings,    plain::transforms,
 };
 
 plain::Entry find_entry(std::string_view op) {

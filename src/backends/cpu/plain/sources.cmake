@@ -7,6 +7,12 @@ set(plain_sources
   plain/plain.cc
   plain/pooling.cc
   plain/products.cc
+  plain/recurrent.cc
   plain/reduction.cc
+  plain/sampling.cc
+  plain/selection.cc
+  plain/sequences.cc
+  plain/strings.cc
+  plain/transforms.cc
   plain/unary.cc
   plain/walk.cc)
