@@ -1,0 +1,161 @@
+// Each convolution or pooling becomes transpose, channels-last operator, transpose back. An operator that
+// reads such a result then moves above the transpose back, until that meets the next transpose and cancels.
+#include "graph/passes/pattern.h"
+#include "graph/permutation.h"
+
+namespace doppio {
+namespace {
+
+using namespace pattern;
+
+// Moves a Pad of zeros around the spatial axes into a convolution's own padding. Not so for pooling, where
+// padding never wins a maximum and may not count in a mean.
+void absorb_padding(Value*& input, Attributes& attributes, int rank) {
+  const Node* pad = made_only_for_this(input, "Pad");
+  if (pad == nullptr || pad->attributes.string("mode", "constant") != "constant" || !pad->input(1)->constant ||
+      (pad->input(2) != nullptr && pad->input(2)->scalar() != 0.0) || pad->input(3) != nullptr ||
+      attributes.string("auto_pad", "NOTSET") != "NOTSET") {
+    return;
+  }
+  const Integers added = pad->input(1)->constant.to_integers();
+  Integers pads = attributes.integers("pads", Integers(2 * static_cast<size_t>(rank - 2), 0));
+  if (std::ssize(added) != 2L * rank || std::ssize(pads) != 2L * (rank - 2)) return;
+
+  auto total = pads.begin();
+  for (int index = 0; index < 2 * rank; ++index) {
+    const bool is_spatial = index % rank >= 2;
+    if (added[index] < 0 || (!is_spatial && added[index] != 0)) return;
+    if (is_spatial) *total = checked_add(*total, added[index]);
+    total += is_spatial ? 1 : 0;
+  }
+  attributes.set({"pads", pads});
+  input = pad->input(0);
+}
+
+Values convert_window_operator(Builder& builder, const Node& node) {
+  const bool is_pool = (node.is("MaxPool") || node.is("AveragePool")) && node.outputs.size() == 1;
+  if ((!node.is("Conv") && !is_pool) || !is_fusable(node.outputs[0])) return {};
+  const int rank = is_pool ? static_cast<int>(node.attributes.integers("kernel_shape").size()) + 2 : node.input(1)->rank();
+  if (rank < 3 || rank > 5) return {};
+
+  Values inputs = node.inputs;
+  Attributes attributes = node.attributes;
+  if (!is_pool) absorb_padding(inputs[0], attributes, rank);
+  inputs[0] = transpose(builder, inputs[0], to_channels_last(rank));
+  Value* result = builder.op(text("doppio.{}", node.op()), inputs, attributes);
+  return {builder.transpose(result, to_channels_first(rank))};
+}
+
+// One node that reads channels-last data through a transpose back, on its way above that transpose.
+class Hoist {
+ public:
+  Hoist(Builder& builder, const Node& node, int rank)
+      : builder_(builder), node_(node), rank_(rank), back_(to_channels_first(rank)), inputs_(node.inputs),
+        attributes_(node.attributes) {}
+
+  Values elementwise() {
+    for (Value*& input : inputs_) {
+      if (input == nullptr || input->rank() == 0) continue;
+      if (input->rank() < 0 || input->rank() > rank_) return {};
+      const Integers all = identity_permutation(rank_ - input->rank());
+      if (!all.empty()) input = builder_.op("Unsqueeze", {input, builder_.integers(all)});
+      move(input);
+    }
+    return finish();
+  }
+
+  Values along_axis(int64_t default_axis, size_t data_inputs) {
+    for (size_t index = 0; index < data_inputs; ++index) move(inputs_[index]);
+    attributes_.set({"axis", back_[normalize_axis(attributes_.integer("axis", default_axis), rank_)]});
+    return finish();
+  }
+
+  // For an operator that lists its axes in an input; by default, the first `default_count`.
+  Values along_axes(size_t index, Dim default_count) {
+    std::optional<Integers> axes = constant_axes(node_, index, rank_);
+    if (node_.input(index) == nullptr && default_count.is_known() && default_count.value() <= rank_) {
+      axes = identity_permutation(static_cast<int>(default_count.value()));
+    }
+    if (!axes) return {};
+    inputs_.resize(std::max(inputs_.size(), index + 1));
+    inputs_[index] = builder_.integers(moved(*axes));
+    move(inputs_[0]);
+    return finish();
+  }
+
+  Values resize() {
+    attributes_.set({"axes", moved(attributes_.integers("axes", identity_permutation(rank_)))});
+    move(inputs_[0]);
+    return finish();
+  }
+
+  Values reduction() {
+    std::optional<Integers> axes = constant_axes(node_, 1, rank_);
+    if (!axes || axes->empty()) return {};
+    const Integers reduced = moved(*axes);
+    inputs_[1] = builder_.integers(reduced);
+    move(inputs_[0]);
+    if (attributes_.flag("keepdims", true)) return finish();
+
+    // The axes that are left close ranks.
+    std::erase_if(back_, [&](int64_t axis) { return std::count(reduced.begin(), reduced.end(), axis) > 0; });
+    for (int64_t& axis : back_) axis -= std::count_if(reduced.begin(), reduced.end(), [=](int64_t gone) { return gone < axis; });
+    return finish();
+  }
+
+ private:
+  void move(Value*& input) const {
+    if (input != nullptr) input = transpose(builder_, input, to_channels_last(rank_));
+  }
+
+  Integers moved(Integers axes) const {
+    for (int64_t& axis : axes) axis = back_[normalize_axis(axis, rank_)];
+    return axes;
+  }
+
+  Values finish() const {
+    Values results = builder_.op(node_.op(), inputs_, attributes_, node_.outputs.size());
+    for (Value*& result : results) result = builder_.transpose(result, back_);
+    return results;
+  }
+
+  Builder& builder_;
+  const Node& node_;
+  int rank_;
+  Integers back_;  // Also where each channels-first axis is in the channels-last data.
+  Values inputs_;
+  Attributes attributes_;
+};
+
+// The rank of channels-last data that `value` is a transpose back of, or zero.
+int channels_last_rank(const Value* value) {
+  const Transposed transposed = as_transposed(value);
+  const auto rank = static_cast<int>(transposed.permutation.size());
+  return rank >= 3 && transposed.permutation == to_channels_first(rank) ? rank : 0;
+}
+
+Values hoist_above_transpose(Builder& builder, const Node& node) {
+  const bool is_elementwise = node.schema->has(kElementwise);
+  const size_t data_inputs = is_elementwise || node.is("Concat") ? node.inputs.size() : 1;
+  int rank = 0;
+  for (size_t index = 0; index < data_inputs; ++index) rank = std::max(rank, channels_last_rank(node.input(index)));
+  if (rank == 0) return {};
+
+  Hoist hoist(builder, node, rank);
+  if (is_elementwise) return hoist.elementwise();
+  if (node.is("Concat") || node.is("Split")) return hoist.along_axis(0, data_inputs);
+  if (node.is("Slice")) return hoist.along_axes(3, node.input(1)->dim(0));
+  if (node.is("Pad")) return hoist.along_axes(3, rank);
+  if (node.is("Resize")) return hoist.resize();
+  if (node.op().starts_with("Reduce")) return hoist.reduction();
+  return {};
+}
+
+}  // namespace
+
+void use_channels_last(Graph& graph, const Folding& folding) {
+  const Rule rules[] = {convert_window_operator, hoist_above_transpose};
+  rewrite(graph, folding, rules);
+}
+
+}  // namespace doppio

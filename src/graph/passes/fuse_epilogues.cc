@@ -1,0 +1,89 @@
+// A product's epilogue is activation(product + bias + residual). Each rule absorbs one more operator, as
+// long as the order stays that.
+#include <cmath>
+
+#include "graph/activation.h"
+#include "graph/passes/pattern.h"
+
+namespace doppio {
+namespace {
+
+using namespace pattern;
+
+constexpr size_t kWeight = 1;
+constexpr size_t kBias = 2;
+constexpr size_t kResidual = 3;
+
+// A product that has no activation yet, and no other reader.
+const Node* open_product(const Value* value) {
+  const Node* product = made_only_for_this(value, "doppio.Linear");
+  if (product == nullptr) product = made_only_for_this(value, "doppio.Conv");
+  return product != nullptr && Activation::read(product->attributes).kind == Activation::Kind::kNone ? product : nullptr;
+}
+
+Dim channels_of(const Node& product) {
+  const bool is_first = product.is("doppio.Conv") || product.attributes.flag("transposed");
+  return product.input(kWeight)->dim(is_first ? 0 : 1);
+}
+
+Values all_inputs(const Node& product) { return {product.input(0), product.input(kWeight), product.input(kBias), product.input(kResidual)}; }
+
+Values absorb_addend(Builder& builder, const Node& node) {
+  for (size_t side = 0; node.is("Add") && side < 2; ++side) {
+    const Node* product = open_product(node.input(side));
+    Value* addend = node.input(1 - side);
+    if (product == nullptr || product->input(kResidual) != nullptr || addend->dtype != node.input(side)->dtype) continue;
+
+    Values inputs = all_inputs(*product);
+    if (Value* bias = per_channel(builder, addend, node.input(side), channels_of(*product))) {
+      inputs[kBias] = inputs[kBias] != nullptr ? builder.op("Add", {inputs[kBias], bias}) : bias;
+    } else {
+      inputs[kResidual] = addend;
+    }
+    return {builder.op(product->op(), inputs, product->attributes)};
+  }
+  return {};
+}
+
+// Scaling the weights costs a copy of them, which pays for a convolution's batch norm but not for the much
+// larger matrices of a transformer.
+Values absorb_scale(Builder& builder, const Node& node) {
+  for (size_t side = 0; node.is("Mul") && side < 2; ++side) {
+    const Node* product = open_product(node.input(side));
+    if (product == nullptr || !product->is("doppio.Conv") || product->input(kResidual) != nullptr ||
+        !product->input(kWeight)->constant || node.outputs[0]->dtype != DType::kFloat32) {
+      continue;
+    }
+    Value* scale = per_channel(builder, node.input(1 - side), node.input(side), channels_of(*product));
+    if (scale == nullptr || !scale->constant) continue;
+    const std::vector<float> factors = scale->constant.to_floats();
+    if (!std::all_of(factors.begin(), factors.end(), [](float factor) { return std::isfinite(factor); })) continue;
+
+    Values inputs = all_inputs(*product);
+    Shape column(inputs[kWeight]->rank(), 1);
+    column[0] = std::ssize(factors);
+    inputs[kWeight] = builder.op("Mul", {inputs[kWeight], builder.reshape(scale, column)});
+    if (inputs[kBias] != nullptr) inputs[kBias] = builder.op("Mul", {inputs[kBias], scale});
+    return {builder.op(product->op(), inputs, product->attributes)};
+  }
+  return {};
+}
+
+Values absorb_activation(Builder& builder, const Node& node) {
+  const Node* product = open_product(node.input(0));
+  const std::optional<Activation> activation = product != nullptr ? Activation::of(node) : std::nullopt;
+  if (!activation || node.outputs[0]->rank() != node.input(0)->rank()) return {};
+
+  Attributes attributes = product->attributes;
+  activation->write(attributes);
+  return {builder.op(product->op(), product->inputs, attributes)};
+}
+
+}  // namespace
+
+void fuse_epilogues(Graph& graph, const Folding& folding) {
+  const Rule rules[] = {absorb_addend, absorb_scale, absorb_activation};
+  rewrite(graph, folding, rules);
+}
+
+}  // namespace doppio

@@ -1,0 +1,14 @@
+// The rules of fuse_operators(), a file for each family.
+#pragma once
+
+#include "graph/passes/pattern.h"
+
+namespace doppio::fusions {
+
+Values fuse_activation(Builder& builder, const Node& node);
+Values fuse_attention(Builder& builder, const Node& node);
+Values absorb_attention_layouts(Builder& builder, const Node& node);
+Values fuse_norm(Builder& builder, const Node& node);
+Values absorb_norm_weights(Builder& builder, const Node& node);
+
+}  // namespace doppio::fusions
