@@ -140,9 +140,9 @@ typedef struct doppio_model_options {
   const char* device; /* "cpu" (the default), "cuda", "cuda:N" or "xnnpack". */
   int threads;        /* 0: the cores that affinity and cgroup allow. */
   doppio_precision precision;
-  int reference;         /* Not zero: no fusion and no tuned kernel. Slow; for checking results. */
-  int allow_unsupported; /* Not zero: load a model that cannot run, to inspect it. */
-  uint64_t memory_limit; /* Bytes for one tensor, or one plan's working memory. 0: the machine's memory. */
+  int reference;          /* Not zero: no fusion and no tuned kernel. Slow; for checking results. */
+  int allow_unsupported;  /* Not zero: load a model that cannot run, to inspect it. */
+  uint64_t memory_limit;  /* Bytes for one tensor, or one plan's working memory. 0: the machine's memory. */
   uint32_t nesting_limit; /* Depth of subgraphs and functions. 0: 32. */
   /* Told what is worth knowing but no error, such as operators that a device left to the CPU. */
   void (*notice)(void* user, const char* message);
@@ -220,7 +220,7 @@ typedef struct doppio_info {
   const char* version;
   const doppio_switch* switches;
   size_t switch_count;
-  const char* cuda_archs;   /* Separated by spaces, such as "8.6 9.0+PTX". */
+  const char* cuda_archs; /* Separated by spaces, such as "8.6 9.0+PTX". */
   const char* cpu_name;
   const char* cpu_features; /* Separated by spaces. */
   const char* cpu_isa;      /* The kernels in use, after DOPPIO_CPU_ISA. */

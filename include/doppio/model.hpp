@@ -138,7 +138,9 @@ class Model {
       raw.cancelled = [](void* user) { return static_cast<const RunOptions*>(user)->cancelled() ? 1 : 0; };
     }
     if (options.observe) {
-      raw.observe = [](void* user, const Step* step) { static_cast<const RunOptions*>(user)->observe(*step); };
+      raw.observe = [](void* user, const Step* step) {
+        static_cast<const RunOptions*>(user)->observe(*step);
+      };
     }
     detail::check(doppio_model_run(handle(), raw_inputs.data(), inputs.size(), outputs, count, &raw));
   }

@@ -31,7 +31,8 @@ doppio_status doppio_list_devices(void (*visit)(void* user, const doppio_device*
     std::vector<doppio::DeviceInfo> devices = doppio::api::list_module_devices();
     devices.insert(devices.begin(), {"cpu", doppio::cpu::processor().name, true});
     for (const doppio::DeviceInfo& device : devices) {
-      const doppio_device view = {device.name.c_str(), device.description.c_str(), device.is_available ? 1 : 0};
+      const doppio_device view = {device.name.c_str(), device.description.c_str(),
+                                  device.is_available ? 1 : 0};
       visit(user, &view);
     }
   });

@@ -37,8 +37,8 @@ std::unique_ptr<doppio_model> load(const std::string& path, const doppio_model_o
   std::unique_ptr<Backend> cpu = cpu::create_backend(options);
   std::unique_ptr<Backend> preferred = create_backend(options);
 
-  const ModelFile file =
-      import_onnx(path, {options.memory_limit, given.nesting_limit != 0 ? given.nesting_limit : kDefaultNesting});
+  const ModelFile file = import_onnx(
+      path, {options.memory_limit, given.nesting_limit != 0 ? given.nesting_limit : kDefaultNesting});
   auto model = std::make_unique<doppio_model>(path, file);
   model->threads = options.threads;
   bool is_supported = true;
@@ -59,7 +59,8 @@ void doppio_model::check_supported() const {
   std::string list;
   for (const doppio::OperatorUse& use : operators) {
     if (use.is_supported) continue;
-    list += doppio::text("{}{} ({} node{})", list.empty() ? "" : ", ", use.name, use.count, use.count == 1 ? "" : "s");
+    list += doppio::text("{}{} ({} node{})", list.empty() ? "" : ", ", use.name, use.count,
+                         use.count == 1 ? "" : "s");
   }
   if (!list.empty()) doppio::fail(doppio::Fault::kUnsupported, "unsupported operators: {}", list);
 }
@@ -75,13 +76,17 @@ doppio_status doppio_model_load(const char* path, const doppio_model_options* op
 
 void doppio_model_release(doppio_model* model) { delete model; }
 
-size_t doppio_model_input_count(const doppio_model* model) { return model != nullptr ? model->inputs.size() : 0; }
+size_t doppio_model_input_count(const doppio_model* model) {
+  return model != nullptr ? model->inputs.size() : 0;
+}
 
 const doppio_port* doppio_model_input(const doppio_model* model, size_t index) {
   return model != nullptr ? model->inputs.view(index) : nullptr;
 }
 
-size_t doppio_model_output_count(const doppio_model* model) { return model != nullptr ? model->outputs.size() : 0; }
+size_t doppio_model_output_count(const doppio_model* model) {
+  return model != nullptr ? model->outputs.size() : 0;
+}
 
 const doppio_port* doppio_model_output(const doppio_model* model, size_t index) {
   return model != nullptr ? model->outputs.view(index) : nullptr;

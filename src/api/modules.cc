@@ -35,8 +35,9 @@ ModuleEntry open_module(const char* name) {
 const Module& load_module(const BuiltModule& built) {
   const Module& module = *(built.entry != nullptr ? built.entry : open_module(built.name))();
   if (std::strcmp(module.build_id, kBuildId) != 0) {
-    fail(Fault::kDevice, "the {} back end is from build {}, but the library is from {}: reinstall them together",
-         built.name, module.build_id, kBuildId);
+    fail(Fault::kDevice,
+         "the {} back end is from build {}, but the library is from {}: reinstall them together", built.name,
+         module.build_id, kBuildId);
   }
   return module;
 }
@@ -52,8 +53,11 @@ std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
     devices += text(", {}", built.name);
   }
   for (const doppio_switch& option : build_switches()) {
-    if (name != option.use_flag || std::count(std::begin(kKnownBackends), std::end(kKnownBackends), name) == 0) continue;
-    fail(Fault::kDevice, "this build has no {} back end: {}", name, hint_to_enable(option.use_flag, option.cmake_option));
+    if (name != option.use_flag ||
+        std::count(std::begin(kKnownBackends), std::end(kKnownBackends), name) == 0)
+      continue;
+    fail(Fault::kDevice, "this build has no {} back end: {}", name,
+         hint_to_enable(option.use_flag, option.cmake_option));
   }
   reject("there is no device \"{}\"; this build has: {}", options.device, devices);
 }

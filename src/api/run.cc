@@ -19,9 +19,10 @@ RunOptions resolve(const doppio_run_options& given) {
   options.observe = [&given](const StepReport& report) {
     const std::vector<const char*> inputs = c_strings(report.inputs);
     const std::vector<const char*> outputs = c_strings(report.outputs);
-    const doppio_step step = {report.node.c_str(), report.op.c_str(), report.kernel.c_str(), report.device.c_str(),
-                              inputs.data(),       inputs.size(),     outputs.data(),        outputs.size(),
-                              report.shapes.c_str(), report.start_us, report.duration_us};
+    const doppio_step step = {report.node.c_str(),   report.op.c_str(), report.kernel.c_str(),
+                              report.device.c_str(), inputs.data(),     inputs.size(),
+                              outputs.data(),        outputs.size(),    report.shapes.c_str(),
+                              report.start_us,       report.duration_us};
     given.observe(given.user, &step);
   };
   return options;
@@ -42,8 +43,9 @@ class Call {
   void run(const RunOptions& options) {
     using Slots = std::span<Tensor>;
     try {
-      model_.session->run(options, [&](Slots inputs, Slots outputs) { fill(inputs, outputs); },
-                          [&](Slots, Slots results) { collect(results); });
+      model_.session->run(
+          options, [&](Slots inputs, Slots outputs) { fill(inputs, outputs); },
+          [&](Slots, Slots results) { collect(results); });
     } catch (const Error& error) {
       const bool may_be_sizes = has_started_ && error.fault() == Fault::kInvalidArgument;
       const std::string cause = may_be_sizes ? model_.inputs.find_disagreement(inputs_) : std::string();
@@ -59,8 +61,10 @@ class Call {
       if (outputs_[index] == nullptr) continue;
       const Tensor& target = outputs_[index]->value;
       const auto clashes = [&](const Tensor& other) { return overlaps(target, other); };
-      if (std::any_of(inputs.begin(), inputs.end(), clashes) || std::any_of(outputs.begin(), outputs.end(), clashes)) {
-        reject("the tensor for output \"{}\" overlaps an input or another output", model_.outputs[index].name);
+      if (std::any_of(inputs.begin(), inputs.end(), clashes) ||
+          std::any_of(outputs.begin(), outputs.end(), clashes)) {
+        reject("the tensor for output \"{}\" overlaps an input or another output",
+               model_.outputs[index].name);
       }
       outputs[index] = target;
     }
@@ -87,7 +91,8 @@ class Call {
   }
 
   static void write_into(const Tensor& target, const Tensor& result, const std::string& name) {
-    if (is_boxed(result.dtype())) reject("output \"{}\" is {}, which cannot be written in place", name, describe(result));
+    if (is_boxed(result.dtype()))
+      reject("output \"{}\" is {}, which cannot be written in place", name, describe(result));
     if (target.dtype() != result.dtype() || target.shape() != result.shape()) {
       reject("output \"{}\" is {}, but the tensor for it is {}", name, describe(result), describe(target));
     }
@@ -106,14 +111,16 @@ class Call {
 }  // namespace doppio::api
 
 doppio_status doppio_model_run(const doppio_model* model, const doppio_input* inputs, size_t input_count,
-                               doppio_tensor** outputs, size_t output_count, const doppio_run_options* options) {
+                               doppio_tensor** outputs, size_t output_count,
+                               const doppio_run_options* options) {
   using namespace doppio::api;
   const auto body = [&] {
     if (!required(model, "model").session) model->check_supported();
     if (input_count > 0) required(inputs, "list of inputs");
     if (output_count > 0) required(outputs, "list of outputs");
     if (output_count != model->outputs.size()) {
-      doppio::reject("the model has {} outputs, but there is room for {}", model->outputs.size(), output_count);
+      doppio::reject("the model has {} outputs, but there is room for {}", model->outputs.size(),
+                     output_count);
     }
     const doppio_run_options given = read_options(options);
     Call(*model, {inputs, input_count}, {outputs, output_count}).run(resolve(given));

@@ -9,11 +9,13 @@ bool suits(const Facts& facts, const Tensor& tensor) {
   if (tensor.dtype() == DType::kNone) return facts.is_optional;
   if (facts.dtype != DType::kUndefined && facts.dtype != tensor.dtype()) return false;
   if (tensor.dtype() == DType::kSequence) {
-    return facts.item_dtype == DType::kUndefined || tensor.size() == 0 || tensor.items()[0].dtype() == facts.item_dtype;
+    return facts.item_dtype == DType::kUndefined || tensor.size() == 0 ||
+           tensor.items()[0].dtype() == facts.item_dtype;
   }
   if (!facts.shape) return true;
   const auto agrees = [](const Dim& dim, int64_t size) { return !differ(dim, size); };
-  return std::equal(facts.shape->begin(), facts.shape->end(), tensor.shape().begin(), tensor.shape().end(), agrees);
+  return std::equal(facts.shape->begin(), facts.shape->end(), tensor.shape().begin(), tensor.shape().end(),
+                    agrees);
 }
 
 }  // namespace
@@ -26,8 +28,13 @@ Ports::Ports(const std::vector<Port>& ports) {
       entry.shape.push_back(facts.dim(axis).is_known() ? facts.dim(axis).value() : -1);
       entry.dim_names.push_back(entry.port.dim_names[axis].c_str());
     }
-    entry.view = {entry.port.name.c_str(), static_cast<doppio_dtype>(facts.dtype), facts.rank(), entry.shape.data(),
-                  entry.dim_names.data(), facts.is_optional ? 1 : 0, entry.description.c_str()};
+    entry.view = {entry.port.name.c_str(),
+                  static_cast<doppio_dtype>(facts.dtype),
+                  facts.rank(),
+                  entry.shape.data(),
+                  entry.dim_names.data(),
+                  facts.is_optional ? 1 : 0,
+                  entry.description.c_str()};
   }
 }
 
@@ -64,7 +71,8 @@ void Ports::match(std::span<const doppio_input> given, std::span<Tensor> tensors
   for (size_t position = 0; position < size(); ++position) {
     const Entry& entry = entries_[position];
     if (tensors[position]) continue;
-    if (!entry.port.facts.is_optional) reject("input \"{}\" ({}) is missing", entry.port.name, entry.description);
+    if (!entry.port.facts.is_optional)
+      reject("input \"{}\" ({}) is missing", entry.port.name, entry.description);
     tensors[position] = Tensor::none();
   }
 }
@@ -81,7 +89,8 @@ std::string Ports::find_disagreement(std::span<const doppio_input> given) const 
       const int64_t size = tensor->value.shape()[axis];
       const auto [other, other_size] = first_uses.try_emplace(name, &port, size).first->second;
       if (name.empty() || other_size == size) continue;
-      return text("\"{}\" is {} in input \"{}\", but {} in input \"{}\"", name, other_size, other->name, size, port.name);
+      return text("\"{}\" is {} in input \"{}\", but {} in input \"{}\"", name, other_size, other->name, size,
+                  port.name);
     }
   }
   return {};

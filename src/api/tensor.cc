@@ -16,7 +16,8 @@ Shape read_shape(const int64_t* shape, size_t rank) {
   return {&required(shape, "shape"), shape + rank};
 }
 
-doppio_status create(doppio_tensor** result, FunctionRef<doppio_tensor()> make, const char* subject = nullptr) {
+doppio_status create(doppio_tensor** result, FunctionRef<doppio_tensor()> make,
+                     const char* subject = nullptr) {
   return guard(
       [&] {
         doppio_tensor*& handle = required(result, "result");
@@ -36,8 +37,9 @@ void check_kept(const Tensor& source, const Tensor& result) {
   const Integers restored = is_wide ? convert(result, source.dtype()).to_integers() : Integers();
 
   for (size_t index = 0; index < before.size(); ++index) {
-    const bool is_kept = may_round ? std::isfinite(before[index]) == std::isfinite(after[index])
-                                   : before[index] == after[index] && (!is_wide || original[index] == restored[index]);
+    const bool is_kept =
+        may_round ? std::isfinite(before[index]) == std::isfinite(after[index])
+                  : before[index] == after[index] && (!is_wide || original[index] == restored[index]);
     if (!is_kept) {
       reject("element {} is {}, which {} cannot hold", index,
              is_wide && is_signed(source.dtype()) ? text("{}", original[index]) : text("{}", before[index]),
@@ -57,7 +59,8 @@ using doppio::api::required;
 
 const char* doppio_dtype_name(doppio_dtype dtype) { return name_of(static_cast<DType>(dtype)); }
 
-doppio_status doppio_tensor_create(doppio_dtype dtype, const int64_t* shape, size_t rank, doppio_tensor** tensor) {
+doppio_status doppio_tensor_create(doppio_dtype dtype, const int64_t* shape, size_t rank,
+                                   doppio_tensor** tensor) {
   return create(tensor, [&]() -> doppio_tensor {
     if (dtype == DOPPIO_NONE) return {Tensor::none()};
     return {Tensor::zeros(doppio::dtype_from_onnx(dtype), read_shape(shape, rank))};
@@ -106,7 +109,8 @@ doppio_status doppio_tensor_convert(const doppio_tensor* source, doppio_dtype dt
   return create(tensor, [&]() -> doppio_tensor {
     const Tensor& value = required(source, "tensor").value;
     const Tensor result = Tensor::allocate(doppio::dtype_from_onnx(dtype), value.shape());
-    doppio::convert_elements(value.bytes(), value.dtype(), result.bytes(), result.dtype(), value.size(), false);
+    doppio::convert_elements(value.bytes(), value.dtype(), result.bytes(), result.dtype(), value.size(),
+                             false);
     doppio::api::check_kept(value, result);
     return {result, source->origin};
   });
@@ -118,7 +122,9 @@ doppio_dtype doppio_tensor_dtype(const doppio_tensor* tensor) {
   return tensor != nullptr ? static_cast<doppio_dtype>(tensor->value.dtype()) : DOPPIO_UNDEFINED;
 }
 
-size_t doppio_tensor_rank(const doppio_tensor* tensor) { return tensor != nullptr ? tensor->value.rank() : 0; }
+size_t doppio_tensor_rank(const doppio_tensor* tensor) {
+  return tensor != nullptr ? tensor->value.rank() : 0;
+}
 
 const int64_t* doppio_tensor_shape(const doppio_tensor* tensor) {
   return tensor != nullptr ? tensor->value.shape().data() : nullptr;
@@ -132,7 +138,9 @@ size_t doppio_tensor_byte_count(const doppio_tensor* tensor) {
   return tensor != nullptr ? tensor->value.byte_count() : 0;
 }
 
-void* doppio_tensor_data(const doppio_tensor* tensor) { return tensor != nullptr ? tensor->value.bytes() : nullptr; }
+void* doppio_tensor_data(const doppio_tensor* tensor) {
+  return tensor != nullptr ? tensor->value.bytes() : nullptr;
+}
 
 doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index, doppio_tensor** item) {
   return create(item, [&]() -> doppio_tensor {
@@ -145,13 +153,14 @@ doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index, do
 doppio_status doppio_tensor_load(const char* path, const doppio_port* port, doppio_tensor** tensor) {
   const auto load = [&]() -> doppio_tensor {
     doppio::Facts expected;
-    if (port != nullptr) expected = {.dtype = static_cast<DType>(port->dtype), .is_optional = port->is_optional != 0};
+    if (port != nullptr)
+      expected = {.dtype = static_cast<DType>(port->dtype), .is_optional = port->is_optional != 0};
     return {doppio::load_tensor(&required(path, "path"), expected), path};
   };
   return create(tensor, load, path);
 }
 
 doppio_status doppio_tensor_save(const char* path, const doppio_tensor* tensor) {
-  return doppio::api::guard([&] { doppio::save_tensor(&required(path, "path"), required(tensor, "tensor").value); },
-                            path);
+  return doppio::api::guard(
+      [&] { doppio::save_tensor(&required(path, "path"), required(tensor, "tensor").value); }, path);
 }

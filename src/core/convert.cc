@@ -59,7 +59,8 @@ struct SmallFloat {
 
     // Counting in units of the last place makes a carry out of the mantissa raise the exponent.
     const double magnitude = std::min(std::fabs(value), power_of_two(200));
-    const auto exponent = std::max(static_cast<int>(std::bit_cast<uint64_t>(magnitude) >> 52) - 1023, 1 - bias);
+    const auto exponent =
+        std::max(static_cast<int>(std::bit_cast<uint64_t>(magnitude) >> 52) - 1023, 1 - bias);
     const auto units = static_cast<uint32_t>(std::lrint(magnitude * power_of_two(mantissa_bits - exponent)));
     const uint32_t bits = (static_cast<uint32_t>(exponent + bias - 1) << mantissa_bits) + units;
 
@@ -174,10 +175,12 @@ void extend_integers(Words words, DType dtype) {
 void to_doubles(Words words, DType dtype) {
   if (dtype == DType::kFloat64) return;
   if (dtype == DType::kUint64) return decode_each(words, [](uint64_t word) { return word; });
-  if (!is_floating(dtype)) return decode_each(words, [](uint64_t word) { return static_cast<int64_t>(word); });
+  if (!is_floating(dtype))
+    return decode_each(words, [](uint64_t word) { return static_cast<int64_t>(word); });
   if (dtype == DType::kFloat8E8m0) return decode_each(words, decode_exponent);
   if (dtype == DType::kFloat32) {
-    return decode_each(words, [](uint64_t word) { return std::bit_cast<float>(static_cast<uint32_t>(word)); });
+    return decode_each(words,
+                       [](uint64_t word) { return std::bit_cast<float>(static_cast<uint32_t>(word)); });
   }
   const SmallFloat format = small_float(dtype);
   decode_each(words, [&](uint64_t word) { return format.decode(static_cast<uint32_t>(word)); });
@@ -199,7 +202,8 @@ void from_doubles(Words words, DType dtype, bool saturate) {
     return encode_each(words, [&](double value) { return truncate(value, dtype == DType::kUint64); });
   }
   if (dtype == DType::kFloat32) {
-    return encode_each(words, [](double value) { return std::bit_cast<uint32_t>(static_cast<float>(value)); });
+    return encode_each(words,
+                       [](double value) { return std::bit_cast<uint32_t>(static_cast<float>(value)); });
   }
   if (dtype == DType::kFloat8E8m0) {
     return encode_each(words, [&](double value) { return encode_exponent(value, saturate); });

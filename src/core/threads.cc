@@ -37,7 +37,8 @@ class Loop {
 
   void work(int worker) noexcept {
     try {
-      for (int step = 0; step < worker_count_; ++step) drain(shares_[(worker + step) % worker_count_], worker);
+      for (int step = 0; step < worker_count_; ++step)
+        drain(shares_[(worker + step) % worker_count_], worker);
     } catch (...) {
       if (!has_failed_.exchange(true)) failure_ = std::current_exception();
     }

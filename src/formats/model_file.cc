@@ -15,7 +15,9 @@ std::string describe(const Port& port) {
   for (int axis = 0; axis < facts.rank(); ++axis) {
     const std::string& name = port.dim_names[axis];
     if (axis > 0) result += ',';
-    result += facts.dim(axis).is_known() ? std::to_string(facts.dim(axis).value()) : name.empty() ? "?" : name;
+    result += facts.dim(axis).is_known() ? std::to_string(facts.dim(axis).value())
+              : name.empty()             ? "?"
+                                         : name;
   }
   return result + ']';
 }

@@ -18,9 +18,9 @@ struct Code {
 };
 
 constexpr Code kCodes[] = {
-    {"b1", DType::kBool},      {"i1", DType::kInt8},         {"i2", DType::kInt16},   {"i4", DType::kInt32},
-    {"i8", DType::kInt64},     {"u1", DType::kUint8},        {"u2", DType::kUint16},  {"u4", DType::kUint32},
-    {"u8", DType::kUint64},    {"f2", DType::kFloat16},      {"f4", DType::kFloat32}, {"f8", DType::kFloat64},
+    {"b1", DType::kBool},      {"i1", DType::kInt8},        {"i2", DType::kInt16},   {"i4", DType::kInt32},
+    {"i8", DType::kInt64},     {"u1", DType::kUint8},       {"u2", DType::kUint16},  {"u4", DType::kUint32},
+    {"u8", DType::kUint64},    {"f2", DType::kFloat16},     {"f4", DType::kFloat32}, {"f8", DType::kFloat64},
     {"c8", DType::kComplex64}, {"c16", DType::kComplex128},
 };
 
@@ -71,7 +71,8 @@ std::string to_utf8(std::u32string_view characters) {
   for (const char32_t character : characters) {
     const int extra = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
     result += static_cast<char>((extra == 0 ? 0 : 0xff80U >> extra) | character >> (6 * extra));
-    for (int part = extra; part-- > 0;) result += static_cast<char>(0x80 | ((character >> (6 * part)) & 0x3f));
+    for (int part = extra; part-- > 0;)
+      result += static_cast<char>(0x80 | ((character >> (6 * part)) & 0x3f));
   }
   return result;
 }
@@ -99,8 +100,9 @@ Tensor decode_strings(const Tensor& raw, const Shape& shape, const Element& elem
   for (int64_t offset = 0; offset < raw.size(); offset += element.bytes) {
     const std::byte* first = raw.bytes() + offset;
     const auto length = static_cast<size_t>(element.bytes / element.word_bytes);
-    std::string string = element.word_bytes == 1 ? std::string(characters_of({first, length}))
-                                                 : to_utf8({reinterpret_cast<const char32_t*>(first), length});
+    std::string string = element.word_bytes == 1
+                             ? std::string(characters_of({first, length}))
+                             : to_utf8({reinterpret_cast<const char32_t*>(first), length});
     string.erase(string.find_last_not_of('\0') + 1);
     strings.push_back(std::move(string));
   }
@@ -133,7 +135,8 @@ Tensor read_npy(Bytes bytes) {
   }
 
   const bool is_text = element.dtype == DType::kString;
-  const Tensor tensor = is_text ? Tensor::allocate(DType::kUint8, {size}) : Tensor::allocate(element.dtype, header.shape);
+  const Tensor tensor =
+      is_text ? Tensor::allocate(DType::kUint8, {size}) : Tensor::allocate(element.dtype, header.shape);
   const std::span<std::byte> target(tensor.bytes(), tensor.byte_count());
   if (header.is_fortran_order) {
     copy_from_fortran_order(bytes.data(), header.shape, element.bytes, target.data());

@@ -43,7 +43,8 @@ class Literal {
     Shape shape;
     expect("(");
     while (!accept(")")) {
-      const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), shape.emplace_back());
+      const auto [end, error] =
+          std::from_chars(rest_.data(), rest_.data() + rest_.size(), shape.emplace_back());
       if (error != std::errc() || shape.back() < 0) fail_expecting("a size");
       rest_.remove_prefix(end - rest_.data());
       accept("L");  // Python 2's long integers.
@@ -72,11 +73,13 @@ Bytes take(Bytes& bytes, size_t count) {
 NpyHeader NpyHeader::parse(Bytes& bytes) {
   take(bytes, kNpyMagic.size());
   const auto version = static_cast<int>(take(bytes, 2)[0]);
-  if (version < 1 || version > 3) fail(Fault::kUnsupported, "expected .npy version 1 to 3, found {}", version);
+  if (version < 1 || version > 3)
+    fail(Fault::kUnsupported, "expected .npy version 1 to 3, found {}", version);
 
   size_t length = 0;
   const Bytes length_bytes = take(bytes, version == 1 ? 2 : 4);
-  for (size_t index = length_bytes.size(); index-- > 0;) length = length << 8 | static_cast<size_t>(length_bytes[index]);
+  for (size_t index = length_bytes.size(); index-- > 0;)
+    length = length << 8 | static_cast<size_t>(length_bytes[index]);
 
   NpyHeader header;
   bool has_shape = false;
@@ -86,7 +89,8 @@ NpyHeader NpyHeader::parse(Bytes& bytes) {
     const std::string key = literal.string();
     literal.expect(":");
     if (key == "descr") {
-      if (literal.accept("[")) fail(Fault::kUnsupported, "expected an array of numbers, found a structured one");
+      if (literal.accept("["))
+        fail(Fault::kUnsupported, "expected an array of numbers, found a structured one");
       header.descr = literal.string();
     } else if (key == "fortran_order") {
       header.is_fortran_order = literal.boolean();
@@ -98,7 +102,8 @@ NpyHeader NpyHeader::parse(Bytes& bytes) {
     }
     literal.accept(",");
   }
-  if (!has_shape || header.descr.size() < 2) fail(Fault::kInvalidFile, "the .npy header lacks a shape or a type");
+  if (!has_shape || header.descr.size() < 2)
+    fail(Fault::kInvalidFile, "the .npy header lacks a shape or a type");
   return header;
 }
 

@@ -5,7 +5,8 @@
 
 namespace doppio {
 
-// What a file is, such as "a GGUF model", if its first bytes tell; otherwise empty. Protobuf has no signature.
+// What a file is, such as "a GGUF model", if its first bytes tell; otherwise empty. Protobuf has no
+// signature.
 std::string_view recognize(Bytes bytes);
 
 }  // namespace doppio

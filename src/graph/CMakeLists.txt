@@ -33,7 +33,15 @@ doppio_component(graph
     builder.cc
     dim.cc
     graph.cc
+    passes/channels_last.cc
+    passes/fuse_activations.cc
+    passes/fuse_attention.cc
+    passes/fuse_epilogues.cc
+    passes/fuse_norms.cc
+    passes/fuse_operators.cc
+    passes/pattern.cc
     passes/rewrite.cc
+    passes/simplify.cc
     permutation.cc
     schema.cc
     subgraph.cc

@@ -38,7 +38,8 @@ std::optional<Activation> Activation::of(const Node& node) {
   if (node.is("Relu")) return Activation{Kind::kClip, 0, kInfinity};
   if (node.is("Clip")) return of_clip(node);
   if (node.is("Gelu")) {
-    return Activation{node.attributes.choice("approximate", {"none", "tanh"}) == 0 ? Kind::kGelu : Kind::kGeluTanh};
+    return Activation{node.attributes.choice("approximate", {"none", "tanh"}) == 0 ? Kind::kGelu
+                                                                                   : Kind::kGeluTanh};
   }
   for (const Spelling& spelling : kSpellings) {
     if (!node.is(spelling.op)) continue;
@@ -61,7 +62,8 @@ void Activation::write(Attributes& attributes) const {
 
 Value* Activation::apply(Builder& builder, Value* input) const {
   if (kind == Kind::kClip) {
-    return builder.op("Clip", {input, builder.scalar(alpha, input->dtype), builder.scalar(beta, input->dtype)});
+    return builder.op("Clip",
+                      {input, builder.scalar(alpha, input->dtype), builder.scalar(beta, input->dtype)});
   }
   if (kind == Kind::kGelu || kind == Kind::kGeluTanh) {
     return builder.op("Gelu", {input}, {{"approximate", kind == Kind::kGelu ? "none" : "tanh"}});

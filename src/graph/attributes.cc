@@ -31,7 +31,9 @@ Attribute::~Attribute() = default;
 
 const std::string& Attribute::name() const { return content_->name; }
 
-Attribute Attribute::renamed(std::string_view name) const { return Attribute(Content(name, content_->value)); }
+Attribute Attribute::renamed(std::string_view name) const {
+  return Attribute(Content(name, content_->value));
+}
 
 Graph* Attribute::graph() const {
   const auto* graph = std::get_if<std::shared_ptr<Graph>>(&content_->value);
@@ -110,7 +112,9 @@ Integers Attributes::integers(std::string_view name, Integers fallback) const {
 
 const Tensor& Attributes::tensor(std::string_view name) const { return get<Tensor>(name, "a tensor"); }
 
-Graph& Attributes::graph(std::string_view name) const { return *get<std::shared_ptr<Graph>>(name, "a graph"); }
+Graph& Attributes::graph(std::string_view name) const {
+  return *get<std::shared_ptr<Graph>>(name, "a graph");
+}
 
 Attribute::Floats Attributes::reals(std::string_view name) const {
   return has(name) ? get<Attribute::Floats>(name, "a list of floats") : Attribute::Floats();

@@ -13,7 +13,7 @@ using Evaluator = std::function<Tensors(const Node& node, const Tensors& inputs)
 // Whether, and how eagerly, nodes whose inputs are all constant are computed at once.
 struct Folding {
   Evaluator evaluate = nullptr;
-  size_t small_bytes = 0;     // Results up to this size are always folded.
+  size_t small_bytes = 0;      // Results up to this size are always folded.
   bool folds_weights = false;  // So are larger ones, unless they are much larger than their inputs.
 };
 

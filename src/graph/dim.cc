@@ -70,7 +70,8 @@ Dim unify(const Dim& left, const Dim& right, const char* what) {
 Dim broadcast(const Dim& left, const Dim& right) {
   if (left == right || right.is(1)) return left;
   if (left.is(1)) return right;
-  if (differ(left, right)) reject("sizes {} and {} cannot be broadcast together", left.value(), right.value());
+  if (differ(left, right))
+    reject("sizes {} and {} cannot be broadcast together", left.value(), right.value());
   if (left.is_known()) return left;
   return right.is_known() ? right : Dim::unknown();
 }

@@ -23,8 +23,8 @@ struct Facts {
   DType item_dtype = DType::kUndefined;  // Of a sequence's tensors.
   bool is_optional = false;              // Whether it may be Tensor::none() instead.
   std::optional<Dims> shape = {};        // Absent if even the rank is unknown.
-  std::optional<Dims> content = {};      // The elements of a small integer tensor that is computed from shapes.
-  Tensor constant = {};                  // Null unless the value itself is known. It may be unaligned.
+  std::optional<Dims> content = {};  // The elements of a small integer tensor that is computed from shapes.
+  Tensor constant = {};              // Null unless the value itself is known. It may be unaligned.
 
   static Facts of(const Tensor& constant);
 

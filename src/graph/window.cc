@@ -38,7 +38,8 @@ Window read_window(const Attributes& attributes, size_t rank) {
 }
 
 // Settles the padding of one axis, and returns its output size.
-int64_t resolve_axis(const Attributes& attributes, Window& window, size_t axis, int64_t input, int64_t kernel) {
+int64_t resolve_axis(const Attributes& attributes, Window& window, size_t axis, int64_t input,
+                     int64_t kernel) {
   if (kernel < 1 || kernel > kLargest) reject("a kernel cannot have size {}", kernel);
   const int64_t stride = window.strides[axis];
   const int64_t extent = (kernel - 1) * window.dilations[axis] + 1;
@@ -56,10 +57,12 @@ int64_t resolve_axis(const Attributes& attributes, Window& window, size_t axis, 
 
   const int64_t rounding = padding == kExplicit && attributes.flag("ceil_mode") ? stride - 1 : 0;
   const int64_t room = input + begin + end - extent + rounding;
-  if (room < -stride) reject("a window of {} does not fit in a padded size of {}", extent, input + begin + end);
+  if (room < -stride)
+    reject("a window of {} does not fit in a padded size of {}", extent, input + begin + end);
   const int64_t output = (room + stride) / stride;
   // Rounding up never adds a window that starts beyond the input.
-  const bool starts_outside = attributes.flag("ceil_mode") && output > 0 && (output - 1) * stride >= input + begin;
+  const bool starts_outside =
+      attributes.flag("ceil_mode") && output > 0 && (output - 1) * stride >= input + begin;
   return starts_outside ? output - 1 : output;
 }
 

@@ -56,7 +56,8 @@ class Holes {
 };
 
 size_t padded_size(const ArenaBuffer& buffer) {
-  return static_cast<size_t>(round_up(std::max<int64_t>(static_cast<int64_t>(buffer.bytes), 1), kArenaAlignment));
+  return static_cast<size_t>(
+      round_up(std::max<int64_t>(static_cast<int64_t>(buffer.bytes), 1), kArenaAlignment));
 }
 
 }  // namespace

@@ -136,7 +136,8 @@ Tensors Context::execute(const Node& node, const Tensors& inputs, FunctionRef<Te
   description.device = environment_.cpu().name();
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Value* input = node.inputs[index];
-    if (input != nullptr) add_operand(description, false, input->constant ? nullptr : &input->name, describe(inputs[index]));
+    if (input != nullptr)
+      add_operand(description, false, input->constant ? nullptr : &input->name, describe(inputs[index]));
   }
   for (size_t index = 0; index < results.size(); ++index) {
     add_operand(description, true, &node.outputs[index]->name, describe(results[index]));

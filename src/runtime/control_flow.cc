@@ -13,11 +13,13 @@ int64_t only_element(const Tensor& tensor, const char* what) {
 }
 
 // Calls `move(offset in the whole, offset in the slice, bytes)` for each run of one slice along `axis`.
-void for_each_run(const Tensor& whole, int axis, int64_t position, FunctionRef<void(size_t, size_t, size_t)> move) {
+void for_each_run(const Tensor& whole, int axis, int64_t position,
+                  FunctionRef<void(size_t, size_t, size_t)> move) {
   if (whole.size() == 0) return;
   const size_t bytes = element_count(whole.shape(), axis + 1, whole.rank()) * element_size(whole.dtype());
   const int64_t runs = element_count(whole.shape(), 0, axis);
-  for (int64_t run = 0; run < runs; ++run) move((run * whole.shape()[axis] + position) * bytes, run * bytes, bytes);
+  for (int64_t run = 0; run < runs; ++run)
+    move((run * whole.shape()[axis] + position) * bytes, run * bytes, bytes);
 }
 
 Tensor slice_of(const Tensor& whole, int axis, int64_t position) {
@@ -129,7 +131,8 @@ class ControlFlow {
 
     arguments.resize(states);
     for (size_t index = 0; index < stacks.size(); ++index) {
-      arguments.push_back(stacks[index].join(layout.output_axes[index], layout.output_directions[index] != 0));
+      arguments.push_back(
+          stacks[index].join(layout.output_axes[index], layout.output_directions[index] != 0));
     }
     return arguments;
   }

@@ -48,7 +48,8 @@ Tensors run_kernel(const Environment& environment, const Kernel& kernel, const T
   return results;
 }
 
-Tensors evaluate_expansion(const Environment& environment, const Node& node, std::span<const Facts* const> inputs) {
+Tensors evaluate_expansion(const Environment& environment, const Node& node,
+                           std::span<const Facts* const> inputs) {
   if (node.schema->expand == nullptr) fail(Fault::kUnsupported, "there is no kernel for these types");
   Graph graph;
   const Values results = expand_node(environment, node, inputs, graph);
@@ -68,7 +69,8 @@ Tensors evaluate_dynamic(const Environment& environment, const Node& node, const
   if (kernel == nullptr) return evaluate_expansion(environment, node, facts);
 
   infer(node, facts);
-  Tensors results = kernel({node, align(inputs, 0), environment.threads(), environment.options().memory_limit});
+  Tensors results =
+      kernel({node, align(inputs, 0), environment.threads(), environment.options().memory_limit});
   results.resize(node.outputs.size());
   return results;
 }

@@ -1,4 +1,5 @@
-// The operator side of planning: works out each node's sizes, then folds it, aliases it, or finds it a kernel.
+// The operator side of planning: works out each node's sizes, then folds it, aliases it, or finds it a
+// kernel.
 #include "runtime/evaluate.h"
 #include "runtime/schedule.h"
 
@@ -8,7 +9,8 @@ namespace {
 using Item = Schedule::Item;
 using Items = std::vector<Item>;
 
-// Results that depend only on shapes are computed once for the plan, unless keeping them costs more than this.
+// Results that depend only on shapes are computed once for the plan, unless keeping them costs more than
+// this.
 constexpr size_t kMostFoldedBytes = size_t{64} << 10;
 
 class Planner {
@@ -44,7 +46,8 @@ class Planner {
     facts.reserve(node.inputs.size());
     for (const Value* value : node.inputs) {
       const Operand& operand = inputs.emplace_back(item_of(value)).operand;
-      facts.push_back({.dtype = operand.dtype, .shape = to_dims(operand.shape), .constant = operand.constant});
+      facts.push_back(
+          {.dtype = operand.dtype, .shape = to_dims(operand.shape), .constant = operand.constant});
     }
 
     const std::vector<const Facts*> pointers = present(facts);
@@ -55,7 +58,8 @@ class Planner {
       if (expansion_depth_ > 0) throw;
       rethrow_at(error, node, pointers);
     }
-    for (size_t index = 0; index < results.size(); ++index) items_[node.outputs[index]] = std::move(results[index]);
+    for (size_t index = 0; index < results.size(); ++index)
+      items_[node.outputs[index]] = std::move(results[index]);
   }
 
   Items place(const Node& node, const Items& inputs, std::span<const Facts* const> facts) {
@@ -141,10 +145,13 @@ class Planner {
   }
 
   bool should_fold(const Node& node, const Items& inputs, size_t output_bytes) const {
-    const auto is_known = [](const Item& input) { return input.storage == nullptr || input.operand.constant; };
+    const auto is_known = [](const Item& input) {
+      return input.storage == nullptr || input.operand.constant;
+    };
     const auto is_shaping = [&](const Value* output) { return stage_.shaping.contains(output); };
     if (node.schema->has(kRandom) || !std::all_of(inputs.begin(), inputs.end(), is_known)) return false;
-    return output_bytes <= kMostFoldedBytes || std::any_of(node.outputs.begin(), node.outputs.end(), is_shaping);
+    return output_bytes <= kMostFoldedBytes ||
+           std::any_of(node.outputs.begin(), node.outputs.end(), is_shaping);
   }
 
   Items fold(const Node& node, const Items& inputs) {

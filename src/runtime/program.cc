@@ -21,19 +21,23 @@ class BorrowedLists {
 
 }  // namespace
 
-Program::Program(const Environment& environment, const Graph& graph) : environment_(environment), graph_(graph) {
+Program::Program(const Environment& environment, const Graph& graph)
+    : environment_(environment), graph_(graph) {
   for (Stage& stage : split_into_stages(graph)) units_.emplace_back().stage = std::move(stage);
   assign_slots();
   for (const Node& node : graph.nodes()) {
     for (const Attribute& attribute : node.attributes) {
-      if (const Graph* subgraph = attribute.graph()) subprograms_.try_emplace(subgraph, environment, *subgraph);
+      if (const Graph* subgraph = attribute.graph())
+        subprograms_.try_emplace(subgraph, environment, *subgraph);
     }
   }
 }
 
 void Program::assign_slots() {
   std::unordered_map<const Value*, size_t> slots;
-  const auto slot_of = [&](const Value* value) { return slots.try_emplace(value, slots.size()).first->second; };
+  const auto slot_of = [&](const Value* value) {
+    return slots.try_emplace(value, slots.size()).first->second;
+  };
   for (const Value* input : graph_.inputs()) slot_of(input);
 
   std::unordered_map<size_t, Unit*> last_readers;
@@ -112,7 +116,7 @@ void Program::run_unplanned(Context& context, const Unit& unit, Context::Lists& 
     const Tensors inputs = inputs_of(*node, bindings);
     const Tensors results = context.execute(*node, inputs, [&] {
       return node->schema->has(kControlFlow) ? run_control_flow(*this, context, *node, inputs)
-                                 : evaluate(environment_, *node, inputs);
+                                             : evaluate(environment_, *node, inputs);
     });
     bind_outputs(*node, results, bindings);
   }

@@ -24,7 +24,8 @@ Buffer* owner_of(Buffer* buffer) {
 Kernel copy_kernel(const Buffer& source, const Buffer& target) {
   const size_t bytes = target.bytes;
   if (is_on_device(target)) {
-    return {"upload", [bytes](const Frame& frame) { frame.stream->upload(frame.output(), frame.input(0), bytes); }};
+    return {"upload",
+            [bytes](const Frame& frame) { frame.stream->upload(frame.output(), frame.input(0), bytes); }};
   }
   if (!is_on_device(source)) {
     return {"copy", [bytes](const Frame& frame) { std::memcpy(frame.output(), frame.input(0), bytes); }};
@@ -73,8 +74,8 @@ Buffer* Schedule::on_host(const Item& item, bool may_be_unaligned) {
     retain(std::make_shared<Tensor>(constant));
     return new_buffer(absolute(constant.bytes()), bytes);
   }
-  const auto copy =
-      derive_from_constant(item.operand, "aligned", [&] { return std::make_shared<Tensor>(constant.clone()); });
+  const auto copy = derive_from_constant(item.operand, "aligned",
+                                         [&] { return std::make_shared<Tensor>(constant.clone()); });
   return storage.host = new_buffer(absolute(static_cast<const Tensor*>(copy.get())->bytes()), bytes);
 }
 
@@ -120,7 +121,8 @@ void Schedule::append(Step step, std::vector<Buffer*> buffers) {
 }
 
 std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& backend, Kernel kernel,
-                                               std::span<const Item> inputs, std::span<const Operand> outputs) {
+                                               std::span<const Item> inputs,
+                                               std::span<const Operand> outputs) {
   const bool uses_device = backend.device() != nullptr;
   const Address arena = {uses_device ? Address::kDeviceArena : Address::kHostArena};
   Step step;
@@ -208,7 +210,8 @@ Plan Schedule::finish() {
   for (size_t index = 0; index < plan_.steps.size(); ++index) overwrite_in_place(index);
   plan_.host_bytes = lay_out(Address::kHostArena);
   plan_.device_bytes = lay_out(Address::kDeviceArena);
-  check_memory(std::max(plan_.host_bytes, plan_.device_bytes), environment_.options().memory_limit, "the plan");
+  check_memory(std::max(plan_.host_bytes, plan_.device_bytes), environment_.options().memory_limit,
+               "the plan");
 
   for (size_t index = 0; index < plan_.steps.size(); ++index) {
     for (Buffer* buffer : step_buffers_[index]) {

@@ -11,6 +11,15 @@ std::shared_ptr<Graph> optimize(std::shared_ptr<Graph> graph, const Environment&
   const Folding folding = load_time_folding(environment);
   const Folding light = {folding.evaluate, size_t{64} << 10, false};
   infer_graph(*graph, light);
+  if (!environment.options().reference) {
+    simplify(*graph, light);
+    fuse_operators(*graph, light);
+    use_channels_last(*graph, folding);
+    // The layout leaves transposes to cancel, and folding has made more weights constant.
+    simplify(*graph, folding);
+    fuse_operators(*graph, folding);
+    fuse_epilogues(*graph, folding);
+  }
   environment.preferred().optimize(*graph, folding);
   return graph;
 }
@@ -77,7 +86,10 @@ Tensors Session::run(const Tensors& inputs, const RunOptions& options) const {
   }
   Tensors results;
   run(
-      options, [&](std::span<Tensor> slots, std::span<Tensor>) { std::copy(inputs.begin(), inputs.end(), slots.begin()); },
+      options,
+      [&](std::span<Tensor> slots, std::span<Tensor>) {
+        std::copy(inputs.begin(), inputs.end(), slots.begin());
+      },
       [&](std::span<Tensor>, std::span<Tensor> outputs) { results.assign(outputs.begin(), outputs.end()); });
   return results;
 }

@@ -51,9 +51,9 @@ class Splitter {
     stages_.back().nodes.push_back(&node);
 
     const auto derivable = [&](const Value* input) { return is_derivable(input); };
-    const bool derives = is_planned && !node.schema->has(kRandom) &&
-                         (node.schema->has(kReadsShapeOnly) ||
-                          std::all_of(node.inputs.begin(), node.inputs.end(), derivable));
+    const bool derives =
+        is_planned && !node.schema->has(kRandom) &&
+        (node.schema->has(kReadsShapeOnly) || std::all_of(node.inputs.begin(), node.inputs.end(), derivable));
     for (const Value* output : node.outputs) {
       stage_of_[output] = stages_.size() - 1;
       if (derives) derivable_.insert(output);

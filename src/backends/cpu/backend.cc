@@ -21,9 +21,7 @@ class CpuBackend final : public Backend {
   DynamicKernel find_dynamic(const Node& node) const override { return find_dynamic_kernel(node.op()); }
 
  private:
-  Kernel bind_exactly(const Binding& binding) const {
-    return bind_plain(binding);
-  }
+  Kernel bind_exactly(const Binding& binding) const { return bind_plain(binding); }
 
   bool is_reference_;
 };
@@ -31,7 +29,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
-  const bool lowers_precision = options.precision != Precision::kModel && options.precision != Precision::kFp32;
+  const bool lowers_precision =
+      options.precision != Precision::kModel && options.precision != Precision::kFp32;
   if (lowers_precision && options.device == "cpu") {
     fail(Fault::kUnsupported, "the CPU computes in fp32; the other precisions need a GPU");
   }

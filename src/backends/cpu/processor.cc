@@ -26,10 +26,14 @@ struct InstructionSet {
 // decides what may run.
 std::vector<Feature> detect_features() {
 #if defined(__x86_64__)
-  return {{"sse4.2", __builtin_cpu_supports("sse4.2") != 0},     {"avx", __builtin_cpu_supports("avx") != 0},
-          {"avx2", __builtin_cpu_supports("avx2") != 0},         {"fma", __builtin_cpu_supports("fma") != 0},
-          {"bmi2", __builtin_cpu_supports("bmi2") != 0},         {"avx512f", __builtin_cpu_supports("avx512f") != 0},
-          {"avx512bw", __builtin_cpu_supports("avx512bw") != 0}, {"avx512dq", __builtin_cpu_supports("avx512dq") != 0},
+  return {{"sse4.2", __builtin_cpu_supports("sse4.2") != 0},
+          {"avx", __builtin_cpu_supports("avx") != 0},
+          {"avx2", __builtin_cpu_supports("avx2") != 0},
+          {"fma", __builtin_cpu_supports("fma") != 0},
+          {"bmi2", __builtin_cpu_supports("bmi2") != 0},
+          {"avx512f", __builtin_cpu_supports("avx512f") != 0},
+          {"avx512bw", __builtin_cpu_supports("avx512bw") != 0},
+          {"avx512dq", __builtin_cpu_supports("avx512dq") != 0},
           {"avx512vl", __builtin_cpu_supports("avx512vl") != 0},
           {"avx512vnni", __builtin_cpu_supports("avx512vnni") != 0}};
 #elif defined(__aarch64__)
@@ -50,7 +54,8 @@ std::vector<InstructionSet> instruction_sets() {
   };
   const bool has_avx2 = has({"avx2", "fma", "bmi2"});
   sets.push_back({"avx2", has_avx2, kernels::avx2::table});
-  sets.push_back({"avx512", has_avx2 && has({"avx512f", "avx512bw", "avx512dq", "avx512vl"}), kernels::avx512::table});
+  sets.push_back(
+      {"avx512", has_avx2 && has({"avx512f", "avx512bw", "avx512dq", "avx512vl"}), kernels::avx512::table});
 #endif
   return sets;
 }

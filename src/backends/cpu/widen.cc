@@ -27,21 +27,23 @@ struct Widened {
   void run(const Frame& frame) const {
     const size_t input_count = frame.inputs.size();
     const std::span pointers(reinterpret_cast<void**>(frame.scratch), input_count + frame.outputs.size());
-    std::copy(frame.outputs.begin(), frame.outputs.end(), std::copy(frame.inputs.begin(), frame.inputs.end(), pointers.begin()));
+    std::copy(frame.outputs.begin(), frame.outputs.end(),
+              std::copy(frame.inputs.begin(), frame.inputs.end(), pointers.begin()));
 
     for (const Conversion& conversion : conversions) {
       std::byte* wide = conversion.constant ? conversion.constant.bytes() : frame.scratch + conversion.offset;
       pointers[conversion.position] = wide;
       if (conversion.position >= input_count || conversion.constant) continue;
-      convert_in_parallel(frame.threads, frame.input(conversion.position), conversion.dtype, wide, DType::kFloat32,
-                          conversion.count);
+      convert_in_parallel(frame.threads, frame.input(conversion.position), conversion.dtype, wide,
+                          DType::kFloat32, conversion.count);
     }
     kernel.run({pointers.first(input_count), pointers.subspan(input_count), frame.scratch + inner_scratch,
                 frame.threads, frame.stream});
     for (const Conversion& conversion : conversions) {
       if (conversion.position < input_count) continue;
       convert_in_parallel(frame.threads, frame.scratch + conversion.offset, DType::kFloat32,
-                          frame.output(conversion.position - input_count), conversion.dtype, conversion.count);
+                          frame.output(conversion.position - input_count), conversion.dtype,
+                          conversion.count);
     }
   }
 };
@@ -52,7 +54,8 @@ Tensor widen_constant(const Binding& binding, size_t index) {
   const Tensor& narrow = binding.input(index).constant;
   return *binding.pack<Tensor>(index, "float32", [&] {
     const Tensor wide = Tensor::allocate(DType::kFloat32, narrow.shape());
-    convert_in_parallel(binding.threads(), narrow.bytes(), narrow.dtype(), wide.bytes(), wide.dtype(), wide.size());
+    convert_in_parallel(binding.threads(), narrow.bytes(), narrow.dtype(), wide.bytes(), wide.dtype(),
+                        wide.size());
     return std::make_shared<Tensor>(wide);
   });
 }
@@ -71,13 +74,15 @@ Kernel bind_widened(const Binding& binding, FunctionRef<Kernel(const Binding&)> 
     if (!is_narrow(operand)) continue;
     if (operand.constant) operand.constant = widen_constant(binding, position);
     if (operand.constant && position < 32) captured |= inputs_at(position);
-    widened.conversions.push_back({position, operand.dtype, operand.size(), widened.inner_scratch, operand.constant});
+    widened.conversions.push_back(
+        {position, operand.dtype, operand.size(), widened.inner_scratch, operand.constant});
     operand.dtype = DType::kFloat32;
     if (!operand.constant) widened.inner_scratch += padded(operand.byte_count());
   }
   if (widened.conversions.empty()) return {};
 
-  widened.kernel = bind(binding.with(std::span(operands).first(input_count), std::span(operands).subspan(input_count)));
+  widened.kernel =
+      bind(binding.with(std::span(operands).first(input_count), std::span(operands).subspan(input_count)));
   if (!widened.kernel) return {};
   return {.name = widened.kernel.name,
           .run = [widened](const Frame& frame) { widened.run(frame); },
@@ -85,8 +90,8 @@ Kernel bind_widened(const Binding& binding, FunctionRef<Kernel(const Binding&)> 
           .captured = captured | widened.kernel.captured};
 }
 
-void convert_in_parallel(const Threads& threads, const std::byte* source, DType from, std::byte* target, DType to,
-                         int64_t count) {
+void convert_in_parallel(const Threads& threads, const std::byte* source, DType from, std::byte* target,
+                         DType to, int64_t count) {
   // Whole groups keep the packed types on byte boundaries.
   constexpr int64_t kGroup = 64;
   threads.for_ranges(ceil_div(count, kGroup), kGroup, [&](int64_t begin, int64_t end) {

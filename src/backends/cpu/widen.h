@@ -10,7 +10,7 @@ namespace doppio::cpu {
 Kernel bind_widened(const Binding& binding, FunctionRef<Kernel(const Binding&)> bind);
 
 // convert_elements(), on threads and with vector kernels where there are any.
-void convert_in_parallel(const Threads& threads, const std::byte* source, DType from, std::byte* target, DType to,
-                         int64_t count);
+void convert_in_parallel(const Threads& threads, const std::byte* source, DType from, std::byte* target,
+                         DType to, int64_t count);
 
 }  // namespace doppio::cpu

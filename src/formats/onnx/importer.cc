@@ -102,11 +102,13 @@ class Importer {
 
   void import_nodes(const NodeProtos& nodes, Scope& scope, const Body& body) {
     if (body.depth > options_.nesting_limit) {
-      fail(Fault::kLimit, "subgraphs and functions nest deeper than the nesting limit of {}", options_.nesting_limit);
+      fail(Fault::kLimit, "subgraphs and functions nest deeper than the nesting limit of {}",
+           options_.nesting_limit);
     }
     for (const onnx::NodeProto* node : sort_nodes(nodes)) {
       if (nodes_left_-- == 0) fail_too_many_nodes();
-      const std::string& name = node->name().empty() && node->output_size() > 0 ? node->output(0) : node->name();
+      const std::string& name =
+          node->name().empty() && node->output_size() > 0 ? node->output(0) : node->name();
       try {
         Values inputs;
         for (const std::string& input : node->input()) inputs.push_back(scope.find(input));
@@ -127,9 +129,11 @@ class Importer {
                      Scope& scope, const Body& caller) {
     const onnx::FunctionProto& proto = *function.proto;
     Body body{read_opsets(proto.opset_import(), caller.opsets), {}, caller.depth + 1};
-    for (const onnx::AttributeProto& fallback : function.defaults) body.arguments[fallback.name()] = &fallback;
+    for (const onnx::AttributeProto& fallback : function.defaults)
+      body.arguments[fallback.name()] = &fallback;
     for (const onnx::AttributeProto& attribute : call.attribute()) {
-      if (const onnx::AttributeProto* value = resolve(attribute, caller)) body.arguments[attribute.name()] = value;
+      if (const onnx::AttributeProto* value = resolve(attribute, caller))
+        body.arguments[attribute.name()] = value;
     }
 
     Scope inner(scope.graph());
@@ -143,11 +147,15 @@ class Importer {
     return outputs;
   }
 
-  Values import_operator(const onnx::NodeProto& proto, const std::string& name, const Values& inputs, Scope& scope,
-                         const Body& body) {
+  Values import_operator(const onnx::NodeProto& proto, const std::string& name, const Values& inputs,
+                         Scope& scope, const Body& body) {
     Graph& graph = scope.graph();
-    NodeDraft draft{qualified_name(proto.domain(), proto.op_type()), inputs, {}, static_cast<size_t>(proto.output_size())};
-    while (draft.output_count > 1 && proto.output(static_cast<int>(draft.output_count) - 1).empty()) --draft.output_count;
+    NodeDraft draft{qualified_name(proto.domain(), proto.op_type()),
+                    inputs,
+                    {},
+                    static_cast<size_t>(proto.output_size())};
+    while (draft.output_count > 1 && proto.output(static_cast<int>(draft.output_count) - 1).empty())
+      --draft.output_count;
     import_attributes(proto, draft, scope, body);
 
     OperatorUse& use = uses_[draft.op];
@@ -162,14 +170,15 @@ class Importer {
       for (Value*& placeholder : placeholders) placeholder = graph.add_constant(Tensor::none());
       return placeholders;
     }
-    Node& node = graph.insert(graph.nodes().end(), *schema, std::move(draft.inputs), std::move(draft.attributes),
-                              draft.output_count);
+    Node& node = graph.insert(graph.nodes().end(), *schema, std::move(draft.inputs),
+                              std::move(draft.attributes), draft.output_count);
     node.name = name;
     return node.outputs;
   }
 
   // Also lifts the draft to the newest opset.
-  const Schema* find_operator(const onnx::NodeProto& proto, NodeDraft& draft, Graph& graph, const Body& body) const {
+  const Schema* find_operator(const onnx::NodeProto& proto, NodeDraft& draft, Graph& graph,
+                              const Body& body) const {
     for (const Schema* schema : options_.custom_operators) {
       if (schema->name == draft.op) return schema;
     }
@@ -178,7 +187,8 @@ class Importer {
 
     const auto opset = body.opsets.find(domain_of(proto.domain()));
     if (opset == body.opsets.end() && domain_of(proto.domain()).empty()) {
-      fail(Fault::kInvalidFile, "the model imports no version of the default opset; the file may be truncated");
+      fail(Fault::kInvalidFile,
+           "the model imports no version of the default opset; the file may be truncated");
     }
     upgrade(draft, opset != body.opsets.end() ? opset->second : 1, graph);
     return find_schema(draft.op);
@@ -206,7 +216,8 @@ class Importer {
     draft.attributes.set({"captures", static_cast<int64_t>(captures.values().size())});
   }
 
-  std::shared_ptr<Graph> import_subgraph(const onnx::GraphProto& proto, Scope& outer, Captures& captures, Body body) {
+  std::shared_ptr<Graph> import_subgraph(const onnx::GraphProto& proto, Scope& outer, Captures& captures,
+                                         Body body) {
     auto graph = std::make_shared<Graph>();
     Scope scope(*graph, outer, captures, proto.input_size());
     for (const onnx::ValueInfoProto& input : proto.input()) {
@@ -231,7 +242,8 @@ class Importer {
     if (is(Proto::FLOAT, proto.has_f())) return {name, proto.f()};
     if (is(Proto::STRING, proto.has_s())) return {name, proto.s()};
     if (is(Proto::TENSOR, proto.has_t())) return {name, tensors_.read(proto.t())};
-    if (is(Proto::SPARSE_TENSOR, proto.has_sparse_tensor())) return {name, tensors_.read(proto.sparse_tensor())};
+    if (is(Proto::SPARSE_TENSOR, proto.has_sparse_tensor()))
+      return {name, tensors_.read(proto.sparse_tensor())};
     if (is(Proto::FLOATS, proto.floats_size() > 0)) {
       return {name, Attribute::Floats(proto.floats().begin(), proto.floats().end())};
     }
@@ -256,14 +268,16 @@ void parse_model(Bytes bytes, uint32_t nesting_limit, onnx::ModelProto& model) {
     fail(Fault::kInvalidFile, "expected an ONNX model, but this is {}", found);
   }
   const std::string stripped = strip_raw_data(characters_of(bytes), nesting_limit);
-  if (stripped.size() > INT_MAX) fail(Fault::kLimit, "the model is larger than 2 GiB even without its raw weights");
+  if (stripped.size() > INT_MAX)
+    fail(Fault::kLimit, "the model is larger than 2 GiB even without its raw weights");
 
   // A subgraph is three messages deep: graph, node, attribute.
   google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(stripped.data()),
                                                 static_cast<int>(stripped.size()));
   stream.SetRecursionLimit(3 * static_cast<int>(nesting_limit) + 16);
   if (!model.ParseFromCodedStream(&stream) || !model.has_graph()) {
-    fail(Fault::kInvalidFile, "expected an ONNX model, but this holds no graph: it is not one, or is truncated");
+    fail(Fault::kInvalidFile,
+         "expected an ONNX model, but this holds no graph: it is not one, or is truncated");
   }
 }
 

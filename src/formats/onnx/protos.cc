@@ -57,8 +57,10 @@ std::string qualified_name(const std::string& domain, const std::string& name) {
   return domain_of(domain).empty() ? name : domain + '.' + name;
 }
 
-Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, Opsets inherited) {
-  for (const onnx::OperatorSetIdProto& opset : imports) inherited[domain_of(opset.domain())] = opset.version();
+Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports,
+                   Opsets inherited) {
+  for (const onnx::OperatorSetIdProto& opset : imports)
+    inherited[domain_of(opset.domain())] = opset.version();
   return inherited;
 }
 
@@ -78,7 +80,8 @@ Facts read_type(const onnx::TypeProto& type) {
   }
   facts.shape.emplace();
   for (const auto& dim : held.tensor_type().shape().dim()) {
-    facts.shape->push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? Dim(dim.dim_value()) : Dim::unknown());
+    facts.shape->push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? Dim(dim.dim_value())
+                                                                       : Dim::unknown());
   }
   return facts;
 }
@@ -108,7 +111,8 @@ std::vector<const onnx::NodeProto*> sort_nodes(const NodeProtos& nodes) {
   std::vector<State> states(nodes.size(), kUnseen);
   std::vector<Visit> path;
   const auto enter = [&](int index) {
-    if (states[index] == kOpen) fail(Fault::kInvalidFile, "the graph has a cycle through \"{}\"", nodes[index].output(0));
+    if (states[index] == kOpen)
+      fail(Fault::kInvalidFile, "the graph has a cycle through \"{}\"", nodes[index].output(0));
     if (states[index] == kDone) return;
     states[index] = kOpen;
     path.push_back({index, {}});
@@ -138,12 +142,13 @@ Functions::Functions(const onnx::ModelProto& model, uint32_t nesting_limit) : ne
     const std::string serialized = proto.SerializeAsString();
     Function function{&proto, {}};
     for (const std::string_view attribute : find_fields(serialized, kFunctionDefaults)) {
-      if (!function.defaults.emplace_back().ParseFromArray(attribute.data(), static_cast<int>(attribute.size()))) {
+      if (!function.defaults.emplace_back().ParseFromArray(attribute.data(),
+                                                           static_cast<int>(attribute.size()))) {
         fail(Fault::kInvalidFile, "function {} has a malformed attribute", proto.name());
       }
     }
-    functions_[qualified_name(proto.domain(), proto.name())].emplace(string_field(serialized, kFunctionOverload),
-                                                                     std::move(function));
+    functions_[qualified_name(proto.domain(), proto.name())].emplace(
+        string_field(serialized, kFunctionOverload), std::move(function));
   }
 }
 
@@ -158,7 +163,8 @@ Functions::Function* Functions::find(const onnx::NodeProto& node) {
 uint64_t Functions::count_inlined(const NodeProtos& nodes, uint32_t depth) {
   constexpr uint64_t kCountless = uint64_t{1} << 60;
   if (depth > nesting_limit_) {
-    fail(Fault::kLimit, "functions call themselves, or nest deeper than the nesting limit of {}", nesting_limit_);
+    fail(Fault::kLimit, "functions call themselves, or nest deeper than the nesting limit of {}",
+         nesting_limit_);
   }
   uint64_t count = 0;
   for (const onnx::NodeProto& node : nodes) {
@@ -168,7 +174,8 @@ uint64_t Functions::count_inlined(const NodeProtos& nodes, uint32_t depth) {
     }
     count = std::min(count + (function != nullptr ? function->node_count : 1), kCountless);
     for (const onnx::AttributeProto& attribute : node.attribute()) {
-      if (attribute.has_g()) count = std::min(count + count_inlined(attribute.g().node(), depth + 1), kCountless);
+      if (attribute.has_g())
+        count = std::min(count + count_inlined(attribute.g().node(), depth + 1), kCountless);
     }
   }
   return count;

@@ -21,7 +21,8 @@ std::string domain_of(const std::string& domain);
 std::string qualified_name(const std::string& domain, const std::string& name);
 
 // `inherited`, overridden by `imports`.
-Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, Opsets inherited);
+Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports,
+                   Opsets inherited);
 
 Port read_port(const onnx::ValueInfoProto& proto);
 Facts read_type(const onnx::TypeProto& type);

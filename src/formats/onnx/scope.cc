@@ -30,7 +30,8 @@ Value* Scope::find(const std::string& name) {
 
   Value* value = outer_->find(name);
   if (value != nullptr) {
-    value = value->constant ? graph_.add_constant(value->constant, name) : captures_->pass(value, graph_, own_inputs_);
+    value = value->constant ? graph_.add_constant(value->constant, name)
+                            : captures_->pass(value, graph_, own_inputs_);
   }
   values_.emplace(name, value);
   return value;

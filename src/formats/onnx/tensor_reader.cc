@@ -14,7 +14,8 @@ namespace {
 
 void check_size(DType dtype, const Shape& shape, uint64_t found) {
   const size_t needed = byte_count(dtype, shape);
-  if (found != needed) fail(Fault::kInvalidFile, "{} needs {} bytes, but has {}", describe(dtype, shape), needed, found);
+  if (found != needed)
+    fail(Fault::kInvalidFile, "{} needs {} bytes, but has {}", describe(dtype, shape), needed, found);
 }
 
 // Each entry of a typed field holds `stored_bytes` of the tensor in its low bytes.
@@ -63,7 +64,8 @@ uint64_t parse_size(const onnx::StringStringEntryProto& entry) {
 // Kernels rely on a bool being 0 or 1.
 Tensor with_clean_bools(const Tensor& tensor) {
   Tensor copy = tensor.clone();
-  for (std::byte& flag : std::span(copy.bytes(), copy.byte_count())) flag = static_cast<std::byte>(flag != std::byte{0});
+  for (std::byte& flag : std::span(copy.bytes(), copy.byte_count()))
+    flag = static_cast<std::byte>(flag != std::byte{0});
   return copy;
 }
 
@@ -124,7 +126,8 @@ Tensor TensorReader::read(const onnx::SparseTensorProto& proto) {
   const Tensor index_tensor = read(proto.indices());
   const Shape shape(proto.dims().begin(), proto.dims().end());
   if (byte_count(values.dtype(), shape) > memory_limit_) {
-    fail(Fault::kLimit, "sparse {} is past the memory limit of {}", describe(values.dtype(), shape), memory_limit_);
+    fail(Fault::kLimit, "sparse {} is past the memory limit of {}", describe(values.dtype(), shape),
+         memory_limit_);
   }
 
   // An index is one flat position, or a row of coordinates.
@@ -140,7 +143,8 @@ Tensor TensorReader::read(const onnx::SparseTensorProto& proto) {
   for (int64_t element = 0; element < values.size(); ++element) {
     int64_t position = 0;
     for (const int64_t extent : extents) {
-      if (*index < 0 || *index >= extent) fail(Fault::kInvalidFile, "sparse index {} is out of range", *index);
+      if (*index < 0 || *index >= extent)
+        fail(Fault::kInvalidFile, "sparse index {} is out of range", *index);
       position = position * extent + *index++;
     }
     std::memcpy(dense.bytes() + position * bytes, values.bytes() + element * bytes, bytes);

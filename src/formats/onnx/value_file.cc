@@ -38,11 +38,13 @@ void write_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
     proto.mutable_raw_data()->assign(characters_of({tensor.bytes(), tensor.byte_count()}));
     return;
   }
-  for (int64_t index = 0; index < tensor.size(); ++index) proto.add_string_data()->assign(tensor.string(index));
+  for (int64_t index = 0; index < tensor.size(); ++index)
+    proto.add_string_data()->assign(tensor.string(index));
 }
 
 std::string serialize(const google::protobuf::MessageLite& message) {
-  if (message.ByteSizeLong() > INT_MAX) fail(Fault::kLimit, "a .pb file holds at most 2 GiB; a .npy file holds more");
+  if (message.ByteSizeLong() > INT_MAX)
+    fail(Fault::kLimit, "a .pb file holds at most 2 GiB; a .npy file holds more");
   return message.SerializeAsString();
 }
 
@@ -57,7 +59,8 @@ Tensor read_value(Bytes bytes, const Facts& expected) {
   if (expected.dtype == DType::kSequence) return read_sequence(parse<onnx::SequenceProto>(bytes, "sequence"));
 
   const auto tensor = parse<onnx::TensorProto>(bytes, "tensor");
-  if (!tensor.has_data_type()) fail(Fault::kInvalidFile, "expected an ONNX tensor, but this has no element type");
+  if (!tensor.has_data_type())
+    fail(Fault::kInvalidFile, "expected an ONNX tensor, but this has no element type");
   return TensorReader().read(tensor);
 }
 

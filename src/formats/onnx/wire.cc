@@ -49,7 +49,8 @@ Field take_field(std::string_view& rest) {
   if (field.number == 0) fail_malformed();
   if (size > rest.size()) {
     fail(Fault::kInvalidFile,
-         "the file is truncated, or is not an ONNX model: expected {} more bytes, found {}", size, rest.size());
+         "the file is truncated, or is not an ONNX model: expected {} more bytes, found {}", size,
+         rest.size());
   }
   field.contents = rest.substr(0, size);
   rest.remove_prefix(size);
@@ -72,13 +73,20 @@ struct Nesting {
 
 // Every path in onnx.proto from a model to a tensor that the importer reads.
 constexpr Nesting kNestings[] = {
-    {Message::kModel, 7, Message::kGraph},          {Message::kModel, 25, Message::kFunction},
-    {Message::kFunction, 7, Message::kNode},        {Message::kFunction, 11, Message::kAttribute},
-    {Message::kGraph, 1, Message::kNode},           {Message::kGraph, 5, Message::kTensor},
-    {Message::kGraph, 15, Message::kSparseTensor},  {Message::kNode, 5, Message::kAttribute},
-    {Message::kAttribute, 5, Message::kTensor},     {Message::kAttribute, 6, Message::kGraph},
-    {Message::kAttribute, 22, Message::kSparseTensor}, {Message::kSparseTensor, 1, Message::kTensor},
-    {Message::kSparseTensor, 2, Message::kTensor},  {Message::kTensor, 9, Message::kRawData},
+    {Message::kModel, 7, Message::kGraph},
+    {Message::kModel, 25, Message::kFunction},
+    {Message::kFunction, 7, Message::kNode},
+    {Message::kFunction, 11, Message::kAttribute},
+    {Message::kGraph, 1, Message::kNode},
+    {Message::kGraph, 5, Message::kTensor},
+    {Message::kGraph, 15, Message::kSparseTensor},
+    {Message::kNode, 5, Message::kAttribute},
+    {Message::kAttribute, 5, Message::kTensor},
+    {Message::kAttribute, 6, Message::kGraph},
+    {Message::kAttribute, 22, Message::kSparseTensor},
+    {Message::kSparseTensor, 1, Message::kTensor},
+    {Message::kSparseTensor, 2, Message::kTensor},
+    {Message::kTensor, 9, Message::kRawData},
 };
 
 class Stripper {

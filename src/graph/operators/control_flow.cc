@@ -46,7 +46,8 @@ void infer_loop(Inference& node) {
   const size_t own = node.input_count() - capture_count(node);
   if (own < 2) reject("it needs a trip count and a condition, even if their names are empty");
   const size_t carried = own - 2;
-  const Values& results = results_of(node, "body", node.input_count(), 1 + std::max(carried, node.output_count()));
+  const Values& results =
+      results_of(node, "body", node.input_count(), 1 + std::max(carried, node.output_count()));
   for (size_t index = 0; index < node.output_count(); ++index) {
     Facts& output = node.output(index) = type_of(*results[1 + index]);
     if (index < carried) output.is_optional |= node.input(2 + index).is_optional;
@@ -75,7 +76,11 @@ constexpr Schema kSchemas[] = {
     {.name = "If", .inputs = kSome, .outputs = kSome, .traits = kTraits, .types = infer_if},
     {.name = "Loop", .inputs = {0, kVariadic}, .outputs = kSome, .traits = kTraits, .types = infer_loop},
     {.name = "Scan", .inputs = kSome, .outputs = kSome, .traits = kTraits, .types = infer_scan},
-    {.name = "SequenceMap", .inputs = kSome, .outputs = kSome, .traits = kTraits, .types = infer_sequence_map},
+    {.name = "SequenceMap",
+     .inputs = kSome,
+     .outputs = kSome,
+     .traits = kTraits,
+     .types = infer_sequence_map},
 };
 
 }  // namespace

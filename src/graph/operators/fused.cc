@@ -34,11 +34,21 @@ void infer_epilogue(Inference& node, Dims result) {
   node.set_shape(std::move(result));
 }
 
-Values expand_epilogue(Builder& builder, const Node& node, Value* result) {
-  for (const size_t addend : {kBias, kResidual}) {
-    if (node.input(addend) != nullptr) result = builder.op("Add", {result, node.input(addend)});
+// Takes one step towards ONNX's operators, so that a back end that lacks only this epilogue, or a residual
+// that broadcasts, still gets the product itself.
+Values expand_product(Builder& builder, const Node& node, Value* (*bare_product)(Builder&, const Node&)) {
+  const Activation activation = Activation::read(node.attributes);
+  Value* addend = node.input(kResidual);
+  Value* result = nullptr;
+  if (addend != nullptr || activation.kind != Activation::Kind::kNone) {
+    Attributes attributes = node.attributes;
+    Activation().write(attributes);
+    result = builder.op(node.op(), {node.input(0), node.input(1), node.input(kBias)}, attributes);
+  } else {
+    result = bare_product(builder, node);
+    addend = node.input(kBias);
   }
-  return {Activation::read(node.attributes).apply(builder, result)};
+  return {activation.apply(builder, addend != nullptr ? builder.op("Add", {result, addend}) : result)};
 }
 
 void infer_linear(Inference& node) {
@@ -51,11 +61,13 @@ void infer_linear(Inference& node) {
   infer_epilogue(node, std::move(result));
 }
 
-Values expand_linear(Builder& builder, const Node& node) {
+Value* multiply(Builder& builder, const Node& node) {
   Value* weight = node.input(1);
   if (node.attributes.flag("transposed")) weight = builder.transpose(weight, {1, 0});
-  return expand_epilogue(builder, node, builder.op("MatMul", {node.input(0), weight}));
+  return builder.op("MatMul", {node.input(0), weight});
 }
+
+Values expand_linear(Builder& builder, const Node& node) { return expand_product(builder, node, multiply); }
 
 Dims slide(const Attributes& attributes, Dims shape, std::span<const Dim> kernel) {
   if (kernel.empty() || shape.size() != kernel.size() + 2) {
@@ -81,7 +93,8 @@ void infer_conv(Inference& node) {
 }
 
 void infer_pool(Inference& node) {
-  node.set_shape(slide(node.attributes(), node.shape(0), to_dims(node.attributes().integers("kernel_shape"))));
+  node.set_shape(
+      slide(node.attributes(), node.shape(0), to_dims(node.attributes().integers("kernel_shape"))));
 }
 
 // Runs the ONNX operator of the same name on channels-first data.
@@ -92,11 +105,15 @@ Value* in_onnx_layout(Builder& builder, const Node& node, Values inputs) {
   return builder.transpose(builder.op(op, std::move(inputs), node.attributes), to_channels_last(rank));
 }
 
-Values expand_conv(Builder& builder, const Node& node) {
-  return expand_epilogue(builder, node, in_onnx_layout(builder, node, {node.input(0), node.input(1)}));
+Value* convolve(Builder& builder, const Node& node) {
+  return in_onnx_layout(builder, node, {node.input(0), node.input(1)});
 }
 
-Values expand_pool(Builder& builder, const Node& node) { return {in_onnx_layout(builder, node, node.inputs)}; }
+Values expand_conv(Builder& builder, const Node& node) { return expand_product(builder, node, convolve); }
+
+Values expand_pool(Builder& builder, const Node& node) {
+  return {in_onnx_layout(builder, node, node.inputs)};
+}
 
 void infer_attention(Inference& node) {
   const auto arranged = [&](size_t index, const char* permutation) {

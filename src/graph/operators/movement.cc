@@ -50,7 +50,10 @@ namespace operators {
 namespace {
 
 void infer_transpose(Inference& node) {
-  node.set_shape(permute(node.shape(0), permutation_of(node.attributes(), node.rank(0))));
+  if (!node.input(0).shape && !node.attributes().has("perm")) return;
+  const Dims shape =
+      node.input(0).shape ? node.shape(0) : unknown_dims(node.attributes().integers("perm").size());
+  node.set_shape(permute(shape, permutation_of(node.attributes(), static_cast<int>(shape.size()))));
 }
 
 // Kernels move whole bytes, so types under 8 bits are unpacked around them.
@@ -295,7 +298,7 @@ constexpr Schema kSchemas[] = {
      .shape_inputs = inputs_at(1),
      .shapes = infer_split},
     {.name = "Tile", .inputs = {2}, .shape_inputs = inputs_at(1), .shapes = infer_tile},
-    {.name = "Transpose", .shapes = infer_transpose, .expand = expand_unpacked},
+    {.name = "Transpose", .traits = kAcceptsUnranked, .shapes = infer_transpose, .expand = expand_unpacked},
     {.name = "Trilu", .inputs = {1, 2}, .shapes = infer_trilu, .expand = expand_trilu},
 };
 

@@ -12,9 +12,9 @@ using namespace pattern;
 // padding never wins a maximum and may not count in a mean.
 void absorb_padding(Value*& input, Attributes& attributes, int rank) {
   const Node* pad = made_only_for_this(input, "Pad");
-  if (pad == nullptr || pad->attributes.string("mode", "constant") != "constant" || !pad->input(1)->constant ||
-      (pad->input(2) != nullptr && pad->input(2)->scalar() != 0.0) || pad->input(3) != nullptr ||
-      attributes.string("auto_pad", "NOTSET") != "NOTSET") {
+  if (pad == nullptr || pad->attributes.string("mode", "constant") != "constant" ||
+      !pad->input(1)->constant || (pad->input(2) != nullptr && pad->input(2)->scalar() != 0.0) ||
+      pad->input(3) != nullptr || attributes.string("auto_pad", "NOTSET") != "NOTSET") {
     return;
   }
   const Integers added = pad->input(1)->constant.to_integers();
@@ -35,7 +35,8 @@ void absorb_padding(Value*& input, Attributes& attributes, int rank) {
 Values convert_window_operator(Builder& builder, const Node& node) {
   const bool is_pool = (node.is("MaxPool") || node.is("AveragePool")) && node.outputs.size() == 1;
   if ((!node.is("Conv") && !is_pool) || !is_fusable(node.outputs[0])) return {};
-  const int rank = is_pool ? static_cast<int>(node.attributes.integers("kernel_shape").size()) + 2 : node.input(1)->rank();
+  const int rank =
+      is_pool ? static_cast<int>(node.attributes.integers("kernel_shape").size()) + 2 : node.input(1)->rank();
   if (rank < 3 || rank > 5) return {};
 
   Values inputs = node.inputs;
@@ -50,7 +51,11 @@ Values convert_window_operator(Builder& builder, const Node& node) {
 class Hoist {
  public:
   Hoist(Builder& builder, const Node& node, int rank)
-      : builder_(builder), node_(node), rank_(rank), back_(to_channels_first(rank)), inputs_(node.inputs),
+      : builder_(builder),
+        node_(node),
+        rank_(rank),
+        back_(to_channels_first(rank)),
+        inputs_(node.inputs),
         attributes_(node.attributes) {}
 
   Values elementwise() {
@@ -99,7 +104,8 @@ class Hoist {
 
     // The axes that are left close ranks.
     std::erase_if(back_, [&](int64_t axis) { return std::count(reduced.begin(), reduced.end(), axis) > 0; });
-    for (int64_t& axis : back_) axis -= std::count_if(reduced.begin(), reduced.end(), [=](int64_t gone) { return gone < axis; });
+    for (int64_t& axis : back_)
+      axis -= std::count_if(reduced.begin(), reduced.end(), [=](int64_t gone) { return gone < axis; });
     return finish();
   }
 
@@ -138,7 +144,8 @@ Values hoist_above_transpose(Builder& builder, const Node& node) {
   const bool is_elementwise = node.schema->has(kElementwise);
   const size_t data_inputs = is_elementwise || node.is("Concat") ? node.inputs.size() : 1;
   int rank = 0;
-  for (size_t index = 0; index < data_inputs; ++index) rank = std::max(rank, channels_last_rank(node.input(index)));
+  for (size_t index = 0; index < data_inputs; ++index)
+    rank = std::max(rank, channels_last_rank(node.input(index)));
   if (rank == 0) return {};
 
   Hoist hoist(builder, node, rank);

@@ -58,7 +58,8 @@ bool is_tanh_gelu_argument(Value* argument, Value* x) {
   constexpr double kCubicWeight = 0.044715;
   const Product outer(argument);
   const Node* sum = outer.factors().size() == 1 ? made_by(outer.factors()[0], "Add") : nullptr;
-  if (sum == nullptr || !outer.is(std::numbers::sqrt2 * std::numbers::inv_sqrtpi, outer.factors())) return false;
+  if (sum == nullptr || !outer.is(std::numbers::sqrt2 * std::numbers::inv_sqrtpi, outer.factors()))
+    return false;
   Value* cubic = sum->input(0) == x ? sum->input(1) : sum->input(1) == x ? sum->input(0) : nullptr;
   return cubic != nullptr && Product(cubic).is(kCubicWeight, {x, x, x});
 }
@@ -74,11 +75,13 @@ std::optional<Activation> match_gate(Value* x, const Value* gate, double coeffic
 
   if (Value* argument = argument_of(gate, "Sigmoid")) {
     const Product scaled(argument);
-    if (scaled.factors() == Values{x}) return Activation{Kind::kSwish, static_cast<float>(scaled.coefficient())};
+    if (scaled.factors() == Values{x})
+      return Activation{Kind::kSwish, static_cast<float>(scaled.coefficient())};
   }
   if (argument_of(gate, "HardSigmoid") == x) {
     const std::optional<Activation> hard = Activation::of(*gate->producer);
-    if (hard && is_close(hard->alpha, 1.0 / 6, x->dtype) && hard->beta == 0.5F) return Activation{Kind::kHardSwish};
+    if (hard && is_close(hard->alpha, 1.0 / 6, x->dtype) && hard->beta == 0.5F)
+      return Activation{Kind::kHardSwish};
   }
   return std::nullopt;
 }
@@ -90,7 +93,8 @@ Values fuse_activation(Builder& builder, const Node& node) {
   const Product product(node);
   for (size_t side = 0; product.factors().size() == 2 && side < 2; ++side) {
     Value* x = product.factors()[side];
-    const std::optional<Activation> activation = match_gate(x, product.factors()[1 - side], product.coefficient());
+    const std::optional<Activation> activation =
+        match_gate(x, product.factors()[1 - side], product.coefficient());
     if (activation && x->rank() == node.outputs[0]->rank()) return {activation->apply(builder, x)};
   }
   return {};

@@ -44,7 +44,8 @@ Value* without_nan_guard(const Value* value) {
   const Node* where = made_only_for_this(value, "Where");
   if (where == nullptr) return nullptr;
   Value* weights = where->input(2);
-  const bool is_guard = argument_of(where->input(0), "IsNaN") == weights && scalar_beside(where->input(1), weights) == 0.0;
+  const bool is_guard =
+      argument_of(where->input(0), "IsNaN") == weights && scalar_beside(where->input(1), weights) == 0.0;
   return is_guard ? weights : nullptr;
 }
 
@@ -74,7 +75,8 @@ Value* build_attention(Builder& builder, Values inputs, Attributes attributes) {
   const Integers heads_inside = {0, 2, 1, 3};
   const Integers wanted = attributes.integers("output_perm");
   attributes.set({"output_perm", heads_inside});
-  return builder.transpose(builder.op("doppio.Attention", std::move(inputs), attributes), compose(heads_inside, wanted));
+  return builder.transpose(builder.op("doppio.Attention", std::move(inputs), attributes),
+                           compose(heads_inside, wanted));
 }
 
 }  // namespace
@@ -92,8 +94,10 @@ Values fuse_attention(Builder& builder, const Node& node) {
   };
   const int rank = weights->rank();
   if (rank != 3 && rank != 4) return decline("the weights do not have 3 or 4 dimensions");
-  if (weights->reader_count != (guarded != nullptr ? 2 : 1)) return decline("something else reads the weights");
-  if (normalize_axis(softmax->attributes.integer("axis", -1), rank) != rank - 1) return decline("the axis is not the last");
+  if (weights->reader_count != (guarded != nullptr ? 2 : 1))
+    return decline("something else reads the weights");
+  if (normalize_axis(softmax->attributes.integer("axis", -1), rank) != rank - 1)
+    return decline("the axis is not the last");
 
   const Scores scores = match_scores(softmax->input(0));
   if (scores.product == nullptr) return decline("the scores are not a scaled product plus masks");

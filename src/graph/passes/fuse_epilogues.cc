@@ -18,7 +18,9 @@ constexpr size_t kResidual = 3;
 const Node* open_product(const Value* value) {
   const Node* product = made_only_for_this(value, "doppio.Linear");
   if (product == nullptr) product = made_only_for_this(value, "doppio.Conv");
-  return product != nullptr && Activation::read(product->attributes).kind == Activation::Kind::kNone ? product : nullptr;
+  return product != nullptr && Activation::read(product->attributes).kind == Activation::Kind::kNone
+             ? product
+             : nullptr;
 }
 
 Dim channels_of(const Node& product) {
@@ -26,13 +28,17 @@ Dim channels_of(const Node& product) {
   return product.input(kWeight)->dim(is_first ? 0 : 1);
 }
 
-Values all_inputs(const Node& product) { return {product.input(0), product.input(kWeight), product.input(kBias), product.input(kResidual)}; }
+Values all_inputs(const Node& product) {
+  return {product.input(0), product.input(kWeight), product.input(kBias), product.input(kResidual)};
+}
 
 Values absorb_addend(Builder& builder, const Node& node) {
   for (size_t side = 0; node.is("Add") && side < 2; ++side) {
     const Node* product = open_product(node.input(side));
     Value* addend = node.input(1 - side);
-    if (product == nullptr || product->input(kResidual) != nullptr || addend->dtype != node.input(side)->dtype) continue;
+    if (product == nullptr || product->input(kResidual) != nullptr ||
+        addend->dtype != node.input(side)->dtype)
+      continue;
 
     Values inputs = all_inputs(*product);
     if (Value* bias = per_channel(builder, addend, node.input(side), channels_of(*product))) {
@@ -57,7 +63,8 @@ Values absorb_scale(Builder& builder, const Node& node) {
     Value* scale = per_channel(builder, node.input(1 - side), node.input(side), channels_of(*product));
     if (scale == nullptr || !scale->constant) continue;
     const std::vector<float> factors = scale->constant.to_floats();
-    if (!std::all_of(factors.begin(), factors.end(), [](float factor) { return std::isfinite(factor); })) continue;
+    if (!std::all_of(factors.begin(), factors.end(), [](float factor) { return std::isfinite(factor); }))
+      continue;
 
     Values inputs = all_inputs(*product);
     Shape column(inputs[kWeight]->rank(), 1);

@@ -17,7 +17,8 @@ Value* averaged(const Value* value) {
 }
 
 bool is_square_of(const Value* value, const Value* x) {
-  if (const Node* power = made_by(value, "Pow")) return power->input(0) == x && scalar_beside(power->input(1), x) == 2.0;
+  if (const Node* power = made_by(value, "Pow"))
+    return power->input(0) == x && scalar_beside(power->input(1), x) == 2.0;
   const Node* product = made_by(value, "Mul");
   return product != nullptr && product->input(0) == x && product->input(1) == x;
 }
@@ -25,7 +26,8 @@ bool is_square_of(const Value* value, const Value* x) {
 // y, if `value` is 1 / y.
 Value* inverted(const Value* value) {
   const Node* quotient = made_by(value, "Div");
-  if (quotient != nullptr && scalar_beside(quotient->input(0), quotient->input(1)) == 1.0) return quotient->input(1);
+  if (quotient != nullptr && scalar_beside(quotient->input(0), quotient->input(1)) == 1.0)
+    return quotient->input(1);
   return argument_of(value, "Reciprocal");
 }
 
@@ -67,7 +69,8 @@ Values absorb_norm_weights(Builder& builder, const Node& node) {
   for (size_t side = 0; side < 2; ++side) {
     const Value* normalized = node.input(side);
     const Node* norm = last_axis_norm(normalized);
-    if (norm == nullptr || norm->input(2) != nullptr || (node.is("Add") && !norm->is("LayerNormalization"))) continue;
+    if (norm == nullptr || norm->input(2) != nullptr || (node.is("Add") && !norm->is("LayerNormalization")))
+      continue;
 
     Value* weights = per_channel(builder, node.input(1 - side), normalized, normalized->dim(-1));
     if (weights == nullptr) continue;

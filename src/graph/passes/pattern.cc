@@ -25,19 +25,21 @@ Value* argument_of(const Value* value, std::string_view op) {
 }
 
 bool is_fusable(const Value* value) {
-  return value != nullptr &&
-         (value->dtype == DType::kFloat32 || value->dtype == DType::kFloat16 || value->dtype == DType::kBfloat16);
+  return value != nullptr && (value->dtype == DType::kFloat32 || value->dtype == DType::kFloat16 ||
+                              value->dtype == DType::kBfloat16);
 }
 
 std::optional<double> scalar_beside(const Value* constant, const Value* operand) {
-  if (constant == nullptr || operand == nullptr || constant->rank() > std::max(operand->rank(), 0)) return std::nullopt;
+  if (constant == nullptr || operand == nullptr || constant->rank() > std::max(operand->rank(), 0))
+    return std::nullopt;
   return constant->scalar();
 }
 
 WithScalar with_scalar(const Value* value, std::string_view op) {
   const Node* node = made_by(value, op);
   for (size_t side = 0; node != nullptr && side < 2; ++side) {
-    if (const auto scalar = scalar_beside(node->input(1 - side), node->input(side))) return {node->input(side), *scalar};
+    if (const auto scalar = scalar_beside(node->input(1 - side), node->input(side)))
+      return {node->input(side), *scalar};
   }
   return {};
 }
@@ -58,8 +60,8 @@ bool is_close(double found, double wanted, DType dtype) {
 }
 
 Value* per_channel(Builder& builder, Value* constant, const Value* operand, Dim channels) {
-  if (constant == nullptr || !constant->constant || constant->dtype != operand->dtype || !channels.is_known() ||
-      constant->rank() > std::max(operand->rank(), 1)) {
+  if (constant == nullptr || !constant->constant || constant->dtype != operand->dtype ||
+      !channels.is_known() || constant->rank() > std::max(operand->rank(), 1)) {
     return nullptr;
   }
   const int64_t size = constant->constant.size();

@@ -27,7 +27,8 @@ struct WithScalar {
 };
 WithScalar with_scalar(const Value* value, std::string_view op);
 
-// `value` as operand times scalar, through one Mul or Div that is made only for this; otherwise a null operand.
+// `value` as operand times scalar, through one Mul or Div that is made only for this; otherwise a null
+// operand.
 WithScalar as_scaled(const Value* value);
 
 // Whether a constant is `wanted`, as nearly as an exporter would write it in this dtype.

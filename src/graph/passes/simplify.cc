@@ -14,7 +14,8 @@ Values remove_no_op(Builder& /*builder*/, const Node& node) {
   const Value* output = node.outputs[0];
   if (node.is("Identity")) return {input};
   if (node.is("Cast") && input->dtype == output->dtype) return {input};
-  if ((node.is("Expand") || node.is("Reshape")) && input->shape && input->shape == output->shape) return {input};
+  if ((node.is("Expand") || node.is("Reshape")) && input->shape && input->shape == output->shape)
+    return {input};
 
   const bool scales = (node.is("Mul") || node.is("Div")) && input->dtype == node.input(1)->dtype;
   if (scales && scalar_beside(node.input(1), input) == 1.0) return {input};
@@ -35,7 +36,9 @@ Values read_shape_before_transpose(Builder& builder, const Node& node) {
   if (source == nullptr) return {};
 
   const int64_t rank = std::ssize(permutation);
-  const auto position = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const auto position = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
   const int64_t start = position(node.attributes.integer("start", 0));
   const int64_t end = std::max(start, position(node.attributes.integer("end", rank)));
   const Integers axes(permutation.begin() + start, permutation.begin() + end);
@@ -70,7 +73,8 @@ Values spell_out_global_pool(Builder& builder, const Node& node) {
 
 // With fixed statistics it is a scale and a shift, which a convolution can absorb.
 Values spell_out_batch_norm(Builder& builder, const Node& node) {
-  if (!node.is("BatchNormalization") || node.attributes.flag("training_mode") || node.outputs.size() > 1) return {};
+  if (!node.is("BatchNormalization") || node.attributes.flag("training_mode") || node.outputs.size() > 1)
+    return {};
   Value* input = node.input(0);
   const auto is_fixed = [&](const Value* value) {
     return value->constant && value->rank() == 1 && value->dtype == DType::kFloat32;
@@ -81,11 +85,13 @@ Values spell_out_batch_norm(Builder& builder, const Node& node) {
   }
 
   Value* epsilon = builder.scalar(node.attributes.real("epsilon", 1e-5F), input->dtype);
-  Value* scale = builder.op("Div", {node.input(1), builder.op("Sqrt", {builder.op("Add", {node.input(4), epsilon})})});
+  Value* scale =
+      builder.op("Div", {node.input(1), builder.op("Sqrt", {builder.op("Add", {node.input(4), epsilon})})});
   Value* shift = builder.op("Sub", {node.input(2), builder.op("Mul", {node.input(3), scale})});
   Shape shape(input->rank() - 1, 1);
   shape[0] = -1;
-  return {builder.op("Add", {builder.op("Mul", {input, builder.reshape(scale, shape)}), builder.reshape(shift, shape)})};
+  return {builder.op(
+      "Add", {builder.op("Mul", {input, builder.reshape(scale, shape)}), builder.reshape(shift, shape)})};
 }
 
 // Finds an earlier node that computes the same.
@@ -107,7 +113,8 @@ class Repeats {
   // Exporters give each use its own copy of a small constant.
   static bool is_small_constant(const Value* value) {
     constexpr size_t kSmallBytes = 256;
-    return value != nullptr && value->constant && !is_boxed(value->dtype) && value->constant.byte_count() <= kSmallBytes;
+    return value != nullptr && value->constant && !is_boxed(value->dtype) &&
+           value->constant.byte_count() <= kSmallBytes;
   }
 
   static size_t hash(const Node& node) {
@@ -119,18 +126,20 @@ class Repeats {
         continue;
       }
       const Tensor& constant = input->constant;
-      result += std::hash<std::string_view>()({reinterpret_cast<const char*>(constant.bytes()), constant.byte_count()});
+      result += std::hash<std::string_view>()(
+          {reinterpret_cast<const char*>(constant.bytes()), constant.byte_count()});
     }
     return result;
   }
 
   static bool is_repeat(const Node& earlier, const Node& node) {
     const auto is_same = [](const Value* left, const Value* right) {
-      return left == right ||
-             (is_small_constant(left) && is_small_constant(right) && is_identical(left->constant, right->constant));
+      return left == right || (is_small_constant(left) && is_small_constant(right) &&
+                               is_identical(left->constant, right->constant));
     };
     return earlier.schema == node.schema && earlier.outputs.size() == node.outputs.size() &&
-           std::equal(earlier.inputs.begin(), earlier.inputs.end(), node.inputs.begin(), node.inputs.end(), is_same) &&
+           std::equal(earlier.inputs.begin(), earlier.inputs.end(), node.inputs.begin(), node.inputs.end(),
+                      is_same) &&
            earlier.attributes == node.attributes;
   }
 
@@ -142,9 +151,14 @@ class Repeats {
 void simplify(Graph& graph, const Folding& folding) {
   Repeats repeats;
   const Rule rules[] = {
-      remove_no_op,          merge_transposes,     read_shape_before_transpose,
-      unflatten_transpose,   spell_out_gemm,       spell_out_global_pool,
-      spell_out_batch_norm,  [&](Builder& builder, const Node& node) { return repeats.find(builder, node); },
+      remove_no_op,
+      merge_transposes,
+      read_shape_before_transpose,
+      unflatten_transpose,
+      spell_out_gemm,
+      spell_out_global_pool,
+      spell_out_batch_norm,
+      [&](Builder& builder, const Node& node) { return repeats.find(builder, node); },
   };
   rewrite(graph, folding, rules);
 }
