@@ -2,6 +2,7 @@
 // reading fields that are newer than the system's libonnx.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
