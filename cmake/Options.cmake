@@ -12,7 +12,9 @@ doppio_switch(cuda USE_CUDA OFF "The CUDA back end")
 doppio_switch(nnpack USE_NNPACK ON "Winograd convolution kernels")
 doppio_switch(openmp USE_OPENMP OFF "OpenMP threads instead of pthreadpool's")
 doppio_switch(test BUILD_TESTING OFF "The tests that need no network")
+doppio_switch(xnnpack USE_XNNPACK OFF "The XNNPACK back end")
 
+option(USE_CUDNN "With USE_CUDA, convolve with cuDNN instead of im2col and cuBLASLt" ON)
 option(BUILD_SHARED_LIBS "Build shared libraries" ON)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")

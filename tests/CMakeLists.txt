@@ -10,3 +10,6 @@ function(doppio_test name)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
 add_subdirectory(packaging)
+
+doppio_test(precision graph/passes/precision_test.cc)
+include(backends/modules.cmake)

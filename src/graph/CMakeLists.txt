@@ -40,6 +40,7 @@ doppio_component(graph
     passes/fuse_norms.cc
     passes/fuse_operators.cc
     passes/pattern.cc
+    passes/precision.cc
     passes/rewrite.cc
     passes/simplify.cc
     permutation.cc

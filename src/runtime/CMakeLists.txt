@@ -8,6 +8,7 @@ doppio_component(runtime
     plan_cache.cc
     planner.cc
     program.cc
+    replays.cc
     schedule.cc
     session.cc
     stage.cc

@@ -12,6 +12,13 @@
 
 namespace doppio {
 
+// Kernels that a stream can queue again, with the same addresses, for about the cost of one.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  virtual void replay() = 0;
+};
+
 // A device's queue and library handles. One run at a time has it, though not always on the same thread.
 class Stream {
  public:
@@ -27,6 +34,9 @@ class Stream {
 
   // Waits for everything queued, and reports its errors.
   virtual void synchronize() = 0;
+
+  // Notes the kernels that `enqueue` queues, without running them. Null if it cannot.
+  virtual std::unique_ptr<Recording> record(FunctionRef<void()> /*enqueue*/) { return nullptr; }
 };
 
 // The memory of a back end that does not compute in the host's. Any thread may call these.

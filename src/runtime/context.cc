@@ -78,6 +78,12 @@ void Context::execute(const Plan& plan, std::span<const Tensor> inputs, std::spa
     for (const Tensor& tensor : tensors) regions_.push_back(reinterpret_cast<uintptr_t>(tensor.bytes()));
   }
 
+  if (plan.uses_device && !options_->observe) {
+    const auto run = [this](const Step& step) { run_step(step); };
+    replays_.execute(plan, *stream_, regions_[Address::kDeviceArena], run, [this] { poll(); });
+    stream_->synchronize();
+    return;
+  }
   for (const Step& step : plan.steps) {
     poll();
     if (options_->observe) {

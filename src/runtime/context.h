@@ -5,7 +5,7 @@
 #include <chrono>
 #include <deque>
 
-#include "runtime/plan.h"
+#include "runtime/replays.h"
 
 namespace doppio {
 
@@ -55,6 +55,7 @@ class Context {
   std::unique_ptr<Stream> stream_;
   Arena host_;
   Arena device_;
+  Replays replays_;
   std::vector<uintptr_t> regions_;
   std::vector<void*> pointers_;
   std::deque<Lists> lists_;

@@ -20,7 +20,7 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda +nnpack openmp test"
+IUSE="cuda +nnpack openmp test xnnpack"
 REQUIRED_USE="cuda? ( elibc_glibc )"
 RESTRICT+=" !test? ( test )"
 
@@ -39,6 +39,10 @@ RDEPEND="
 		>=dev-util/nvidia-cuda-toolkit-12:=
 	)
 	!openmp? ( dev-libs/pthreadpool )
+	xnnpack? (
+		dev-libs/pthreadpool
+		sci-ml/XNNPACK
+	)
 "
 DEPEND="
 	${RDEPEND}
@@ -128,6 +132,7 @@ src_configure() {
 		-DUSE_CUDNN=$(usex cuda)
 		-DUSE_NNPACK=$(usex nnpack)
 		-DUSE_OPENMP=$(usex openmp)
+		-DUSE_XNNPACK=$(usex xnnpack)
 	)
 
 	if use cuda; then

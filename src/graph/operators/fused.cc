@@ -11,7 +11,8 @@
 //   All have rank 4. "query_perm", "key_perm" and "value_perm" transpose the inputs to
 //   [batch,heads,sequence,depth], and "output_perm" transposes the result from that order, so kernels read
 //   and write the projections in place. Batch and heads broadcast as in MatMul, and the mask as in Add. With
-//   "zero_nan", a probability that would be NaN (in a row that is wholly masked) is zero.
+//   "zero_nan", a probability that would be NaN (in a row that is wholly masked) is zero. The mask may be
+//   float32 where the others are narrower.
 #include "graph/activation.h"
 #include "graph/operators/families.h"
 #include "graph/permutation.h"
@@ -142,9 +143,9 @@ Values expand_attention(Builder& builder, const Node& node) {
 
   query = builder.op("Mul", {query, builder.scalar(attributes.real("scale"), dtype)});
   Value* scores = builder.op("MatMul", {query, key});
-  if (node.input(3) != nullptr) scores = builder.op("Add", {scores, node.input(3)});
+  if (node.input(3) != nullptr) scores = builder.op("Add", {builder.cast(scores, node.input(3)->dtype), node.input(3)});
 
-  Value* weights = builder.op("Softmax", {scores}, {{"axis", -1}});
+  Value* weights = builder.cast(builder.op("Softmax", {scores}, {{"axis", -1}}), dtype);
   if (attributes.flag("zero_nan")) {
     weights = builder.op("Where", {builder.op("IsNaN", {weights}), builder.scalar(0, dtype), weights});
   }

@@ -33,4 +33,11 @@ void use_channels_last(Graph& graph, const Folding& folding);
 // Absorbs biases, scales, residuals and activations into doppio.Linear and doppio.Conv.
 void fuse_epilogues(Graph& graph, const Folding& folding);
 
+// Computes float32 products, and what safely follows them, in float16 or bfloat16. Masks, epsilons and
+// operators that widen the range stay float32, as do the graph's inputs and outputs.
+void lower_precision(Graph& graph, const Folding& folding, DType narrow);
+
+// Computes in float32 what the graph computes in float16 or bfloat16.
+void raise_precision(Graph& graph, const Folding& folding);
+
 }  // namespace doppio

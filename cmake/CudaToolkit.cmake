@@ -1,0 +1,66 @@
+# Finds nvcc and the CUDA libraries, and sets DOPPIO_CUDA_ARCHS. nvcc compiles device code only, so CMake's
+# CUDA language, with its runtime library and its link step, is not enabled.
+
+include(CudaArchitectures)
+
+set(TORCH_CUDA_ARCH_LIST "$ENV{TORCH_CUDA_ARCH_LIST}" CACHE STRING
+  "The GPUs to build for, such as \"8.6 9.0+PTX\"; empty means the common ones")
+set(CMAKE_CUDA_HOST_COMPILER "$ENV{CUDAHOSTCXX}" CACHE STRING "The C++ compiler that nvcc preprocesses with")
+
+set(DOPPIO_CUDA_FALLBACK /usr/local/cuda)
+if(NOT "$ENV{CUDA_HOME}" STREQUAL "")
+  find_program(DOPPIO_NVCC nvcc PATHS "$ENV{CUDA_HOME}/bin" NO_DEFAULT_PATH)
+endif()
+find_program(DOPPIO_NVCC nvcc PATHS ENV PATH "${DOPPIO_CUDA_FALLBACK}/bin" NO_DEFAULT_PATH)
+if(NOT DOPPIO_NVCC)
+  message(FATAL_ERROR "USE_CUDA needs nvcc, which is not in $CUDA_HOME/bin, PATH or ${DOPPIO_CUDA_FALLBACK}/bin")
+endif()
+
+cmake_path(GET DOPPIO_NVCC PARENT_PATH cuda_programs)
+cmake_path(GET cuda_programs PARENT_PATH cuda_root)
+set(DOPPIO_CUDA_ROOTS "${cuda_root}" $ENV{CUDA_HOME} "${DOPPIO_CUDA_FALLBACK}")
+find_program(DOPPIO_BIN2C bin2c HINTS ${DOPPIO_CUDA_ROOTS} PATH_SUFFIXES bin REQUIRED)
+
+# Defines the target cuda::<name>.
+function(doppio_find_cuda_library name header needed_by)
+  set(target_folder "targets/${CMAKE_SYSTEM_PROCESSOR}-linux")
+  find_path(${name}_INCLUDE_DIR ${header} HINTS ${DOPPIO_CUDA_ROOTS} PATH_SUFFIXES include ${target_folder}/include)
+  find_library(${name}_LIBRARY ${name} HINTS ${DOPPIO_CUDA_ROOTS} PATH_SUFFIXES lib64 lib ${target_folder}/lib)
+  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+    message(FATAL_ERROR "${needed_by} needs lib${name} and its header ${header}, which were not found")
+  endif()
+  add_library(cuda::${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(cuda::${name} PROPERTIES
+    IMPORTED_LOCATION "${${name}_LIBRARY}"
+    INTERFACE_INCLUDE_DIRECTORIES "${${name}_INCLUDE_DIR}")
+endfunction()
+
+doppio_find_cuda_library(cublasLt cublasLt.h USE_CUDA)
+if(USE_CUDNN)
+  doppio_find_cuda_library(cudnn cudnn.h USE_CUDNN)
+endif()
+
+function(doppio_choose_cuda_architectures result)
+  execute_process(COMMAND "${DOPPIO_NVCC}" --list-gpu-code OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" buildable "${listing}")
+  list(TRANSFORM buildable REPLACE "^([0-9]+)([0-9])$" "\\1.\\2")
+  list(REMOVE_DUPLICATES buildable)
+
+  set(detected "")
+  if(TORCH_CUDA_ARCH_LIST MATCHES "Auto")
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+      OUTPUT_VARIABLE listing RESULT_VARIABLE status ERROR_QUIET)
+    if(status EQUAL 0)
+      string(REGEX MATCHALL "[0-9]+\\.[0-9]" detected "${listing}")
+    else()
+      message(STATUS "TORCH_CUDA_ARCH_LIST is Auto, but nvidia-smi shows no GPU: building for the common ones")
+    endif()
+  endif()
+
+  doppio_resolve_cuda_architectures(architectures "${TORCH_CUDA_ARCH_LIST}" "${buildable}" "${detected}")
+  list(JOIN architectures " " architectures)
+  set(${result} "${architectures}" PARENT_SCOPE)
+endfunction()
+
+doppio_choose_cuda_architectures(DOPPIO_CUDA_ARCHS)
+message(STATUS "CUDA: ${DOPPIO_NVCC}, for ${DOPPIO_CUDA_ARCHS}")

@@ -1,0 +1,107 @@
+// The CUDA back end, and its module's entry point.
+#include <charconv>
+
+#include "backends/cuda/bindings.h"
+#include "core/build.h"
+#include "graph/passes/passes.h"
+
+namespace doppio::cuda {
+namespace {
+
+// Ampere brought bfloat16 and TF32.
+constexpr int kAmpere = 80;
+
+struct Entry {
+  std::string_view op;
+  Kernel (*bind)(const Target&, const Binding&);
+};
+
+constexpr Entry kEntries[] = {
+    {"Concat", bind_concat},
+    {"Expand", bind_expand},
+    {"Gather", bind_gather},
+    {"GatherElements", bind_gather_elements},
+    {"GatherND", bind_gather_nd},
+    {"LayerNormalization", bind_norm},
+    {"LogSoftmax", bind_softmax},
+    {"MatMul", bind_matmul},
+    {"Pad", bind_pad},
+    {"RMSNormalization", bind_norm},
+    {"Slice", bind_slice},
+    {"Softmax", bind_softmax},
+    {"Split", bind_split},
+    {"Tile", bind_tile},
+    {"Transpose", bind_transpose},
+    {"doppio.Attention", bind_attention},
+    {"doppio.AveragePool", bind_pool},
+    {"doppio.Conv", bind_convolution},
+    {"doppio.Linear", bind_linear},
+    {"doppio.MaxPool", bind_pool},
+};
+
+int index_in(const std::string& device) {
+  const size_t colon = device.find(':');
+  if (colon == std::string::npos) return 0;
+  int index = -1;
+  const char* end = device.data() + device.size();
+  if (std::from_chars(device.data() + colon + 1, end, index).ptr != end || index < 0) {
+    reject("\"{}\" is not a device: write cuda, or cuda:N for the Nth GPU", device);
+  }
+  return index;
+}
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const ModelOptions& options)
+      : target_{Gpu::open(index_in(options.device)), options.precision == Precision::kTf32},
+        precision_(options.precision) {
+    if ((precision_ == Precision::kBf16 || precision_ == Precision::kTf32) &&
+        target_.gpu.capability() < kAmpere) {
+      fail(Fault::kUnsupported, "bf16 and tf32 need compute capability 8.0, but {} is {}", target_.gpu.name(),
+           target_.gpu.description());
+    }
+  }
+
+  std::string name() const override { return target_.gpu.name(); }
+  const Device* device() const override { return &target_.gpu; }
+
+  void optimize(Graph& graph, const Folding& folding) const override {
+    if (precision_ == Precision::kFp16) lower_precision(graph, folding, DType::kFloat16);
+    if (precision_ == Precision::kBf16) lower_precision(graph, folding, DType::kBfloat16);
+    if (precision_ == Precision::kFp32) raise_precision(graph, folding);
+  }
+
+  Kernel bind(const Binding& binding) const override {
+    for (const auto operands : {binding.inputs(), binding.outputs()}) {
+      for (const Operand& operand : operands) {
+        if (operand.size() > kMaxElements) return {};
+      }
+    }
+
+    const ContextScope scope(target_.gpu.context());
+    const Node& node = binding.node();
+    if (node.schema->has(kElementwise)) return bind_elementwise(target_, binding);
+    if (node.op().starts_with("Reduce")) return bind_reduction(target_, binding);
+    for (const Entry& entry : kEntries) {
+      if (node.is(entry.op)) return entry.bind(target_, binding);
+    }
+    return {};
+  }
+
+ private:
+  Target target_;
+  Precision precision_;
+};
+
+std::unique_ptr<Backend> create(const ModelOptions& options) {
+  return std::make_unique<CudaBackend>(options);
+}
+
+constexpr Module kModule = {kBuildId, create, Gpu::list};
+
+}  // namespace
+}  // namespace doppio::cuda
+
+extern "C" __attribute__((visibility("default"))) const doppio::Module* doppio_module_cuda() {
+  return &doppio::cuda::kModule;
+}

@@ -1,0 +1,77 @@
+// The operators that run on a GPU. Each function is called with the GPU's context current, and with no
+// operand over kMaxElements; it returns an empty kernel to decline.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "backends/cuda/layout.h"
+
+namespace doppio::cuda {
+
+// What a model's bindings share.
+struct Target {
+  const Gpu& gpu;
+  bool allows_tf32 = false;
+
+  // cuDNN's plans are slow to make, and a network repeats its layers' sizes.
+  struct {
+    std::mutex mutex = {};
+    std::shared_ptr<void> handle = {};
+    std::map<Integers, std::weak_ptr<const void>> plans = {};
+  } mutable cudnn = {};
+};
+
+Kernel bind_elementwise(const Target& target, const Binding& binding);
+
+Kernel bind_transpose(const Target& target, const Binding& binding);
+Kernel bind_expand(const Target& target, const Binding& binding);
+Kernel bind_tile(const Target& target, const Binding& binding);
+Kernel bind_slice(const Target& target, const Binding& binding);
+Kernel bind_concat(const Target& target, const Binding& binding);
+Kernel bind_split(const Target& target, const Binding& binding);
+Kernel bind_pad(const Target& target, const Binding& binding);
+Kernel bind_gather(const Target& target, const Binding& binding);
+Kernel bind_gather_elements(const Target& target, const Binding& binding);
+Kernel bind_gather_nd(const Target& target, const Binding& binding);
+
+Kernel bind_reduction(const Target& target, const Binding& binding);
+Kernel bind_norm(const Target& target, const Binding& binding);
+Kernel bind_softmax(const Target& target, const Binding& binding);
+Kernel bind_pool(const Target& target, const Binding& binding);
+
+Kernel bind_linear(const Target& target, const Binding& binding);
+Kernel bind_matmul(const Target& target, const Binding& binding);
+Kernel bind_convolution(const Target& target, const Binding& binding);
+Kernel bind_attention(const Target& target, const Binding& binding);
+
+// What doppio.Linear and doppio.Conv do after the product.
+struct Epilogue {
+  static constexpr size_t kBias = 2;
+  static constexpr size_t kResidual = 3;
+
+  bool has_bias = false;
+  bool has_residual = false;
+  Activation activation = {};
+
+  static Epilogue of(const Binding& binding) {
+    return {binding.has(kBias), binding.has(kResidual), Activation::read(binding.attributes())};
+  }
+
+  // Whether a residual, if there is one, has the output's size and so its layout.
+  static bool has_plain_residual(const Binding& binding) {
+    return !binding.has(kResidual) || binding.input(kResidual).size() == binding.output().size();
+  }
+
+  bool is_empty() const { return !has_bias && !has_residual && activation.kind == Activation::Kind::kNone; }
+
+  bool is_relu() const {
+    return activation.kind == Activation::Kind::kClip && activation.alpha == 0 &&
+           activation.beta == std::numeric_limits<float>::infinity();
+  }
+};
+
+// Extends `kernel` to apply an epilogue to its output, in place.
+Kernel append_epilogue(const Target& target, const Binding& binding, const Epilogue& epilogue, Kernel kernel);
+
+}  // namespace doppio::cuda

@@ -1,0 +1,52 @@
+// NVIDIA's driver, opened at run time so that the module loads on a machine without one.
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+
+namespace doppio::cuda {
+
+// cuda.h defines some of these names as macros for a newer version, and the members follow it.
+#define DOPPIO_DRIVER_FUNCTIONS(X)                                                                          \
+  X(cuCtxPopCurrent)                                                                                        \
+  X(cuCtxPushCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName)         \
+      X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem) X(cuDriverGetVersion) X(cuGetErrorString)             \
+          X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuInit) \
+              X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo)                 \
+                  X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync)  \
+                      X(cuMemsetD8Async) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuStreamBeginCapture) \
+                          X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize)
+
+struct Driver {
+#define DOPPIO_DECLARE(name) decltype(&::name) name = nullptr;
+  DOPPIO_DRIVER_FUNCTIONS(DOPPIO_DECLARE)
+#undef DOPPIO_DECLARE
+};
+
+// Opens and starts the driver on the first call. Fails, saying why, if there is none that can be used.
+const Driver& driver();
+
+// Fails with "CUDA could not <action>: <reason>".
+void check(CUresult result, const char* action);
+
+inline CUdeviceptr address_of(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
+
+// Makes a context this thread's own for a scope, and then gives the host's own back. If that fails, so does
+// the next call of the driver, which reports it.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context) : is_pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+  ~ContextScope() {
+    CUcontext popped = nullptr;
+    if (is_pushed_) driver().cuCtxPopCurrent(&popped);
+  }
+
+ private:
+  bool is_pushed_;
+};
+
+}  // namespace doppio::cuda

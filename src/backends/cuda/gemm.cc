@@ -1,0 +1,158 @@
+// cuBLASLt's matrices are column-major, so it is asked for result^T = right^T left^T: our `right` is its A.
+#include "backends/cuda/gemm.h"
+
+#include <cublasLt.h>
+
+#include <numeric>
+
+namespace doppio::cuda {
+namespace {
+
+// What NVIDIA recommends for its newest kernels. A plan's arena only grows by what the chosen one uses.
+constexpr uint64_t kMostWorkspace = uint64_t{32} << 20;
+constexpr int64_t kTensorAlignment = 256;
+
+void check(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  const Fault fault = status == CUBLAS_STATUS_ALLOC_FAILED ? Fault::kLimit : Fault::kDevice;
+  fail(fault, "cuBLASLt could not {}: {}", action, cublasLtGetStatusString(status));
+}
+
+// `setter` is one of cublasLt...SetAttribute.
+template <typename Setter, typename Object, typename Name, typename Value>
+void set(Setter setter, Object& object, Name name, const Value& value) {
+  check(setter(&object, name, &value, sizeof value), "describe a product");
+}
+
+cudaDataType data_type_of(DType dtype) {
+  if (dtype == DType::kFloat32) return CUDA_R_32F;
+  return dtype == DType::kFloat16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+// With any other activation our own kernel must follow, and then it adds the bias and the residual too.
+bool is_fusable(const Epilogue& epilogue) {
+  const Activation::Kind kind = epilogue.activation.kind;
+  return kind == Activation::Kind::kNone || kind == Activation::Kind::kGeluTanh || epilogue.is_relu();
+}
+
+class LtGemm final : public Gemm {
+ public:
+  LtGemm(const Target& target, const GemmShape& shape, const Epilogue& epilogue)
+      : handle_(target.gpu.blas()),
+        shape_(shape),
+        epilogue_(epilogue),
+        uses_tf32_(target.allows_tf32 && shape.dtype == DType::kFloat32) {
+    if (shape.is_right_transposed) {
+      describe_matrix(right_, shape.right, shape.columns, shape.depth);
+    } else {
+      describe_matrix(right_, shape.right, shape.depth, shape.columns);
+    }
+    describe_matrix(left_, shape.left, shape.rows, shape.depth);
+    describe_matrix(result_, shape.result, shape.rows, shape.columns);
+  }
+
+  bool choose_algorithm() {
+    cublasLtMatmulPreferenceOpaque_t preference;
+    check(cublasLtMatmulPreferenceInit(&preference), "describe a product");
+    const auto prefer = cublasLtMatmulPreferenceSetAttribute;
+    set(prefer, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
+    // When the depth is split, the parts are summed in float, whatever the result's type.
+    const uint32_t schemes = shape_.dtype == DType::kFloat32 ? CUBLASLT_REDUCTION_SCHEME_MASK
+                                                             : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    set(prefer, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes);
+    set(prefer, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(shape_.right));
+    set(prefer, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(shape_.left));
+    set(prefer, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(shape_.result));
+    set(prefer, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(shape_.result));
+
+    // Only the alignment of the bias's address matters here.
+    cublasLtMatmulDescOpaque_t operation;
+    describe_operation(operation,
+                       reinterpret_cast<const void*>(kTensorAlignment));  // NOLINT(performance-no-int-to-ptr)
+    int found = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle_, &operation, &right_, &left_, &result_, &result_, &preference, 1, &choice_, &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "choose a kernel");
+    return found != 0;
+  }
+
+  size_t scratch_bytes() const override { return choice_.workspaceSize; }
+
+  void run(CudaStream& stream, const GemmOperands& operands) const override {
+    // The description holds the bias's address, so each call has its own.
+    cublasLtMatmulDescOpaque_t operation;
+    describe_operation(operation, operands.bias);
+    const float alpha = 1;
+    const float beta = epilogue_.has_residual ? 1 : 0;
+    const void* addend = epilogue_.has_residual ? operands.residual : operands.result;
+    check(cublasLtMatmul(handle_, &operation, &alpha, operands.right, &right_, operands.left, &left_, &beta,
+                         addend, &result_, operands.result, &result_, &choice_.algo, operands.scratch,
+                         choice_.workspaceSize, stream.handle()),
+          "multiply matrices");
+  }
+
+ private:
+  void describe_matrix(cublasLtMatrixLayoutOpaque_t& layout, const Matrix& matrix, int64_t rows,
+                       int64_t columns) const {
+    check(cublasLtMatrixLayoutInit(&layout, data_type_of(shape_.dtype), columns, rows, matrix.row_stride),
+          "describe a product");
+    if (shape_.batches == 1) return;
+    const auto setter = cublasLtMatrixLayoutSetAttribute;
+    set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(shape_.batches));
+    set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
+  }
+
+  void describe_operation(cublasLtMatmulDescOpaque_t& operation, const void* bias) const {
+    const cublasComputeType_t compute = uses_tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    check(cublasLtMatmulDescInit(&operation, compute, CUDA_R_32F), "describe a product");
+    const auto setter = cublasLtMatmulDescSetAttribute;
+    if (shape_.is_right_transposed) set(setter, operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
+
+    uint32_t ending = epilogue_.has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    if (epilogue_.is_relu())
+      ending = epilogue_.has_bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    if (epilogue_.activation.kind == Activation::Kind::kGeluTanh) {
+      ending = epilogue_.has_bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    }
+    set(setter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, ending);
+    if (epilogue_.has_bias) set(setter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  }
+
+  uint32_t alignment_of(const Matrix& matrix) const {
+    const int64_t step = std::gcd(shape_.offset_step, shape_.batches == 1 ? 0 : matrix.batch_stride);
+    return static_cast<uint32_t>(
+        std::gcd(step * static_cast<int64_t>(element_size(shape_.dtype)), kTensorAlignment));
+  }
+
+  cublasLtHandle_t handle_;
+  GemmShape shape_;
+  Epilogue epilogue_;
+  bool uses_tf32_;
+  // The library only reads these, but takes no const pointers.
+  mutable cublasLtMatrixLayoutOpaque_t left_ = {};
+  mutable cublasLtMatrixLayoutOpaque_t right_ = {};
+  mutable cublasLtMatrixLayoutOpaque_t result_ = {};
+  cublasLtMatmulHeuristicResult_t choice_ = {};
+};
+
+}  // namespace
+
+cublasLtContext* create_blas() {
+  cublasLtHandle_t handle = nullptr;
+  check(cublasLtCreate(&handle), "start");
+  return handle;
+}
+
+std::shared_ptr<const Gemm> Gemm::plan(const Target& target, const GemmShape& shape, Epilogue& epilogue) {
+  if (shape.batches == 1 && !epilogue.is_empty() && is_fusable(epilogue)) {
+    auto gemm = std::make_shared<LtGemm>(target, shape, epilogue);
+    if (gemm->choose_algorithm()) {
+      epilogue = {};
+      return gemm;
+    }
+  }
+  auto gemm = std::make_shared<LtGemm>(target, shape, Epilogue());
+  return gemm->choose_algorithm() ? gemm : nullptr;
+}
+
+}  // namespace doppio::cuda

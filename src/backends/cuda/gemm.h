@@ -1,0 +1,50 @@
+// Matrix products, by cuBLASLt.
+#pragma once
+
+#include "backends/cuda/bindings.h"
+
+namespace doppio::cuda {
+
+// A handle for the current context, which any number of threads may share.
+cublasLtContext* create_blas();
+
+// A row-major matrix, or a batch of them. Strides count elements.
+struct Matrix {
+  int64_t row_stride = 0;
+  int64_t batch_stride = 0;
+};
+
+// result [rows, columns] = left [rows, depth] right [depth, columns]
+struct GemmShape {
+  DType dtype = DType::kFloat32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;  // Not zero.
+  int64_t batches = 1;
+  Matrix left = {};
+  Matrix right = {};
+  Matrix result = {};
+  bool is_right_transposed = false;  // Whether it is stored as [columns, depth].
+  int64_t offset_step = 0;           // Operands start a multiple of this many elements into their tensors.
+};
+
+struct GemmOperands {
+  const void* left;
+  const void* right;
+  void* result;
+  void* scratch;
+  const void* bias = nullptr;
+  const void* residual = nullptr;  // Laid out like the result.
+};
+
+class Gemm {
+ public:
+  // Empties `epilogue` if it fuses it. Null if cuBLASLt has no kernel for the product.
+  static std::shared_ptr<const Gemm> plan(const Target& target, const GemmShape& shape, Epilogue& epilogue);
+
+  virtual ~Gemm() = default;
+  virtual size_t scratch_bytes() const = 0;
+  virtual void run(CudaStream& stream, const GemmOperands& operands) const = 0;
+};
+
+}  // namespace doppio::cuda

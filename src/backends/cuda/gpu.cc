@@ -1,0 +1,151 @@
+#include "backends/cuda/gpu.h"
+
+#include <map>
+#include <mutex>
+
+#include "backends/cuda/gemm.h"
+#include "backends/cuda/stream.h"
+#include "core/build_hints.h"
+#include "kernels/cuda/images.h"
+
+namespace doppio::cuda {
+namespace {
+
+constexpr size_t kMebibyte = size_t{1} << 20;
+constexpr int kMinorsPerMajor = 10;
+
+int count_devices() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+CUdevice device_at(int index) {
+  const int count = count_devices();
+  if (index >= count) {
+    fail(Fault::kDevice, "there is no cuda:{}: the driver shows {} GPU{}", index, count,
+         count == 1 ? "" : "s");
+  }
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, index), "find the GPU");
+  return device;
+}
+
+int capability_of(CUdevice device) {
+  int major = 0;
+  int minor = 0;
+  check(driver().cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
+        "query the GPU");
+  check(driver().cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
+        "query the GPU");
+  return major * kMinorsPerMajor + minor;
+}
+
+std::string spell(int capability) {
+  return text("{}.{}", capability / kMinorsPerMajor, capability % kMinorsPerMajor);
+}
+
+std::string describe_device(CUdevice device) {
+  char name[256] = {};
+  check(driver().cuDeviceGetName(name, sizeof name - 1, device), "query the GPU");
+  return text("{}, compute capability {}", static_cast<const char*>(name), spell(capability_of(device)));
+}
+
+}  // namespace
+
+const Gpu& Gpu::open(int index) {
+  static std::mutex mutex;
+  static auto& opened = *new std::map<int, const Gpu*>;
+  const std::lock_guard lock(mutex);
+  const Gpu*& gpu = opened[index];
+  if (gpu == nullptr) gpu = new Gpu(index);
+  return *gpu;
+}
+
+std::vector<DeviceInfo> Gpu::list() {
+  std::vector<DeviceInfo> devices;
+  try {
+    for (int index = 0; index == 0 || index < count_devices(); ++index) {
+      const CUdevice device = device_at(index);
+      size_t bytes = 0;
+      check(driver().cuDeviceTotalMem(&bytes, device), "query the GPU");
+      devices.push_back(
+          {text("cuda:{}", index), text("{}, {} MiB", describe_device(device), bytes / kMebibyte), true});
+    }
+  } catch (const Error& error) {
+    devices.push_back({"cuda", error.what(), false});
+  }
+  return devices;
+}
+
+Gpu::Gpu(int index) : name_(text("cuda:{}", index)) {
+  const CUdevice device = device_at(index);
+  description_ = describe_device(device);
+  capability_ = capability_of(device);
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
+
+  const ContextScope scope(context_);
+  load_kernels();
+  blas_ = create_blas();
+}
+
+void Gpu::load_kernels() {
+  for (const void* image : kImages) {
+    CUmodule module = nullptr;
+    const CUresult result = driver().cuModuleLoadData(&module, image);
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+      fail(Fault::kDevice, "{} ({}) cannot run this build's kernels, which are for {}: {}", name_,
+           description_, DOPPIO_CUDA_ARCHS, hint_to_add_architecture(spell(capability_)));
+    }
+    check(result, "load the kernels");
+    modules_.push_back(module);
+  }
+}
+
+CUfunction Gpu::find(const std::string& kernel) const {
+  for (CUmodule module : modules_) {
+    CUfunction function = nullptr;
+    const CUresult result = driver().cuModuleGetFunction(&function, module, kernel.c_str());
+    if (result == CUDA_ERROR_NOT_FOUND) continue;
+    check(result, "load a kernel");
+    return function;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
+  const ContextScope scope(context_);
+  CUdeviceptr address = 0;
+  const CUresult result = driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    size_t free = 0;
+    size_t total = 0;
+    driver().cuMemGetInfo(&free, &total);
+    fail(Fault::kLimit, "{} is out of memory: {} MiB more are needed, and {} of its {} MiB are free", name_,
+         (bytes - 1) / kMebibyte + 1, free / kMebibyte, total / kMebibyte);
+  }
+  check(result, "allocate memory");
+
+  const auto release = [context = context_](std::byte* memory) {
+    const ContextScope inner_scope(context);
+    driver().cuMemFree(address_of(memory));
+  };
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a device's addresses are numbers to the host.
+  return {reinterpret_cast<std::byte*>(address), release};
+}
+
+std::shared_ptr<std::byte> Gpu::upload(const Tensor& constant) const {
+  std::shared_ptr<std::byte> memory = allocate(constant.byte_count());
+  if (constant.byte_count() == 0) return memory;
+
+  const ContextScope scope(context_);
+  check(driver().cuMemcpyHtoDAsync(address_of(memory.get()), constant.bytes(), constant.byte_count(),
+                                   CU_STREAM_PER_THREAD),
+        "upload a constant");
+  check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "upload a constant");
+  return memory;
+}
+
+std::unique_ptr<Stream> Gpu::create_stream() const { return std::make_unique<CudaStream>(context_); }
+
+}  // namespace doppio::cuda

@@ -1,0 +1,51 @@
+// One GPU: its context, our kernels on it, and its memory.
+#pragma once
+
+#include <vector>
+
+#include "backends/cuda/driver.h"
+#include "runtime/backend.h"
+
+struct cublasLtContext;
+
+namespace doppio::cuda {
+
+// It uses the device's primary context, which a host's own CUDA code shares.
+class Gpu final : public Device {
+ public:
+  // Each is opened once and stays open: at exit, the driver may be gone before a destructor could run.
+  static const Gpu& open(int index);
+
+  static std::vector<DeviceInfo> list();
+
+  const std::string& name() const { return name_; }
+  CUcontext context() const { return context_; }
+  cublasLtContext* blas() const { return blas_; }
+
+  // 86 for compute capability 8.6.
+  int capability() const { return capability_; }
+
+  // "NVIDIA T4, compute capability 7.5".
+  const std::string& description() const { return description_; }
+
+  // A kernel of kernels/cuda, or null if the code for this GPU has none of that name. Needs the context.
+  CUfunction find(const std::string& kernel) const;
+
+  std::shared_ptr<std::byte> allocate(size_t bytes) const override;
+  std::shared_ptr<std::byte> upload(const Tensor& constant) const override;
+  std::unique_ptr<Stream> create_stream() const override;
+
+ private:
+  explicit Gpu(int index);
+
+  void load_kernels();
+
+  std::string name_;
+  std::string description_;
+  int capability_ = 0;
+  CUcontext context_ = nullptr;
+  std::vector<CUmodule> modules_;
+  cublasLtContext* blas_ = nullptr;
+};
+
+}  // namespace doppio::cuda

@@ -1,0 +1,125 @@
+#include "backends/cuda/stream.h"
+
+#include <utility>
+
+#include "core/trace.h"
+
+namespace doppio::cuda {
+namespace {
+
+// A CUDA graph: one launch queues all of its kernels, and the GPU runs them with smaller gaps.
+class GraphRecording final : public Recording {
+ public:
+  GraphRecording(CudaStream& stream, CUcontext context, CUgraphExec graph)
+      : stream_(stream), context_(context), graph_(graph) {}
+  GraphRecording(const GraphRecording&) = delete;
+  GraphRecording& operator=(const GraphRecording&) = delete;
+
+  ~GraphRecording() override {
+    const ContextScope scope(context_);
+    driver().cuGraphExecDestroy(graph_);
+  }
+
+  void replay() override { check(driver().cuGraphLaunch(graph_, stream_.handle()), "launch a graph"); }
+
+ private:
+  CudaStream& stream_;
+  CUcontext context_;
+  CUgraphExec graph_;
+};
+
+[[noreturn]] void raise(const Complaint& complaint) {
+  if (complaint.kind == Complaint::kDivisionByZero) reject("{}: integer division by zero", complaint.node);
+  reject("{}: index {} is out of range for an axis of {}", complaint.node, complaint.index, complaint.extent);
+}
+
+}  // namespace
+
+CudaStream::CudaStream(CUcontext context)
+    : context_(context),
+      stream_(nullptr, driver().cuStreamDestroy),
+      pinned_(nullptr, driver().cuMemFreeHost) {
+  const ContextScope scope(context_);
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  stream_.reset(stream);
+
+  void* pinned = nullptr;
+  check(driver().cuMemHostAlloc(&pinned, sizeof(Complaint), CU_MEMHOSTALLOC_DEVICEMAP), "pin host memory");
+  pinned_.reset(pinned);
+  complaint_ = new (pinned) Complaint{};
+  CUdeviceptr address = 0;
+  check(driver().cuMemHostGetDevicePointer(&address, pinned, 0), "map host memory");
+  device_complaint_ = reinterpret_cast<Complaint*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+CudaStream::~CudaStream() {
+  const ContextScope scope(context_);
+  cudnn_.reset();
+  pinned_.reset();
+  stream_.reset();
+}
+
+void CudaStream::enter() { scope_.emplace(context_); }
+
+void CudaStream::leave() noexcept {
+  if (std::exchange(is_busy_, false)) {
+    driver().cuStreamSynchronize(stream_.get());
+    *complaint_ = {};
+  }
+  scope_.reset();
+}
+
+void CudaStream::upload(void* device, const void* host, size_t bytes) {
+  if (bytes == 0) return;
+  check(driver().cuMemcpyHtoDAsync(address_of(device), host, bytes, handle()), "copy to the GPU");
+}
+
+void CudaStream::download(void* host, const void* device, size_t bytes) {
+  if (bytes == 0) return;
+  check(driver().cuMemcpyDtoHAsync(host, address_of(device), bytes, handle()), "copy from the GPU");
+}
+
+void CudaStream::synchronize() {
+  is_busy_ = false;
+  check(driver().cuStreamSynchronize(stream_.get()), "finish the run");
+  if (complaint_->kind != Complaint::kNone) raise(std::exchange(*complaint_, {}));
+}
+
+std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> enqueue) {
+  // Relaxed, so that other threads may allocate and synchronise meanwhile.
+  check(driver().cuStreamBeginCapture(handle(), CU_STREAM_CAPTURE_MODE_RELAXED), "record a graph");
+  std::exception_ptr failure;
+  try {
+    enqueue();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+
+  CUgraph graph = nullptr;
+  CUgraphExec executable = nullptr;
+  CUresult result = driver().cuStreamEndCapture(stream_.get(), &graph);
+  if (result == CUDA_SUCCESS) {
+    if (!failure) result = driver().cuGraphInstantiateWithFlags(&executable, graph, 0);
+    driver().cuGraphDestroy(graph);
+  }
+  // The caller then queues the kernels one by one, and meets the failure again if it was theirs.
+  if (failure || result != CUDA_SUCCESS) {
+    trace("not recorded as a CUDA graph: status {}", static_cast<int>(result));
+    return nullptr;
+  }
+  return std::make_unique<GraphRecording>(*this, context_, executable);
+}
+
+void CudaStream::launch(const Launch& kernel, const void* arguments) {
+  void* parameters[] = {const_cast<void*>(arguments)};
+  check(driver().cuLaunchKernel(kernel.function, kernel.blocks, 1, 1, kernel.threads, 1, 1, 0, handle(),
+                                parameters, nullptr),
+        "launch a kernel");
+}
+
+void CudaStream::clear(void* device, size_t bytes) {
+  check(driver().cuMemsetD8Async(address_of(device), 0, bytes, handle()), "clear memory");
+}
+
+}  // namespace doppio::cuda

@@ -1,0 +1,170 @@
+// The back end as a whole: its errors, its threads, its replayed graphs and its embedded code.
+#include <dlfcn.h>
+
+#include <set>
+#include <sstream>
+#include <thread>
+
+#include "core/file.h"
+#include "cuda_test.h"
+
+namespace doppio::agreement {
+namespace {
+
+// One step of each kind, from images [n,8,8,16] and indices into 10 classes.
+struct Sampler {
+  Inputs weights = {constant(random(kFloat, {16, 16, 3, 3}, -0.1, 0.1)), constant(random(kFloat, {16, 10}))};
+  bool has_cpu_step = false;
+
+  Inputs inputs(int64_t images) const {
+    return {random(kFloat, {images, 8, 8, 16}), random(DType::kInt64, {4}, 0, 10), weights[0], weights[1]};
+  }
+
+  Values operator()(Builder& builder, const Values& in) const {
+    Value* x = builder.op("doppio.Conv", {in[0], in[2]}, with({}, kRelu));
+    x = builder.op("Pad", {x, builder.integers({0, 1, 0, 0, 0, 0, 1, 0})});
+    x = builder.op("doppio.MaxPool", {x}, {{"kernel_shape", Integers{2, 2}}});
+    x = builder.op("ReduceMean", {x, builder.integers({1, 2})}, {{"keepdims", 0}});
+    if (has_cpu_step) x = builder.op("Atan", {x});
+    x = builder.op("Softmax", {builder.op("Tanh", {builder.op("doppio.Linear", {x, in[3]})})});
+    return {builder.op("Gather", {builder.op("Neg", {builder.op("Log", {x})}), in[1]}, {{"axis", 1}})};
+  }
+};
+
+constexpr double kChainTolerance = 1e-5;
+
+TEST_F(Cuda, ReplayedRunsSeeNewInputsAndAGrownArena) {
+  for (const bool has_cpu_step : {false, true}) {
+    const Sampler sampler = {.has_cpu_step = has_cpu_step};
+    const auto session = load(sampler, sampler.inputs(1), options_);
+    for (const int64_t images : {1, 1, 1, 1, 40, 1, 1, 40, 40, 1}) {
+      const Inputs inputs = sampler.inputs(images);
+      expect_close(session->run(variables(inputs))[0], reference(sampler, inputs)[0], kChainTolerance);
+    }
+  }
+}
+
+TEST_F(Cuda, ThreadsShareAModel) {
+  const Sampler sampler;
+  const auto session = load(sampler, sampler.inputs(1), options_);
+  std::vector<std::jthread> threads;
+  for (int thread = 0; thread < 6; ++thread) {
+    const Inputs inputs = sampler.inputs(1 + thread % 3);
+    threads.emplace_back([&session, inputs, expected = reference(sampler, inputs)[0]] {
+      for (int run = 0; run < 50; ++run)
+        expect_close(session->run(variables(inputs))[0], expected, kChainTolerance);
+    });
+  }
+}
+
+TEST_F(Cuda, AnIndexOutOfRangeIsAnErrorThatLeavesTheModelUsable) {
+  const Sampler sampler;
+  const Inputs good = sampler.inputs(1);
+  const auto session = load(sampler, good, options_);
+  for (const int64_t index : {int64_t{10}, int64_t{-11}, int64_t{1} << 32, int64_t{10}}) {
+    const std::string message = failure_of(Fault::kInvalidArgument, [&] {
+      session->run({good[0].tensor, Tensor::from(Integers{0, index, 1, 2})});
+    });
+    EXPECT_MENTIONS(message, text("(Gather): index {} is out of range for an axis of 10", index));
+    expect_close(session->run(variables(good))[0], reference(sampler, good)[0], kChainTolerance);
+  }
+}
+
+TEST_F(Cuda, IntegerDivisionByZeroIsAnError) {
+  const Inputs inputs = {Tensor::from(Integers{4, 5}), Tensor::from(Integers{2, 0})};
+  EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { run(single("Div"), inputs); }),
+                  "division by zero");
+}
+
+TEST_F(Cuda, RunningOutOfMemoryLeavesTheGpuUsable) {
+  const std::unique_ptr<Backend> backend = module().create(options_);
+  EXPECT_MENTIONS(failure_of(Fault::kLimit, [&] { backend->device()->allocate(size_t{1} << 42); }),
+                  "cuda:0 is out of memory: 4194304 MiB");
+  expect_agreement("Relu", {random(kFloat, {5})});
+}
+
+TEST_F(Cuda, AnAbsentGpuIsAnError) {
+  options_.device = "cuda:99";
+  EXPECT_MENTIONS(failure_of(Fault::kDevice, [&] { module().create(options_); }), "there is no cuda:99");
+}
+
+TEST_F(Cuda, NarrowPrecisionsStayCloseToFloat32) {
+  const Sampler sampler;
+  const Inputs inputs = sampler.inputs(3);
+  const Tensor expected = reference(sampler, inputs)[0];
+  for (const auto& [precision, tolerance] :
+       {std::pair(Precision::kFp16, 0x1p-8), {Precision::kBf16, 0x1p-5}}) {
+    if (precision == Precision::kBf16 && !is_ampere()) continue;
+    options_.precision = precision;
+    const Tensor actual = run(sampler, inputs)[0];
+    EXPECT_EQ(actual.dtype(), kFloat);
+    EXPECT_FALSE(is_identical(actual, expected));
+    expect_close(actual, expected, tolerance);
+  }
+}
+
+TEST(CudaModule, AMalformedDeviceIsRejected) {
+  for (const char* device : {"cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999"}) {
+    EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { module().create({.device = device}); }),
+                    "is not a device");
+  }
+}
+
+TEST(CudaModule, WithoutAGpuItSaysWhy) {
+  const DeviceInfo device = module().list_devices().front();
+  if (device.is_available) GTEST_SKIP() << "there is a GPU";
+  EXPECT_MENTIONS(device.description, "driver");
+  EXPECT_EQ(failure_of(Fault::kDevice, [] { module().create({.device = "cuda"}); }), device.description);
+}
+
+template <typename T>
+T read_at(std::string_view bytes, size_t offset) {
+  T value = {};
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value, offset);
+  return value;
+}
+
+// What a fatbin holds, such as "9.0a" and "9.0 PTX". It is a header of 16 bytes, and then entries.
+std::multiset<std::string> code_in(std::string_view fatbin) {
+  constexpr uint16_t kPtx = 1;
+  constexpr uint64_t kThisChipOnly = 1 << 20;
+  constexpr uint64_t kThisFamilyOnly = 1 << 21;
+  std::multiset<std::string> code;
+  for (std::string_view rest = fatbin.substr(16, read_at<uint64_t>(fatbin, 8)); !rest.empty();) {
+    const auto number = read_at<uint32_t>(rest, 28);
+    const auto flags = read_at<uint64_t>(rest, 40);
+    const char* suffix = (flags & kThisChipOnly) != 0 ? "a" : (flags & kThisFamilyOnly) != 0 ? "f" : "";
+    code.insert(text("{}.{}{}{}", number / 10, number % 10, suffix,
+                     read_at<uint16_t>(rest, 0) == kPtx ? " PTX" : ""));
+    rest = rest.substr(read_at<uint32_t>(rest, 4) + read_at<uint64_t>(rest, 8));
+  }
+  return code;
+}
+
+TEST(CudaModule, HoldsExactlyTheRequestedCode) {
+  std::multiset<std::string> requested;
+  std::istringstream words(DOPPIO_CUDA_ARCHS);
+  for (std::string word; words >> word;) {
+    const std::string number = word.substr(0, word.find('+'));
+    requested.insert(number);
+    if (number != word) requested.insert(number + " PTX");
+  }
+
+  Dl_info library = {};
+  ASSERT_NE(dladdr(&module(), &library), 0);
+  const auto file = MappedFile::open(library.dli_fname);
+  const std::string_view bytes = characters_of(file->bytes());
+
+  constexpr std::string_view kMagic = "\x50\xed\x55\xba";
+  constexpr uint32_t kVersionAndHeaderSize = 0x100001;
+  int fatbins = 0;
+  for (size_t start = bytes.find(kMagic); start != bytes.npos; start = bytes.find(kMagic, start + 1)) {
+    if (read_at<uint32_t>(bytes, start + kMagic.size()) != kVersionAndHeaderSize) continue;
+    EXPECT_EQ(code_in(bytes.substr(start)), requested);
+    ++fatbins;
+  }
+  EXPECT_GT(fatbins, 0);
+}
+
+}  // namespace
+}  // namespace doppio::agreement

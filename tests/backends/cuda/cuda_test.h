@@ -1,0 +1,45 @@
+// The fixture of the tests that need a GPU.
+#pragma once
+
+#include "../agreement.h"
+
+namespace doppio::agreement {
+
+constexpr DType kFloat = DType::kFloat32;
+constexpr DType kHalf = DType::kFloat16;
+
+class Cuda : public AgreementTest {
+ protected:
+  Cuda() : AgreementTest("cuda") {}
+
+  // Before compute capability 8.0, there is no bfloat16 and no TF32.
+  bool is_ampere() const {
+    ModelOptions options = options_;
+    options.precision = Precision::kBf16;
+    try {
+      return module().create(options) != nullptr;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  std::vector<DType> float_types() const {
+    return is_ampere() ? std::vector{kFloat, kHalf, DType::kBfloat16} : std::vector{kFloat, kHalf};
+  }
+};
+
+// The message of the error that `action` ends in, which must have this fault.
+inline std::string failure_of(Fault fault, FunctionRef<void()> action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.fault(), fault) << error.what();
+    return error.what();
+  }
+  ADD_FAILURE() << "there was no error";
+  return "";
+}
+
+#define EXPECT_MENTIONS(message, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, message)
+
+}  // namespace doppio::agreement

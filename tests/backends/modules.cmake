@@ -1,0 +1,28 @@
+# The tests of the optional back ends. Those that need a GPU report themselves skipped without one.
+
+function(doppio_module_test name)
+  doppio_test(${name} backends/agreement.cc ${ARGN})
+  target_compile_definitions(${name}_test PRIVATE DOPPIO_MODULE_ENTRY=doppio_module_${name})
+  if(BUILD_SHARED_LIBS)
+    target_compile_definitions(${name}_test PRIVATE "DOPPIO_MODULE_FILE=\"${name}.so\"")
+    target_link_libraries(${name}_test PRIVATE ${CMAKE_DL_LIBS})
+    add_dependencies(${name}_test doppio_module_${name})
+  else()
+    target_link_libraries(${name}_test PRIVATE doppio_module_${name})
+  endif()
+endfunction()
+
+add_test(NAME cuda_architectures
+  COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/cmake/cuda_architectures_test.cmake")
+
+if(USE_CUDA)
+  doppio_module_test(cuda backends/cuda/backend_test.cc backends/cuda/kernels_test.cc backends/cuda/products_test.cc)
+  set_property(SOURCE backends/cuda/backend_test.cc PROPERTY COMPILE_DEFINITIONS
+    "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")
+  set_property(SOURCE backends/cuda/products_test.cc PROPERTY COMPILE_DEFINITIONS
+    DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)
+endif()
+
+if(USE_XNNPACK)
+  doppio_module_test(xnnpack backends/xnnpack/backend_test.cc)
+endif()
