@@ -1,5 +1,14 @@
 set(kernel_sources
-  table.cc)
+  elementwise.cc
+  gemm.cc
+  pack.cc
+  rows.cc
+  table.cc
+  windows.cc)
+if(USE_NNPACK)
+  list(APPEND kernel_sources winograd.cc)
+  set_source_files_properties(table.cc PROPERTIES COMPILE_DEFINITIONS DOPPIO_USE_NNPACK=1)
+endif()
 
 add_library(doppio_cpu_kernels INTERFACE)
 doppio_expose_headers(doppio_cpu_kernels INTERFACE)

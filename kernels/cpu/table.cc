@@ -1,10 +1,41 @@
-#include "kernels/cpu/table.h"
+#include "kernels/cpu/vector.h"
 
 namespace doppio::kernels::DOPPIO_ISA {
+namespace {
 
-const Table& table() {
-  static constexpr Table kTable = {DOPPIO_ISA_NAME};
-  return kTable;
+constexpr Table make_table() {
+  Table table = {};
+  table.name = DOPPIO_ISA_NAME;
+  table.panel_width = kPanelWidth;
+  table.tile_rows = kTileRows;
+  table.gemm = gemm;
+  table.pack_panel = pack_panel;
+  table.transpose = transpose;
+  table.depthwise = depthwise;
+  table.max_pool = max_pool;
+  table.sum_pool = sum_pool;
+  table.activate = activate;
+  table.unary = unary;
+  table.binary = binary;
+  table.softmax = softmax;
+  table.normalize = normalize;
+  table.sum = sum;
+#if DOPPIO_USE_NNPACK
+  table.winograd_weights = winograd_weights;
+  table.winograd_input = winograd_input;
+  table.winograd_output = winograd_output;
+#endif
+#if defined(__F16C__)
+  table.from_float16 = from_float16;
+  table.to_float16 = to_float16;
+#endif
+  return table;
 }
+
+constexpr Table kTable = make_table();
+
+}  // namespace
+
+const Table& table() { return kTable; }
 
 }  // namespace doppio::kernels::DOPPIO_ISA

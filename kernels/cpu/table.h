@@ -1,10 +1,149 @@
-// The CPU kernels of one instruction set.
+// The CPU kernels: arithmetic on pointers, sizes and a range of work. They are compiled once for each
+// instruction set, and reached through that set's table. Sizes and strides count elements.
 #pragma once
+
+#include <cstddef>
+#include <cstdint>
 
 namespace doppio::kernels {
 
+struct Activation {
+  // As the graph's Activation::Kind.
+  enum Kind { kNone, kClip, kLeakyRelu, kHardSigmoid, kHardSwish, kSigmoid, kSwish, kTanh, kGelu, kGeluTanh };
+
+  Kind kind = kNone;
+  float alpha = 0;
+  float beta = 0;
+};
+
+// What follows a product: activation(product + bias + addend).
+struct Epilogue {
+  const float* bias = nullptr;    // One for each column, or null.
+  const float* addend = nullptr;  // Laid out as the output, which it may be; or null.
+  Activation activation = {};
+};
+
+// c = epilogue(a b). `b` is packed in panels of Table::panel_width columns, each row-major and padded with
+// zeros; `a` is read where it lies.
+struct Gemm {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  const float* a;
+  int64_t a_stride;
+  const float* b;
+  int64_t panel_stride;
+  float* c;
+  int64_t c_stride;
+  Epilogue epilogue = {};
+  const float* next_b = nullptr;  // The panel that the caller wants next, to be fetched meanwhile.
+};
+
+// A matrix with any strides, which may be unaligned.
+struct Matrix {
+  const std::byte* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+// One element of a window: where it lies from the window's origin, and its row of the weights.
+struct Tap {
+  int64_t input;
+  int64_t weight;
+};
+
+// Neighbouring channels-last pixels whose windows have the same taps inside the input.
+struct WindowRun {
+  int64_t pixels;
+  int64_t channels;
+  const float* input;
+  int64_t origin;  // Of the first window. It may lie in the padding; origin + a tap's input does not.
+  int64_t step;    // Between windows.
+  const Tap* taps;
+  int64_t tap_count;
+  float* output;
+};
+
+// Winograd's F(4x4, 3x3) turns a 6x6 tile into 36 values, which are kept in planes `plane_stride` apart.
+constexpr int kWinogradInput = 6;
+constexpr int kWinogradOutput = 4;
+constexpr int kWinogradPlanes = kWinogradInput * kWinogradInput;
+
+struct WinogradTile {
+  int64_t channels;
+  const float* planes;
+  int64_t plane_stride;
+  float* output;
+  int64_t row_stride;
+  int rows;  // Fewer than 4 at the edges.
+  int columns;
+  Epilogue epilogue;
+};
+
+// softmax(scale x + mask), in place or not.
+struct SoftmaxRow {
+  int64_t length;
+  const float* input;
+  float* output;
+  float scale = 1;
+  const float* mask = nullptr;
+  bool zero_nan = false;  // A row that would be NaN becomes zeros.
+};
+
+// (x - mean) / sqrt(variance + epsilon) scale + bias; uncentred, the mean counts as zero.
+struct NormRow {
+  int64_t length;
+  const float* input;
+  float* output;
+  const float* scale;
+  const float* bias;  // Or null.
+  float epsilon;
+  bool is_centered;
+};
+
+enum class Binary { kAdd, kSub, kMul, kDiv };
+enum class Unary { kSqrt, kExp, kLog, kSin, kCos, kErf };
+
+// An operand of a row: its elements in order, or one that repeats.
+struct RowInput {
+  const float* data;
+  bool repeats;
+};
+
 struct Table {
   const char* name;
+  int64_t panel_width;
+  int64_t tile_rows;
+
+  void (*gemm)(const Gemm&);
+  // Packs at most panel_width columns.
+  void (*pack_panel)(const Matrix& source, float* panel);
+  void (*transpose)(const Matrix& source, float* target, int64_t target_stride);
+
+  // The weights are [taps,channels]. The epilogue has no addend.
+  void (*depthwise)(const WindowRun&, const float* weights, const Epilogue&);
+  void (*max_pool)(const WindowRun&);
+  void (*sum_pool)(const WindowRun&, float scale);
+
+  // Null without USE_NNPACK. The first transforms 9 panel rows, one for each tap; the second takes a pointer
+  // to each pixel of a tile; the third returns whether all of its sums were finite.
+  void (*winograd_weights)(const float* taps, float* planes, int64_t plane_stride);
+  void (*winograd_input)(const float* const* pixels, int64_t channels, float* planes, int64_t plane_stride);
+  bool (*winograd_output)(const WinogradTile&);
+
+  // The output of a row may be an input.
+  void (*activate)(const Activation&, const float* input, float* output, int64_t count);
+  void (*unary)(Unary, const float* input, float* output, int64_t count);
+  void (*binary)(Binary, RowInput left, RowInput right, float* output, int64_t count);
+  void (*softmax)(const SoftmaxRow&);
+  void (*normalize)(const NormRow&);
+  float (*sum)(const float* input, int64_t count);
+
+  // Null where the CPU has no such instruction. The float16 side may be unaligned.
+  void (*from_float16)(const std::byte* input, float* output, int64_t count);
+  void (*to_float16)(const float* input, std::byte* output, int64_t count);
 };
 
 namespace baseline {

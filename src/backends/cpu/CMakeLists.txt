@@ -4,6 +4,18 @@ doppio_component(cpu_backend
     ${plain_sources}
     backend.cc
     processor.cc
+    tuned/attention.cc
+    tuned/conv.cc
+    tuned/elementwise.cc
+    tuned/geometry.cc
+    tuned/matmul.cc
+    tuned/patches.cc
+    tuned/pool.cc
+    tuned/product.cc
+    tuned/rows.cc
+    tuned/transpose.cc
+    tuned/tuned.cc
+    tuned/winograd.cc
     widen.cc
   USES runtime cpu_kernels
   LINKS Eigen3::Eigen system::cpuinfo)

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/plain/plain.h"
 #include "backends/cpu/processor.h"
+#include "backends/cpu/tuned/tuned.h"
 #include "backends/cpu/widen.h"
 
 namespace doppio::cpu {
@@ -21,7 +22,10 @@ class CpuBackend final : public Backend {
   DynamicKernel find_dynamic(const Node& node) const override { return find_dynamic_kernel(node.op()); }
 
  private:
-  Kernel bind_exactly(const Binding& binding) const { return bind_plain(binding); }
+  Kernel bind_exactly(const Binding& binding) const {
+    Kernel kernel = is_reference_ ? Kernel() : bind_tuned(binding);
+    return kernel ? kernel : bind_plain(binding);
+  }
 
   bool is_reference_;
 };

@@ -3,6 +3,7 @@
 #include "backends/cpu/processor.h"
 #include "core/convert.h"
 #include "core/memory.h"
+#include "kernels/cpu/table.h"
 
 namespace doppio::cpu {
 namespace {
@@ -94,12 +95,19 @@ void convert_in_parallel(const Threads& threads, const std::byte* source, DType 
                          DType to, int64_t count) {
   // Whole groups keep the packed types on byte boundaries.
   constexpr int64_t kGroup = 64;
+  const kernels::Table& kernels = *processor().kernels;
   threads.for_ranges(ceil_div(count, kGroup), kGroup, [&](int64_t begin, int64_t end) {
     const int64_t first = begin * kGroup;
     const int64_t length = std::min(end * kGroup, count) - first;
     const std::byte* input = source + first * bit_count(from) / 8;
     std::byte* output = target + first * bit_count(to) / 8;
-    convert_elements(input, from, output, to, length);
+    if (from == DType::kFloat16 && to == DType::kFloat32 && kernels.from_float16 != nullptr) {
+      kernels.from_float16(input, reinterpret_cast<float*>(output), length);
+    } else if (from == DType::kFloat32 && to == DType::kFloat16 && kernels.to_float16 != nullptr) {
+      kernels.to_float16(reinterpret_cast<const float*>(input), output, length);
+    } else {
+      convert_elements(input, from, output, to, length);
+    }
   });
 }
 

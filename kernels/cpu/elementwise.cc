@@ -1,0 +1,159 @@
+// Functions of each element of a row.
+#include <sleef.h>
+
+#include "kernels/cpu/polynomials.h"
+
+namespace doppio::kernels::DOPPIO_ISA {
+namespace {
+
+template <typename Function>
+HWY_FLATTEN void map(const float* input, float* output, int64_t count, Function function) {
+  for_each_vector(count, [=](int64_t index, int64_t lanes) {
+    store(function(load(input + index, lanes)), output + index, lanes);
+  });
+}
+
+template <typename Function>
+HWY_FLATTEN void combine(RowInput left, RowInput right, float* output, int64_t count, Function function) {
+  if (left.repeats) {
+    const Vector repeated = splat(*left.data);
+    return map(right.data, output, count, [=](Vector x) { return function(repeated, x); });
+  }
+  if (right.repeats) {
+    const Vector repeated = splat(*right.data);
+    return map(left.data, output, count, [=](Vector x) { return function(x, repeated); });
+  }
+  for_each_vector(count, [=](int64_t index, int64_t lanes) {
+    store(function(load(left.data + index, lanes), load(right.data + index, lanes)), output + index, lanes);
+  });
+}
+
+Vector hard_sigmoid(Vector x, float alpha, float beta) {
+  return clip(hn::MulAdd(x, splat(alpha), splat(beta)), splat(0), splat(1));
+}
+
+// sleef names each function after its vector's width.
+#if defined(__AVX512F__)
+using SleefVector = __m512;
+#define DOPPIO_SLEEF(name, accuracy) Sleef_##name##f16_##accuracy
+#elif defined(__AVX2__)
+using SleefVector = __m256;
+#define DOPPIO_SLEEF(name, accuracy) Sleef_##name##f8_##accuracy
+#elif defined(__SSE2__)
+using SleefVector = __m128;
+#define DOPPIO_SLEEF(name, accuracy) Sleef_##name##f4_##accuracy
+#elif defined(__aarch64__)
+using SleefVector = float32x4_t;
+#define DOPPIO_SLEEF(name, accuracy) Sleef_##name##f4_##accuracy
+#else
+using SleefVector = float;
+#define DOPPIO_SLEEF(name, accuracy) Sleef_##name##f_##accuracy
+#endif
+
+template <typename Function>
+void map_with_sleef(const float* input, float* output, int64_t count, Function function) {
+  constexpr int64_t kWidth = sizeof(SleefVector) / sizeof(float);
+  const auto step = [&](int64_t index, size_t bytes) {
+    SleefVector value = {};
+    __builtin_memcpy(&value, input + index, bytes);
+    value = function(value);
+    __builtin_memcpy(output + index, &value, bytes);
+  };
+  int64_t index = 0;
+  for (; index + kWidth <= count; index += kWidth) step(index, sizeof(SleefVector));
+  if (index < count) step(index, (count - index) * sizeof(float));
+}
+
+}  // namespace
+
+void activate(const Activation& activation, const float* input, float* output, int64_t count) {
+  const float alpha = activation.alpha;
+  const float beta = activation.beta;
+  const auto apply = [=](auto function) { map(input, output, count, function); };
+  switch (activation.kind) {
+    case Activation::kNone:
+      return apply([](Vector x) { return x; });
+    case Activation::kClip:
+      return apply([=](Vector x) { return clip(x, splat(alpha), splat(beta)); });
+    case Activation::kLeakyRelu:
+      return apply(
+          [=](Vector x) { return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, splat(alpha)), x); });
+    case Activation::kHardSigmoid:
+      return apply([=](Vector x) { return hard_sigmoid(x, alpha, beta); });
+    case Activation::kHardSwish:
+      return apply([](Vector x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); });
+    case Activation::kSigmoid:
+      return apply([](Vector x) { return sigmoid(x); });
+    case Activation::kSwish:
+      return apply([=](Vector x) { return hn::Mul(x, sigmoid(hn::Mul(x, splat(alpha)))); });
+    case Activation::kTanh:
+      return apply([](Vector x) { return tanh(x); });
+    case Activation::kGelu:
+      return apply([](Vector x) { return gelu(x); });
+    case Activation::kGeluTanh:
+      return apply([](Vector x) { return gelu_tanh(x); });
+  }
+}
+
+void unary(Unary function, const float* input, float* output, int64_t count) {
+  switch (function) {
+    case Unary::kSqrt:
+      return map(input, output, count, [](Vector x) { return hn::Sqrt(x); });
+    case Unary::kExp:
+      return map_with_sleef(input, output, count, DOPPIO_SLEEF(exp, u10));
+    case Unary::kLog:
+      return map_with_sleef(input, output, count, DOPPIO_SLEEF(log, u10));
+    case Unary::kSin:
+      return map_with_sleef(input, output, count, DOPPIO_SLEEF(sin, u35));
+    case Unary::kCos:
+      return map_with_sleef(input, output, count, DOPPIO_SLEEF(cos, u35));
+    case Unary::kErf:
+      return map_with_sleef(input, output, count, DOPPIO_SLEEF(erf, u10));
+  }
+}
+
+void binary(Binary function, RowInput left, RowInput right, float* output, int64_t count) {
+  switch (function) {
+    case Binary::kAdd:
+      return combine(left, right, output, count, [](Vector x, Vector y) { return hn::Add(x, y); });
+    case Binary::kSub:
+      return combine(left, right, output, count, [](Vector x, Vector y) { return hn::Sub(x, y); });
+    case Binary::kMul:
+      return combine(left, right, output, count, [](Vector x, Vector y) { return hn::Mul(x, y); });
+    case Binary::kDiv:
+      return combine(left, right, output, count, [](Vector x, Vector y) { return hn::Div(x, y); });
+  }
+}
+
+#if defined(__F16C__)
+
+// Eight at a time is as fast as memory.
+constexpr int64_t kHalves = 8;
+
+void from_float16(const std::byte* input, float* output, int64_t count) {
+  const auto step = [=](int64_t index, size_t length) {
+    __m128i halves = {};
+    __builtin_memcpy(&halves, input + 2 * index, 2 * length);
+    const __m256 floats = _mm256_cvtph_ps(halves);
+    __builtin_memcpy(output + index, &floats, 4 * length);
+  };
+  int64_t index = 0;
+  for (; index + kHalves <= count; index += kHalves) step(index, kHalves);
+  if (index < count) step(index, count - index);
+}
+
+void to_float16(const float* input, std::byte* output, int64_t count) {
+  const auto step = [=](int64_t index, size_t length) {
+    __m256 floats = {};
+    __builtin_memcpy(&floats, input + index, 4 * length);
+    const __m128i halves = _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT);
+    __builtin_memcpy(output + 2 * index, &halves, 2 * length);
+  };
+  int64_t index = 0;
+  for (; index + kHalves <= count; index += kHalves) step(index, kHalves);
+  if (index < count) step(index, count - index);
+}
+
+#endif
+
+}  // namespace doppio::kernels::DOPPIO_ISA

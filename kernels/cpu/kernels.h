@@ -1,0 +1,30 @@
+// The functions behind one instruction set's table; table.h documents them.
+#pragma once
+
+#include "kernels/cpu/table.h"
+
+namespace doppio::kernels::DOPPIO_ISA {
+
+void gemm(const Gemm& product);
+void pack_panel(const Matrix& source, float* panel);
+void transpose(const Matrix& source, float* target, int64_t target_stride);
+
+void depthwise(const WindowRun& run, const float* weights, const Epilogue& epilogue);
+void max_pool(const WindowRun& run);
+void sum_pool(const WindowRun& run, float scale);
+
+void winograd_weights(const float* taps, float* planes, int64_t plane_stride);
+void winograd_input(const float* const* pixels, int64_t channels, float* planes, int64_t plane_stride);
+bool winograd_output(const WinogradTile& tile);
+
+void activate(const Activation& activation, const float* input, float* output, int64_t count);
+void unary(Unary function, const float* input, float* output, int64_t count);
+void binary(Binary function, RowInput left, RowInput right, float* output, int64_t count);
+void softmax(const SoftmaxRow& row);
+void normalize(const NormRow& row);
+float sum(const float* input, int64_t count);
+
+void from_float16(const std::byte* input, float* output, int64_t count);
+void to_float16(const float* input, std::byte* output, int64_t count);
+
+}  // namespace doppio::kernels::DOPPIO_ISA

@@ -1,0 +1,63 @@
+// Exponentials and their relatives for use inside fused kernels. Each passes on a NaN, and is tested against
+// sleef. The coefficients are minimax fits.
+#pragma once
+
+#include "kernels/cpu/vector.h"
+
+namespace doppio::kernels::DOPPIO_ISA {
+
+constexpr float kLog2E = 1.44269504F;
+
+// Horner's rule, from the highest power.
+template <typename... Lower>
+HWY_INLINE Vector polynomial(Vector x, float highest, Lower... lower) {
+  Vector result = splat(highest);
+  ((result = hn::MulAdd(result, x, splat(lower))), ...);
+  return result;
+}
+
+// 2^x for x <= 0, within 2e-7 relative, and zero where it would be subnormal.
+// With n = round(x), 2^x = 2^n 2^(x - n). Adding 1.5 * 2^23 + 127 rounds x and leaves n + 127 in the low
+// bits, which a shift turns into the float 2^n.
+HWY_INLINE Vector exp2_nonpositive(Vector x) {
+  const hn::RebindToSigned<Floats> integers;
+  const Vector magic = splat(12583039.0F);
+  const Vector shifted = hn::Add(x, magic);
+  const Vector fraction = hn::Sub(x, hn::Sub(shifted, magic));
+  const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(integers, shifted)));
+  const Vector series =
+      polynomial(fraction, 0.00132647271F, 0.00967151286F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-125.0F)), hn::Mul(series, power));
+}
+
+// With e = exp(-|x|), it is 1 / (1 + e) for positive x and e / (1 + e) for negative: neither overflows.
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector e = exp2_nonpositive(hn::Mul(hn::Abs(x), splat(-kLog2E)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
+}
+
+// (1 - e) / (1 + e) with e = exp(-2|x|) cancels near zero, where Taylor's series takes over.
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector e = exp2_nonpositive(hn::Mul(hn::Abs(x), splat(-2 * kLog2E)));
+  const Vector far = hn::CopySign(hn::Div(hn::Sub(splat(1), e), hn::Add(splat(1), e)), x);
+  const Vector series = polynomial(hn::Mul(x, x), 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.25F)), hn::Mul(x, series), far);
+}
+
+// x Phi(x). The logarithm of the normal tail Phi(-|x|) is nearly a parabola, so a short polynomial and one
+// exponential give it within 3e-7, with no division. Past 6 it is under 1e-9.
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector distance = hn::Abs(x);
+  const Vector logarithm = polynomial(distance, 2.90903549e-05F, -0.000719882688F, 0.00788522227F,
+                                      -0.053080341F, -0.459023109F, -1.15112381F, -1.0F);
+  const Vector tail = hn::IfThenZeroElse(hn::Gt(distance, splat(6)), exp2_nonpositive(logarithm));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+// x/2 (1 + tanh(u)) = x sigmoid(2u), with u = sqrt(2/pi) (x + 0.044715 x^3).
+HWY_INLINE Vector gelu_tanh(Vector x) {
+  constexpr float kScale = 1.59576912F;
+  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kScale * 0.044715F, kScale))));
+}
+
+}  // namespace doppio::kernels::DOPPIO_ISA

@@ -1,0 +1,154 @@
+// doppio.Attention. A task packs the keys and values of one head, then takes a few queries at a time through
+// scores, softmax and the weighted sum, so that the scores never leave the cache.
+#include <array>
+
+#include "backends/cpu/tuned/flush_subnormals.h"
+#include "backends/cpu/tuned/product.h"
+#include "core/memory.h"
+#include "graph/permutation.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+constexpr int64_t kBlockQueries = 48;
+constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
+
+// An operand seen as [batch,heads,sequence,depth]. An axis that broadcasts has stride zero.
+struct View {
+  View() = default;
+
+  View(const Shape& stored, const Integers& permutation) {
+    const Integers dense = strides_of(stored);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      shape[axis] = stored[permutation[axis]];
+      strides[axis] = shape[axis] == 1 && axis < 3 ? 0 : dense[permutation[axis]];
+    }
+  }
+
+  int64_t offset(int64_t batch, int64_t head, int64_t row) const {
+    return batch * strides[0] + head * strides[1] + row * strides[2];
+  }
+  bool has_dense_rows() const { return strides[3] == 1 || shape[3] == 1; }
+
+  std::array<int64_t, 4> shape{};
+  std::array<int64_t, 4> strides{};
+};
+
+class Attention {
+ public:
+  explicit Attention(const Binding& binding)
+      : query_(binding.input(0).shape, binding.attributes().integers("query_perm")),
+        key_(binding.input(1).shape, binding.attributes().integers("key_perm")),
+        value_(binding.input(2).shape, binding.attributes().integers("value_perm")),
+        output_(binding.output().shape, inverse(binding.attributes().integers("output_perm"))),
+        scale_(binding.attributes().real("scale")),
+        zero_nan_(binding.attributes().flag("zero_nan")),
+        has_mask_(binding.has(3)),
+        keys_(key_.shape[2]),
+        heads_(output_.shape[0] * output_.shape[1]) {
+    if (has_mask_) {
+      Shape shape = binding.input(3).shape;
+      shape.insert(shape.begin(), 4 - shape.size(), 1);
+      mask_ = View(shape, identity_permutation(4));
+    }
+    // With few heads the threads share each, and pack it more than once.
+    const int64_t threads = binding.threads().count();
+    const int64_t blocks = ceil_div(output_.shape[2], kBlockQueries);
+    while (parts_ < blocks && heads_ * parts_ % threads != 0 && heads_ * parts_ < 3 * threads) ++parts_;
+  }
+
+  bool is_supported() const {
+    return query_.has_dense_rows() && output_.has_dense_rows() && value_.shape[2] == keys_ &&
+           (!has_mask_ || mask_.shape[3] == keys_);
+  }
+
+  int64_t worker_floats() const {
+    return round_up(key_floats() + value_floats() + kBlockQueries * score_stride(), kLineFloats);
+  }
+
+  void operator()(const Frame& frame) const {
+    frame.threads.for_each(heads_ * parts_, [&](int64_t task, int worker) {
+      const int64_t head = task / parts_;
+      const int64_t part = task % parts_;
+      const int64_t queries = output_.shape[2];
+      attend(frame,
+             {head / output_.shape[1], head % output_.shape[1], queries * part / parts_,
+              queries * (part + 1) / parts_},
+             reinterpret_cast<float*>(frame.scratch) + worker * worker_floats());
+    });
+  }
+
+ private:
+  struct Task {
+    int64_t batch;
+    int64_t head;
+    int64_t first_query;
+    int64_t end_query;
+  };
+
+  int64_t key_floats() const { return packed_size(key_.shape[3], keys_); }
+  int64_t value_floats() const { return packed_size(keys_, value_.shape[3]); }
+  int64_t padded_keys() const {
+    return std::min(round_up(keys_, kLineFloats), round_up(keys_, table().panel_width));
+  }
+  int64_t score_stride() const { return (ceil_div(padded_keys(), kLineFloats) | 1) * kLineFloats; }
+
+  static void pack(const float* first, kernels::Matrix matrix, float* packed) {
+    matrix.data = reinterpret_cast<const std::byte*>(first);
+    for (int64_t panel = 0; panel * table().panel_width < matrix.columns; ++panel)
+      pack_panel(matrix, panel, packed);
+  }
+
+  void attend(const Frame& frame, const Task& task, float* packed_keys) const {
+    const kernels::Table& kernels = table();
+    const int64_t depth = key_.shape[3];
+    const int64_t value_depth = value_.shape[3];
+    float* packed_values = packed_keys + key_floats();
+    float* scores = packed_values + value_floats();
+    pack(frame.input<float>(1) + key_.offset(task.batch, task.head, 0),
+         {nullptr, depth, keys_, key_.strides[3], key_.strides[2]}, packed_keys);
+    pack(frame.input<float>(2) + value_.offset(task.batch, task.head, 0),
+         {nullptr, keys_, value_depth, value_.strides[2], value_.strides[3]}, packed_values);
+
+    [[maybe_unused]] const FlushSubnormals flush;
+    for (int64_t first = task.first_query; first < task.end_query; first += kBlockQueries) {
+      const int64_t rows = std::min(kBlockQueries, task.end_query - first);
+      const float* queries = frame.input<float>(0) + query_.offset(task.batch, task.head, first);
+      kernels.gemm({rows, padded_keys(), depth, queries, query_.strides[2], packed_keys,
+                    depth * kernels.panel_width, scores, score_stride()});
+
+      for (int64_t row = 0; row < rows; ++row) {
+        const float* mask =
+            has_mask_ ? frame.input<float>(3) + mask_.offset(task.batch, task.head, first + row) : nullptr;
+        float* weights = scores + row * score_stride();
+        kernels.softmax({keys_, weights, weights, scale_, mask, zero_nan_});
+      }
+
+      float* output = frame.output<float>() + output_.offset(task.batch, task.head, first);
+      kernels.gemm({rows, value_depth, keys_, scores, score_stride(), packed_values,
+                    keys_ * kernels.panel_width, output, output_.strides[2]});
+    }
+  }
+
+  View query_;
+  View key_;
+  View value_;
+  View output_;
+  View mask_;
+  float scale_;
+  bool zero_nan_;
+  bool has_mask_;
+  int64_t keys_;
+  int64_t heads_;  // Through the whole batch.
+  int64_t parts_ = 1;
+};
+
+}  // namespace
+
+Kernel bind_attention(const Binding& binding) {
+  const Attention attention(binding);
+  if (!attention.is_supported()) return {};
+  return {"attention", attention, binding.threads().count() * attention.worker_floats() * sizeof(float)};
+}
+
+}  // namespace doppio::cpu::tuned

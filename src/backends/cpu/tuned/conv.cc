@@ -1,0 +1,134 @@
+// doppio.Conv: depthwise, or a product of the windows [pixels,taps x channels] with the weights. For a 1x1
+// kernel, channels-last data is that matrix already.
+#include "backends/cpu/tuned/conv.h"
+
+#include "backends/cpu/tuned/patches.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+
+// Weights as ONNX has them: [groups,columns,channels,taps].
+struct ConvWeights {
+  int64_t groups;
+  int64_t columns;
+  int64_t channels;
+  int64_t taps;
+
+  int64_t depth() const { return channels * taps; }
+  int64_t group_floats() const { return packed_size(depth(), columns); }
+
+  // A panel's rows go by tap, then by channel, as the patches' columns do.
+  void pack(const Threads& threads, const std::byte* source, float* packed) const {
+    const int64_t width = table().panel_width;
+    const int64_t panels = ceil_div(columns, width);
+    threads.for_ranges(groups * panels, depth() * width, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        const int64_t column = index % panels * width;
+        const std::byte* first = source + (index / panels * columns + column) * depth() * kFloatBytes;
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          table().pack_panel(
+              {first + tap * kFloatBytes, channels, std::min(width, columns - column), taps, depth()},
+              packed + (index * depth() + tap * channels) * width);
+        }
+      }
+    });
+  }
+};
+
+Kernel bind_depthwise(const Binding& binding, const Geometry& geometry) {
+  const int64_t channels = geometry.channels;
+  const auto weights = binding.pack<float>(1, "depthwise", [&] {
+    const std::shared_ptr<float> by_tap = allocate_floats(binding.input(1).size());
+    const kernels::Matrix source = {binding.input(1).constant.bytes(), channels, geometry.taps(),
+                                    geometry.taps(), 1};
+    table().transpose(source, by_tap.get(), channels);
+    return by_tap;
+  });
+  const auto run = [weights, runs = WindowRuns(geometry),
+                    fused = FusedEpilogue(binding)](const Frame& frame) {
+    const kernels::Epilogue epilogue = fused.at(frame, 0, 0);
+    runs.visit(frame.threads, frame.input<float>(0), frame.output<float>(),
+               [&](const kernels::WindowRun& pixels, int64_t) {
+                 table().depthwise(pixels, weights.get(), epilogue);
+               });
+  };
+  return {.name = "depthwise", .run = run, .captured = inputs_at(1)};
+}
+
+bool is_pointwise(const Geometry& geometry) {
+  const auto is_zero = [](int64_t pad) { return pad == 0; };
+  return geometry.taps() == 1 && geometry.input == geometry.output &&
+         std::all_of(geometry.pads_begin.begin(), geometry.pads_begin.end(), is_zero) &&
+         std::all_of(geometry.pads_end.begin(), geometry.pads_end.end(), is_zero);
+}
+
+}  // namespace
+
+Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool may_keep_weights) {
+  const Operand& weight = binding.input(1);
+  const int64_t groups = geometry.channels / weight.shape[1];
+  const ConvWeights layout = {groups, weight.shape[0] / groups, weight.shape[1], geometry.taps()};
+  const int64_t packed_floats = groups * layout.group_floats();
+
+  std::shared_ptr<const float> kept;
+  if (may_keep_weights && weight.is_weight) {
+    kept = binding.pack<float>(1, text("patches {}", groups), [&] {
+      const std::shared_ptr<float> panels = allocate_floats(packed_floats);
+      layout.pack(binding.threads(), weight.constant.bytes(), panels.get());
+      return panels;
+    });
+  }
+
+  const bool gathers = !is_pointwise(geometry);
+  const Product product({groups, geometry.images * geometry.output_pixels(), layout.columns, layout.depth()},
+                        binding.threads().count());
+  const size_t gather_bytes = gathers ? product.gather_bytes() : 0;
+  const auto run = [=, patches = Patches(geometry, layout.channels, kFloatBytes),
+                    epilogue = FusedEpilogue(binding)](const Frame& frame) {
+    auto* fresh = reinterpret_cast<float*>(frame.scratch + gather_bytes);
+    if (!kept) layout.pack(frame.threads, frame.input(1), fresh);
+    const auto operands = [&](int64_t group) {
+      const int64_t column = group * layout.columns;
+      return ProductOperands{frame.input<float>(0) + group * layout.channels,
+                             groups * layout.channels,
+                             (kept ? kept.get() : fresh) + group * layout.group_floats(),
+                             frame.output<float>() + column,
+                             groups * layout.columns,
+                             epilogue.at(frame, column, column)};
+    };
+    const auto gather = [&](const RowBlock& block) {
+      patches.gather(frame.input(0) + block.batch * layout.channels * kFloatBytes,
+                     {block.first_row, block.rows, block.first_depth, block.depth,
+                      reinterpret_cast<std::byte*>(block.target), block.stride});
+    };
+    if (!gathers) return product.run(frame.threads, operands);
+    product.run(frame.threads, operands, gather, frame.scratch);
+  };
+  return {.name = gathers ? "conv_direct" : "conv_1x1",
+          .run = run,
+          .scratch_bytes = gather_bytes + (kept ? 0 : packed_floats * kFloatBytes),
+          .captured = kept ? inputs_at(1) : 0,
+          .overwritable = inputs_at(FusedEpilogue::kResidual),
+          .unaligned = inputs_at(1)};
+}
+
+Kernel bind_conv(const Binding& binding) {
+  const Operand& weight = binding.input(1);
+  if (weight.rank() - 2 > Geometry::kAxes) return {};
+  const Geometry geometry(binding.attributes(), binding.input(0).shape, std::span(weight.shape).subspan(2));
+  if (!geometry.is_moderate()) return {};
+  if (!FusedEpilogue::fits(binding,
+                           checked_multiply(geometry.images * geometry.output_pixels(), weight.shape[0])))
+    return {};
+
+  const bool is_depthwise = weight.shape[1] == 1 && weight.shape[0] == geometry.channels;
+  if (is_depthwise && weight.constant && WindowRuns::suits(geometry)) {
+    return binding.has(FusedEpilogue::kResidual) ? Kernel() : bind_depthwise(binding, geometry);
+  }
+  if (Kernel kernel = bind_winograd_conv(binding, geometry)) return kernel;
+  return bind_direct_conv(binding, geometry, true);
+}
+
+}  // namespace doppio::cpu::tuned

@@ -1,0 +1,114 @@
+// doppio.Linear and MatMul.
+#include "backends/cpu/tuned/product.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+// Input 1 as a matrix that all rows of input 0 are multiplied by.
+Kernel bind_shared_matrix(const Binding& binding, kernels::Matrix matrix) {
+  const int64_t depth = matrix.rows;
+  const int64_t columns = matrix.columns;
+  const int64_t rows = binding.input(0).size() / depth;
+  if (!FusedEpilogue::fits(binding, checked_multiply(rows, columns))) return {};
+
+  std::shared_ptr<const float> packed;
+  if (binding.input(1).is_weight) {
+    packed = binding.pack<float>(1, text("panels {}x{} {}", depth, columns, matrix.row_stride), [&] {
+      const std::shared_ptr<float> panels = allocate_floats(packed_size(depth, columns));
+      matrix.data = binding.input(1).constant.bytes();
+      pack_matrix(binding.threads(), matrix, panels.get());
+      return panels;
+    });
+  }
+
+  const Product product({1, rows, columns, depth}, binding.threads().count());
+  const auto run = [=, epilogue = FusedEpilogue(binding)](const Frame& frame) {
+    const float* panels = packed ? packed.get() : reinterpret_cast<float*>(frame.scratch);
+    if (!packed) {
+      kernels::Matrix source = matrix;
+      source.data = frame.input(1);
+      pack_matrix(frame.threads, source, reinterpret_cast<float*>(frame.scratch));
+    }
+    product.run(frame.threads, [&](int64_t) {
+      return ProductOperands{frame.input<float>(0), depth,   panels,
+                             frame.output<float>(), columns, epilogue.at(frame, 0, 0)};
+    });
+  };
+  return {.name = "gemm",
+          .run = run,
+          .scratch_bytes = packed ? 0 : packed_size(depth, columns) * sizeof(float),
+          .captured = packed ? inputs_at(1) : 0,
+          .overwritable = inputs_at(FusedEpilogue::kResidual)};
+}
+
+// Which matrix of an operand each product of a broadcast batch reads.
+class BatchIndex {
+ public:
+  BatchIndex(const Shape& operand, const Shape& batch)
+      : batch_(batch),
+        strides_(broadcast_strides(
+            {operand.begin(), operand.end() - std::min<ptrdiff_t>(2, std::ssize(operand))}, batch)) {}
+
+  int64_t operator()(int64_t product) const {
+    int64_t matrix = 0;
+    for (size_t axis = batch_.size(); axis-- > 0; product /= batch_[axis])
+      matrix += product % batch_[axis] * strides_[axis];
+    return matrix;
+  }
+
+ private:
+  Shape batch_;
+  Integers strides_;
+};
+
+Kernel bind_batched(const Binding& binding) {
+  const Shape& left = binding.input(0).shape;
+  const Shape& right = binding.input(1).shape;
+  const Shape& output = binding.output().shape;
+  const int64_t rows = left.size() > 1 ? left[left.size() - 2] : 1;
+  const int64_t depth = left.back();
+  const int64_t columns = right.back();
+  const Shape batch(output.begin(), output.end() - (left.size() > 1 ? 2 : 1));
+  const int64_t matrices = binding.input(1).size() / (depth * columns);
+  const int64_t panels = ceil_div(columns, table().panel_width);
+  const int64_t packed_floats = packed_size(depth, columns);
+
+  const Product product({element_count(batch), rows, columns, depth}, binding.threads().count());
+  const auto run = [=, left_of = BatchIndex(left, batch),
+                    right_of = BatchIndex(right, batch)](const Frame& frame) {
+    auto* packed = reinterpret_cast<float*>(frame.scratch);
+    frame.threads.for_ranges(matrices * panels, packed_floats / panels, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        const int64_t matrix = index / panels;
+        const std::byte* source = frame.input(1) + matrix * depth * columns * sizeof(float);
+        pack_panel({source, depth, columns, columns, 1}, index % panels, packed + matrix * packed_floats);
+      }
+    });
+    product.run(frame.threads, [&](int64_t index) {
+      return ProductOperands{frame.input<float>(0) + left_of(index) * rows * depth, depth,
+                             packed + right_of(index) * packed_floats,
+                             frame.output<float>() + index * rows * columns, columns};
+    });
+  };
+  return {"batched_gemm", run, matrices * packed_floats * sizeof(float)};
+}
+
+}  // namespace
+
+Kernel bind_linear(const Binding& binding) {
+  const Shape& weight = binding.input(1).shape;
+  if (binding.attributes().flag("transposed"))
+    return bind_shared_matrix(binding, {nullptr, weight[1], weight[0], 1, weight[1]});
+  return bind_shared_matrix(binding, {nullptr, weight[0], weight[1], weight[1], 1});
+}
+
+Kernel bind_matmul(const Binding& binding) {
+  const int64_t depth = binding.input(0).shape.back();
+  const Operand& right = binding.input(1);
+  const int64_t columns = right.rank() > 1 ? right.shape.back() : 1;
+  if (right.size() == depth * columns)
+    return bind_shared_matrix(binding, {nullptr, depth, columns, columns, 1});
+  return bind_batched(binding);
+}
+
+}  // namespace doppio::cpu::tuned

@@ -1,0 +1,23 @@
+// doppio.MaxPool and doppio.AveragePool.
+#include "backends/cpu/tuned/geometry.h"
+
+namespace doppio::cpu::tuned {
+
+Kernel bind_pool(const Binding& binding) {
+  const Integers& kernel = binding.attributes().integers("kernel_shape");
+  if (kernel.size() > Geometry::kAxes) return {};
+  const Geometry geometry(binding.attributes(), binding.input(0).shape, kernel);
+  if (!WindowRuns::suits(geometry)) return {};
+
+  const bool is_maximum = binding.node().is("doppio.MaxPool");
+  const bool counts_padding = binding.attributes().flag("count_include_pad");
+  const auto pool = [=](const kernels::WindowRun& run, int64_t padded_taps) {
+    if (is_maximum) return table().max_pool(run);
+    table().sum_pool(run, 1 / static_cast<float>(counts_padding ? padded_taps : run.tap_count));
+  };
+  return {is_maximum ? "max_pool" : "average_pool", [pool, runs = WindowRuns(geometry)](const Frame& frame) {
+            runs.visit(frame.threads, frame.input<float>(0), frame.output<float>(), pool);
+          }};
+}
+
+}  // namespace doppio::cpu::tuned

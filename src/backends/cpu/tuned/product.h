@@ -1,0 +1,99 @@
+// A batch of matrix products, cut into blocks that fit the cache and keep every thread busy.
+#pragma once
+
+#include "backends/cpu/tuned/tuned.h"
+
+namespace doppio::cpu::tuned {
+
+// The floats in a matrix of this size once it is packed.
+int64_t packed_size(int64_t depth, int64_t columns);
+
+// Packs the columns of one panel of `matrix` to their place in `packed`.
+void pack_panel(const kernels::Matrix& matrix, int64_t panel, float* packed);
+
+void pack_matrix(const Threads& threads, const kernels::Matrix& matrix, float* packed);
+
+// Memory for packed weights.
+std::shared_ptr<float> allocate_floats(int64_t count);
+
+struct ProductSize {
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+// The operands of one product of the batch.
+struct ProductOperands {
+  const float* a;  // Unused if the rows are gathered.
+  int64_t a_stride;
+  const float* packed_b;
+  float* c;
+  int64_t c_stride;
+  kernels::Epilogue epilogue = {};
+};
+
+// Part of a left-hand matrix that is not in memory as one, such as a convolution's patches.
+struct RowBlock {
+  int64_t batch;
+  int64_t first_row;
+  int64_t rows;
+  int64_t first_depth;
+  int64_t depth;
+  float* target;
+  int64_t stride;
+};
+
+class Product {
+ public:
+  using Operands = FunctionRef<ProductOperands(int64_t batch)>;
+  using Gather = FunctionRef<void(const RowBlock&)>;
+
+  Product(const ProductSize& size, int thread_count);
+
+  const ProductSize& size() const { return size_; }
+
+  void run(const Threads& threads, Operands operands) const;
+
+  // With `gather` writing the rows, to gather_bytes() of scratch memory.
+  void run(const Threads& threads, Operands operands, Gather gather, std::byte* scratch) const;
+  size_t gather_bytes() const;
+
+  // One task of run(), for a caller that is a task itself.
+  int64_t task_count() const { return size_.batches * row_blocks_ * column_blocks_; }
+  void run_task(int64_t task, Operands operands) const { run_task(task, operands, nullptr, nullptr); }
+
+ private:
+  void run_task(int64_t task, Operands operands, const Gather* gather, float* buffer) const;
+  int64_t gather_stride() const;
+  int64_t gather_floats() const;
+
+  ProductSize size_;
+  int thread_count_;
+  int64_t tiles_;
+  int64_t panels_;
+  int64_t depth_step_;
+  int64_t row_blocks_;
+  int64_t column_blocks_;
+};
+
+// The bias, residual and activation of a doppio.Linear or doppio.Conv.
+class FusedEpilogue {
+ public:
+  static constexpr size_t kBias = 2;
+  static constexpr size_t kResidual = 3;
+
+  explicit FusedEpilogue(const Binding& binding)
+      : activation_(to_kernel(Activation::read(binding.attributes()))) {}
+
+  // Whether the residual, if any, is laid out as a product with this many elements.
+  static bool fits(const Binding& binding, int64_t product_size);
+
+  // For the part of the output that starts at element `offset`, which is in channel `channel`.
+  kernels::Epilogue at(const Frame& frame, int64_t offset, int64_t channel) const;
+
+ private:
+  kernels::Activation activation_;
+};
+
+}  // namespace doppio::cpu::tuned

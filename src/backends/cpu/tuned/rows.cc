@@ -1,0 +1,110 @@
+// Operators along the last axes, and sums along any run of axes.
+#include "backends/cpu/tuned/tuned.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+// `row(frame, offset)` for each row of `length` elements.
+template <typename Row>
+Kernel for_each_row(const Binding& binding, const char* name, int64_t length, Row row) {
+  constexpr int64_t kPasses = 3;
+  const auto run = [=, rows = binding.input(0).size() / length](const Frame& frame) {
+    frame.threads.for_ranges(rows, kPasses * length, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) row(frame, index * length);
+    });
+  };
+  return {.name = name, .run = run, .overwritable = inputs_at(0)};
+}
+
+// The input as [outer,length,inner], summed along the middle. Rows of `inner` are added in blocks, so that
+// rounding stays small.
+struct Sums {
+  static constexpr int64_t kColumns = 256;
+  static constexpr int64_t kBlockRows = 256;
+
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+  float divisor;
+
+  void operator()(const Frame& frame) const {
+    const int64_t strips = ceil_div(inner, kColumns);
+    frame.threads.for_ranges(
+        outer * strips, length * std::min(inner, kColumns), [&](int64_t begin, int64_t end) {
+          for (int64_t index = begin; index < end; ++index) {
+            const int64_t column = index % strips * kColumns;
+            const float* input = frame.input<float>(0) + index / strips * length * inner + column;
+            float* output = frame.output<float>() + index / strips * inner + column;
+            if (inner == 1) {
+              *output = table().sum(input, length) / divisor;
+            } else {
+              sum_columns(input, std::min(kColumns, inner - column), output);
+            }
+          }
+        });
+  }
+
+  void sum_columns(const float* input, int64_t columns, float* output) const {
+    const auto add = [&](float* total, const float* row) {
+      table().binary(kernels::Binary::kAdd, {total, false}, {row, false}, total, columns);
+    };
+    std::fill_n(output, columns, 0.0F);
+    for (int64_t first = 0; first < length; first += kBlockRows) {
+      float block[kColumns] = {};
+      for (int64_t row = first; row < std::min(first + kBlockRows, length); ++row)
+        add(block, input + row * inner);
+      add(output, block);
+    }
+    table().binary(kernels::Binary::kDiv, {output, false}, {&divisor, true}, output, columns);
+  }
+};
+
+}  // namespace
+
+Kernel bind_softmax(const Binding& binding) {
+  const Shape& shape = binding.input(0).shape;
+  const int axis = normalize_axis(binding.attributes().integer("axis", -1), std::ssize(shape));
+  const int64_t length = shape[axis];
+  if (element_count(shape, axis, std::ssize(shape)) != length) return {};
+  return for_each_row(binding, "softmax", length, [length](const Frame& frame, int64_t offset) {
+    table().softmax({length, frame.input<float>(0) + offset, frame.output<float>() + offset});
+  });
+}
+
+Kernel bind_norm(const Binding& binding) {
+  const Shape& shape = binding.input(0).shape;
+  const int axis = normalize_axis(binding.attributes().integer("axis", -1), std::ssize(shape));
+  const int64_t length = element_count(shape, axis, std::ssize(shape));
+  const auto covers_a_row = [&](size_t index) {
+    if (!binding.has(index)) return true;
+    const Operand& weights = binding.input(index);
+    const int64_t leading = std::max<int64_t>(weights.rank() - (std::ssize(shape) - axis), 0);
+    return weights.size() == length && element_count(weights.shape, 0, leading) == 1;
+  };
+  if (binding.outputs().size() > 1 || !covers_a_row(1) || !covers_a_row(2)) return {};
+
+  const float epsilon = binding.attributes().real("epsilon", 1e-5F);
+  const bool is_centered = binding.node().is("LayerNormalization");
+  return for_each_row(
+      binding, is_centered ? "layer_norm" : "rms_norm", length, [=](const Frame& frame, int64_t offset) {
+        table().normalize({length, frame.input<float>(0) + offset, frame.output<float>() + offset,
+                           frame.input<float>(1), frame.input<float>(2), epsilon, is_centered});
+      });
+}
+
+Kernel bind_reduction(const Binding& binding) {
+  const Shape& shape = binding.input(0).shape;
+  if (!binding.has(1) || binding.input(1).size() == 0) return {};
+  Integers axes = binding.input(1).constant.to_integers();
+  for (int64_t& axis : axes) axis = normalize_axis(axis, std::ssize(shape));
+  const auto [first, last] = std::minmax_element(axes.begin(), axes.end());
+
+  const int64_t length = element_count(shape, *first, *last + 1);
+  const Sums sums = {element_count(shape, 0, *first), length,
+                     element_count(shape, *last + 1, std::ssize(shape)),
+                     binding.node().is("ReduceMean") ? static_cast<float>(length) : 1};
+  if (sums.outer * sums.inner != binding.output().size()) return {};
+  return {.name = "sum", .run = sums, .captured = inputs_at(1)};
+}
+
+}  // namespace doppio::cpu::tuned

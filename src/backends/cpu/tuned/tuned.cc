@@ -1,0 +1,83 @@
+#include "backends/cpu/tuned/tuned.h"
+
+#include "backends/cpu/widen.h"
+
+namespace doppio::cpu {
+namespace tuned {
+
+kernels::Activation to_kernel(const Activation& activation) {
+  static_assert(static_cast<int>(Activation::Kind::kGeluTanh) == kernels::Activation::kGeluTanh);
+  return {static_cast<kernels::Activation::Kind>(activation.kind), activation.alpha, activation.beta};
+}
+
+namespace {
+
+struct Entry {
+  std::string_view op;
+  Kernel (*bind)(const Binding&);
+};
+
+constexpr Entry kEntries[] = {
+    {"Add", bind_binary},
+    {"Clip", bind_activation},
+    {"Cos", bind_unary},
+    {"Div", bind_binary},
+    {"Erf", bind_unary},
+    {"Exp", bind_unary},
+    {"Gelu", bind_activation},
+    {"HardSigmoid", bind_activation},
+    {"HardSwish", bind_activation},
+    {"LayerNormalization", bind_norm},
+    {"LeakyRelu", bind_activation},
+    {"Log", bind_unary},
+    {"MatMul", bind_matmul},
+    {"Mul", bind_binary},
+    {"Pow", bind_power},
+    {"RMSNormalization", bind_norm},
+    {"ReduceMean", bind_reduction},
+    {"ReduceSum", bind_reduction},
+    {"Relu", bind_activation},
+    {"Sigmoid", bind_activation},
+    {"Sin", bind_unary},
+    {"Softmax", bind_softmax},
+    {"Sqrt", bind_unary},
+    {"Sub", bind_binary},
+    {"Swish", bind_activation},
+    {"Tanh", bind_activation},
+    {"Transpose", bind_transpose},
+    {"doppio.Attention", bind_attention},
+    {"doppio.AveragePool", bind_pool},
+    {"doppio.Conv", bind_conv},
+    {"doppio.Linear", bind_linear},
+    {"doppio.MaxPool", bind_pool},
+};
+
+bool has_float_data(const Binding& binding) {
+  for (size_t index = 0; index < binding.inputs().size(); ++index) {
+    if (!binding.has(index) || contains(binding.node().schema->shape_inputs, index)) continue;
+    if (binding.input(index).dtype != DType::kFloat32 || binding.input(index).size() == 0) return false;
+  }
+  return binding.output().dtype == DType::kFloat32;
+}
+
+Kernel bind_float16_cast(const Binding& binding) {
+  const DType from = binding.input(0).dtype;
+  const DType to = binding.output().dtype;
+  if (std::min(from, to) != DType::kFloat32 || std::max(from, to) != DType::kFloat16) return {};
+  return {"cast_float16", [from, to, count = binding.output().size()](const Frame& frame) {
+            convert_in_parallel(frame.threads, frame.input(0), from, frame.output(), to, count);
+          }};
+}
+
+}  // namespace
+}  // namespace tuned
+
+Kernel bind_tuned(const Binding& binding) {
+  if (binding.node().is("Cast")) return tuned::bind_float16_cast(binding);
+  for (const tuned::Entry& entry : tuned::kEntries) {
+    if (binding.node().is(entry.op)) return tuned::has_float_data(binding) ? entry.bind(binding) : Kernel();
+  }
+  return {};
+}
+
+}  // namespace doppio::cpu

@@ -1,0 +1,204 @@
+// A 3x3 convolution as 36 matrix products, one for each value of a transformed tile:
+//
+//   tiles of the input -> [36][tiles,channels] x [36][channels,columns] -> [36][tiles,columns] -> output
+//
+// Tiles go in chunks. Where there are enough, a thread takes a chunk through all three stages while it is
+// in its cache; otherwise the threads share each stage.
+#include <atomic>
+
+#include "backends/cpu/tuned/conv.h"
+#include "backends/cpu/tuned/flush_subnormals.h"
+#include "core/memory.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+using kernels::kWinogradInput;
+using kernels::kWinogradOutput;
+using kernels::kWinogradPlanes;
+
+constexpr int64_t kTaps = 9;
+constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
+
+// Below these, the transforms or the four times larger weights cost more than the multiplications saved.
+constexpr int64_t kLeastChannels = 16;
+constexpr int64_t kLeastTiles = 9;
+
+int64_t env(const char* n, int64_t d) {
+  const char* v = getenv(n);
+  return v ? atol(v) : d;
+}
+// Each chunk streams all of the weights, which takes about as long as multiplying a dozen tiles.
+const int64_t kChunkTiles = env("WT", 24);
+constexpr int64_t kSharedChunkTiles = 192;
+
+std::shared_ptr<const float> transform_weights(const Binding& binding) {
+  const Operand& weight = binding.input(1);
+  const int64_t columns = weight.shape[0];
+  const int64_t channels = weight.shape[1];
+  const int64_t width = table().panel_width;
+  const int64_t plane = packed_size(channels, columns);
+  return binding.pack<float>(1, "winograd", [&] {
+    const std::shared_ptr<float> planes = allocate_floats(kWinogradPlanes * plane);
+    binding.threads().for_each(ceil_div(columns, width), [&](int64_t panel, int) {
+      const int64_t depth = channels * kTaps;
+      std::vector<float> taps(depth * width);
+      const std::byte* first = weight.constant.bytes() + panel * width * depth * sizeof(float);
+      table().pack_panel({first, depth, std::min(width, columns - panel * width), 1, depth}, taps.data());
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        table().winograd_weights(&taps[channel * kTaps * width],
+                                 planes.get() + (panel * channels + channel) * width, plane);
+      }
+    });
+    return planes;
+  });
+}
+
+class Winograd {
+ public:
+  Winograd(const Binding& binding, const Geometry& geometry)
+      : geometry_(geometry),
+        epilogue_(binding),
+        weights_(transform_weights(binding)),
+        zeros_(geometry.channels),
+        columns_(binding.input(1).shape[0]),
+        tiles_across_(ceil_div(geometry.output[2], kWinogradOutput)),
+        tiles_down_(ceil_div(geometry.output[1], kWinogradOutput)),
+        tiles_(geometry.images * tiles_down_ * tiles_across_),
+        thread_count_(binding.threads().count()),
+        is_shared_(tiles_ < kChunkTiles * thread_count_ ||
+                   (thread_count_ > 1 && geometry.channels * columns_ > env("WS", 128 * 128))),
+        chunks_(is_shared_ ? ceil_div(tiles_, kSharedChunkTiles)
+                           : tiles_ / kChunkTiles / thread_count_ * thread_count_) {}
+
+  size_t scratch_bytes() const { return (is_shared_ ? 1 : thread_count_) * chunk_floats() * sizeof(float); }
+
+  // Returns whether the results are finite.
+  bool run(const Frame& frame) const {
+    static const Threads one_thread(1);
+    std::atomic<bool> is_finite = true;
+    const auto run_chunk = [&](int64_t chunk, int worker) {
+      float* planes = reinterpret_cast<float*>(frame.scratch) + worker * chunk_floats();
+      const int64_t first = tiles_ * chunk / chunks_;
+      const int64_t count = tiles_ * (chunk + 1) / chunks_ - first;
+      if (!convolve(frame, is_shared_ ? frame.threads : one_thread, first, count, planes)) is_finite = false;
+    };
+    (is_shared_ ? one_thread : frame.threads).for_each(chunks_, run_chunk);
+    return is_finite;
+  }
+
+ private:
+  // An odd number of lines keeps the 36 planes from sharing a cache set.
+  int64_t plane_stride(int64_t channels) const {
+    return (ceil_div(ceil_div(tiles_, chunks_) * channels, kLineFloats) | 1) * kLineFloats;
+  }
+
+  int64_t chunk_floats() const {
+    return kWinogradPlanes * (plane_stride(geometry_.channels) + plane_stride(columns_));
+  }
+
+  struct Corner {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  Corner corner_of(int64_t tile) const {
+    const int64_t row = tile / tiles_across_;
+    return {row / tiles_down_, row % tiles_down_ * kWinogradOutput, tile % tiles_across_ * kWinogradOutput};
+  }
+
+  bool convolve(const Frame& frame, const Threads& threads, int64_t first, int64_t count,
+                float* inputs) const {
+    const int64_t channels = geometry_.channels;
+    const int64_t input_stride = plane_stride(channels);
+    const int64_t output_stride = plane_stride(columns_);
+    float* products = inputs + kWinogradPlanes * input_stride;
+
+    threads.for_ranges(count, kWinogradPlanes * channels, [&](int64_t begin, int64_t end) {
+      for (int64_t tile = begin; tile < end; ++tile)
+        read_tile(frame, first + tile, inputs + tile * channels, input_stride);
+    });
+    Product({kWinogradPlanes, count, columns_, channels}, threads.count()).run(threads, [&](int64_t plane) {
+      return ProductOperands{inputs + plane * input_stride, channels,
+                             weights_.get() + plane * packed_size(channels, columns_),
+                             products + plane * output_stride, columns_};
+    });
+    std::atomic<bool> is_finite = true;
+    threads.for_ranges(count, kWinogradPlanes * columns_, [&](int64_t begin, int64_t end) {
+      [[maybe_unused]] const FlushSubnormals flush;
+      for (int64_t tile = begin; tile < end; ++tile) {
+        if (!write_tile(frame, first + tile, products + tile * columns_, output_stride)) is_finite = false;
+      }
+    });
+    return is_finite;
+  }
+
+  void read_tile(const Frame& frame, int64_t tile, float* planes, int64_t stride) const {
+    const Corner corner = corner_of(tile);
+    const float* image = frame.input<float>(0) + corner.image * geometry_.input_pixels() * geometry_.channels;
+    const float* pixels[kWinogradPlanes];
+    for (int index = 0; index < kWinogradPlanes; ++index) {
+      const int64_t y = geometry_.start(1, corner.y) + index / kWinogradInput;
+      const int64_t x = geometry_.start(2, corner.x) + index % kWinogradInput;
+      const bool is_inside = y >= 0 && y < geometry_.input[1] && x >= 0 && x < geometry_.input[2];
+      pixels[index] = is_inside ? image + geometry_.offset({0, y, x}) : zeros_.data();
+    }
+    table().winograd_input(pixels, geometry_.channels, planes, stride);
+  }
+
+  bool write_tile(const Frame& frame, int64_t tile, const float* planes, int64_t stride) const {
+    const Corner corner = corner_of(tile);
+    const int64_t height = geometry_.output[1];
+    const int64_t width = geometry_.output[2];
+    const int64_t offset = ((corner.image * height + corner.y) * width + corner.x) * columns_;
+    return table().winograd_output({columns_, planes, stride, frame.output<float>() + offset,
+                                    width * columns_,
+                                    static_cast<int>(std::min<int64_t>(kWinogradOutput, height - corner.y)),
+                                    static_cast<int>(std::min<int64_t>(kWinogradOutput, width - corner.x)),
+                                    epilogue_.at(frame, offset, 0)});
+  }
+
+  Geometry geometry_;
+  FusedEpilogue epilogue_;
+  std::shared_ptr<const float> weights_;
+  std::vector<float> zeros_;
+  int64_t columns_;
+  int64_t tiles_across_;
+  int64_t tiles_down_;
+  int64_t tiles_;
+  int64_t thread_count_;
+  bool is_shared_;
+  int64_t chunks_;
+};
+
+}  // namespace
+
+Kernel bind_winograd_conv(const Binding& binding, const Geometry& geometry) {
+  const Operand& weight = binding.input(1);
+  const Integers ones(Geometry::kAxes, 1);
+  if (table().winograd_input == nullptr || !weight.is_weight || weight.rank() != 4 ||
+      geometry.kernel != Integers{1, 3, 3} || geometry.strides != ones || geometry.dilations != ones ||
+      weight.shape[1] != geometry.channels) {
+    return {};
+  }
+  const int64_t tiles = geometry.images * ceil_div(geometry.output[1], kWinogradOutput) *
+                        ceil_div(geometry.output[2], kWinogradOutput);
+  const bool halves_the_work =
+      2 * tiles * kWinogradPlanes <= geometry.images * geometry.output_pixels() * kTaps;
+  if (tiles < kLeastTiles || !halves_the_work || std::min(weight.shape[0], weight.shape[1]) < kLeastChannels)
+    return {};
+
+  // The transforms spread an infinity or a NaN over its whole tile, so such a run is done again, directly.
+  const Winograd winograd(binding, geometry);
+  const Kernel direct = bind_direct_conv(binding, geometry, false);
+  return {.name = "conv_winograd",
+          .run =
+              [winograd, again = direct.run](const Frame& frame) {
+                if (!winograd.run(frame)) again(frame);
+              },
+          .scratch_bytes = std::max(winograd.scratch_bytes(), direct.scratch_bytes),
+          .unaligned = direct.unaligned};
+}
+
+}  // namespace doppio::cpu::tuned
