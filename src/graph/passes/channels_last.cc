@@ -1,5 +1,7 @@
 // Each convolution or pooling becomes transpose, channels-last operator, transpose back. An operator that
 // reads such a result then moves above the transpose back, until that meets the next transpose and cancels.
+#include <unordered_set>
+
 #include "graph/passes/pattern.h"
 #include "graph/permutation.h"
 
@@ -133,19 +135,24 @@ class Hoist {
   Attributes attributes_;
 };
 
+// The values that this pass made channels-last. A model's own transpose may look the same, as that of a
+// vision transformer's patches does, but no later transpose would cancel it.
+using ChannelsLast = std::unordered_set<const Value*>;
+
 // The rank of channels-last data that `value` is a transpose back of, or zero.
-int channels_last_rank(const Value* value) {
+int channels_last_rank(const Value* value, const ChannelsLast& made) {
   const Transposed transposed = as_transposed(value);
+  if (!made.contains(transposed.source)) return 0;
   const auto rank = static_cast<int>(transposed.permutation.size());
   return rank >= 3 && transposed.permutation == to_channels_first(rank) ? rank : 0;
 }
 
-Values hoist_above_transpose(Builder& builder, const Node& node) {
+Values hoist_above_transpose(Builder& builder, const Node& node, const ChannelsLast& made) {
   const bool is_elementwise = node.schema->has(kElementwise);
   const size_t data_inputs = is_elementwise || node.is("Concat") ? node.inputs.size() : 1;
   int rank = 0;
   for (size_t index = 0; index < data_inputs; ++index)
-    rank = std::max(rank, channels_last_rank(node.input(index)));
+    rank = std::max(rank, channels_last_rank(node.input(index), made));
   if (rank == 0) return {};
 
   Hoist hoist(builder, node, rank);
@@ -161,7 +168,13 @@ Values hoist_above_transpose(Builder& builder, const Node& node) {
 }  // namespace
 
 void use_channels_last(Graph& graph, const Folding& folding) {
-  const Rule rules[] = {convert_window_operator, hoist_above_transpose};
+  ChannelsLast made;
+  const Rule rules[] = {[&](Builder& builder, const Node& node) {
+    Values results = convert_window_operator(builder, node);
+    if (results.empty()) results = hoist_above_transpose(builder, node, made);
+    for (const Value* result : results) made.insert(as_transposed(result).source);
+    return results;
+  }};
   rewrite(graph, folding, rules);
 }
 
