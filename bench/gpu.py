@@ -9,11 +9,16 @@ import argparse
 import json
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import onnx
 import torch
+from numpy.typing import NDArray
 
 from cpu import output_of, print_heading, print_row
 from zoo import text, vision
@@ -31,8 +36,14 @@ DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "
 WARM_UP_RUNS = 5
 
 
-def time_pytorch(network: Network, folder: Path, precision: str, runs: int) -> float:
-    """The median in ms. Images and their weights are tried in both memory layouts, and the faster counts."""
+def error_of(actual: NDArray[Any], folder: Path) -> float:
+    """The first output's distance from ONNX Runtime's, over the length of that."""
+    expected = onnx.numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0" / "output_0.pb"))
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+def measure_pytorch(network: Network, folder: Path, precision: str, runs: int) -> tuple[float, float]:
+    """The median in ms, and the error. Images are tried in both memory layouts, and the faster counts."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     dtype = DTYPES[precision]
@@ -48,18 +59,38 @@ def time_pytorch(network: Network, folder: Path, precision: str, runs: int) -> f
         with torch.inference_mode():
             for _ in range(WARM_UP_RUNS + runs):
                 start = time.perf_counter()
-                network.forward(*inputs)
+                result = network.forward(*inputs)
                 torch.cuda.synchronize()
                 times.append(time.perf_counter() - start)
         medians.append(1000 * statistics.median(times[WARM_UP_RUNS:]))
-    return min(medians)
+    first = result[0] if isinstance(result, tuple) else result
+    return min(medians), error_of(first.float().cpu().numpy(), folder)
 
 
-def time_doppio(executable: Path, folder: Path, precision: str, runs: int) -> float:
-    inputs = sorted((folder / "test_data_set_0").glob("input_*.pb"))
-    flags = ["--json", "--device", "cuda", "--precision", precision, "--runs", runs]
-    return float(
-        json.loads(output_of(executable, "bench", folder / "model.onnx", *inputs, *flags))["median_ms"]
+def run_doppio(executable: Path, command: str, folder: Path, precision: str, *flags: object) -> str:
+    files = [folder / "model.onnx", *sorted((folder / "test_data_set_0").glob("input_*.pb"))]
+    return output_of(executable, command, *files, "--device", "cuda", "--precision", precision, *flags)
+
+
+def compare(network: Network, folder: Path, precision: str, arguments: argparse.Namespace) -> None:
+    theirs, ours = [], []
+    for _ in range(arguments.rounds):
+        milliseconds, peer_error = measure_pytorch(network, folder, precision, arguments.runs)
+        theirs.append(milliseconds)
+        report = run_doppio(arguments.doppio, "bench", folder, precision, "--json", "--runs", arguments.runs)
+        ours.append(json.loads(report)["median_ms"])
+
+    with tempfile.TemporaryDirectory() as scratch:
+        run_doppio(arguments.doppio, "run", folder, precision, "--output-dir", scratch)
+        own_error = error_of(np.load(f"{scratch}/{network.outputs[0]}.npy"), folder)
+    peer, own = statistics.median(theirs), statistics.median(ours)
+    print_row(
+        folder.name,
+        precision,
+        f"{peer:.2f}",
+        f"{own:.2f} ({peer / own:.1f}x)",
+        f"{peer_error:.1e}",
+        f"{own_error:.1e}",
     )
 
 
@@ -72,6 +103,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--doppio", type=Path, default=Path("build-cuda/bin/doppio"), help="the command to time"
     )
+    parser.add_argument("--offline", action="store_true", help="the models were exported with --offline")
     parser.add_argument("--precisions", default="fp32,fp16", help=f"any of {', '.join(DTYPES)}")
     parser.add_argument("--rounds", type=int, default=3, help="times that each runtime takes its turn")
     parser.add_argument("--runs", type=int, default=50, help="timed runs in one turn")
@@ -93,17 +125,19 @@ def main() -> None:
     print(
         f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}, median of {arguments.rounds} rounds"
     )
-    print_heading("Latency in ms:", "Model", "Precision", "Eager PyTorch", "doppio", "Ratio")
+    print_heading(
+        "At batch 1:", "Model", "Precision", "PyTorch ms", "doppio ms", "PyTorch's error", "doppio's error"
+    )
     for folder in folders:
-        # Random weights, since no time depends on their values.
-        network = NETWORKS[folder.name](Job(folder / "model.onnx", True, arguments.models.joinpath))
+        # The exporter's seed, which gives its random weights.
+        torch.manual_seed(0)
+        network = NETWORKS[folder.name](
+            Job(folder / "model.onnx", arguments.offline, arguments.models.joinpath)
+        )
+        weights = {name: tensor.clone() for name, tensor in network.module.state_dict().items()}
         for precision in arguments.precisions.split(","):
-            theirs, ours = [], []
-            for _ in range(arguments.rounds):
-                theirs.append(time_pytorch(network, folder, precision, arguments.runs))
-                ours.append(time_doppio(arguments.doppio, folder, precision, arguments.runs))
-            peer, own = statistics.median(theirs), statistics.median(ours)
-            print_row(folder.name, precision, f"{peer:.2f}", f"{own:.2f}", f"{peer / own:.1f}x")
+            network.module.float().load_state_dict(weights)
+            compare(network, folder, precision, arguments)
 
 
 if __name__ == "__main__":

@@ -81,6 +81,17 @@ bool is_pointwise(const Convolution& convolution) {
   return is_plain(convolution.height) && is_plain(convolution.width);
 }
 
+[[maybe_unused]] bool suits_cudnn(const Target& target, const Convolution& convolution) {
+  if (convolution.groups > 1) return true;
+  // A pointwise convolution is a product already, and cuDNN is slow on an image's three channels.
+  if (is_pointwise(convolution) || convolution.inputs() < kRowMultiple) return false;
+  if (convolution.dtype != DType::kFloat32 || target.allows_tf32) return true;
+
+  // Without tensor cores, cuDNN does not split a long sum between blocks, so a small image idles the GPU.
+  constexpr int64_t kMostUnfolded = int64_t{4} << 20;
+  return convolution.output_pixels() > kMostUnfolded / (convolution.taps() * convolution.inputs());
+}
+
 // Writes the input's windows as rows of `row` elements.
 struct Unfolding {
   Launch launch = {};
@@ -172,8 +183,7 @@ Kernel bind_convolution(const Target& target, const Binding& binding) {
     return bind_depthwise(target, binding, convolution);
   }
 #ifdef DOPPIO_USE_CUDNN
-  // A pointwise convolution is a product already, and cuDNN is slow on an image's three channels.
-  if (groups > 1 || (!is_pointwise(convolution) && convolution.inputs() >= kRowMultiple)) {
+  if (suits_cudnn(target, convolution)) {
     if (Kernel bound = bind_cudnn_convolution(target, binding, convolution)) return bound;
   }
 #endif

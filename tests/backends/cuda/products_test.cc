@@ -95,6 +95,15 @@ TEST_F(Cuda, ConvolutionIsCudnnsIfItIsBuiltIn) {
   EXPECT_MENTIONS(kernels_.at(0), DOPPIO_USE_CUDNN ? "cudnn" : "unfold");
 }
 
+TEST_F(Cuda, ALargeFloat32ConvolutionAgrees) {
+  const Attributes attributes = with({{"pads", Integers{1, 1, 1, 1}}}, kRelu);
+  expect_agreement("doppio.Conv",
+                   {random(kFloat, {4, 90, 90, 16}), constant(random(kFloat, {4, 16, 3, 3})),
+                    constant(random(kFloat, {4})), random(kFloat, {4, 90, 90, 4})},
+                   attributes);
+  EXPECT_MENTIONS(kernels_.at(0), DOPPIO_USE_CUDNN ? "cudnn" : "unfold");
+}
+
 TEST_F(Cuda, DilatedSamePaddingIsRight) {
   const Tensors result = run(single("doppio.Conv", {{"dilations", Integers{3}}, {"auto_pad", "SAME_UPPER"}}),
                              {floats({1, 2, 3, 4, 5}, {1, 5, 1}), constant(floats({1, 10}, {1, 1, 2}))});
@@ -110,12 +119,12 @@ TEST_F(Cuda, Tf32IsUsedOnlyWhenAskedFor) {
     return run(single(op), {filled(input), constant(filled(weight))})[0].to_floats()[0] / terms - 1;
   };
   EXPECT_NEAR(excess("doppio.Linear", {512, 512}, {512, 512}, 512), 0x1p-11, 0x1p-14);
-  EXPECT_NEAR(excess("doppio.Conv", {4, 30, 30, 64}, {64, 64, 3, 3}, 576), 0x1p-11, 0x1p-14);
+  EXPECT_NEAR(excess("doppio.Conv", {12, 30, 30, 64}, {64, 64, 3, 3}, 576), 0x1p-11, 0x1p-14);
 
   if (!is_ampere()) return;
   options_.precision = Precision::kTf32;
   EXPECT_NEAR(excess("doppio.Linear", {512, 512}, {512, 512}, 512), 0, 0x1p-14);
-  EXPECT_NEAR(excess("doppio.Conv", {4, 30, 30, 64}, {64, 64, 3, 3}, 576), 0, 0x1p-14);
+  EXPECT_NEAR(excess("doppio.Conv", {12, 30, 30, 64}, {64, 64, 3, 3}, 576), 0, 0x1p-14);
 }
 
 Attributes attention(const Integers& permutation, bool zero_nan = false) {
