@@ -13,3 +13,5 @@ add_subdirectory(packaging)
 
 doppio_test(precision graph/passes/precision_test.cc)
 include(backends/modules.cmake)
+add_subdirectory(conformance)
+add_subdirectory(fuzz)

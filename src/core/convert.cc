@@ -198,6 +198,14 @@ uint64_t truncate(double value, bool is_unsigned_64) {
 void from_doubles(Words words, DType dtype, bool saturate) {
   if (dtype == DType::kFloat64) return;
   if (dtype == DType::kBool) return encode_each(words, [](double value) { return value != 0 ? 1 : 0; });
+  if (is_integer(dtype) && bit_count(dtype) < 8) {
+    // ONNX leaves a number that is out of range undefined; its reference implementation gives zero.
+    const double levels = 1 << bit_count(dtype);
+    const double least = is_signed(dtype) ? -levels / 2 : 0;
+    return encode_each(words, [&](double value) {
+      return value > least - 1 && value < least + levels ? truncate(value, false) : 0;
+    });
+  }
   if (is_integer(dtype)) {
     return encode_each(words, [&](double value) { return truncate(value, dtype == DType::kUint64); });
   }

@@ -160,6 +160,17 @@ Values expand_node(const Environment& environment, const Node& node, std::span<c
     copy.inputs[index] = inputs[index] != nullptr ? graph.add_input({}, *inputs[index]) : nullptr;
   }
 
+  // An expansion may read its outputs' shapes, which at load may still have been symbols.
+  std::vector<Value> outputs;
+  if (node.schema->shapes != nullptr) {
+    outputs.reserve(node.outputs.size());
+    for (Facts& facts : infer(node, inputs)) {
+      Value*& output = copy.outputs[outputs.size()];
+      output = &outputs.emplace_back(*output);
+      static_cast<Facts&>(*output) = std::move(facts);
+    }
+  }
+
   const Folding folding = folding_for(environment, kSmallBytes, false);
   Builder builder(graph, graph.nodes().end(), folding, node.name);
   Values results = node.schema->expand(builder, copy);

@@ -90,7 +90,7 @@ void resize(NodeDraft& draft, Graph& graph) {
   draft.op = "Resize";
   draft.inputs.insert(draft.inputs.begin() + 1, nullptr);
   draft.attributes.set({"coordinate_transformation_mode", "asymmetric"});
-  draft.attributes.set({"nearest_mode", "floor"});
+  draft.attributes.set({"nearest_mode", "opset_10"});
   if (draft.attributes.string("mode", "") == "bilinear") draft.attributes.set({"mode", "linear"});
 }
 

@@ -182,7 +182,7 @@ Term tap_positions(const Term& any, const Window& window, int axis) {
   return along(window.kernel, window.dilations[axis]).unsqueeze({1}) + starts;
 }
 
-// GridSample reads the displaced taps, and a matrix product weighs them.
+// The displaced taps are interpolated, and a matrix product weighs them.
 Values expand_deform_conv(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   const Term x = in[0].widened();
@@ -198,7 +198,7 @@ Values expand_deform_conv(Builder& builder, const Node& node) {
   Values coordinates;
   for (int axis = window.rank(); axis-- > 0;) {
     const Term position = offsets.gather(x.integer(axis), 2) + tap_positions(x, window, axis).cast_like(x);
-    coordinates.push_back(((position * 2 + 1) / static_cast<double>(window.input[axis]) - 1).unsqueeze({3}));
+    coordinates.push_back(position.unsqueeze({3}));
   }
   Shape planes = window.input;
   planes.insert(planes.begin(), {images, -1});
@@ -206,7 +206,7 @@ Values expand_deform_conv(Builder& builder, const Node& node) {
   points.insert(points.begin(), images);
   points.insert(points.end(), {-1, window.rank()});
   const Term grid = x.with(builder.op("Concat", coordinates, {{"axis", 3}})).reshape(points);
-  Term columns = x.reshape(planes).op("GridSample", {grid}).reshape({images, -1, taps, windows});
+  Term columns = x.reshape(planes).op("doppio.PixelSample", {grid}).reshape({images, -1, taps, windows});
   if (in.has(4)) columns = columns * in[4].cast_like(x).reshape({images, 1, taps, windows});
 
   const int64_t groups = node.attributes.integer("group", 1);

@@ -187,9 +187,6 @@ void infer_pad(Inference& node) {
 
   const Integers pads = resolve_pads(node.rank(0), *given, &*axes);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const Dim kept =
-        shape[axis] + std::min<int64_t>(pads[axis], 0) + std::min<int64_t>(pads[shape.size() + axis], 0);
-    if (kept.is_known() && kept.value() < 0) reject("the pads remove more than all of axis {}", axis);
     shape[axis] = shape[axis] + checked_add(pads[axis], pads[shape.size() + axis]);
   }
   node.set_shape(shape);

@@ -39,7 +39,7 @@ Values expand_global_pool(Builder& builder, const Node& node) {
   return {sum.op("Pow", {wide.scalar(1 / power)}).cast_like(x)};
 }
 
-// The shape of the tensor that was pooled, which the indices count in.
+// The smallest shape that pools to `shape`.
 Dims unpooled_shape(const Attributes& attributes, Dims shape) {
   const Integers& kernel = attributes.integers("kernel_shape");
   const Integers strides = attributes.integers("strides", Integers(kernel.size(), 1));
@@ -63,15 +63,10 @@ void infer_max_unpool(Inference& node) {
 
 Values expand_max_unpool(Builder& builder, const Node& node) {
   const Terms in(builder, node);
-  const Shape natural = *to_shape(unpooled_shape(node.attributes, *in[0]->shape));
-  const Shape wanted = shape_of(node.outputs[0]);
+  const Shape shape = shape_of(node.outputs[0]);
   const int64_t count = element_count(in[0].shape());
-  const Term zeros = in[0].scalar(0).expand({element_count(natural)});
-  const Term result =
-      zeros.op("ScatterElements", {in[1].reshape({count}), in[0].reshape({count})}).reshape(natural);
-  Integers pads(natural.size());
-  for (size_t axis = 0; axis < natural.size(); ++axis) pads.push_back(wanted[axis] - natural[axis]);
-  return {wanted == natural ? result : result.op("Pad", {result.integers(pads)})};
+  const Term zeros = in[0].scalar(0).expand({element_count(shape)});
+  return {zeros.op("ScatterElements", {in[1].reshape({count}), in[0].reshape({count})}).reshape(shape)};
 }
 
 constexpr Schema kSchemas[] = {

@@ -114,8 +114,10 @@ int64_t clamped_index(double index, int64_t size) {
 
 Term resize_nearest(const Term& x, const Attributes& attributes, const Scaling& scaling,
                     const std::vector<double>& sources) {
-  const int rounding =
-      attributes.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  enum { kFloor = 2, kCeiling, kOpset10 };
+  int rounding = attributes.choice("nearest_mode",
+                                   {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "opset_10"});
+  if (rounding == kOpset10) rounding = scaling.scale < 1 ? kCeiling : kFloor;
   Integers indices;
   for (const double exact : sources) {
     // Rounding to float32 keeps a coordinate such as 3 / (6 / 10) from falling just short of a tie.

@@ -1,4 +1,6 @@
 // Sampling at computed coordinates, and the operators of object detectors.
+//
+// doppio.PixelSample(x, grid) is GridSample with coordinates that count pixels.
 #include "graph/operators/families.h"
 #include "graph/operators/rules.h"
 #include "graph/operators/term.h"
@@ -71,6 +73,7 @@ constexpr Schema kSchemas[] = {
      .types = gives<DType::kInt64>,
      .shapes = infer_suppression},
     {.name = "RoiAlign", .inputs = {3}, .shapes = infer_roi_align},
+    {.name = "doppio.PixelSample", .inputs = {2}, .shapes = infer_grid_sample},
 };
 
 }  // namespace

@@ -192,12 +192,13 @@ Padding resolve_padding(const Binding& binding) {
   while (rank > 1 && pads[rank - 1] == 0 && pads[input.rank() + rank - 1] == 0) --rank;
   const auto bytes = static_cast<int64_t>(padding.element_bytes);
   for (int axis = 0; axis < rank; ++axis) {
-    const int64_t cropped = std::max<int64_t>(-pads[axis], 0);
-    const int64_t kept = input.shape[axis] - cropped + std::min<int64_t>(pads[input.rank() + axis], 0);
+    const int64_t rest = std::max<int64_t>(input.shape[axis] + std::min<int64_t>(pads[axis], 0), 0);
+    const int64_t kept = std::max<int64_t>(rest + std::min<int64_t>(pads[input.rank() + axis], 0), 0);
     if (kept == 0 && padding.mode != Padding::kConstant) reject("axis {} has no elements to repeat", axis);
     const int64_t stride = element_count(input.shape, axis + 1, input.rank()) * bytes;
-    padding.axes.push_back({std::max<int64_t>(pads[axis], 0), kept, binding.output().shape[axis], stride});
-    padding.first_offset += cropped * stride;
+    padding.axes.push_back(
+        {kept > 0 ? std::max<int64_t>(pads[axis], 0) : 0, kept, binding.output().shape[axis], stride});
+    padding.first_offset += (input.shape[axis] - rest) * stride;
   }
   if (rank == 0) padding.axes.push_back({0, 1, 1, bytes});
   return padding;

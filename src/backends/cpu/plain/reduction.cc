@@ -1,4 +1,6 @@
 // Reductions, scans and softmax. Real numbers accumulate in float64, and integers in 64 bits.
+#include <utility>
+
 #include "backends/cpu/plain/families.h"
 #include "backends/cpu/plain/numbers.h"
 #include "backends/cpu/plain/walk.h"
@@ -165,9 +167,15 @@ void softmax_lanes(const Along& along, const Frame& frame, int64_t begin, int64_
     double largest = kLeast<double>;
     for (int64_t place = 0; place < stop; place += lanes.inner)
       largest = larger<double>(largest, source[place]);
-    double sum = 0;
-    for (int64_t place = 0; place < stop; place += lanes.inner) sum += std::exp(source[place] - largest);
-    const double log_sum = std::log(sum);
+    // Leaving out the largest term, which is 1, keeps the logarithm of a probability near 1 accurate.
+    double rest = 0;
+    bool has_left_out = false;
+    for (int64_t place = 0; place < stop; place += lanes.inner) {
+      const double shifted = source[place] - largest;
+      if (shifted != 0 || std::exchange(has_left_out, true)) rest += std::exp(shifted);
+    }
+    const double sum = 1 + rest;
+    const double log_sum = std::log1p(rest);
     for (int64_t place = 0; place < stop; place += lanes.inner) {
       const double shifted = source[place] - largest;
       target[place] = static_cast<T>(along.is_logarithmic ? shifted - log_sum : std::exp(shifted) / sum);

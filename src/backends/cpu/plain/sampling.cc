@@ -91,6 +91,7 @@ struct Grid {
   Neighbours neighbours(T coordinate, int64_t length) const {
     const auto size = static_cast<T>(length);
     double position = aligns_corners ? (coordinate + 1) / 2 * (size - 1) : ((coordinate + 1) * size - 1) / 2;
+    if (counts_pixels) position = coordinate;
     if (mode != kCubic) position = fold(position, size);
     const int taps = mode == kNearest ? 1 : mode == kLinear ? 2 : 4;
     const double first =
@@ -110,6 +111,7 @@ struct Grid {
   Mode mode;
   Padding padding;
   bool aligns_corners;
+  bool counts_pixels;
   Shape image;
   int64_t channels;
   int64_t points;
@@ -151,6 +153,7 @@ Kernel bind_grid_sample(const Binding& binding) {
       static_cast<Grid::Mode>(attributes.choice("mode", {"linear", "nearest", "cubic"})),
       static_cast<Grid::Padding>(attributes.choice("padding_mode", {"zeros", "border", "reflection"})),
       attributes.flag("align_corners"),
+      binding.node().is("doppio.PixelSample"),
       Shape(input.shape.begin() + 2, input.shape.end()),
       input.shape[1],
       element_count(binding.output().shape, 2, input.rank())};
@@ -294,10 +297,8 @@ Kernel bind_regions(const Binding& binding) {
 }
 
 constexpr Entry kEntries[] = {
-    {"GridSample", bind_grid_sample},
-    {"MaxRoiPool", bind_regions},
-    {"RoiAlign", bind_regions},
-    {"doppio.Resample", bind_resample},
+    {"GridSample", bind_grid_sample},         {"MaxRoiPool", bind_regions},       {"RoiAlign", bind_regions},
+    {"doppio.PixelSample", bind_grid_sample}, {"doppio.Resample", bind_resample},
 };
 
 }  // namespace

@@ -1,4 +1,6 @@
 // Sequences and optionals. Their items are shared, never copied.
+#include <utility>
+
 #include "backends/cpu/plain/families.h"
 #include "backends/cpu/plain/walk.h"
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cwchar>
 #include <map>
+#include <utility>
 
 #include "backends/cpu/plain/families.h"
 #include "backends/cpu/plain/walk.h"

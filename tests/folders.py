@@ -23,6 +23,9 @@ def write_case(folder: Path, model: onnx.ModelProto, data_sets) -> None:
     for number, (inputs, outputs) in enumerate(data_sets):
         data = folder / f"test_data_set_{number}"
         data.mkdir(exist_ok=True)
-        for kind, values, infos in (("input", inputs, model.graph.input), ("output", outputs, model.graph.output)):
-            for index, (value, info) in enumerate(zip(values, infos)):
+        for kind, values, infos in (
+            ("input", inputs, model.graph.input),
+            ("output", outputs, model.graph.output),
+        ):
+            for index, (value, info) in enumerate(zip(values, infos, strict=False)):
                 (data / f"{kind}_{index}.pb").write_bytes(to_proto(value, info).SerializeToString())

@@ -1,0 +1,141 @@
+"""What ONNX's own tests leave out (old opsets, rare attributes, sizes) gives ONNX Runtime's results."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+pytest.importorskip("onnxruntime")
+
+from draft import Draft
+
+OLD_FORMS = [
+    (7, "Upsample", {"scales": [1.0, 1.0, 2.0, 3.0], "mode": "linear"}),
+    (7, "Pad", {"pads": [0, 0, 1, 2, 0, 1, 0, 1], "value": 1.5}),
+    (7, "Slice", {"starts": [1, -3], "ends": [9, -1], "axes": [1, 3]}),
+    (7, "Clip", {"min": -0.5}),
+    (7, "TopK", {"k": 2, "axis": 2}),
+    (11, "Softmax", {}),
+    (11, "LogSoftmax", {"axis": 2}),
+    (11, "Hardmax", {"axis": -3}),
+    (11, "Split", {"split": [1, 3], "axis": 2}),
+    (11, "Unsqueeze", {"axes": [-1, 1]}),
+    (11, "ReduceSum", {"axes": [0, 2], "keepdims": 0}),
+    (17, "ReduceLogSumExp", {"axes": [1]}),
+]
+
+
+@pytest.mark.parametrize(("opset", "op", "attributes"), OLD_FORMS)
+def test_old_opsets_keep_their_meaning(agree, opset, op, attributes):
+    g = Draft(0, opset)
+    agree(g, *g.ops(op, 2 if op in ("TopK", "Split") else 1, g.input(g.normal((2, 3, 4, 5))), **attributes))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_the_first_resize_keeps_its_meaning(agree, mode):
+    g = Draft(0, 10)
+    x = g.input(g.normal((1, 2, 10, 7)))
+    agree(g, *(g.op("Resize", x, [1.0, 1.0, *scales], mode=mode) for scales in ([2.0, 1.5], [0.6, 0.7])))
+
+
+@pytest.mark.parametrize("mapping", ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"])
+def test_resize_to_many_sizes(agree, mapping):
+    g = Draft(0)
+    x = g.input(g.normal((1, 2, 12, 10)))
+    styles = [
+        {"mode": "nearest", "nearest_mode": "floor"},
+        {"mode": "linear"},
+        {"mode": "cubic", "exclude_outside": 1},
+    ]
+    results = [
+        g.op("Resize", x, None, None, [1, 2, *size], coordinate_transformation_mode=mapping, **style)
+        for size, style in itertools.product([(24, 25), (5, 3), (17, 1)], styles)
+    ]
+    agree(g, *results)
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bhqd,bhkd->bhqk", [(2, 3, 4, 5), (2, 3, 6, 5)]),
+        ("...ij,...jk", [(2, 1, 3, 4), (1, 5, 4, 2)]),
+        ("ij,jk,kl->li", [(2, 3), (3, 4), (4, 5)]),
+        ("iij,jb->bi", [(3, 3, 2), (2, 4)]),
+        ("ab,cd->", [(2, 3), (4, 5)]),
+        ("bA,Ac", [(2, 3), (3, 4)]),
+    ],
+)
+def test_einsum(agree, equation, shapes):
+    g = Draft(0)
+    agree(g, g.op("Einsum", *(g.input(g.normal(shape)) for shape in shapes), equation=equation))
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"clip": 0.7},
+        {"input_forget": 1},
+        {
+            "activations": ["HardSigmoid", "Softsign", "ScaledTanh"],
+            "activation_alpha": [0.3, 0.8],
+            "activation_beta": [0.4, 1.2],
+        },
+    ],
+)
+def test_lstm_options(agree, attributes):
+    g = Draft(0)
+    x, *weights = (g.input(g.normal(shape)) for shape in ((6, 3, 4), (1, 20, 4), (1, 20, 5), (1, 40)))
+    states = [g.input(g.normal(shape)) for shape in ((1, 3, 5), (1, 3, 5), (1, 15))]
+    lengths = np.array([6, 0, 2], np.int32)
+    agree(
+        g, *g.ops("LSTM", 3, x, *weights, lengths, *states, hidden_size=5, direction="reverse", **attributes)
+    )
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+def test_grid_sample_far_outside_the_image(agree, mode):
+    g = Draft(0)
+    x, grid = g.input(g.normal((2, 3, 5, 7))), g.input(g.normal((2, 9, 8, 2), 2))
+    settings = itertools.product(["zeros", "border", "reflection"], [0, 1])
+    agree(g, *(g.op("GridSample", x, grid, mode=mode, padding_mode=p, align_corners=a) for p, a in settings))
+
+
+def test_detection_operators(agree):
+    g = Draft(0)
+    x = g.input(g.normal((2, 3, 20, 24)))
+    corners = g.random.uniform(-3, 30, (60, 2)).astype(np.float32)
+    boxes = np.concatenate([corners, corners + g.random.uniform(1, 20, (60, 2)).astype(np.float32)], 1)
+    images = g.random.integers(0, 2, 60)
+    agree(
+        g,
+        g.op("RoiAlign", x, boxes, images, output_height=3, output_width=4, spatial_scale=0.5),
+        g.op(
+            "MaxRoiPool",
+            x,
+            np.column_stack([images, boxes]).astype(np.float32),
+            pooled_shape=[2, 4],
+            spatial_scale=0.5,
+        ),
+        g.op("NonMaxSuppression", boxes.reshape(2, 30, 4), g.input(g.normal((2, 3, 30))), [9], [0.2], [-0.5]),
+    )
+
+
+@pytest.mark.parametrize("length", [1, 2, 20, 97, 256])
+def test_fourier_transforms_of_any_length(agree, length):
+    g = Draft(0)
+    x = g.input(g.normal((2, 600, 1)))
+    agree(g, g.op("STFT", x, np.int64(7), g.normal(length)), g.op("DFT", x, np.int64(length), np.int64(1)))
+
+
+def test_strings_move_like_numbers_and_cast_to_them(agree):
+    g = Draft(0)
+    words = g.input(np.array([["1.5", "-2e3", "7"], ["INF", "0", "7"]], object))
+    moved = g.op("Concat", g.op("Transpose", words), g.op("Gather", words, [2, 0], axis=1), axis=0)
+    numbers = g.input(np.array([-3, 2**60]))
+    agree(g, moved, g.op("Cast", words, to=1), g.op("Cast", numbers, to=8), *g.ops("Unique", 4, words))
+
+
+def test_string_normalizer_changes_the_case_of_any_alphabet(agree):
+    g = Draft(0)
+    words = g.input(np.array(["École", "the", "Дом"], object))
+    agree(g, g.op("StringNormalizer", words, case_change_action="UPPER", stopwords=["THE"], locale="C.UTF-8"))

@@ -1,0 +1,10 @@
+# The fuzzers need a library that is instrumented for libFuzzer, as the "fuzz" preset's is.
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  add_custom_target(fuzzers)
+  foreach(format model npy pb)
+    add_executable(fuzz_${format} ${format}.cc)
+    target_link_libraries(fuzz_${format} PRIVATE doppio)
+    target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers fuzz_${format})
+  endforeach()
+endif()

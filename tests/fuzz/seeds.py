@@ -1,0 +1,156 @@
+#!/usr/bin/env python3
+"""Writes the fuzzers' first inputs: ONNX's node tests and small random graphs, whole and changed.
+
+Changing bytes rarely gets past protobuf's framing, so the changes here are made to the fields themselves.
+"""
+
+import argparse
+import contextlib
+import io
+import random
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+sys.path += [str(Path(__file__).parent.parent), str(Path(__file__).parent.parent / "differential")]
+import cases
+from draft import Draft
+
+from folders import to_proto
+
+INTEGERS = (0, 0, 1, -1, 2, -2, 3, 5, 33, 2**20, 2**31 - 1, -(2**31), 2**40, 2**62, 2**63 - 1, -(2**63))
+REALS = (0.0, -1.0, 0.5, 1e-40, 1e30, -1e30, float("inf"), float("nan"))
+MOST_BYTES = 4096
+
+
+def embed_small_inputs(model, values):
+    """Makes constants of the inputs that are likely to be sizes and axes, so that changes reach them."""
+    for port, value in list(zip(model.graph.input, values, strict=False)):
+        if isinstance(value, np.ndarray | np.generic) and value.size <= 8:
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), port.name))
+            model.graph.input.remove(port)
+    return model
+
+
+def change_attribute(graph, generator):
+    node = generator.choice(graph.node)
+    if generator.random() < 0.3 or not node.attribute:
+        name, schema = generator.choice(sorted(onnx.defs.get_schema(node.op_type).attributes.items()))
+        node.attribute.insert(0, onnx.AttributeProto(name=name, type=int(schema.type), ints=[1, 1]))
+    attribute = generator.choice(node.attribute)
+    if attribute.type == attribute.INTS:
+        attribute.ints[generator.randrange(len(attribute.ints))] = generator.choice(INTEGERS)
+    elif attribute.type == attribute.FLOAT:
+        attribute.f = generator.choice(REALS)
+    else:
+        attribute.i = generator.choice(INTEGERS)
+
+
+def change_constant(graph, generator):
+    tensor = generator.choice(graph.initializer)
+    array = numpy_helper.to_array(tensor).copy()
+    if generator.random() < 0.25:
+        array = np.resize(array, generator.choice(((), (0,), (1,), (array.size + 1,), (1, *array.shape))))
+    else:
+        array.flat[generator.randrange(array.size)] = generator.choice(
+            INTEGERS if array.dtype.kind == "i" else REALS
+        )
+    tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+
+def change_input(graph, generator):
+    tensor = generator.choice(graph.input).type.tensor_type
+    kind = generator.randrange(6)
+    if kind == 0:
+        tensor.elem_type = generator.randint(1, 26)
+    elif kind == 1:
+        tensor.shape.dim.pop()
+    elif kind == 2:
+        tensor.shape.dim.add().dim_value = 1
+    else:
+        generator.choice(tensor.shape.dim).dim_value = generator.choice((0, 0, 1, 2, 7, -1))
+
+
+def change_every_input(graph, generator):
+    """The same change to each input, so that they still suit one another."""
+    dtype, size = generator.randint(1, 26), generator.randint(1, 5)
+    changes_type = generator.random() < 0.5
+    for port in graph.input:
+        tensor = port.type.tensor_type
+        if changes_type and tensor.elem_type == onnx.TensorProto.FLOAT:
+            tensor.elem_type = dtype
+        for dim in tensor.shape.dim:
+            dim.dim_value *= changes_type or dim.dim_value != size
+
+
+def change_wiring(graph, generator):
+    node = generator.choice(graph.node)
+    names = [""] + [value.name for value in (*graph.input, *graph.initializer)]
+    if generator.random() < 0.3:
+        node.input.append(generator.choice(names))
+    else:
+        node.input[generator.randrange(len(node.input))] = generator.choice(names)
+
+
+def mutant(model, generator):
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    changes = (change_attribute, change_constant, change_input, change_every_input, change_wiring)
+    for change in generator.choices(changes, weights=(3, 3, 3, 2, 1), k=generator.choice((1, 1, 2, 3))):
+        # A change that does not apply to this graph fails in one of these ways.
+        with contextlib.suppress(IndexError, ValueError, OverflowError, TypeError, onnx.defs.SchemaError):
+            change(copy.graph, generator)
+    return copy
+
+
+def random_graphs(count):
+    for seed in range(count):
+        draft = Draft(seed)
+        yield draft.finish(cases.KINDS[seed % len(cases.KINDS)](draft)[0])[0]
+
+
+def npy_files():
+    for dtype in ("<f4", ">f8", "<f2", "|b1", ">i2", "<u8", "<c8", "<U3", "|S2"):
+        for shape in ((), (0,), (2, 3), (2, 1, 2)):
+            for version in ((1, 0), (2, 0), (3, 0)):
+                stream = io.BytesIO()
+                np.lib.format.write_array(stream, np.ones(shape, dtype, "CF"[version[0] % 2]), version)
+                yield stream.getvalue()
+
+
+def write_all(folder, files, most_bytes=MOST_BYTES):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, content in enumerate(sorted(set(files))):
+        if len(content) <= most_bytes:
+            (folder / f"seed_{index}").write_bytes(content)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--mutants", type=int, default=5, help="for each model")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    generator = random.Random(arguments.seed)
+
+    tests = [case for case in load_model_tests(kind="node") if "expanded" not in case.name]
+    values = [
+        to_proto(value, port).SerializeToString()
+        for case in tests
+        for value, port in zip(case.data_sets[0][0][:1], case.model.graph.input, strict=False)
+    ]
+    models = [embed_small_inputs(case.model, case.data_sets[0][0]) for case in tests]
+    models += [model for model in random_graphs(600) if model.ByteSize() <= 8 * MOST_BYTES]
+    models += [mutant(model, generator) for model in models for _ in range(arguments.mutants)]
+    write_all(arguments.folder / "model", (model.SerializeToString() for model in models), 8 * MOST_BYTES)
+    write_all(arguments.folder / "npy", npy_files())
+    write_all(arguments.folder / "pb", values)
+
+
+if __name__ == "__main__":
+    main()
