@@ -71,8 +71,8 @@ MappedFile::~MappedFile() {
 
 void MappedFile::drop_pages(Bytes range) const {
   if (range.empty()) return;
-  // The kernel maps up to this much around each fault, so that much around the range goes too.
-  constexpr size_t kFaultAround = size_t{64} << 10;
+  // The kernel maps up to a huge page around each fault, so that much around the range goes too.
+  constexpr size_t kFaultAround = size_t{2} << 20;
   const auto offset = static_cast<size_t>(range.data() - bytes_.data());
   const size_t begin = offset / kFaultAround * kFaultAround;
   const size_t end = std::min(bytes_.size(), offset + range.size() + kFaultAround);

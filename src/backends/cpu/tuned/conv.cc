@@ -27,13 +27,28 @@ struct ConvWeights {
       for (int64_t index = begin; index < end; ++index) {
         const int64_t column = index % panels * width;
         const std::byte* first = source + (index / panels * columns + column) * depth() * kFloatBytes;
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          table().pack_panel(
-              {first + tap * kFloatBytes, channels, std::min(width, columns - column), taps, depth()},
-              packed + (index * depth() + tap * channels) * width);
-        }
+        pack_by_tap({first, depth(), std::min(width, columns - column), 1, depth()}, packed + index * depth() * width);
       }
     });
+  }
+
+  // Contiguous weights transpose several times faster than one tap's, so a few rows at a time are packed in
+  // the file's order and then dealt out.
+  void pack_by_tap(kernels::Matrix matrix, float* panel) const {
+    if (taps == 1) return table().pack_panel(matrix, panel);
+    constexpr int64_t kBufferFloats = 4096;
+    float buffer[kBufferFloats];
+    const int64_t width = table().panel_width;
+    for (int64_t row = 0, channel = 0, tap = 0; row < depth(); row += matrix.rows) {
+      matrix.rows = std::min(kBufferFloats / width, depth() - row);
+      table().pack_panel(matrix, buffer);
+      matrix.data += matrix.rows * kFloatBytes;
+      for (int64_t index = 0; index < matrix.rows; ++index) {
+        std::copy_n(buffer + index * width, width, panel + (tap * channels + channel) * width);
+        tap = tap + 1 < taps ? tap + 1 : 0;
+        channel += tap == 0 ? 1 : 0;
+      }
+    }
   }
 };
 

@@ -11,24 +11,20 @@ constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
 
 // A longer step along the depth passes over the output less often; a shorter one lets more rows of the
 // left-hand matrix stay in the cache, so that the weights stream from memory less often.
-int64_t env(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atol(v) : d;
-}
-const int64_t kMostDepth = env("KC", 384);
+constexpr int64_t kMostDepth = 384;
 
 // A block of the output this wide stays in the cache between steps along the depth.
-const int64_t kMostColumns = env("NC", 256);
+constexpr int64_t kMostColumns = 256;
 
 // Weights that stay in the cache are cheap to pass over again, so short blocks of rows keep the left-hand
 // matrix in the nearest cache and write the output in order.
-const int64_t kTilesWithCachedWeights = env("MT", 4);
+constexpr int64_t kTilesWithCachedWeights = 4;
 
 // Fewer multiplications are not worth a task of their own.
 constexpr int64_t kLeastWork = 32768;
 
 // Several tasks for each thread even out their speeds.
-const int64_t kTasksPerThread = env("TT", 4);
+constexpr int64_t kTasksPerThread = 4;
 
 // The start of part `index` when `count` items are cut into `parts` nearly equal ones.
 int64_t cut(int64_t count, int64_t parts, int64_t index) { return count * index / parts; }
@@ -65,7 +61,7 @@ Product::Product(const ProductSize& size, int thread_count)
       depth_step_(round_up(ceil_div(size.depth, ceil_div(size.depth, kMostDepth)), kLineFloats)) {
   const auto cache_floats = static_cast<int64_t>(processor().l2_bytes) / kFloatBytes;
   const bool weights_stay_cached = packed_size(size.depth, size.columns) <= cache_floats / 2;
-  const int64_t cached_tiles = cache_floats * env("AF", 5) / 8 / (depth_step_ * table().tile_rows);
+  const int64_t cached_tiles = cache_floats * 5 / 8 / (depth_step_ * table().tile_rows);
   row_blocks_ = ceil_div(tiles_, weights_stay_cached ? kTilesWithCachedWeights : cached_tiles);
   column_blocks_ = weights_stay_cached ? 1 : ceil_div(size.columns, kMostColumns);
   if (thread_count == 1) return;

@@ -24,13 +24,12 @@ constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
 constexpr int64_t kLeastChannels = 16;
 constexpr int64_t kLeastTiles = 9;
 
-int64_t env(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atol(v) : d;
-}
 // Each chunk streams all of the weights, which takes about as long as multiplying a dozen tiles.
-const int64_t kChunkTiles = env("WT", 24);
+constexpr int64_t kChunkTiles = 24;
 constexpr int64_t kSharedChunkTiles = 192;
+
+// Larger weights, in channels times columns, are better split between the threads than streamed by each.
+constexpr int64_t kMostPrivateWeights = int64_t{128} * 128;
 
 std::shared_ptr<const float> transform_weights(const Binding& binding) {
   const Operand& weight = binding.input(1);
@@ -67,7 +66,7 @@ class Winograd {
         tiles_(geometry.images * tiles_down_ * tiles_across_),
         thread_count_(binding.threads().count()),
         is_shared_(tiles_ < kChunkTiles * thread_count_ ||
-                   (thread_count_ > 1 && geometry.channels * columns_ > env("WS", 128 * 128))),
+                   (thread_count_ > 1 && geometry.channels * columns_ > kMostPrivateWeights)),
         chunks_(is_shared_ ? ceil_div(tiles_, kSharedChunkTiles)
                            : tiles_ / kChunkTiles / thread_count_ * thread_count_) {}
 
