@@ -27,7 +27,8 @@ struct ConvWeights {
       for (int64_t index = begin; index < end; ++index) {
         const int64_t column = index % panels * width;
         const std::byte* first = source + (index / panels * columns + column) * depth() * kFloatBytes;
-        pack_by_tap({first, depth(), std::min(width, columns - column), 1, depth()}, packed + index * depth() * width);
+        pack_by_tap({first, depth(), std::min(width, columns - column), 1, depth()},
+                    packed + index * depth() * width);
       }
     });
   }

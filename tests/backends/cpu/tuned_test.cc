@@ -1,0 +1,190 @@
+// The tuned kernels against the plain ones, at sizes on both sides of each tile and block. It runs once for
+// each instruction set.
+#include <cmath>
+
+#include "backends/cpu/processor.h"
+#include "test_graph.h"
+
+namespace doppio::testing {
+namespace {
+
+class Tuned : public ::testing::Test {
+  void SetUp() override {
+    const char* wanted = std::getenv("DOPPIO_CPU_ISA");
+    if (wanted != nullptr && std::string(wanted) != cpu::processor().isa)
+      GTEST_SKIP() << "this CPU lacks " << wanted;
+  }
+};
+
+TEST_F(Tuned, LinearMatchesAtEveryEdgeOfATile) {
+  for (const int64_t rows : {1, 5, 6, 7, 13}) {
+    for (const int64_t columns : {1, 7, 8, 17, 48, 65}) {
+      for (const int64_t depth : {1, 19}) {
+        const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
+          Value* product = graph.op(
+              "Gemm", {graph.input({rows, depth}), graph.weight({columns, depth}), graph.weight({columns})},
+              {{"transB", 1}});
+          return {graph.op("Relu", {graph.op("Add", {product, graph.input({rows, columns})})})};
+        });
+        ASSERT_EQ(counts, (KernelCounts{{"gemm", 1}})) << rows << "x" << columns << "x" << depth;
+      }
+    }
+  }
+}
+
+TEST_F(Tuned, LinearMatchesAcrossCacheBlocksWithItsResidualInPlace) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    Value* residual = graph.op("Tanh", {graph.input({230, 530})});
+    Value* product = graph.op("MatMul", {graph.input({230, 801}), graph.weight({801, 530})});
+    return {graph.op("Neg", {graph.op("Gelu", {graph.op("Add", {product, residual})})})};
+  });
+  EXPECT_EQ(counts.at("gemm"), 1);
+}
+
+TEST_F(Tuned, MatMulBroadcastsBatchesAndTakesVectors) {
+  const std::pair<Shape, Shape> cases[] = {
+      {{2, 1, 7, 9}, {3, 9, 21}}, {{9}, {2, 9, 5}}, {{4, 3, 9}, {9}}, {{9}, {9}}, {{5, 9}, {1, 1, 9, 70}}};
+  for (const auto& shapes : cases) {
+    const KernelCounts counts = check_against_reference([&](TestGraph& graph) -> Values {
+      return {graph.op("MatMul", {graph.input(shapes.first), graph.input(shapes.second)})};
+    });
+    EXPECT_TRUE(counts.contains("gemm") || counts.contains("batched_gemm"));
+  }
+}
+
+struct ConvCase {
+  const char* kernel;
+  Shape input;
+  Shape weight;
+  Attributes attributes;
+};
+
+KernelCounts check_conv(const ConvCase& conv, const Tensor& input) {
+  return check_against_reference([&](TestGraph& graph) -> Values {
+    Value* result =
+        graph.op("Conv", {graph.input(input), graph.weight(conv.weight), graph.weight({conv.weight[0]})},
+                 conv.attributes);
+    return {graph.op("LeakyRelu", {result})};
+  });
+}
+
+TEST_F(Tuned, EachKindOfConvolutionMatches) {
+  const ConvCase cases[] = {
+      {"conv_1x1", {2, 19, 5, 7}, {35, 19, 1, 1}, {}},
+      {"conv_1x1", {1, 6, 5, 7}, {9, 2, 1, 1}, {{"group", 3}}},
+      {"conv_direct", {1, 19, 5, 7}, {35, 19, 1, 1}, {{"strides", Integers{2, 3}}}},
+      {"conv_direct",
+       {1, 4, 2, 2},
+       {3, 4, 1, 1},
+       {{"strides", Integers{2, 2}}, {"pads", Integers{1, 1, 0, 0}}}},
+      {"conv_direct",
+       {2, 3, 23, 20},
+       {17, 3, 7, 7},
+       {{"strides", Integers{2, 2}}, {"pads", Integers{3, 2, 1, 3}}}},
+      {"conv_direct", {1, 130, 6, 5}, {9, 130, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}},
+      {"conv_direct",
+       {1, 6, 11, 9},
+       {8, 3, 2, 3},
+       {{"group", 2}, {"dilations", Integers{3, 2}}, {"auto_pad", "SAME_LOWER"}}},
+      {"conv_direct", {2, 5, 40}, {10, 1, 4}, {{"group", 5}, {"pads", Integers{6, 5}}}},
+      {"conv_direct", {2, 3, 4, 5, 6}, {5, 3, 2, 3, 2}, {{"pads", Integers{1, 0, 1, 0, 2, 1}}}},
+      {"depthwise", {2, 21, 9, 17}, {21, 1, 3, 3}, {{"group", 21}, {"pads", Integers{1, 1, 1, 1}}}},
+      {"depthwise",
+       {1, 32, 14, 13},
+       {32, 1, 5, 5},
+       {{"group", 32}, {"strides", Integers{2, 2}}, {"pads", Integers{2, 6, 0, 2}}}},
+      {"depthwise",
+       {1, 3, 50},
+       {3, 1, 3},
+       {{"group", 3}, {"dilations", Integers{9}}, {"pads", Integers{9, 9}}}},
+  };
+  for (const ConvCase& conv : cases) {
+    SCOPED_TRACE(describe(conv.input) + describe(conv.weight));
+    EXPECT_TRUE(check_conv(conv, random_tensor(conv.input)).contains(conv.kernel));
+  }
+}
+
+TEST_F(Tuned, WinogradMatchesAndIsThereOnlyWithItsSwitch) {
+  const ConvCase cases[] = {
+      {"", {1, 16, 14, 14}, {16, 16, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}},
+      {"", {2, 19, 29, 34}, {21, 19, 3, 3}, {{"pads", Integers{2, 0, 1, 1}}}},
+  };
+  for (const ConvCase& conv : cases) {
+    EXPECT_TRUE(check_conv(conv, random_tensor(conv.input))
+                    .contains(DOPPIO_USE_NNPACK ? "conv_winograd" : "conv_direct"));
+  }
+}
+
+TEST_F(Tuned, AnInfinityOrNanReachesOnlyTheWindowsThatHoldIt) {
+  const ConvCase conv = {"", {1, 16, 16, 16}, {16, 16, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}};
+  const Tensor input = random_tensor(conv.input);
+  input.data<float>()[37] = INFINITY;
+  input.data<float>()[200] = NAN;
+  check_conv(conv, input);
+}
+
+TEST_F(Tuned, PoolingMatchesWithPaddingAndCeilMode) {
+  for (const char* op : {"MaxPool", "AveragePool"}) {
+    for (const int rounds_up : {0, 1}) {
+      for (const int counts_padding : {0, 1}) {
+        const KernelCounts counts = check_against_reference([&](TestGraph& graph) -> Values {
+          return {graph.op(op, {graph.input({2, 19, 10, 27})},
+                           {{"kernel_shape", Integers{3, 3}},
+                            {"strides", Integers{2, 3}},
+                            {"pads", Integers{1, 0, 1, 2}},
+                            {"ceil_mode", rounds_up},
+                            {"count_include_pad", counts_padding}})};
+        });
+        EXPECT_TRUE(counts.contains("max_pool") || counts.contains("average_pool"));
+      }
+    }
+  }
+}
+
+TEST_F(Tuned, RowOperatorsMatchAtEveryLengthOfTail) {
+  for (const int64_t length : {1, 3, 8, 17, 64, 4100}) {
+    const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
+      Value* x = graph.input({5, length});
+      return {graph.op("Softmax", {x}),
+              graph.op("LayerNormalization", {x, graph.weight({length}), graph.weight({length})}),
+              graph.op("ReduceMean", {x, graph.integers({0})}),
+              graph.op("ReduceSum", {x, graph.integers({1})}),
+              graph.op("Div", {graph.input({5, 1}), x}),
+              graph.op("Sub", {x, graph.weight({length})}),
+              graph.op("Exp", {x})};
+    });
+    EXPECT_EQ(counts,
+              (KernelCounts{{"softmax", 1}, {"layer_norm", 1}, {"sum", 2}, {"binary", 2}, {"unary", 1}}));
+  }
+}
+
+TEST_F(Tuned, ActivationsTreatInfinityAndNanAsThePlainOnesDo) {
+  const Tensor special =
+      Tensor::from(std::vector<float>{NAN, INFINITY, -INFINITY, 0, -0.0F, 30, -30, 1e-30F, 0.5F});
+  for (const char* op :
+       {"Relu", "LeakyRelu", "Sigmoid", "Tanh", "Gelu", "Swish", "HardSigmoid", "HardSwish"}) {
+    SCOPED_TRACE(op);
+    check_against_reference(
+        [&](TestGraph& graph) -> Values { return {graph.op(op, {graph.input(special)})}; }, 1e-7);
+  }
+}
+
+TEST_F(Tuned, Float16IsComputedInFloat32) {
+  const auto recipe = [](TestGraph& graph) -> Values {
+    Value* weight = graph.constant(random_tensor({37, 21}, DType::kFloat16));
+    return {graph.op("MatMul", {graph.input(random_tensor({9, 37}, DType::kFloat16)), weight})};
+  };
+  EXPECT_EQ(check_against_reference(recipe, 0x1p-10), (KernelCounts{{"gemm", 1}}));
+}
+
+TEST_F(Tuned, SubnormalsWorkAgainAfterARun) {
+  const TestModel model = load([](TestGraph& graph) -> Values {
+    return {graph.op("MatMul", {graph.input({4, 4}), graph.weight({4, 4})})};
+  });
+  model.session->run(model.feeds);
+  const volatile float smallest_normal = 0x1p-126F;
+  EXPECT_GT(smallest_normal / 4, 0.0F);
+}
+
+}  // namespace
+}  // namespace doppio::testing

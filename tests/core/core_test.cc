@@ -1,0 +1,98 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <bit>
+#include <cmath>
+
+#include "core/convert.h"
+#include "core/file.h"
+#include "test_graph.h"
+
+namespace doppio::testing {
+namespace {
+
+TEST(Shape, SizesThatOverflowAreRefusedEvenBesideAZero) {
+  const int64_t huge = int64_t{1} << 40;
+  message_of(Fault::kLimit, [&] { element_count(Shape{huge, huge}); });
+  message_of(Fault::kLimit, [&] { element_count(Shape{0, huge, huge}); });
+  message_of(Fault::kInvalidArgument, [] { element_count(Shape{2, -1}); });
+  EXPECT_EQ(byte_count(DType::kInt4, Shape{3, 3}), 5U);
+}
+
+TEST(Convert, EveryFloat16SurvivesARoundTrip) {
+  std::vector<uint16_t> patterns(65536);
+  for (size_t bits = 0; bits < patterns.size(); ++bits) patterns[bits] = static_cast<uint16_t>(bits);
+  const Tensor halves = Tensor::wrap(DType::kFloat16, {65536}, patterns.data());
+  const Tensor floats = convert(halves, DType::kFloat32);
+  const Tensor back = convert(floats, DType::kFloat16);
+  for (size_t bits = 0; bits < patterns.size(); ++bits) {
+    const bool is_nan = (bits & 0x7fff) > 0x7c00;
+    ASSERT_EQ(std::isnan(floats.data<float>()[bits]), is_nan);
+    ASSERT_TRUE(is_nan || reinterpret_cast<uint16_t*>(back.bytes())[bits] == bits) << bits;
+  }
+  EXPECT_EQ(floats.data<float>()[0x7bff], 65504.0F);
+  EXPECT_EQ(floats.data<float>()[1], 0x1p-24F);
+}
+
+TEST(Convert, TiesRoundToEvenAndOnlyEightBitFloatsSaturate) {
+  const auto through = [](double value, DType dtype) { return Tensor::scalar(value, dtype).to_doubles()[0]; };
+  EXPECT_EQ(through(2049, DType::kFloat16), 2048);
+  EXPECT_EQ(through(2051, DType::kFloat16), 2052);
+  EXPECT_EQ(through(65520, DType::kFloat16), INFINITY);
+  EXPECT_EQ(through(1e6, DType::kFloat8E4m3fn), 448);
+  EXPECT_EQ(through(-1e6, DType::kFloat8E5m2), -57344);
+  EXPECT_EQ(through(NAN, DType::kInt32), 0);
+}
+
+TEST(Threads, EveryTaskRunsOnceAndNoTwoShareAWorker) {
+  const Threads threads(3);
+  std::vector<std::atomic<int>> runs(1000);
+  std::vector<std::atomic<bool>> is_busy(3);
+  threads.for_each(1000, [&](int64_t task, int worker) {
+    EXPECT_FALSE(is_busy.at(worker).exchange(true));
+    ++runs[task];
+    is_busy[worker] = false;
+  });
+  for (const std::atomic<int>& count : runs) ASSERT_EQ(count, 1);
+}
+
+TEST(Threads, AnExceptionReachesTheCallingThread) {
+  const Threads threads(3);
+  const auto fail_late = [](int64_t task, int) {
+    if (task == 99) reject("task {}", task);
+  };
+  EXPECT_EQ(message_of(Fault::kInvalidArgument, [&] { threads.for_each(100, fail_late); }), "task 99");
+}
+
+TEST(Threads, ALoopFinishesInTheChildOfAFork) {
+  const Threads threads(2);
+  std::atomic<int> total = 0;
+  threads.for_each(100, [&](int64_t, int) { ++total; });
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    threads.for_each(100, [&](int64_t, int) { ++total; });
+    _exit(total == 200 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(File, AMappedTensorStaysReadableAfterItsPagesAreDropped) {
+  const std::string path = ::testing::TempDir() + text("mapped-{}", getpid());
+  const std::vector<float> values(100000, 1.5F);
+  write_file(path, {bytes_of("x"), std::as_bytes(std::span(values))});
+  const auto file = MappedFile::open(path);
+  unlink(path.c_str());
+
+  const Tensor tensor = Tensor::map(DType::kFloat32, {100000}, file, 1);
+  EXPECT_FALSE(tensor.is_aligned());
+  tensor.drop_pages();
+  EXPECT_EQ(tensor.to_floats(), values);
+  message_of(Fault::kInvalidFile, [&] { Tensor::map(DType::kFloat32, {100000}, file, 2); });
+}
+
+}  // namespace
+}  // namespace doppio::testing

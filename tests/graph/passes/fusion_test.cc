@@ -1,0 +1,164 @@
+// Each pattern becomes the kernel that it should, a near miss does not, and both give the reference's result.
+#include <cmath>
+#include <numbers>
+
+#include "test_graph.h"
+
+namespace doppio::testing {
+namespace {
+
+Value* mean_of_rows(TestGraph& graph, Value* value, int64_t axis = -1) {
+  return graph.op("ReduceMean", {value, graph.integers({axis})});
+}
+
+Value* spelled_norm(TestGraph& graph, Value* centered, int64_t axis) {
+  Value* variance = mean_of_rows(graph, graph.op("Pow", {centered, graph.number(2)}), axis);
+  Value* normalized =
+      graph.op("Div", {centered, graph.op("Sqrt", {graph.op("Add", {variance, graph.number(1e-5)})})});
+  return graph.op("Mul", {normalized, graph.weight({37})});
+}
+
+KernelCounts check_layer_norm(int64_t axis) {
+  return check_against_reference([=](TestGraph& graph) -> Values {
+    Value* x = graph.input({2, 5, 37});
+    Value* scaled = spelled_norm(graph, graph.op("Sub", {x, mean_of_rows(graph, x, axis)}), axis);
+    return {graph.op("Add", {scaled, graph.weight({37})})};
+  });
+}
+
+TEST(Fusion, ASpelledLayerNormIsOneKernel) {
+  EXPECT_EQ(check_layer_norm(-1), (KernelCounts{{"layer_norm", 1}}));
+}
+
+TEST(Fusion, ANormOverAnotherAxisIsLeftAlone) { EXPECT_FALSE(check_layer_norm(1).contains("layer_norm")); }
+
+TEST(Fusion, ASpelledRmsNormIsOneKernel) {
+  const auto recipe = [](TestGraph& graph) -> Values {
+    return {spelled_norm(graph, graph.input({4, 37}), -1)};
+  };
+  EXPECT_EQ(check_against_reference(recipe), (KernelCounts{{"rms_norm", 1}}));
+}
+
+KernelCounts check_gelu(double divisor) {
+  return check_against_reference([=](TestGraph& graph) -> Values {
+    Value* x = graph.op(
+        "Add", {graph.op("MatMul", {graph.input({7, 20}), graph.weight({20, 33})}), graph.weight({33})});
+    Value* gate =
+        graph.op("Add", {graph.op("Erf", {graph.op("Div", {x, graph.number(divisor)})}), graph.number(1)});
+    return {graph.op("Mul", {graph.op("Mul", {x, gate}), graph.number(0.5)})};
+  });
+}
+
+TEST(Fusion, BiasAndSpelledGeluJoinTheProduct) {
+  EXPECT_EQ(check_gelu(std::numbers::sqrt2), (KernelCounts{{"gemm", 1}}));
+}
+
+TEST(Fusion, GeluWithAnotherConstantIsLeftAlone) { EXPECT_TRUE(check_gelu(1.41).contains("unary")); }
+
+TEST(Fusion, TanhGeluAndSwishAreOneKernelEach) {
+  const auto recipe = [](TestGraph& graph) -> Values {
+    Value* x = graph.input({100});
+    Value* cubic = graph.op("Mul", {graph.op("Pow", {x, graph.number(3)}), graph.number(0.044715)});
+    Value* tanh =
+        graph.op("Tanh", {graph.op("Mul", {graph.op("Add", {x, cubic}), graph.number(0.7978845608)})});
+    Value* gelu =
+        graph.op("Mul", {graph.op("Mul", {x, graph.number(0.5)}), graph.op("Add", {tanh, graph.number(1)})});
+    return {graph.op("Mul", {gelu, graph.op("Sigmoid", {graph.op("Mul", {gelu, graph.number(1.702)})})})};
+  };
+  EXPECT_EQ(check_against_reference(recipe), (KernelCounts{{"activation", 2}}));
+}
+
+struct AttentionCase {
+  Tensor mask;
+  bool guards_nan = false;
+  bool shows_weights = false;
+};
+
+KernelCounts check_attention(const AttentionCase& options) {
+  return check_against_reference([&](TestGraph& graph) -> Values {
+    Value* query =
+        graph.op("Mul", {graph.transpose(graph.input({2, 50, 3, 8}), {0, 2, 1, 3}), graph.number(0.6)});
+    Value* key = graph.transpose(graph.input({2, 19, 3, 8}), {0, 2, 3, 1});
+    Value* value = graph.transpose(graph.input({2, 19, 3, 5}), {0, 2, 1, 3});
+    Value* scores = graph.op("Div", {graph.op("MatMul", {query, key}), graph.number(2)});
+    if (options.mask) scores = graph.op("Add", {scores, graph.input(options.mask)});
+    Value* weights = graph.op("Softmax", {scores});
+    if (options.guards_nan)
+      weights = graph.op("Where", {graph.op("IsNaN", {weights}), graph.number(0), weights});
+    Value* result = graph.transpose(graph.op("MatMul", {weights, value}), {0, 2, 1, 3});
+    return options.shows_weights ? Values{result, weights} : Values{result};
+  });
+}
+
+TEST(Fusion, AttentionAbsorbsItsScalesAndTransposes) {
+  for (const Shape& mask : {Shape{19}, Shape{2, 1, 1, 19}, Shape{50, 19}, Shape{2, 3, 50, 19}}) {
+    EXPECT_EQ(check_attention({random_tensor(mask)}), (KernelCounts{{"attention", 1}})) << describe(mask);
+  }
+  EXPECT_EQ(check_attention({}), (KernelCounts{{"attention", 1}}));
+}
+
+TEST(Fusion, AWhollyMaskedRowIsNanOrZeroAsTheModelSays) {
+  const Tensor mask = random_tensor({50, 19});
+  std::fill_n(mask.data<float>(), 25, -INFINITY);
+  for (const bool guards_nan : {false, true}) {
+    EXPECT_EQ(check_attention({mask, guards_nan}), (KernelCounts{{"attention", 1}}));
+  }
+}
+
+TEST(Fusion, AttentionWhoseWeightsAreReadIsLeftAlone) {
+  EXPECT_FALSE(check_attention({{}, false, true}).contains("attention"));
+}
+
+TEST(Fusion, AResidualThatBroadcastsStillGetsTheFastProduct) {
+  for (const Shape& residual : {Shape{1, 9, 12}, Shape{4, 3, 9, 12}}) {
+    const KernelCounts counts = check_against_reference([&](TestGraph& graph) -> Values {
+      Value* product = graph.op("MatMul", {graph.input({3, 9, 10}), graph.weight({10, 12})});
+      return {graph.op("Relu", {graph.op("Add", {product, graph.input(residual)})})};
+    });
+    EXPECT_EQ(counts, (KernelCounts{{"gemm", 1}, {"binary", 1}, {"activation", 1}}));
+  }
+}
+
+TEST(Fusion, AProductThatIsAlsoAnOutputKeepsItsOwnValue) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    Value* product = graph.op("MatMul", {graph.input({5, 10}), graph.weight({10, 12})});
+    return {product, graph.op("Relu", {product})};
+  });
+  EXPECT_EQ(counts, (KernelCounts{{"gemm", 1}, {"activation", 1}}));
+}
+
+TEST(ChannelsLast, AResidualBlockHasOneTransposeAtEachEnd) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    Value* padded = graph.op("Pad", {graph.input({2, 5, 9, 11}), graph.integers({0, 0, 1, 2, 0, 0, 1, 0})});
+    Value* stem = graph.op("Conv", {padded, graph.weight({7, 5, 3, 3})});
+    Value* variance = graph.op("Abs", {graph.weight({7})});
+    stem = graph.op("BatchNormalization",
+                    {stem, graph.weight({7}), graph.weight({7}), graph.weight({7}), variance});
+    stem = graph.op("Relu", {stem});
+    Value* block = graph.op("Add", {graph.op("Conv", {stem, graph.weight({7, 7, 1, 1})}), stem});
+    Value* joined = graph.op("Concat", {graph.op("Relu", {block}), stem}, {{"axis", 1}});
+    return {graph.op("MaxPool", {joined}, {{"kernel_shape", Integers{2, 2}}})};
+  });
+  EXPECT_EQ(counts.at("transpose"), 2);
+  EXPECT_FALSE(counts.contains("binary") || counts.contains("activation") || counts.contains("pad"));
+}
+
+TEST(ChannelsLast, OperatorsWithAxesMoveAboveTheTranspose) {
+  check_against_reference([](TestGraph& graph) -> Values {
+    Value* x = graph.op("Conv", {graph.input({2, 3, 6, 5}), graph.weight({4, 3, 1, 1})});
+    Value* scales = graph.constant(Tensor::from(std::vector<float>{1, 1, 2, 3}));
+    Values results = graph.op("Split", {x}, {{"axis", 2}, {"num_outputs", 2}}, 2);
+    results.push_back(graph.op("Slice", {x, graph.integers({1, 1}), graph.integers({2, 3})}));
+    results.push_back(graph.op("Pad", {x, graph.integers({0, 1, 2, 0, 0, 0, 1, 3})}, {{"mode", "edge"}}));
+    results.push_back(graph.op("Resize", {x, nullptr, scales}, {{"mode", "linear"}}));
+    results.push_back(graph.op("Mul", {x, graph.input({6, 1})}));
+    for (const Integers& axes : {Integers{0}, Integers{1}, Integers{2}, Integers{-1, 2}}) {
+      for (const int keeps : {0, 1})
+        results.push_back(graph.op("ReduceSum", {x, graph.integers(axes)}, {{"keepdims", keeps}}));
+    }
+    return results;
+  });
+}
+
+}  // namespace
+}  // namespace doppio::testing

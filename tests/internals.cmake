@@ -1,0 +1,31 @@
+# The tests of the layers below the public API.
+
+add_library(doppio_test_graph STATIC test_graph.cc)
+doppio_use_headers(doppio_test_graph doppio_cpu_backend)
+target_link_libraries(doppio_test_graph PUBLIC doppio_private GTest::gtest)
+
+doppio_test(core core/core_test.cc)
+doppio_test(graph graph/dim_test.cc graph/passes/fusion_test.cc)
+doppio_test(runtime runtime/runtime_test.cc)
+doppio_test(allocation runtime/allocation_test.cc)
+doppio_test(polynomials kernels/cpu/polynomials_test.cc)
+doppio_test(tuned backends/cpu/tuned_test.cc)
+foreach(name core graph runtime allocation tuned)
+  target_link_libraries(${name}_test PRIVATE doppio_test_graph)
+endforeach()
+target_link_libraries(polynomials_test PRIVATE system::sleef)
+target_compile_definitions(tuned_test PRIVATE DOPPIO_USE_NNPACK=$<BOOL:${USE_NNPACK}>)
+
+get_property(kernel_targets GLOBAL PROPERTY DOPPIO_KERNEL_TARGETS)
+foreach(target IN LISTS kernel_targets)
+  string(REPLACE doppio_kernels_ "" isa ${target})
+  add_test(NAME tuned_${isa} COMMAND tuned_test)
+  set_tests_properties(tuned_${isa} PROPERTIES
+    ENVIRONMENT DOPPIO_CPU_ISA=${isa}
+    SKIP_REGULAR_EXPRESSION "this CPU lacks")
+  if(NOT isa STREQUAL baseline)
+    add_test(NAME isolation_${isa}
+      COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/kernels/cpu/isolation_test.sh" "${CMAKE_NM}" ${isa} $<TARGET_OBJECTS:${target}>
+      COMMAND_EXPAND_LISTS)
+  endif()
+endforeach()
