@@ -126,7 +126,7 @@ def dynamic(g):
 
 
 def n_bits(g):
-    bits, block = g.pick(4, 4, 4, 8), g.pick(16, 32, 32, 64, 128)
+    bits, block = g.pick(4, 4, 4, 8, 2), g.pick(16, 32, 32, 64, 128)
     depth, width = g.pick(32, 100, 128, 384), g.pick(*WIDTHS)
     blocks = -(-depth // block)
     x = g.input(g.normal((*g.pick((1,), (2, 3), (37,)), depth)))

@@ -9,6 +9,7 @@ doppio_component(cpu_backend
     tuned/elementwise.cc
     tuned/geometry.cc
     tuned/matmul.cc
+    tuned/n_bits.cc
     tuned/patches.cc
     tuned/pool.cc
     tuned/product.cc

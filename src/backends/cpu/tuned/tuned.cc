@@ -74,6 +74,7 @@ Kernel bind_float16_cast(const Binding& binding) {
 
 Kernel bind_tuned(const Binding& binding) {
   if (binding.node().is("Cast")) return tuned::bind_float16_cast(binding);
+  if (binding.node().is("com.microsoft.MatMulNBits")) return tuned::bind_n_bits(binding);
   for (const tuned::Entry& entry : tuned::kEntries) {
     if (binding.node().is(entry.op)) return tuned::has_float_data(binding) ? entry.bind(binding) : Kernel();
   }

@@ -32,5 +32,8 @@ Kernel bind_softmax(const Binding& binding);
 Kernel bind_transpose(const Binding& binding);
 Kernel bind_unary(const Binding& binding);
 
+// This checks its own types.
+Kernel bind_n_bits(const Binding& binding);
+
 }  // namespace tuned
 }  // namespace doppio::cpu
