@@ -54,7 +54,8 @@ def measure(
     folder: Path, threads: int, contenders: Sequence[Contender], rounds: int, seconds: float
 ) -> dict[str, Measurement]:
     """Each round is one fresh process for each runtime. The result is the median over the rounds."""
-    inputs = sorted((folder / "test_data_set_0").glob("input_*.pb"))
+    files = (folder / "test_data_set_0").glob("input_*.pb")
+    inputs = sorted(files, key=lambda file: int(file.stem.removeprefix("input_")))
     samples: dict[str, list[Measurement]] = {}
     for _ in range(rounds):
         peer = json.loads(

@@ -37,7 +37,8 @@ struct Plan {
   size_t host_bytes = 0;
   size_t device_bytes = 0;
   bool uses_device = false;
-  std::shared_ptr<const void> identity = std::make_shared<char>();  // For others to see when the plan is gone.
+  std::shared_ptr<const void> identity =
+      std::make_shared<char>();                       // For others to see when the plan is gone.
   std::vector<std::shared_ptr<const void>> retained;  // The constants and expansions that steps point into.
 };
 

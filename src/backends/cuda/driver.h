@@ -8,15 +8,16 @@
 namespace doppio::cuda {
 
 // cuda.h defines some of these names as macros for a newer version, and the members follow it.
-#define DOPPIO_DRIVER_FUNCTIONS(X)                                                                          \
-  X(cuCtxPopCurrent)                                                                                        \
-  X(cuCtxPushCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName)         \
-      X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem) X(cuDriverGetVersion) X(cuGetErrorString)             \
-          X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuInit) \
-              X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo)                 \
-                  X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync)  \
-                      X(cuMemsetD8Async) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuStreamBeginCapture) \
-                          X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize)
+// clang-format off
+#define DOPPIO_DRIVER_FUNCTIONS(X) \
+  X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) \
+  X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem) X(cuDriverGetVersion) \
+  X(cuGetErrorString) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) \
+  X(cuGraphLaunch) X(cuInit) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo) \
+  X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) \
+  X(cuMemsetD8Async) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuStreamBeginCapture) X(cuStreamCreate) \
+  X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize)
+// clang-format on
 
 struct Driver {
 #define DOPPIO_DECLARE(name) decltype(&::name) name = nullptr;

@@ -143,7 +143,8 @@ Values expand_attention(Builder& builder, const Node& node) {
 
   query = builder.op("Mul", {query, builder.scalar(attributes.real("scale"), dtype)});
   Value* scores = builder.op("MatMul", {query, key});
-  if (node.input(3) != nullptr) scores = builder.op("Add", {builder.cast(scores, node.input(3)->dtype), node.input(3)});
+  if (node.input(3) != nullptr)
+    scores = builder.op("Add", {builder.cast(scores, node.input(3)->dtype), node.input(3)});
 
   Value* weights = builder.cast(builder.op("Softmax", {scores}, {{"axis", -1}}), dtype);
   if (attributes.flag("zero_nan")) {
