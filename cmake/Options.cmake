@@ -11,6 +11,7 @@ endmacro()
 doppio_switch(cuda USE_CUDA OFF "The CUDA back end")
 doppio_switch(nnpack USE_NNPACK ON "Winograd convolution kernels")
 doppio_switch(openmp USE_OPENMP OFF "OpenMP threads instead of pthreadpool's")
+doppio_switch(qnnpack USE_QNNPACK ON "Integer kernels for int8 models")
 doppio_switch(test BUILD_TESTING OFF "The tests that need no network")
 doppio_switch(xnnpack USE_XNNPACK OFF "The XNNPACK back end")
 

@@ -9,12 +9,14 @@ doppio_test(graph graph/dim_test.cc graph/passes/fusion_test.cc)
 doppio_test(runtime runtime/runtime_test.cc)
 doppio_test(allocation runtime/allocation_test.cc)
 doppio_test(polynomials kernels/cpu/polynomials_test.cc)
-doppio_test(tuned backends/cpu/tuned_test.cc)
+doppio_test(tuned backends/cpu/quantized_test.cc backends/cpu/tuned_test.cc)
 foreach(name core graph runtime allocation tuned)
   target_link_libraries(${name}_test PRIVATE doppio_test_graph)
 endforeach()
 target_link_libraries(polynomials_test PRIVATE system::sleef)
-target_compile_definitions(tuned_test PRIVATE DOPPIO_USE_NNPACK=$<BOOL:${USE_NNPACK}>)
+target_compile_definitions(tuned_test PRIVATE
+  DOPPIO_USE_NNPACK=$<BOOL:${USE_NNPACK}>
+  DOPPIO_USE_QNNPACK=$<BOOL:${USE_QNNPACK}>)
 
 get_property(kernel_targets GLOBAL PROPERTY DOPPIO_KERNEL_TARGETS)
 foreach(target IN LISTS kernel_targets)

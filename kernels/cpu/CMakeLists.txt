@@ -2,6 +2,7 @@ set(kernel_sources
   elementwise.cc
   gemm.cc
   pack.cc
+  quantized.cc
   rows.cc
   table.cc
   windows.cc)
@@ -10,14 +11,22 @@ if(USE_NNPACK)
   set_source_files_properties(table.cc PROPERTIES COMPILE_DEFINITIONS DOPPIO_USE_NNPACK=1)
 endif()
 
+set(integer_sources "")
+if(USE_QNNPACK)
+  set(integer_sources integer_gemm.cc)
+endif()
+
 add_library(doppio_cpu_kernels INTERFACE)
 doppio_expose_headers(doppio_cpu_kernels INTERFACE)
 
 # Compiles the kernels once for each instruction set, in a namespace of its own. Link-time optimisation is
 # off, so that no instruction can move into code that runs on a CPU without it.
-function(add_instruction_set name)
+function(add_instruction_set name sources)
+  if(NOT sources)
+    return()
+  endif()
   set(target doppio_kernels_${name})
-  add_library(${target} OBJECT ${kernel_sources})
+  add_library(${target} OBJECT ${sources})
   target_compile_options(${target} PRIVATE ${ARGN} -fno-lto)
   target_compile_definitions(${target} PRIVATE DOPPIO_ISA=${name} DOPPIO_ISA_NAME="${name}")
   target_link_libraries(${target} PRIVATE doppio_cpu_kernels system::hwy system::sleef)
@@ -25,9 +34,15 @@ function(add_instruction_set name)
   set_property(GLOBAL APPEND PROPERTY DOPPIO_KERNEL_TARGETS ${target})
 endfunction()
 
-add_instruction_set(baseline)
+list(APPEND kernel_sources ${integer_sources})
+add_instruction_set(baseline "${kernel_sources}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2)
-  add_instruction_set(avx2 ${avx2})
-  add_instruction_set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx2 "${kernel_sources}" ${avx2})
+  add_instruction_set(avx512 "${kernel_sources}" ${avx512})
+  add_instruction_set(vnni "${integer_sources}" ${avx512} -mavx512vnni)
+  add_instruction_set(amx "${integer_sources}" ${avx512} -mavx512vnni -mamx-tile -mamx-int8 -DDOPPIO_AMX=1)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  add_instruction_set(dotprod "${integer_sources}" -march=armv8.2-a+dotprod)
 endif()

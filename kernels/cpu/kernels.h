@@ -24,6 +24,16 @@ void softmax(const SoftmaxRow& row);
 void normalize(const NormRow& row);
 float sum(const float* input, int64_t count);
 
+void quantize(const Quantization& type, const float* input, uint8_t* output, int64_t count);
+void dequantize(const Quantization& type, const uint8_t* input, float* output, int64_t count);
+void add_quantized(const Quantization (&types)[3], const uint8_t* left, const uint8_t* right, uint8_t* output,
+                   int64_t count);
+Range range_around_zero(const float* input, int64_t count);
+void sums_to_floats(const IntegerSums& sums, const Epilogue& epilogue, float* output);
+void sums_to_bytes(const IntegerSums& sums, const Activation& clipping, const Quantization& type,
+                   uint8_t* output);
+void quantized_depthwise(const WindowRun& run, const QuantizedDepthwise& convolution);
+
 void from_float16(const std::byte* input, float* output, int64_t count);
 void to_float16(const float* input, std::byte* output, int64_t count);
 

@@ -20,6 +20,13 @@ constexpr Table make_table() {
   table.softmax = softmax;
   table.normalize = normalize;
   table.sum = sum;
+  table.quantize = quantize;
+  table.dequantize = dequantize;
+  table.add_quantized = add_quantized;
+  table.range_around_zero = range_around_zero;
+  table.sums_to_floats = sums_to_floats;
+  table.sums_to_bytes = sums_to_bytes;
+  table.quantized_depthwise = quantized_depthwise;
 #if DOPPIO_USE_NNPACK
   table.winograd_weights = winograd_weights;
   table.winograd_input = winograd_input;

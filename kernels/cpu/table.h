@@ -58,12 +58,13 @@ struct Tap {
 struct WindowRun {
   int64_t pixels;
   int64_t channels;
-  const float* input;
+  const void* input;
   int64_t origin;  // Of the first window. It may lie in the padding; origin + a tap's input does not.
   int64_t step;    // Between windows.
   const Tap* taps;
   int64_t tap_count;
-  float* output;
+  void* output;
+  int64_t output_offset;  // Of the first pixel.
 };
 
 // Winograd's F(4x4, 3x3) turns a 6x6 tile into 36 values, which are kept in planes `plane_stride` apart.
@@ -112,6 +113,43 @@ struct RowInput {
   bool repeats;
 };
 
+// A byte stands for scale ((byte ^ flip) - zero). Signed bytes have a flip of 0x80, and 128 added to their
+// zero.
+struct Quantization {
+  float scale;
+  int32_t zero;
+  uint8_t flip;
+};
+
+struct Range {
+  float low;
+  float high;
+};
+
+// The raw sums of an integer product. Each stands for
+//   (sum + offset - row_sum weight_zero) scale + bias
+// Rows of the sums, and the lists for the columns, can be read in whole vectors.
+struct IntegerSums {
+  int64_t rows;
+  int64_t columns;
+  const int32_t* sums;
+  int64_t stride;
+  const int32_t* row_sums;  // Null if every weight_zero is zero.
+  const int32_t* weight_zeros;
+  const int32_t* offsets;
+  const float* scales;
+  const float* biases;
+  int64_t output_stride;
+};
+
+struct QuantizedDepthwise {
+  const float* weights;  // [taps,channels], dequantised.
+  Epilogue epilogue;     // At most a bias and a clip.
+  Quantization input;
+  Quantization output;
+  bool writes_bytes;  // Otherwise floats.
+};
+
 struct Table {
   const char* name;
   int64_t panel_width;
@@ -140,6 +178,18 @@ struct Table {
   void (*softmax)(const SoftmaxRow&);
   void (*normalize)(const NormRow&);
   float (*sum)(const float* input, int64_t count);
+
+  void (*quantize)(const Quantization&, const float* input, uint8_t* output, int64_t count);
+  void (*dequantize)(const Quantization&, const uint8_t* input, float* output, int64_t count);
+  // The types are the operands', then the result's.
+  void (*add_quantized)(const Quantization (&)[3], const uint8_t* left, const uint8_t* right, uint8_t* output,
+                        int64_t count);
+  Range (*range_around_zero)(const float* input, int64_t count);
+  // The epilogue's bias is unused. For bytes, the sums' scales and biases are already divided by the
+  // output's.
+  void (*sums_to_floats)(const IntegerSums&, const Epilogue&, float* output);
+  void (*sums_to_bytes)(const IntegerSums&, const Activation& clipping, const Quantization&, uint8_t* output);
+  void (*quantized_depthwise)(const WindowRun&, const QuantizedDepthwise&);
 
   // Null where the CPU has no such instruction. The float16 side may be unaligned.
   void (*from_float16)(const std::byte* input, float* output, int64_t count);

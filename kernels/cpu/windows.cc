@@ -3,12 +3,21 @@
 //   for a few neighbouring pixels:
 //     for each vector of channels:
 //       for each tap: one load of the weights serves all of the pixels
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/bytes.h"
 
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {
 
-struct WeightedSum {
+// A fold says how its windows' elements are read and combined, and how a total is written.
+struct FloatFold {
+  static Vector read(const void* input, int64_t offset, int64_t lanes) {
+    return load(static_cast<const float*>(input) + offset, lanes);
+  }
+  static Vector weight(int64_t /*offset*/, int64_t /*lanes*/) { return splat(0); }
+  static Vector start(int64_t /*channel*/, int64_t /*lanes*/) { return splat(0); }
+};
+
+struct WeightedSum : FloatFold {
   const float* weights;
   const float* bias;
   Bounds bounds;
@@ -18,45 +27,71 @@ struct WeightedSum {
   }
   Vector weight(int64_t offset, int64_t lanes) const { return load(weights + offset, lanes); }
   static Vector fold(Vector total, Vector input, Vector weight) { return hn::MulAdd(input, weight, total); }
-  Vector finish(Vector total) const { return clip(total, splat(bounds.low), splat(bounds.high)); }
+  void write(Vector total, void* output, int64_t offset, int64_t lanes) const {
+    store(clip(total, splat(bounds.low), splat(bounds.high)), static_cast<float*>(output) + offset, lanes);
+  }
 };
 
-struct Maximum {
+// The input's scale joins each weight as it is loaded, which costs one product for all of the pixels.
+struct ByteSum : WeightedSum {
+  ByteReader reader;
+  float scale;
+
+  Vector read(const void* input, int64_t offset, int64_t lanes) const {
+    return reader.read(static_cast<const uint8_t*>(input) + offset, lanes);
+  }
+  Vector weight(int64_t offset, int64_t lanes) const {
+    return hn::Mul(WeightedSum::weight(offset, lanes), splat(scale));
+  }
+};
+
+struct RequantizedSum : ByteSum {
+  ByteWriter writer;
+  float reciprocal;
+
+  void write(Vector total, void* output, int64_t offset, int64_t lanes) const {
+    writer.write(hn::Mul(total, splat(reciprocal)), static_cast<uint8_t*>(output) + offset, lanes);
+  }
+};
+
+struct Maximum : FloatFold {
   static Vector start(int64_t /*channel*/, int64_t /*lanes*/) { return splat(-kInfinity); }
-  static Vector weight(int64_t /*offset*/, int64_t /*lanes*/) { return splat(0); }
   // A NaN in the window is the result.
   static Vector fold(Vector total, Vector input, Vector /*weight*/) {
     return hn::IfThenElse(hn::Or(hn::Gt(input, total), hn::IsNaN(input)), input, total);
   }
-  static Vector finish(Vector total) { return total; }
+  static void write(Vector total, void* output, int64_t offset, int64_t lanes) {
+    store(total, static_cast<float*>(output) + offset, lanes);
+  }
 };
 
-struct ScaledSum {
+struct ScaledSum : FloatFold {
   float scale;
 
-  static Vector start(int64_t /*channel*/, int64_t /*lanes*/) { return splat(0); }
-  static Vector weight(int64_t /*offset*/, int64_t /*lanes*/) { return splat(0); }
   static Vector fold(Vector total, Vector input, Vector /*weight*/) { return hn::Add(total, input); }
-  Vector finish(Vector total) const { return hn::Mul(total, splat(scale)); }
+  void write(Vector total, void* output, int64_t offset, int64_t lanes) const {
+    store(hn::Mul(total, splat(scale)), static_cast<float*>(output) + offset, lanes);
+  }
 };
 
 // The arguments are copies, so that the compiler knows that no store changes them.
 template <int kPixels, typename Fold>
 HWY_NOINLINE HWY_FLATTEN void fold_pixels(const WindowRun run, const Fold fold, int64_t first) {
   const int64_t origin = run.origin + first * run.step;
-  float* const output = run.output + first * run.channels;
+  const int64_t output = run.output_offset + first * run.channels;
   for_each_vector(run.channels, [&](int64_t channel, int64_t lanes) {
     Vector totals[kPixels];
     DOPPIO_UNROLL for (Vector& total : totals) total = fold.start(channel, lanes);
     for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
       const Vector weight = fold.weight(tap->weight + channel, lanes);
-      const float* input = run.input + (origin + tap->input + channel);
+      const int64_t input = origin + tap->input + channel;
       DOPPIO_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-        totals[pixel] = Fold::fold(totals[pixel], load(input + pixel * run.step, lanes), weight);
+        totals[pixel] =
+            Fold::fold(totals[pixel], fold.read(run.input, input + pixel * run.step, lanes), weight);
       }
     }
     DOPPIO_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-      store(fold.finish(totals[pixel]), output + pixel * run.channels + channel, lanes);
+      fold.write(totals[pixel], run.output, output + pixel * run.channels + channel, lanes);
     }
   });
 }
@@ -76,13 +111,23 @@ void fold_windows(const WindowRun& run, const Fold& fold) {
 
 void depthwise(const WindowRun& run, const float* weights, const Epilogue& epilogue) {
   const Bounds bounds(epilogue.activation);
-  fold_windows(run, WeightedSum{weights, epilogue.bias, bounds});
-  if (bounds.needs_second_pass)
-    activate(epilogue.activation, run.output, run.output, run.pixels * run.channels);
+  fold_windows(run, WeightedSum{{}, weights, epilogue.bias, bounds});
+  float* output = static_cast<float*>(run.output) + run.output_offset;
+  if (bounds.needs_second_pass) activate(epilogue.activation, output, output, run.pixels * run.channels);
+}
+
+void quantized_depthwise(const WindowRun& run, const QuantizedDepthwise& convolution) {
+  const Bounds bounds(convolution.epilogue.activation);
+  const ByteSum sum = {{{}, convolution.weights, convolution.epilogue.bias, bounds},
+                       ByteReader(convolution.input),
+                       convolution.input.scale};
+  if (!convolution.writes_bytes) return fold_windows(run, sum);
+  fold_windows(run,
+               RequantizedSum{sum, ByteWriter(convolution.output, bounds), 1 / convolution.output.scale});
 }
 
 void max_pool(const WindowRun& run) { fold_windows(run, Maximum{}); }
 
-void sum_pool(const WindowRun& run, float scale) { fold_windows(run, ScaledSum{scale}); }
+void sum_pool(const WindowRun& run, float scale) { fold_windows(run, ScaledSum{{}, scale}); }
 
 }  // namespace doppio::kernels::DOPPIO_ISA

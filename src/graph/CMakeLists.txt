@@ -41,6 +41,7 @@ doppio_component(graph
     passes/fuse_operators.cc
     passes/pattern.cc
     passes/precision.cc
+    passes/quantized.cc
     passes/rewrite.cc
     passes/simplify.cc
     permutation.cc

@@ -28,8 +28,8 @@ bool is_worth_folding(const Node& node, const Folding& folding) {
     if (input != nullptr && !input->constant) return false;
   }
   if (node.schema->has(kView)) return true;
-  // Quantised weights stay as they are, so that integer kernels can take them.
-  if (node.is("DequantizeLinear")) return false;
+  // Quantised weights stay as they are, so that integer kernels can take them. A bias is 32 bits.
+  if (node.is("DequantizeLinear") && node.input(0)->dtype != DType::kInt32) return false;
 
   const std::optional<double> read = total_bytes(node.inputs);
   const std::optional<double> written = total_bytes(node.outputs);

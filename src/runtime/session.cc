@@ -21,6 +21,7 @@ std::shared_ptr<Graph> optimize(std::shared_ptr<Graph> graph, const Environment&
     fuse_epilogues(*graph, folding);
   }
   environment.preferred().optimize(*graph, folding);
+  if (!environment.options().reference) dequantize_weights(*graph, folding);
   return graph;
 }
 

@@ -20,7 +20,7 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda +nnpack openmp test xnnpack"
+IUSE="cuda +nnpack openmp +qnnpack test xnnpack"
 REQUIRED_USE="cuda? ( elibc_glibc )"
 RESTRICT+=" !test? ( test )"
 
@@ -132,6 +132,7 @@ src_configure() {
 		-DUSE_CUDNN=$(usex cuda)
 		-DUSE_NNPACK=$(usex nnpack)
 		-DUSE_OPENMP=$(usex openmp)
+		-DUSE_QNNPACK=$(usex qnnpack)
 		-DUSE_XNNPACK=$(usex xnnpack)
 	)
 

@@ -8,11 +8,14 @@ doppio_component(cpu_backend
     tuned/conv.cc
     tuned/elementwise.cc
     tuned/geometry.cc
+    tuned/integer_weights.cc
     tuned/matmul.cc
     tuned/n_bits.cc
     tuned/patches.cc
     tuned/pool.cc
     tuned/product.cc
+    tuned/quantization.cc
+    tuned/quantized_product.cc
     tuned/rows.cc
     tuned/transpose.cc
     tuned/tuned.cc
@@ -20,3 +23,6 @@ doppio_component(cpu_backend
     widen.cc
   USES runtime cpu_kernels
   LINKS Eigen3::Eigen system::cpuinfo)
+if(USE_QNNPACK)
+  set_source_files_properties(processor.cc PROPERTIES COMPILE_DEFINITIONS DOPPIO_USE_QNNPACK=1)
+endif()

@@ -4,6 +4,7 @@
 #include "backends/cpu/processor.h"
 #include "backends/cpu/tuned/tuned.h"
 #include "backends/cpu/widen.h"
+#include "graph/passes/passes.h"
 
 namespace doppio::cpu {
 namespace {
@@ -13,6 +14,10 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(bool is_reference) : is_reference_(is_reference) {}
 
   std::string name() const override { return "cpu"; }
+
+  void optimize(Graph& graph, const Folding& folding) const override {
+    if (!is_reference_ && processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
+  }
 
   Kernel bind(const Binding& binding) const override {
     if (Kernel kernel = bind_exactly(binding)) return kernel;

@@ -6,7 +6,20 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "kernels/cpu/integer_table.h"
 #include "kernels/cpu/table.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+#if DOPPIO_USE_QNNPACK
+#define DOPPIO_INTEGER_TABLE(isa) kernels::isa::integer_table
+#else
+#define DOPPIO_INTEGER_TABLE(isa) nullptr
+#endif
 
 namespace doppio::cpu {
 namespace {
@@ -19,8 +32,33 @@ struct Feature {
 struct InstructionSet {
   const char* name;
   bool is_runnable;
-  const kernels::Table& (*table)();  // Its code must not be called unless it is runnable.
+
+  // Their code must not be called unless it is runnable. A set that adds only integer instructions has the
+  // float kernels of the one before.
+  const kernels::Table& (*table)();
+  const kernels::IntegerTable& (*integer_table)();
 };
+
+#if defined(__x86_64__)
+
+// Older compilers and cpuinfo do not know AMX.
+bool has_amx() {
+  constexpr unsigned kTileAndInt8 = 3U << 24;
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kTileAndInt8) == kTileAndInt8;
+}
+
+// Linux saves the tile registers only for a process that has asked.
+bool may_use_amx() {
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return has_amx() && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+#endif
 
 // cpuinfo knows nothing where /sys is hidden, as in some build sandboxes, so the compiler's own CPUID check
 // decides what may run.
@@ -35,7 +73,8 @@ std::vector<Feature> detect_features() {
           {"avx512bw", __builtin_cpu_supports("avx512bw") != 0},
           {"avx512dq", __builtin_cpu_supports("avx512dq") != 0},
           {"avx512vl", __builtin_cpu_supports("avx512vl") != 0},
-          {"avx512vnni", __builtin_cpu_supports("avx512vnni") != 0}};
+          {"avx512vnni", __builtin_cpu_supports("avx512vnni") != 0},
+          {"amx-int8", has_amx()}};
 #elif defined(__aarch64__)
   return {{"neon", true}, {"dotprod", cpuinfo_initialize() && cpuinfo_has_arm_neon_dot()}};
 #else
@@ -44,7 +83,8 @@ std::vector<Feature> detect_features() {
 }
 
 std::vector<InstructionSet> instruction_sets() {
-  std::vector<InstructionSet> sets = {{"baseline", true, kernels::baseline::table}};
+  std::vector<InstructionSet> sets = {
+      {"baseline", true, kernels::baseline::table, DOPPIO_INTEGER_TABLE(baseline)}};
 #if defined(__x86_64__)
   const std::vector<Feature> features = detect_features();
   const auto has = [&](std::initializer_list<std::string_view> names) {
@@ -53,9 +93,15 @@ std::vector<InstructionSet> instruction_sets() {
     });
   };
   const bool has_avx2 = has({"avx2", "fma", "bmi2"});
-  sets.push_back({"avx2", has_avx2, kernels::avx2::table});
-  sets.push_back(
-      {"avx512", has_avx2 && has({"avx512f", "avx512bw", "avx512dq", "avx512vl"}), kernels::avx512::table});
+  const bool has_avx512 = has_avx2 && has({"avx512f", "avx512bw", "avx512dq", "avx512vl"});
+  const bool has_vnni = has_avx512 && has({"avx512vnni"});
+  sets.push_back({"avx2", has_avx2, kernels::avx2::table, DOPPIO_INTEGER_TABLE(avx2)});
+  sets.push_back({"avx512", has_avx512, kernels::avx512::table, DOPPIO_INTEGER_TABLE(avx512)});
+  sets.push_back({"vnni", has_vnni, kernels::avx512::table, DOPPIO_INTEGER_TABLE(vnni)});
+  sets.push_back({"amx", has_vnni && may_use_amx(), kernels::avx512::table, DOPPIO_INTEGER_TABLE(amx)});
+#elif defined(__aarch64__)
+  sets.push_back({"dotprod", detect_features().back().is_present, kernels::baseline::table,
+                  DOPPIO_INTEGER_TABLE(dotprod)});
 #endif
   return sets;
 }
@@ -91,7 +137,13 @@ constexpr const char* kFloor =
 Processor describe_processor() {
   constexpr size_t kUsualL2 = size_t{512} << 10;
   const InstructionSet chosen = choose_instruction_set();
-  Processor result{"unknown CPU", {}, chosen.name, kFloor, kUsualL2, &chosen.table()};
+  Processor result{"unknown CPU",
+                   {},
+                   chosen.name,
+                   kFloor,
+                   kUsualL2,
+                   &chosen.table(),
+                   chosen.integer_table != nullptr ? &chosen.integer_table() : nullptr};
   for (const Feature& feature : detect_features()) {
     if (feature.is_present) result.features += text("{}{}", result.features.empty() ? "" : " ", feature.name);
   }

@@ -6,8 +6,9 @@
 #include <vector>
 
 namespace doppio::kernels {
+struct IntegerTable;
 struct Table;
-}
+}  // namespace doppio::kernels
 
 namespace doppio::cpu {
 
@@ -18,6 +19,7 @@ struct Processor {
   const char* floor;  // What the builder's flags demand of every CPU.
   size_t l2_bytes;    // For each core.
   const kernels::Table* kernels;
+  const kernels::IntegerTable* integer_kernels;  // Null without USE_QNNPACK.
 };
 
 // Fails if DOPPIO_CPU_ISA names no instruction set.

@@ -13,6 +13,11 @@
 //   and write the projections in place. Batch and heads broadcast as in MatMul, and the mask as in Add. With
 //   "zero_nan", a probability that would be NaN (in a row that is wholly masked) is zero. The mask may be
 //   float32 where the others are narrower.
+// doppio.QuantizedLinear, doppio.QuantizedConv(x, weight, bias?, residual?, x_scale, x_zero?, weight_scale,
+//                                              weight_zero?, y_scale?, y_zero?)
+//   The float operator on dequantised x and weight, which are bytes; with y_scale, its result is quantised.
+//   The weight and its parameters are constant, and have one scale or one for each output channel.
+// doppio.QuantizedAdd(a, a_scale, a_zero?, b, b_scale, b_zero?, y_scale, y_zero)
 #include "graph/activation.h"
 #include "graph/operators/families.h"
 #include "graph/permutation.h"
@@ -23,6 +28,9 @@ namespace {
 
 constexpr size_t kBias = 2;
 constexpr size_t kResidual = 3;
+constexpr size_t kInputScale = 4;
+constexpr size_t kWeightScale = 6;
+constexpr size_t kOutputScale = 8;
 
 void infer_epilogue(Inference& node, Dims result) {
   if (node.has(kBias) && node.input(kBias).shape) {
@@ -44,7 +52,9 @@ Values expand_product(Builder& builder, const Node& node, Value* (*bare_product)
   if (addend != nullptr || activation.kind != Activation::Kind::kNone) {
     Attributes attributes = node.attributes;
     Activation().write(attributes);
-    result = builder.op(node.op(), {node.input(0), node.input(1), node.input(kBias)}, attributes);
+    Values inputs = node.inputs;
+    if (addend != nullptr) inputs[kResidual] = nullptr;
+    result = builder.op(node.op(), inputs, attributes);
   } else {
     result = bare_product(builder, node);
     addend = node.input(kBias);
@@ -153,12 +163,60 @@ Values expand_attention(Builder& builder, const Node& node) {
   return {builder.transpose(builder.op("MatMul", {weights, value}), attributes.integers("output_perm"))};
 }
 
+Value* dequantized(Builder& builder, const Node& node, size_t data, size_t scale, int axis = 0) {
+  return builder.op("DequantizeLinear", {node.input(data), node.input(scale), node.input(scale + 1)},
+                    {{"axis", axis}});
+}
+
+template <size_t kZeroPoint>
+void type_quantized(Inference& node) {
+  node.set_dtype(node.has(kZeroPoint) ? node.dtype(kZeroPoint) : DType::kFloat32);
+}
+
+Value* multiply_dequantized(Builder& builder, const Node& node) {
+  const bool is_conv = node.is("doppio.QuantizedConv");
+  const int axis = is_conv || node.attributes.flag("transposed") ? 0 : 1;
+  return builder.op(
+      is_conv ? "doppio.Conv" : "doppio.Linear",
+      {dequantized(builder, node, 0, kInputScale), dequantized(builder, node, 1, kWeightScale, axis)},
+      node.attributes);
+}
+
+Values expand_quantized_product(Builder& builder, const Node& node) {
+  if (node.input(kOutputScale) == nullptr) return expand_product(builder, node, multiply_dequantized);
+  Value* floats =
+      builder.op(node.op(), {node.inputs.begin(), node.inputs.begin() + kOutputScale}, node.attributes);
+  return {builder.op("QuantizeLinear", {floats, node.input(kOutputScale), node.input(kOutputScale + 1)})};
+}
+
+void infer_quantized_add(Inference& node) { node.set_shape(broadcast(node.shape(0), node.shape(3))); }
+
+Values expand_quantized_add(Builder& builder, const Node& node) {
+  Value* sum = builder.op("Add", {dequantized(builder, node, 0, 1), dequantized(builder, node, 3, 4)});
+  return {builder.op("QuantizeLinear", {sum, node.input(6), node.input(7)})};
+}
+
 constexpr Schema kSchemas[] = {
     {.name = "doppio.Attention", .inputs = {3, 4}, .shapes = infer_attention, .expand = expand_attention},
     {.name = "doppio.AveragePool", .shapes = infer_pool, .expand = expand_pool},
     {.name = "doppio.Conv", .inputs = {2, 4}, .shapes = infer_conv, .expand = expand_conv},
     {.name = "doppio.Linear", .inputs = {2, 4}, .shapes = infer_linear, .expand = expand_linear},
     {.name = "doppio.MaxPool", .shapes = infer_pool, .expand = expand_pool},
+    {.name = "doppio.QuantizedAdd",
+     .inputs = {2, 8},
+     .types = type_quantized<7>,
+     .shapes = infer_quantized_add,
+     .expand = expand_quantized_add},
+    {.name = "doppio.QuantizedConv",
+     .inputs = {2, 10},
+     .types = type_quantized<kOutputScale + 1>,
+     .shapes = infer_conv,
+     .expand = expand_quantized_product},
+    {.name = "doppio.QuantizedLinear",
+     .inputs = {2, 10},
+     .types = type_quantized<kOutputScale + 1>,
+     .shapes = infer_linear,
+     .expand = expand_quantized_product},
 };
 
 }  // namespace

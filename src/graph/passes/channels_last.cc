@@ -34,6 +34,24 @@ void absorb_padding(Value*& input, Attributes& attributes, int rank) {
   input = pad->input(0);
 }
 
+bool has_one_scale(const Node& node) { return node.input(1)->shape && product(*node.input(1)->shape).is(1); }
+
+// The transpose goes above a quantisation, so that the conversion stays next to the operator that absorbs it.
+Value* to_channels_last_data(Builder& builder, Value* value, int rank) {
+  const auto convert_again = [&](const Node& node, Value* data) {
+    return builder.op(node.op(), {data, node.input(1), node.input(2)}, node.attributes);
+  };
+  const Node* dequantize = made_by(value, "DequantizeLinear");
+  if (dequantize == nullptr || !has_one_scale(*dequantize) || bit_count(dequantize->input(0)->dtype) != 8) {
+    return transpose(builder, value, to_channels_last(rank));
+  }
+  const Node* quantize = made_only_for_this(dequantize->input(0), "QuantizeLinear");
+  const bool moves_both =
+      quantize != nullptr && has_one_scale(*quantize) && quantize->input(0)->producer == nullptr;
+  Value* data = transpose(builder, (moves_both ? quantize : dequantize)->input(0), to_channels_last(rank));
+  return convert_again(*dequantize, moves_both ? convert_again(*quantize, data) : data);
+}
+
 Values convert_window_operator(Builder& builder, const Node& node) {
   const bool is_pool = (node.is("MaxPool") || node.is("AveragePool")) && node.outputs.size() == 1;
   if ((!node.is("Conv") && !is_pool) || !is_fusable(node.outputs[0])) return {};
@@ -44,7 +62,7 @@ Values convert_window_operator(Builder& builder, const Node& node) {
   Values inputs = node.inputs;
   Attributes attributes = node.attributes;
   if (!is_pool) absorb_padding(inputs[0], attributes, rank);
-  inputs[0] = transpose(builder, inputs[0], to_channels_last(rank));
+  inputs[0] = to_channels_last_data(builder, inputs[0], rank);
   Value* result = builder.op(text("doppio.{}", node.op()), inputs, attributes);
   return {builder.transpose(result, to_channels_first(rank))};
 }
@@ -88,6 +106,15 @@ class Hoist {
     inputs_[index] = builder_.integers(moved(*axes));
     move(inputs_[0]);
     return finish();
+  }
+
+  // Only the first output is an image; dynamic quantisation's others are scalars.
+  Values quantization() {
+    if (inputs_.size() > 1 && !has_one_scale(node_)) return {};
+    move(inputs_[0]);
+    Values results = builder_.op(node_.op(), inputs_, attributes_, node_.outputs.size());
+    results[0] = builder_.transpose(results[0], back_);
+    return results;
   }
 
   Values resize() {
@@ -160,6 +187,8 @@ Values hoist_above_transpose(Builder& builder, const Node& node, const ChannelsL
   if (node.is("Concat") || node.is("Split")) return hoist.along_axis(0, data_inputs);
   if (node.is("Slice")) return hoist.along_axes(3, node.input(1)->dim(0));
   if (node.is("Pad")) return hoist.along_axes(3, rank);
+  if (node.is("QuantizeLinear") || node.is("DequantizeLinear") || node.is("DynamicQuantizeLinear"))
+    return hoist.quantization();
   if (node.is("Resize")) return hoist.resize();
   if (node.op().starts_with("Reduce")) return hoist.reduction();
   return {};

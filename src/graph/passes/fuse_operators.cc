@@ -9,7 +9,8 @@ Values fuse_linear(Builder& builder, const Node& node) {
   if (!node.is("MatMul") || !is_fusable(node.outputs[0]) || node.input(1)->rank() != 2) return {};
   Value* transposed = as_transposed(node.input(1)).source;
   Value* weight = transposed != nullptr ? transposed : node.input(1);
-  if (!weight->constant) return {};
+  const Value* stored = argument_of(weight, "DequantizeLinear");
+  if (!(stored != nullptr ? stored : weight)->constant) return {};
   const bool swaps = transposed != nullptr && as_transposed(node.input(1)).permutation[0] == 1;
   return {builder.op("doppio.Linear", {node.input(0), weight}, {{"transposed", swaps ? 1 : 0}})};
 }
@@ -18,8 +19,14 @@ Values fuse_linear(Builder& builder, const Node& node) {
 
 void fuse_operators(Graph& graph, const Folding& folding) {
   const Rule rules[] = {
-      fusions::fuse_norm,      fusions::absorb_norm_weights,      fusions::fuse_activation,
-      fusions::fuse_attention, fusions::absorb_attention_layouts, fuse_linear,
+      fusions::fuse_norm,
+      fusions::absorb_norm_weights,
+      fusions::fuse_activation,
+      fusions::fuse_attention,
+      fusions::absorb_attention_layouts,
+      fusions::lift_integer_product,
+      fusions::lift_integer_pool,
+      fuse_linear,
   };
   rewrite(graph, folding, rules);
 }

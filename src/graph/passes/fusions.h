@@ -10,5 +10,7 @@ Values fuse_attention(Builder& builder, const Node& node);
 Values absorb_attention_layouts(Builder& builder, const Node& node);
 Values fuse_norm(Builder& builder, const Node& node);
 Values absorb_norm_weights(Builder& builder, const Node& node);
+Values lift_integer_product(Builder& builder, const Node& node);
+Values lift_integer_pool(Builder& builder, const Node& node);
 
 }  // namespace doppio::fusions

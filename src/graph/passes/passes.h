@@ -33,6 +33,12 @@ void use_channels_last(Graph& graph, const Folding& folding);
 // Absorbs biases, scales, residuals and activations into doppio.Linear and doppio.Conv.
 void fuse_epilogues(Graph& graph, const Folding& folding);
 
+// For a back end with integer kernels: absorbs DequantizeLinear and QuantizeLinear into products and sums.
+void fuse_quantized(Graph& graph, const Folding& folding);
+
+// Converts, once, the quantised weights that no integer kernel took.
+void dequantize_weights(Graph& graph, const Folding& folding);
+
 // Computes float32 products, and what safely follows them, in float16 or bfloat16. Masks, epsilons and
 // operators that widen the range stay float32, as do the graph's inputs and outputs.
 void lower_precision(Graph& graph, const Folding& folding, DType narrow);

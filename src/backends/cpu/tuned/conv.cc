@@ -65,19 +65,11 @@ Kernel bind_depthwise(const Binding& binding, const Geometry& geometry) {
   const auto run = [weights, runs = WindowRuns(geometry),
                     fused = FusedEpilogue(binding)](const Frame& frame) {
     const kernels::Epilogue epilogue = fused.at(frame, 0, 0);
-    runs.visit(frame.threads, frame.input<float>(0), frame.output<float>(),
-               [&](const kernels::WindowRun& pixels, int64_t) {
-                 table().depthwise(pixels, weights.get(), epilogue);
-               });
+    runs.visit(frame, [&](const kernels::WindowRun& pixels, int64_t) {
+      table().depthwise(pixels, weights.get(), epilogue);
+    });
   };
   return {.name = "depthwise", .run = run, .captured = inputs_at(1)};
-}
-
-bool is_pointwise(const Geometry& geometry) {
-  const auto is_zero = [](int64_t pad) { return pad == 0; };
-  return geometry.taps() == 1 && geometry.input == geometry.output &&
-         std::all_of(geometry.pads_begin.begin(), geometry.pads_begin.end(), is_zero) &&
-         std::all_of(geometry.pads_end.begin(), geometry.pads_end.end(), is_zero);
 }
 
 }  // namespace
@@ -97,7 +89,7 @@ Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool m
     });
   }
 
-  const bool gathers = !is_pointwise(geometry);
+  const bool gathers = !geometry.is_pointwise();
   const Product product({groups, geometry.images * geometry.output_pixels(), layout.columns, layout.depth()},
                         binding.threads().count());
   const size_t gather_bytes = gathers ? product.gather_bytes() : 0;

@@ -11,6 +11,11 @@ Geometry::Geometry(const Attributes& attributes, const Shape& input_shape,
       images(input_shape.front()),
       channels(input_shape.back()) {}
 
+bool Geometry::is_pointwise() const {
+  const Integers none(kAxes, 0);
+  return taps() == 1 && input == output && pads_begin == none && pads_end == none;
+}
+
 bool Geometry::is_moderate() const {
   auto elements = static_cast<double>(channels);
   for (int axis = 0; axis < kAxes; ++axis) {
@@ -84,31 +89,31 @@ size_t WindowRuns::span_at(int axis, int64_t position) const {
          spans.begin();
 }
 
-void WindowRuns::visit(const Threads& threads, const float* input, float* output, Visit visit) const {
+void WindowRuns::visit(const Frame& frame, Visit visit) const {
   const Geometry& window = geometry_;
   const int64_t width = window.output[2];
   const auto visit_row = [&](int64_t row, int64_t first, int64_t end) {
     const int64_t y = row % window.output[1];
     const int64_t z = row / window.output[1] % window.output[0];
-    const float* image =
-        input + row / window.output[1] / window.output[0] * window.input_pixels() * window.channels;
+    const int64_t image = row / window.output[1] / window.output[0] * window.input_pixels() * window.channels;
     const size_t depth = span_at(0, z);
     const size_t height = span_at(1, y);
     for (size_t index = span_at(2, first); first < end; ++index) {
       const Span& span = spans_[2][index];
       const std::vector<kernels::Tap>& taps =
           taps_[(depth * spans_[1].size() + height) * spans_[2].size() + index];
-      const int64_t origin = window.offset({window.start(0, z), window.start(1, y), window.start(2, first)});
-      visit({std::min(span.end, end) - first, window.channels, image, origin,
-             window.strides[2] * window.channels, taps.data(), std::ssize(taps),
-             output + (row * width + first) * window.channels},
+      const int64_t origin =
+          image + window.offset({window.start(0, z), window.start(1, y), window.start(2, first)});
+      visit({std::min(span.end, end) - first, window.channels, frame.input(0), origin,
+             window.strides[2] * window.channels, taps.data(), std::ssize(taps), frame.output(),
+             (row * width + first) * window.channels},
             spans_[0][depth].padded_taps * spans_[1][height].padded_taps * span.padded_taps);
       first = span.end;
     }
   };
 
   const int64_t cost = window.channels * window.taps() / 2;
-  threads.for_ranges(window.images * window.output_pixels(), cost, [&](int64_t begin, int64_t end) {
+  frame.threads.for_ranges(window.images * window.output_pixels(), cost, [&](int64_t begin, int64_t end) {
     [[maybe_unused]] const FlushSubnormals flush;
     for (int64_t row = begin / width; row * width < end; ++row) {
       visit_row(row, std::max<int64_t>(begin - row * width, 0), std::min(end - row * width, width));

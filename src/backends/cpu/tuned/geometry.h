@@ -28,6 +28,9 @@ struct Geometry : Window {
     return ((at[0] * input[1] + at[1]) * input[2] + at[2]) * channels;
   }
 
+  // Whether each window is just the pixel at its own position.
+  bool is_pointwise() const;
+
   // Whether the padding is small enough that such offsets cannot overflow.
   bool is_moderate() const;
 
@@ -45,7 +48,7 @@ class WindowRuns {
 
   // `padded_taps` also counts those in the padding, but not those past it.
   using Visit = FunctionRef<void(const kernels::WindowRun& run, int64_t padded_taps)>;
-  void visit(const Threads& threads, const float* input, float* output, Visit visit) const;
+  void visit(const Frame& frame, Visit visit) const;
 
  private:
   // Consecutive positions along one axis that use the taps [first_tap, end_tap).

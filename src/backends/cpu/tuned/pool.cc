@@ -15,9 +15,8 @@ Kernel bind_pool(const Binding& binding) {
     if (is_maximum) return table().max_pool(run);
     table().sum_pool(run, 1 / static_cast<float>(counts_padding ? padded_taps : run.tap_count));
   };
-  return {is_maximum ? "max_pool" : "average_pool", [pool, runs = WindowRuns(geometry)](const Frame& frame) {
-            runs.visit(frame.threads, frame.input<float>(0), frame.output<float>(), pool);
-          }};
+  return {is_maximum ? "max_pool" : "average_pool",
+          [pool, runs = WindowRuns(geometry)](const Frame& frame) { runs.visit(frame, pool); }};
 }
 
 }  // namespace doppio::cpu::tuned

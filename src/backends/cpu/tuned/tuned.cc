@@ -1,5 +1,6 @@
 #include "backends/cpu/tuned/tuned.h"
 
+#include "backends/cpu/tuned/quantization.h"
 #include "backends/cpu/widen.h"
 
 namespace doppio::cpu {
@@ -69,12 +70,25 @@ Kernel bind_float16_cast(const Binding& binding) {
           }};
 }
 
+// These check their operands' types themselves.
+constexpr Entry kMixedEntries[] = {
+    {"Cast", bind_float16_cast},
+    {"DequantizeLinear", bind_dequantize},
+    {"DynamicQuantizeLinear", bind_dynamic_quantize},
+    {"QuantizeLinear", bind_quantize},
+    {"com.microsoft.MatMulNBits", bind_n_bits},
+    {"doppio.QuantizedAdd", bind_quantized_add},
+    {"doppio.QuantizedConv", bind_quantized_conv},
+    {"doppio.QuantizedLinear", bind_quantized_linear},
+};
+
 }  // namespace
 }  // namespace tuned
 
 Kernel bind_tuned(const Binding& binding) {
-  if (binding.node().is("Cast")) return tuned::bind_float16_cast(binding);
-  if (binding.node().is("com.microsoft.MatMulNBits")) return tuned::bind_n_bits(binding);
+  for (const tuned::Entry& entry : tuned::kMixedEntries) {
+    if (binding.node().is(entry.op)) return entry.bind(binding);
+  }
   for (const tuned::Entry& entry : tuned::kEntries) {
     if (binding.node().is(entry.op)) return tuned::has_float_data(binding) ? entry.bind(binding) : Kernel();
   }

@@ -1,0 +1,99 @@
+// Rows of quantised numbers. The arguments are copied first: a store of bytes could change anything.
+#include "kernels/cpu/bytes.h"
+
+namespace doppio::kernels::DOPPIO_ISA {
+namespace {
+
+template <bool kHasRowSums, typename Write>
+HWY_NOINLINE HWY_FLATTEN void rescale(const IntegerSums sums, const Write write) {
+  const auto integers = [](const int32_t* source) { return hn::LoadU(kIntegers, source); };
+  for (int64_t row = 0; row < sums.rows; ++row) {
+    const auto row_sum = hn::Set(kIntegers, kHasRowSums ? sums.row_sums[row] : 0);
+    for_each_vector(sums.columns, [&](int64_t column, int64_t lanes) {
+      auto exact = hn::Add(integers(sums.sums + row * sums.stride + column), integers(sums.offsets + column));
+      if (kHasRowSums) exact = hn::Sub(exact, hn::Mul(row_sum, integers(sums.weight_zeros + column)));
+      const Vector value =
+          hn::MulAdd(hn::ConvertTo(kFloats, exact), load(sums.scales + column), load(sums.biases + column));
+      write(value, row * sums.output_stride + column, lanes);
+    });
+  }
+}
+
+template <typename Write>
+void rescale_rows(const IntegerSums& sums, Write write) {
+  if (sums.row_sums != nullptr) return rescale<true>(sums, write);
+  rescale<false>(sums, write);
+}
+
+}  // namespace
+
+HWY_FLATTEN void quantize(const Quantization& type, const float* input, uint8_t* output, int64_t count) {
+  const ByteWriter writer(type);
+  const Vector scale = splat(type.scale);
+  for_each_vector(count, [&](int64_t index, int64_t lanes) {
+    writer.write(hn::Div(load(input + index, lanes), scale), output + index, lanes);
+  });
+}
+
+HWY_FLATTEN void dequantize(const Quantization& type, const uint8_t* input, float* output, int64_t count) {
+  const ByteReader reader(type);
+  const Vector scale = splat(type.scale);
+  for_each_vector(count, [&](int64_t index, int64_t lanes) {
+    store(hn::Mul(reader.read(input + index, lanes), scale), output + index, lanes);
+  });
+}
+
+HWY_FLATTEN void add_quantized(const Quantization (&types)[3], const uint8_t* left, const uint8_t* right,
+                               uint8_t* output, int64_t count) {
+  const ByteReader left_reader(types[0]);
+  const ByteReader right_reader(types[1]);
+  const ByteWriter writer(types[2]);
+  const Vector left_scale = splat(types[0].scale / types[2].scale);
+  const Vector right_scale = splat(types[1].scale / types[2].scale);
+  for_each_vector(count, [&](int64_t index, int64_t lanes) {
+    const Vector scaled = hn::Mul(left_reader.read(left + index, lanes), left_scale);
+    writer.write(hn::MulAdd(right_reader.read(right + index, lanes), right_scale, scaled), output + index,
+                 lanes);
+  });
+}
+
+HWY_FLATTEN Range range_around_zero(const float* input, int64_t count) {
+  Vector lows[2] = {splat(0), splat(0)};
+  Vector highs[2] = {splat(0), splat(0)};
+  const auto include = [&](int chain, Vector value) {
+    lows[chain] = hn::Min(value, lows[chain]);
+    highs[chain] = hn::Max(value, highs[chain]);
+  };
+  int64_t index = 0;
+  for (; index + 2 * kLanes <= count; index += 2 * kLanes) {
+    include(0, load(input + index));
+    include(1, load(input + index + kLanes));
+  }
+  for_each_vector(count - index,
+                  [&](int64_t rest, int64_t lanes) { include(0, load(input + index + rest, lanes)); });
+  return {hn::GetLane(hn::MinOfLanes(kFloats, hn::Min(lows[0], lows[1]))),
+          hn::GetLane(hn::MaxOfLanes(kFloats, hn::Max(highs[0], highs[1])))};
+}
+
+void sums_to_floats(const IntegerSums& sums, const Epilogue& epilogue, float* output) {
+  const Bounds bounds(epilogue.activation);
+  const float* addend = epilogue.addend;
+  rescale_rows(sums, [=](Vector value, int64_t offset, int64_t lanes) {
+    if (addend != nullptr) value = hn::Add(value, load(addend + offset, lanes));
+    store(clip(value, splat(bounds.low), splat(bounds.high)), output + offset, lanes);
+  });
+  for (int64_t row = 0; bounds.needs_second_pass && row < sums.rows; ++row) {
+    float* first = output + row * sums.output_stride;
+    activate(epilogue.activation, first, first, sums.columns);
+  }
+}
+
+void sums_to_bytes(const IntegerSums& sums, const Activation& clipping, const Quantization& type,
+                   uint8_t* output) {
+  const ByteWriter writer(type, Bounds(clipping));
+  rescale_rows(sums, [=](Vector value, int64_t offset, int64_t lanes) {
+    writer.write(value, output + offset, lanes);
+  });
+}
+
+}  // namespace doppio::kernels::DOPPIO_ISA

@@ -1,0 +1,135 @@
+// The integer kernels against the reference path, which dequantises and computes in float or in int32.
+#include <cstring>
+
+#include "test_graph.h"
+
+namespace doppio::testing {
+namespace {
+
+constexpr DType kByteTypes[] = {DType::kUint8, DType::kInt8};
+
+// Two roundings of one number can land on neighbouring steps: one of 255, or of 127 if signed.
+constexpr double kOneStep = 1.01 / 127;
+
+void expect_kernel(const KernelCounts& counts, const char* kernel) {
+  EXPECT_EQ(counts.contains(kernel), DOPPIO_USE_QNNPACK != 0);
+}
+
+Value* dequantized_input(TestGraph& graph, const Shape& shape, DType dtype) {
+  return graph.op("DequantizeLinear",
+                  {graph.input(random_tensor(shape, dtype)), graph.number(0.01), graph.scalar(101, dtype)});
+}
+
+// With a scale and, unless symmetric, a zero point for each channel along `axis`.
+Value* dequantized_weight(TestGraph& graph, const Shape& shape, DType dtype, int axis, bool is_symmetric) {
+  Value* scales = graph.op("Mul", {graph.weight({shape[axis]}), graph.number(0.002)});
+  Value* zeros = is_symmetric ? nullptr : graph.constant(random_tensor({shape[axis]}, dtype));
+  return graph.op("DequantizeLinear", {graph.constant(random_tensor(shape, dtype)), scales, zeros},
+                  {{"axis", axis}});
+}
+
+Value* quantized(TestGraph& graph, Value* value, DType dtype) {
+  return graph.op("QuantizeLinear",
+                  {value, graph.number(0.004), graph.scalar(dtype == DType::kInt8 ? -3 : 120, dtype)});
+}
+
+TEST(Quantized, LinearMatchesForEveryTypeAndEdge) {
+  const Shape sizes[] = {{1, 1, 1}, {5, 3, 9}, {7, 18, 64}, {33, 67, 65}, {150, 1100, 140}};
+  for (const DType input_type : kByteTypes) {
+    for (const DType weight_type : kByteTypes) {
+      for (const Shape& size : sizes) {
+        SCOPED_TRACE(describe(input_type, size));
+        const auto recipe = [&](TestGraph& graph) -> Values {
+          Value* weight =
+              dequantized_weight(graph, {size[1], size[2]}, weight_type, 1, weight_type == DType::kInt8);
+          Value* product =
+              graph.op("MatMul", {dequantized_input(graph, {size[0], size[1]}, input_type), weight});
+          product = graph.op(
+              "Add", {graph.op("Add", {product, graph.weight({size[2]})}), graph.input({size[0], size[2]})});
+          return {graph.op("Gelu", {product})};
+        };
+        expect_kernel(check_against_reference(recipe), "int8_gemm");
+      }
+    }
+  }
+}
+
+TEST(Quantized, TheLargestProductsDoNotSaturate) {
+  for (const double weight : {127, -128}) {
+    const TestModel model = load([=](TestGraph& graph) -> Values {
+      const Tensor input = Tensor::allocate(DType::kUint8, {4, 64});
+      std::memset(input.bytes(), 255, input.byte_count());
+      Value* weights = graph.op("Expand", {graph.scalar(weight, DType::kInt8), graph.integers({64, 16})});
+      Value* sums = graph.cast(graph.op("MatMulInteger", {graph.input(input), weights}), DType::kFloat32);
+      return {graph.op("Mul", {sums, graph.number(2)})};
+    });
+    KernelCounts counts;
+    const Tensors results =
+        model.session->run(model.feeds, {.observe = [&](const StepReport& step) { ++counts[step.kernel]; }});
+    EXPECT_EQ(results[0].to_doubles(), std::vector<double>(64, 2 * 64 * 255 * weight));
+    expect_kernel(counts, "int8_gemm");
+  }
+}
+
+struct ConvCase {
+  const char* kernel;
+  Shape input;
+  Shape weight;
+  Attributes attributes;
+};
+
+TEST(Quantized, ConvolutionsPadWithTheZeroPoint) {
+  const Integers pads = {1, 2, 1, 0};
+  const ConvCase cases[] = {
+      {"int8_gemm", {2, 19, 5, 7}, {35, 19, 1, 1}, {}},
+      {"int8_gemm", {1, 3, 17, 15}, {20, 3, 3, 3}, {{"pads", pads}, {"strides", Integers{2, 2}}}},
+      {"int8_gemm",
+       {2, 10, 9, 8},
+       {6, 5, 3, 2},
+       {{"pads", pads}, {"group", 2}, {"dilations", Integers{1, 2}}}},
+      {"int8_depthwise", {2, 21, 9, 16}, {21, 1, 3, 3}, {{"pads", pads}, {"group", 21}}},
+  };
+  for (const ConvCase& conv : cases) {
+    for (const DType dtype : kByteTypes) {
+      for (const bool writes_bytes : {false, true}) {
+        SCOPED_TRACE(describe(dtype, conv.weight));
+        const auto recipe = [&](TestGraph& graph) -> Values {
+          Value* result = graph.op(
+              "Conv",
+              {dequantized_input(graph, conv.input, dtype),
+               dequantized_weight(graph, conv.weight, dtype, 0, false), graph.weight({conv.weight[0]})},
+              conv.attributes);
+          result = graph.op("Clip", {result, graph.number(-0.3), graph.number(6)});
+          return {writes_bytes ? quantized(graph, result, dtype) : result};
+        };
+        expect_kernel(check_against_reference(recipe, writes_bytes ? kOneStep : 2e-5), conv.kernel);
+      }
+    }
+  }
+}
+
+TEST(Quantized, ADynamicallyQuantisedProductIsTwoKernels) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    const Values input = graph.op("DynamicQuantizeLinear", {graph.input({3, 70, 90})}, {}, 3);
+    Value* weight = graph.constant(random_tensor({90, 21}, DType::kUint8));
+    Value* sums = graph.op("MatMulInteger", {input[0], weight, input[2], graph.scalar(131, DType::kUint8)});
+    return {graph.op("Mul",
+                     {graph.cast(sums, DType::kFloat32), graph.op("Mul", {input[1], graph.weight({21})})})};
+  });
+  EXPECT_EQ(counts.at("dynamic_quantize"), 1);
+  expect_kernel(counts, "int8_gemm");
+}
+
+TEST(Quantized, SumsAndPoolsOfBytesMatch) {
+  for (const DType dtype : kByteTypes) {
+    const auto recipe = [=](TestGraph& graph) -> Values {
+      Value* sum = graph.op("Add", {dequantized_input(graph, {1, 5, 9, 7}, dtype),
+                                    dequantized_input(graph, {1, 5, 9, 7}, DType::kUint8)});
+      return {graph.op("MaxPool", {quantized(graph, sum, dtype)}, {{"kernel_shape", Integers{2, 2}}})};
+    };
+    expect_kernel(check_against_reference(recipe, kOneStep), "quantized_add");
+  }
+}
+
+}  // namespace
+}  // namespace doppio::testing
