@@ -11,8 +11,9 @@ from pathlib import Path
 import onnx
 import onnxruntime
 import pytest
-from folders import write_case
 from onnx import helper, numpy_helper
+
+from folders import write_case
 
 FOLDER = Path(os.environ.get("DOPPIO_MODELS", Path(__file__).parents[2] / "models")) / "kokoro"
 SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"
