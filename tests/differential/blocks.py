@@ -287,6 +287,8 @@ def layer_norm(g, x):
     epsilon = g.pick(1e-3, 0.1)
     if x.shape[axis] < 4:
         return x
+    if g.chance(0.15):
+        return g.op("RMSNormalization", x, g.weight(x.shape[axis:]), axis=axis, epsilon=epsilon)
     if g.chance(0.4):
         bias = g.weight(x.shape[axis:]) if g.chance(0.7) else None
         return g.op("LayerNormalization", x, g.weight(x.shape[axis:]), bias, axis=axis, epsilon=epsilon)
@@ -346,6 +348,51 @@ def attention(g, x):
     if g.chance(0.4):
         weights = g.op("Where", g.op("IsNaN", weights), 0.0, weights)
     return g.op("Reshape", g.op("Transpose", g.op("MatMul", weights, value), perm=[0, 2, 1, 3]), [0, 0, -1])
+
+
+def swap_matrices(g, x):
+    """As PyTorch's exporter writes it, with sizes that are read from the tensors."""
+    rows, columns, batch = g.op("Shape", x, start=-2, end=-1), g.op("Shape", x, start=-1), g.op("Shape", x, end=-2)
+    flat = g.op("Transpose", g.op("Reshape", x, g.op("Concat", [-1], rows, columns, axis=0)), perm=[0, 2, 1])
+    return g.op("Reshape", flat, g.op("Concat", batch, *g.pick((columns, rows), (columns, rows), (rows, columns)), axis=0))
+
+
+def bare_attention(g, x):
+    """The value is the query. Any axis of the scores may come from broadcasting."""
+    batch = x.shape[:-2]
+    length = g.pick(1, 9, 70)
+
+    def operand(*sizes):
+        shape = (*(g.pick(n, n, n, 1) if n > 1 else g.pick(1, 1, 2) for n in batch), *sizes)
+        order = [int(axis) for axis in g.random.permutation(len(shape))]
+        if g.chance(0.5):
+            return g.input(g.normal(shape, 0.3))
+        return g.op("Transpose", g.input(g.normal([shape[order.index(a)] for a in range(len(shape))], 0.3)), perm=order)
+
+    key = operand(g.pick(length, length, length, 1), x.shape[-1])
+    scores = g.op("MatMul", x, swap_matrices(g, key))
+    for _ in range(g.between(0, 2)):
+        rows = x.shape[-2] if x.shape[-2] > 1 else g.pick(1, 3)
+        scores = g.pick(
+            lambda y=scores: g.op("Mul", y, 0.3),
+            lambda y=scores, rows=rows: commuted(g, "Add", y, operand(g.pick(rows, 1), g.pick(length, length, 1))),
+        )()
+    return g.op("MatMul", g.op("Softmax", scores), operand(scores.shape[-1], g.pick(*WIDTHS)))
+
+
+def attention_operator(g, x):
+    if x.rank != 3:
+        return x
+    shared, depth = g.pick(1, 2), g.pick(8, 20, 64)
+    heads = shared * g.pick(1, 1, 3)
+    parts = [linear(g, x, count * depth) for count in (heads, shared, shared)]
+    is_visible = (g.random.random((x.shape[1],) * 2) < 0.7) | np.eye(x.shape[1], dtype=bool)
+    mask = g.pick(lambda: None, lambda: g.input(is_visible), lambda: g.input(g.normal(is_visible.shape)))()
+    options = {"is_causal": g.between(0, 1), "softcap": g.pick(0.0, 0.0, 0.0, 2.0)}
+    if g.chance(0.5):
+        return g.op("Attention", *parts, mask, q_num_heads=heads, kv_num_heads=shared, **options)
+    parts = [g.op("Transpose", g.op("Reshape", y, [0, 0, -1, depth]), perm=[0, 2, 1, 3]) for y in parts]
+    return g.op("Reshape", g.op("Transpose", g.op("Attention", *parts, mask, **options), perm=[0, 2, 1, 3]), [0, 0, -1])
 
 
 def recurrent(g, x):

@@ -26,7 +26,7 @@ IMAGE = (
     + (b.batch_norm, b.pool, b.pad) * 3
     + (b.squeeze_and_excite, b.conv_transpose, b.resize, b.channel_norm)
 )
-TOKENS = (b.linear,) * 6 + (b.layer_norm, b.attention) * 3 + (b.matmul, b.matmul, b.recurrent)
+TOKENS = (b.linear,) * 6 + (b.layer_norm, b.attention) * 3 + (b.matmul, b.bare_attention) * 2 + (b.recurrent, b.attention_operator)
 
 
 def attempt(g, block, x, allows_empty=False):
@@ -71,6 +71,24 @@ def tokens(g):
     return chain(g, (*g.pick((1,), (1,), (2,), (3,), (), (2, 2)), rows, g.pick(*b.WIDTHS)), TOKENS)
 
 
+def large(g):
+    """One layer that spans several cache blocks on each of its axes."""
+    if g.chance(0.5):
+        x = g.input(g.normal((g.pick(1, 3, 50, 200, 401), g.pick(257, 770, 1100, 2500))))
+        y = b.linear(g, x, g.pick(16, 130, 300))
+    else:
+        channels, size = g.pick((3, 150), (32, 60), (64, 33), (130, 20), (260, 15), (520, 7))
+        x = g.input(g.normal((g.pick(1, 1, 2), channels, size, size + g.between(0, 3))))
+        shape = (g.pick(32, 64, 100), channels, 3, 3)
+        weight = g.weight(shape, (9 * channels) ** -0.5)
+        y = attempt(g, b.conv, x) if g.chance(0.4) else x
+        if y is x:
+            y = g.op("Conv", x, weight, g.weight(shape[:1]), pads=[g.between(0, 2) for _ in range(4)])
+    for block in (b.residual, b.activation):
+        y = attempt(g, block, y) if g.chance(0.6) else y
+    return [y], 0
+
+
 def degenerate(g):
     """Scalars, and tensors with no elements."""
     shape = [g.pick(0, 1, 1, 2, 17) for _ in range(g.between(0, 4))]
@@ -94,7 +112,7 @@ def integer(g):
         del g.nodes[:], g.inputs[:], g.constants[:], g.results[:]
 
 
-KINDS = (image, tokens, image, tokens, integer, image, tokens, degenerate, special, integer)
+KINDS = (image, tokens, integer) * 5 + (degenerate, special) * 2 + (large,)
 
 
 def write(folder, seed):

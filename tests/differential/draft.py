@@ -8,8 +8,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as peer_errors
 
-OPSET = 21
-IR_VERSION = 10
+OPSET = 23
+IR_VERSION = 11
 REFUSALS = (
     peer_errors.Fail,
     peer_errors.InvalidArgument,
@@ -137,6 +137,7 @@ class Draft:
             )
             for x in self.inputs
         ]
-        initializers = [numpy_helper.from_array(c.data, c.name) for c in self.constants]
+        read = {name for node in self.nodes for name in node.input}
+        initializers = [numpy_helper.from_array(c.data, c.name) for c in self.constants if c.name in read]
         model = make_model(self.nodes, inputs, [y.info() for y in outputs], initializers, self.opset)
         return model, ([x.data for x in self.inputs], [y.data for y in outputs])

@@ -12,6 +12,12 @@ pytest.importorskip("onnxruntime")
 import cases
 
 SEEDS = range(*map(int, os.environ.get("DOPPIO_DIFFERENTIAL_SEEDS", "0:1000").split(":")))
+# By the switch that they need.
+TUNED_KERNELS = {
+    "": "activation attention average_pool batched_gemm binary conv_1x1 conv_direct depthwise gemm gemm_n_bits"
+    " layer_norm max_pool rms_norm softmax square sum transpose unary",
+    "nnpack": "conv_winograd",
+}
 PATHS = {
     "reference": (["--reference"], None),
     "best": (["--threads", "1"], None),
@@ -37,3 +43,16 @@ def test_random_graphs_agree_with_onnx_runtime(doppio, folders, path):
     if isa and not doppio.json("info", env=environment)["cpu"]["isa"].startswith(isa):
         pytest.skip(f"this CPU has no {isa}")
     assert len(doppio.json("verify", *flags, *folders, env=environment)["passed"]) == len(SEEDS) > 0
+
+
+def test_the_graphs_reach_the_tuned_kernels(doppio, folders, tmp_path):
+    switches = doppio.json("info")["use"]
+    missing = {name for use, names in TUNED_KERNELS.items() if switches.get(use, True) for name in names.split()}
+    for folder in folders:
+        inputs = sorted(folder.glob("*/input_*.pb"), key=lambda path: int(path.stem.split("_")[1]))
+        doppio("bench", folder / "model.onnx", *inputs, "--runs", 1, "--profile", "trace.json")
+        trace = (tmp_path / "trace.json").read_text()
+        missing = {name for name in missing if f'"{name}"' not in trace}
+        if not missing:
+            return
+    pytest.fail(f"no graph ran {missing}")

@@ -1,6 +1,6 @@
 #include "formats/onnx/upgrade.h"
 
-#include "core/error.h"
+#include "graph/schema.h"
 
 namespace doppio::onnx_format {
 namespace {
@@ -98,9 +98,24 @@ void roi_align(NodeDraft& draft, Graph& /*graph*/) {
   draft.attributes.set({"coordinate_transformation_mode", "output_half_pixel"});
 }
 
-void scan(NodeDraft& /*draft*/, Graph& /*graph*/) {
-  fail(Fault::kUnsupported,
-       "Scan with a batch axis (opset 8) is not supported; convert the model to opset 9");
+// In opset 8 every input and output has a batch axis, so the node goes inside a Scan over that axis.
+void scan(NodeDraft& draft, Graph& /*graph*/) {
+  const int64_t captures = draft.attributes.integer("captures", 0);
+  if (std::ssize(draft.inputs) <= captures || draft.inputs[0] != nullptr) {
+    fail(Fault::kUnsupported, "sequence_lens, which only opset 8 has, is not supported");
+  }
+  draft.inputs.erase(draft.inputs.begin());
+  if (const Attribute* directions = draft.attributes.find("directions")) {
+    draft.attributes.set(directions->renamed("scan_input_directions"));
+  }
+
+  const auto body = std::make_shared<Graph>();
+  while (body->inputs().size() < draft.inputs.size()) body->add_input({}, {});
+  Node& inner = body->insert(body->nodes().end(), *find_schema("Scan"), body->inputs(), draft.attributes,
+                             draft.output_count);
+  for (Value* output : inner.outputs) body->add_output(output);
+  draft.attributes = {
+      {"body", body}, {"captures", captures}, {"num_scan_inputs", std::ssize(draft.inputs) - captures}};
 }
 
 void scatter(NodeDraft& draft, Graph& /*graph*/) { draft.op = "ScatterElements"; }
