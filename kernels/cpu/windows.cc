@@ -74,20 +74,38 @@ struct ScaledSum : FloatFold {
   }
 };
 
+// With a stride of 1, taps come in groups that are one window apart, so the elements that one pixel reads
+// with the group's second tap are those that its neighbour reads with the first. Each is then read only once.
+constexpr int kGroupTaps = 3;
+
+bool has_groups(const WindowRun& run) {
+  bool all = run.tap_count % kGroupTaps == 0;
+  for (int64_t first = 0; all && first < run.tap_count; first += kGroupTaps) {
+    const Tap* taps = run.taps + first;
+    all = taps[1].input - taps[0].input == run.step && taps[2].input - taps[1].input == run.step;
+  }
+  return all;
+}
+
 // The arguments are copies, so that the compiler knows that no store changes them.
-template <int kPixels, typename Fold>
+template <int kPixels, int kTaps, typename Fold>
 HWY_NOINLINE HWY_FLATTEN void fold_pixels(const WindowRun run, const Fold fold, int64_t first) {
   const int64_t origin = run.origin + first * run.step;
   const int64_t output = run.output_offset + first * run.channels;
   for_each_vector(run.channels, [&](int64_t channel, int64_t lanes) {
     Vector totals[kPixels];
     DOPPIO_UNROLL for (Vector& total : totals) total = fold.start(channel, lanes);
-    for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
-      const Vector weight = fold.weight(tap->weight + channel, lanes);
-      const int64_t input = origin + tap->input + channel;
-      DOPPIO_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-        totals[pixel] =
-            Fold::fold(totals[pixel], fold.read(run.input, input + pixel * run.step, lanes), weight);
+    for (const Tap* taps = run.taps; taps != run.taps + run.tap_count; taps += kTaps) {
+      Vector weights[kTaps];
+      DOPPIO_UNROLL for (int tap = 0; tap < kTaps; ++tap) weights[tap] =
+          fold.weight(taps[tap].weight + channel, lanes);
+      DOPPIO_UNROLL for (int position = 0; position < kPixels + kTaps - 1; ++position) {
+        const Vector input =
+            fold.read(run.input, origin + taps->input + channel + position * run.step, lanes);
+        DOPPIO_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
+          const int pixel = position - tap;
+          if (pixel >= 0 && pixel < kPixels) totals[pixel] = Fold::fold(totals[pixel], input, weights[tap]);
+        }
       }
     }
     DOPPIO_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
@@ -96,15 +114,21 @@ HWY_NOINLINE HWY_FLATTEN void fold_pixels(const WindowRun run, const Fold fold, 
   });
 }
 
+// The last block overlaps its neighbour, which costs less than a few single pixels.
+template <int kPixels, int kTaps, typename Fold>
+void fold_blocks(const WindowRun& run, const Fold& fold) {
+  for (int64_t pixel = 0; pixel < run.pixels; pixel += kPixels) {
+    fold_pixels<kPixels, kTaps>(run, fold, smaller(pixel, run.pixels - kPixels));
+  }
+}
+
 template <typename Fold>
 void fold_windows(const WindowRun& run, const Fold& fold) {
-  int64_t pixel = 0;
-  for (; pixel + 6 <= run.pixels; pixel += 6) fold_pixels<6>(run, fold, pixel);
-  // The last few overlap their neighbours: one more block costs less than single pixels.
-  if (run.pixels >= 6 && run.pixels - pixel > 3) return fold_pixels<6>(run, fold, run.pixels - 6);
-  for (; run.pixels >= 3 && run.pixels - pixel > 1; pixel += 3)
-    fold_pixels<3>(run, fold, smaller(pixel, run.pixels - 3));
-  for (; pixel < run.pixels; ++pixel) fold_pixels<1>(run, fold, pixel);
+  constexpr int kBlock = 6;
+  if (run.pixels < kBlock - 1) return fold_blocks<1, 1>(run, fold);
+  if (run.pixels == kBlock - 1) return fold_blocks<kBlock - 1, 1>(run, fold);
+  if (has_groups(run)) return fold_blocks<kBlock, kGroupTaps>(run, fold);
+  fold_blocks<kBlock, 1>(run, fold);
 }
 
 }  // namespace

@@ -121,7 +121,9 @@ void Program::run_unplanned(Context& context, const Unit& unit, Context::Lists& 
     bind_outputs(*node, results, bindings);
   }
   for (size_t index = 0; index < unit.output_slots.size(); ++index) {
-    lists.slots[unit.output_slots[index]] = bindings[unit.stage.outputs[index]].aligned();
+    // A result may be a view of an input, and a planned stage's outputs are counted on to be private.
+    const Tensor& result = bindings[unit.stage.outputs[index]];
+    lists.slots[unit.output_slots[index]] = unit.stage.is_planned ? result.clone() : result.aligned();
   }
 }
 
