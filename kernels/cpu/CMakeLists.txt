@@ -40,6 +40,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   add_instruction_set(avx2 "${kernel_sources}" ${avx2})
+  add_instruction_set(avx2_bytes "${integer_sources}" ${avx2} -DDOPPIO_BYTE_PRODUCTS=1)
   add_instruction_set(avx512 "${kernel_sources}" ${avx512})
   add_instruction_set(vnni "${integer_sources}" ${avx512} -mavx512vnni)
   add_instruction_set(amx "${integer_sources}" ${avx512} -mavx512vnni -mamx-tile -mamx-int8 -DDOPPIO_AMX=1)

@@ -4,6 +4,8 @@
 //   AMX                      the same words, in tiles of 16 rows x 16 columns x 64 steps
 //   the others               a word is 2 16-bit numbers. x86's byte product saturates at 16 bits (two
 //                            255 x 127 do not fit), so both sides are widened first and nothing is lost.
+//   AVX2's byte products     4 bytes again, in three instructions for the others' four. The caller sees to it
+//                            that no pair of weights can saturate.
 #include "kernels/cpu/integer_table.h"
 
 #if defined(__SSE2__)
@@ -31,7 +33,8 @@ constexpr int kTileVectors = 4;
 constexpr int kTileVectors = 2;
 #endif
 
-#if (defined(__AVX512VNNI__) && defined(__AVX512BW__)) || defined(__ARM_FEATURE_DOTPROD)
+#if (defined(__AVX512VNNI__) && defined(__AVX512BW__)) || defined(__ARM_FEATURE_DOTPROD) || \
+    DOPPIO_BYTE_PRODUCTS
 constexpr bool kWidens = false;
 #else
 constexpr bool kWidens = true;
@@ -182,6 +185,13 @@ constexpr int64_t kDepthAlignment = kQuadDepth;
 #if defined(__AVX512VNNI__) && defined(__AVX512BW__)
   // With the intrinsic, GCC copies each accumulator to another register and back.
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#elif DOPPIO_BYTE_PRODUCTS
+  // The tile leaves no register for the ones.
+  static constexpr Halves kOnes = Halves{} + 1;
+  Words products;
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(sums), "=&v"(products)
+      : "v"(a), "v"(b), "m"(kOnes));
 #elif defined(__AVX2__)
   // Left to itself, the compiler computes several products ahead and spills the accumulators for them.
   Words products;
@@ -203,7 +213,7 @@ template <int kVectors>
                                                   const Words (&b)[kVectors]) {
 #if defined(__AVX2__) && !defined(__AVX512BW__)
   // With both products ahead of both sums, Zen gives fewer of the sums to its two multiplying pipes.
-  if constexpr (kVectors == 2) {
+  if constexpr (kVectors == 2 && kWidens) {
     Words products;
     asm("vpmaddwd %4, %3, %2\n\tvpmaddwd %5, %3, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
         : "+x"(sums[0]), "+x"(sums[1]), "=&x"(products), "+&x"(a)

@@ -54,6 +54,11 @@ const IntegerTable& integer_table();
 namespace avx2 {
 const IntegerTable& integer_table();
 }
+// Exact only if each two neighbouring weights, counting the positive or the negative ones, sum to at most
+// 128.
+namespace avx2_bytes {
+const IntegerTable& integer_table();
+}
 namespace avx512 {
 const IntegerTable& integer_table();
 }

@@ -11,11 +11,13 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(bool is_reference) : is_reference_(is_reference) {}
+  explicit CpuBackend(const ModelOptions& options)
+      : is_reference_(options.reference), computes_in_fp32_(options.precision == Precision::kFp32) {}
 
   std::string name() const override { return "cpu"; }
 
   void optimize(Graph& graph, const Folding& folding) const override {
+    if (computes_in_fp32_) raise_precision(graph, folding);
     if (!is_reference_ && processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
   }
 
@@ -33,6 +35,7 @@ class CpuBackend final : public Backend {
   }
 
   bool is_reference_;
+  bool computes_in_fp32_;
 };
 
 }  // namespace
@@ -44,7 +47,7 @@ std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
     fail(Fault::kUnsupported, "the CPU computes in fp32; the other precisions need a GPU");
   }
   processor();  // A bad DOPPIO_CPU_ISA fails here, not in a run.
-  return std::make_unique<CpuBackend>(options.reference);
+  return std::make_unique<CpuBackend>(options);
 }
 
 }  // namespace doppio::cpu

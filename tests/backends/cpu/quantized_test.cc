@@ -71,6 +71,25 @@ TEST(Quantized, TheLargestProductsDoNotSaturate) {
   }
 }
 
+// With few enough large weights, AVX2 takes its saturating instruction and corrects for them.
+TEST(Quantized, AFewLargeWeightsAmongSmallOnesAreExact) {
+  const auto recipe = [](TestGraph& graph) -> Values {
+    constexpr int64_t kColumns = 150;
+    const Tensor weights = random_tensor({203, kColumns}, DType::kInt8);
+    int8_t* elements = weights.data<int8_t>();
+    for (int64_t index = 0; index < weights.size(); ++index) elements[index] /= 2;
+    for (const int64_t column : {0, 17, 16, 131, 149}) {
+      const int64_t step = column / 2 * 2;
+      elements[step * kColumns + column] = elements[(step + 1) * kColumns + column] =
+          column % 2 == 0 ? 127 : -128;
+    }
+    Value* sums = graph.op("MatMulInteger",
+                           {graph.input(random_tensor({40, 203}, DType::kUint8)), graph.constant(weights)});
+    return {graph.op("Mul", {graph.cast(sums, DType::kFloat32), graph.number(2)})};
+  };
+  expect_kernel(check_against_reference(recipe, 0), "int8_gemm");
+}
+
 struct ConvCase {
   const char* kernel;
   Shape input;

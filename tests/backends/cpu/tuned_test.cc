@@ -177,6 +177,18 @@ TEST_F(Tuned, Float16IsComputedInFloat32) {
   EXPECT_EQ(check_against_reference(recipe, 0x1p-10), (KernelCounts{{"gemm", 1}}));
 }
 
+TEST_F(Tuned, OnlyPrecisionFp32SkipsTheRoundingBetweenFloat16Operators) {
+  const auto recipe = [](TestGraph& graph) -> Values {
+    Value* large = graph.scalar(4096, DType::kFloat16);
+    return {
+        graph.op("Sub", {graph.op("Add", {graph.input(Tensor::scalar(1, DType::kFloat16)), large}), large})};
+  };
+  for (const Precision precision : {Precision::kModel, Precision::kFp32}) {
+    const TestModel model = load(recipe, {.precision = precision});
+    EXPECT_EQ(model.session->run(model.feeds)[0].to_floats()[0], precision == Precision::kFp32 ? 1 : 0);
+  }
+}
+
 TEST_F(Tuned, SubnormalsWorkAgainAfterARun) {
   const TestModel model = load([](TestGraph& graph) -> Values {
     return {graph.op("MatMul", {graph.input({4, 4}), graph.weight({4, 4})})};

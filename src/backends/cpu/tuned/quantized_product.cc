@@ -71,9 +71,9 @@ class QuantizedProduct {
  public:
   QuantizedProduct(const Binding& binding, const IntegerWeightLayout& layout, int64_t rows,
                    std::optional<Patches> patches)
-      : kernels_(*processor().integer_kernels),
+      : weights_(pack_integer_weights(binding, layout)),
+        kernels_(*weights_->kernels),
         layout_(layout),
-        weights_(pack_integer_weights(binding, layout)),
         patches_(std::move(patches)),
         ends_(binding),
         rows_(rows),
@@ -174,6 +174,20 @@ class QuantizedProduct {
     return columns;
   }
 
+  // `first` starts a panel, so the excesses of these columns are consecutive.
+  void add_excesses(const std::byte* prepared, int64_t rows, int64_t first, int64_t columns,
+                    int32_t* sums) const {
+    const std::vector<Excess>& excesses = weights_->excesses;
+    auto excess = std::partition_point(excesses.begin(), excesses.end(),
+                                       [=](const Excess& one) { return one.column < first; });
+    for (; excess != excesses.end() && excess->column < first + columns; ++excess) {
+      for (int64_t row = 0; row < rows; ++row) {
+        sums[row * kSumStride + excess->column - first] +=
+            static_cast<int32_t>(prepared[row * prepared_stride_ + excess->step]) * excess->amount;
+      }
+    }
+  }
+
   void run_task(const Frame& frame, const Columns& columns, int64_t task, std::byte* prepared) const {
     const int64_t group = task / column_blocks_ / row_blocks_;
     const int64_t row_block = task / column_blocks_ % row_blocks_;
@@ -206,6 +220,7 @@ class QuantizedProduct {
                          weights_->at(group, column), sums, kSumStride});
 
       const int64_t index = group * weights_->padded_columns + column;
+      add_excesses(prepared, rows, index, width, sums);
       const int64_t offset = row * output_stride + group * layout_.columns + column;
       const kernels::IntegerSums block = {rows,
                                           width,
@@ -227,9 +242,9 @@ class QuantizedProduct {
     }
   }
 
+  std::shared_ptr<const IntegerWeights> weights_;
   const kernels::IntegerTable& kernels_;
   IntegerWeightLayout layout_;
-  std::shared_ptr<const IntegerWeights> weights_;
   std::optional<Patches> patches_;
   Ends ends_;
   int64_t rows_;
