@@ -71,14 +71,21 @@ __device__ inline void softmax(const SoftmaxArguments& arguments) {
   }
   peak = across_block<true>(peak);
 
+  // The peak's own term is 1, and would swallow the small ones that a logarithm near zero is made of.
   float total = 0;
+  float peaks = 0;
   for (unsigned column = first; column < length; column += step) {
     const auto values = load<T, kWidth>(arguments.input, start + column * stride);
 #pragma unroll
-    for (int lane = 0; lane < kWidth; ++lane) total += expf(values.at[lane] - peak);
+    for (int lane = 0; lane < kWidth; ++lane) {
+      const float shifted = values.at[lane] - peak;
+      const bool is_apart = arguments.is_log && shifted == 0;
+      total += is_apart ? 0 : expf(shifted);
+      peaks += is_apart ? 1 : 0;
+    }
   }
   total = across_block<false>(total);
-  const float correction = arguments.is_log ? logf(total) : 1 / total;
+  const float correction = arguments.is_log ? log1pf(across_block<false>(peaks) - 1 + total) : 1 / total;
 
   for (unsigned column = first; column < length; column += step) {
     auto values = load<T, kWidth>(arguments.input, start + column * stride);

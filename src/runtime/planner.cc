@@ -89,26 +89,49 @@ class Planner {
 
     // The parts of an expansion are likely to stay on a device, which beats copying to the host and back.
     const bool can_expand = node.schema->expand != nullptr;
-    if (&preferred != &cpu && !(can_expand && preferred.device() != nullptr)) {
+    if (can_expand && preferred.device() != nullptr) {
+      if (const std::optional<Expansion> expansion = try_to_expand(node, facts)) {
+        return add_parts(node, *expansion, inputs);
+      }
+    }
+    if (&preferred != &cpu) {
       if (Kernel kernel = cpu.bind(binding)) {
         environment_.notice(text("{} left a {} to the CPU", preferred.name(), node.op()));
         return schedule_.add_step(node, cpu, std::move(kernel), inputs, binding.outputs());
       }
     }
     if (!can_expand) fail(Fault::kUnsupported, "there is no kernel for these types");
-    return expand(binding, inputs, facts);
+    return add_parts(node, expand(node, facts), inputs);
   }
 
-  Items expand(const Binding& binding, const Items& inputs, std::span<const Facts* const> facts) {
+  struct Expansion {
+    std::shared_ptr<Graph> graph;
+    Values results;
+  };
+
+  Expansion expand(const Node& node, std::span<const Facts* const> facts) const {
     const auto graph = std::make_shared<Graph>();
+    return {graph, expand_node(environment_, node, facts, *graph)};
+  }
+
+  // Some expansions cover only the cases that the CPU has no kernel for.
+  std::optional<Expansion> try_to_expand(const Node& node, std::span<const Facts* const> facts) const {
+    try {
+      return expand(node, facts);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
+  Items add_parts(const Node& node, const Expansion& expansion, const Items& inputs) {
+    const auto& [graph, results] = expansion;
     schedule_.retain(graph);
-    const Values results = expand_node(environment_, binding.node(), facts, *graph);
 
     auto formal = graph->inputs().begin();
     for (const Item& input : inputs) {
       if (input.storage != nullptr) items_[*formal++] = input;
     }
-    name_values(*graph, binding.node(), results);
+    name_values(*graph, node, results);
 
     ++expansion_depth_;
     for (const Node& part : graph->nodes()) add(part);

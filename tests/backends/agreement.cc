@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cmath>
+#include <filesystem>
 #include <random>
 
 #include "backends/cpu/backend.h"
@@ -32,7 +33,8 @@ const Module& module() {
 #ifdef DOPPIO_MODULE_FILE
 #define DOPPIO_QUOTE(name) #name
 #define DOPPIO_NAME_OF(macro) DOPPIO_QUOTE(macro)
-  void* library = dlopen("$ORIGIN/../lib/doppio/" DOPPIO_MODULE_FILE, RTLD_NOW);
+  const auto build = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  void* library = dlopen((build / "lib/doppio" / DOPPIO_MODULE_FILE).c_str(), RTLD_NOW);
   if (library == nullptr) throw std::runtime_error(dlerror());
   return *reinterpret_cast<const Module* (*)()>(dlsym(library, DOPPIO_NAME_OF(DOPPIO_MODULE_ENTRY)))();
 #else

@@ -153,8 +153,10 @@ Values expand_attention(Builder& builder, const Node& node) {
 
   query = builder.op("Mul", {query, builder.scalar(attributes.real("scale"), dtype)});
   Value* scores = builder.op("MatMul", {query, key});
-  if (node.input(3) != nullptr)
-    scores = builder.op("Add", {builder.cast(scores, node.input(3)->dtype), node.input(3)});
+  // The mask and the softmax are at least float32.
+  const DType wide = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
+  scores = builder.cast(scores, wide);
+  if (node.input(3) != nullptr) scores = builder.op("Add", {scores, builder.cast(node.input(3), wide)});
 
   Value* weights = builder.cast(builder.op("Softmax", {scores}, {{"axis", -1}}), dtype);
   if (attributes.flag("zero_nan")) {

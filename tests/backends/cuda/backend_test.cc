@@ -44,6 +44,15 @@ TEST_F(Cuda, ReplayedRunsSeeNewInputsAndAGrownArena) {
   }
 }
 
+TEST_F(Cuda, WhatNoKernelOrExpansionTakesRunsOnTheCpuWithANotice) {
+  std::string notices;
+  options_.notice = [&](const std::string& message) { notices += message; };
+  const Network network = single("Cast", {{"to", static_cast<int>(kFloat)}});
+  const Inputs inputs = {random(DType::kFloat64, {5})};
+  expect_close(load(network, inputs, options_)->run(variables(inputs))[0], reference(network, inputs)[0], 0);
+  EXPECT_MENTIONS(notices, "Cast to the CPU");
+}
+
 TEST_F(Cuda, ThreadsShareAModel) {
   const Sampler sampler;
   const auto session = load(sampler, sampler.inputs(1), options_);

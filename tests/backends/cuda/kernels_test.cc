@@ -139,6 +139,11 @@ TEST_F(Cuda, NormsAndSoftmaxTakeAnyLength) {
   }
 }
 
+TEST_F(Cuda, LogSoftmaxKeepsASmallLoss) {
+  const float loss = -run(single("LogSoftmax"), {floats({20, 0, 0}, {3})})[0].to_floats()[0];
+  EXPECT_FLOAT_EQ(loss, 2 * std::exp(-20.0F));
+}
+
 TEST_F(Cuda, LayerNormDoesNotOverflowFloat16) {
   const Tensors result = run(single("LayerNormalization"), {floats({300, -300, 300, -300}, {1, 4}, kHalf),
                                                             floats({1, 1, 1, 1}, {4}, kHalf)});
