@@ -125,6 +125,37 @@ DOPPIO_API doppio_status doppio_tensor_load(const char* path, const doppio_port*
 /* Writes ONNX's format if the path ends in .pb, otherwise NumPy's. The file is replaced atomically. */
 DOPPIO_API doppio_status doppio_tensor_save(const char* path, const doppio_tensor* tensor);
 
+/* ---- Custom operators ---- */
+
+/* One run of a node. Its inputs must not be changed, and no tensor from it may be used after it. */
+typedef struct doppio_call doppio_call;
+
+/* An operator that a program brings with a model. It runs on the CPU, maybe on several threads at once. */
+typedef struct doppio_operator {
+  size_t struct_size;
+  const char* name; /* With its domain: "org.example.Snake". */
+  /* Creates and fills each output, or calls doppio_call_fail(). */
+  void (*run)(void* user, doppio_call* call);
+  void* user;
+  /* Not zero: every output has the first input's dtype and shape, so what follows can be optimised. */
+  int keeps_type;
+} doppio_operator;
+
+DOPPIO_API size_t doppio_call_input_count(const doppio_call* call);
+DOPPIO_API size_t doppio_call_output_count(const doppio_call* call);
+
+/* The next three give new handles, to be released. This one gives NULL for an omitted input. */
+DOPPIO_API doppio_status doppio_call_input(const doppio_call* call, size_t index, doppio_tensor** input);
+/* An integer, float or string as a 0-d tensor of int64, float32 or string; a list as a 1-d one; NULL if the
+ * node has no such attribute. */
+DOPPIO_API doppio_status doppio_call_attribute(const doppio_call* call, const char* name,
+                                               doppio_tensor** value);
+/* Zeros, for the operator to fill. They cannot be strings. */
+DOPPIO_API doppio_status doppio_call_create_output(doppio_call* call, size_t index, doppio_dtype dtype,
+                                                   const int64_t* shape, size_t rank, doppio_tensor** output);
+/* Makes the model's run fail with this message, once the operator returns. */
+DOPPIO_API void doppio_call_fail(doppio_call* call, const char* message);
+
 /* ---- Models ---- */
 
 typedef enum doppio_precision {
@@ -147,6 +178,8 @@ typedef struct doppio_model_options {
   /* Told what is worth knowing but no error, such as operators that a device left to the CPU. */
   void (*notice)(void* user, const char* message);
   void* user;
+  const doppio_operator* const* operators; /* Copied, but their `user` data must outlive the model. */
+  size_t operator_count;
 } doppio_model_options;
 
 /* A loaded model. Any number of threads may run one at once. */
@@ -207,6 +240,28 @@ typedef struct doppio_input {
 DOPPIO_API doppio_status doppio_model_run(const doppio_model* model, const doppio_input* inputs,
                                           size_t input_count, doppio_tensor** outputs, size_t output_count,
                                           const doppio_run_options* options);
+
+/* ---- Quantising ---- */
+
+/* The inputs of one run. */
+typedef struct doppio_sample {
+  const doppio_input* inputs;
+  size_t input_count;
+} doppio_sample;
+
+typedef struct doppio_quantize_options {
+  size_t struct_size;
+  const char* type; /* "int8" (the default). */
+  /* With samples, the ranges of the activations are fixed from them. With none, each run finds its own. */
+  const doppio_sample* samples;
+  size_t sample_count;
+  const doppio_model_options* model; /* How the model is loaded to run the samples; may be NULL. */
+} doppio_quantize_options;
+
+/* Writes a copy of a model that computes its products in 8 bits. The output is replaced atomically, and must
+ * not be one of the model's own files. `options` may be NULL. */
+DOPPIO_API doppio_status doppio_quantize(const char* path, const char* output_path,
+                                         const doppio_quantize_options* options);
 
 /* ---- This build and this machine ---- */
 

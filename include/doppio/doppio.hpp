@@ -3,6 +3,8 @@
 #define DOPPIO_DOPPIO_HPP_
 
 #include <doppio/model.hpp>
+#include <doppio/operator.hpp>
+#include <doppio/quantize.hpp>
 #include <doppio/tensor.hpp>
 
 #include <string>

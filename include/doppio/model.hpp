@@ -2,6 +2,7 @@
 #ifndef DOPPIO_MODEL_HPP_
 #define DOPPIO_MODEL_HPP_
 
+#include <doppio/operator.hpp>
 #include <doppio/tensor.hpp>
 
 #include <array>
@@ -27,6 +28,7 @@ struct ModelOptions {
   std::uint64_t memory_limit = 0;
   std::uint32_t nesting_limit = 0;
   std::function<void(const char* message)> notice = nullptr;
+  std::vector<Operator> operators = {};
 };
 
 // See doppio_run_options.
@@ -51,6 +53,42 @@ class CallArray {
   std::vector<T> large_;
 };
 
+// A copy of a model's options, and the C struct that points into it.
+class RawModelOptions {
+ public:
+  explicit RawModelOptions(ModelOptions options) : options_(std::move(options)) {
+    raw_.struct_size = sizeof raw_;
+    raw_.device = options_.device.c_str();
+    raw_.threads = options_.threads;
+    raw_.precision = options_.precision;
+    raw_.reference = options_.reference ? 1 : 0;
+    raw_.allow_unsupported = options_.allow_unsupported ? 1 : 0;
+    raw_.memory_limit = options_.memory_limit;
+    raw_.nesting_limit = options_.nesting_limit;
+    raw_.user = &options_;
+    if (options_.notice) {
+      raw_.notice = [](void* user, const char* message) {
+        static_cast<ModelOptions*>(user)->notice(message);
+      };
+    }
+
+    for (Operator& source : options_.operators) operators_.push_back(to_c(source));
+    for (const doppio_operator& converted : operators_) pointers_.push_back(&converted);
+    raw_.operators = pointers_.data();
+    raw_.operator_count = pointers_.size();
+  }
+  RawModelOptions(const RawModelOptions&) = delete;
+  RawModelOptions& operator=(const RawModelOptions&) = delete;
+
+  const doppio_model_options* get() const { return &raw_; }
+
+ private:
+  ModelOptions options_;
+  std::vector<doppio_operator> operators_;
+  std::vector<const doppio_operator*> pointers_;
+  doppio_model_options raw_{};
+};
+
 }  // namespace detail
 
 // A loaded model. Copies share it, and any number of threads may run it at once.
@@ -58,24 +96,10 @@ class Model {
  public:
   static Model load(const std::string& path, const ModelOptions& options = {}) {
     Model model;
-    model.options_ = std::make_shared<ModelOptions>(options);
-
-    doppio_model_options raw{};
-    raw.struct_size = sizeof raw;
-    raw.device = options.device.c_str();
-    raw.threads = options.threads;
-    raw.precision = options.precision;
-    raw.reference = options.reference ? 1 : 0;
-    raw.allow_unsupported = options.allow_unsupported ? 1 : 0;
-    raw.memory_limit = options.memory_limit;
-    raw.nesting_limit = options.nesting_limit;
-    raw.user = model.options_.get();
-    if (options.notice) {
-      raw.notice = [](void* user, const char* message) { static_cast<ModelOptions*>(user)->notice(message); };
-    }
+    model.options_ = std::make_shared<detail::RawModelOptions>(options);
 
     doppio_model* handle = nullptr;
-    detail::check(doppio_model_load(path.c_str(), &raw, &handle));
+    detail::check(doppio_model_load(path.c_str(), model.options_->get(), &handle));
     model.handle_.reset(handle, doppio_model_release);
     return model;
   }
@@ -145,7 +169,7 @@ class Model {
     detail::check(doppio_model_run(handle(), raw_inputs.data(), inputs.size(), outputs, count, &raw));
   }
 
-  std::shared_ptr<ModelOptions> options_;  // Keeps the callbacks alive.
+  std::shared_ptr<detail::RawModelOptions> options_;  // Keeps the callbacks alive.
   std::shared_ptr<doppio_model> handle_;
 };
 

@@ -23,9 +23,11 @@ configure_file(configuration.cc.in configuration.cc @ONLY)
 
 add_library(doppio
   "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
+  custom_operators.cc
   info.cc
   model.cc
   modules.cc
+  quantize.cc
   run.cc
   signature.cc
   status.cc
@@ -39,7 +41,7 @@ target_include_directories(doppio PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
-doppio_use_headers(doppio doppio_formats doppio_cpu_backend)
+doppio_use_headers(doppio doppio_quantize doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 
 foreach(module IN LISTS modules)

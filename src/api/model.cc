@@ -31,15 +31,21 @@ ModelOptions resolve(const doppio_model_options& given) {
   return options;
 }
 
-std::unique_ptr<doppio_model> load(const std::string& path, const doppio_model_options& given) {
+}  // namespace
+
+std::unique_ptr<doppio_model> load_model(const std::string& path, const doppio_model_options& given,
+                                         const std::vector<std::string>& extra_outputs) {
   if (given.nesting_limit > kMostNesting) reject("the nesting limit can be at most {}", kMostNesting);
   const ModelOptions options = resolve(given);
-  std::unique_ptr<Backend> cpu = cpu::create_backend(options);
+  auto custom = std::make_unique<CustomOperators>(given);
+  std::unique_ptr<Backend> cpu = custom->add_to(cpu::create_backend(options));
   std::unique_ptr<Backend> preferred = create_backend(options);
 
   const ModelFile file = import_onnx(
-      path, {options.memory_limit, given.nesting_limit != 0 ? given.nesting_limit : kDefaultNesting});
+      path, {options.memory_limit, given.nesting_limit != 0 ? given.nesting_limit : kDefaultNesting,
+             custom->schemas(), extra_outputs});
   auto model = std::make_unique<doppio_model>(path, file);
+  model->custom_operators = std::move(custom);
   model->threads = options.threads;
   bool is_supported = true;
   for (const OperatorUse& use : model->operators) {
@@ -52,7 +58,6 @@ std::unique_ptr<doppio_model> load(const std::string& path, const doppio_model_o
   return model;
 }
 
-}  // namespace
 }  // namespace doppio::api
 
 void doppio_model::check_supported() const {
@@ -69,7 +74,7 @@ doppio_status doppio_model_load(const char* path, const doppio_model_options* op
   using namespace doppio::api;
   const auto body = [&] {
     doppio_model*& result = required(model, "result");
-    result = load(&required(path, "path"), read_options(options)).release();
+    result = load_model(&required(path, "path"), read_options(options)).release();
   };
   return guard(body, path);
 }

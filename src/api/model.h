@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "api/custom_operators.h"
 #include "api/signature.h"
 #include "runtime/session.h"
 
@@ -19,5 +20,14 @@ struct doppio_model {
   std::vector<doppio::OperatorUse> operators;
   std::vector<doppio_operator_use> operator_views;
   int threads = 1;
+  std::unique_ptr<doppio::api::CustomOperators> custom_operators;
   std::optional<doppio::Session> session;  // Absent if an operator is unsupported.
 };
+
+namespace doppio::api {
+
+// Its session gives the values that `extra_outputs` names after the model's own outputs.
+std::unique_ptr<doppio_model> load_model(const std::string& path, const doppio_model_options& given,
+                                         const std::vector<std::string>& extra_outputs = {});
+
+}  // namespace doppio::api

@@ -16,6 +16,7 @@ doppio_component(commands
     json.cc
     model_flags.cc
     profile.cc
+    quantize.cc
     run.cc
     text.cc
     verify.cc

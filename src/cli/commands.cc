@@ -81,6 +81,19 @@ const std::vector<Command>& commands() {
            "folder failed.",
        .example = "doppio verify models/* --scaled-tol 1e-4",
        .flags = with_model_flags({"rtol", "atol", "scaled-tol"})},
+      {.name = "quantize",
+       .run = quantize,
+       .operands = "MODEL OUT [SAMPLE]...",
+       .fewest_operands = 2,
+       .most_operands = kAnyNumber,
+       .summary = "write a copy of a model that computes in 8 bits",
+       .description =
+           "Writes OUT, and prints how far its outputs are from the original's. With samples, Conv, MatMul "
+           "and Gemm get ranges that are calibrated on them. With none, MatMul and Gemm find their ranges "
+           "on each run. A sample is a folder with NAME.npy or input_N.pb for each input, or a file for a "
+           "model with one input, or [NAME=]FILE for each of several.",
+       .example = "doppio quantize resnet50.onnx resnet50-int8.onnx images/*.npy --type int8",
+       .flags = {"type", "dynamic", "shape", "threads", "memory-limit", "nesting-limit", "json"}},
   };
   return table;
 }

@@ -36,6 +36,7 @@ const std::vector<Command>& commands();
 int bench(Operands operands);
 int info(Operands operands);
 int inspect(Operands operands);
+int quantize(Operands operands);
 int run(Operands operands);
 int verify(Operands operands);
 

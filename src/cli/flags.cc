@@ -12,6 +12,7 @@
 DEFINE_double(atol, 1e-7, "X: absolute tolerance; overrides a folder's data.json");
 DEFINE_string(device, "cpu", "NAME (cpu cuda xnnpack): where to run: cpu, cuda, cuda:N or xnnpack");
 DEFINE_bool(dot, false, "run once, and print the plan as a Graphviz graph");
+DEFINE_bool(dynamic, false, "do not calibrate; use the samples only to measure the error");
 DEFINE_bool(json, false, "print one JSON object");
 DEFINE_string(labels, "", "FILE: class names, one a line; implies --top 5");
 DEFINE_uint32(memory_limit, 0, "MIB: most memory for one tensor or plan; by default, the machine's");
@@ -27,6 +28,7 @@ DEFINE_double(scaled_tol, 0,
 DEFINE_string(shape, "", "SHAPES: shapes of generated inputs, such as ids=1x128,mask=1x128");
 DEFINE_int32(threads, 0, "N: CPU threads; by default, the cores that affinity and cgroup allow");
 DEFINE_int32(top, 0, "K: print the K best classes for each row of the first output");
+DEFINE_string(type, "int8", "TYPE (int8): what to quantise to");
 
 namespace doppio::cli {
 namespace {

@@ -9,6 +9,7 @@
 DECLARE_double(atol);
 DECLARE_string(device);
 DECLARE_bool(dot);
+DECLARE_bool(dynamic);
 DECLARE_bool(json);
 DECLARE_string(labels);
 DECLARE_uint32(memory_limit);
@@ -23,6 +24,7 @@ DECLARE_double(scaled_tol);
 DECLARE_string(shape);
 DECLARE_int32(threads);
 DECLARE_int32(top);
+DECLARE_string(type);
 
 namespace doppio::cli {
 

@@ -3,6 +3,7 @@ doppio_component(formats
     model_file.cc
     npy.cc
     npy_header.cc
+    onnx/document.cc
     onnx/external_path.cc
     onnx/importer.cc
     onnx/protos.cc

@@ -36,6 +36,7 @@ struct ImportOptions {
   uint64_t memory_limit = uint64_t{1} << 32;
   uint32_t nesting_limit = 32;
   std::vector<const Schema*> custom_operators = {};
+  std::vector<std::string> extra_outputs = {};  // Values that the graph gives after its own outputs.
 };
 
 // Reads an ONNX file, leaving its weights mapped. Errors do not name the path.

@@ -40,6 +40,19 @@ Graph* Attribute::graph() const {
   return graph != nullptr ? graph->get() : nullptr;
 }
 
+Tensor Attribute::to_tensor() const {
+  const auto& value = content_->value;
+  if (const auto* integer = std::get_if<int64_t>(&value)) return Tensor::from(Integers{*integer}, {});
+  if (const auto* real = std::get_if<float>(&value)) return Tensor::from(Floats{*real}, {});
+  if (const auto* string = std::get_if<std::string>(&value)) return Tensor::from_strings({*string}, {});
+  if (const auto* integers = std::get_if<Integers>(&value)) return Tensor::from(*integers);
+  if (const auto* reals = std::get_if<Floats>(&value)) return Tensor::from(*reals);
+  if (const auto* strings = std::get_if<Strings>(&value))
+    return Tensor::from_strings(*strings, {std::ssize(*strings)});
+  if (const auto* tensor = std::get_if<Tensor>(&value)) return tensor->aligned();
+  reject("attribute \"{}\" is a subgraph", name());
+}
+
 bool operator==(const Attribute& left, const Attribute& right) {
   const auto& other = right.content_->value;
   const auto equals_other = [&]<typename T>(const T& value) {

@@ -41,6 +41,9 @@ class Attribute {
   // Null unless it holds a subgraph.
   Graph* graph() const;
 
+  // A number or a string as a 0-d tensor, and a list as a 1-d one. Rejects a subgraph.
+  Tensor to_tensor() const;
+
   friend bool operator==(const Attribute& left, const Attribute& right);
 
  private:

@@ -70,6 +70,7 @@ class Importer {
     }
     import_body(proto, scope, {read_opsets(model_.opset_import(), {})});
 
+    for (const std::string& name : options_.extra_outputs) file.graph->add_output(scope.find(name));
     for (const onnx::ValueInfoProto& output : proto.output()) file.outputs.push_back(read_port(output));
     for (auto& [name, use] : uses_) file.operators.push_back({name, use.count, use.is_supported});
     return file;
@@ -180,7 +181,9 @@ class Importer {
   const Schema* find_operator(const onnx::NodeProto& proto, NodeDraft& draft, Graph& graph,
                               const Body& body) const {
     for (const Schema* schema : options_.custom_operators) {
-      if (schema->name == draft.op) return schema;
+      if (schema->name != draft.op) continue;
+      if (draft.attributes.has("captures")) reject("a custom operator takes no subgraph");
+      return schema;
     }
     // Our fused operators are no file format: they change between releases.
     if (draft.op.starts_with("doppio.")) return nullptr;

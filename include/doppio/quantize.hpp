@@ -1,0 +1,40 @@
+// Writing a smaller, faster copy of a model. Include <doppio/doppio.hpp>.
+#ifndef DOPPIO_QUANTIZE_HPP_
+#define DOPPIO_QUANTIZE_HPP_
+
+#include <doppio/model.hpp>
+
+namespace doppio {
+inline namespace v1 {
+
+// See doppio_quantize_options.
+struct QuantizeOptions {
+  std::string type = "int8";
+  std::vector<Tensors> samples = {};
+  ModelOptions model = {};
+};
+
+inline void quantize(const std::string& path, const std::string& output_path,
+                     const QuantizeOptions& options = {}) {
+  std::vector<std::vector<doppio_input>> inputs;
+  std::vector<doppio_sample> samples;
+  for (const Tensors& sample : options.samples) {
+    std::vector<doppio_input>& list = inputs.emplace_back();
+    for (const Tensors::Entry& entry : sample) list.push_back({entry.name.c_str(), entry.tensor.handle()});
+    samples.push_back({list.data(), list.size()});
+  }
+
+  const detail::RawModelOptions model(options.model);
+  doppio_quantize_options raw{};
+  raw.struct_size = sizeof raw;
+  raw.type = options.type.c_str();
+  raw.samples = samples.data();
+  raw.sample_count = samples.size();
+  raw.model = model.get();
+  detail::check(doppio_quantize(path.c_str(), output_path.c_str(), &raw));
+}
+
+}  // namespace v1
+}  // namespace doppio
+
+#endif  // DOPPIO_QUANTIZE_HPP_

@@ -1,0 +1,76 @@
+// doppio_quantize().
+#include "quantize/quantize.h"
+
+#include <cmath>
+
+#include "api/model.h"
+#include "core/file.h"
+
+namespace doppio::api {
+namespace {
+
+using quantize::Range;
+
+void widen(Range& range, const Tensor& value, const std::string& name) {
+  for (const float number : value.to_floats()) {
+    if (!std::isfinite(number)) reject("value \"{}\" holds {}, which no 8-bit range can", name, number);
+    range = {std::min(range.low, number), std::max(range.high, number)};
+  }
+}
+
+std::vector<Range> calibrate(const doppio_model& model, std::span<const doppio_sample> samples,
+                             const std::vector<std::string>& names) {
+  std::vector<Range> ranges(names.size());
+  for (size_t number = 0; number < samples.size(); ++number) {
+    try {
+      const doppio_sample& sample = samples[number];
+      if (sample.input_count > 0) required(sample.inputs, "list of inputs");
+      Tensors inputs(model.inputs.size());
+      model.inputs.match({sample.inputs, sample.input_count}, inputs);
+
+      const Tensors results = model.session->run(inputs);
+      for (size_t index = 0; index < names.size(); ++index) {
+        widen(ranges[index], results[model.outputs.size() + index], names[index]);
+      }
+    } catch (const Error& error) {
+      error.rethrow_in(text("sample {}", number));
+    }
+  }
+  return ranges;
+}
+
+std::string rewrite(const std::string& path, const std::string& output_path,
+                    const doppio_quantize_options& options) {
+  if (options.type != nullptr && std::string_view(options.type) != "int8") {
+    fail(Fault::kUnsupported, "an ONNX model can be quantised to int8, not to \"{}\"", options.type);
+  }
+  if (options.sample_count > 0) required(options.samples, "list of samples");
+  doppio_model_options model_options = read_options(options.model);
+  // Only a model that loads is rewritten. Only one that is calibrated has to run.
+  model_options.allow_unsupported = options.sample_count == 0 ? 1 : 0;
+  load_model(path, model_options);
+
+  quantize::Document document(path);
+  if (document.is_made_of(output_path))
+    reject("{} is a part of this model; write the result elsewhere", output_path);
+  if (options.sample_count == 0) return document.serialize(quantize::quantize_dynamically(document));
+
+  const auto measure = [&](const std::vector<std::string>& names) {
+    return calibrate(*load_model(path, model_options, names), {options.samples, options.sample_count}, names);
+  };
+  return document.serialize(quantize::quantize_calibrated(document, measure));
+}
+
+}  // namespace
+}  // namespace doppio::api
+
+doppio_status doppio_quantize(const char* path, const char* output_path,
+                              const doppio_quantize_options* options) {
+  using namespace doppio::api;
+  std::string result;
+  const auto make = [&] {
+    result = rewrite(&required(path, "path"), &required(output_path, "output's path"), read_options(options));
+  };
+  if (const doppio_status status = guard(make, path); status != DOPPIO_OK) return status;
+  return guard([&] { doppio::write_file(output_path, {doppio::bytes_of(result)}); }, output_path);
+}

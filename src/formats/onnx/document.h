@@ -1,0 +1,62 @@
+// An ONNX file whose main graph can be edited and saved. Unlike the importer, it keeps the file's own opsets,
+// names, functions and metadata, so what it writes suits any runtime that the original did.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/attributes.h"
+
+namespace doppio::onnx_format {
+
+struct NodeEntry {
+  std::string op;  // With its domain, unless that is the default.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  Attributes attributes = {};  // Single integers and floats only. A new node's must be integers.
+  int original = -1;           // Its position in the file, which has its other attributes; -1 if it is new.
+
+  // Empty if omitted.
+  std::string input(size_t index) const { return index < inputs.size() ? inputs[index] : std::string(); }
+};
+
+class Document {
+ public:
+  // The file must be one that import_onnx() accepts. Errors do not name it.
+  explicit Document(const std::string& path);
+  Document(const Document&) = delete;
+  Document& operator=(const Document&) = delete;
+  ~Document();
+
+  // The version of the default domain.
+  int64_t opset() const;
+
+  // In an order that can run.
+  std::vector<NodeEntry> nodes() const;
+
+  // The value of an initialiser, a Constant node or an Identity of either; otherwise null.
+  Tensor constant(const std::string& name) const;
+
+  // The node inputs, in subgraphs too, and the graph outputs that name a value.
+  int count_readers(const std::string& name) const;
+  bool is_output(const std::string& name) const;
+
+  // Whether `path` is the model's file, or holds some of its external data.
+  bool is_made_of(const std::string& path) const;
+
+  // A name that no value has.
+  std::string fresh_name(const std::string& stem);
+  std::string add_constant(const std::string& stem, const Tensor& tensor);
+
+  // One self-contained file, with `nodes` in place of the main graph's and without the constants that nothing
+  // reads then. The document cannot be used afterwards.
+  std::string serialize(const std::vector<NodeEntry>& nodes);
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace doppio::onnx_format
