@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-COMMANDS = ["info", "inspect", "run", "bench", "verify"]
+COMMANDS = ["info", "inspect", "run", "bench", "verify", "quantize"]
 
 
 @pytest.mark.parametrize(
