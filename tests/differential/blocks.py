@@ -352,9 +352,17 @@ def attention(g, x):
 
 def swap_matrices(g, x):
     """As PyTorch's exporter writes it, with sizes that are read from the tensors."""
-    rows, columns, batch = g.op("Shape", x, start=-2, end=-1), g.op("Shape", x, start=-1), g.op("Shape", x, end=-2)
+    rows, columns, batch = (
+        g.op("Shape", x, start=-2, end=-1),
+        g.op("Shape", x, start=-1),
+        g.op("Shape", x, end=-2),
+    )
     flat = g.op("Transpose", g.op("Reshape", x, g.op("Concat", [-1], rows, columns, axis=0)), perm=[0, 2, 1])
-    return g.op("Reshape", flat, g.op("Concat", batch, *g.pick((columns, rows), (columns, rows), (rows, columns)), axis=0))
+    return g.op(
+        "Reshape",
+        flat,
+        g.op("Concat", batch, *g.pick((columns, rows), (columns, rows), (rows, columns)), axis=0),
+    )
 
 
 def bare_attention(g, x):
@@ -367,7 +375,11 @@ def bare_attention(g, x):
         order = [int(axis) for axis in g.random.permutation(len(shape))]
         if g.chance(0.5):
             return g.input(g.normal(shape, 0.3))
-        return g.op("Transpose", g.input(g.normal([shape[order.index(a)] for a in range(len(shape))], 0.3)), perm=order)
+        return g.op(
+            "Transpose",
+            g.input(g.normal([shape[order.index(a)] for a in range(len(shape))], 0.3)),
+            perm=order,
+        )
 
     key = operand(g.pick(length, length, length, 1), x.shape[-1])
     scores = g.op("MatMul", x, swap_matrices(g, key))
@@ -375,7 +387,9 @@ def bare_attention(g, x):
         rows = x.shape[-2] if x.shape[-2] > 1 else g.pick(1, 3)
         scores = g.pick(
             lambda y=scores: g.op("Mul", y, 0.3),
-            lambda y=scores, rows=rows: commuted(g, "Add", y, operand(g.pick(rows, 1), g.pick(length, length, 1))),
+            lambda y=scores, rows=rows: commuted(
+                g, "Add", y, operand(g.pick(rows, 1), g.pick(length, length, 1))
+            ),
         )()
     return g.op("MatMul", g.op("Softmax", scores), operand(scores.shape[-1], g.pick(*WIDTHS)))
 
@@ -392,7 +406,11 @@ def attention_operator(g, x):
     if g.chance(0.5):
         return g.op("Attention", *parts, mask, q_num_heads=heads, kv_num_heads=shared, **options)
     parts = [g.op("Transpose", g.op("Reshape", y, [0, 0, -1, depth]), perm=[0, 2, 1, 3]) for y in parts]
-    return g.op("Reshape", g.op("Transpose", g.op("Attention", *parts, mask, **options), perm=[0, 2, 1, 3]), [0, 0, -1])
+    return g.op(
+        "Reshape",
+        g.op("Transpose", g.op("Attention", *parts, mask, **options), perm=[0, 2, 1, 3]),
+        [0, 0, -1],
+    )
 
 
 def recurrent(g, x):

@@ -26,7 +26,12 @@ IMAGE = (
     + (b.batch_norm, b.pool, b.pad) * 3
     + (b.squeeze_and_excite, b.conv_transpose, b.resize, b.channel_norm)
 )
-TOKENS = (b.linear,) * 6 + (b.layer_norm, b.attention) * 3 + (b.matmul, b.bare_attention) * 2 + (b.recurrent, b.attention_operator)
+TOKENS = (
+    (b.linear,) * 6
+    + (b.layer_norm, b.attention) * 3
+    + (b.matmul, b.bare_attention) * 2
+    + (b.recurrent, b.attention_operator)
+)
 
 
 def attempt(g, block, x, allows_empty=False):

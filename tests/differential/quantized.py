@@ -9,7 +9,7 @@ integer operator is that of its definition: ONNX Runtime's float operator, on de
 import math
 
 import numpy as np
-from blocks import CHANNELS, WIDTHS, conv_arguments, pool
+from blocks import CHANNELS, WIDTHS, activation, broadcastable_shape, conv_arguments, pool
 
 
 def codes(g, shape, dtype):
@@ -39,10 +39,11 @@ def quantized_weight(g, shape, axis, dtype):
 def layer(g):
     """An operator, its input's and weight's shapes, its attributes, and the weight's output axis."""
     if g.chance(0.4):
-        depth = g.pick(*WIDTHS)
+        depth = g.pick(*WIDTHS, 771, 2100)
         rows = g.pick((1,), (g.between(2, 70),), (2, g.between(1, 40)))
         return "MatMul", (*rows, depth), (depth, g.pick(*WIDTHS)), {}, 1
-    shape = (g.pick(1, 1, 2), g.pick(*CHANNELS), g.between(7, 20), g.between(7, 20))
+    spatial = [g.between(7, limit) for limit in g.pick((20, 20), (20, 20), (20, 20), (90,), (8, 8, 8))]
+    shape = (g.pick(1, 1, 2), g.pick(*CHANNELS, 130), *spatial)
     return "Conv", shape, *conv_arguments(g, g.named(np.empty(shape))), 0
 
 
@@ -64,19 +65,33 @@ def qdq(g):
         scale = np.asarray(x[1] * weight[1] * np.float32(g.pick(1, 1, 1, 2)))
         operands.append(g.op("DequantizeLinear", bias, scale, axis=0))
     y = g.op(op, *operands, **attributes)
-    y = g.pick(lambda: y, lambda: g.op("Relu", y), lambda: g.op("Clip", y, 0.0, 6.0))()
+    if g.chance(0.3):
+        y = g.op("Add", y, g.input(g.normal(g.pick(y.shape, y.shape, broadcastable_shape(g, y.shape)))))
+    y = g.pick(
+        lambda: y, lambda: g.op("Relu", y), lambda: g.op("Clip", y, 0.0, 6.0), lambda: activation(g, y)
+    )()
     return requantized(g, y, dtype) if g.chance(0.8) else (y, 0)
 
 
 def qdq_without_weights(g):
     dtype = g.pick(np.uint8, np.int8)
     shape = (g.pick(1, 2), g.pick(*CHANNELS), g.between(3, 14), g.between(3, 14))
-    x, other = (g.op("DequantizeLinear", *quantized_input(g, shape, dtype)) for _ in range(2))
+    raw = quantized_input(g, shape, dtype)
+    x = g.op("DequantizeLinear", *raw)
+    other_shape = g.pick(shape, shape, broadcastable_shape(g, shape))
+    other = g.op("DequantizeLinear", *quantized_input(g, other_shape, g.pick(dtype, dtype, np.int8)))
+    table = quantized_weight(g, (9, 20), 1, dtype)
     y = g.pick(
         lambda: g.op(g.pick("Add", "Add", "Mul"), x, other),
         lambda: g.op("Relu", g.op("Add", x, other)),
         lambda: g.op("Concat", x, other, axis=1),
         lambda: pool(g, x),
+        lambda: g.op(
+            "DequantizeLinear", g.op("MaxPool", raw[0], kernel_shape=[3, 2], pads=[1] * 4), *raw[1:]
+        ),
+        lambda: g.op(
+            "Gather", g.op("DequantizeLinear", *table), g.input(np.array([[8, -2, 0]])), axis=g.pick(0, 1)
+        ),
     )()
     return requantized(g, y, dtype)
 
@@ -121,7 +136,7 @@ def dynamic(g):
     y.data = np.rint(g.aside(lambda: g.op(op, *centred, **attributes))).astype(np.int32)
     y = g.op("Mul", g.op("Cast", y, to=1), g.op("Mul", scale, weight_scale))
     if g.chance(0.6):
-        y = g.op("Add", y, g.weight(y.shape[-1:] if op == "MatMul" else (y.shape[1], 1, 1)))
+        y = g.op("Add", y, g.weight(y.shape[-1:] if op == "MatMul" else (y.shape[1], *[1] * (y.rank - 2))))
     return (g.op("Relu", y) if g.chance(0.3) else y), 0
 
 

@@ -17,6 +17,7 @@ TUNED_KERNELS = {
     "": "activation attention average_pool batched_gemm binary conv_1x1 conv_direct depthwise gemm gemm_n_bits"
     " layer_norm max_pool rms_norm softmax square sum transpose unary",
     "nnpack": "conv_winograd",
+    "qnnpack": "dequantize dynamic_quantize int8_depthwise int8_gemm quantize quantized_add",
 }
 PATHS = {
     "reference": (["--reference"], None),
@@ -47,7 +48,9 @@ def test_random_graphs_agree_with_onnx_runtime(doppio, folders, path):
 
 def test_the_graphs_reach_the_tuned_kernels(doppio, folders, tmp_path):
     switches = doppio.json("info")["use"]
-    missing = {name for use, names in TUNED_KERNELS.items() if switches.get(use, True) for name in names.split()}
+    missing = {
+        name for use, names in TUNED_KERNELS.items() if switches.get(use, True) for name in names.split()
+    }
     for folder in folders:
         inputs = sorted(folder.glob("*/input_*.pb"), key=lambda path: int(path.stem.split("_")[1]))
         doppio("bench", folder / "model.onnx", *inputs, "--runs", 1, "--profile", "trace.json")

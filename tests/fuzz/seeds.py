@@ -102,7 +102,9 @@ def mutant(model, generator):
     changes = (change_attribute, change_constant, change_input, change_every_input, change_wiring)
     for change in generator.choices(changes, weights=(3, 3, 3, 2, 1), k=generator.choice((1, 1, 2, 3))):
         # A change that does not apply to this graph fails in one of these ways.
-        with contextlib.suppress(IndexError, ValueError, OverflowError, TypeError, onnx.defs.SchemaError):
+        with contextlib.suppress(
+            IndexError, ValueError, OverflowError, TypeError, RuntimeError, onnx.defs.SchemaError
+        ):
             change(copy.graph, generator)
     return copy
 
