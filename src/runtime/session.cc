@@ -25,6 +25,14 @@ std::shared_ptr<Graph> optimize(std::shared_ptr<Graph> graph, const Environment&
   return graph;
 }
 
+// A back end that computes on the host has threads of its own. Idle threads spin, so a second set would take
+// half of its cores: what it leaves to the CPU runs on the calling thread.
+Environment make_environment(ModelOptions options, std::unique_ptr<Backend> cpu,
+                             std::unique_ptr<Backend> preferred) {
+  if (preferred && preferred->device() == nullptr) options.threads = 1;
+  return {std::move(options), std::move(cpu), std::move(preferred)};
+}
+
 }  // namespace
 
 // A context from the pool, for the length of a run.
@@ -65,7 +73,7 @@ class Session::Lease {
 
 Session::Session(std::shared_ptr<Graph> graph, ModelOptions options, std::unique_ptr<Backend> cpu,
                  std::unique_ptr<Backend> preferred)
-    : environment_(std::move(options), std::move(cpu), std::move(preferred)),
+    : environment_(make_environment(std::move(options), std::move(cpu), std::move(preferred))),
       graph_(optimize(std::move(graph), environment_)),
       program_(environment_, *graph_) {}
 
