@@ -101,7 +101,7 @@ def test_grid_sample_far_outside_the_image(agree, mode):
 
 
 def test_detection_operators(agree):
-    g = Draft(0)
+    g = Draft(0, opset=21)
     x = g.input(g.normal((2, 3, 20, 24)))
     corners = g.random.uniform(-3, 30, (60, 2)).astype(np.float32)
     boxes = np.concatenate([corners, corners + g.random.uniform(1, 20, (60, 2)).astype(np.float32)], 1)
