@@ -225,9 +225,9 @@ class Importer {
     Scope scope(*graph, outer, captures, proto.input_size());
     for (const onnx::ValueInfoProto& input : proto.input()) {
       // Exporters often declare the shape of the first iteration alone, so only the type is believed.
-      Facts facts = read_type(input.type());
-      facts.shape.reset();
-      scope.define(input.name(), graph->add_input(input.name(), std::move(facts)));
+      const Facts declared = read_type(input.type());
+      const Facts type = {declared.dtype, declared.item_dtype, declared.is_optional};
+      scope.define(input.name(), graph->add_input(input.name(), type));
     }
     import_initializers(proto, scope);
     ++body.depth;
