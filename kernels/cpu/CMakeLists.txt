@@ -46,4 +46,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   add_instruction_set(amx "${integer_sources}" ${avx512} -mavx512vnni -mamx-tile -mamx-int8 -DDOPPIO_AMX=1)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_instruction_set(dotprod "${integer_sources}" -march=armv8.2-a+dotprod)
+  # Turns off Highway 1.0's own run-time dispatch, under which GCC inlines its operations only into "+crypto" code.
+  target_compile_definitions(doppio_kernels_baseline PRIVATE TOOLCHAIN_MISS_SYS_AUXV_H)
 endif()
