@@ -149,7 +149,8 @@ int Attributes::choice(std::string_view name, std::initializer_list<std::string_
 }
 
 void Attributes::set(const Attribute& attribute) {
-  const Attribute kept = attribute;  // It may be the one that is erased.
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it may be the one that is erased.
+  const Attribute kept = attribute;
   erase(kept.name());
   attributes_.push_back(kept);
 }
