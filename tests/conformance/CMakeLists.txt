@@ -8,7 +8,8 @@ if(ONNX_VERSION MATCHES "^1\\.12\\.")
   add_test(NAME onnx_test_data
     COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/verify_suite.sh" "$<TARGET_FILE:doppio_cli>"
             "${CMAKE_CURRENT_SOURCE_DIR}/known_failures_debian.txt" ${suites})
-  set_tests_properties(onnx_test_data PROPERTIES SKIP_RETURN_CODE 77)
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+  set_tests_properties(onnx_test_data PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "DOPPIO_EMULATOR=${emulator}")
 endif()
 
 doppio_test(operator_manual operator_manual_test.cc)

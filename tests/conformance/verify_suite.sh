@@ -15,7 +15,7 @@ for suite; do
     echo "skipped: there is no test data in $suite"
     exit 77
   fi
-  "$doppio" verify "$suite"/*/ >"$work/suite" || [ $? -eq 1 ]
+  ${DOPPIO_EMULATOR:-} "$doppio" verify "$suite"/*/ >"$work/suite" || [ $? -eq 1 ]
   tail -n 1 "$work/suite" | grep -E '^[1-9][0-9]* passed, '
   cat "$work/suite" >>"$work/results"
 done
