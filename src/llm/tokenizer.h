@@ -1,0 +1,50 @@
+// Text to token ids, and back.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace doppio::llm {
+
+struct Checkpoint;
+
+// Copies are cheap, and any number of threads may use one at once.
+class Tokenizer {
+ public:
+  // `notice`, which may be empty, hears of anything that had to be assumed.
+  static Tokenizer load(const Checkpoint& checkpoint, const std::function<void(const std::string&)>& notice);
+
+  // Special tokens in the text are recognised. `add_special` adds BOS and EOS if the model wants them and
+  // they are not there already. Rejects invalid UTF-8.
+  std::vector<int32_t> encode(std::string_view text, bool add_special) const;
+
+  // A token's bytes, which need not be whole characters. Empty for control tokens and unknown ids.
+  std::string_view piece(int32_t token) const;
+
+  // The pieces joined, without the space that encode() put first, and with invalid UTF-8 replaced.
+  std::string decode(std::span<const int32_t> tokens) const;
+
+  // Whether encode() puts a space before the text.
+  bool adds_space_prefix() const;
+
+  bool ends_generation(int32_t token) const;
+  int32_t size() const;
+
+  // Empty if the model has no such token.
+  std::string_view bos_text() const;
+  std::string_view eos_text() const;
+
+ private:
+  struct Parts;
+
+  explicit Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace doppio::llm
