@@ -1,9 +1,10 @@
 doppio_component(core
   SOURCES
+    allowance.cc
     build_hints.cc
     convert.cc
-    cores.cc
     dtype.cc
+    encoding.cc
     error.cc
     file.cc
     memory.cc

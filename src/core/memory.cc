@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "core/error.h"
@@ -24,6 +25,17 @@ std::shared_ptr<std::byte> allocate_bytes(size_t size) {
   if (is_large) madvise(block, size / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
   return {static_cast<std::byte*>(block), std::free};
+}
+
+std::shared_ptr<std::byte> allocate_zeros(size_t size) {
+  size = std::max<size_t>(size, 1);
+  void* block =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (block == MAP_FAILED) fail(Fault::kLimit, "out of memory: cannot allocate {} bytes", size);
+#ifdef MADV_NOHUGEPAGE
+  madvise(block, size, MADV_NOHUGEPAGE);
+#endif
+  return {static_cast<std::byte*>(block), [size](std::byte* memory) { munmap(memory, size); }};
 }
 
 uint64_t physical_memory() {

@@ -142,6 +142,18 @@ bool Tensor::is_aligned() const {
   return reinterpret_cast<uintptr_t>(bytes()) % alignment == 0;
 }
 
+Tensor Tensor::rows(int64_t begin, int64_t end) const {
+  if (rank() == 0 || begin < 0 || begin > end || end > shape()[0]) {
+    reject("{} has no rows {} to {}", describe(*this), begin, end);
+  }
+  const int64_t row_size = element_count(shape(), 1, rank());
+  State state = *state_;
+  state.shape[0] = end - begin;
+  state.size = (end - begin) * row_size;
+  state.data += begin * row_size * element_size(dtype());
+  return Tensor(std::move(state));
+}
+
 void Tensor::drop_pages() const {
   if (state_->file != nullptr) state_->file->drop_pages({bytes(), byte_count()});
 }

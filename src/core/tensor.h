@@ -85,6 +85,9 @@ class Tensor {
   // The same elements with another shape.
   Tensor reshaped(Shape shape) const;
 
+  // The same elements, from index `begin` to `end` of the first axis.
+  Tensor rows(int64_t begin, int64_t end) const;
+
   // A deep copy, which owns its elements, strings and items.
   Tensor clone() const;
 

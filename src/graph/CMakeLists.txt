@@ -11,6 +11,7 @@ doppio_component(graph
     operators/fused.cc
     operators/generators.cc
     operators/indexing.cc
+    operators/language.cc
     operators/legacy.cc
     operators/linear_algebra.cc
     operators/movement.cc

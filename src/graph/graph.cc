@@ -67,6 +67,15 @@ Value* Graph::add_constant(const Tensor& tensor, std::string name) {
   return value;
 }
 
+Value* Graph::add_state(std::string name, DType dtype, const Shape& shape) {
+  Value* value = add_value();
+  value->dtype = dtype;
+  value->shape = to_dims(shape);
+  value->name = std::move(name);
+  value->is_state = true;
+  return value;
+}
+
 void Graph::add_output(Value* value) {
   ++value->reader_count;
   outputs_.push_back(value);
@@ -79,6 +88,12 @@ Node& Graph::insert(Position before, const Schema& schema, Values inputs, Attrib
   check_count("outputs", output_count, schema.outputs);
   for (size_t index = 0; index < schema.inputs.least; ++index) {
     if (inputs[index] == nullptr) reject("input {} cannot be omitted", index);
+  }
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const bool is_state = inputs[index] != nullptr && inputs[index]->is_state;
+    if (is_state != contains(schema.updates, index)) {
+      reject("input {} {} be a state tensor", index, is_state ? "cannot" : "must");
+    }
   }
 
   Node& node = *nodes_.emplace(before);

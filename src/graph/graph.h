@@ -43,6 +43,7 @@ struct Value : Facts {
   Node* producer = nullptr;      // Null for constants and inputs.
   int reader_count = 0;          // Node inputs and graph outputs that refer to it.
   Value* replacement = nullptr;  // Set by Graph::replace().
+  bool is_state = false;         // See Graph::add_state().
 };
 
 // An omitted optional input is null.
@@ -84,6 +85,11 @@ class Graph {
 
   Value* add_input(std::string name, Facts facts);
   Value* add_constant(const Tensor& tensor, std::string name = {});
+
+  // A tensor that outlives a run, starts as zeros, and stays on the device that first uses it. Only an input
+  // that a schema `updates` takes one. Runs of a graph that has any must not overlap.
+  Value* add_state(std::string name, DType dtype, const Shape& shape);
+
   void add_output(Value* value);
 
   // Inserts a node whose outputs have no facts yet; Builder also infers them. Rejects a wrong number of

@@ -57,6 +57,9 @@ struct Schema {
   // The inputs whose elements the shape rule reads. A plan knows them, and its kernel sees them as constants.
   unsigned shape_inputs = 0;
 
+  // The inputs that are state tensors, which it changes. Such nodes keep their order, and are never merged.
+  unsigned updates = 0;
+
   // Sets the outputs' dtypes where they are not input 0's. Inputs' dtypes may still be undefined.
   void (*types)(Inference&) = nullptr;
 

@@ -3,6 +3,7 @@ doppio_component(runtime
     arena.cc
     context.cc
     control_flow.cc
+    environment.cc
     evaluate.cc
     kernel.cc
     plan_cache.cc

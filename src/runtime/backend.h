@@ -46,6 +46,8 @@ class Device {
 
   // Aligned to 256.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) const = 0;
+  virtual std::shared_ptr<std::byte> allocate_zeros(size_t bytes) const = 0;
+  virtual uint64_t free_bytes() const = 0;
 
   // A finished copy of a constant.
   virtual std::shared_ptr<std::byte> upload(const Tensor& constant) const = 0;

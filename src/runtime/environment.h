@@ -26,23 +26,25 @@ class Environment {
   const Backend& preferred() const { return preferred_ ? *preferred_ : *cpu_; }
   WeightCache& weights() const { return weights_; }
 
+  // A state tensor's memory, on `device` or, if that is null, on the host. It cannot be on both.
+  std::byte* state(const Value& value, const Device* device) const;
+
   // Passes a message to the user's callback, the first time that it comes up.
-  void notice(const std::string& message) const {
-    if (!options_.notice) return;
-    {
-      const std::lock_guard lock(mutex_);
-      if (!noticed_.insert(message).second) return;
-    }
-    options_.notice(message);
-  }
+  void notice(const std::string& message) const;
 
  private:
+  struct State {
+    std::shared_ptr<std::byte> memory;
+    const Device* device = nullptr;
+  };
+
   ModelOptions options_;
   Threads threads_;
   std::unique_ptr<Backend> cpu_;
   std::unique_ptr<Backend> preferred_;
   mutable WeightCache weights_;  // After the back ends: it holds their devices' memory.
   mutable std::mutex mutex_;
+  mutable std::map<const Value*, State> states_;
   mutable std::set<std::string> noticed_;
 };
 

@@ -90,6 +90,9 @@ struct Frame {
     return index < inputs.size() ? static_cast<const T*>(inputs[index]) : nullptr;
   }
 
+  // An input that the operator updates.
+  std::byte* state(size_t index) const { return static_cast<std::byte*>(inputs[index]); }
+
   template <typename T = std::byte>
   T* output(size_t index = 0) const {
     return index < outputs.size() ? static_cast<T*>(outputs[index]) : nullptr;

@@ -35,7 +35,10 @@ class Planner {
   Item item_of(const Value* value) {
     if (value == nullptr) return {};
     const auto [entry, is_new] = items_.try_emplace(value);
-    if (is_new) entry->second = schedule_.add_constant(value->constant, expansion_depth_ == 0);
+    if (is_new) {
+      entry->second = value->is_state ? schedule_.add_state(*value)
+                                      : schedule_.add_constant(value->constant, expansion_depth_ == 0);
+    }
     return entry->second;
   }
 

@@ -53,6 +53,11 @@ Schedule::Item Schedule::add_constant(const Tensor& tensor, bool is_weight) {
   return {{tensor.dtype(), tensor.shape(), tensor, is_weight}, &storages_.emplace_back()};
 }
 
+Schedule::Item Schedule::add_state(const Value& value) {
+  return {{value.dtype, shape_of(&value)},
+          &storages_.emplace_back(Storage{&value.name, nullptr, nullptr, &value})};
+}
+
 std::shared_ptr<const void> Schedule::derive_from_constant(const Operand& operand, std::string_view layout,
                                                            FunctionRef<std::shared_ptr<const void>()> make) {
   retain(operand.is_weight ? environment_.weights().find_or_make(operand.constant, layout, make) : make());
@@ -132,6 +137,8 @@ std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& 
     const bool is_passed = input.storage != nullptr && !contains(kernel.captured, index);
     if (!is_passed) {
       buffers.push_back(nullptr);
+    } else if (const Value* state = input.storage->state) {
+      buffers.push_back(new_buffer(absolute(environment_.state(*state, backend.device())), 0));
     } else {
       buffers.push_back(uses_device ? on_device(input) : on_host(input, contains(kernel.unaligned, index)));
     }

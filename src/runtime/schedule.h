@@ -22,6 +22,7 @@ class Schedule {
     const std::string* name = nullptr;
     Buffer* host = nullptr;
     Buffer* device = nullptr;
+    const Value* state = nullptr;
   };
 
   struct Item {
@@ -34,6 +35,7 @@ class Schedule {
 
   Item add_input(size_t index, const Operand& operand, const std::string& name);
   Item add_constant(const Tensor& tensor, bool is_weight);
+  Item add_state(const Value& value);
 
   // Returns the step's outputs.
   std::vector<Item> add_step(const Node& node, const Backend& backend, Kernel kernel,

@@ -64,7 +64,7 @@ class Splitter {
     std::unordered_set<const Value*> seen;
     for (const Node* node : stages_[index].nodes) {
       for (const Value* input : node->inputs) {
-        if (input == nullptr || input->constant || !seen.insert(input).second) continue;
+        if (input == nullptr || input->constant || input->is_state || !seen.insert(input).second) continue;
         stages_[index].inputs.push_back(input);
         export_value(input);
       }

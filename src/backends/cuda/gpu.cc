@@ -134,6 +134,22 @@ std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
   return {reinterpret_cast<std::byte*>(address), release};
 }
 
+std::shared_ptr<std::byte> Gpu::allocate_zeros(size_t bytes) const {
+  std::shared_ptr<std::byte> memory = allocate(bytes);
+  const ContextScope scope(context_);
+  check(driver().cuMemsetD8Async(address_of(memory.get()), 0, bytes, CU_STREAM_PER_THREAD), "clear memory");
+  check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "clear memory");
+  return memory;
+}
+
+uint64_t Gpu::free_bytes() const {
+  const ContextScope scope(context_);
+  size_t free = 0;
+  size_t total = 0;
+  check(driver().cuMemGetInfo(&free, &total), "query the GPU");
+  return free;
+}
+
 std::shared_ptr<std::byte> Gpu::upload(const Tensor& constant) const {
   std::shared_ptr<std::byte> memory = allocate(constant.byte_count());
   if (constant.byte_count() == 0) return memory;

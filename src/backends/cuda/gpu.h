@@ -32,6 +32,8 @@ class Gpu final : public Device {
   CUfunction find(const std::string& kernel) const;
 
   std::shared_ptr<std::byte> allocate(size_t bytes) const override;
+  std::shared_ptr<std::byte> allocate_zeros(size_t bytes) const override;
+  uint64_t free_bytes() const override;
   std::shared_ptr<std::byte> upload(const Tensor& constant) const override;
   std::unique_ptr<Stream> create_stream() const override;
 

@@ -20,6 +20,7 @@ Family elementwise();
 Family fused();
 Family generators();
 Family indexing();
+Family language();
 Family legacy();
 Family linear_algebra();
 Family movement();

@@ -6,15 +6,15 @@ namespace doppio {
 namespace {
 
 constexpr operators::Family (*kFamilies[])() = {
-    operators::attention,      operators::containers,   operators::contrib_attention,
-    operators::contrib_fused,  operators::control_flow, operators::convolution,
-    operators::einsum,         operators::elementwise,  operators::fused,
-    operators::generators,     operators::indexing,     operators::legacy,
-    operators::linear_algebra, operators::movement,     operators::normalization,
-    operators::packing,        operators::pooling,      operators::quantization,
-    operators::recurrent,      operators::reduction,    operators::reshaping,
-    operators::resize,         operators::sampling,     operators::signals,
-    operators::training,
+    operators::attention,     operators::containers,     operators::contrib_attention,
+    operators::contrib_fused, operators::control_flow,   operators::convolution,
+    operators::einsum,        operators::elementwise,    operators::fused,
+    operators::generators,    operators::indexing,       operators::language,
+    operators::legacy,        operators::linear_algebra, operators::movement,
+    operators::normalization, operators::packing,        operators::pooling,
+    operators::quantization,  operators::recurrent,      operators::reduction,
+    operators::reshaping,     operators::resize,         operators::sampling,
+    operators::signals,       operators::training,
 };
 
 std::vector<const Schema*> collect_schemas() {

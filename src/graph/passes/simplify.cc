@@ -98,7 +98,7 @@ Values spell_out_batch_norm(Builder& builder, const Node& node) {
 class Repeats {
  public:
   Values find(const Builder& builder, const Node& node) {
-    if (node.schema->has(kRandom)) return {};
+    if (node.schema->has(kRandom) || node.schema->updates != 0) return {};
     // Nodes that differ only in their attributes share a bucket; the bound keeps the pass linear.
     constexpr size_t kMostInBucket = 16;
     std::vector<const Node*>& bucket = seen_[&builder.graph()][hash(node)];

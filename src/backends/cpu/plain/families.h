@@ -19,6 +19,7 @@ using Family = std::span<const Entry>;
 Family elementwise();
 Family generators();
 Family indexing();
+Family language();
 Family movement();
 Family pooling();
 Family products();

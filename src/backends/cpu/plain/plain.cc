@@ -8,9 +8,9 @@ namespace doppio::cpu {
 namespace {
 
 constexpr plain::Family (*kFamilies[])() = {
-    plain::elementwise, plain::generators, plain::indexing,   plain::movement, plain::pooling,
-    plain::products,    plain::recurrent,  plain::reduction,  plain::sampling, plain::selection,
-    plain::sequences,   plain::strings,    plain::transforms,
+    plain::elementwise, plain::generators, plain::indexing,  plain::language,   plain::movement,
+    plain::pooling,     plain::products,   plain::recurrent, plain::reduction,  plain::sampling,
+    plain::selection,   plain::sequences,  plain::strings,   plain::transforms,
 };
 
 plain::Entry find_entry(std::string_view op) {

@@ -3,6 +3,7 @@ set(plain_sources
   plain/elementwise.cc
   plain/generators.cc
   plain/indexing.cc
+  plain/language.cc
   plain/movement.cc
   plain/plain.cc
   plain/pooling.cc

@@ -1,0 +1,96 @@
+// How a language model's weights are stored: as floating-point numbers, or in blocks of small integers that
+// share a scale. Each row of a matrix is a whole number of blocks.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace doppio {
+
+// The numbers are GGUF's.
+enum class Encoding : int {
+  kF32 = 0,
+  kF16 = 1,
+  kQ4_0 = 2,
+  kQ4_1 = 3,
+  kQ5_0 = 6,
+  kQ5_1 = 7,
+  kQ8_0 = 8,
+  kQ2K = 10,
+  kQ3K = 11,
+  kQ4K = 12,
+  kQ5K = 13,
+  kQ6K = 14,
+  kIq4Nl = 20,
+  kIq4Xs = 23,
+  kBf16 = 30,
+  kTq1_0 = 34,
+  kTq2_0 = 35,
+
+  // BitNet's. Weight j of 128 is code - 1, with the code in byte j % 32 at bit 6 - 2 (j / 32). The one scale
+  // follows the whole matrix, and is no part of a row.
+  kI2S = 36,
+
+  // doppio's own: 64 weights are the sum of one to three planes. A plane is a float16 scale, then 16 bytes;
+  // its weight j is scale (code - 1), with the code in byte j % 16 at bit 2 (j / 16).
+  kTernary1 = 1001,
+  kTernary2 = 1002,
+  kTernary3 = 1003,
+};
+
+// Every block encoding is a case of one formula, so kernels need know only this description:
+//
+//   weight = scale[block] sub_scale[group] level(code) + minimum[block] sub_minimum[group]
+//
+// summed over the planes. level(code) is `levels[code]` or, without that table, `code - offset`.
+struct EncodingInfo {
+  Encoding encoding;
+  const char* name;  // "q4_k".
+  int block_size;    // Weights.
+  int block_bytes;
+  int bits = 0;        // Of a code; 0 for floating-point numbers, whose block is one number.
+  int group_size = 0;  // Less than the block only where there are sub-scales.
+  int offset = 0;
+  bool has_minimum = false;
+  int planes = 1;
+  const int8_t* levels = nullptr;
+
+  bool is_float() const { return bits == 0; }
+  bool has_sub_scales() const { return group_size < block_size; }
+};
+
+const EncodingInfo& info_of(Encoding encoding);
+
+// Absent if no encoding that doppio reads has that number.
+std::optional<Encoding> find_encoding(int64_t number);
+
+// Rejects a length that is not a whole number of blocks.
+int64_t row_bytes(Encoding encoding, int64_t length);
+
+// The terms of that formula for a run of blocks. Vectors that the encoding has no use for are empty.
+struct Unpacked {
+  std::vector<uint8_t> codes;      // [block,plane,block_size]
+  std::vector<uint16_t> scales;    // [block,plane], float16.
+  std::vector<uint16_t> minimums;  // [block], float16.
+  std::vector<int8_t> sub_scales;  // [group]
+  std::vector<int8_t> sub_minimums;
+};
+
+// These read `count` weights, a whole number of blocks, at any alignment. unpack() reuses `target`'s memory,
+// and is only for block encodings.
+void unpack(Encoding encoding, const std::byte* source, int64_t count, Unpacked& target);
+void decode(Encoding encoding, const std::byte* source, int64_t count, float* target);
+
+// A tensor as a checkpoint stores it.
+struct EncodedTensor {
+  Encoding encoding = Encoding::kF32;
+  Shape shape = {};   // Its last axis is the row.
+  Tensor bytes = {};  // uint8[rows,row_bytes], usually mapped.
+  float scale = 1;    // Multiplies every weight.
+
+  Tensor to_float32() const;
+};
+
+}  // namespace doppio

@@ -1,0 +1,232 @@
+#include "graph/operators/language.h"
+
+#include "graph/operators/families.h"
+#include "graph/operators/term.h"
+
+namespace doppio {
+namespace {
+
+Encoding to_encoding(int64_t number) {
+  const std::optional<Encoding> encoding = find_encoding(number);
+  if (!encoding) reject("{} is not a weight encoding", number);
+  return *encoding;
+}
+
+}  // namespace
+
+BlockLinear BlockLinear::read(const Attributes& attributes) {
+  BlockLinear linear{{},
+                     attributes.reals("scales"),
+                     attributes.real("epsilon"),
+                     Activation::read(attributes),
+                     attributes.flag("squared"),
+                     attributes.flag("gated")};
+  for (const int64_t number : attributes.integers("encodings"))
+    linear.encodings.push_back(to_encoding(number));
+  return linear;
+}
+
+Attributes BlockLinear::write() const {
+  Integers numbers;
+  for (const Encoding encoding : encodings) numbers.push_back(static_cast<int64_t>(encoding));
+  Attributes attributes = {{"encodings", numbers},
+                           {"scales", scales},
+                           {"epsilon", epsilon},
+                           {"squared", int{is_squared}},
+                           {"gated", int{is_gated}}};
+  activation.write(attributes);
+  return attributes;
+}
+
+BlockRows BlockRows::read(const Attributes& attributes) {
+  return {to_encoding(attributes.integer("encoding")), attributes.real("scale")};
+}
+
+Attributes BlockRows::write() const { return {{"encoding", static_cast<int>(encoding)}, {"scale", scale}}; }
+
+int64_t PagedAttention::vector_bytes() const {
+  const int64_t scale_bytes = cache_dtype == DType::kInt8 ? sizeof(float) : 0;
+  return depth * static_cast<int64_t>(element_size(cache_dtype)) + scale_bytes;
+}
+
+PagedAttention PagedAttention::read(const Attributes& attributes) {
+  return {attributes.integer("heads"),
+          attributes.integer("kv_heads"),
+          attributes.integer("depth"),
+          attributes.real("scale"),
+          attributes.integer("window"),
+          attributes.real("soft_cap"),
+          attributes.flag("interleaved"),
+          attributes.real("epsilon"),
+          dtype_from_onnx(attributes.integer("cache_dtype"))};
+}
+
+Attributes PagedAttention::write() const {
+  return {{"heads", heads},
+          {"kv_heads", kv_heads},
+          {"depth", depth},
+          {"scale", scale},
+          {"window", window},
+          {"soft_cap", soft_cap},
+          {"interleaved", int{is_interleaved}},
+          {"epsilon", epsilon},
+          {"cache_dtype", static_cast<int>(cache_dtype)}};
+}
+
+namespace operators {
+namespace {
+
+// Checks an input, if it is there.
+void expect(const Inference& node, size_t index, DType dtype, const Dims& shape, const char* what) {
+  if (!node.has(index)) return;
+  if (node.dtype(index) != dtype) reject("{} must be {}", what, name_of(dtype));
+  const Dims& given = node.shape(index, static_cast<int>(shape.size()));
+  for (size_t axis = 0; axis < shape.size(); ++axis) unify(given[axis], shape[axis], what);
+}
+
+// The shape of the matrix that an input encodes.
+Dims decoded_shape(const Inference& node, size_t index, Encoding encoding) {
+  const EncodingInfo& info = info_of(encoding);
+  const Dims& stored = node.shape(index, 2);
+  if (node.dtype(index) != DType::kUint8 || !stored[1].is_known() || stored[1].value() == 0 ||
+      stored[1].value() % info.block_bytes != 0) {
+    reject("input {} must be uint8 rows of whole {} blocks", index, info.name);
+  }
+  return {stored[0], checked_multiply(stored[1].value() / info.block_bytes, info.block_size)};
+}
+
+void infer_block_linear(Inference& node) {
+  const BlockLinear linear = BlockLinear::read(node.attributes());
+  const size_t count = linear.encodings.size();
+  if (count == 0 || count != linear.scales.size() ||
+      node.input_count() != BlockLinear::kFirstWeight + count) {
+    reject("each weight needs one encoding and one scale");
+  }
+  const Dim tokens = node.shape(BlockLinear::kX, 2)[0];
+  Dim columns = 0;
+  for (size_t index = 0; index < count; ++index) {
+    const Dims weight = decoded_shape(node, BlockLinear::kFirstWeight + index, linear.encodings[index]);
+    expect(node, BlockLinear::kX, DType::kFloat32, {tokens, weight[1]}, "the input's and the weight's rows");
+    expect(node, BlockLinear::kNorm, DType::kFloat32, {weight[1]}, "the norm");
+    if (linear.is_gated && index == 1) unify(weight[0], columns, "the gate's and the other weight's rows");
+    if (!linear.is_gated || index == 0) columns = columns + weight[0];
+  }
+  if (linear.is_gated && (count != 2 || node.has(BlockLinear::kBias))) {
+    reject("a gated product takes two weights and no bias");
+  }
+  expect(node, BlockLinear::kBias, DType::kFloat32, {columns}, "the bias");
+  expect(node, BlockLinear::kResidual, DType::kFloat32, {tokens, columns}, "the residual");
+  node.set_shape({tokens, columns});
+}
+
+Values expand_block_linear(Builder& builder, const Node& node) {
+  const BlockLinear linear = BlockLinear::read(node.attributes);
+  const Terms inputs(builder, node);
+  Term x = inputs[BlockLinear::kX];
+  if (inputs.has(BlockLinear::kNorm)) {
+    x = x.op("RMSNormalization", {inputs[BlockLinear::kNorm]}, {{"epsilon", linear.epsilon}});
+  }
+  const auto product = [&](size_t index) {
+    const BlockRows rows{linear.encodings[index], linear.scales[index]};
+    const Term weight = inputs[BlockLinear::kFirstWeight + index].op("doppio.BlockRows", {}, rows.write());
+    return weight.op("MatMul", {x.transpose_matrices()}).transpose_matrices();
+  };
+
+  Term y = product(0);
+  for (size_t index = 1; !linear.is_gated && index < linear.encodings.size(); ++index) {
+    y = y.concat(product(index), 1);
+  }
+  if (inputs.has(BlockLinear::kBias)) y = y + inputs[BlockLinear::kBias];
+  y = y.with(linear.activation.apply(builder, y));
+  if (linear.is_squared) y = y * y;
+  if (linear.is_gated) y = y * product(1);
+  return {inputs.has(BlockLinear::kResidual) ? y + inputs[BlockLinear::kResidual] : y};
+}
+
+void infer_block_rows(Inference& node) {
+  Dims result = decoded_shape(node, BlockRows::kWeight, BlockRows::read(node.attributes()).encoding);
+  if (node.has(BlockRows::kRows)) result[0] = node.shape(BlockRows::kRows, 1)[0];
+  expect(node, BlockRows::kRows, DType::kInt32, {result[0]}, "the rows");
+  node.set_shape(std::move(result));
+}
+
+void check_attributes(const PagedAttention& attention) {
+  constexpr int64_t kLargest = 1 << 16;
+  for (const int64_t size : {attention.heads, attention.kv_heads, attention.depth}) {
+    if (size < 1 || size > kLargest)
+      reject("heads and their depth must be from 1 to {}, not {}", kLargest, size);
+  }
+  if (attention.heads % attention.kv_heads != 0) {
+    reject("{} heads cannot share {} key heads", attention.heads, attention.kv_heads);
+  }
+  const DType dtype = attention.cache_dtype;
+  if (dtype != DType::kFloat32 && dtype != DType::kFloat16 && dtype != DType::kInt8) {
+    reject("a cache cannot be {}", name_of(dtype));
+  }
+  if (attention.window < 0) reject("the window cannot be negative");
+}
+
+void infer_paged_attention(Inference& node) {
+  using Op = PagedAttention;
+  const Op op = Op::read(node.attributes());
+  check_attributes(op);
+  const Dim tokens = node.shape(Op::kProjections, 2)[0];
+  const Dims& table = node.shape(Op::kBlockTable, 2);
+  const int64_t width = (op.heads + 2 * op.kv_heads) * op.depth;
+  expect(node, Op::kProjections, DType::kFloat32, {tokens, width}, "the projections");
+  expect(node, Op::kCache, DType::kUint8, {node.shape(Op::kCache, 2)[0], op.page_bytes()}, "the cache");
+  expect(node, Op::kPositions, DType::kInt32, {tokens}, "the positions");
+  expect(node, Op::kSequences, DType::kInt32, {tokens}, "the sequences");
+  expect(node, Op::kStarts, DType::kInt32, {table[0] + 1}, "the starts");
+  expect(node, Op::kBlockTable, DType::kInt32, table, "the block table");
+  expect(node, Op::kQueryNorm, DType::kFloat32, {op.depth}, "the query's norm");
+  expect(node, Op::kKeyNorm, DType::kFloat32, {op.depth}, "the key's norm");
+  if (node.has(Op::kCosines) || node.has(Op::kSines)) {
+    const Dim pairs = node.shape(Op::kCosines, 2)[1];
+    if (pairs.is_known() && pairs.value() > op.depth / 2) reject("more numbers are rotated than a head has");
+    expect(node, Op::kCosines, DType::kFloat32, {tokens, pairs}, "the cosines");
+    expect(node, Op::kSines, DType::kFloat32, {node.shape(Op::kSines, 2)[0], pairs}, "the sines");
+    unify(node.shape(Op::kSines)[0], tokens, "the sines and the tokens");
+  }
+  node.set_shape({tokens, op.heads * op.depth});
+}
+
+void infer_sample(Inference& node) {
+  const Dims& logits = node.shape(Sample::kLogits, 2);
+  if (logits[1].is_known() && (logits[1].value() < 1 || logits[1].value() > INT32_MAX)) {
+    reject("a vocabulary cannot have {} tokens", logits[1].value());
+  }
+  expect(node, Sample::kLogits, DType::kFloat32, logits, "the logits");
+  expect(node, Sample::kSettings, DType::kFloat32, {logits[0], Sample::kSettingCount}, "the settings");
+  expect(node, Sample::kHistory, DType::kInt32, {logits[0], node.shape(Sample::kHistory, 2)[1]},
+         "the history");
+  node.set_shape({logits[0]});
+}
+
+template <DType kDtype>
+void give(Inference& node) {
+  node.set_dtype(kDtype);
+}
+
+constexpr Schema kSchemas[] = {
+    {.name = "doppio.BlockLinear",
+     .inputs = {1, BlockLinear::kFirstWeight + BlockLinear::kMostWeights},
+     .shapes = infer_block_linear,
+     .expand = expand_block_linear},
+    {.name = "doppio.BlockRows",
+     .inputs = {1, 2},
+     .types = give<DType::kFloat32>,
+     .shapes = infer_block_rows},
+    {.name = "doppio.PagedAttention",
+     .inputs = {6, 10},
+     .updates = inputs_at(PagedAttention::kCache),
+     .shapes = infer_paged_attention},
+    {.name = "doppio.Sample", .inputs = {3}, .types = give<DType::kInt32>, .shapes = infer_sample},
+};
+
+}  // namespace
+
+Family language() { return kSchemas; }
+
+}  // namespace operators
+}  // namespace doppio

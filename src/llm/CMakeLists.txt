@@ -1,0 +1,4 @@
+doppio_component(llm
+  SOURCES
+    pages.cc
+  USES runtime formats)

@@ -1,0 +1,27 @@
+#include "runtime/environment.h"
+
+#include "core/memory.h"
+
+namespace doppio {
+
+std::byte* Environment::state(const Value& value, const Device* device) const {
+  const std::lock_guard lock(mutex_);
+  State& state = states_[&value];
+  if (!state.memory) {
+    const size_t bytes = byte_count(value.dtype, shape_of(&value));
+    state = {device != nullptr ? device->allocate_zeros(bytes) : allocate_zeros(bytes), device};
+  }
+  if (state.device != device) fail(Fault::kUnsupported, "\"{}\" is needed on two devices", value.name);
+  return state.memory.get();
+}
+
+void Environment::notice(const std::string& message) const {
+  if (!options_.notice) return;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!noticed_.insert(message).second) return;
+  }
+  options_.notice(message);
+}
+
+}  // namespace doppio
