@@ -4,6 +4,7 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(glog REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.9 REQUIRED)
 
 # Protobuf's own package knows its abseil libraries; Debian 12 has only CMake's module.
 find_package(Protobuf CONFIG QUIET)
@@ -30,7 +31,9 @@ endfunction()
 
 doppio_find_library(cpuinfo cpuinfo.h)
 doppio_find_library(hwy hwy/highway.h)
+doppio_find_library(pcre2-8 pcre2.h)
 doppio_find_library(sleef sleef.h)
+doppio_find_library(utf8proc utf8proc.h)
 
 if(USE_OPENMP)
   find_package(OpenMP REQUIRED COMPONENTS CXX)

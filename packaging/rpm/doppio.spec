@@ -22,8 +22,10 @@ BuildRequires:  gtest-devel
 BuildRequires:  highway-devel
 BuildRequires:  json-devel
 BuildRequires:  onnx-devel
+BuildRequires:  pcre2-devel
 BuildRequires:  protobuf-devel
 BuildRequires:  sleef-devel
+BuildRequires:  utf8proc-devel
 %if %{with xnnpack}
 BuildRequires:  pthreadpool-devel
 BuildRequires:  xnnpack-devel

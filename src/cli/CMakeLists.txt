@@ -1,5 +1,4 @@
 find_package(gflags REQUIRED)
-find_package(nlohmann_json 3.9 REQUIRED)
 
 doppio_component(commands
   SOURCES

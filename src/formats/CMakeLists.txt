@@ -1,5 +1,8 @@
 doppio_component(formats
   SOURCES
+    gguf/metadata.cc
+    gguf/reader.cc
+    json.cc
     model_file.cc
     npy.cc
     npy_header.cc
@@ -12,7 +15,8 @@ doppio_component(formats
     onnx/upgrade.cc
     onnx/value_file.cc
     onnx/wire.cc
+    safetensors.cc
     signature.cc
     tensor_file.cc
   USES graph
-  LINKS ONNX::onnx_proto protobuf::libprotobuf)
+  LINKS nlohmann_json::nlohmann_json ONNX::onnx_proto protobuf::libprotobuf)

@@ -2,3 +2,26 @@ doppio_component(llm
   SOURCES
     pages.cc
   USES runtime formats)
+
+# Files and text.
+target_sources(doppio_llm PRIVATE
+  chat_template.cc
+  checkpoint.cc
+  hugging_face/config.cc
+  hugging_face/vocabulary.cc
+  hugging_face/weights.cc
+  jinja/lexer.cc
+  jinja/library.cc
+  jinja/operators.cc
+  jinja/parser.cc
+  jinja/renderer.cc
+  jinja/strings.cc
+  jinja/value.cc
+  tokenizer/added_tokens.cc
+  tokenizer/byte_pairs.cc
+  tokenizer/families.cc
+  tokenizer/pattern.cc
+  tokenizer/steps.cc
+  tokenizer/tokenizer.cc
+  utf8.cc)
+target_link_libraries(doppio_llm PRIVATE system::pcre2-8 system::utf8proc)

@@ -25,6 +25,12 @@ struct Character {
 // The first character of `text`, which must not be empty.
 Character first_character(std::string_view text);
 
+// The last character of `text`, which must be valid and not empty.
+Character last_character(std::string_view text);
+
 void append_character(std::string& text, char32_t code);
+
+// Unicode's White_Space property.
+bool is_space(char32_t code);
 
 }  // namespace doppio::llm

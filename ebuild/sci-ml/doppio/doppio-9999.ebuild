@@ -31,6 +31,8 @@ RDEPEND="
 	>=dev-cpp/highway-1.0.3:=
 	dev-libs/cpuinfo
 	>=dev-libs/libfmt-9:=
+	dev-libs/libpcre2:=[unicode]
+	dev-libs/libutf8proc:=
 	dev-libs/protobuf:=
 	dev-libs/sleef
 	>=sci-ml/onnx-1.12:=

@@ -1,0 +1,72 @@
+// JSON documents. The parser's heavy header stays in json.cc.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace doppio {
+
+// A value of the wrong type is an error that names it: by its key, or as `what`. A member that is null counts
+// as missing, and so does any member of a value that is no object.
+class Json {
+ public:
+  struct Member;
+
+  static Json parse(std::string_view source);
+  static Json read(const std::string& path);  // Its errors do not name the path.
+
+  bool is_null() const { return std::holds_alternative<std::monostate>(value_); }
+  bool is_string() const { return std::holds_alternative<std::string>(value_); }
+  bool is_array() const { return std::holds_alternative<std::vector<Json>>(value_); }
+  bool is_object() const { return std::holds_alternative<std::vector<Member>>(value_); }
+
+  int64_t as_integer(std::string_view what) const;
+  double as_real(std::string_view what) const;
+  bool as_flag(std::string_view what) const;
+  const std::string& as_string(std::string_view what) const;
+  std::span<const Json> as_items(std::string_view what) const;      // None if this is null.
+  std::span<const Member> as_members(std::string_view what) const;  // Likewise.
+
+  // A linear search: walk a large object with members().
+  const Json& operator[](std::string_view key) const;
+  bool has(std::string_view key) const { return !(*this)[key].is_null(); }
+  bool mentions(std::string_view key) const;  // Even as null.
+
+  int64_t integer(std::string_view key) const { return (*this)[key].as_integer(key); }
+  double real(std::string_view key) const { return (*this)[key].as_real(key); }
+  const std::string& string(std::string_view key) const { return (*this)[key].as_string(key); }
+  std::span<const Json> items(std::string_view key) const { return (*this)[key].as_items(key); }
+  std::span<const Member> members(std::string_view key) const;
+
+  int64_t integer(std::string_view key, int64_t fallback) const;
+  double real(std::string_view key, double fallback) const;
+  bool flag(std::string_view key, bool fallback) const;
+  std::string string(std::string_view key, std::string_view fallback) const;
+
+  // Compact text, without the members of any object that have one of these keys.
+  std::string serialize(std::span<const std::string_view> omitted = {}) const;
+
+ private:
+  class Builder;
+
+  template <typename T>
+  const T& as(std::string_view what, const char* wanted) const;
+
+  std::variant<std::monostate, bool, int64_t, double, std::string, std::vector<Json>, std::vector<Member>>
+      value_;
+};
+
+struct Json::Member {
+  std::string key;
+  Json value;
+};
+
+// `characters` as a JSON string. Only what must be is escaped.
+std::string quote_json(std::string_view characters);
+
+}  // namespace doppio

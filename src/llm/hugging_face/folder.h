@@ -1,0 +1,76 @@
+// Presenting a Hugging Face folder as GGUF.
+#pragma once
+
+#include <unistd.h>
+
+#include "core/error.h"
+#include "core/function_ref.h"
+#include "formats/json.h"
+#include "formats/safetensors.h"
+#include "llm/checkpoint_index.h"
+
+namespace doppio::llm::hugging_face {
+
+// Remembers which files were read, and puts a file's name before the errors that it causes.
+class Folder {
+ public:
+  explicit Folder(std::string path) : path_(std::move(path)) {}
+
+  bool has(std::string_view name) const { return access(text("{}/{}", path_, name).c_str(), F_OK) == 0; }
+
+  void use(std::string_view name, FunctionRef<void(const std::string& path)> read) {
+    try {
+      read(files_.emplace_back(text("{}/{}", path_, name)));
+    } catch (const Error& error) {
+      error.rethrow_in(name);
+    }
+  }
+
+  void use_json(std::string_view name, FunctionRef<void(const Json&)> read) {
+    use(name, [&](const std::string& path) { read(Json::read(path)); });
+  }
+
+  safetensors::Entries weights() { return safetensors::read_folder(path_, files_); }
+
+  const std::vector<std::string>& files() const { return files_; }
+
+ private:
+  std::string path_;
+  std::vector<std::string> files_;
+};
+
+// How BitNet's matrices are stored.
+enum class Ternary {
+  kNo,
+  kToRound,     // As they were trained, to be rounded on loading.
+  kTimesScale,  // Packed, with a weight_scale that multiplies.
+  kOverScale,   // Packed, with one that divides.
+};
+
+// What config.json says about the other files.
+struct Layout {
+  std::string architecture;
+  int64_t layers = 0;
+  int64_t head_size = 0;
+  bool is_tied = false;
+  Ternary ternary = Ternary::kNo;
+  int64_t token_rows = 0;  // Of the embedding matrix, which is often longer than the vocabulary.
+  Integers bos_tokens;
+  Integers end_tokens;
+};
+
+// "bos_token_id" and the like hold nothing, an id or a list.
+Integers read_token_ids(const Json& config, std::string_view key);
+
+// Writes the architecture's keys, and the tensors that hold rotary scaling.
+Layout convert_config(Folder& folder, CheckpointIndex& index);
+
+// Also sets `layout.token_rows`.
+void convert_weights(Folder& folder, Layout& layout, CheckpointIndex& index);
+
+// Does nothing if the folder has no tokenizer.json.
+void convert_tokenizer(Folder& folder, const Layout& layout, gguf::Metadata& metadata);
+
+EncodedTensor encode_floats(const std::vector<float>& numbers, Shape shape);
+
+}  // namespace doppio::llm::hugging_face

@@ -1,0 +1,289 @@
+// safetensors' tensors under GGUF's names, and in its layouts.
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+#include "llm/hugging_face/folder.h"
+
+namespace doppio::llm::hugging_face {
+namespace {
+
+using safetensors::Entry;
+using Renaming = std::pair<std::string_view, std::string_view>;
+
+constexpr std::string_view kWrappers[] = {"model.", "language_model.", "model.", "transformer."};
+
+constexpr Renaming kModelModules[] = {{"embed_tokens", "token_embd"}, {"wte", "token_embd"},
+                                      {"wpe", "position_embd"},       {"norm", "output_norm"},
+                                      {"ln_f", "output_norm"},        {"lm_head", "output"}};
+
+constexpr Renaming kLayerModules[] = {
+    {"input_layernorm", "attn_norm"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.qkv_proj", "attn_qkv"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"self_attn.attn_sub_norm", "attn_sub_norm"},
+    {"self_attn.o_proj", "attn_output"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.gate_up_proj", "ffn_up"},
+    {"mlp.ffn_sub_norm", "ffn_sub_norm"},
+    {"mlp.down_proj", "ffn_down"},
+    {"ln_1", "attn_norm"},
+    {"attn.c_attn", "attn_qkv"},
+    {"attn.c_proj", "attn_output"},
+    {"ln_2", "ffn_norm"},
+    {"mlp.c_fc", "ffn_up"},
+    {"mlp.c_proj", "ffn_down"},
+};
+
+// Gemma also has a norm after each block, so one of the usual names means something else.
+constexpr Renaming kGemmaModules[] = {{"post_attention_layernorm", "post_attention_norm"},
+                                      {"pre_feedforward_layernorm", "ffn_norm"},
+                                      {"post_feedforward_layernorm", "post_ffw_norm"}};
+
+bool remove_prefix(std::string_view& name, std::string_view prefix) {
+  if (!name.starts_with(prefix)) return false;
+  name.remove_prefix(prefix.size());
+  return true;
+}
+
+std::string_view look_up(std::span<const Renaming> table, std::string_view module) {
+  const auto found = std::ranges::find(table, module, &Renaming::first);
+  return found == table.end() ? std::string_view() : found->second;
+}
+
+// Nothing for a buffer that follows from the configuration, or for a part of an image encoder.
+std::optional<std::string> rename(std::string_view name, const Layout& layout) {
+  for (const std::string_view wrapper : kWrappers) remove_prefix(name, wrapper);
+  if (name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
+      name.ends_with(".attn.masked_bias") || name.starts_with("vision_tower.") ||
+      name.starts_with("multi_modal_projector.")) {
+    return std::nullopt;
+  }
+  const size_t dot = std::min(name.rfind('.'), name.size());
+  const std::string_view ending = name.substr(dot);
+  std::string_view module = name.substr(0, dot);
+
+  std::string prefix;
+  std::string_view renamed = look_up(kModelModules, module);
+  if (remove_prefix(module, "layers.") || remove_prefix(module, "h.")) {
+    int64_t layer = -1;
+    module.remove_prefix(std::from_chars(module.data(), module.data() + module.size(), layer).ptr -
+                         module.data());
+    if (layer < 0 || layer >= layout.layers || !remove_prefix(module, ".")) {
+      fail(Fault::kInvalidFile, "config.json gives the model only {} layers", layout.layers);
+    }
+    prefix = text("blk.{}.", layer);
+    if (layout.architecture.starts_with("gemma")) renamed = look_up(kGemmaModules, module);
+    if (renamed.empty()) renamed = look_up(kLayerModules, module);
+  }
+  if (renamed.empty() || (ending != ".weight" && ending != ".bias")) {
+    fail(Fault::kUnsupported, "the {} architecture has no place for it", layout.architecture);
+  }
+  return text("{}{}{}", prefix, renamed, ending);
+}
+
+Encoding encoding_of(DType dtype) {
+  if (dtype == DType::kFloat32) return Encoding::kF32;
+  if (dtype == DType::kFloat16) return Encoding::kF16;
+  if (dtype == DType::kBfloat16) return Encoding::kBf16;
+  fail(Fault::kUnsupported, "weights of type {} are not supported", name_of(dtype));
+}
+
+EncodedTensor view_of(const Entry& entry) {
+  const int64_t rows = entry.shape.size() == 2 ? entry.shape[0] : 1;
+  return {encoding_of(entry.dtype), entry.shape, entry.bytes.reshaped({rows, entry.bytes.size() / rows})};
+}
+
+std::vector<float> floats_of(const EncodedTensor& tensor) {
+  std::vector<float> numbers(element_count(tensor.shape));
+  decode(tensor.encoding, tensor.bytes.bytes(), std::ssize(numbers), numbers.data());
+  return numbers;
+}
+
+// The row that goes to `row` when each head's halves are interleaved: 0, n/2, 1, n/2 + 1...
+int64_t source_of_row(int64_t row, int64_t head_size) {
+  const int64_t within = row % head_size;
+  return row - within + within / 2 + within % 2 * (head_size / 2);
+}
+
+EncodedTensor interleave_heads(EncodedTensor tensor, int64_t head_size) {
+  const Tensor source = tensor.bytes;
+  const int64_t rows = tensor.shape[0];
+  const int64_t size = source.size() / rows;
+  tensor.bytes = Tensor::allocate(DType::kUint8, source.shape());
+  for (int64_t row = 0; row < rows; ++row) {
+    std::memcpy(tensor.bytes.bytes() + row * size, source.bytes() + source_of_row(row, head_size) * size,
+                size);
+  }
+  source.drop_pages();
+  return tensor;
+}
+
+template <size_t kSize>
+void transpose_elements(const std::byte* source, int64_t rows, int64_t columns, std::byte* target) {
+  constexpr int64_t kBand = 32;  // Rows that are read together, so that both sides use whole cache lines.
+  for (int64_t first = 0; first < rows; first += kBand) {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = first; row < std::min(rows, first + kBand); ++row) {
+        std::memcpy(target + (column * rows + row) * kSize, source + (row * columns + column) * kSize, kSize);
+      }
+    }
+  }
+}
+
+EncodedTensor transpose(const EncodedTensor& source) {
+  const int64_t rows = source.shape[0];
+  const int64_t columns = source.shape[1];
+  const Tensor bytes = Tensor::allocate(DType::kUint8, {columns, row_bytes(source.encoding, rows)});
+  const auto move = source.encoding == Encoding::kF32 ? transpose_elements<4> : transpose_elements<2>;
+  move(source.bytes.bytes(), rows, columns, bytes.bytes());
+  source.bytes.drop_pages();
+  return {source.encoding, {columns, rows}, bytes};
+}
+
+// The weights are scale (code - 1). Rows that I2_S cannot hold become float32.
+EncodedTensor encode_ternary(const std::vector<uint8_t>& codes, const Shape& shape, float scale) {
+  const int block = info_of(Encoding::kI2S).block_size;
+  if (shape[1] % block != 0) {
+    std::vector<float> numbers(codes.size());
+    std::ranges::transform(codes, numbers.begin(),
+                           [&](int code) { return scale * static_cast<float>(code - 1); });
+    return encode_floats(numbers, shape);
+  }
+  const Tensor bytes = Tensor::allocate(DType::kUint8, {shape[0], row_bytes(Encoding::kI2S, shape[1])});
+  auto* target = bytes.data<uint8_t>();
+  const int quarter = block / 4;
+  for (const uint8_t* code = codes.data(); code != codes.data() + codes.size(); code += block) {
+    for (int index = 0; index < quarter; ++index) {
+      *target++ = static_cast<uint8_t>(code[index] << 6 | code[index + quarter] << 4 |
+                                       code[index + 2 * quarter] << 2 | code[index + 3 * quarter]);
+    }
+  }
+  return {Encoding::kI2S, shape, bytes, scale};
+}
+
+// A byte holds one code from each quarter of the rows, the first in its low bits.
+EncodedTensor unpack_ternary(const Entry& packed, float scale) {
+  const auto size = static_cast<size_t>(packed.bytes.size());
+  const auto* bytes = packed.bytes.data<uint8_t>();
+  std::vector<uint8_t> codes(4 * size);
+  for (size_t quarter = 0; quarter < 4; ++quarter) {
+    for (size_t index = 0; index < size; ++index)
+      codes[quarter * size + index] = bytes[index] >> 2 * quarter & 3;
+  }
+  packed.bytes.drop_pages();
+  return encode_ternary(codes, {4 * packed.shape[0], packed.shape[1]}, scale);
+}
+
+// BitNet's rounding: to the nearest of -1, 0 and 1 times the mean magnitude.
+EncodedTensor round_to_ternary(const EncodedTensor& source) {
+  constexpr double kSmallestScale = 1e-5;
+  const std::vector<float> numbers = floats_of(source);
+  source.bytes.drop_pages();
+  double sum = 0;
+  for (const float number : numbers) sum += std::abs(number);
+  const auto scale = static_cast<float>(std::max(sum / static_cast<double>(numbers.size()), kSmallestScale));
+
+  std::vector<uint8_t> codes(numbers.size());
+  std::ranges::transform(numbers, codes.begin(), [inverse = 1 / scale](float number) {
+    return number * inverse > 0.5F ? 2 : number * inverse < -0.5F ? 0 : 1;
+  });
+  return encode_ternary(codes, source.shape, scale);
+}
+
+PendingTensor convert_packed(const Entry& entry, const Entry& scale_entry, Ternary ternary) {
+  if (entry.dtype != DType::kUint8 || entry.shape.size() != 2 || scale_entry.shape != Shape{1}) {
+    fail(Fault::kUnsupported, "a packed matrix must be uint8 with one scale, but is {} with {}",
+         describe(entry.dtype, entry.shape), describe(scale_entry.dtype, scale_entry.shape));
+  }
+  const float stored = floats_of(view_of(scale_entry))[0];
+  const float scale = ternary == Ternary::kOverScale ? 1 / stored : stored;
+  if (!std::isfinite(scale)) fail(Fault::kInvalidFile, "its scale cannot be {}", stored);
+  return {{4 * entry.shape[0], entry.shape[1]}, [=] { return unpack_ternary(entry, scale); }};
+}
+
+PendingTensor convert_plain(const Entry& entry, const std::string& name, const Layout& layout) {
+  const EncodedTensor view = view_of(entry);
+  if (entry.shape.size() == 1) {
+    // Gemma's norms multiply by one more than they store.
+    const bool adds_one = layout.architecture.starts_with("gemma") && name.ends_with("norm.weight");
+    return {entry.shape, [=] {
+              std::vector<float> numbers = floats_of(view);
+              for (float& number : numbers) number = adds_one ? number + 1 : number;
+              return encode_floats(numbers, view.shape);
+            }};
+  }
+  if (name.starts_with("blk.") && layout.architecture == "gpt2") {
+    return {{entry.shape[1], entry.shape[0]}, [=] { return transpose(view); }};
+  }
+  if (name.starts_with("blk.") && layout.ternary == Ternary::kToRound) {
+    return {entry.shape, [=] { return round_to_ternary(view); }};
+  }
+  return {entry.shape, [=] { return view; }};
+}
+
+PendingTensor convert_tensor(const Entry& entry, const Entry* scale, const std::string& name,
+                             const Layout& layout) {
+  if (entry.shape.empty() || entry.shape.size() > 2 || entry.bytes.size() == 0) {
+    fail(Fault::kInvalidFile, "expected a vector or a matrix, found {}", describe(entry.dtype, entry.shape));
+  }
+  PendingTensor tensor =
+      scale != nullptr ? convert_packed(entry, *scale, layout.ternary) : convert_plain(entry, name, layout);
+
+  // GGUF's Llama rotates neighbours, where transformers' rotates the halves of a head.
+  const bool is_rotated =
+      name.find(".attn_q.") != std::string::npos || name.find(".attn_k.") != std::string::npos;
+  if (layout.architecture != "llama" || !is_rotated) return tensor;
+  if (tensor.shape[0] % layout.head_size != 0) {
+    fail(Fault::kInvalidFile, "its {} rows are not whole heads of {}", tensor.shape[0], layout.head_size);
+  }
+  return {tensor.shape,
+          [read = tensor.read, size = layout.head_size] { return interleave_heads(read(), size); }};
+}
+
+}  // namespace
+
+EncodedTensor encode_floats(const std::vector<float>& numbers, Shape shape) {
+  const int64_t length = shape.back();
+  const Tensor bytes =
+      Tensor::allocate(DType::kUint8, {std::ssize(numbers) / length, row_bytes(Encoding::kF32, length)});
+  std::memcpy(bytes.bytes(), numbers.data(), bytes.byte_count());
+  return {Encoding::kF32, std::move(shape), bytes};
+}
+
+void convert_weights(Folder& folder, Layout& layout, CheckpointIndex& index) {
+  const bool is_packed = layout.ternary == Ternary::kTimesScale || layout.ternary == Ternary::kOverScale;
+  const safetensors::Entries entries = folder.weights();
+  for (const auto& [original, entry] : entries) {
+    try {
+      if (is_packed && original.ends_with(".weight_scale")) continue;
+      const std::optional<std::string> name = rename(original, layout);
+      if (!name || (layout.is_tied && name == "output.weight")) continue;
+      if (index.tensors.contains(*name)) fail(Fault::kInvalidFile, "another tensor is {} too", *name);
+
+      const auto scale = is_packed ? entries.find(original + "_scale") : entries.end();
+      index.tensors[*name] =
+          convert_tensor(entry, scale == entries.end() ? nullptr : &scale->second, *name, layout);
+    } catch (const Error& error) {
+      error.rethrow_in(text("tensor \"{}\"", original));
+    }
+  }
+
+  if (!layout.is_tied && !index.tensors.contains("output.weight")) {
+    fail(Fault::kInvalidFile, "\"lm_head.weight\" is missing, but config.json does not tie the embeddings");
+  }
+  const auto embeddings = index.tensors.find("token_embd.weight");
+  if (embeddings == index.tensors.end()) fail(Fault::kInvalidFile, "the token embeddings are missing");
+  layout.token_rows = embeddings->second.shape[0];
+  index.header.metadata.set_integer(layout.architecture + ".vocab_size", layout.token_rows);
+}
+
+}  // namespace doppio::llm::hugging_face

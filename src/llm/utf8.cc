@@ -1,0 +1,98 @@
+#include "llm/utf8.h"
+
+#include <utf8proc.h>
+
+#include "core/error.h"
+
+namespace doppio::llm {
+namespace {
+
+constexpr char32_t kReplacement = 0xFFFD;
+constexpr size_t kLongest = 4;
+
+bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
+
+// The size of the character that starts with `lead`, or 0 if none can.
+size_t announced_size(unsigned char lead) {
+  if (lead < 0x80) return 1;
+  if (lead < 0xC2 || lead > 0xF4) return 0;
+  return lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+}
+
+// The second byte is what rules out overlong forms, surrogates and numbers past U+10FFFF.
+bool may_follow(unsigned char lead, unsigned char second) {
+  if (lead == 0xE0) return second >= 0xA0;
+  if (lead == 0xED) return second < 0xA0;
+  if (lead == 0xF0) return second >= 0x90;
+  return lead != 0xF4 || second < 0x90;
+}
+
+size_t start_of_last(std::string_view text) {
+  size_t start = text.size() - 1;
+  while (start > 0 && text.size() - start < kLongest && is_continuation(text[start])) --start;
+  return start;
+}
+
+}  // namespace
+
+Character first_character(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const size_t size = announced_size(lead);
+  if (size == 1) return {lead, 1, true};
+  if (size == 0) return {kReplacement, 1, false};
+
+  char32_t code = lead & (0x7FU >> size);
+  for (size_t index = 1; index < size; ++index) {
+    if (index == text.size() || !is_continuation(text[index]) || (index == 1 && !may_follow(lead, text[1]))) {
+      return {kReplacement, index, false};
+    }
+    code = code << 6 | (text[index] & 0x3FU);
+  }
+  return {code, size, true};
+}
+
+Character last_character(std::string_view text) { return first_character(text.substr(start_of_last(text))); }
+
+size_t complete_prefix(std::string_view text) {
+  if (text.empty()) return 0;
+  const size_t start = start_of_last(text);
+  const Character last = first_character(text.substr(start));
+  const bool is_cut = start + last.size == text.size() && last.size < announced_size(text[start]);
+  return is_cut ? start : text.size();
+}
+
+std::string replace_invalid(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    append_character(result, character.code);
+    text.remove_prefix(character.size);
+  }
+  return result;
+}
+
+void expect_utf8(std::string_view text, std::string_view what) {
+  for (size_t offset = 0; offset < text.size();) {
+    const Character character = first_character(text.substr(offset));
+    if (!character.is_valid) {
+      reject("{} is not valid UTF-8: byte 0x{:02X} at offset {}", what, text[offset] & 0xFF, offset);
+    }
+    offset += character.size;
+  }
+}
+
+void append_character(std::string& text, char32_t code) {
+  utf8proc_uint8_t bytes[kLongest];
+  const utf8proc_ssize_t size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes);
+  text.append(reinterpret_cast<const char*>(bytes), size);
+}
+
+bool is_space(char32_t code) {
+  if ((code >= '\t' && code <= '\r') || code == 0x85) return true;
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+         category == UTF8PROC_CATEGORY_ZP;
+}
+
+}  // namespace doppio::llm
