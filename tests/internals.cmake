@@ -21,12 +21,10 @@ target_compile_definitions(tuned_test PRIVATE
 get_property(kernel_targets GLOBAL PROPERTY DOPPIO_KERNEL_TARGETS)
 foreach(target IN LISTS kernel_targets)
   string(REPLACE doppio_kernels_ "" isa ${target})
-  if(NOT isa MATCHES "_")
-    add_test(NAME tuned_${isa} COMMAND tuned_test)
-    set_tests_properties(tuned_${isa} PROPERTIES
-      ENVIRONMENT DOPPIO_CPU_ISA=${isa}
-      SKIP_REGULAR_EXPRESSION "this CPU lacks")
-  endif()
+  add_test(NAME tuned_${isa} COMMAND tuned_test)
+  set_tests_properties(tuned_${isa} PROPERTIES
+    ENVIRONMENT DOPPIO_CPU_ISA=${isa}
+    SKIP_REGULAR_EXPRESSION "this CPU lacks")
   if(NOT isa STREQUAL baseline)
     add_test(NAME isolation_${isa}
       COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/kernels/cpu/isolation_test.sh" "${CMAKE_NM}" ${isa} $<TARGET_OBJECTS:${target}>

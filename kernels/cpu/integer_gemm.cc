@@ -4,14 +4,17 @@
 //   AMX                      the same words, in tiles of 16 rows x 16 columns x 64 steps
 //   the others               a word is 2 16-bit numbers. x86's byte product saturates at 16 bits (two
 //                            255 x 127 do not fit), so both sides are widened first and nothing is lost.
-//   AVX2's byte products     4 bytes again, in three instructions for the others' four. The caller sees to it
-//                            that no pair of weights can saturate.
 #include "kernels/cpu/integer_table.h"
 
 #if defined(__SSE2__)
 #include <immintrin.h>
 #elif defined(__ARM_FEATURE_DOTPROD)
 #include <arm_neon.h>
+#endif
+
+// A builder's flags can make any table an AVX2 one, or this one an AVX-512 one.
+#if defined(__x86_64__) && defined(__AVX2__) && defined(__BMI2__) && !defined(__AVX512BW__)
+#define DOPPIO_SMALL_PRODUCTS 1
 #endif
 
 #define DOPPIO_UNROLL _Pragma("GCC unroll 16")
@@ -33,17 +36,26 @@ constexpr int kTileVectors = 4;
 constexpr int kTileVectors = 2;
 #endif
 
-#if (defined(__AVX512VNNI__) && defined(__AVX512BW__)) || defined(__ARM_FEATURE_DOTPROD) || \
-    DOPPIO_BYTE_PRODUCTS
+#if (defined(__AVX512VNNI__) && defined(__AVX512BW__)) || defined(__ARM_FEATURE_DOTPROD)
 constexpr bool kWidens = false;
 #else
 constexpr bool kWidens = true;
 #endif
 
-#if defined(__ARM_FEATURE_DOTPROD)
-constexpr bool kSignedRows = true;
+// small_products.cc shares these weights, and wants them unsigned. It sums four activations, and four zeros
+// must not make an outlier.
+#if DOPPIO_SMALL_PRODUCTS
+constexpr int32_t kLeastCentre = 31;
+constexpr int32_t kMostCentre = 255 - kLeastCentre;
+constexpr uint8_t kWeightFlip = 0x80;
 #else
-constexpr bool kSignedRows = false;
+#if defined(__ARM_FEATURE_DOTPROD)
+constexpr int32_t kLeastCentre = 128;
+#else
+constexpr int32_t kLeastCentre = 0;
+#endif
+constexpr int32_t kMostCentre = kLeastCentre;
+constexpr uint8_t kWeightFlip = 0;
 #endif
 
 constexpr int64_t kPanelWidth = kTileVectors * kLanes;
@@ -77,10 +89,10 @@ void prepare(const IntegerRows& block) {
   const auto convert = [&](const uint8_t* source, std::byte* target, int64_t step) {
     const Bytes bytes = read<Bytes>(source) ^ rows.flip;
     if constexpr (kWidens) {
-      const Wide wide = __builtin_convertvector(bytes, Wide);
+      const Wide wide = __builtin_convertvector(bytes, Wide) - uint16_t{rows.centre};
       __builtin_memcpy(target + 2 * step, &wide, sizeof wide);
     } else {
-      write(bytes, target + step);
+      write<Bytes>(bytes - rows.centre, target + step);
     }
   };
 
@@ -100,8 +112,8 @@ void prepare(const IntegerRows& block) {
     if (rows.sums == nullptr) continue;
 
     // The fixed length lets -O2 vectorise the sum.
-    const auto term = [&](int64_t index) { return source[index] ^ rows.flip ^ (kSignedRows ? 0x80 : 0); };
-    int32_t sum = kSignedRows ? -128 * static_cast<int32_t>(rows.depth) : 0;
+    const auto term = [&](int64_t index) { return source[index] ^ rows.flip; };
+    int32_t sum = -rows.centre * static_cast<int32_t>(rows.depth);
     for (step = 0; step + kCacheLine <= rows.depth; step += kCacheLine) {
       for (int index = 0; index < kCacheLine; ++index) sum += term(step + index);
     }
@@ -185,13 +197,6 @@ constexpr int64_t kDepthAlignment = kQuadDepth;
 #if defined(__AVX512VNNI__) && defined(__AVX512BW__)
   // With the intrinsic, GCC copies each accumulator to another register and back.
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-#elif DOPPIO_BYTE_PRODUCTS
-  // The tile leaves no register for the ones.
-  static constexpr Halves kOnes = Halves{} + 1;
-  Words products;
-  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-      : "+v"(sums), "=&v"(products)
-      : "v"(a), "v"(b), "m"(kOnes));
 #elif defined(__AVX2__)
   // Left to itself, the compiler computes several products ahead and spills the accumulators for them.
   Words products;
@@ -292,8 +297,9 @@ void run_tile(const Tile& tile, int64_t rows, int64_t vectors) {
 [[maybe_unused]] void widen_panel(const int8_t* panel, int64_t quads, std::byte* pairs) {
   for (int64_t quad = 0; quad < quads; ++quad, panel += kPanelRowBytes, pairs += 2 * kPanelRowBytes) {
     DOPPIO_UNROLL for (size_t offset = 0; offset < kPanelRowBytes; offset += sizeof(Halves)) {
-      write(reinterpret_cast<Halves>(read<UnsignedHalves>(panel + offset) << 8) >> 8, pairs + offset);
-      write(read<Halves>(panel + offset) >> 8, pairs + kPanelRowBytes + offset);
+      const UnsignedHalves halves = read<UnsignedHalves>(panel + offset) ^ uint16_t { kWeightFlip * 0x101 };
+      write(reinterpret_cast<Halves>(halves << 8) >> 8, pairs + offset);
+      write(reinterpret_cast<Halves>(halves) >> 8, pairs + kPanelRowBytes + offset);
     }
   }
 }
@@ -342,16 +348,25 @@ void multiply(const IntegerGemm& product) {
 
 #endif
 
+// Blocks of rows are whole tiles of the small products too.
+constexpr bool kHasSmallProducts = kWeightFlip != 0;
+
 constexpr IntegerTable kTable = {
     .name = DOPPIO_ISA_NAME,
     .panel_width = kPanelWidth,
-    .tile_rows = kTileRows,
-    .depth_alignment = kDepthAlignment,
+    .tile_rows = kHasSmallProducts ? 2 * kTileRows : kTileRows,
+    .depth_alignment = kHasSmallProducts ? kOctetDepth : kDepthAlignment,
     .row_element_bytes = kWidens ? 2 : 1,
-    .has_signed_rows = kSignedRows,
+    .least_centre = kLeastCentre,
+    .most_centre = kMostCentre,
+    .weight_flip = kWeightFlip,
     .quad_order = {0, kWidens ? 2 : 1, kWidens ? 1 : 2, 3},
     .prepare = prepare,
     .multiply = multiply,
+#if DOPPIO_SMALL_PRODUCTS
+    .prepare_small = avx2::prepare_small,
+    .multiply_small = avx2::multiply_small,
+#endif
 };
 
 }  // namespace

@@ -41,6 +41,7 @@ Window read_window(const Attributes& attributes, size_t rank) {
 int64_t resolve_axis(const Attributes& attributes, Window& window, size_t axis, int64_t input,
                      int64_t kernel) {
   if (kernel < 1 || kernel > kLargest) reject("a kernel cannot have size {}", kernel);
+  if (input < 0 || input > kLargest * kLargest / 2) reject("an image cannot have size {}", input);
   const int64_t stride = window.strides[axis];
   const int64_t extent = (kernel - 1) * window.dilations[axis] + 1;
   int64_t& begin = window.pads_begin[axis];

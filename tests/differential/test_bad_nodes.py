@@ -29,6 +29,8 @@ LEAST = np.iinfo(np.int64).min
         ("Expand", (MATRIX, [2**40, 1, 1]), {}, "limit"),
         ("Pad", (MATRIX, [-2, 0, 1, 0]), {"mode": "edge"}, "no elements to repeat"),
         ("Conv", (IMAGE, np.ones((3, 2, 1, 1), np.float32)), {"group": 2}, "2 groups do not divide 3"),
+        ("Col2Im", (IMAGE[0], [LEAST, 5], [1, 1]), {}, "an image cannot have size"),
+        ("Col2Im", (IMAGE[0], [-1 - LEAST, 5], [1, 1]), {"pads": [1] * 4}, "an image cannot have size"),
         ("TopK", (MATRIX, [4]), {}, "k is 4, but the axis has 3"),
         ("Einsum", (MATRIX, MATRIX), {"equation": "ij,jk->ik"}, "cannot be broadcast"),
         ("Resize", (IMAGE, np.zeros(0, np.float32), [1.0, 1.0, np.nan, 1.0]), {}, "cannot be resized"),

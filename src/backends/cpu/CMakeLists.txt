@@ -15,6 +15,7 @@ doppio_component(cpu_backend
     tuned/pool.cc
     tuned/product.cc
     tuned/quantization.cc
+    tuned/quantized_depthwise.cc
     tuned/quantized_product.cc
     tuned/rows.cc
     tuned/transpose.cc

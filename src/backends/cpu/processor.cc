@@ -37,7 +37,6 @@ struct InstructionSet {
   // float kernels of the one before.
   const kernels::Table& (*table)();
   const kernels::IntegerTable& (*integer_table)();
-  const kernels::IntegerTable& (*saturating_table)() = nullptr;
 };
 
 #if defined(__x86_64__)
@@ -96,8 +95,7 @@ std::vector<InstructionSet> instruction_sets() {
   const bool has_avx2 = has({"avx2", "fma", "bmi2"});
   const bool has_avx512 = has_avx2 && has({"avx512f", "avx512bw", "avx512dq", "avx512vl"});
   const bool has_vnni = has_avx512 && has({"avx512vnni"});
-  sets.push_back(
-      {"avx2", has_avx2, kernels::avx2::table, DOPPIO_INTEGER_TABLE(avx2), DOPPIO_INTEGER_TABLE(avx2_bytes)});
+  sets.push_back({"avx2", has_avx2, kernels::avx2::table, DOPPIO_INTEGER_TABLE(avx2)});
   sets.push_back({"avx512", has_avx512, kernels::avx512::table, DOPPIO_INTEGER_TABLE(avx512)});
   sets.push_back({"vnni", has_vnni, kernels::avx512::table, DOPPIO_INTEGER_TABLE(vnni)});
   sets.push_back({"amx", has_vnni && may_use_amx(), kernels::avx512::table, DOPPIO_INTEGER_TABLE(amx)});
@@ -145,8 +143,7 @@ Processor describe_processor() {
                    kFloor,
                    kUsualL2,
                    &chosen.table(),
-                   chosen.integer_table != nullptr ? &chosen.integer_table() : nullptr,
-                   chosen.saturating_table != nullptr ? &chosen.saturating_table() : nullptr};
+                   chosen.integer_table != nullptr ? &chosen.integer_table() : nullptr};
   for (const Feature& feature : detect_features()) {
     if (feature.is_present) result.features += text("{}{}", result.features.empty() ? "" : " ", feature.name);
   }

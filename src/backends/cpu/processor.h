@@ -19,8 +19,7 @@ struct Processor {
   const char* floor;  // What the builder's flags demand of every CPU.
   size_t l2_bytes;    // For each core.
   const kernels::Table* kernels;
-  const kernels::IntegerTable* integer_kernels;     // Null without USE_QNNPACK.
-  const kernels::IntegerTable* saturating_kernels;  // Faster ones for weights that cannot saturate, or null.
+  const kernels::IntegerTable* integer_kernels;  // Null without USE_QNNPACK.
 };
 
 // Fails if DOPPIO_CPU_ISA names no instruction set.

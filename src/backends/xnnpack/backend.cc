@@ -2,6 +2,7 @@
 #include "runtime/backend.h"
 #include "backends/xnnpack/subgraph.h"
 #include "core/build.h"
+#include "graph/operators/fused.h"
 #include "graph/window.h"
 
 namespace doppio::xnnpack {
@@ -9,9 +10,6 @@ namespace {
 
 using Id = Subgraph::Id;
 
-constexpr size_t kWeight = 1;
-constexpr size_t kBias = 2;
-constexpr size_t kResidual = 3;
 constexpr int kImageRank = 4;
 
 // XNNPACK's window sizes have 32 bits, and it multiplies them in pairs.
@@ -65,25 +63,28 @@ std::optional<Plane> plane_of(const Binding& binding, const Attributes& attribut
 
 // Whether XNNPACK can take a product's weight, bias, residual and activation.
 bool has_simple_operands(const Binding& binding, const Shape& product) {
-  return binding.input(kWeight).constant && (!binding.has(kBias) || binding.input(kBias).constant) &&
+  return binding.input(fused::kWeight).constant &&
+         (!binding.has(fused::kBias) || binding.input(fused::kBias).constant) &&
          element_count(product) == binding.output().size() &&
-         (!binding.has(kResidual) || binding.input(kResidual).size() == binding.output().size()) &&
+         (!binding.has(fused::kResidual) ||
+          binding.input(fused::kResidual).size() == binding.output().size()) &&
          is_definable(Activation::read(binding.attributes()));
 }
 
 Kernel finish_product(Subgraph& graph, const char* name, const Shape& shape, Subgraph::Define define) {
   const Binding& binding = graph.binding();
-  const Id residual = binding.has(kResidual) ? graph.input(kResidual, shape) : XNN_INVALID_VALUE_ID;
+  const Id residual =
+      binding.has(fused::kResidual) ? graph.input(fused::kResidual, shape) : XNN_INVALID_VALUE_ID;
   return graph.finish(name, shape, define, Activation::read(binding.attributes()), residual);
 }
 
 Id bias_of(Subgraph& graph) {
-  return graph.binding().has(kBias) ? graph.constant(kBias) : XNN_INVALID_VALUE_ID;
+  return graph.binding().has(fused::kBias) ? graph.constant(fused::kBias) : XNN_INVALID_VALUE_ID;
 }
 
 Kernel bind_convolution(Subgraph& graph) {
   const Binding& binding = graph.binding();
-  const Shape& weight = binding.input(kWeight).shape;
+  const Shape& weight = binding.input(fused::kWeight).shape;
   const std::optional<Plane> plane = plane_of(binding, binding.attributes(), std::span(weight).subspan(2));
   if (!plane || !has_simple_operands(binding, plane->output)) return {};
 
@@ -101,7 +102,7 @@ Kernel bind_convolution(Subgraph& graph) {
 
   const Id input = graph.input(0, plane->input);
   const Id filter =
-      graph.constant(kWeight, {weight[0], height.kernel, width.kernel, channels}, to_channels_last);
+      graph.constant(fused::kWeight, {weight[0], height.kernel, width.kernel, channels}, to_channels_last);
   const Id bias = bias_of(graph);
   const auto groups = static_cast<uint32_t>(binding.attributes().integer("group", 1));
   return finish_product(
@@ -119,11 +120,11 @@ Kernel bind_linear(Subgraph& graph) {
   // Each plan has its own packed weights, which a sequence of varying length would multiply.
   if (shape.size() != 2) return {};
   const bool is_transposed = binding.attributes().flag("transposed");
-  const Shape product = {shape[0], binding.input(kWeight).shape[is_transposed ? 0 : 1]};
+  const Shape product = {shape[0], binding.input(fused::kWeight).shape[is_transposed ? 0 : 1]};
   if (!has_simple_operands(binding, product)) return {};
 
   const Id input = graph.input(0, shape);
-  const Id filter = graph.constant(kWeight);
+  const Id filter = graph.constant(fused::kWeight);
   const Id bias = bias_of(graph);
   return finish_product(
       graph, "fully connected", product, [&](xnn_subgraph_t subgraph, Bounds bounds, Id result) {

@@ -18,6 +18,8 @@
 //   The float operator on dequantised x and weight, which are bytes; with y_scale, its result is quantised.
 //   The weight and its parameters are constant, and have one scale or one for each output channel.
 // doppio.QuantizedAdd(a, a_scale, a_zero?, b, b_scale, b_zero?, y_scale, y_zero)
+#include "graph/operators/fused.h"
+
 #include "graph/activation.h"
 #include "graph/operators/families.h"
 #include "graph/permutation.h"
@@ -26,18 +28,12 @@
 namespace doppio::operators {
 namespace {
 
-constexpr size_t kBias = 2;
-constexpr size_t kResidual = 3;
-constexpr size_t kInputScale = 4;
-constexpr size_t kWeightScale = 6;
-constexpr size_t kOutputScale = 8;
-
 void infer_epilogue(Inference& node, Dims result) {
-  if (node.has(kBias) && node.input(kBias).shape) {
-    unify(node.shape(kBias, 1)[0], result.back(), "the bias's size and the output channels");
+  if (node.has(fused::kBias) && node.input(fused::kBias).shape) {
+    unify(node.shape(fused::kBias, 1)[0], result.back(), "the bias's size and the output channels");
   }
-  if (node.has(kResidual)) {
-    if (node.input(kResidual).shape) node.set_shape(broadcast(result, node.shape(kResidual)));
+  if (node.has(fused::kResidual)) {
+    if (node.input(fused::kResidual).shape) node.set_shape(broadcast(result, node.shape(fused::kResidual)));
     return;
   }
   node.set_shape(std::move(result));
@@ -47,17 +43,17 @@ void infer_epilogue(Inference& node, Dims result) {
 // that broadcasts, still gets the product itself.
 Values expand_product(Builder& builder, const Node& node, Value* (*bare_product)(Builder&, const Node&)) {
   const Activation activation = Activation::read(node.attributes);
-  Value* addend = node.input(kResidual);
+  Value* addend = node.input(fused::kResidual);
   Value* result = nullptr;
   if (addend != nullptr || activation.kind != Activation::Kind::kNone) {
     Attributes attributes = node.attributes;
     Activation().write(attributes);
     Values inputs = node.inputs;
-    if (addend != nullptr) inputs[kResidual] = nullptr;
+    if (addend != nullptr) inputs[fused::kResidual] = nullptr;
     result = builder.op(node.op(), inputs, attributes);
   } else {
     result = bare_product(builder, node);
-    addend = node.input(kBias);
+    addend = node.input(fused::kBias);
   }
   return {activation.apply(builder, addend != nullptr ? builder.op("Add", {result, addend}) : result)};
 }
@@ -178,17 +174,18 @@ void type_quantized(Inference& node) {
 Value* multiply_dequantized(Builder& builder, const Node& node) {
   const bool is_conv = node.is("doppio.QuantizedConv");
   const int axis = is_conv || node.attributes.flag("transposed") ? 0 : 1;
-  return builder.op(
-      is_conv ? "doppio.Conv" : "doppio.Linear",
-      {dequantized(builder, node, 0, kInputScale), dequantized(builder, node, 1, kWeightScale, axis)},
-      node.attributes);
+  return builder.op(is_conv ? "doppio.Conv" : "doppio.Linear",
+                    {dequantized(builder, node, 0, fused::kInputScale),
+                     dequantized(builder, node, 1, fused::kWeightScale, axis)},
+                    node.attributes);
 }
 
 Values expand_quantized_product(Builder& builder, const Node& node) {
-  if (node.input(kOutputScale) == nullptr) return expand_product(builder, node, multiply_dequantized);
-  Value* floats =
-      builder.op(node.op(), {node.inputs.begin(), node.inputs.begin() + kOutputScale}, node.attributes);
-  return {builder.op("QuantizeLinear", {floats, node.input(kOutputScale), node.input(kOutputScale + 1)})};
+  if (node.input(fused::kOutputScale) == nullptr) return expand_product(builder, node, multiply_dequantized);
+  Value* floats = builder.op(node.op(), {node.inputs.begin(), node.inputs.begin() + fused::kOutputScale},
+                             node.attributes);
+  return {builder.op("QuantizeLinear",
+                     {floats, node.input(fused::kOutputScale), node.input(fused::kOutputScale + 1)})};
 }
 
 void infer_quantized_add(Inference& node) { node.set_shape(broadcast(node.shape(0), node.shape(3))); }
@@ -211,12 +208,12 @@ constexpr Schema kSchemas[] = {
      .expand = expand_quantized_add},
     {.name = "doppio.QuantizedConv",
      .inputs = {2, 10},
-     .types = type_quantized<kOutputScale + 1>,
+     .types = type_quantized<fused::kOutputScale + 1>,
      .shapes = infer_conv,
      .expand = expand_quantized_product},
     {.name = "doppio.QuantizedLinear",
      .inputs = {2, 10},
-     .types = type_quantized<kOutputScale + 1>,
+     .types = type_quantized<fused::kOutputScale + 1>,
      .shapes = infer_linear,
      .expand = expand_quantized_product},
 };

@@ -34,8 +34,6 @@ void absorb_padding(Value*& input, Attributes& attributes, int rank) {
   input = pad->input(0);
 }
 
-bool has_one_scale(const Node& node) { return node.input(1)->shape && product(*node.input(1)->shape).is(1); }
-
 // The transpose goes above a quantisation, so that the conversion stays next to the operator that absorbs it.
 Value* to_channels_last_data(Builder& builder, Value* value, int rank) {
   const auto convert_again = [&](const Node& node, Value* data) {

@@ -3,16 +3,13 @@
 #include <cmath>
 
 #include "graph/activation.h"
+#include "graph/operators/fused.h"
 #include "graph/passes/pattern.h"
 
 namespace doppio {
 namespace {
 
 using namespace pattern;
-
-constexpr size_t kWeight = 1;
-constexpr size_t kBias = 2;
-constexpr size_t kResidual = 3;
 
 // A product that has no activation yet, and no other reader.
 const Node* open_product(const Value* value) {
@@ -25,26 +22,28 @@ const Node* open_product(const Value* value) {
 
 Dim channels_of(const Node& product) {
   const bool is_first = product.is("doppio.Conv") || product.attributes.flag("transposed");
-  return product.input(kWeight)->dim(is_first ? 0 : 1);
+  return product.input(fused::kWeight)->dim(is_first ? 0 : 1);
 }
 
 Values all_inputs(const Node& product) {
-  return {product.input(0), product.input(kWeight), product.input(kBias), product.input(kResidual)};
+  return {product.input(0), product.input(fused::kWeight), product.input(fused::kBias),
+          product.input(fused::kResidual)};
 }
 
 Values absorb_addend(Builder& builder, const Node& node) {
   for (size_t side = 0; node.is("Add") && side < 2; ++side) {
     const Node* product = open_product(node.input(side));
     Value* addend = node.input(1 - side);
-    if (product == nullptr || product->input(kResidual) != nullptr ||
+    if (product == nullptr || product->input(fused::kResidual) != nullptr ||
         addend->dtype != node.input(side)->dtype)
       continue;
 
     Values inputs = all_inputs(*product);
     if (Value* bias = per_channel(builder, addend, node.input(side), channels_of(*product))) {
-      inputs[kBias] = inputs[kBias] != nullptr ? builder.op("Add", {inputs[kBias], bias}) : bias;
+      inputs[fused::kBias] =
+          inputs[fused::kBias] != nullptr ? builder.op("Add", {inputs[fused::kBias], bias}) : bias;
     } else {
-      inputs[kResidual] = addend;
+      inputs[fused::kResidual] = addend;
     }
     return {builder.op(product->op(), inputs, product->attributes)};
   }
@@ -56,8 +55,8 @@ Values absorb_addend(Builder& builder, const Node& node) {
 Values absorb_scale(Builder& builder, const Node& node) {
   for (size_t side = 0; node.is("Mul") && side < 2; ++side) {
     const Node* product = open_product(node.input(side));
-    if (product == nullptr || !product->is("doppio.Conv") || product->input(kResidual) != nullptr ||
-        !product->input(kWeight)->constant || node.outputs[0]->dtype != DType::kFloat32) {
+    if (product == nullptr || !product->is("doppio.Conv") || product->input(fused::kResidual) != nullptr ||
+        !product->input(fused::kWeight)->constant || node.outputs[0]->dtype != DType::kFloat32) {
       continue;
     }
     Value* scale = per_channel(builder, node.input(1 - side), node.input(side), channels_of(*product));
@@ -67,10 +66,11 @@ Values absorb_scale(Builder& builder, const Node& node) {
       continue;
 
     Values inputs = all_inputs(*product);
-    Shape column(inputs[kWeight]->rank(), 1);
+    Shape column(inputs[fused::kWeight]->rank(), 1);
     column[0] = std::ssize(factors);
-    inputs[kWeight] = builder.op("Mul", {inputs[kWeight], builder.reshape(scale, column)});
-    if (inputs[kBias] != nullptr) inputs[kBias] = builder.op("Mul", {inputs[kBias], scale});
+    inputs[fused::kWeight] = builder.op("Mul", {inputs[fused::kWeight], builder.reshape(scale, column)});
+    if (inputs[fused::kBias] != nullptr)
+      inputs[fused::kBias] = builder.op("Mul", {inputs[fused::kBias], scale});
     return {builder.op(product->op(), inputs, product->attributes)};
   }
   return {};

@@ -29,6 +29,12 @@ bool is_fusable(const Value* value) {
                               value->dtype == DType::kBfloat16);
 }
 
+bool has_one_element(const Value* value) { return value->shape && product(*value->shape).is(1); }
+
+bool has_one_scale(const Node& node) {
+  return has_one_element(node.input(1)) && (node.input(2) == nullptr || has_one_element(node.input(2)));
+}
+
 std::optional<double> scalar_beside(const Value* constant, const Value* operand) {
   if (constant == nullptr || operand == nullptr || constant->rank() > std::max(operand->rank(), 0))
     return std::nullopt;

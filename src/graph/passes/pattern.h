@@ -17,6 +17,11 @@ Value* argument_of(const Value* value, std::string_view op);
 // Fused operators hold their constants as float32, so they take that and narrower types.
 bool is_fusable(const Value* value);
 
+bool has_one_element(const Value* value);
+
+// Whether a QuantizeLinear or DequantizeLinear has one scale and zero point for its whole tensor.
+bool has_one_scale(const Node& node);
+
 // The number in `constant`, if it has one element and does not add dimensions to `operand`.
 std::optional<double> scalar_beside(const Value* constant, const Value* operand);
 

@@ -3,18 +3,13 @@
 // kernels then absorbs the conversions around them.
 #include <cmath>
 
+#include "graph/operators/fused.h"
 #include "graph/passes/fusions.h"
 
 namespace doppio {
 namespace {
 
 using namespace pattern;
-
-constexpr size_t kOutputScale = 8;
-
-bool is_byte(const Value* value) { return value->dtype == DType::kUint8 || value->dtype == DType::kInt8; }
-
-bool has_one_element(const Value* value) { return value->shape && product(*value->shape).is(1); }
 
 // The integer kernels divide by a scale, and order the bounds of a clip by it.
 bool is_positive_constant(const Value* scale) {
@@ -26,19 +21,15 @@ bool converts_bytes(const Node& node) {
   const bool quantizes = node.is("QuantizeLinear");
   const Value* bytes = quantizes ? node.outputs[0] : node.input(0);
   const Value* floats = quantizes ? node.input(0) : node.outputs[0];
-  return is_byte(bytes) && floats->dtype == DType::kFloat32 && node.input(1)->dtype == DType::kFloat32 &&
+  return fused::is_byte(bytes->dtype) && floats->dtype == DType::kFloat32 &&
+         node.input(1)->dtype == DType::kFloat32 &&
          (node.input(2) == nullptr || node.input(2)->dtype == bytes->dtype) &&
          node.attributes.integer("block_size", 0) == 0 && node.attributes.integer("precision", 0) <= 1;
 }
 
-bool has_one_scale(const Node& node) {
-  return converts_bytes(node) && has_one_element(node.input(1)) &&
-         (node.input(2) == nullptr || has_one_element(node.input(2)));
-}
-
 const Node* dequantized_tensor(const Value* value) {
   const Node* node = made_by(value, "DequantizeLinear");
-  return node != nullptr && has_one_scale(*node) ? node : nullptr;
+  return node != nullptr && converts_bytes(*node) && has_one_scale(*node) ? node : nullptr;
 }
 
 bool is_all_constant(const Node& node) {
@@ -73,7 +64,9 @@ Values absorb_inputs(Builder& builder, const Node& node) {
 }
 
 Values absorb_output(Builder& builder, const Node& node) {
-  if (!node.is("QuantizeLinear") || !has_one_scale(node) || !is_positive_constant(node.input(1))) return {};
+  if (!node.is("QuantizeLinear") || !converts_bytes(node) || !has_one_scale(node) ||
+      !is_positive_constant(node.input(1)))
+    return {};
   Value* scale = node.input(1);
   Value* zero = node.input(2) != nullptr ? node.input(2) : builder.scalar(0, node.outputs[0]->dtype);
 
@@ -90,7 +83,7 @@ Values absorb_output(Builder& builder, const Node& node) {
   if (product == nullptr) product = made_only_for_this(node.input(0), "doppio.QuantizedLinear");
   if (product == nullptr) return {};
   Values inputs = product->inputs;
-  inputs.resize(kOutputScale);
+  inputs.resize(fused::kOutputScale);
   inputs.insert(inputs.end(), {scale, zero});
   return {builder.op(product->op(), inputs, product->attributes)};
 }
@@ -145,7 +138,7 @@ Values fusions::lift_integer_product(Builder& builder, const Node& node) {
 
 // The largest of some bytes is the largest of them as floats, and the float operator can be channels-last.
 Values fusions::lift_integer_pool(Builder& builder, const Node& node) {
-  if (!node.is("MaxPool") || node.outputs.size() != 1 || !is_byte(node.input(0))) return {};
+  if (!node.is("MaxPool") || node.outputs.size() != 1 || !fused::is_byte(node.input(0)->dtype)) return {};
   Value* one = builder.scalar(1, DType::kFloat32);
   Value* pooled =
       builder.op("MaxPool", {builder.op("DequantizeLinear", {node.input(0), one})}, node.attributes);

@@ -71,23 +71,62 @@ TEST(Quantized, TheLargestProductsDoNotSaturate) {
   }
 }
 
-// With few enough large weights, AVX2 takes its saturating instruction and corrects for them.
-TEST(Quantized, AFewLargeWeightsAmongSmallOnesAreExact) {
-  const auto recipe = [](TestGraph& graph) -> Values {
-    constexpr int64_t kColumns = 150;
-    const Tensor weights = random_tensor({203, kColumns}, DType::kInt8);
-    int8_t* elements = weights.data<int8_t>();
-    for (int64_t index = 0; index < weights.size(); ++index) elements[index] /= 2;
-    for (const int64_t column : {0, 17, 16, 131, 149}) {
-      const int64_t step = column / 2 * 2;
-      elements[step * kColumns + column] = elements[(step + 1) * kColumns + column] =
-          column % 2 == 0 ? 127 : -128;
-    }
+// Activations near their zero point, except for one in every `period`, which is any byte.
+Tensor mostly_small_bytes(const Shape& shape, int zero, int64_t period) {
+  constexpr int kSpread = 31;
+  const Tensor bytes = random_tensor(shape, DType::kUint8);
+  uint8_t* elements = bytes.data<uint8_t>();
+  for (int64_t index = 0; index < bytes.size(); ++index) {
+    if (index % period != 0)
+      elements[index] = std::clamp(zero + elements[index] % (2 * kSpread) - kSpread, 0, 255);
+  }
+  return bytes;
+}
+
+void expect_exact_product(const Tensor& input, int zero, const Tensor& weights, int weight_zero = 0) {
+  const auto recipe = [&](TestGraph& graph) -> Values {
     Value* sums = graph.op("MatMulInteger",
-                           {graph.input(random_tensor({40, 203}, DType::kUint8)), graph.constant(weights)});
+                           {graph.input(input), graph.constant(weights), graph.scalar(zero, DType::kUint8),
+                            graph.scalar(weight_zero, DType::kInt8)});
     return {graph.op("Mul", {graph.cast(sums, DType::kFloat32), graph.number(2)})};
   };
   expect_kernel(check_against_reference(recipe, 0), "int8_gemm");
+}
+
+// AVX2 sums small activations in 16 bits, and sets a few large ones aside; with many, it widens them all.
+TEST(Quantized, ProductsAreExactHoweverManyActivationsAreLarge) {
+  const Shape sizes[] = {{1, 40, 3}, {3, 7, 16}, {41, 203, 150}, {150, 64, 17}};
+  for (const int zero : {0, 40, 128, 255}) {
+    for (const int64_t period : {1, 37, 101, 1009}) {
+      for (const Shape& size : sizes) {
+        SCOPED_TRACE(text("zero {}, period {}, {}", zero, period, describe(size)));
+        expect_exact_product(mostly_small_bytes({size[0], size[1]}, zero, period), zero,
+                             random_tensor({size[1], size[2]}, DType::kInt8), zero == 40 ? -9 : 0);
+      }
+    }
+  }
+}
+
+// Each row has two activations away from the zero point, at every pair of places in one octet, and they total
+// just under and just over what 16 bits hold with the largest weights.
+TEST(Quantized, SumsAtTheEdgeOfSixteenBitsAreExact) {
+  constexpr int64_t kOctet = 8;
+  constexpr int64_t kDepth = 72;
+  constexpr int kZero = 128;
+  const Tensor weights = Tensor::allocate(DType::kInt8, {kDepth, 2});
+  for (int64_t index = 0; index < weights.size(); ++index)
+    weights.data<int8_t>()[index] = index % 2 == 0 ? 127 : -128;
+  for (const int total : {127, 128, 129, 130, 254, -127, -128, -129, -130, -256}) {
+    const Tensor input = Tensor::allocate(DType::kUint8, {kOctet * kOctet, kDepth});
+    std::memset(input.bytes(), kZero, input.byte_count());
+    for (int64_t row = 0; row < kOctet * kOctet; ++row) {
+      uint8_t* octet = input.data<uint8_t>() + row * kDepth + row % (kDepth / kOctet) * kOctet;
+      octet[row / kOctet] = kZero + total / 2;
+      octet[row % kOctet] = kZero + total - total / 2;
+    }
+    SCOPED_TRACE(total);
+    expect_exact_product(input, kZero, weights);
+  }
 }
 
 struct ConvCase {

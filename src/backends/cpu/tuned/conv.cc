@@ -118,7 +118,7 @@ Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool m
           .run = run,
           .scratch_bytes = gather_bytes + (kept ? 0 : packed_floats * kFloatBytes),
           .captured = kept ? inputs_at(1) : 0,
-          .overwritable = inputs_at(FusedEpilogue::kResidual),
+          .overwritable = inputs_at(fused::kResidual),
           .unaligned = inputs_at(1)};
 }
 
@@ -133,7 +133,7 @@ Kernel bind_conv(const Binding& binding) {
 
   const bool is_depthwise = weight.shape[1] == 1 && weight.shape[0] == geometry.channels;
   if (is_depthwise && weight.constant && WindowRuns::suits(geometry)) {
-    return binding.has(FusedEpilogue::kResidual) ? Kernel() : bind_depthwise(binding, geometry);
+    return binding.has(fused::kResidual) ? Kernel() : bind_depthwise(binding, geometry);
   }
   if (Kernel kernel = bind_winograd_conv(binding, geometry)) return kernel;
   return bind_direct_conv(binding, geometry, true);

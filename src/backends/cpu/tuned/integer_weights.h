@@ -18,22 +18,12 @@ struct IntegerWeightLayout {
   int64_t depth() const { return channels * taps; }
 };
 
-// What was taken off one weight, so that it and its neighbour cannot saturate.
-struct Excess {
-  int64_t column;  // Among the padded columns of all groups.
-  int32_t step;
-  int32_t amount;
-};
-
-// Unsigned weights are stored less 128.
+// Unsigned weights count as signed ones, less 128.
 struct IntegerWeights {
-  const kernels::IntegerTable* kernels;
   int64_t padded_depth;
   int64_t padded_columns;
   std::shared_ptr<std::byte> panels;
   std::vector<int32_t> column_sums;  // [groups,padded_columns]
-
-  std::vector<Excess> excesses;  // By panel. The column sums include them.
 
   const int8_t* at(int64_t group, int64_t column) const {
     return reinterpret_cast<const int8_t*>(panels.get()) + (group * padded_columns + column) * padded_depth;

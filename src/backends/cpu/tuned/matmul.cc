@@ -38,7 +38,7 @@ Kernel bind_shared_matrix(const Binding& binding, kernels::Matrix matrix) {
           .run = run,
           .scratch_bytes = packed ? 0 : packed_size(depth, columns) * sizeof(float),
           .captured = packed ? inputs_at(1) : 0,
-          .overwritable = inputs_at(FusedEpilogue::kResidual)};
+          .overwritable = inputs_at(fused::kResidual)};
 }
 
 // Which matrix of an operand each product of a broadcast batch reads.

@@ -26,9 +26,6 @@ constexpr int64_t kLeastWork = 32768;
 // Several tasks for each thread even out their speeds.
 constexpr int64_t kTasksPerThread = 4;
 
-// The start of part `index` when `count` items are cut into `parts` nearly equal ones.
-int64_t cut(int64_t count, int64_t parts, int64_t index) { return count * index / parts; }
-
 }  // namespace
 
 int64_t packed_size(int64_t depth, int64_t columns) { return depth * round_up(columns, table().panel_width); }
@@ -56,14 +53,13 @@ std::shared_ptr<float> allocate_floats(int64_t count) {
 Product::Product(const ProductSize& size, int thread_count)
     : size_(size),
       thread_count_(thread_count),
-      tiles_(ceil_div(size.rows, table().tile_rows)),
-      panels_(ceil_div(size.columns, table().panel_width)),
+      grid_{size.batches, {size.rows, table().tile_rows}, {size.columns, table().panel_width}},
       depth_step_(round_up(ceil_div(size.depth, ceil_div(size.depth, kMostDepth)), kLineFloats)) {
   const auto cache_floats = static_cast<int64_t>(processor().l2_bytes) / kFloatBytes;
   const bool weights_stay_cached = packed_size(size.depth, size.columns) <= cache_floats / 2;
-  const int64_t cached_tiles = cache_floats * 5 / 8 / (depth_step_ * table().tile_rows);
-  row_blocks_ = ceil_div(tiles_, weights_stay_cached ? kTilesWithCachedWeights : cached_tiles);
-  column_blocks_ = weights_stay_cached ? 1 : ceil_div(size.columns, kMostColumns);
+  grid_.rows.limit_to(weights_stay_cached ? kTilesWithCachedWeights * table().tile_rows
+                                          : cache_floats * 5 / 8 / depth_step_);
+  if (!weights_stay_cached) grid_.columns.limit_to(kMostColumns);
   if (thread_count == 1) return;
 
   // Cutting the columns costs another read of the rows, and the other way about: cut the longer side.
@@ -75,20 +71,15 @@ Product::Product(const ProductSize& size, int thread_count)
     return task_count() < 4 * wanted && task_count() % thread_count != 0 && wanted >= thread_count;
   };
   while (task_count() < wanted || is_uneven()) {
-    const bool can_cut_rows = row_blocks_ < tiles_;
-    const bool can_cut_columns = column_blocks_ < panels_;
-    if (!can_cut_rows && !can_cut_columns) break;
-    const bool is_tall = size.rows / row_blocks_ > 2 * size.columns / column_blocks_;
-    ++(can_cut_rows && (is_tall || weights_stay_cached || !can_cut_columns) ? row_blocks_ : column_blocks_);
+    const bool is_tall = grid_.rows.usual_size() > 2 * grid_.columns.usual_size();
+    if (!grid_.cut(is_tall || weights_stay_cached)) break;
   }
 }
 
 // The extra line keeps rows from sharing a cache set.
 int64_t Product::gather_stride() const { return depth_step_ + kLineFloats; }
 
-int64_t Product::gather_floats() const {
-  return ceil_div(tiles_, row_blocks_) * table().tile_rows * gather_stride();
-}
+int64_t Product::gather_floats() const { return grid_.rows.largest_padded_size() * gather_stride(); }
 
 size_t Product::gather_bytes() const { return thread_count_ * gather_floats() * kFloatBytes; }
 
@@ -104,19 +95,12 @@ void Product::run(const Threads& threads, Operands operands, Gather gather, std:
 
 void Product::run_task(int64_t task, Operands operands_of, const Gather* gather, float* buffer) const {
   const kernels::Table& kernels = table();
-  const int64_t column_block = task % column_blocks_;
-  const int64_t row_block = task / column_blocks_ % row_blocks_;
-  const int64_t batch = task / column_blocks_ / row_blocks_;
-  const int64_t row = cut(tiles_, row_blocks_, row_block) * kernels.tile_rows;
-  const int64_t rows =
-      std::min(cut(tiles_, row_blocks_, row_block + 1) * kernels.tile_rows, size_.rows) - row;
-  const int64_t column = cut(panels_, column_blocks_, column_block) * kernels.panel_width;
-  const int64_t column_end = cut(panels_, column_blocks_, column_block + 1) * kernels.panel_width;
+  const auto [batch, row, rows, column, column_end] = grid_.block(task);
 
   const ProductOperands operands = operands_of(batch);
   const int64_t offset = row * operands.c_stride + column;
   kernels::Gemm gemm = {rows,
-                        std::min(column_end, size_.columns) - column,
+                        column_end - column,
                         0,
                         buffer,
                         gather != nullptr ? gather_stride() : operands.a_stride,
@@ -140,8 +124,8 @@ void Product::run_task(int64_t task, Operands operands_of, const Gather* gather,
     const bool is_last = first + gemm.depth == size_.depth;
     if (is_last) gemm.epilogue.activation = operands.epilogue.activation;
     gemm.b = operands.packed_b + column * size_.depth + first * kernels.panel_width;
-    gemm.next_b =
-        is_last ? operands.packed_b + column_end * size_.depth : gemm.b + gemm.depth * kernels.panel_width;
+    gemm.next_b = is_last ? operands.packed_b + packed_size(size_.depth, column_end)
+                          : gemm.b + gemm.depth * kernels.panel_width;
     kernels.gemm(gemm);
     gemm.epilogue = {.addend = gemm.c};
   }
@@ -149,12 +133,12 @@ void Product::run_task(int64_t task, Operands operands_of, const Gather* gather,
 
 bool FusedEpilogue::fits(const Binding& binding, int64_t product_size) {
   return binding.output().size() == product_size &&
-         (!binding.has(kResidual) || binding.input(kResidual).size() == product_size);
+         (!binding.has(fused::kResidual) || binding.input(fused::kResidual).size() == product_size);
 }
 
 kernels::Epilogue FusedEpilogue::at(const Frame& frame, int64_t offset, int64_t channel) const {
-  const float* bias = frame.input<float>(kBias);
-  const float* residual = frame.input<float>(kResidual);
+  const float* bias = frame.input<float>(fused::kBias);
+  const float* residual = frame.input<float>(fused::kResidual);
   return {bias != nullptr ? bias + channel : nullptr, residual != nullptr ? residual + offset : nullptr,
           activation_};
 }

@@ -1,7 +1,9 @@
 // A batch of matrix products, cut into blocks that fit the cache and keep every thread busy.
 #pragma once
 
+#include "backends/cpu/tuned/block_grid.h"
 #include "backends/cpu/tuned/tuned.h"
+#include "graph/operators/fused.h"
 
 namespace doppio::cpu::tuned {
 
@@ -60,7 +62,7 @@ class Product {
   size_t gather_bytes() const;
 
   // One task of run(), for a caller that is a task itself.
-  int64_t task_count() const { return size_.batches * row_blocks_ * column_blocks_; }
+  int64_t task_count() const { return grid_.task_count(); }
   void run_task(int64_t task, Operands operands) const { run_task(task, operands, nullptr, nullptr); }
 
  private:
@@ -70,19 +72,13 @@ class Product {
 
   ProductSize size_;
   int thread_count_;
-  int64_t tiles_;
-  int64_t panels_;
+  BlockGrid grid_;
   int64_t depth_step_;
-  int64_t row_blocks_;
-  int64_t column_blocks_;
 };
 
 // The bias, residual and activation of a doppio.Linear or doppio.Conv.
 class FusedEpilogue {
  public:
-  static constexpr size_t kBias = 2;
-  static constexpr size_t kResidual = 3;
-
   explicit FusedEpilogue(const Binding& binding)
       : activation_(to_kernel(Activation::read(binding.attributes()))) {}
 

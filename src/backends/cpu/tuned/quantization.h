@@ -2,10 +2,11 @@
 #pragma once
 
 #include "backends/cpu/tuned/tuned.h"
+#include "graph/operators/fused.h"
 
 namespace doppio::cpu::tuned {
 
-inline bool is_byte(DType dtype) { return dtype == DType::kUint8 || dtype == DType::kInt8; }
+struct Geometry;
 
 // A tensor's one scale, at input `index`, and the zero point that may follow it.
 class TensorQuantization {
@@ -14,7 +15,7 @@ class TensorQuantization {
 
   static bool suits(const Binding& binding, size_t index, DType dtype) {
     const bool has_zero = binding.has(index + 1);
-    return is_byte(dtype) && binding.input(index).dtype == DType::kFloat32 &&
+    return fused::is_byte(dtype) && binding.input(index).dtype == DType::kFloat32 &&
            binding.input(index).size() == 1 &&
            (!has_zero || (binding.input(index + 1).dtype == dtype && binding.input(index + 1).size() == 1));
   }
@@ -37,5 +38,8 @@ Kernel bind_quantized_add(const Binding& binding);
 // Empty without USE_QNNPACK.
 Kernel bind_quantized_linear(const Binding& binding);
 Kernel bind_quantized_conv(const Binding& binding);
+
+// For a doppio.QuantizedConv whose groups have one channel each.
+Kernel bind_quantized_depthwise(const Binding& binding, const Geometry& geometry);
 
 }  // namespace doppio::cpu::tuned

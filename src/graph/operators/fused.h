@@ -1,0 +1,21 @@
+// The inputs of doppio.Linear, doppio.Conv and their quantised forms, which fused.cc specifies.
+#pragma once
+
+#include "core/dtype.h"
+
+namespace doppio::fused {
+
+constexpr size_t kWeight = 1;
+constexpr size_t kBias = 2;
+constexpr size_t kResidual = 3;
+
+// Each scale is followed by its zero point.
+constexpr size_t kInputScale = 4;
+constexpr size_t kWeightScale = 6;
+constexpr size_t kWeightZero = 7;
+constexpr size_t kOutputScale = 8;
+
+// The types that the quantised forms take.
+constexpr bool is_byte(DType dtype) { return dtype == DType::kUint8 || dtype == DType::kInt8; }
+
+}  // namespace doppio::fused
