@@ -38,19 +38,51 @@ class ByteWriter {
   explicit ByteWriter(const Quantization& type, const Bounds& bounds = Bounds({}))
       : low_(limit(bounds.low / type.scale, type.zero)),
         high_(limit(bounds.high / type.scale, type.zero)),
-        offset_(type.zero - type.flip) {}
+        zero_(type.zero),
+        flip_(type.flip) {}
 
   HWY_INLINE void write(Vector steps, uint8_t* target, int64_t lanes) const {
-    // Adding 1.5 * 2^23 rounds, and leaves the two's complement in the low bits.
-    const Vector rounded = hn::Add(clip(steps, splat(low_), splat(high_)), splat(1.5F * kUnits));
+    const Vector rounded = hn::Add(clip(steps, splat(low_), splat(high_)), splat(kRounder));
     const hn::RebindToUnsigned<Floats> words;
-    const auto bytes = hn::TruncateTo(kBytes, hn::Add(hn::BitCast(words, rounded), hn::Set(words, offset_)));
+    const auto bytes =
+        hn::TruncateTo(kBytes, hn::Add(hn::BitCast(words, rounded), hn::Set(words, zero_ - flip_)));
     uint8_t partial[kLanes];
     hn::StoreU(bytes, kBytes, lanes < kLanes ? partial : target);
     if (lanes < kLanes) __builtin_memcpy(target, partial, lanes);
   }
 
+  // Writes `count` numbers that `steps(index, lanes)` gives.
+  template <typename Steps>
+  HWY_INLINE void write_row(uint8_t* target, int64_t count, Steps steps) const {
+    int64_t first = 0;
+#if HWY_TARGET == HWY_AVX2
+    // Narrowing four vectors together takes half the instructions.
+    const __m256i zero = _mm256_set1_epi16(static_cast<int16_t>(zero_));
+    const __m256i least =
+        _mm256_set1_epi8(static_cast<char>(static_cast<int32_t>(low_ + kRounder - kRounder) + zero_));
+    const __m256i flip = _mm256_set1_epi8(static_cast<char>(flip_));
+    for (; first + 4 * kLanes <= count; first += 4 * kLanes) {
+      const auto whole = [&](int vector) {
+        return _mm256_cvtps_epi32(hn::Min(steps(first + vector * kLanes, kLanes), splat(high_)).raw);
+      };
+      const auto halves = [&](int vector) {
+        return _mm256_adds_epi16(_mm256_packs_epi32(whole(vector), whole(vector + 1)), zero);
+      };
+      const __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(halves(0), halves(2)),
+                                                        _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(target + first),
+                          _mm256_xor_si256(_mm256_max_epu8(bytes, least), flip));
+    }
+#endif
+    for_each_vector(count - first, [&](int64_t index, int64_t lanes) {
+      write(steps(first + index, lanes), target + first + index, lanes);
+    });
+  }
+
  private:
+  // Adding this rounds, and leaves the two's complement in the low bits.
+  static constexpr float kRounder = 1.5F * kUnits;
+
   static float limit(float steps, int32_t zero) {
     const auto low = static_cast<float>(-zero);
     const auto high = static_cast<float>(255 - zero);
@@ -59,7 +91,8 @@ class ByteWriter {
 
   float low_;
   float high_;
-  uint32_t offset_;
+  int32_t zero_;
+  int32_t flip_;
 };
 
 }  // namespace doppio::kernels::DOPPIO_ISA

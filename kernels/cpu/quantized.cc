@@ -4,17 +4,17 @@
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {
 
+// Calls `write(offset, values)` for each row, where `values(column, lanes)` is a vector of it.
 template <bool kHasRowSums, typename Write>
 HWY_NOINLINE HWY_FLATTEN void rescale(const IntegerSums sums, const Write write) {
   const auto integers = [](const int32_t* source) { return hn::LoadU(kIntegers, source); };
   for (int64_t row = 0; row < sums.rows; ++row) {
     const auto row_sum = hn::Set(kIntegers, kHasRowSums ? sums.row_sums[row] : 0);
-    for_each_vector(sums.columns, [&](int64_t column, int64_t lanes) {
+    write(row * sums.output_stride, [&](int64_t column, int64_t /*lanes*/) {
       auto exact = hn::Add(integers(sums.sums + row * sums.stride + column), integers(sums.offsets + column));
       if (kHasRowSums) exact = hn::Sub(exact, hn::Mul(row_sum, integers(sums.weight_zeros + column)));
-      const Vector value =
-          hn::MulAdd(hn::ConvertTo(kFloats, exact), load(sums.scales + column), load(sums.biases + column));
-      write(value, row * sums.output_stride + column, lanes);
+      return hn::MulAdd(hn::ConvertTo(kFloats, exact), load(sums.scales + column),
+                        load(sums.biases + column));
     });
   }
 }
@@ -50,10 +50,9 @@ HWY_FLATTEN void add_quantized(const Quantization (&types)[3], const uint8_t* le
   const ByteWriter writer(types[2]);
   const Vector left_scale = splat(types[0].scale / types[2].scale);
   const Vector right_scale = splat(types[1].scale / types[2].scale);
-  for_each_vector(count, [&](int64_t index, int64_t lanes) {
+  writer.write_row(output, count, [&](int64_t index, int64_t lanes) {
     const Vector scaled = hn::Mul(left_reader.read(left + index, lanes), left_scale);
-    writer.write(hn::MulAdd(right_reader.read(right + index, lanes), right_scale, scaled), output + index,
-                 lanes);
+    return hn::MulAdd(right_reader.read(right + index, lanes), right_scale, scaled);
   });
 }
 
@@ -78,9 +77,12 @@ HWY_FLATTEN Range range_around_zero(const float* input, int64_t count) {
 void sums_to_floats(const IntegerSums& sums, const Epilogue& epilogue, float* output) {
   const Bounds bounds(epilogue.activation);
   const float* addend = epilogue.addend;
-  rescale_rows(sums, [=](Vector value, int64_t offset, int64_t lanes) {
-    if (addend != nullptr) value = hn::Add(value, load(addend + offset, lanes));
-    store(clip(value, splat(bounds.low), splat(bounds.high)), output + offset, lanes);
+  rescale_rows(sums, [=, columns = sums.columns](int64_t offset, auto values) {
+    for_each_vector(columns, [&](int64_t column, int64_t lanes) {
+      Vector value = values(column, lanes);
+      if (addend != nullptr) value = hn::Add(value, load(addend + offset + column, lanes));
+      store(clip(value, splat(bounds.low), splat(bounds.high)), output + offset + column, lanes);
+    });
   });
   for (int64_t row = 0; bounds.needs_second_pass && row < sums.rows; ++row) {
     float* first = output + row * sums.output_stride;
@@ -91,8 +93,8 @@ void sums_to_floats(const IntegerSums& sums, const Epilogue& epilogue, float* ou
 void sums_to_bytes(const IntegerSums& sums, const Activation& clipping, const Quantization& type,
                    uint8_t* output) {
   const ByteWriter writer(type, Bounds(clipping));
-  rescale_rows(sums, [=](Vector value, int64_t offset, int64_t lanes) {
-    writer.write(value, output + offset, lanes);
+  rescale_rows(sums, [=, columns = sums.columns](int64_t offset, auto values) {
+    writer.write_row(output + offset, columns, values);
   });
 }
 

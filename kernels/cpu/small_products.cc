@@ -84,25 +84,24 @@ struct Tile {
   int64_t prefetch_step;
 };
 
-// Left to itself, the compiler computes several rows' products ahead and spills the accumulators for them.
-[[gnu::always_inline]] inline void accumulate(__m256i (&sums)[2], __m256i first, __m256i second,
-                                              const __m256i (&b)[4]) {
+// These two are assembly because the compiler computes several rows ahead, and spills the accumulators.
+[[gnu::always_inline]] inline void widen_into(__m256i (&sums)[2], __m256i (&narrow)[2]) {
   static constexpr __m256i kOnes = __m256i{} + 0x0001000100010001;
-  __m256i left;
-  __m256i right;
-  asm("vpmaddubsw %[first], %[b0], %[left]\n\t"
-      "vpmaddubsw %[second], %[b2], %[right]\n\t"
-      "vpmaddubsw %[first], %[b1], %[first]\n\t"
-      "vpmaddubsw %[second], %[b3], %[second]\n\t"
-      "vpaddw %[right], %[left], %[left]\n\t"
-      "vpaddw %[second], %[first], %[first]\n\t"
-      "vpmaddwd %[ones], %[left], %[left]\n\t"
-      "vpmaddwd %[ones], %[first], %[first]\n\t"
-      "vpaddd %[left], %[sum0], %[sum0]\n\t"
-      "vpaddd %[first], %[sum1], %[sum1]"
-      : [sum0] "+x"(sums[0]), [sum1] "+x"(sums[1]), [first] "+&x"(first), [second] "+&x"(second),
-        [left] "=&x"(left), [right] "=&x"(right)
-      : [b0] "x"(b[0]), [b1] "x"(b[1]), [b2] "x"(b[2]), [b3] "x"(b[3]), [ones] "m"(kOnes));
+  asm volatile("vpmaddwd %4, %2, %2\n\tvpmaddwd %4, %3, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
+               : "+x"(sums[0]), "+x"(sums[1]), "+x"(narrow[0]), "+x"(narrow[1])
+               : "m"(kOnes));
+}
+
+[[gnu::always_inline]] inline void multiply_octet(const std::byte* a, const __m256i (&b)[4],
+                                                  __m256i (&narrow)[2]) {
+  __m256i first = broadcast_word(a);
+  __m256i second = broadcast_word(a + kQuadDepth);
+  asm volatile(
+      "vpmaddubsw %2, %4, %0\n\tvpmaddubsw %2, %5, %1\n\t"
+      "vpmaddubsw %3, %6, %2\n\tvpmaddubsw %3, %7, %3\n\t"
+      "vpaddw %2, %0, %0\n\tvpaddw %3, %1, %1"
+      : "=&x"(narrow[0]), "=&x"(narrow[1]), "+&x"(first), "+&x"(second)
+      : "x"(b[0]), "x"(b[1]), "x"(b[2]), "x"(b[3]));
 }
 
 template <int kRows>
@@ -112,6 +111,8 @@ template <int kRows>
     sums[row][0] = sums[row][1] = _mm256_set1_epi32(-kWeightOffset * tile.row_sums[row]);
   }
 
+  // A step's last row is widened after the next step's loads, which it then hides.
+  __m256i narrow[2] = {};
   const int8_t* b = tile.b;
   for (const std::byte* a = tile.a; a != tile.a + tile.depth; a += kOctetDepth, b += kOctetBytes) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the weights; it is never read.
@@ -120,10 +121,11 @@ template <int kRows>
     const __m256i weights[] = {load(b), load(b + kVectorBytes), load(b + 2 * kVectorBytes),
                                load(b + 3 * kVectorBytes)};
     DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
-      const std::byte* octet = a + row * tile.a_stride;
-      accumulate(sums[row], broadcast_word(octet), broadcast_word(octet + kQuadDepth), weights);
+      widen_into(sums[(row + kRows - 1) % kRows], narrow);
+      multiply_octet(a + row * tile.a_stride, weights, narrow);
     }
   }
+  widen_into(sums[kRows - 1], narrow);
 
   DOPPIO_UNROLL for (int row = 0; row < kRows; ++row, tile.c += tile.c_stride) {
     store(sums[row][0], tile.c);
