@@ -9,6 +9,10 @@
 #define HWY_IS_DEBUG_BUILD 0
 // Tiles are sized at compile time, which scalable vectors are not.
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+// Without optimisation some of Highway's own functions stay out of line, so each set has its own namespace.
+#define DOPPIO_PASTE(left, right) left##right
+#define DOPPIO_JOIN(left, right) DOPPIO_PASTE(left, right)
+#define hwy DOPPIO_JOIN(hwy_, DOPPIO_ISA)
 #include <hwy/highway.h>
 
 #include "kernels/cpu/kernels.h"

@@ -13,8 +13,23 @@
 #include <pthreadpool.h>
 #endif
 
+#if defined(__SANITIZE_THREAD__)
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace doppio {
 namespace {
+
+// ThreadSanitizer cannot see how a system library starts and awaits its workers, so it is told.
+struct Handover {
+#if defined(__SANITIZE_THREAD__)
+  void give() { __tsan_release(this); }
+  void take() { __tsan_acquire(this); }
+#else
+  void give() {}
+  void take() {}
+#endif
+};
 
 // A fork copies the thread library's state but not its threads, so a child must not use either.
 std::atomic<unsigned> fork_count{0};
@@ -33,18 +48,23 @@ class Loop {
       shares_[worker].next = task_count * worker / worker_count;
       shares_[worker].end = task_count * (worker + 1) / worker_count;
     }
+    start_.give();
   }
 
   void work(int worker) noexcept {
+    start_.take();
     try {
       for (int step = 0; step < worker_count_; ++step)
         drain(shares_[(worker + step) % worker_count_], worker);
     } catch (...) {
       if (!has_failed_.exchange(true)) failure_ = std::current_exception();
     }
+    end_.give();
   }
 
-  void rethrow_failure() const {
+  // Throws what a task threw.
+  void finish() {
+    end_.take();
     if (failure_) std::rethrow_exception(failure_);
   }
 
@@ -66,6 +86,8 @@ class Loop {
   int worker_count_;
   std::atomic<bool> has_failed_{false};
   std::exception_ptr failure_;
+  Handover start_;
+  Handover end_;
 };
 
 }  // namespace
@@ -137,7 +159,7 @@ void Threads::for_each(int64_t task_count, FunctionRef<void(int64_t, int)> task)
   }
   Loop loop(task_count, count_, task);
   workers_->run(loop);
-  loop.rethrow_failure();
+  loop.finish();
 }
 
 void Threads::for_ranges(int64_t count, int64_t cost, FunctionRef<void(int64_t, int64_t)> task) const {

@@ -100,20 +100,31 @@ Values small_transformer(TestGraph& graph) {
   return {graph.op("LayerNormalization", {graph.op("MatMul", {scores, hidden}), graph.weight({64})})};
 }
 
+// Winograd, depthwise and 8-bit convolutions, whose weights are packed by whichever run is first.
+Values small_image_network(TestGraph& graph) {
+  const Integers pads = {1, 1, 1, 1};
+  Value* x = graph.op("Conv", {graph.input({1, 16, 12, 12}), graph.weight({16, 16, 3, 3})}, {{"pads", pads}});
+  x = graph.op("Conv", {graph.op("Relu", {x}), graph.weight({16, 1, 3, 3})}, {{"pads", pads}, {"group", 16}});
+  const Values bytes = graph.op("DynamicQuantizeLinear", {x}, {}, 3);
+  Value* sums = graph.op("ConvInteger",
+                         {bytes[0], graph.constant(random_tensor({24, 16, 1, 1}, DType::kInt8)), bytes[2]});
+  return {graph.op("Mul", {graph.cast(sums, DType::kFloat32), bytes[1]})};
+}
+
 // More shapes than the plan cache holds, so plans are evicted while they run.
-TEST(Session, EightThreadsShareOneModelOnChangingShapes) {
+void share_between_eight_threads(const Recipe& recipe, Shape (*shape_of)(int64_t size), int model_threads) {
   constexpr int kShapes = 50;
-  const TestModel alone = load(small_transformer, {.threads = 2});
+  const TestModel alone = load(recipe, {.threads = model_threads});
   Tensors inputs;
   Tensors expected;
-  for (int64_t rows = 1; rows <= kShapes; ++rows) {
-    expected.push_back(alone.session->run({inputs.emplace_back(random_tensor({rows, 32}))})[0]);
+  for (int64_t size = 1; size <= kShapes; ++size) {
+    expected.push_back(alone.session->run({inputs.emplace_back(random_tensor(shape_of(size)))})[0]);
   }
 
-  const TestModel shared = load(small_transformer, {.threads = 2});
-  std::vector<std::thread> threads;
-  for (int thread = 0; thread < 8; ++thread) {
-    threads.emplace_back([&, thread] {
+  const TestModel shared = load(recipe, {.threads = model_threads});
+  std::vector<std::thread> threads(8);
+  for (int thread = 0; thread < std::ssize(threads); ++thread) {
+    threads[thread] = std::thread([&, thread] {
       for (int run = 0; run < kShapes; ++run) {
         const int index = (run * 7 + thread * 3) % kShapes;
         EXPECT_TRUE(is_identical(shared.session->run({inputs[index]})[0], expected[index]));
@@ -121,6 +132,24 @@ TEST(Session, EightThreadsShareOneModelOnChangingShapes) {
     });
   }
   for (std::thread& thread : threads) thread.join();
+}
+
+// Runs take turns at a model's workers, which could hide a race, so the model also goes without them.
+TEST(Session, EightThreadsShareOneModelOnChangingShapes) {
+  for (const int model_threads : {1, 2}) {
+    share_between_eight_threads(
+        small_transformer,
+        [](int64_t size) {
+          return Shape{size, 32};
+        },
+        model_threads);
+    share_between_eight_threads(
+        small_image_network,
+        [](int64_t size) {
+          return Shape{1, 16, size, 12};
+        },
+        model_threads);
+  }
 }
 
 }  // namespace

@@ -10,8 +10,7 @@ shift 2
 functions=$("$nm" --defined-only --demangle "$@" | sed -n 's/^[0-9a-f]* [TW] //p')
 grep -q "doppio::kernels::$namespace::.*table()" <<<"$functions"
 
-# Highway gives each of its targets a namespace too.
-if grep -v -e "doppio::kernels::$namespace::" -e 'hwy::N_' -e '__clang_call_terminate' <<<"$functions"; then
+if grep -v -e "doppio::kernels::$namespace::" -e "hwy_$namespace::" -e '__clang_call_terminate' <<<"$functions"; then
   echo "these functions are not private to $namespace" >&2
   exit 1
 fi
