@@ -10,6 +10,7 @@ from draft import Draft, make_model
 
 MATRIX = np.ones((2, 3), np.float32)
 IMAGE = np.ones((1, 4, 5, 5), np.float32)
+BYTES = np.ones(18, np.uint8)
 LEAST = np.iinfo(np.int64).min
 
 
@@ -31,6 +32,9 @@ LEAST = np.iinfo(np.int64).min
         ("Conv", (IMAGE, np.ones((3, 2, 1, 1), np.float32)), {"group": 2}, "2 groups do not divide 3"),
         ("Col2Im", (IMAGE[0], [LEAST, 5], [1, 1]), {}, "an image cannot have size"),
         ("Col2Im", (IMAGE[0], [-1 - LEAST, 5], [1, 1]), {"pads": [1] * 4}, "an image cannot have size"),
+        ("RegexFullMatch", (np.array(["a"], object),), {"pattern": "(a"}, "missing closing parenthesis"),
+        ("DequantizePacked", (BYTES,), {"format": "gguf:q4_0", "shape": [2, 32]}, "36"),
+        ("DequantizePacked", (BYTES,), {"format": "gguf:f16", "shape": [9]}, '"gguf:f16" is not supported'),
         ("TopK", (MATRIX, [4]), {}, "k is 4, but the axis has 3"),
         ("Einsum", (MATRIX, MATRIX), {"equation": "ij,jk->ik"}, "cannot be broadcast"),
         ("Resize", (IMAGE, np.zeros(0, np.float32), [1.0, 1.0, np.nan, 1.0]), {}, "cannot be resized"),

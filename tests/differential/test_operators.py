@@ -3,11 +3,15 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 
 pytest.importorskip("onnxruntime")
 
-from draft import Draft
+from draft import Draft, make_model
+from onnx.reference import ReferenceEvaluator
+
+from folders import write_case
 
 OLD_FORMS = [
     (7, "Upsample", {"scales": [1.0, 1.0, 2.0, 3.0], "mode": "linear"}),
@@ -139,3 +143,42 @@ def test_string_normalizer_changes_the_case_of_any_alphabet(agree):
     g = Draft(0)
     words = g.input(np.array(["École", "the", "Дом"], object))
     agree(g, g.op("StringNormalizer", words, case_change_action="UPPER", stopwords=["THE"], locale="C.UTF-8"))
+
+
+@pytest.mark.parametrize("directions", [[0, 0], [1, 0]])
+def test_the_first_scan_stops_at_each_sequences_length(agree, directions):
+    body = onnx.parser.parse_graph(
+        """step (float[2] sum, float[2] a, float[2] b) => (float[2] next, float[2] product) {
+            next = Add(sum, a)
+            product = Mul(next, b)
+        }"""
+    )
+    g = Draft(0, 8)
+    inputs = [g.input(data) for data in (np.array([4, 1, 3]), g.normal((3, 2)), *g.normal((2, 3, 4, 2)))]
+    agree(g, *g.ops("Scan", 2, *inputs, body=body, num_scan_inputs=2, directions=directions))
+
+
+@pytest.mark.parametrize(
+    "pattern", ["", "a|ab", "a+?", r"\w+", r"\d*$", "(?i)É.", "(a*)*b", r"\pL{2}", "[^x]*", r"a\b.*"]
+)
+def test_a_pattern_must_match_the_whole_string(agree, pattern):
+    subjects = ["", "a", "ab", "aaa", "a" * 200, "é1", "éé", "12", "12\n", "١٢", "a b", "xab"]
+    g = Draft(0)
+    agree(g, g.op("RegexFullMatch", g.input(np.array(subjects, object).reshape(3, 4)), pattern=pattern))
+
+
+BLOCK_BYTES = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "iq4_nl": 18}
+SUPER_BLOCK_BYTES = {"q2_k": 84, "q3_k": 110, "q4_k": 144, "q5_k": 176, "q6_k": 210, "iq4_xs": 136}
+SUPER_BLOCK_BYTES |= {"tq1_0": 54, "tq2_0": 66}
+
+
+@pytest.mark.parametrize("name", BLOCK_BYTES | SUPER_BLOCK_BYTES)
+def test_packed_blocks_decode_as_in_onnxs_reference(doppio, tmp_path, name):
+    g = Draft(0)
+    data = g.random.integers(0, 256, 6 * SUPER_BLOCK_BYTES.get(name, 8 * BLOCK_BYTES.get(name, 0)), np.uint8)
+    data[1::2] &= 0xBF  # Wherever the float16 scales are, they are finite.
+    x = g.input(data)
+    node = onnx.helper.make_node("DequantizePacked", [x.name], ["y"], format=f"gguf:{name}", shape=[3, 1, 512])
+    model = make_model([node], [x.info()], [onnx.ValueInfoProto(name="y")], opset=29)
+    write_case(tmp_path / "case", model, [([data], ReferenceEvaluator(model).run(None, {x.name: data}))])
+    doppio("verify", "--scaled-tol", 1e-6, "case")

@@ -23,7 +23,7 @@ doppio_component(cpu_backend
     tuned/winograd.cc
     widen.cc
   USES runtime cpu_kernels
-  LINKS Eigen3::Eigen system::cpuinfo)
+  LINKS Eigen3::Eigen system::cpuinfo system::pcre2-8)
 if(USE_QNNPACK)
   set_source_files_properties(processor.cc PROPERTIES COMPILE_DEFINITIONS DOPPIO_USE_QNNPACK=1)
 endif()

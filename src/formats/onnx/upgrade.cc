@@ -98,22 +98,50 @@ void roi_align(NodeDraft& draft, Graph& /*graph*/) {
   draft.attributes.set({"coordinate_transformation_mode", "output_half_pixel"});
 }
 
-// In opset 8 every input and output has a batch axis, so the node goes inside a Scan over that axis.
+// Scans the first `length` steps, and pads the stacked outputs with zeros to the inputs' whole length.
+Values scan_prefix(Graph& body, const NodeDraft& draft, Values inputs, int64_t first_scanned, Value* length) {
+  const auto add = [&](const char* op, const Values& operands, const Attributes& attributes = {}) {
+    return body.insert(body.nodes().end(), *find_schema(op), operands, attributes, 1).outputs[0];
+  };
+  Value* zero = body.add_constant(Tensor::from(Integers{0}));
+  Value* end = add("Unsqueeze", {length, zero});
+  Value* missing = add("Sub", {add("Shape", {inputs[first_scanned]}, {{"end", 1}}), end});
+  Value* pads = add("Concat", {zero, missing}, {{"axis", 0}});
+  for (Value*& input : std::span(inputs).subspan(first_scanned, draft.attributes.integer("num_scan_inputs")))
+    input = add("Slice", {input, zero, end});
+
+  Values outputs =
+      body.insert(body.nodes().end(), *find_schema("Scan"), inputs, draft.attributes, draft.output_count)
+          .outputs;
+  for (size_t index = first_scanned; index < outputs.size(); ++index)
+    outputs[index] = add("Pad", {outputs[index], pads, nullptr, zero});
+  return outputs;
+}
+
+// In opset 8 every input and output has a batch axis, so the node goes inside a Scan over that axis. The
+// sequences' lengths, which come first, become the last thing that is scanned.
 void scan(NodeDraft& draft, Graph& /*graph*/) {
   const int64_t captures = draft.attributes.integer("captures", 0);
-  if (std::ssize(draft.inputs) <= captures || draft.inputs[0] != nullptr) {
-    fail(Fault::kUnsupported, "sequence_lens, which only opset 8 has, is not supported");
-  }
+  const int64_t own = std::ssize(draft.inputs) - captures - 1;
+  const int64_t scanned = draft.attributes.integer("num_scan_inputs");
+  if (scanned < 1 || scanned > own) reject("num_scan_inputs cannot be {}", scanned);
+  Value* lengths = draft.inputs[0];
   draft.inputs.erase(draft.inputs.begin());
+  if (lengths != nullptr) draft.inputs.insert(draft.inputs.begin() + own, lengths);
   if (const Attribute* directions = draft.attributes.find("directions")) {
     draft.attributes.set(directions->renamed("scan_input_directions"));
   }
 
   const auto body = std::make_shared<Graph>();
   while (body->inputs().size() < draft.inputs.size()) body->add_input({}, {});
-  Node& inner = body->insert(body->nodes().end(), *find_schema("Scan"), body->inputs(), draft.attributes,
-                             draft.output_count);
-  for (Value* output : inner.outputs) body->add_output(output);
+  Values inputs = body->inputs();
+  if (lengths != nullptr) inputs.erase(inputs.begin() + own);
+  const Values outputs = lengths != nullptr
+                             ? scan_prefix(*body, draft, inputs, own - scanned, body->inputs()[own])
+                             : body->insert(body->nodes().end(), *find_schema("Scan"), inputs,
+                                            draft.attributes, draft.output_count)
+                                   .outputs;
+  for (Value* output : outputs) body->add_output(output);
   draft.attributes = {
       {"body", body}, {"captures", captures}, {"num_scan_inputs", std::ssize(draft.inputs) - captures}};
 }

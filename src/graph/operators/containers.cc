@@ -38,6 +38,7 @@ constexpr Schema kSchemas[] = {
      .traits = kOnAnyValue,
      .types = gives<DType::kBool>,
      .shapes = infer_scalar},
+    {.name = "RegexFullMatch", .traits = kDynamic, .types = gives<DType::kBool>, .shapes = same_shape},
     {.name = "SequenceAt", .inputs = {2}, .traits = kDynamic, .types = type_item},
     {.name = "SequenceConstruct", .inputs = {1, kVariadic}, .traits = kDynamic, .types = type_collected},
     {.name = "SequenceEmpty", .inputs = {0}, .traits = kDynamic, .types = type_empty},

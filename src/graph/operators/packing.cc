@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "graph/operators/families.h"
+#include "graph/operators/language.h"
 #include "graph/operators/rules.h"
 #include "graph/operators/term.h"
 #include "graph/permutation.h"
@@ -198,7 +199,47 @@ Values expand_gather_quantized(Builder& builder, const Node& node) {
                    {{"axis", -1}, {"block_size", positive_attribute(node.attributes, "block_size", 128)}})};
 }
 
+// ONNX names only some of GGUF's block encodings, all of them numbered up to this one.
+Encoding packed_encoding(const Attributes& attributes) {
+  const std::string format(attributes.string("format", ""));
+  for (int number = 0; number <= static_cast<int>(Encoding::kTq2_0); ++number) {
+    const std::optional<Encoding> encoding = find_encoding(number);
+    if (encoding && !info_of(*encoding).is_float() && format == text("gguf:{}", info_of(*encoding).name))
+      return *encoding;
+  }
+  fail(Fault::kUnsupported, "the format \"{}\" is not supported", format);
+}
+
+void type_dequantize_packed(Inference& node) {
+  node.set_dtype(dtype_attribute(node.attributes(), "output_dtype", DType::kFloat32));
+}
+
+void infer_dequantize_packed(Inference& node) {
+  const Integers shape = node.attributes().integers("shape");
+  if (shape.empty() || *std::min_element(shape.begin(), shape.end()) < 0)
+    reject("the shape cannot be {}", describe(shape));
+  const int64_t rows = element_count(shape, 0, std::ssize(shape) - 1);
+  expect_shape(node, 0,
+               {checked_multiply(rows, row_bytes(packed_encoding(node.attributes()), shape.back()))});
+  node.set_shape(to_dims(shape));
+}
+
+Values expand_dequantize_packed(Builder& builder, const Node& node) {
+  const Term bytes = Terms(builder, node)[0];
+  const Shape shape = shape_of(node.outputs[0]);
+  const int64_t rows = element_count(shape, 0, std::ssize(shape) - 1);
+  const BlockRows decoding = {packed_encoding(node.attributes)};
+  const Term matrix = bytes.reshape({rows, row_bytes(decoding.encoding, shape.back())});
+  return {matrix.op("doppio.BlockRows", {}, decoding.write())
+              .reshape(shape)
+              .cast(node.outputs[0]->dtype)};
+}
+
 constexpr Schema kSchemas[] = {
+    {.name = "DequantizePacked",
+     .types = type_dequantize_packed,
+     .shapes = infer_dequantize_packed,
+     .expand = expand_dequantize_packed},
     {.name = "Pack", .types = type_pack, .shapes = infer_pack, .expand = expand_packing},
     {.name = "Unpack",
      .inputs = {2},

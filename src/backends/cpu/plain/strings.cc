@@ -1,5 +1,7 @@
 // Operators on strings, which are UTF-8.
+#define PCRE2_CODE_UNIT_WIDTH 8
 #include <locale.h>
+#include <pcre2.h>
 #include <wctype.h>
 
 #include <charconv>
@@ -252,10 +254,46 @@ Tensors cast(const DynamicCall& call) {
   return {Tensor::from_strings(format_numbers(input), input.shape())};
 }
 
+std::string explain_pcre2(int code) {
+  PCRE2_UCHAR message[128] = {};
+  pcre2_get_error_message(code, message, sizeof message);
+  return reinterpret_cast<const char*>(message);
+}
+
+// The patterns are RE2's. PCRE2's automaton, like RE2, never backtracks, and refuses back-references.
+Tensors match_fully(const DynamicCall& call) {
+  constexpr uint32_t kOptions =
+      PCRE2_UTF | PCRE2_ANCHORED | PCRE2_ENDANCHORED | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C;
+  constexpr size_t kWorkspace = 1 << 16;
+  const std::string pattern(call.attributes().string("pattern", ""));
+  int status = 0;
+  PCRE2_SIZE offset = 0;
+  const std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), kOptions, &status, &offset,
+                    nullptr),
+      pcre2_code_free);
+  if (code == nullptr) reject("the pattern \"{}\" is wrong: {}", pattern, explain_pcre2(status));
+  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  if (match == nullptr) throw std::bad_alloc();
+
+  std::vector<int> workspace(kWorkspace);
+  const Tensor result = call.allocate(DType::kBool, call.input(0).shape());
+  bool* matches = result.data<bool>();
+  for (const std::string& subject : strings_of(call.input(0))) {
+    status = pcre2_dfa_match(code.get(), reinterpret_cast<PCRE2_SPTR>(subject.data()), subject.size(), 0, 0,
+                             match.get(), nullptr, workspace.data(), workspace.size());
+    if (status < PCRE2_ERROR_NOMATCH)
+      reject("the pattern \"{}\" cannot be matched: {}", pattern, explain_pcre2(status));
+    *matches++ = status != PCRE2_ERROR_NOMATCH;
+  }
+  return {result};
+}
+
 constexpr Entry kEntries[] = {
-    {"StringConcat", nullptr, concatenate}, {"StringNormalizer", nullptr, normalize},
-    {"StringSplit", nullptr, split},        {"TfIdfVectorizer", nullptr, vectorize},
-    {"doppio.CastString", nullptr, cast},
+    {"RegexFullMatch", nullptr, match_fully}, {"StringConcat", nullptr, concatenate},
+    {"StringNormalizer", nullptr, normalize}, {"StringSplit", nullptr, split},
+    {"TfIdfVectorizer", nullptr, vectorize},  {"doppio.CastString", nullptr, cast},
 };
 
 }  // namespace
