@@ -22,6 +22,7 @@ from arithmetic import count_flops
 HERE = Path(__file__).resolve().parent
 BENCHMARK_MODELS = ["resnet50", "mobilenetv2", "vit_b16", "bert_base", "minilm"]
 PEER = "ONNX Runtime"
+EXACT_PEER = "Its exact mode"
 OURS = "doppio"
 METRICS = ("median_ms", "first_result_ms", "peak_rss_mb")
 
@@ -51,17 +52,26 @@ def measure_fma_peaks(thread_counts: Iterable[int]) -> dict[int, float]:
 
 
 def measure(
-    folder: Path, threads: int, contenders: Sequence[Contender], rounds: int, seconds: float
+    folder: Path, threads: int, contenders: Sequence[Contender], arguments: argparse.Namespace
 ) -> dict[str, Measurement]:
     """Each round is one fresh process for each runtime. The result is the median over the rounds."""
     files = (folder / "test_data_set_0").glob("input_*.pb")
     inputs = sorted(files, key=lambda file: int(file.stem.removeprefix("input_")))
+    peer_command = [
+        sys.executable,
+        HERE / "peer.py",
+        folder,
+        "--threads",
+        threads,
+        "--seconds",
+        arguments.seconds,
+    ]
     samples: dict[str, list[Measurement]] = {}
-    for _ in range(rounds):
-        peer = json.loads(
-            output_of(sys.executable, HERE / "peer.py", folder, "--threads", threads, "--seconds", seconds)
-        )
+    for _ in range(arguments.rounds):
+        peer = json.loads(output_of(*peer_command))
         samples.setdefault(PEER, []).append(peer)
+        if arguments.exact_peer:
+            samples.setdefault(EXACT_PEER, []).append(json.loads(output_of(*peer_command, "--exact")))
         for contender in contenders:
             flags = ["--json", "--device", contender.device, "--threads", threads, "--runs", peer["runs"]]
             ours = output_of(contender.executable, "bench", folder / "model.onnx", *inputs, *flags)
@@ -116,6 +126,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--doppio", type=Path, default=Path("build/bin/doppio"), help="the command to time")
     parser.add_argument("--also", type=Path, help="another build of the command, as one more column")
     parser.add_argument("--device", action="append", default=[], help="a back end, as one more column")
+    parser.add_argument(
+        "--exact-peer", action="store_true", help="ONNX Runtime without saturation, as a column"
+    )
     parser.add_argument("--threads", default="1,2", help="thread counts")
     parser.add_argument("--rounds", type=int, default=5, help="times that each runtime takes its turn")
     parser.add_argument("--seconds", type=float, default=1.0, help="ONNX Runtime's timed runs in one turn")
@@ -132,7 +145,7 @@ def main() -> None:
     contenders = [Contender(OURS, arguments.doppio)]
     contenders += [Contender(device, arguments.doppio, device) for device in arguments.device]
     contenders += [Contender(str(arguments.also), arguments.also)] if arguments.also else []
-    names = [contender.name for contender in contenders]
+    names = [contender.name for contender in contenders] + ([EXACT_PEER] if arguments.exact_peer else [])
     thread_counts = [int(count) for count in arguments.threads.split(",")]
 
     peaks: dict[int, float] = {}
@@ -152,7 +165,7 @@ def main() -> None:
 
         results = {}
         for folder in folders:
-            result = measure(folder, threads, contenders, arguments.rounds, arguments.seconds)
+            result = measure(folder, threads, contenders, arguments)
             results[folder.name] = result
             cells = [comparison(result, name, "median_ms", 2) for name in names]
             if peaks:

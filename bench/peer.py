@@ -29,6 +29,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True)
+    parser.add_argument("--exact", action="store_true", help="8-bit products that do not saturate on AVX2")
     arguments = parser.parse_args()
 
     feeds = read_feeds(arguments.folder / "test_data_set_0")
@@ -36,6 +37,8 @@ def main() -> None:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = arguments.threads
     options.log_severity_level = 3
+    if arguments.exact:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     interpreter_mb = memory_mb("VmRSS")
 
     start = time.perf_counter()

@@ -178,7 +178,9 @@ def test_packed_blocks_decode_as_in_onnxs_reference(doppio, tmp_path, name):
     data = g.random.integers(0, 256, 6 * SUPER_BLOCK_BYTES.get(name, 8 * BLOCK_BYTES.get(name, 0)), np.uint8)
     data[1::2] &= 0xBF  # Wherever the float16 scales are, they are finite.
     x = g.input(data)
-    node = onnx.helper.make_node("DequantizePacked", [x.name], ["y"], format=f"gguf:{name}", shape=[3, 1, 512])
+    node = onnx.helper.make_node(
+        "DequantizePacked", [x.name], ["y"], format=f"gguf:{name}", shape=[3, 1, 512]
+    )
     model = make_model([node], [x.info()], [onnx.ValueInfoProto(name="y")], opset=29)
     write_case(tmp_path / "case", model, [([data], ReferenceEvaluator(model).run(None, {x.name: data}))])
     doppio("verify", "--scaled-tol", 1e-6, "case")
