@@ -53,6 +53,20 @@ class CallArray {
   std::vector<T> large_;
 };
 
+// The result points to `options`.
+inline doppio_run_options to_c(const RunOptions& options) {
+  doppio_run_options raw{};
+  raw.struct_size = sizeof raw;
+  raw.user = const_cast<RunOptions*>(&options);
+  if (options.cancelled) {
+    raw.cancelled = [](void* user) { return static_cast<const RunOptions*>(user)->cancelled() ? 1 : 0; };
+  }
+  if (options.observe) {
+    raw.observe = [](void* user, const Step* step) { static_cast<const RunOptions*>(user)->observe(*step); };
+  }
+  return raw;
+}
+
 // A copy of a model's options, and the C struct that points into it.
 class RawModelOptions {
  public:
@@ -155,17 +169,7 @@ class Model {
     doppio_input* next = raw_inputs.data();
     for (const Tensors::Entry& entry : inputs) *next++ = {entry.name.c_str(), entry.tensor.handle()};
 
-    doppio_run_options raw{};
-    raw.struct_size = sizeof raw;
-    raw.user = const_cast<RunOptions*>(&options);
-    if (options.cancelled) {
-      raw.cancelled = [](void* user) { return static_cast<const RunOptions*>(user)->cancelled() ? 1 : 0; };
-    }
-    if (options.observe) {
-      raw.observe = [](void* user, const Step* step) {
-        static_cast<const RunOptions*>(user)->observe(*step);
-      };
-    }
+    const doppio_run_options raw = detail::to_c(options);
     detail::check(doppio_model_run(handle(), raw_inputs.data(), inputs.size(), outputs, count, &raw));
   }
 

@@ -24,9 +24,12 @@ configure_file(configuration.cc.in configuration.cc @ONLY)
 add_library(doppio
   "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
   custom_operators.cc
+  generation.cc
   info.cc
+  language_model.cc
   model.cc
   modules.cc
+  options.cc
   quantize.cc
   run.cc
   signature.cc
@@ -41,7 +44,7 @@ target_include_directories(doppio PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
-doppio_use_headers(doppio doppio_quantize doppio_cpu_backend)
+doppio_use_headers(doppio doppio_llm doppio_quantize doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 
 foreach(module IN LISTS modules)

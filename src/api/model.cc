@@ -2,8 +2,8 @@
 #include "api/model.h"
 
 #include "api/modules.h"
+#include "api/options.h"
 #include "backends/cpu/backend.h"
-#include "core/memory.h"
 
 namespace doppio::api {
 namespace {
@@ -12,24 +12,6 @@ constexpr uint32_t kDefaultNesting = 32;
 
 // Each level takes a few frames of the caller's stack, at load and in a run.
 constexpr uint32_t kMostNesting = 256;
-
-ModelOptions resolve(const doppio_model_options& given) {
-  if (static_cast<unsigned>(given.precision) > DOPPIO_PRECISION_TF32) {
-    reject("there is no precision {}", static_cast<int>(given.precision));
-  }
-  ModelOptions options;
-  if (given.device != nullptr) options.device = given.device;
-  options.threads = given.threads != 0 ? given.threads : available_cores();
-  options.precision = static_cast<Precision>(given.precision);
-  options.reference = given.reference != 0;
-  options.memory_limit = given.memory_limit != 0 ? given.memory_limit : physical_memory();
-  if (given.notice != nullptr) {
-    options.notice = [notice = given.notice, user = given.user](const std::string& message) {
-      notice(user, message.c_str());
-    };
-  }
-  return options;
-}
 
 }  // namespace
 

@@ -1,32 +1,9 @@
 // doppio_model_run().
 #include "api/model.h"
+#include "api/options.h"
 
 namespace doppio::api {
 namespace {
-
-std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<const char*> pointers;
-  pointers.reserve(strings.size());
-  for (const std::string& string : strings) pointers.push_back(string.c_str());
-  return pointers;
-}
-
-RunOptions resolve(const doppio_run_options& given) {
-  RunOptions options;
-  if (given.cancelled != nullptr) options.cancelled = [&given] { return given.cancelled(given.user) != 0; };
-  if (given.observe == nullptr) return options;
-
-  options.observe = [&given](const StepReport& report) {
-    const std::vector<const char*> inputs = c_strings(report.inputs);
-    const std::vector<const char*> outputs = c_strings(report.outputs);
-    const doppio_step step = {report.node.c_str(),   report.op.c_str(), report.kernel.c_str(),
-                              report.device.c_str(), inputs.data(),     inputs.size(),
-                              outputs.data(),        outputs.size(),    report.shapes.c_str(),
-                              report.start_us,       report.duration_us};
-    given.observe(given.user, &step);
-  };
-  return options;
-}
 
 bool overlaps(const Tensor& left, const Tensor& right) {
   const std::less<const std::byte*> is_before;

@@ -3,21 +3,27 @@ find_package(gflags REQUIRED)
 doppio_component(commands
   SOURCES
     bench.cc
+    bench_language.cc
     classes.cc
     commands.cc
     compare.cc
     elements.cc
     flags.cc
+    generate.cc
     help.cc
     info.cc
     inputs.cc
     inspect.cc
     json.cc
+    language_flags.cc
+    measurement.cc
     model_flags.cc
+    perplexity.cc
     profile.cc
     quantize.cc
     run.cc
     text.cc
+    tokenize.cc
     verify.cc
   LINKS nlohmann_json::nlohmann_json)
 target_link_libraries(doppio_commands PUBLIC doppio fmt::fmt gflags)

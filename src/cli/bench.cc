@@ -3,21 +3,19 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "cli/commands.h"
 #include "cli/elements.h"
 #include "cli/flags.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/language_flags.h"
+#include "cli/measurement.h"
 #include "cli/model_flags.h"
 #include "cli/profile.h"
-#include "cli/text.h"
 
 namespace doppio::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr int kWarmUpRuns = 2;
 constexpr size_t kFewestRuns = 5;
@@ -32,15 +30,7 @@ struct Measurement {
   std::vector<double> times_ms;  // Sorted.
   double peak_rss_mb = 0;
   std::vector<KernelTime> kernels;
-
-  double median_ms() const {
-    return (times_ms[(times_ms.size() - 1) / 2] + times_ms[times_ms.size() / 2]) / 2;
-  }
 };
-
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
 
 double time_run(const Model& model, const Tensors& inputs) {
   const Clock::time_point start = Clock::now();
@@ -63,65 +53,38 @@ std::vector<double> time_warm_runs(const Model& model, const Tensors& inputs) {
   return times;
 }
 
-// Not getrusage's figure, which a process inherits from the one that started it.
-double peak_rss_mb() {
-  constexpr std::string_view kField = "VmHWM:";
-  constexpr double kKibibytesPerMebibyte = 1024;
-  const std::string status = read_text("/proc/self/status");
-  const size_t position = status.find(kField);
-  if (position == std::string::npos) return 0;
-  return std::stod(status.substr(position + kField.size())) / kKibibytesPerMebibyte;
-}
-
 void print_json(const Tensors& inputs, const Measurement& result) {
   Json shapes = Json::object();
   for (const auto& [name, tensor] : inputs) shapes.set(name, tensor.shape());
-  Json kernels = Json::array();
-  for (const KernelTime& kernel : result.kernels) {
-    kernels.append(Json::object({{"op", kernel.op},
-                                 {"kernel", kernel.kernel},
-                                 {"device", kernel.device},
-                                 {"calls", kernel.calls},
-                                 {"total_ms", kernel.total_ms}}));
-  }
   Json::object({{"device", FLAGS_device},
                 {"threads", result.threads},
                 {"shapes", shapes},
                 {"runs", result.times_ms.size()},
-                {"median_ms", result.median_ms()},
+                {"median_ms", median(result.times_ms)},
                 {"min_ms", result.times_ms.front()},
                 {"max_ms", result.times_ms.back()},
                 {"load_ms", result.load_ms},
                 {"first_result_ms", result.first_result_ms},
                 {"peak_rss_mb", result.peak_rss_mb},
-                {"profile", kernels}})
+                {"profile", to_json(result.kernels)}})
       .print();
-}
-
-void print_kernels(const std::vector<KernelTime>& kernels) {
-  double total_ms = 0;
-  for (const KernelTime& kernel : kernels) total_ms += kernel.total_ms;
-
-  fmt::print("\n{:>9} {:>6} {:>6}  {:24} {:8} {}\n", "ms", "Share", "Calls", "Operator", "Device", "Kernel");
-  for (const KernelTime& kernel : kernels) {
-    fmt::print("{:9.3f} {:5.1f}% {:6}  {:24} {:8} {}\n", kernel.total_ms, 100 * kernel.total_ms / total_ms,
-               kernel.calls, kernel.op, kernel.device, kernel.kernel);
-  }
 }
 
 void print_text(const Tensors& inputs, const Measurement& result) {
   for (const auto& [name, tensor] : inputs) fmt::print("Input         {}: {}\n", name, format_type(tensor));
   fmt::print("Device        {}\nThreads       {}\n", FLAGS_device, result.threads);
   fmt::print("Load          {:.1f} ms\nFirst result  {:.1f} ms\n", result.load_ms, result.first_result_ms);
-  fmt::print("Latency       {:.3f} ms (median of {} runs, from {:.3f} to {:.3f})\n", result.median_ms(),
+  fmt::print("Latency       {:.3f} ms (median of {} runs, from {:.3f} to {:.3f})\n", median(result.times_ms),
              result.times_ms.size(), result.times_ms.front(), result.times_ms.back());
   fmt::print("Peak memory   {:.1f} MiB\n", result.peak_rss_mb);
-  if (!result.kernels.empty()) print_kernels(result.kernels);
+  print_kernels(result.kernels);
 }
 
 }  // namespace
 
 int bench(Operands operands) {
+  if (LanguageModel::recognizes(operands[0])) return bench_language(operands);
+  refuse_flags({"prompt-tokens", "gen-tokens", "batch", "context", "cache"}, "an ONNX model");
   Measurement result;
   const Clock::time_point start = Clock::now();
   const Model model = Model::load(operands[0], model_options_from_flags());
@@ -135,9 +98,8 @@ int bench(Operands operands) {
   result.peak_rss_mb = peak_rss_mb();
 
   if (!FLAGS_profile.empty()) {
-    const Profile observed = profile(model, inputs, std::min(result.times_ms.size(), kProfiledRuns));
-    write_text(FLAGS_profile, observed.trace.text());
-    result.kernels = observed.kernels;
+    const auto run = [&](const RunOptions& options) { model.run(inputs, options); };
+    result.kernels = profile(run, std::min(result.times_ms.size(), kProfiledRuns)).save(FLAGS_profile);
   }
   (FLAGS_json ? print_json : print_text)(inputs, result);
   return kExitDone;

@@ -13,6 +13,19 @@ std::vector<std::string_view> with_model_flags(std::vector<std::string_view> fla
   return flags;
 }
 
+std::vector<std::string_view> with_language_flags(std::vector<std::string_view> flags) {
+  flags.insert(flags.end(),
+               {"context", "cache", "device", "threads", "precision", "reference", "memory-limit", "json"});
+  return flags;
+}
+
+std::vector<std::string_view> with_generation_flags(std::vector<std::string_view> flags) {
+  flags.insert(flags.end(),
+               {"system", "max-tokens", "stop", "ignore-end", "temperature", "top-k", "top-p", "min-p",
+                "seed", "repeat-penalty", "presence-penalty", "frequency-penalty", "penalty-window"});
+  return with_language_flags(std::move(flags));
+}
+
 }  // namespace
 
 std::string Command::synopsis() const {
@@ -53,9 +66,51 @@ const std::vector<Command>& commands() {
            "Runs a model on NumPy .npy or ONNX .pb files, and prints the start of each output. Files "
            "without a NAME go to the remaining inputs in order. A float64 or int32 file, or one of "
            "the right kind but another width, is converted to the model's type if no value changes "
-           "by more than rounding.",
+           "by more than rounding. A language model takes one file of token ids, and gives their logits.",
        .example = "doppio run resnet50.onnx pixels=cat.npy --top 3 --labels imagenet.txt",
        .flags = with_model_flags({"output-dir", "top", "labels"})},
+      {.name = "generate",
+       .run = generate,
+       .operands = "MODEL",
+       .fewest_operands = 1,
+       .most_operands = 1,
+       .summary = "answer or continue a prompt with a language model",
+       .description = "Runs a GGUF file or a Hugging Face folder, and prints the text as it comes. If the "
+                      "model has a chat template, the prompt is the user's message. By default the context "
+                      "is the model's own, or as much of it as fits the free memory.",
+       .example = "doppio generate model.gguf --prompt \"Why is the sky blue?\" --max-tokens 200",
+       .flags = with_generation_flags({"prompt", "prompt-file", "raw"})},
+      {.name = "chat",
+       .run = chat,
+       .operands = "MODEL",
+       .fewest_operands = 1,
+       .most_operands = 1,
+       .summary = "hold a conversation with a language model",
+       .description =
+           "Answers each line of standard input, with the conversation so far in mind. At a terminal, Ctrl-C "
+           "stops a reply and Ctrl-D ends. With --json, each reply is one object.",
+       .example = "doppio chat model.gguf --temperature 0.7 --min-p 0.05",
+       .flags = with_generation_flags({})},
+      {.name = "tokenize",
+       .run = tokenize,
+       .operands = "MODEL [FILE]",
+       .fewest_operands = 1,
+       .most_operands = 2,
+       .summary = "print a text's token ids",
+       .description = "Prints the ids that a language model's tokeniser gives for FILE or standard input, "
+                      "with any that the model wants around a text.",
+       .example = "doppio tokenize model.gguf story.txt | wc -w",
+       .flags = {"json"}},
+      {.name = "perplexity",
+       .run = perplexity,
+       .operands = "MODEL FILE",
+       .fewest_operands = 2,
+       .most_operands = 2,
+       .summary = "measure how well a language model predicts a text",
+       .description = "Cuts FILE into whole chunks of --context tokens, by default 512, and scores the "
+                      "second half of each, as llama.cpp does. Lower is better.",
+       .example = "doppio perplexity model.gguf wiki.test.raw --chunks 20",
+       .flags = with_language_flags({"chunks"})},
       {.name = "bench",
        .run = bench,
        .operands = "MODEL [[NAME=]FILE]...",
@@ -65,9 +120,11 @@ const std::vector<Command>& commands() {
        .description =
            "Prints a model's load time, its latency once warm, and the process's peak memory. An "
            "input without a file is generated: seeded noise if it is floating-point, otherwise ones. "
-           "A dynamic dimension that no file or --shape settles is 1.",
+           "A dynamic dimension that no file or --shape settles is 1. For a language model, it prints the "
+           "tokens a second over random prompts, and over the tokens generated after them.",
        .example = "doppio bench bert.onnx --shape input_ids=1x128 --threads 2 --profile trace.json",
-       .flags = with_model_flags({"shape", "runs", "profile"})},
+       .flags = with_model_flags(
+           {"shape", "runs", "profile", "prompt-tokens", "gen-tokens", "batch", "context", "cache"})},
       {.name = "verify",
        .run = verify,
        .operands = "DIR...",

@@ -34,10 +34,15 @@ constexpr std::string_view kSummary = "run deep learning models on the CPU or a 
 const std::vector<Command>& commands();
 
 int bench(Operands operands);
+int bench_language(Operands operands);
+int chat(Operands operands);
+int generate(Operands operands);
 int info(Operands operands);
 int inspect(Operands operands);
+int perplexity(Operands operands);
 int quantize(Operands operands);
 int run(Operands operands);
+int tokenize(Operands operands);
 int verify(Operands operands);
 
 }  // namespace doppio::cli

@@ -10,28 +10,56 @@
 
 // A description starts with "VALUE: " or "VALUE (suggestion...): " if the flag takes a value.
 DEFINE_double(atol, 1e-7, "X: absolute tolerance; overrides a folder's data.json");
+DEFINE_uint32(batch, 1, "N: sequences at once");
+DEFINE_string(
+    cache, "",
+    "TYPE (fp16 int8 fp32): type of the key-value cache; by default, fp16 unless the precision is fp32");
+DEFINE_uint32(chunks, 0, "N: score only the first N chunks");
+DEFINE_uint32(context, 0, "N: most tokens in a sequence");
 DEFINE_string(device, "cpu", "NAME (cpu cuda xnnpack): where to run: cpu, cuda, cuda:N or xnnpack");
 DEFINE_bool(dot, false, "run once, and print the plan as a Graphviz graph");
 DEFINE_bool(dynamic, false, "do not calibrate; use the samples only to measure the error");
+DEFINE_double(frequency_penalty, 0, "X: lowers a token's logit for each time that it recently occurred");
+DEFINE_uint32(gen_tokens, 128, "N: tokens that a language model generates");
+DEFINE_bool(ignore_end, false, "go on after a token that ends the text");
 DEFINE_bool(json, false, "print one JSON object");
 DEFINE_string(labels, "", "FILE: class names, one a line; implies --top 5");
-DEFINE_uint32(memory_limit, 0, "MIB: most memory for one tensor or plan; by default, the machine's");
+DEFINE_uint32(max_tokens, 0, "N: most tokens to generate; by default, as many as the context holds");
+DEFINE_uint32(
+    memory_limit, 0,
+    "MIB: most memory for one tensor or plan, or for a whole language model; by default, the machine's");
+DEFINE_double(min_p, 0, "X: drop tokens with under X of the likeliest one's probability");
 DEFINE_uint32(nesting_limit, 0, "N: deepest nesting of subgraphs and functions; by default, 32");
 DEFINE_string(output_dir, "", "DIR: write each output to DIR/<name>.npy, or .pb if NumPy lacks its type");
+DEFINE_uint32(penalty_window, 64, "N: how many tokens count as recent");
 DEFINE_string(precision, "model", "TYPE (model fp32 fp16 bf16 tf32): model, fp32, fp16, bf16 or tf32");
+DEFINE_double(presence_penalty, 0, "X: lowers the logit of a token that recently occurred");
 DEFINE_string(profile, "", "FILE: print the time by kernel, and write a Chrome trace to FILE");
+DEFINE_string(prompt, "", "TEXT: what to answer or continue");
+DEFINE_string(prompt_file, "", "FILE: read the prompt from FILE, or from standard input for -");
+DEFINE_uint32(prompt_tokens, 512, "N: tokens in a language model's prompt");
+DEFINE_bool(raw, false, "continue the prompt, without the model's chat template");
 DEFINE_bool(reference, false, "use no fusion and no tuned kernel; slow, for checking results");
+DEFINE_double(repeat_penalty, 1, "X: divides the logit of a token that recently occurred");
 DEFINE_double(rtol, 1e-3, "X: tolerance relative to each expected value; overrides a folder's data.json");
 DEFINE_int32(runs, 0, "N: timed runs; by default, as many as take two seconds");
 DEFINE_double(scaled_tol, 0,
               "X: tolerance relative to each output's largest magnitude, instead of the others");
+DEFINE_uint64(seed, 0, "N: seed for sampling; by default, a random one");
 DEFINE_string(shape, "", "SHAPES: shapes of generated inputs, such as ids=1x128,mask=1x128");
+DEFINE_string(stop, "", "TEXT: end the text before TEXT; may be given several times");
+DEFINE_string(system, "", "TEXT: the system message");
+DEFINE_double(temperature, 0, "X: randomness; by default 0, which always takes the likeliest token");
 DEFINE_int32(threads, 0, "N: CPU threads; by default, the cores that affinity and cgroup allow");
 DEFINE_int32(top, 0, "K: print the K best classes for each row of the first output");
+DEFINE_uint32(top_k, 0, "K: sample among the K likeliest tokens");
+DEFINE_double(top_p, 1, "X: sample among the likeliest tokens that hold X of the probability");
 DEFINE_string(type, "int8", "TYPE (int8): what to quantise to");
 
 namespace doppio::cli {
 namespace {
+
+std::vector<std::pair<std::string, std::string>> history;
 
 gflags::CommandLineFlagInfo look_up(std::string_view name) {
   std::string identifier(name);
@@ -63,6 +91,7 @@ Flag describe_flag(std::string_view name) {
 
 void set_flag(std::string_view name, const std::string& value) {
   const gflags::CommandLineFlagInfo info = look_up(name);
+  history.emplace_back(name, value);
   const bool is_number = info.type != "bool" && info.type != "string";
   // No numeric flag has a use for a sign, "inf" or "nan", all of which gflags would take.
   const bool is_plausible =
@@ -78,5 +107,13 @@ void set_flag(std::string_view name, const std::string& value) {
 }
 
 bool was_given(std::string_view name) { return !look_up(name).is_default; }
+
+std::vector<std::string> every_value(std::string_view name) {
+  std::vector<std::string> values;
+  for (const auto& [flag, value] : history) {
+    if (flag == name) values.push_back(value);
+  }
+  return values;
+}
 
 }  // namespace doppio::cli

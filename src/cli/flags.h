@@ -5,25 +5,48 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 DECLARE_double(atol);
+DECLARE_uint32(batch);
+DECLARE_string(cache);
+DECLARE_uint32(chunks);
+DECLARE_uint32(context);
 DECLARE_string(device);
 DECLARE_bool(dot);
 DECLARE_bool(dynamic);
+DECLARE_double(frequency_penalty);
+DECLARE_uint32(gen_tokens);
+DECLARE_bool(ignore_end);
 DECLARE_bool(json);
 DECLARE_string(labels);
+DECLARE_uint32(max_tokens);
 DECLARE_uint32(memory_limit);
+DECLARE_double(min_p);
 DECLARE_uint32(nesting_limit);
 DECLARE_string(output_dir);
+DECLARE_uint32(penalty_window);
 DECLARE_string(precision);
+DECLARE_double(presence_penalty);
 DECLARE_string(profile);
+DECLARE_string(prompt);
+DECLARE_string(prompt_file);
+DECLARE_uint32(prompt_tokens);
+DECLARE_bool(raw);
 DECLARE_bool(reference);
+DECLARE_double(repeat_penalty);
 DECLARE_double(rtol);
 DECLARE_int32(runs);
 DECLARE_double(scaled_tol);
+DECLARE_uint64(seed);
 DECLARE_string(shape);
+DECLARE_string(stop);
+DECLARE_string(system);
+DECLARE_double(temperature);
 DECLARE_int32(threads);
 DECLARE_int32(top);
+DECLARE_uint32(top_k);
+DECLARE_double(top_p);
 DECLARE_string(type);
 
 namespace doppio::cli {
@@ -43,5 +66,8 @@ Flag describe_flag(std::string_view name);
 void set_flag(std::string_view name, const std::string& value);
 
 bool was_given(std::string_view name);
+
+// Of a flag that may be repeated.
+std::vector<std::string> every_value(std::string_view name);
 
 }  // namespace doppio::cli

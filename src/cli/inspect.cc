@@ -8,6 +8,7 @@
 #include "cli/flags.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/language_flags.h"
 #include "cli/model_flags.h"
 #include "cli/text.h"
 #include "cli/usage_error.h"
@@ -105,11 +106,40 @@ void print_plan(const Model& model, const std::string& path) {
   fmt::print("{}}}\n", dot);
 }
 
+void inspect_language_model(const std::string& path) {
+  refuse_flags({"dot"}, "a language model");
+  const LanguageModel model = load_for_text(path);
+  const doppio_language_info& info = model.info();
+  if (!FLAGS_json) {
+    fmt::print("Architecture   {}\nParameters     {}\nWeights        {} bytes\n", info.architecture,
+               info.parameter_count, info.weight_bytes);
+    fmt::print("Vocabulary     {}\nContext        {}\nChat template  {}\n", info.vocabulary_size,
+               info.trained_context, info.has_chat_template != 0 ? "yes" : "no");
+    return;
+  }
+  const std::array<int64_t, 2> shape = {-1, info.vocabulary_size};
+  const std::array<const char*, 2> names = {"tokens", ""};
+  const Port tokens = {"tokens", DOPPIO_INT32, 1, shape.data(), names.data(), 0, ""};
+  const Port logits = {"logits", DOPPIO_FLOAT32, 2, shape.data(), names.data(), 0, ""};
+  Json::object({{"inputs", ports_json({&tokens})},
+                {"outputs", ports_json({&logits})},
+                {"architecture", info.architecture},
+                {"parameters", info.parameter_count},
+                {"weight_bytes", info.weight_bytes},
+                {"context", info.trained_context},
+                {"has_chat_template", info.has_chat_template != 0}})
+      .print();
+}
+
 }  // namespace
 
 int inspect(Operands operands) {
   if (FLAGS_dot && FLAGS_json) throw UsageError("--dot and --json exclude each other");
   if (!FLAGS_dot && was_given("shape")) throw UsageError("inspect uses --shape only with --dot");
+  if (LanguageModel::recognizes(operands[0])) {
+    inspect_language_model(operands[0]);
+    return kExitDone;
+  }
 
   ModelOptions options = model_options_from_flags();
   options.allow_unsupported = !FLAGS_dot;

@@ -1,7 +1,11 @@
 #include "cli/profile.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+
+#include "cli/text.h"
 
 namespace doppio::cli {
 namespace {
@@ -18,7 +22,7 @@ struct Event {
   double duration_us;
 };
 
-std::vector<Event> fastest_run(const Model& model, const Tensors& inputs, size_t runs) {
+std::vector<Event> fastest_run(const ObservedRun& observed_run, size_t runs) {
   std::vector<Event> fastest;
   double fastest_us = HUGE_VAL;
   for (size_t run = 0; run < runs; ++run) {
@@ -30,7 +34,7 @@ std::vector<Event> fastest_run(const Model& model, const Tensors& inputs, size_t
           {step.node, step.op, step.kernel, step.device, step.shapes, step.start_us, step.duration_us});
       total_us += step.duration_us;
     };
-    model.run(inputs, options);
+    observed_run(options);
 
     if (total_us < fastest_us) fastest = std::move(events);
     fastest_us = std::min(fastest_us, total_us);
@@ -72,9 +76,38 @@ Json chrome_trace(const std::vector<Event>& events) {
 
 }  // namespace
 
-Profile profile(const Model& model, const Tensors& inputs, size_t runs) {
-  const std::vector<Event> events = fastest_run(model, inputs, runs);
+Profile profile(const ObservedRun& observed_run, size_t runs) {
+  const std::vector<Event> events = fastest_run(observed_run, runs);
   return {sum_by_kernel(events), chrome_trace(events)};
+}
+
+std::vector<KernelTime> Profile::save(const std::string& path) const {
+  write_text(path, trace.text());
+  return kernels;
+}
+
+Json to_json(const std::vector<KernelTime>& kernels) {
+  Json list = Json::array();
+  for (const KernelTime& kernel : kernels) {
+    list.append(Json::object({{"op", kernel.op},
+                              {"kernel", kernel.kernel},
+                              {"device", kernel.device},
+                              {"calls", kernel.calls},
+                              {"total_ms", kernel.total_ms}}));
+  }
+  return list;
+}
+
+void print_kernels(const std::vector<KernelTime>& kernels) {
+  if (kernels.empty()) return;
+  double total_ms = 0;
+  for (const KernelTime& kernel : kernels) total_ms += kernel.total_ms;
+
+  fmt::print("\n{:>9} {:>6} {:>6}  {:24} {:8} {}\n", "ms", "Share", "Calls", "Operator", "Device", "Kernel");
+  for (const KernelTime& kernel : kernels) {
+    fmt::print("{:9.3f} {:5.1f}% {:6}  {:24} {:8} {}\n", kernel.total_ms, 100 * kernel.total_ms / total_ms,
+               kernel.calls, kernel.op, kernel.device, kernel.kernel);
+  }
 }
 
 }  // namespace doppio::cli

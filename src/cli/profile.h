@@ -21,9 +21,17 @@ struct KernelTime {
 struct Profile {
   std::vector<KernelTime> kernels;  // The slowest first.
   Json trace;                       // In Chrome's trace event format.
+
+  // Writes the trace, and returns the kernels.
+  std::vector<KernelTime> save(const std::string& path) const;
 };
 
+using ObservedRun = std::function<void(const RunOptions&)>;
+
 // Observes `runs` runs, and reports the fastest: the one that the machine disturbed least.
-Profile profile(const Model& model, const Tensors& inputs, size_t runs);
+Profile profile(const ObservedRun& observed_run, size_t runs);
+
+Json to_json(const std::vector<KernelTime>& kernels);
+void print_kernels(const std::vector<KernelTime>& kernels);
 
 }  // namespace doppio::cli

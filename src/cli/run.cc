@@ -12,7 +12,9 @@
 #include "cli/flags.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/language_flags.h"
 #include "cli/model_flags.h"
+#include "cli/usage_error.h"
 
 namespace doppio::cli {
 namespace {
@@ -117,11 +119,28 @@ void print_ranking(const Ranking& ranking) {
   }
 }
 
+Tensors run_model(Operands operands) {
+  const Model model = Model::load(operands[0], model_options_from_flags());
+  return model.run(read_inputs(model, operands[0], operands.subspan(1)));
+}
+
+Tensors run_language_model(Operands operands) {
+  if (operands.size() != 2) throw UsageError("run takes one file of token ids with a language model");
+  const Tensor ids = load_tensor(operands[1]).convert(DOPPIO_INT32);
+  if (ids.size() == 0 || ids.shape().empty() || static_cast<size_t>(ids.shape().back()) != ids.size()) {
+    throw std::runtime_error(
+        fmt::format("{}: expected one sequence of token ids, but it is {}", operands[1], format_type(ids)));
+  }
+  LanguageOptions options = language_options_from_flags();
+  options.context = std::min<size_t>(ids.size(), UINT32_MAX);
+  const int32_t* first = ids.data<int32_t>();
+  return {{"logits", LanguageModel::load(operands[0], options).logits({first, first + ids.size()})}};
+}
+
 }  // namespace
 
 int run(Operands operands) {
-  const Model model = Model::load(operands[0], model_options_from_flags());
-  const Tensors outputs = model.run(read_inputs(model, operands[0], operands.subspan(1)));
+  const Tensors outputs = (LanguageModel::recognizes(operands[0]) ? run_language_model : run_model)(operands);
   const std::vector<std::string> files = save_outputs(outputs);
   const Ranking ranking = rank(outputs);
 

@@ -20,19 +20,22 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
   throw std::system_error(errno, std::generic_category(), path);
 }
 
+std::string read_all(std::FILE* file, const std::string& path) {
+  std::string text;
+  std::array<char, BUFSIZ> block{};
+  while (const size_t count = std::fread(block.data(), 1, block.size(), file)) {
+    text.append(block.data(), count);
+  }
+  if (std::ferror(file) != 0) fail(path);
+  return text;
+}
+
 }  // namespace
 
 std::string read_text(const std::string& path) {
   const File file(std::fopen(path.c_str(), "rb"));
   if (!file) fail(path);
-
-  std::string text;
-  std::array<char, BUFSIZ> block{};
-  while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
-    text.append(block.data(), count);
-  }
-  if (std::ferror(file.get()) != 0) fail(path);
-  return text;
+  return read_all(file.get(), path);
 }
 
 void write_text(const std::string& path, std::string_view text) {
@@ -40,6 +43,15 @@ void write_text(const std::string& path, std::string_view text) {
   if (!file) fail(path);
   if (std::fwrite(text.data(), 1, text.size(), file.get()) != text.size()) fail(path);
   if (std::fflush(file.get()) != 0) fail(path);
+}
+
+std::string read_document(const std::string& path) {
+  return without_byte_order_mark(path == "-" ? read_all(stdin, "standard input") : read_text(path));
+}
+
+std::string without_byte_order_mark(const std::string& text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {

@@ -11,6 +11,10 @@ namespace doppio::cli {
 std::string read_text(const std::string& path);
 void write_text(const std::string& path, std::string_view text);
 
+// A text that a person saved, or standard input for "-".
+std::string read_document(const std::string& path);
+std::string without_byte_order_mark(const std::string& text);
+
 // The parts between separators. Empty text has none, and a final separator does not start another.
 std::vector<std::string> split(std::string_view text, char separator);
 

@@ -1,6 +1,14 @@
 doppio_component(llm
   SOURCES
+    architectures.cc
+    budget.cc
+    decoder.cc
+    dimensions.cc
+    network.cc
     pages.cc
+    rotary.cc
+    scheduler.cc
+    text_stream.cc
   USES runtime formats)
 
 # Files and text.

@@ -1,0 +1,138 @@
+/* doppio's C API for language models. doppio.h's conventions hold. Text is UTF-8. */
+#ifndef DOPPIO_LANGUAGE_H_
+#define DOPPIO_LANGUAGE_H_
+
+#include <doppio/doppio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Any number of threads may use one at once; their generations run as one batch. */
+typedef struct doppio_language_model doppio_language_model;
+
+typedef struct doppio_language_options {
+  size_t struct_size;
+  /* May be NULL. Its memory_limit bounds the weights, the cache and the working memory together; by default
+   * they may take what is free. With allow_unsupported, the model can only be described and tokenise. */
+  const doppio_model_options* model;
+  /* The most tokens in a sequence. 0: the model's own, or as many as fit. */
+  uint32_t context;
+  /* The cache has room for this many whole contexts, if memory allows; more run at once while they are
+   * shorter. 0: 1. */
+  uint32_t batch;
+  /* DOPPIO_FLOAT16, DOPPIO_INT8 or DOPPIO_FLOAT32. 0: float32 if the precision is fp32, otherwise float16. */
+  doppio_dtype cache_dtype;
+} doppio_language_options;
+
+/* Not zero if `path` is a GGUF file or a Hugging Face folder. */
+DOPPIO_API int doppio_is_language_model(const char* path);
+
+/* `options` may be NULL. The files are mapped, and the weights are packed or uploaded by the first run. */
+DOPPIO_API doppio_status doppio_language_model_load(const char* path, const doppio_language_options* options,
+                                                    doppio_language_model** model);
+/* Its generations must be released first. */
+DOPPIO_API void doppio_language_model_release(doppio_language_model* model);
+
+typedef struct doppio_language_info {
+  const char* architecture;
+  uint64_t parameter_count;
+  uint64_t weight_bytes;
+  uint32_t vocabulary_size;
+  uint32_t trained_context;
+  uint32_t context;     /* This and the next are 0 if the model cannot run. */
+  uint64_t cache_bytes; /* On the CPU, only the pages in use take memory. */
+  int has_chat_template;
+  int threads;
+} doppio_language_info;
+
+/* It lives as long as the model. */
+DOPPIO_API const doppio_language_info* doppio_language_model_info(const doppio_language_model* model);
+
+/* ---- Text and tokens ---- */
+
+typedef struct doppio_message {
+  const char* role; /* "system", "user" or "assistant". */
+  doppio_string content;
+} doppio_message;
+
+/* The next two give int32[count], with the tokens that the model wants around a text, such as BOS. Special
+ * tokens that are spelled out in the text are recognised. */
+DOPPIO_API doppio_status doppio_language_model_encode(const doppio_language_model* model, doppio_string text,
+                                                      doppio_tensor** tokens);
+/* Applies the model's chat template, up to the start of the assistant's reply. */
+DOPPIO_API doppio_status doppio_language_model_encode_chat(const doppio_language_model* model,
+                                                           const doppio_message* messages, size_t count,
+                                                           doppio_tensor** tokens);
+/* Gives one string, without control tokens. */
+DOPPIO_API doppio_status doppio_language_model_decode(const doppio_language_model* model,
+                                                      const int32_t* tokens, size_t count,
+                                                      doppio_tensor** text);
+
+/* Gives float32[count - first,vocabulary_size]: row i scores the token after tokens[first + i]. `options`
+ * may be NULL. */
+DOPPIO_API doppio_status doppio_language_model_logits(const doppio_language_model* model,
+                                                      const int32_t* tokens, size_t count, size_t first,
+                                                      const doppio_run_options* options,
+                                                      doppio_tensor** logits);
+
+/* ---- Generating ---- */
+
+/* Zero turns each setting off. Penalties apply first, then the temperature, top_k, top_p and min_p. */
+typedef struct doppio_generation_options {
+  size_t struct_size;
+  uint32_t max_tokens;
+  float temperature; /* 0: always the likeliest token. */
+  uint32_t top_k;
+  float top_p;
+  float min_p;
+  float repeat_penalty;       /* Divides a recent token's logit, or multiplies it if it is negative. */
+  float presence_penalty;     /* Is subtracted from it once, */
+  float frequency_penalty;    /* and this for each time that it occurred. */
+  uint32_t penalty_window;    /* How many tokens are recent, the prompt's too. 0: 64. */
+  uint64_t seed;              /* 0 is a seed like any other. */
+  const doppio_string* stops; /* The text ends before the first of these. */
+  size_t stop_count;
+  int ignore_end; /* Not zero: go on after a token that ends a text. */
+  int is_reply;   /* Not zero: the text starts afresh, so it lacks the space that starts a first token. */
+} doppio_generation_options;
+
+typedef enum doppio_finish {
+  DOPPIO_FINISH_NOT = 0,
+  DOPPIO_FINISH_END_TOKEN = 1,
+  DOPPIO_FINISH_STOP_STRING = 2,
+  DOPPIO_FINISH_MAX_TOKENS = 3,
+  DOPPIO_FINISH_CONTEXT_FULL = 4
+} doppio_finish;
+
+/* One generated token. */
+typedef struct doppio_piece {
+  int32_t token;
+  /* The text that it completes, with a NUL after it: whole characters, and no part of a stop string. So it
+   * may be empty, or hold what earlier tokens began. */
+  doppio_string text;
+  doppio_finish finish;   /* Why it is the last, if it is. */
+  uint32_t reused_tokens; /* How many of the prompt's tokens were in the cache. */
+} doppio_piece;
+
+/* One thread at a time may use a generation. */
+typedef struct doppio_generation doppio_generation;
+
+/* Queues a prompt; nothing runs yet. `options` may be NULL. */
+DOPPIO_API doppio_status doppio_generation_start(const doppio_language_model* model, const int32_t* prompt,
+                                                 size_t count, const doppio_generation_options* options,
+                                                 doppio_generation** generation);
+/* Gives the next piece, which is valid until the next call, or NULL after the last. While it waits, it runs
+ * steps for all of the model's generations. After a cancellation it may be called again. `options` may be
+ * NULL. */
+DOPPIO_API doppio_status doppio_generation_next(doppio_generation* generation,
+                                                const doppio_run_options* options,
+                                                const doppio_piece** piece);
+/* Stops it, if it has not ended. Its pages stay findable for later prompts that start the same way. */
+DOPPIO_API void doppio_generation_release(doppio_generation* generation);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* DOPPIO_LANGUAGE_H_ */

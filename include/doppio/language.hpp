@@ -1,0 +1,190 @@
+// Language models; language.h documents the details. Include <doppio/doppio.hpp>.
+#ifndef DOPPIO_LANGUAGE_HPP_
+#define DOPPIO_LANGUAGE_HPP_
+
+#include <doppio/language.h>
+#include <doppio/model.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace doppio {
+inline namespace v1 {
+
+using Tokens = std::vector<std::int32_t>;
+using Finish = doppio_finish;
+
+// See doppio_language_options.
+struct LanguageOptions {
+  ModelOptions model = {};
+  std::uint32_t context = 0;
+  std::uint32_t batch = 0;
+  doppio_dtype cache_dtype = DOPPIO_UNDEFINED;
+};
+
+// See doppio_generation_options.
+struct GenerationOptions {
+  std::uint32_t max_tokens = 0;
+  float temperature = 0;
+  std::uint32_t top_k = 0;
+  float top_p = 0;
+  float min_p = 0;
+  float repeat_penalty = 0;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::uint32_t penalty_window = 0;
+  std::uint64_t seed = 0;
+  std::vector<std::string> stops = {};
+  bool ignore_end = false;
+  bool is_reply = false;
+};
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+// A text as it is generated: while (generation.next()) std::cout << generation.text();
+class Generation {
+ public:
+  // Waits for another token. False after the last.
+  bool next(const RunOptions& options = {}) {
+    const doppio_run_options raw = detail::to_c(options);
+    const doppio_piece* piece = nullptr;
+    detail::check(doppio_generation_next(handle_.get(), &raw, &piece));
+    piece_.text = {"", 0};
+    if (piece != nullptr) piece_ = *piece;
+    return piece != nullptr;
+  }
+
+  // Of the latest token; see doppio_piece.
+  std::int32_t token() const { return piece_.token; }
+  std::string_view text() const { return {piece_.text.data, piece_.text.size}; }
+  Finish finish() const { return piece_.finish; }
+  std::uint32_t reused_tokens() const { return piece_.reused_tokens; }
+
+  // Waits for all the text that is left.
+  std::string rest(const RunOptions& options = {}) {
+    std::string result;
+    while (next(options)) result += text();
+    return result;
+  }
+
+ private:
+  friend class LanguageModel;
+
+  explicit Generation(std::shared_ptr<doppio_generation> handle) : handle_(std::move(handle)) {}
+
+  std::shared_ptr<doppio_generation> handle_;
+  doppio_piece piece_{};
+};
+
+// Copies share it, and any number of threads may use it at once.
+class LanguageModel {
+ public:
+  static bool recognizes(const std::string& path) { return doppio_is_language_model(path.c_str()) != 0; }
+
+  static LanguageModel load(const std::string& path, const LanguageOptions& options = {}) {
+    const auto model_options = std::make_shared<detail::RawModelOptions>(options.model);
+    doppio_language_options raw{};
+    raw.struct_size = sizeof raw;
+    raw.model = model_options->get();
+    raw.context = options.context;
+    raw.batch = options.batch;
+    raw.cache_dtype = options.cache_dtype;
+
+    doppio_language_model* handle = nullptr;
+    detail::check(doppio_language_model_load(path.c_str(), &raw, &handle));
+    LanguageModel model;
+    // The deleter keeps the callbacks alive.
+    model.handle_.reset(handle,
+                        [model_options](doppio_language_model* old) { doppio_language_model_release(old); });
+    return model;
+  }
+
+  const doppio_language_info& info() const { return *doppio_language_model_info(handle()); }
+  doppio_language_model* handle() const { return handle_.get(); }
+
+  Tokens encode(std::string_view text) const {
+    doppio_tensor* tokens = nullptr;
+    detail::check(doppio_language_model_encode(handle(), {text.data(), text.size()}, &tokens));
+    return to_tokens(Tensor(tokens));
+  }
+
+  Tokens encode_chat(const std::vector<Message>& messages) const {
+    std::vector<doppio_message> raw;
+    raw.reserve(messages.size());
+    for (const Message& message : messages) {
+      raw.push_back({message.role.c_str(), {message.content.data(), message.content.size()}});
+    }
+    doppio_tensor* tokens = nullptr;
+    detail::check(doppio_language_model_encode_chat(handle(), raw.data(), raw.size(), &tokens));
+    return to_tokens(Tensor(tokens));
+  }
+
+  std::string decode(const Tokens& tokens) const {
+    doppio_tensor* text = nullptr;
+    detail::check(doppio_language_model_decode(handle(), tokens.data(), tokens.size(), &text));
+    return std::string(Tensor(text).string(0));
+  }
+
+  Tensor logits(const Tokens& tokens, std::size_t first = 0, const RunOptions& options = {}) const {
+    const doppio_run_options raw = detail::to_c(options);
+    doppio_tensor* result = nullptr;
+    detail::check(doppio_language_model_logits(handle(), tokens.data(), tokens.size(), first, &raw, &result));
+    return Tensor(result);
+  }
+
+  // The generation keeps the model alive.
+  Generation generate(const Tokens& prompt, const GenerationOptions& options = {}) const {
+    std::vector<doppio_string> stops;
+    stops.reserve(options.stops.size());
+    for (const std::string& stop : options.stops) stops.push_back({stop.data(), stop.size()});
+
+    doppio_generation_options raw{};
+    raw.struct_size = sizeof raw;
+    raw.max_tokens = options.max_tokens;
+    raw.temperature = options.temperature;
+    raw.top_k = options.top_k;
+    raw.top_p = options.top_p;
+    raw.min_p = options.min_p;
+    raw.repeat_penalty = options.repeat_penalty;
+    raw.presence_penalty = options.presence_penalty;
+    raw.frequency_penalty = options.frequency_penalty;
+    raw.penalty_window = options.penalty_window;
+    raw.seed = options.seed;
+    raw.stops = stops.data();
+    raw.stop_count = stops.size();
+    raw.ignore_end = options.ignore_end ? 1 : 0;
+    raw.is_reply = options.is_reply ? 1 : 0;
+
+    doppio_generation* generation = nullptr;
+    detail::check(doppio_generation_start(handle(), prompt.data(), prompt.size(), &raw, &generation));
+    return Generation(
+        {generation, [model = handle_](doppio_generation* old) { doppio_generation_release(old); }});
+  }
+
+  // The assistant's next message.
+  Generation reply(const std::vector<Message>& messages, GenerationOptions options = {}) const {
+    options.is_reply = true;
+    return generate(encode_chat(messages), options);
+  }
+
+ private:
+  LanguageModel() = default;
+
+  static Tokens to_tokens(const Tensor& tensor) {
+    const std::int32_t* first = tensor.data<std::int32_t>();
+    return {first, first + tensor.size()};
+  }
+
+  std::shared_ptr<doppio_language_model> handle_;
+};
+
+}  // namespace v1
+}  // namespace doppio
+
+#endif  // DOPPIO_LANGUAGE_HPP_

@@ -1,0 +1,110 @@
+// doppio_generation.
+#include <cmath>
+
+#include "api/language_model.h"
+#include "api/options.h"
+#include "llm/text_stream.h"
+
+struct doppio_generation {
+  const doppio_language_model& model;
+  doppio::llm::TextStream stream;
+  doppio::llm::Scheduler::Handle sequence;  // Null once it has ended.
+  int64_t delivered = 0;
+  std::string text = {};
+  doppio_piece piece = {};
+};
+
+namespace doppio::api {
+namespace {
+
+constexpr int64_t kDefaultPenaltyWindow = 64;
+
+float in_range(float value, const char* name, float lowest, float highest) {
+  if (!(value >= lowest && value <= highest))
+    reject("{} must be from {} to {}, not {}", name, lowest, highest, value);
+  return value;
+}
+
+Sample resolve_sampling(const doppio_generation_options& given) {
+  constexpr float kLargest = 1000;
+  return {in_range(given.temperature, "the temperature", 0, kLargest),
+          static_cast<float>(given.top_k),
+          given.top_p == 0 ? 1 : in_range(given.top_p, "top-p", 0, 1),
+          in_range(given.min_p, "min-p", 0, 1),
+          given.repeat_penalty == 0
+              ? 1
+              : in_range(given.repeat_penalty, "the repeat penalty", 1 / kLargest, kLargest),
+          in_range(given.presence_penalty, "the presence penalty", -kLargest, kLargest),
+          in_range(given.frequency_penalty, "the frequency penalty", -kLargest, kLargest)};
+}
+
+doppio_generation* start(const doppio_language_model& model, std::span<const int32_t> prompt,
+                         const doppio_generation_options& given) {
+  llm::Request request{.prompt = {prompt.begin(), prompt.end()},
+                       .max_tokens = given.max_tokens,
+                       .sampling = resolve_sampling(given),
+                       .seed = given.seed};
+  const Sample& sampling = request.sampling;
+  if (sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
+    request.penalty_window = given.penalty_window != 0 ? given.penalty_window : kDefaultPenaltyWindow;
+  }
+  if (given.ignore_end == 0 && model.tokenizer) {
+    request.is_end = [&tokenizer = *model.tokenizer](int32_t token) {
+      return tokenizer.ends_generation(token);
+    };
+  }
+
+  std::vector<std::string> stops;
+  for (const doppio_string& stop : span_of(given.stops, given.stop_count, "list of stop strings")) {
+    model.require_tokenizer();
+    stops.push_back(string_of(stop));
+  }
+  const bool trims_space = given.is_reply != 0 && model.tokenizer && model.tokenizer->adds_space_prefix();
+  return new doppio_generation{
+      model, {std::move(stops), trims_space}, model.require_scheduler().submit(std::move(request))};
+}
+
+const doppio_piece* next(doppio_generation& generation, const RunOptions& options) {
+  if (!generation.sequence) return nullptr;
+  const doppio_language_model& model = generation.model;
+  auto [token, finish, reused] = model.scheduler->token(generation.sequence, generation.delivered, options);
+  ++generation.delivered;
+
+  const bool has_text = model.tokenizer && finish != llm::Finish::kEndToken;
+  generation.text =
+      generation.stream.add(has_text ? model.tokenizer->piece(token) : "", finish != llm::Finish::kNot);
+  if (generation.stream.has_stopped()) finish = llm::Finish::kStopString;
+  if (finish != llm::Finish::kNot) generation.sequence = nullptr;
+  generation.piece = {token,
+                      {generation.text.c_str(), generation.text.size()},
+                      static_cast<doppio_finish>(finish),
+                      static_cast<uint32_t>(reused)};
+  return &generation.piece;
+}
+
+}  // namespace
+}  // namespace doppio::api
+
+using namespace doppio::api;
+
+doppio_status doppio_generation_start(const doppio_language_model* model, const int32_t* prompt, size_t count,
+                                      const doppio_generation_options* options,
+                                      doppio_generation** generation) {
+  const auto body = [&] {
+    doppio_generation*& result = required(generation, "result");
+    result = start(required(model, "model"), span_of(prompt, count, "prompt"), read_options(options));
+  };
+  return guard(body, subject_of(model));
+}
+
+doppio_status doppio_generation_next(doppio_generation* generation, const doppio_run_options* options,
+                                     const doppio_piece** piece) {
+  const auto body = [&] {
+    const doppio_piece*& result = required(piece, "result");
+    const doppio_run_options given = read_options(options);
+    result = next(required(generation, "generation"), resolve(given));
+  };
+  return guard(body, generation != nullptr ? subject_of(&generation->model) : nullptr);
+}
+
+void doppio_generation_release(doppio_generation* generation) { delete generation; }

@@ -1,0 +1,71 @@
+#include "llm/budget.h"
+
+#include "llm/pages.h"
+
+namespace doppio::llm {
+namespace {
+
+constexpr uint64_t kMebibyte = uint64_t{1} << 20;
+
+// A default context that is shorter than this is of no use.
+constexpr int64_t kShortestContext = 256;
+
+// Kernels pad the weights and widen some scales.
+uint64_t packed_bytes(const Dimensions& sizes) { return sizes.weight_bytes + sizes.weight_bytes / 16; }
+
+// A step's activations and logits, as much again for scratch, and one product's weights in 16 bits.
+uint64_t working_bytes(const Dimensions& sizes, const StepLimits& limits) {
+  const int64_t token =
+      3 * sizes.width + sizes.feed_forward_width + (sizes.heads + 2 * sizes.kv_heads) * sizes.head_depth;
+  const int64_t floats =
+      checked_add(checked_multiply(limits.tokens, token), checked_multiply(limits.rows, sizes.vocabulary));
+  return checked_add(checked_multiply(floats, 2 * sizeof(float)), 4 * sizes.width * sizes.feed_forward_width);
+}
+
+uint64_t mebibytes(uint64_t bytes) { return (bytes + kMebibyte - 1) / kMebibyte; }
+
+}  // namespace
+
+Budget make_budget(const Dimensions& dimensions, const CacheOptions& options, const StepLimits& limits,
+                   uint64_t free_bytes, const std::string& device) {
+  const PagedAttention attention{
+      .kv_heads = dimensions.kv_heads, .depth = dimensions.head_depth, .cache_dtype = options.dtype};
+  const int64_t page_bytes = checked_multiply(attention.page_bytes(), dimensions.layers);
+  const bool is_limited = options.memory_limit != 0 && options.memory_limit < free_bytes;
+  const uint64_t allowed = is_limited ? options.memory_limit : free_bytes;
+  const uint64_t fixed = packed_bytes(dimensions) + working_bytes(dimensions, limits);
+
+  const int64_t shortest =
+      options.context != 0 ? options.context : std::min(dimensions.usual_context, kShortestContext);
+  const int64_t fewest_pages = ceil_div(shortest, kPageSize);
+  const uint64_t least_cache = checked_multiply(fewest_pages, page_bytes);
+  if (fixed + least_cache > allowed) {
+    fail(Fault::kLimit,
+         "it needs {} bytes ({} MiB for the weights, {} to work in, and {} for a context of {} tokens), but "
+         "{}",
+         fixed + least_cache, mebibytes(packed_bytes(dimensions)),
+         mebibytes(working_bytes(dimensions, limits)), mebibytes(least_cache), shortest,
+         is_limited ? text("the memory limit is {}", allowed) : text("{} has {} free", device, allowed));
+  }
+
+  // Of memory that is merely free, a tenth is left to libraries and other programs.
+  const uint64_t spare = allowed - fixed - (is_limited ? 0 : (allowed - fixed) / 10);
+  const auto most_pages =
+      std::clamp<int64_t>(static_cast<int64_t>(spare / page_bytes), fewest_pages, INT32_MAX);
+  const int64_t context =
+      options.context != 0 ? options.context : std::min(dimensions.usual_context, most_pages * kPageSize);
+  const int64_t pages = std::min(
+      most_pages, checked_multiply(ceil_div(context, kPageSize), std::max<int64_t>(options.batch, 1)));
+
+  Budget budget{{context, pages, options.dtype}, static_cast<uint64_t>(pages * page_bytes), {}};
+  if (options.context == 0) {
+    budget.choice = text("the context is {} tokens{}, with a cache of {} MiB", context,
+                         context < dimensions.usual_context
+                             ? text(" (the model's {} do not fit)", dimensions.usual_context)
+                             : "",
+                         mebibytes(budget.cache_bytes));
+  }
+  return budget;
+}
+
+}  // namespace doppio::llm

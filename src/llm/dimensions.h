@@ -1,0 +1,56 @@
+// The sizes of a language model, which decide how much memory it needs.
+#pragma once
+
+#include <string>
+
+#include "llm/checkpoint.h"
+
+namespace doppio::llm {
+
+// A checkpoint's keys that start with its architecture's name.
+class Settings {
+ public:
+  explicit Settings(const Checkpoint& checkpoint)
+      : metadata_(checkpoint.metadata), architecture_(metadata_.string("general.architecture")) {}
+
+  const std::string& architecture() const { return architecture_; }
+  bool has(std::string_view key) const { return metadata_.has(full(key)); }
+
+  // These reject a size under 1 or absurdly large, and a number that is negative or not finite.
+  int64_t size(std::string_view key) const;
+  int64_t size(std::string_view key, int64_t fallback) const { return has(key) ? size(key) : fallback; }
+  float real(std::string_view key) const;
+  float real(std::string_view key, float fallback) const { return has(key) ? real(key) : fallback; }
+
+  std::string string(std::string_view key, std::string_view fallback) const {
+    return metadata_.string(full(key), fallback);
+  }
+
+  // A list with an entry for each layer. One number, or `period` if the key is absent, means that every
+  // layer but each so-manieth is chosen; 0 chooses all.
+  std::vector<bool> layer_pattern(std::string_view key, int64_t layers, int64_t period) const;
+
+ private:
+  std::string full(std::string_view key) const { return architecture_ + '.' + std::string(key); }
+
+  const gguf::Metadata& metadata_;
+  std::string architecture_;
+};
+
+struct Dimensions {
+  int64_t layers;
+  int64_t width;
+  int64_t feed_forward_width;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_depth;
+  int64_t vocabulary;
+  int64_t trained_context;
+  int64_t usual_context;  // Less, if going further changes the rotary frequencies at every position.
+  int64_t parameter_count = 0;
+  uint64_t weight_bytes = 0;
+
+  static Dimensions read(const Checkpoint& checkpoint);
+};
+
+}  // namespace doppio::llm

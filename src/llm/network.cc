@@ -1,0 +1,263 @@
+#include "llm/network.h"
+
+#include <cmath>
+
+namespace doppio::llm {
+namespace {
+
+void add_inputs(Graph& graph) {
+  const Dim tokens = Dim::unknown();
+  const Dim rows = Dim::unknown();
+  const auto add = [&](const char* name, Dims shape, DType dtype = DType::kInt32) {
+    graph.add_input(name, {.dtype = dtype, .shape = std::move(shape)});
+  };
+  add("tokens", {tokens});
+  add("positions", {tokens});
+  add("sequences", {tokens});
+  add("starts", unknown_dims(1));
+  add("block_table", unknown_dims(2));
+  add("wanted_rows", {rows});
+  add("sampling", {rows, Sample::kSettingCount}, DType::kFloat32);
+  add("history", {rows, Dim::unknown()});
+  add("exposed_rows", unknown_dims(1));
+}
+
+}  // namespace
+
+Network::Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const CacheShape& cache)
+    : checkpoint_(checkpoint),
+      settings_(checkpoint),
+      dimensions_(dimensions),
+      cache_(cache),
+      builder_(*graph_, graph_->nodes().end(), folding_, "step") {
+  add_inputs(*graph_);
+}
+
+void Network::for_each_layer(FunctionRef<void(int64_t)> layer) {
+  for (int64_t index = 0; index < dimensions_.layers; ++index) {
+    layer_ = index;
+    layer(index);
+  }
+  layer_.reset();
+}
+
+std::string Network::full(std::string_view name, std::string_view suffix) const {
+  return layer_ ? text("blk.{}.{}{}", *layer_, name, suffix) : text("{}{}", name, suffix);
+}
+
+const EncodedTensor& Network::take(const std::string& name, const Shape& shape) {
+  if (!has(name)) fail(Fault::kInvalidFile, "it has no tensor {}", name);
+  const EncodedTensor& tensor = checkpoint_.tensors.at(name);
+  if (tensor.shape != shape) {
+    fail(Fault::kInvalidFile, "{} is {}, but the model's sizes make it {}", name, describe(tensor.shape),
+         describe(shape));
+  }
+  used_.insert(name);
+  return tensor;
+}
+
+Value* Network::vector(const std::string& name, int64_t size) {
+  return graph_->add_constant(take(name, {size}).to_float32(), name);
+}
+
+Network::Matrix Network::matrix(std::string_view name, int64_t rows, int64_t columns) {
+  Matrix result{full(name, ""), take(full(name), {rows, columns})};
+  if (has(full(name, ".scale")))
+    result.weight.scale *= take(full(name, ".scale"), {1}).to_float32().to_floats()[0];
+  return result;
+}
+
+Term Network::op(const std::string& name, std::string_view op, Values inputs, Attributes attributes) {
+  Builder named(*graph_, graph_->nodes().end(), folding_, name);
+  Value* result = named.op(op, std::move(inputs), std::move(attributes));
+  result->name = name;
+  return term(result);
+}
+
+Term Network::rows_of(const Matrix& matrix, Value* rows, float scale) {
+  const BlockRows attributes{matrix.weight.encoding, matrix.weight.scale * scale};
+  return op(matrix.name, "doppio.BlockRows", {graph_->add_constant(matrix.weight.bytes), rows},
+            attributes.write());
+}
+
+Term Network::embed_tokens(float scale) {
+  return rows_of(matrix("token_embd", dimensions_.vocabulary, dimensions_.width), input(kTokens), scale);
+}
+
+Term Network::embed_positions() {
+  if (cache_.context > dimensions_.trained_context) {
+    reject("the context can be at most {} tokens: the model has no embedding for a later position",
+           dimensions_.trained_context);
+  }
+  // Padding has position -1.
+  const Term positions = input(kPositions).op("Max", {input(kPositions).scalar(0)});
+  return rows_of(matrix("position_embd", dimensions_.trained_context, dimensions_.width), positions, 1);
+}
+
+int64_t Network::rotated_count() const {
+  const int64_t count = settings_.size("rope.dimension_count", dimensions_.head_depth);
+  if (count % 2 != 0 || count > dimensions_.head_depth) {
+    fail(Fault::kInvalidFile, "{} numbers of a head of {} cannot be rotated in pairs", count,
+         dimensions_.head_depth);
+  }
+  return count;
+}
+
+Rotation Network::tabulate(const Frequencies& frequencies, bool is_interleaved) {
+  const Term positions = input(kPositions).cast(DType::kFloat32).unsqueeze({1});
+  const Term angles = positions * positions.constant(Tensor::from(frequencies.radians));
+  return {angles.op("Cos") * frequencies.amplitude, angles.op("Sin") * frequencies.amplitude, is_interleaved};
+}
+
+Rotation Network::rotation(bool is_interleaved) {
+  const int64_t count = rotated_count();
+  const auto read = [&](const char* name) {
+    return has(full(name)) ? take(full(name), {count / 2}).to_float32().to_floats() : std::vector<float>();
+  };
+  const std::vector<float> near = read("rope_factors_short");
+  const std::vector<float> far = read("rope_factors_long");
+  std::vector<float> divisors = read("rope_freqs");
+  if (divisors.empty()) divisors = cache_.context > dimensions_.usual_context ? far : near;
+  return tabulate(scaled_frequencies(settings_, count, divisors), is_interleaved);
+}
+
+Rotation Network::rotation_with_base(float base) {
+  return tabulate(plain_frequencies(base, rotated_count()), false);
+}
+
+Integers Network::windows(std::optional<int64_t> period) const {
+  Integers windows(dimensions_.layers);
+  const bool is_listed = settings_.has("attention.sliding_layers");
+  if ((!is_listed && !period) || settings_.real("attention.sliding_window", 0) == 0) return windows;
+
+  const std::vector<bool> slides =
+      settings_.layer_pattern(is_listed ? "attention.sliding_layers" : "attention.sliding_window_pattern",
+                              dimensions_.layers, period.value_or(0));
+  const int64_t window = settings_.size("attention.sliding_window");
+  std::transform(slides.begin(), slides.end(), windows.begin(),
+                 [&](bool is_sliding) { return is_sliding ? window : 0; });
+  return windows;
+}
+
+Term Network::rms_norm(const Term& x, std::string_view name) {
+  return op(full(name, ""), "RMSNormalization", {x, vector(full(name), dimensions_.width)},
+            {{"epsilon", epsilon()}});
+}
+
+Term Network::layer_norm(const Term& x, std::string_view name) {
+  return op(full(name, ""), "LayerNormalization",
+            {x, vector(full(name), dimensions_.width), vector(full(name, ".bias"), dimensions_.width)},
+            {{"epsilon", settings_.real("attention.layer_norm_epsilon")}});
+}
+
+Term Network::product(const Term& x, const std::vector<Matrix>& matrices, const Around& around,
+                      bool is_gated) {
+  BlockLinear linear{{},      {}, around.norm.empty() ? 0 : epsilon(), around.activation, around.is_squared,
+                     is_gated};
+  Values inputs = {x, nullptr, nullptr, around.residual};
+  if (!around.norm.empty())
+    inputs[BlockLinear::kNorm] = vector(full(around.norm), matrices[0].weight.shape[1]);
+
+  std::vector<float> biases;
+  bool has_bias = false;
+  for (const auto& [name, weight] : matrices) {
+    linear.encodings.push_back(weight.encoding);
+    linear.scales.push_back(weight.scale);
+    inputs.push_back(graph_->add_constant(weight.bytes, name));
+
+    std::vector<float> bias(weight.shape[0]);
+    if (!is_gated && has(name + ".bias")) {
+      bias = take(name + ".bias", {weight.shape[0]}).to_float32().to_floats();
+      has_bias = true;
+    }
+    biases.insert(biases.end(), bias.begin(), bias.end());
+  }
+  if (has_bias) inputs[BlockLinear::kBias] = graph_->add_constant(Tensor::from(biases));
+  return op(matrices[0].name, "doppio.BlockLinear", std::move(inputs), linear.write());
+}
+
+Term Network::attention(Term& x, const Term& source, std::string_view norm, const AttentionStyle& style) {
+  const int64_t width = dimensions_.width;
+  const int64_t heads = dimensions_.heads;
+  const int64_t kv_heads = dimensions_.kv_heads;
+  const int64_t depth = dimensions_.head_depth;
+  const std::vector<Matrix> matrices =
+      has(full("attn_qkv"))
+          ? std::vector{matrix("attn_qkv", (heads + 2 * kv_heads) * depth, width)}
+          : std::vector{matrix("attn_q", heads * depth, width), matrix("attn_k", kv_heads * depth, width),
+                        matrix("attn_v", kv_heads * depth, width)};
+  const PagedAttention attention{heads,
+                                 kv_heads,
+                                 depth,
+                                 style.scale != 0 ? style.scale : 1 / std::sqrt(static_cast<float>(depth)),
+                                 style.window,
+                                 style.soft_cap,
+                                 style.rotation.is_interleaved,
+                                 style.normalizes_heads ? epsilon() : 0,
+                                 cache_.dtype};
+  const auto head_norm = [&](const char* name) {
+    return style.normalizes_heads ? vector(full(name), attention.depth) : nullptr;
+  };
+  const Term result =
+      op(full("attention", ""), "doppio.PagedAttention",
+         {product(source, matrices, {.norm = norm}),
+          graph_->add_state(full("cache", ""), DType::kUint8, {cache_.pages, attention.page_bytes()}),
+          input(kPositions), input(kSequences), input(kStarts), input(kBlockTable), style.rotation.cosines,
+          style.rotation.sines, head_norm("attn_q_norm"), head_norm("attn_k_norm")},
+         attention.write());
+  if (layer_ != dimensions_.layers - 1) return result;
+
+  x = x.gather(input(kWantedRows), 0);
+  return result.gather(input(kWantedRows), 0);
+}
+
+Term Network::attention_output(const Term& x, const Around& around) {
+  return product(x, {matrix("attn_output", dimensions_.width, dimensions_.heads * dimensions_.head_depth)},
+                 around);
+}
+
+Term Network::feed_forward_up(const Term& x, const Around& around) {
+  return product(x, {matrix("ffn_up", dimensions_.feed_forward_width, dimensions_.width)}, around);
+}
+
+Term Network::feed_forward_gated(const Term& x, const Around& around) {
+  const int64_t rows = dimensions_.feed_forward_width;
+  if (has(full("ffn_gate"))) {
+    return product(x,
+                   {matrix("ffn_gate", rows, dimensions_.width), matrix("ffn_up", rows, dimensions_.width)},
+                   around, true);
+  }
+  // One matrix holds the gate's rows, then the others.
+  std::vector<Matrix> halves(2, matrix("ffn_up", 2 * rows, dimensions_.width));
+  for (int64_t half = 0; half < 2; ++half) {
+    EncodedTensor& weight = halves[half].weight;
+    weight.shape[0] = rows;
+    weight.bytes = weight.bytes.rows(half * rows, (half + 1) * rows);
+  }
+  return product(x, halves, around, true);
+}
+
+Term Network::feed_forward_down(const Term& x, const Around& around) {
+  return product(x, {matrix("ffn_down", dimensions_.width, dimensions_.feed_forward_width)}, around);
+}
+
+Term Network::logits(const Term& x, std::string_view norm) {
+  const char* name = has("output.weight") ? "output" : "token_embd";
+  Matrix head = matrix(name, dimensions_.vocabulary, dimensions_.width);
+  head.name = "output";
+  return product(x, {head}, {.norm = norm});
+}
+
+std::shared_ptr<Graph> Network::finish(const Term& logits) {
+  for (const auto& [name, tensor] : checkpoint_.tensors) {
+    if (used_.contains(name)) continue;
+    fail(Fault::kUnsupported,
+         "it has a tensor {}, which is no part of the {} architecture as doppio knows it", name,
+         settings_.architecture());
+  }
+  graph_->add_output(op("sampled", "doppio.Sample", {logits, input(kSampling), input(kHistory)}, {}));
+  graph_->add_output(op("logits", "Gather", {logits, input(kExposedRows)}, {}));
+  return graph_;
+}
+
+}  // namespace doppio::llm

@@ -1,0 +1,62 @@
+#include "llm/rotary.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "core/error.h"
+
+namespace doppio::llm {
+namespace {
+
+// YaRN keeps the pairs that turn many times within the original context, slows those that turn less than
+// once by the whole factor, and blends the ones between.
+void apply_yarn(const Settings& settings, float base, float factor, Frequencies& frequencies) {
+  const auto original = static_cast<double>(
+      settings.size("rope.scaling.original_context_length", settings.size("context_length")));
+  const auto pairs = static_cast<double>(frequencies.radians.size());
+  const auto pair_with = [&](double turns) {
+    return pairs * std::log(original / (2 * std::numbers::pi * turns)) / std::log(base);
+  };
+  const double first = std::max(std::floor(pair_with(settings.real("rope.scaling.yarn_beta_fast", 32))), 0.0);
+  const double last =
+      std::min(std::ceil(pair_with(settings.real("rope.scaling.yarn_beta_slow", 1))), 2 * pairs - 1);
+
+  double pair = 0;
+  for (float& radians : frequencies.radians) {
+    const double slowed = std::clamp((pair++ - first) / std::max(last - first, 0.001), 0.0, 1.0);
+    radians *= static_cast<float>(1 - slowed + slowed / factor);
+  }
+  frequencies.amplitude = factor > 1 ? 1 + 0.1F * std::log(factor) : 1;
+}
+
+}  // namespace
+
+Frequencies plain_frequencies(float base, int64_t count) {
+  Frequencies frequencies;
+  for (int64_t index = 0; index + 1 < count; index += 2) {
+    frequencies.radians.push_back(1 / std::pow(base, static_cast<float>(index) / static_cast<float>(count)));
+  }
+  return frequencies;
+}
+
+Frequencies scaled_frequencies(const Settings& settings, int64_t count, const std::vector<float>& divisors) {
+  const float base = settings.real("rope.freq_base", 10000);
+  Frequencies frequencies = plain_frequencies(base, count);
+  for (size_t pair = 0; pair < divisors.size(); ++pair) frequencies.radians[pair] /= divisors[pair];
+
+  // Older files have only "scale_linear", and write 0 for no scaling.
+  const std::string type = settings.string("rope.scaling.type", "linear");
+  const float given = settings.real("rope.scaling.factor", settings.real("rope.scale_linear", 1));
+  const float factor = given > 0 ? given : 1;
+  if (type == "linear") {
+    for (float& radians : frequencies.radians) radians /= factor;
+  } else if (type == "yarn") {
+    apply_yarn(settings, base, factor, frequencies);
+  } else if (type != "none" && type != "longrope") {
+    fail(Fault::kUnsupported, "the rotary scaling \"{}\" is not supported", type);
+  }
+  frequencies.amplitude *= settings.real("rope.scaling.attn_factor", 1);
+  return frequencies;
+}
+
+}  // namespace doppio::llm
