@@ -12,6 +12,19 @@ constexpr hn::Rebind<uint8_t, Floats> kBytes;
 constexpr int32_t kUnitsBits = 0x4b000000;
 constexpr float kUnits = 0x1p23F;
 
+HWY_INLINE hn::Vec<decltype(kIntegers)> load_bytes(const uint8_t* source, int64_t lanes) {
+  uint8_t partial[kLanes] = {};
+  if (lanes < kLanes) __builtin_memcpy(partial, source, lanes);
+  return hn::PromoteTo(kIntegers, hn::LoadU(kBytes, lanes < kLanes ? partial : source));
+}
+
+// Reads unsigned bytes whose zero point is 0, as after a ReLU, in one instruction fewer.
+struct RectifiedByteReader {
+  HWY_INLINE static Vector read(const uint8_t* source, int64_t lanes) {
+    return hn::ConvertTo(kFloats, load_bytes(source, lanes));
+  }
+};
+
 // Reads bytes less their zero point.
 class ByteReader {
  public:
@@ -19,9 +32,7 @@ class ByteReader {
       : bits_(kUnitsBits | type.flip), origin_(kUnits + static_cast<float>(type.zero)) {}
 
   HWY_INLINE Vector read(const uint8_t* source, int64_t lanes) const {
-    uint8_t partial[kLanes] = {};
-    if (lanes < kLanes) __builtin_memcpy(partial, source, lanes);
-    const auto words = hn::PromoteTo(kIntegers, hn::LoadU(kBytes, lanes < kLanes ? partial : source));
+    const auto words = load_bytes(source, lanes);
     return hn::Sub(hn::BitCast(kFloats, hn::Xor(words, hn::Set(kIntegers, bits_))), splat(origin_));
   }
 

@@ -33,8 +33,9 @@ struct WeightedSum : FloatFold {
 };
 
 // The input's scale joins each weight as it is loaded, which costs one product for all of the pixels.
+template <typename Reader>
 struct ByteSum : WeightedSum {
-  ByteReader reader;
+  Reader reader;
   float scale;
 
   Vector read(const void* input, int64_t offset, int64_t lanes) const {
@@ -45,12 +46,17 @@ struct ByteSum : WeightedSum {
   }
 };
 
-struct RequantizedSum : ByteSum {
+// Its totals count the output's steps, so its scale is already divided by the output's.
+template <typename Reader>
+struct RequantizedSum : ByteSum<Reader> {
   ByteWriter writer;
   float reciprocal;
 
+  Vector start(int64_t channel, int64_t lanes) const {
+    return hn::Mul(WeightedSum::start(channel, lanes), splat(reciprocal));
+  }
   void write(Vector total, void* output, int64_t offset, int64_t lanes) const {
-    writer.write(hn::Mul(total, splat(reciprocal)), static_cast<uint8_t*>(output) + offset, lanes);
+    writer.write(total, static_cast<uint8_t*>(output) + offset, lanes);
   }
 };
 
@@ -142,12 +148,19 @@ void depthwise(const WindowRun& run, const float* weights, const Epilogue& epilo
 
 void quantized_depthwise(const WindowRun& run, const QuantizedDepthwise& convolution) {
   const Bounds bounds(convolution.epilogue.activation);
-  const ByteSum sum = {{{}, convolution.weights, convolution.epilogue.bias, bounds},
-                       ByteReader(convolution.input),
-                       convolution.input.scale};
-  if (!convolution.writes_bytes) return fold_windows(run, sum);
-  fold_windows(run,
-               RequantizedSum{sum, ByteWriter(convolution.output, bounds), 1 / convolution.output.scale});
+  const WeightedSum sum = {{}, convolution.weights, convolution.epilogue.bias, bounds};
+  const Quantization& input = convolution.input;
+  if (!convolution.writes_bytes)
+    return fold_windows(run, ByteSum<ByteReader>{sum, ByteReader(input), input.scale});
+
+  const float reciprocal = 1 / convolution.output.scale;
+  const auto requantize = [&]<typename Reader>(Reader reader) {
+    fold_windows(run, RequantizedSum<Reader>{{sum, reader, input.scale * reciprocal},
+                                             ByteWriter(convolution.output, bounds),
+                                             reciprocal});
+  };
+  if (input.zero == 0 && input.flip == 0) return requantize(RectifiedByteReader());
+  requantize(ByteReader(input));
 }
 
 void max_pool(const WindowRun& run) { fold_windows(run, Maximum{}); }

@@ -15,9 +15,9 @@ void expect_kernel(const KernelCounts& counts, const char* kernel) {
   EXPECT_EQ(counts.contains(kernel), DOPPIO_USE_QNNPACK != 0);
 }
 
-Value* dequantized_input(TestGraph& graph, const Shape& shape, DType dtype) {
+Value* dequantized_input(TestGraph& graph, const Shape& shape, DType dtype, int zero = 101) {
   return graph.op("DequantizeLinear",
-                  {graph.input(random_tensor(shape, dtype)), graph.number(0.01), graph.scalar(101, dtype)});
+                  {graph.input(random_tensor(shape, dtype)), graph.number(0.01), graph.scalar(zero, dtype)});
 }
 
 // With a scale and, unless symmetric, a zero point for each channel along `axis`.
@@ -162,6 +162,23 @@ TEST(Quantized, ConvolutionsPadWithTheZeroPoint) {
         };
         expect_kernel(check_against_reference(recipe, writes_bytes ? kOneStep : 2e-5), conv.kernel);
       }
+    }
+  }
+}
+
+// The channels fill some groups of four vectors, and leave a part of one.
+TEST(Quantized, RectifiedBytesConvolveToBytes) {
+  for (const int64_t group : {1, 77}) {
+    for (const DType dtype : kByteTypes) {
+      const auto recipe = [&](TestGraph& graph) -> Values {
+        Value* result = graph.op(
+            "Conv",
+            {dequantized_input(graph, {1, 77, 5, 9}, dtype, 0),
+             dequantized_weight(graph, {77, 77 / group, 3, 3}, DType::kInt8, 0, true), graph.weight({77})},
+            {{"pads", Integers{1, 1, 1, 1}}, {"group", group}});
+        return {quantized(graph, graph.op("Clip", {result, graph.number(-0.3), graph.number(6)}), dtype)};
+      };
+      expect_kernel(check_against_reference(recipe, kOneStep), group == 1 ? "int8_gemm" : "int8_depthwise");
     }
   }
 }

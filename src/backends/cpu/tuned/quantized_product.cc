@@ -5,6 +5,8 @@
 //
 // so a row's sum and one offset for each column correct the result, exactly. Some kernels take a less a
 // centre, which moves p by as much.
+#include <cstring>
+
 #include "backends/cpu/tuned/flush_subnormals.h"
 #include "backends/cpu/tuned/integer_weights.h"
 #include "backends/cpu/tuned/patches.h"
@@ -43,13 +45,18 @@ class QuantizedProduct {
     choose_blocks();
   }
 
-  size_t scratch_bytes() const { return 3 * column_bytes() + thread_count_ * worker_bytes(); }
+  size_t scratch_bytes() const { return thread_count_ * worker_bytes(); }
 
+  // Each worker describes the columns for itself: that is quicker than fetching them from another's cache.
   void operator()(const Frame& frame) const {
-    const Columns columns = describe_columns(frame);
+    std::array<bool, kMaxThreads> has_columns = {};
     frame.threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
-      run_task(frame, columns, grid_.block(task),
-               workspace(frame.scratch + 3 * column_bytes() + worker * worker_bytes()));
+      const Workspace work = workspace(frame.scratch + worker * worker_bytes());
+      if (!has_columns[worker]) {
+        describe_columns(frame, work.columns);
+        has_columns[worker] = true;
+      }
+      run_task(frame, grid_.block(task), work);
     });
   }
 
@@ -61,19 +68,20 @@ class QuantizedProduct {
   // With more than one outlier in this many octets, the 16-bit products are faster than the small ones.
   static constexpr int64_t kOctetsForEachOutlier = 6;
 
+  struct Columns {
+    int32_t* offsets;
+    float* scales;
+    float* biases;
+  };
+
   // What one thread needs for a block of rows.
   struct Workspace {
+    Columns columns;
     std::byte* prepared;
     std::byte* patches;
     int32_t* sums;
     int32_t* row_sums;
     kernels::Outlier* outliers;
-  };
-
-  struct Columns {
-    int32_t* offsets;
-    float* scales;
-    float* biases;
   };
 
   int64_t padded(int64_t column) const {
@@ -98,15 +106,21 @@ class QuantizedProduct {
 
   int64_t worker_bytes() const {
     const int64_t outlier_bytes = most_outliers(block_rows()) * int64_t{sizeof(kernels::Outlier)};
-    return round_up(block_rows() * (prepared_stride_ + patch_stride() + (kSumStride + 1) * 4) + outlier_bytes,
+    return 3 * column_bytes() +
+           round_up(block_rows() * (prepared_stride_ + patch_stride() + (kSumStride + 1) * 4) + outlier_bytes,
                     kLine);
   }
 
   Workspace workspace(std::byte* memory) const {
-    std::byte* patches = memory + block_rows() * prepared_stride_;
+    const Columns columns = {reinterpret_cast<int32_t*>(memory),
+                             reinterpret_cast<float*>(memory + column_bytes()),
+                             reinterpret_cast<float*>(memory + 2 * column_bytes())};
+    std::byte* prepared = memory + 3 * column_bytes();
+    std::byte* patches = prepared + block_rows() * prepared_stride_;
     auto* sums = reinterpret_cast<int32_t*>(patches + block_rows() * patch_stride());
     int32_t* row_sums = sums + block_rows() * kSumStride;
-    return {memory, patches, sums, row_sums, reinterpret_cast<kernels::Outlier*>(row_sums + block_rows())};
+    return {columns, prepared, patches,
+            sums,    row_sums, reinterpret_cast<kernels::Outlier*>(row_sums + block_rows())};
   }
 
   // A block's rows stay in the cache while the weights stream past. Shallow products take few rows at a
@@ -126,11 +140,8 @@ class QuantizedProduct {
   }
 
   // The input's scale and zero point may be known only now.
-  Columns describe_columns(const Frame& frame) const {
-    const Columns columns = {reinterpret_cast<int32_t*>(frame.scratch),
-                             reinterpret_cast<float*>(frame.scratch + column_bytes()),
-                             reinterpret_cast<float*>(frame.scratch + 2 * column_bytes())};
-    std::fill_n(frame.scratch, 3 * column_bytes(), std::byte{});
+  void describe_columns(const Frame& frame, const Columns& columns) const {
+    std::memset(columns.offsets, 0, 3 * column_bytes());
     const kernels::Quantization input = ends_.input(frame);
     const float reciprocal = 1 / ends_.output(frame).scale;
     const int32_t zero = input.zero - centre(input);
@@ -144,7 +155,6 @@ class QuantizedProduct {
       table().binary(kernels::Binary::kMul, {bias + group * layout_.columns, false}, {&reciprocal, true},
                      columns.biases + group * weights_->padded_columns, layout_.columns);
     }
-    return columns;
   }
 
   kernels::IntegerRows find_rows(const Frame& frame, const BlockGrid::Block& block,
@@ -167,8 +177,8 @@ class QuantizedProduct {
             work.row_sums};
   }
 
-  void run_task(const Frame& frame, const Columns& columns, const BlockGrid::Block& block,
-                const Workspace& work) const {
+  void run_task(const Frame& frame, const BlockGrid::Block& block, const Workspace& work) const {
+    const Columns& columns = work.columns;
     kernels::IntegerRows rows = find_rows(frame, block, work);
     kernels::Outliers outliers = {work.outliers, most_outliers(block.rows)};
     const bool is_small = kernels_.prepare_small != nullptr && kernels_.prepare_small(rows, outliers);
