@@ -1,7 +1,10 @@
 set(kernel_sources
   elementwise.cc
+  fused_ops.cc
   gemm.cc
+  narrow_product.cc
   pack.cc
+  paged_attention.cc
   quantized.cc
   rows.cc
   table.cc
@@ -11,6 +14,7 @@ if(USE_NNPACK)
   set_source_files_properties(table.cc PROPERTIES COMPILE_DEFINITIONS DOPPIO_USE_NNPACK=1)
 endif()
 
+set(block_sources bit_op.cc block_product.cc matmul_4bit.cc)
 set(integer_sources "")
 if(USE_QNNPACK)
   set(integer_sources integer_gemm.cc)
@@ -34,7 +38,7 @@ function(add_instruction_set name sources)
   set_property(GLOBAL APPEND PROPERTY DOPPIO_KERNEL_TARGETS ${target})
 endfunction()
 
-list(APPEND kernel_sources ${integer_sources})
+list(APPEND kernel_sources ${block_sources} ${integer_sources})
 add_instruction_set(baseline "${kernel_sources}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2)
@@ -44,10 +48,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
     target_sources(doppio_kernels_avx2 PRIVATE small_products.cc)
   endif()
   add_instruction_set(avx512 "${kernel_sources}" ${avx512})
-  add_instruction_set(vnni "${integer_sources}" ${avx512} -mavx512vnni)
+  add_instruction_set(vnni "${block_sources};${integer_sources}" ${avx512} -mavx512vnni)
   add_instruction_set(amx "${integer_sources}" ${avx512} -mavx512vnni -mamx-tile -mamx-int8 -DDOPPIO_AMX=1)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  add_instruction_set(dotprod "${integer_sources}" -march=armv8.2-a+dotprod)
+  add_instruction_set(dotprod "${block_sources};${integer_sources}" -march=armv8.2-a+dotprod)
   # Turns off Highway 1.0's own run-time dispatch, under which GCC inlines its operations only into "+crypto" code.
   target_compile_definitions(doppio_kernels_baseline PRIVATE TOOLCHAIN_MISS_SYS_AUXV_H)
 endif()

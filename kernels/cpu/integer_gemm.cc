@@ -5,6 +5,7 @@
 //   the others               a word is 2 16-bit numbers. x86's byte product saturates at 16 bits (two
 //                            255 x 127 do not fit), so both sides are widened first and nothing is lost.
 #include "kernels/cpu/integer_table.h"
+#include "kernels/cpu/unroll.h"
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -16,8 +17,6 @@
 #if defined(__x86_64__) && defined(__AVX2__) && defined(__BMI2__) && !defined(__AVX512BW__)
 #define DOPPIO_SMALL_PRODUCTS 1
 #endif
-
-#define DOPPIO_UNROLL _Pragma("GCC unroll 16")
 
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {

@@ -13,8 +13,7 @@
 #include <immintrin.h>
 
 #include "kernels/cpu/integer_table.h"
-
-#define DOPPIO_UNROLL _Pragma("GCC unroll 16")
+#include "kernels/cpu/unroll.h"
 
 namespace doppio::kernels::avx2 {
 namespace {

@@ -16,9 +16,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/kernels.h"
-
-// Arrays of accumulators stay in registers only if their loops are unrolled, which -O2 does not do unasked.
-#define DOPPIO_UNROLL _Pragma("GCC unroll 16")
+#include "kernels/cpu/unroll.h"
 
 namespace doppio::kernels::DOPPIO_ISA {
 

@@ -15,7 +15,7 @@ SEEDS = range(*map(int, os.environ.get("DOPPIO_DIFFERENTIAL_SEEDS", "0:1000").sp
 # By the switch that they need.
 TUNED_KERNELS = {
     "": "activation attention average_pool batched_gemm binary conv_1x1 conv_direct depthwise gemm"
-    " gemm_n_bits layer_norm max_pool rms_norm softmax square sum transpose unary",
+    " layer_norm max_pool narrow_product rms_norm softmax square sum transpose unary",
     "nnpack": "conv_winograd",
     "qnnpack": "dequantize dynamic_quantize int8_depthwise int8_gemm quantize quantized_add",
 }

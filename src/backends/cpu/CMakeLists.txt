@@ -5,12 +5,15 @@ doppio_component(cpu_backend
     backend.cc
     processor.cc
     tuned/attention.cc
+    tuned/block_linear.cc
     tuned/conv.cc
     tuned/elementwise.cc
     tuned/geometry.cc
     tuned/integer_weights.cc
     tuned/matmul.cc
-    tuned/n_bits.cc
+    tuned/paged_attention.cc
+    tuned/panel_matrix.cc
+    tuned/panel_product.cc
     tuned/patches.cc
     tuned/pool.cc
     tuned/product.cc
@@ -18,6 +21,7 @@ doppio_component(cpu_backend
     tuned/quantized_depthwise.cc
     tuned/quantized_product.cc
     tuned/rows.cc
+    tuned/sample.cc
     tuned/transpose.cc
     tuned/tuned.cc
     tuned/winograd.cc

@@ -30,7 +30,7 @@ class CpuBackend final : public Backend {
 
  private:
   Kernel bind_exactly(const Binding& binding) const {
-    Kernel kernel = is_reference_ ? Kernel() : bind_tuned(binding);
+    Kernel kernel = is_reference_ ? Kernel() : bind_tuned(binding, !computes_in_fp32_);
     return kernel ? kernel : bind_plain(binding);
   }
 

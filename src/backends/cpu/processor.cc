@@ -6,7 +6,9 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "kernels/cpu/block_table.h"
 #include "kernels/cpu/integer_table.h"
+#include "kernels/cpu/language_table.h"
 #include "kernels/cpu/table.h"
 
 #if defined(__x86_64__)
@@ -37,6 +39,8 @@ struct InstructionSet {
   // float kernels of the one before.
   const kernels::Table& (*table)();
   const kernels::IntegerTable& (*integer_table)();
+  const kernels::LanguageTable& (*language_table)();
+  const kernels::BlockTable& (*block_table)();
 };
 
 #if defined(__x86_64__)
@@ -83,8 +87,9 @@ std::vector<Feature> detect_features() {
 }
 
 std::vector<InstructionSet> instruction_sets() {
-  std::vector<InstructionSet> sets = {
-      {"baseline", true, kernels::baseline::table, DOPPIO_INTEGER_TABLE(baseline)}};
+  std::vector<InstructionSet> sets = {{"baseline", true, kernels::baseline::table,
+                                       DOPPIO_INTEGER_TABLE(baseline), kernels::baseline::language_table,
+                                       kernels::baseline::block_table}};
 #if defined(__x86_64__)
   const std::vector<Feature> features = detect_features();
   const auto has = [&](std::initializer_list<std::string_view> names) {
@@ -95,13 +100,18 @@ std::vector<InstructionSet> instruction_sets() {
   const bool has_avx2 = has({"avx2", "fma", "bmi2"});
   const bool has_avx512 = has_avx2 && has({"avx512f", "avx512bw", "avx512dq", "avx512vl"});
   const bool has_vnni = has_avx512 && has({"avx512vnni"});
-  sets.push_back({"avx2", has_avx2, kernels::avx2::table, DOPPIO_INTEGER_TABLE(avx2)});
-  sets.push_back({"avx512", has_avx512, kernels::avx512::table, DOPPIO_INTEGER_TABLE(avx512)});
-  sets.push_back({"vnni", has_vnni, kernels::avx512::table, DOPPIO_INTEGER_TABLE(vnni)});
-  sets.push_back({"amx", has_vnni && may_use_amx(), kernels::avx512::table, DOPPIO_INTEGER_TABLE(amx)});
+  sets.push_back({"avx2", has_avx2, kernels::avx2::table, DOPPIO_INTEGER_TABLE(avx2),
+                  kernels::avx2::language_table, kernels::avx2::block_table});
+  sets.push_back({"avx512", has_avx512, kernels::avx512::table, DOPPIO_INTEGER_TABLE(avx512),
+                  kernels::avx512::language_table, kernels::avx512::block_table});
+  sets.push_back({"vnni", has_vnni, kernels::avx512::table, DOPPIO_INTEGER_TABLE(vnni),
+                  kernels::avx512::language_table, kernels::vnni::block_table});
+  sets.push_back({"amx", has_vnni && may_use_amx(), kernels::avx512::table, DOPPIO_INTEGER_TABLE(amx),
+                  kernels::avx512::language_table, kernels::vnni::block_table});
 #elif defined(__aarch64__)
   sets.push_back({"dotprod", detect_features().back().is_present, kernels::baseline::table,
-                  DOPPIO_INTEGER_TABLE(dotprod)});
+                  DOPPIO_INTEGER_TABLE(dotprod), kernels::baseline::language_table,
+                  kernels::dotprod::block_table});
 #endif
   return sets;
 }
@@ -143,7 +153,9 @@ Processor describe_processor() {
                    kFloor,
                    kUsualL2,
                    &chosen.table(),
-                   chosen.integer_table != nullptr ? &chosen.integer_table() : nullptr};
+                   chosen.integer_table != nullptr ? &chosen.integer_table() : nullptr,
+                   &chosen.language_table(),
+                   &chosen.block_table()};
   for (const Feature& feature : detect_features()) {
     if (feature.is_present) result.features += text("{}{}", result.features.empty() ? "" : " ", feature.name);
   }

@@ -6,7 +6,9 @@
 #include <vector>
 
 namespace doppio::kernels {
+struct BlockTable;
 struct IntegerTable;
+struct LanguageTable;
 struct Table;
 }  // namespace doppio::kernels
 
@@ -20,6 +22,8 @@ struct Processor {
   size_t l2_bytes;    // For each core.
   const kernels::Table* kernels;
   const kernels::IntegerTable* integer_kernels;  // Null without USE_QNNPACK.
+  const kernels::LanguageTable* language_kernels;
+  const kernels::BlockTable* block_kernels;
 };
 
 // Fails if DOPPIO_CPU_ISA names no instruction set.

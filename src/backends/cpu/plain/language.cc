@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/cpu/plain/families.h"
+#include "backends/cpu/plain/penalties.h"
 #include "core/convert.h"
 
 namespace doppio::cpu::plain {
@@ -150,19 +151,6 @@ Kernel bind_paged_attention(const Binding& binding) {
   return {.name = "paged_attention_plain", .run = run};
 }
 
-void penalize(const Sample& settings, std::vector<int32_t> history, std::vector<float>& logits) {
-  std::sort(history.begin(), history.end());
-  for (auto first = history.begin(); first != history.end();) {
-    const auto end = std::upper_bound(first, history.end(), *first);
-    if (*first >= 0 && *first < std::ssize(logits)) {
-      float& logit = logits[*first];
-      logit = logit < 0 ? logit * settings.repeat_penalty : logit / settings.repeat_penalty;
-      logit -= settings.presence_penalty + static_cast<float>(end - first) * settings.frequency_penalty;
-    }
-    first = end;
-  }
-}
-
 int32_t choose(const Sample& settings, const std::vector<float>& logits) {
   if (std::any_of(logits.begin(), logits.end(), [](float logit) { return std::isnan(logit); })) return -1;
   const auto best = std::max_element(logits.begin(), logits.end());
@@ -206,7 +194,8 @@ Kernel bind_sample(const Binding& binding) {
       const float* first = frame.input<float>(Sample::kLogits) + row * shape[1];
       const int32_t* history = frame.input<int32_t>(Sample::kHistory) + row * remembered;
       std::vector<float> logits(first, first + shape[1]);
-      penalize(settings, {history, history + remembered}, logits);
+      std::vector<int32_t> recent(history, history + remembered);
+      penalize(settings, recent, logits);
       frame.output<int32_t>()[row] = choose(settings, logits);
     });
   };
@@ -220,6 +209,19 @@ constexpr Entry kEntries[] = {
 };
 
 }  // namespace
+
+void penalize(const Sample& settings, std::span<int32_t> history, std::span<float> logits) {
+  std::sort(history.begin(), history.end());
+  for (auto first = history.begin(); first != history.end();) {
+    const auto end = std::upper_bound(first, history.end(), *first);
+    if (*first >= 0 && *first < std::ssize(logits)) {
+      float& logit = logits[*first];
+      logit = logit < 0 ? logit * settings.repeat_penalty : logit / settings.repeat_penalty;
+      logit -= settings.presence_penalty + static_cast<float>(end - first) * settings.frequency_penalty;
+    }
+    first = end;
+  }
+}
 
 Family language() { return kEntries; }
 

@@ -1,5 +1,6 @@
 #include "backends/cpu/tuned/tuned.h"
 
+#include "backends/cpu/tuned/language.h"
 #include "backends/cpu/tuned/quantization.h"
 #include "backends/cpu/widen.h"
 
@@ -76,16 +77,19 @@ constexpr Entry kMixedEntries[] = {
     {"DequantizeLinear", bind_dequantize},
     {"DynamicQuantizeLinear", bind_dynamic_quantize},
     {"QuantizeLinear", bind_quantize},
-    {"com.microsoft.MatMulNBits", bind_n_bits},
+    {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.QuantizedAdd", bind_quantized_add},
     {"doppio.QuantizedConv", bind_quantized_conv},
     {"doppio.QuantizedLinear", bind_quantized_linear},
+    {"doppio.Sample", bind_sample},
 };
 
 }  // namespace
 }  // namespace tuned
 
-Kernel bind_tuned(const Binding& binding) {
+Kernel bind_tuned(const Binding& binding, bool may_round) {
+  if (binding.node().is("doppio.BlockLinear")) return tuned::bind_block_linear(binding, may_round);
+  if (binding.node().is("com.microsoft.MatMulNBits")) return tuned::bind_n_bits(binding, may_round);
   for (const tuned::Entry& entry : tuned::kMixedEntries) {
     if (binding.node().is(entry.op)) return entry.bind(binding);
   }

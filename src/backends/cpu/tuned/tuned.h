@@ -9,7 +9,8 @@
 
 namespace doppio::cpu {
 
-Kernel bind_tuned(const Binding& binding);
+// `may_round` lets a product with block weights take its activations in 8 bits.
+Kernel bind_tuned(const Binding& binding, bool may_round);
 
 namespace tuned {
 
@@ -31,9 +32,6 @@ Kernel bind_reduction(const Binding& binding);
 Kernel bind_softmax(const Binding& binding);
 Kernel bind_transpose(const Binding& binding);
 Kernel bind_unary(const Binding& binding);
-
-// This checks its own types.
-Kernel bind_n_bits(const Binding& binding);
 
 }  // namespace tuned
 }  // namespace doppio::cpu

@@ -1,0 +1,127 @@
+// The floating-point kernels of language models. Their panels are as wide as block_table.h's.
+#pragma once
+
+#include "kernels/cpu/table.h"
+
+namespace doppio::kernels {
+
+constexpr int64_t kPagePositions = 32;
+
+enum class Element { kFloat32, kFloat16, kBfloat16, kInt8 };
+
+// sums (+)= a [rows,depth] x b [depth,panel_width], where b's numbers are widened as they are read.
+struct NarrowProduct {
+  Element element;
+  int64_t rows;
+  int64_t depth;
+  const float* a;
+  int64_t a_stride;
+  const std::byte* b;
+  int64_t b_stride;
+  float* sums;
+  int64_t sums_stride;
+  bool accumulates;
+  int64_t prefetch_distance = 0;  // In bytes, if b comes from memory.
+};
+
+// activation(sums scale + bias), perhaps squared, times gated gated_scale, plus the residual. It uses `sums`
+// up.
+struct ProductRow {
+  int64_t length;
+  float* sums;
+  float scale;
+  const float* bias;  // Each of these three may be null.
+  const float* gated;
+  const float* residual;
+  float gated_scale;
+  Activation activation;
+  bool is_squared;
+  float* output;
+};
+
+// A query or a key: normalised if there is a norm, then rotated.
+struct HeadTurn {
+  int64_t depth;
+  const float* norm;
+  float epsilon;
+  int64_t pairs;
+  const float* cosines;
+  const float* sines;
+  bool is_interleaved;
+};
+
+// One head's part of the cache. In a page it is the values as [position,depth], then the keys as
+// [depth,position], so that both are the right-hand side of a product as they lie; then, for int8, a float
+// scale for each value and each key.
+struct HeadCache {
+  Element element;
+  int64_t depth;
+  std::byte* first_page;
+  int64_t page_stride;
+  const int32_t* pages;  // The sequence's.
+};
+
+// Attention of consecutive tokens' queries, `heads` each, to the positions [begin, end) of one head's cache
+// that they may see. Each row's result is its weighted sum of values, its largest score and its sum of
+// weights.
+struct AttentionBlock {
+  HeadCache cache;
+  int64_t tokens;
+  int64_t heads;
+  int64_t first_position;
+  int64_t begin;  // On a page's edge.
+  int64_t end;
+  int64_t window;
+  float soft_cap;
+  const float* queries;  // [rows,depth], scaled.
+  float* scores;         // Scratch, [rows,kScoreStride].
+  float* results;        // [rows,result_stride], where the stride is a whole number of panels.
+  int64_t result_stride;
+  float* largest;
+  float* totals;
+};
+
+constexpr int64_t kScoreBlock = 4 * kPagePositions;
+constexpr int64_t kScoreStride = kScoreBlock + 16;
+
+struct SampleSettings {
+  float temperature;
+  float top_k;
+  float top_p;
+  float min_p;
+  float draw;
+};
+
+struct LanguageTable {
+  void (*multiply_narrow)(const NarrowProduct&);
+  void (*finish_row)(const ProductRow&);
+  void (*turn)(const HeadTurn&, const float* input, float* output);
+  // `scratch` holds `depth` floats.
+  void (*write_cache)(const HeadCache&, int64_t position, const float* key, const float* value,
+                      float* scratch);
+  void (*attend)(const AttentionBlock&);
+  // As doppio.Sample, after its penalties. `weights` is scratch of the same length, and may be `logits`.
+  int32_t (*sample)(const SampleSettings&, const float* logits, float* weights, int64_t count);
+};
+
+#if defined(DOPPIO_ISA)
+namespace DOPPIO_ISA {
+void multiply_narrow(const NarrowProduct& product);
+int64_t narrow_panel_width();
+void write_cache(const HeadCache& cache, int64_t position, const float* key, const float* value,
+                 float* scratch);
+void attend(const AttentionBlock& block);
+}  // namespace DOPPIO_ISA
+#endif
+
+namespace baseline {
+const LanguageTable& language_table();
+}
+namespace avx2 {
+const LanguageTable& language_table();
+}
+namespace avx512 {
+const LanguageTable& language_table();
+}
+
+}  // namespace doppio::kernels

@@ -1,0 +1,83 @@
+// Floats times one panel of 16-bit weights or cache entries. Widening uses other ports than multiplying does,
+// so it is done in the tile, and nothing is expanded in memory.
+#include "kernels/cpu/lanes.h"
+#include "kernels/cpu/language_table.h"
+
+namespace doppio::kernels::DOPPIO_ISA {
+namespace lanes {
+namespace {
+
+constexpr int kTileRows = 6;
+
+template <typename T, int kRows>
+void multiply_tile(const NarrowProduct& product, int64_t first_row) {
+  // A short tile keeps several sums for each result, or it would wait on the adder.
+  constexpr int kChains = kRows == 1 ? 4 : kRows <= 3 ? 2 : 1;
+  constexpr int kUnrolled = kChains > 2 ? kChains : 2;
+  const int64_t b_bytes = product.b_stride * int64_t{sizeof(T)};
+  const int64_t a_stride = product.a_stride;
+  const int64_t distance = first_row == 0 ? product.prefetch_distance : 0;
+  const float* a = product.a + first_row * a_stride;
+  const std::byte* b = product.b;
+  Floats sums[kChains][kRows][kPanelVectors] = {};
+  const auto step = [&](int chain) __attribute__((always_inline)) {
+    const Floats right[kPanelVectors] = {load<T>(b), load<T>(b + kCount * sizeof(T))};
+    DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Floats left = splat(a[row * a_stride]);
+      DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
+        sums[chain][row][vector] = multiply_add(left, right[vector], sums[chain][row][vector]);
+      }
+    }
+    prefetch(b, distance);
+    b += b_bytes;
+    ++a;
+  };
+
+  int64_t left = product.depth;
+  for (; left >= kUnrolled; left -= kUnrolled) {
+    DOPPIO_UNROLL for (int index = 0; index < kUnrolled; ++index) step(index % kChains);
+  }
+  for (; left > 0; --left) step(0);
+
+  float* const targets = product.sums + first_row * product.sums_stride;
+  const int64_t stride = product.sums_stride;
+  const bool accumulates = product.accumulates;
+  DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
+    DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
+      float* target = targets + row * stride + vector * kCount;
+      Floats total = sums[0][row][vector];
+      DOPPIO_UNROLL for (int chain = 1; chain < kChains; ++chain) total += sums[chain][row][vector];
+      write(accumulates ? total + read<Floats>(target) : total, target);
+    }
+  }
+}
+
+template <typename T>
+void multiply(const NarrowProduct& product) {
+  constexpr void (*kByRows[kTileRows])(const NarrowProduct&, int64_t) = {
+      multiply_tile<T, 1>, multiply_tile<T, 2>, multiply_tile<T, 3>,
+      multiply_tile<T, 4>, multiply_tile<T, 5>, multiply_tile<T, 6>};
+  for (int64_t row = 0; row < product.rows; row += kTileRows) {
+    kByRows[(product.rows - row < kTileRows ? product.rows - row : kTileRows) - 1](product, row);
+  }
+}
+
+}  // namespace
+}  // namespace lanes
+
+void multiply_narrow(const NarrowProduct& product) {
+  switch (product.element) {
+    case Element::kFloat32:
+      return lanes::multiply<float>(product);
+    case Element::kFloat16:
+      return lanes::multiply<lanes::Float16>(product);
+    case Element::kBfloat16:
+      return lanes::multiply<lanes::Bfloat16>(product);
+    case Element::kInt8:
+      return lanes::multiply<int8_t>(product);
+  }
+}
+
+int64_t narrow_panel_width() { return lanes::kPanelWidth; }
+
+}  // namespace doppio::kernels::DOPPIO_ISA

@@ -1,0 +1,142 @@
+// doppio.BlockLinear and com.microsoft.MatMulNBits: two spellings of a product with block weights.
+#include "backends/cpu/tuned/language.h"
+#include "backends/cpu/tuned/panel_product.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+using Matrices = std::vector<std::shared_ptr<const PanelMatrix>>;
+
+// Its blocks are cut to the kernels' groups of 32, and a zero point becomes a minimum.
+class NBits {
+ public:
+  enum Input { kRows, kCodes, kScales, kZeroPoints, kGroups, kBias };
+
+  explicit NBits(const Binding& binding)
+      : binding_(binding),
+        columns_(binding.attributes().integer("N")),
+        depth_(binding.attributes().integer("K")),
+        block_size_(binding.attributes().integer("block_size")),
+        bits_(static_cast<int>(binding.attributes().integer("bits", 4))) {}
+
+  bool is_supported() const {
+    const auto is_weight = [&](Input index) {
+      return !binding_.has(index) || binding_.input(index).is_weight;
+    };
+    const auto is_float = [&](Input index) {
+      return !binding_.has(index) || binding_.input(index).dtype == DType::kFloat32;
+    };
+    return is_weight(kCodes) && is_weight(kScales) && is_weight(kZeroPoints) && !binding_.has(kGroups) &&
+           is_float(kRows) && is_float(kBias) && depth_ > 0 && depth_ % kGroup == 0 &&
+           block_size_ % kGroup == 0;
+  }
+
+  int64_t depth() const { return depth_; }
+
+  std::shared_ptr<const PanelMatrix> pack() const {
+    // Nodes may share their codes but not their scales. A weight's value lives as long as its model.
+    const auto identity = [&](Input index) { return static_cast<const void*>(binding_.node().input(index)); };
+    const std::string layout = text("panels {} {} {} {} {} {}", columns_, depth_, block_size_, bits_,
+                                    identity(kScales), identity(kZeroPoints));
+    return binding_.pack<PanelMatrix>(kCodes, layout, [&] {
+      const std::vector<float> scales = binding_.input(kScales).constant.to_floats();
+      const std::vector<float> zeros = zero_points();
+      const kernels::BlockFormat format{bits_, kGroup, kGroup, 1, center(), !zeros.empty(), true, nullptr};
+      return std::make_shared<PanelMatrix>(
+          PanelMatrix::pack(binding_.threads(), format, columns_, depth_,
+                            [&](int64_t column, ColumnTerms& terms) { read(column, scales, zeros, terms); }));
+    });
+  }
+
+ private:
+  static constexpr int kGroup = kernels::kChunkDepth;
+
+  int center() const { return binding_.has(kZeroPoints) && bits_ < 8 ? 0 : 1 << (bits_ - 1); }
+  int64_t blocks() const { return ceil_div(depth_, block_size_); }
+
+  // The `index`th number in a column's row of packed bytes.
+  uint8_t field(const uint8_t* row, int64_t index) const {
+    return (row[index * bits_ / 8] >> (index * bits_ % 8)) & ((1 << bits_) - 1);
+  }
+
+  const uint8_t* row_of(Input input, int64_t column) const {
+    const Tensor& bytes = binding_.input(input).constant;
+    return bytes.data<uint8_t>() + column * (bytes.size() / columns_);
+  }
+
+  std::vector<float> zero_points() const {
+    if (!binding_.has(kZeroPoints)) return {};
+    if (binding_.input(kZeroPoints).dtype != DType::kUint8)
+      return binding_.input(kZeroPoints).constant.to_floats();
+    std::vector<float> zeros;
+    for (int64_t column = 0; column < columns_; ++column) {
+      for (int64_t block = 0; block < blocks(); ++block)
+        zeros.push_back(field(row_of(kZeroPoints, column), block));
+    }
+    return zeros;
+  }
+
+  void read(int64_t column, const std::vector<float>& scales, const std::vector<float>& zeros,
+            ColumnTerms& terms) const {
+    const uint8_t* row = row_of(kCodes, column);
+    terms.codes.resize(depth_);
+    for (int64_t index = 0; index < depth_; ++index) terms.codes[index] = field(row, index);
+    terms.float_scales.clear();
+    terms.float_minimums.clear();
+    for (int64_t first = 0; first < depth_; first += kGroup) {
+      const int64_t block = column * blocks() + first / block_size_;
+      terms.float_scales.push_back(scales[block]);
+      if (!zeros.empty()) terms.float_minimums.push_back(-zeros[block] * scales[block]);
+    }
+  }
+
+  const Binding& binding_;
+  int64_t columns_;
+  int64_t depth_;
+  int64_t block_size_;
+  int bits_;
+};
+
+}  // namespace
+
+Kernel bind_block_linear(const Binding& binding, bool rounds) {
+  const BlockLinear linear = BlockLinear::read(binding.attributes());
+  Matrices matrices;
+  unsigned captured = 0;
+  for (const Encoding encoding : linear.encodings) {
+    const size_t index = BlockLinear::kFirstWeight + matrices.size();
+    const Operand& weight = binding.input(index);
+    if (!weight.is_weight || weight.size() == 0) return {};
+    captured |= inputs_at(index);
+    const std::string layout = text("panels of {} {}", info_of(encoding).name, describe(weight.shape));
+    matrices.push_back(binding.pack<PanelMatrix>(index, layout, [&] {
+      return std::make_shared<PanelMatrix>(PanelMatrix::pack(binding.threads(), encoding, weight.constant));
+    }));
+  }
+
+  const PanelProduct product(binding.threads(), binding.output().shape[0], std::move(matrices), linear,
+                             rounds);
+  const auto run = [product](const Frame& frame) {
+    product.run(frame, {frame.input<float>(BlockLinear::kX), frame.input<float>(BlockLinear::kNorm),
+                        frame.input<float>(BlockLinear::kBias), frame.input<float>(BlockLinear::kResidual),
+                        frame.output<float>()});
+  };
+  return {product.name(), run, product.scratch_bytes(), captured, inputs_at(BlockLinear::kResidual)};
+}
+
+Kernel bind_n_bits(const Binding& binding, bool rounds) {
+  constexpr int64_t kInt8Accuracy = 4;
+  const NBits node(binding);
+  if (!node.is_supported()) return {};
+  const PanelProduct product(binding.threads(), binding.input(NBits::kRows).size() / node.depth(),
+                             {node.pack()}, {{}, {1}},
+                             rounds && binding.attributes().integer("accuracy_level", 0) == kInt8Accuracy);
+  const auto run = [product](const Frame& frame) {
+    product.run(frame, {frame.input<float>(NBits::kRows), nullptr, frame.input<float>(NBits::kBias), nullptr,
+                        frame.output<float>()});
+  };
+  return {product.name(), run, product.scratch_bytes(),
+          inputs_at(NBits::kCodes, NBits::kScales, NBits::kZeroPoints)};
+}
+
+}  // namespace doppio::cpu::tuned

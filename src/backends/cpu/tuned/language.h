@@ -1,0 +1,15 @@
+// The tuned kernels for language models and other block-quantised products.
+#pragma once
+
+#include "runtime/kernel.h"
+
+namespace doppio::cpu::tuned {
+
+// `rounds` allows 8-bit activations; MatMulNBits must also ask for them itself.
+Kernel bind_block_linear(const Binding& binding, bool rounds);
+Kernel bind_n_bits(const Binding& binding, bool rounds);
+
+Kernel bind_paged_attention(const Binding& binding);
+Kernel bind_sample(const Binding& binding);
+
+}  // namespace doppio::cpu::tuned

@@ -1,0 +1,216 @@
+// doppio.PagedAttention. The first loop writes the cache. The second attends: a task is a few tokens of one
+// sequence and one key head, and with too few of those for the threads, one part of their context.
+#include <cmath>
+
+#include "backends/cpu/tuned/language.h"
+#include "backends/cpu/tuned/panel_matrix.h"
+#include "graph/operators/language.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+using Op = PagedAttention;
+static_assert(Op::kPageSize == kernels::kPagePositions);
+
+// The queries, scores and results of so many rows stay in the nearest cache.
+constexpr int64_t kBlockRows = 24;
+constexpr int64_t kTasksPerThread = 4;
+
+struct TokenBlock {
+  int64_t first;
+  int64_t count;
+};
+
+struct Geometry {
+  Op op;
+  int64_t tokens;
+  int64_t sequences;
+  int64_t table_width;
+  int64_t pairs;
+  int64_t threads;
+
+  int64_t group() const { return op.heads / op.kv_heads; }
+  int64_t block_tokens() const { return std::clamp<int64_t>(kBlockRows / group(), 1, tokens); }
+  int64_t rows() const { return round_up(block_tokens() * group(), 16); }
+  int64_t result_stride() const { return round_up(op.depth, block_table().panel_width); }
+
+  // The scratch memory is each worker's queries and scores, then the partial results, then the blocks.
+  int64_t worker_floats() const { return rows() * (result_stride() + kernels::kScoreStride); }
+  int64_t partial_floats() const { return rows() * (result_stride() + 2); }
+  int64_t total_floats() const {
+    return threads * (worker_floats() + 2 * kTasksPerThread * partial_floats());
+  }
+};
+
+class Run {
+ public:
+  Run(const Geometry& geometry, const Frame& frame)
+      : geometry_(geometry),
+        op_(geometry.op),
+        frame_(frame),
+        floats_(reinterpret_cast<float*>(frame.scratch)),
+        blocks_(reinterpret_cast<TokenBlock*>(floats_ + geometry.total_floats())) {}
+
+  void run() {
+    const int64_t longest = cut_blocks();
+    const auto write = [&](int64_t block, int worker) { write_block(blocks_[block], worker); };
+    // A few tokens are not worth waking the threads for.
+    if (geometry_.tokens <= kTasksPerThread) {
+      for (int64_t block = 0; block < block_count_; ++block) write(block, 0);
+    } else {
+      frame_.threads.for_each(block_count_, write);
+    }
+
+    const int64_t units = block_count_ * op_.kv_heads;
+    if (geometry_.threads > 1 && units > 0) {
+      parts_ = std::min(ceil_div(kTasksPerThread * geometry_.threads, units),
+                        ceil_div(longest, kernels::kScoreBlock));
+    }
+    frame_.threads.for_each(units * parts_, [&](int64_t task, int worker) {
+      float* partial = partial_at(parts_ > 1 ? task : worker);
+      attend(task / parts_, task % parts_, worker, partial);
+      if (parts_ == 1) merge(task, partial);
+    });
+    for (int64_t unit = 0; parts_ > 1 && unit < units; ++unit) merge(unit, partial_at(unit * parts_));
+  }
+
+ private:
+  int64_t position_of(int64_t token) const { return frame_.input<int32_t>(Op::kPositions)[token]; }
+  float* own_floats(int worker) const { return floats_ + worker * geometry_.worker_floats(); }
+  float* partial_at(int64_t index) const {
+    return floats_ + geometry_.threads * geometry_.worker_floats() + index * geometry_.partial_floats();
+  }
+
+  // Lists the blocks, and clears the padding's results. Returns the longest context.
+  int64_t cut_blocks() {
+    const auto* starts = frame_.input<int32_t>(Op::kStarts);
+    int64_t longest = 0;
+    for (int64_t sequence = 0; sequence < geometry_.sequences; ++sequence) {
+      const int64_t end = starts[sequence + 1];
+      for (int64_t first = starts[sequence]; first < end; first += geometry_.block_tokens()) {
+        blocks_[block_count_++] = {first, std::min(geometry_.block_tokens(), end - first)};
+        longest = std::max(longest, position_of(end - 1) + 1);
+      }
+    }
+    const int64_t width = op_.heads * op_.depth;
+    std::fill(frame_.output<float>() + starts[geometry_.sequences] * width,
+              frame_.output<float>() + geometry_.tokens * width, 0.0F);
+    return op_.window > 0 ? std::min(longest, op_.window) : longest;
+  }
+
+  const float* projection(int64_t token, int64_t head) const {
+    return frame_.input<float>(Op::kProjections) +
+           (token * (op_.heads + 2 * op_.kv_heads) + head) * op_.depth;
+  }
+
+  void turn(int64_t token, int64_t head, Op::Input norm, float* target) const {
+    const int64_t pairs = geometry_.pairs;
+    language_table().turn({op_.depth, frame_.input<float>(norm), op_.epsilon, pairs,
+                           frame_.input<float>(Op::kCosines) + token * pairs,
+                           frame_.input<float>(Op::kSines) + token * pairs, op_.is_interleaved},
+                          projection(token, head), target);
+  }
+
+  kernels::HeadCache cache_of(int64_t token, int64_t kv_head) const {
+    using kernels::Element;
+    const DType dtype = op_.cache_dtype;
+    const int64_t sequence = frame_.input<int32_t>(Op::kSequences)[token];
+    return {dtype == DType::kFloat16 ? Element::kFloat16
+            : dtype == DType::kInt8  ? Element::kInt8
+                                     : Element::kFloat32,
+            op_.depth, frame_.state(Op::kCache) + kv_head * (op_.page_bytes() / op_.kv_heads),
+            op_.page_bytes(), frame_.input<int32_t>(Op::kBlockTable) + sequence * geometry_.table_width};
+  }
+
+  void write_block(const TokenBlock& block, int worker) const {
+    float* key = own_floats(worker);
+    for (int64_t head = 0; head < op_.kv_heads; ++head) {
+      const kernels::HeadCache cache = cache_of(block.first, head);
+      for (int64_t token = block.first; token < block.first + block.count; ++token) {
+        turn(token, op_.heads + head, Op::kKeyNorm, key);
+        language_table().write_cache(cache, position_of(token), key,
+                                     projection(token, op_.heads + op_.kv_heads + head), key + op_.depth);
+      }
+    }
+  }
+
+  // A unit is a block and a key head. Each thread starts on heads of its own, and so shares no cache lines.
+  const TokenBlock& block_of(int64_t unit) const { return blocks_[unit % block_count_]; }
+  int64_t head_of(int64_t unit) const { return unit / block_count_; }
+
+  void attend(int64_t unit, int64_t part, int worker, float* partial) const {
+    const TokenBlock& block = block_of(unit);
+    const int64_t group = geometry_.group();
+    float* queries = own_floats(worker);
+    for (int64_t row = 0; row < block.count * group; ++row) {
+      turn(block.first + row / group, head_of(unit) * group + row % group, Op::kQueryNorm,
+           queries + row * op_.depth);
+    }
+    table().binary(kernels::Binary::kMul, {queries, false}, {&op_.scale, true}, queries,
+                   block.count * group * op_.depth);
+
+    const int64_t position = position_of(block.first);
+    const int64_t first_page =
+        op_.window > 0 ? std::max<int64_t>(position + 1 - op_.window, 0) / Op::kPageSize : 0;
+    const int64_t pages = ceil_div(position + block.count, Op::kPageSize) - first_page;
+    const auto edge = [&](int64_t index) { return (first_page + pages * index / parts_) * Op::kPageSize; };
+    const int64_t area = geometry_.rows() * geometry_.result_stride();
+    language_table().attend({cache_of(block.first, head_of(unit)), block.count, group, position, edge(part),
+                             std::min(edge(part + 1), position + block.count), op_.window, op_.soft_cap,
+                             queries, queries + area, partial, geometry_.result_stride(), partial + area,
+                             partial + area + geometry_.rows()});
+  }
+
+  // Each part counts by its sum of weights, once all are measured from the same largest score.
+  void merge(int64_t unit, const float* partials) const {
+    const TokenBlock& block = block_of(unit);
+    const int64_t group = geometry_.group();
+    const int64_t depth = op_.depth;
+    const int64_t stride = geometry_.partial_floats();
+    const int64_t result_stride = geometry_.result_stride();
+    const int64_t rows = geometry_.rows();
+    for (int64_t row = 0; row < block.count * group; ++row) {
+      const float* tops = partials + rows * result_stride + row;
+      float largest = -INFINITY;
+      for (int64_t part = 0; part < parts_; ++part) largest = std::max(largest, tops[part * stride]);
+      const auto share = [&](int64_t part) {
+        return parts_ == 1 ? 1 : std::exp(tops[part * stride] - largest);
+      };
+      float total = 0;
+      for (int64_t part = 0; part < parts_; ++part) total += share(part) * tops[part * stride + rows];
+
+      float* output = frame_.output<float>() +
+                      ((block.first + row / group) * op_.heads + head_of(unit) * group + row % group) * depth;
+      for (int64_t part = 0; part < parts_; ++part) {
+        const float factor = share(part) / total;
+        const float* result = partials + part * stride + row * result_stride;
+        if (part == 0) table().binary(kernels::Binary::kMul, {result, false}, {&factor, true}, output, depth);
+        for (int64_t index = 0; part > 0 && index < depth; ++index) output[index] += factor * result[index];
+      }
+    }
+  }
+
+  const Geometry& geometry_;
+  const Op& op_;
+  const Frame& frame_;
+  float* floats_;
+  TokenBlock* blocks_;
+  int64_t block_count_ = 0;
+  int64_t parts_ = 1;
+};
+
+}  // namespace
+
+Kernel bind_paged_attention(const Binding& binding) {
+  const Shape& table = binding.input(Op::kBlockTable).shape;
+  const Geometry geometry{Op::read(binding.attributes()),
+                          binding.output().shape[0],
+                          table[0],
+                          table[1],
+                          binding.has(Op::kCosines) ? binding.input(Op::kCosines).shape[1] : 0,
+                          binding.threads().count()};
+  return {"paged_attention", [geometry](const Frame& frame) { Run(geometry, frame).run(); },
+          geometry.total_floats() * sizeof(float) + geometry.tokens * sizeof(TokenBlock)};
+}
+
+}  // namespace doppio::cpu::tuned

@@ -1,0 +1,187 @@
+#include "backends/cpu/tuned/panel_matrix.h"
+
+#include <cstring>
+#include <mutex>
+
+#include "core/memory.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+using kernels::BlockFormat;
+using kernels::kChunkDepth;
+using kernels::kChunkSteps;
+
+// Small matrices share slabs, so that they too lie in huge pages, one after another as they will be read.
+std::shared_ptr<std::byte> allocate_panels(int64_t bytes) {
+  constexpr int64_t kSlabBytes = int64_t{64} << 20;
+  if (bytes > kSlabBytes / 4) return allocate_bytes(bytes);
+
+  static std::mutex mutex;
+  static std::weak_ptr<std::byte> latest;
+  static int64_t used = 0;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<std::byte> slab = latest.lock();
+  if (!slab || used + bytes > kSlabBytes) {
+    latest = slab = allocate_bytes(kSlabBytes);
+    used = 0;
+  }
+  std::byte* start = slab.get() + used;
+  used += round_up(bytes, kHostAlignment);
+  return {slab, start};
+}
+
+BlockFormat format_of(const EncodingInfo& info) {
+  // Of the types with a minimum, only the 5-bit ones would overflow without a centre.
+  const int center = info.has_minimum && info.bits == 5 ? 16 : info.offset;
+  return {info.bits, info.block_size,  info.group_size, info.planes,
+          center,    info.has_minimum, false,           info.levels};
+}
+
+int64_t sub_scale_count(const BlockFormat& format) {
+  return format.block_size > format.group_size ? format.block_size / format.group_size : 0;
+}
+
+// Writes one column's place in successive rows of a panel.
+class ColumnWriter {
+ public:
+  ColumnWriter(std::byte* panel, int64_t lane) : row_(panel), lane_(lane) {}
+
+  template <typename T>
+  void put(T value) {
+    std::memcpy(row_ + lane_ * sizeof value, &value, sizeof value);
+    row_ += width_ * sizeof value;
+  }
+
+  template <typename T>
+  void put(const std::vector<T>& values, int64_t first, int64_t count = 1) {
+    for (int64_t index = 0; !values.empty() && index < count; ++index) put(values[first + index]);
+  }
+
+ private:
+  std::byte* row_;
+  int64_t lane_;
+  int64_t width_ = block_table().panel_width;
+};
+
+// Bits [kFrom, kFrom + kCount) of a chunk's codes, as kCount words.
+template <int kFrom, int kCount>
+void put_field(const uint32_t (&steps)[kChunkSteps], ColumnWriter& writer) {
+  constexpr uint32_t kMask = ((1U << kCount) - 1) * 0x01010101U;
+  for (int word = 0; word < kCount; ++word) {
+    uint32_t packed = 0;
+    for (int shift = 0; shift < 8; shift += kCount)
+      packed |= (steps[(word * 8 + shift) / kCount] >> kFrom & kMask) << shift;
+    writer.put(packed);
+  }
+}
+
+template <int kBits>
+void put_codes(const uint8_t* codes, int64_t count, ColumnWriter& given) {
+  constexpr int kLow = kernels::kLowBits[kBits];
+  const uint32_t flip = kBits == 8 && block_table().has_signed_bytes ? 0x80808080 : 0;
+  ColumnWriter writer = given;
+  for (int64_t first = 0; first < count; first += kChunkDepth) {
+    uint32_t steps[kChunkSteps];
+    std::memcpy(steps, codes + first, sizeof steps);
+    for (uint32_t& step : steps) step ^= flip;
+    put_field<0, kLow>(steps, writer);
+    if constexpr (kBits > kLow) put_field<kLow, kBits - kLow>(steps, writer);
+  }
+  given = writer;
+}
+
+void put_column(const BlockFormat& format, const ColumnTerms& terms, ColumnWriter writer) {
+  constexpr decltype(&put_codes<2>) kByBits[] = {nullptr,      nullptr,      put_codes<2>,
+                                                 put_codes<3>, put_codes<4>, put_codes<5>,
+                                                 put_codes<6>, nullptr,      put_codes<8>};
+  const int64_t groups = sub_scale_count(format);
+  for (int64_t block = 0; block * format.block_size < std::ssize(terms.codes); ++block) {
+    writer.put(terms.scales, block);
+    writer.put(terms.float_scales, block);
+    writer.put(terms.minimums, block);
+    writer.put(terms.float_minimums, block);
+    writer.put(terms.sub_scales, block * groups, groups);
+    writer.put(terms.sub_minimums, block * groups, groups);
+    kByBits[format.bits](&terms.codes[block * format.block_size], format.block_size, writer);
+  }
+}
+
+template <typename T>
+void put_floats(const std::byte* row, int64_t depth, ColumnWriter writer) {
+  for (int64_t index = 0; index < depth; ++index) {
+    T bits;
+    std::memcpy(&bits, row + index * sizeof bits, sizeof bits);
+    writer.put(bits);
+  }
+}
+
+// Allocates the panels, and has `put` write each column. `done` hears of each stretch of a few megabytes.
+void fill(const Threads& threads, PanelMatrix& matrix, FunctionRef<void(int64_t, ColumnWriter, int)> put,
+          FunctionRef<void(int64_t begin, int64_t end)> done) {
+  constexpr int64_t kStretchBytes = int64_t{4} << 20;
+  const int64_t width = block_table().panel_width;
+  const int64_t panel_bytes = matrix.depth / matrix.block_size * matrix.block_bytes;
+  matrix.memory = allocate_panels(checked_multiply(matrix.panels(), panel_bytes));
+  std::memset(matrix.at(matrix.panels() - 1), 0, panel_bytes);
+
+  const int64_t stretch = std::max<int64_t>(kStretchBytes / panel_bytes, threads.count());
+  for (int64_t first = 0; first < matrix.panels(); first += stretch) {
+    threads.for_each(std::min(stretch, matrix.panels() - first), [&](int64_t index, int worker) {
+      const int64_t panel = first + index;
+      for (int64_t lane = 0; lane < std::min(width, matrix.columns - panel * width); ++lane) {
+        put(panel * width + lane, {matrix.at(panel), lane}, worker);
+      }
+    });
+    done(first * width, std::min((first + stretch) * width, matrix.columns));
+  }
+}
+
+PanelMatrix pack_blocks(const Threads& threads, const BlockFormat& format, int64_t columns, int64_t depth,
+                        FunctionRef<void(int64_t, ColumnTerms&)> read,
+                        FunctionRef<void(int64_t, int64_t)> done) {
+  const int64_t header =
+      ((format.has_float_scales ? 4 : 2) + sub_scale_count(format)) * (format.has_minimum ? 2 : 1);
+  const int64_t column_bytes = format.planes * (header + int64_t{format.block_size} * format.bits / 8);
+  PanelMatrix matrix{columns, depth, format, {}, format.block_size, column_bytes * block_table().panel_width};
+  std::vector<ColumnTerms> terms(threads.count());
+  const auto put = [&](int64_t column, ColumnWriter writer, int worker) {
+    read(column, terms[worker]);
+    put_column(format, terms[worker], writer);
+  };
+  fill(threads, matrix, put, done);
+  return matrix;
+}
+
+}  // namespace
+
+PanelMatrix PanelMatrix::pack(const Threads& threads, Encoding encoding, const Tensor& rows) {
+  const EncodingInfo& info = info_of(encoding);
+  const int64_t depth = rows.shape()[1] / info.block_bytes * info.block_size;
+  const auto row = [&](int64_t column) { return rows.bytes() + column * rows.shape()[1]; };
+  const auto drop = [&](int64_t begin, int64_t end) { rows.rows(begin, end).drop_pages(); };
+  if (!info.is_float()) {
+    const auto read = [&](int64_t column, ColumnTerms& terms) {
+      unpack(encoding, row(column), depth, terms);
+    };
+    return pack_blocks(threads, format_of(info), rows.shape()[0], depth, read, drop);
+  }
+
+  using kernels::Element;
+  const Element element = encoding == Encoding::kF32   ? Element::kFloat32
+                          : encoding == Encoding::kF16 ? Element::kFloat16
+                                                       : Element::kBfloat16;
+  PanelMatrix matrix{rows.shape()[0], depth, {}, element, 1, info.block_bytes * block_table().panel_width};
+  const auto put_row = element == Element::kFloat32 ? put_floats<uint32_t> : put_floats<uint16_t>;
+  fill(
+      threads, matrix, [&](int64_t column, ColumnWriter writer, int) { put_row(row(column), depth, writer); },
+      drop);
+  return matrix;
+}
+
+PanelMatrix PanelMatrix::pack(const Threads& threads, const BlockFormat& format, int64_t columns,
+                              int64_t depth, FunctionRef<void(int64_t, ColumnTerms&)> read) {
+  return pack_blocks(threads, format, columns, depth, read, [](int64_t, int64_t) {});
+}
+
+}  // namespace doppio::cpu::tuned

@@ -1,0 +1,192 @@
+// A run has two parallel loops. The first normalises and rounds each row. In the second, a task takes a block
+// of rows and a stripe of panels, sums them in its own memory, and finishes them into the output.
+#include "backends/cpu/tuned/panel_product.h"
+
+#include "core/memory.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+using kernels::kSliceDepth;
+
+// Up to here, unpacking the weights for each row is cheaper than storing them unpacked.
+constexpr int64_t kFewRows = 2;
+
+// A slice of so many rows, and their sums, stay in the second-level cache for all of a stripe's panels.
+constexpr int64_t kRoundedBlockRows = 256;
+constexpr int64_t kFloatBlockRows = 96;
+constexpr int64_t kStripePanels = 4;
+
+// With few rows the weights stream from memory, which likes long runs.
+constexpr int64_t kStreamedStripePanels = 64;
+constexpr int64_t kTasksPerThread = 8;
+constexpr int64_t kPrefetchDistance = 2048;
+
+int64_t slice_bytes() { return kSliceDepth * block_table().panel_width * int64_t{sizeof(float)}; }
+
+bool round_alike(const kernels::BlockFormat& left, const kernels::BlockFormat& right) {
+  return left.group_size == right.group_size && left.center == right.center && left.levels == right.levels;
+}
+
+}  // namespace
+
+PanelProduct::PanelProduct(const Threads& threads, int64_t rows,
+                           std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear,
+                           bool rounds)
+    : rows_(rows), depth_(matrices[0]->depth), linear_(std::move(linear)), is_few_(rows <= kFewRows) {
+  for (std::shared_ptr<const PanelMatrix>& matrix : matrices) {
+    const bool is_rounded = rounds && matrix->format;
+    needs_floats_ |= !is_rounded;
+    parts_.push_back({std::move(matrix), linear_.scales[parts_.size()], is_rounded});
+  }
+  divide(threads.count());
+  lay_out(threads.count());
+}
+
+const char* PanelProduct::name() const {
+  if (!parts_[0].rounds) return "narrow_product";
+  const kernels::BlockFormat& format = *parts_[0].matrix->format;
+  if (format.planes > 1) return "adaptive_bit_op";
+  return format.bits == 2 && format.group_size > kernels::kChunkDepth ? "bit_op" : "matmul_4bit";
+}
+
+void PanelProduct::divide(int threads) {
+  const int64_t row_blocks = ceil_div(rows_, needs_floats_ ? kFloatBlockRows : kRoundedBlockRows);
+  block_rows_ = round_up(ceil_div(rows_, row_blocks), block_table().tile_rows);
+
+  const size_t stacked = linear_.is_gated ? 1 : parts_.size();
+  int64_t panels = 0;
+  for (size_t part = 0; part < stacked; ++part) panels += parts_[part].matrix->panels();
+  const int64_t even_share = threads > 1 ? panels * row_blocks / (threads * kTasksPerThread) : panels;
+  const int64_t stripe = std::clamp<int64_t>(even_share, 1, is_few_ ? kStreamedStripePanels : kStripePanels);
+  sums_stride_ = stripe * block_table().panel_width;
+
+  for (size_t part = 0; part < stacked; ++part) {
+    const PanelMatrix& matrix = *parts_[part].matrix;
+    for (int64_t first = 0; first < matrix.panels(); first += stripe) {
+      stripes_.push_back({part, first, std::min(first + stripe, matrix.panels()),
+                          columns_ + first * block_table().panel_width});
+    }
+    columns_ += matrix.columns;
+  }
+}
+
+size_t PanelProduct::reserve(int64_t bytes) {
+  return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, kHostAlignment));
+}
+
+// A worker's memory is the kernel's scratch, a slice of floats, and two sets of sums.
+void PanelProduct::lay_out(int threads) {
+  for (auto part = parts_.begin(); part != parts_.end(); ++part) {
+    if (!part->rounds) continue;
+    const kernels::BlockFormat& format = *part->matrix->format;
+    const auto twin = std::find_if(parts_.begin(), part, [&](const Part& earlier) {
+      return earlier.rounds && round_alike(*earlier.matrix->format, format);
+    });
+    part->shares_rounding = twin != part;
+    part->rounded_row_bytes = depth_ + depth_ / format.group_size * int64_t{sizeof(kernels::GroupTerms)};
+    part->rounded_offset = twin != part ? twin->rounded_offset : reserve(rows_ * part->rounded_row_bytes);
+  }
+  normalized_offset_ = reserve((needs_floats_ ? rows_ : threads) * depth_ * int64_t{sizeof(float)});
+  const int64_t sums_bytes = 2 * block_rows_ * sums_stride_ * int64_t{sizeof(float)};
+  worker_bytes_ = round_up(static_cast<int64_t>(block_table().scratch_bytes) + slice_bytes() + sums_bytes,
+                           kHostAlignment);
+  workers_offset_ = reserve(threads * worker_bytes_);
+}
+
+void PanelProduct::prepare_rows(const Frame& frame, const Operands& operands) const {
+  const int64_t tile_rows = block_table().tile_rows;
+  frame.threads.for_each(ceil_div(rows_, tile_rows), [&](int64_t tile, int worker) {
+    const int64_t first = tile * tile_rows;
+    const int64_t count = std::min(tile_rows, rows_ - first);
+    for (int64_t row = first; row < first + count; ++row) {
+      const float* x = operands.x + row * depth_;
+      if (operands.norm != nullptr) {
+        float* normalized = reinterpret_cast<float*>(frame.scratch + normalized_offset_) +
+                            (needs_floats_ ? row : worker) * depth_;
+        table().normalize({depth_, x, normalized, operands.norm, nullptr, linear_.epsilon, false});
+        x = normalized;
+      }
+      for (const Part& part : parts_) {
+        if (!part.rounds || part.shares_rounding) continue;
+        const kernels::BlockFormat& format = *part.matrix->format;
+        std::byte* start = frame.scratch + part.rounded_offset + first * part.rounded_row_bytes;
+        block_table().round_row(format, x, depth_, count,
+                                start + (row - first) * (format.group_size + sizeof(kernels::GroupTerms)));
+      }
+    }
+  });
+}
+
+void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t panel, int64_t first,
+                                  int64_t depth, float* sums) const {
+  const PanelMatrix& matrix = *part.matrix;
+  const kernels::BlockTable& kernels = block_table();
+  const std::byte* weights = matrix.at(panel, first);
+  if (part.rounds) {
+    const std::byte* rounded = task.shared + part.rounded_offset + task.first_row * part.rounded_row_bytes;
+    (is_few_ ? kernels.multiply_few : kernels.multiply_many)(
+        {&*matrix.format, weights, rounded, task.rows, depth_, first, depth, sums, sums_stride_, task.own});
+    return;
+  }
+  if (matrix.format) {
+    std::byte* decoded = task.own + kernels.scratch_bytes;
+    kernels.decode(*matrix.format, weights, depth, task.own, reinterpret_cast<float*>(decoded));
+    weights = decoded;
+  }
+  language_table().multiply_narrow(
+      {matrix.element, task.rows, depth, task.x + task.first_row * depth_ + first, depth_, weights,
+       kernels.panel_width, sums, sums_stride_, true, matrix.format ? 0 : kPrefetchDistance});
+}
+
+void PanelProduct::multiply(const Part& part, const Task& task, float* sums) const {
+  const Stripe& stripe = task.stripe;
+  const int64_t width = block_table().panel_width;
+  const int64_t slice = is_few_ && (part.rounds || !part.matrix->format) ? depth_ : kSliceDepth;
+  std::fill_n(sums, task.rows * sums_stride_, 0.0F);
+  for (int64_t first = 0; first < depth_; first += slice) {
+    for (int64_t panel = stripe.first_panel; panel < stripe.end_panel; ++panel) {
+      multiply_slice(part, task, panel, first, std::min(slice, depth_ - first),
+                     sums + (panel - stripe.first_panel) * width);
+    }
+  }
+}
+
+void PanelProduct::run_task(const Task& task, const Operands& operands) const {
+  const Stripe& stripe = task.stripe;
+  const Part& part = parts_[stripe.part];
+  auto* sums = reinterpret_cast<float*>(task.own + block_table().scratch_bytes + slice_bytes());
+  float* gated = linear_.is_gated ? sums + block_rows_ * sums_stride_ : nullptr;
+  multiply(part, task, sums);
+  if (gated != nullptr) multiply(parts_[1], task, gated);
+
+  const int64_t width = block_table().panel_width;
+  const int64_t length =
+      std::min(stripe.end_panel * width, part.matrix->columns) - stripe.first_panel * width;
+  const auto from = [](const float* start, int64_t offset) {
+    return start != nullptr ? start + offset : nullptr;
+  };
+  const kernels::Activation activation = to_kernel(linear_.activation);
+  for (int64_t row = 0; row < task.rows; ++row) {
+    const int64_t offset = (task.first_row + row) * columns_ + stripe.first_column;
+    language_table().finish_row({length, sums + row * sums_stride_, part.scale,
+                                 from(operands.bias, stripe.first_column), from(gated, row * sums_stride_),
+                                 from(operands.residual, offset), parts_.back().scale, activation,
+                                 linear_.is_squared, operands.output + offset});
+  }
+}
+
+void PanelProduct::run(const Frame& frame, const Operands& operands) const {
+  prepare_rows(frame, operands);
+  const float* x =
+      operands.norm != nullptr ? reinterpret_cast<float*>(frame.scratch + normalized_offset_) : operands.x;
+  const int64_t stripes = std::ssize(stripes_);
+  frame.threads.for_each(ceil_div(rows_, block_rows_) * stripes, [&](int64_t index, int worker) {
+    const int64_t first_row = index / stripes * block_rows_;
+    run_task({stripes_[index % stripes], first_row, std::min(block_rows_, rows_ - first_row), x,
+              frame.scratch, frame.scratch + workers_offset_ + worker * worker_bytes_},
+             operands);
+  });
+}
+
+}  // namespace doppio::cpu::tuned

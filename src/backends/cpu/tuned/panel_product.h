@@ -1,0 +1,81 @@
+// Rows of floats times packed matrices, with everything that doppio.BlockLinear has around the product.
+#pragma once
+
+#include "backends/cpu/tuned/panel_matrix.h"
+#include "graph/operators/language.h"
+
+namespace doppio::cpu::tuned {
+
+class PanelProduct {
+ public:
+  struct Operands {
+    const float* x;
+    const float* norm;  // Each of these three may be null.
+    const float* bias;
+    const float* residual;
+    float* output;
+  };
+
+  // `rounds` lets block matrices take their activations in 8 bits. Of `linear`, the encodings are unused.
+  PanelProduct(const Threads& threads, int64_t rows, std::vector<std::shared_ptr<const PanelMatrix>> matrices,
+               BlockLinear linear, bool rounds);
+
+  const char* name() const;
+  size_t scratch_bytes() const { return scratch_bytes_; }
+
+  void run(const Frame& frame, const Operands& operands) const;
+
+ private:
+  struct Part {
+    std::shared_ptr<const PanelMatrix> matrix;
+    float scale;
+    bool rounds;
+    bool shares_rounding = false;  // With an earlier part.
+    size_t rounded_offset = 0;
+    int64_t rounded_row_bytes = 0;
+  };
+
+  // Panels of one part; in a gated product, of both.
+  struct Stripe {
+    size_t part;
+    int64_t first_panel;
+    int64_t end_panel;
+    int64_t first_column;  // Of the output.
+  };
+
+  struct Task {
+    const Stripe& stripe;
+    int64_t first_row;
+    int64_t rows;
+    const float* x;
+    std::byte* shared;
+    std::byte* own;
+  };
+
+  void divide(int threads);
+  void lay_out(int threads);
+  size_t reserve(int64_t bytes);
+  void prepare_rows(const Frame& frame, const Operands& operands) const;
+  void multiply(const Part& part, const Task& task, float* sums) const;
+  void multiply_slice(const Part& part, const Task& task, int64_t panel, int64_t first, int64_t depth,
+                      float* sums) const;
+  void run_task(const Task& task, const Operands& operands) const;
+
+  int64_t rows_;
+  int64_t depth_;
+  int64_t columns_ = 0;
+  BlockLinear linear_;
+  bool is_few_;
+  bool needs_floats_ = false;
+  std::vector<Part> parts_;
+  std::vector<Stripe> stripes_;
+  int64_t block_rows_ = 0;
+  int64_t sums_stride_ = 0;
+
+  size_t scratch_bytes_ = 0;
+  size_t normalized_offset_ = 0;
+  size_t workers_offset_ = 0;
+  int64_t worker_bytes_ = 0;
+};
+
+}  // namespace doppio::cpu::tuned

@@ -1,0 +1,45 @@
+// Weights in every encoding, for the tests of each back end.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "core/encoding.h"
+
+namespace doppio {
+
+constexpr Encoding kEveryEncoding[] = {
+    Encoding::kF32,     Encoding::kF16,   Encoding::kBf16, Encoding::kQ4_0,     Encoding::kQ4_1,
+    Encoding::kQ5_0,    Encoding::kQ5_1,  Encoding::kQ8_0, Encoding::kQ2K,      Encoding::kQ3K,
+    Encoding::kQ4K,     Encoding::kQ5K,   Encoding::kQ6K,  Encoding::kIq4Nl,    Encoding::kIq4Xs,
+    Encoding::kTq1_0,   Encoding::kTq2_0, Encoding::kI2S,  Encoding::kTernary1, Encoding::kTernary2,
+    Encoding::kTernary3};
+
+// Blocks of random bytes, each drawn again until its largest weight is between `low` and `high`.
+inline Tensor random_weights(Encoding encoding, int64_t rows, int64_t depth, float low = 1.0F / 16,
+                             float high = 2) {
+  constexpr size_t kDistinctBlocks = 127;
+  thread_local std::mt19937 generator;
+  const EncodingInfo& info = info_of(encoding);
+  std::vector<std::byte> blocks(kDistinctBlocks * info.block_bytes);
+  std::vector<float> weights(info.block_size);
+  const auto is_under = [&](float limit) {
+    return std::all_of(weights.begin(), weights.end(),
+                       [&](float weight) { return std::abs(weight) <= limit; });
+  };
+  for (std::byte* block = blocks.data(); block != blocks.data() + blocks.size();) {
+    std::generate_n(block, info.block_bytes, [] { return static_cast<std::byte>(generator()); });
+    decode(encoding, block, info.block_size, weights.data());
+    if (is_under(high) && !is_under(low)) block += info.block_bytes;
+  }
+
+  Tensor matrix = Tensor::allocate(DType::kUint8, {rows, row_bytes(encoding, depth)});
+  for (size_t offset = 0; offset < matrix.byte_count(); offset += info.block_bytes) {
+    std::memcpy(matrix.bytes() + offset, &blocks[generator() % kDistinctBlocks * info.block_bytes],
+                info.block_bytes);
+  }
+  return matrix;
+}
+
+}  // namespace doppio
