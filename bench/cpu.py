@@ -6,18 +6,16 @@ Every ratio is ONNX Runtime's figure over doppio's, so above 1 is doppio's win.
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime
 
 from arithmetic import count_flops
+from harness import output_of, print_heading, print_row, run_probe
 
 HERE = Path(__file__).resolve().parent
 BENCHMARK_MODELS = ["resnet50", "mobilenetv2", "vit_b16", "bert_base", "minilm"]
@@ -34,21 +32,6 @@ class Contender:
     name: str
     executable: Path
     device: str = "cpu"
-
-
-def output_of(*command: object) -> str:
-    result = subprocess.run([str(part) for part in command], stdout=subprocess.PIPE, text=True, check=False)
-    if result.returncode != 0:
-        sys.exit(f"{' '.join(map(str, command))} failed with status {result.returncode}\n{result.stdout}")
-    return result.stdout
-
-
-def measure_fma_peaks(thread_counts: Iterable[int]) -> dict[int, float]:
-    with tempfile.TemporaryDirectory() as scratch:
-        program = Path(scratch) / "fma_peak"
-        flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
-        output_of(os.environ.get("CXX", "c++"), *flags, HERE / "fma_peak.cc", "-o", program)
-        return {threads: float(output_of(program, threads)) for threads in thread_counts}
 
 
 def measure(
@@ -81,16 +64,6 @@ def measure(
         name: {metric: statistics.median(sample[metric] for sample in taken) for metric in METRICS}
         for name, taken in samples.items()
     }
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_heading(title: str, *cells: str) -> None:
-    print(f"\n{title}\n")
-    print_row(*cells)
-    print_row("---", *["---:"] * (len(cells) - 1))
 
 
 def ratio(result: dict[str, Measurement], name: str, metric: str) -> float:
@@ -154,7 +127,7 @@ def main() -> None:
         for contender in contenders:
             flags = ["--device", contender.device, "--scaled-tol", "1e-4"]
             output_of(contender.executable, "verify", *flags, *folders)
-        peaks = measure_fma_peaks(thread_counts)
+        peaks = run_probe("fma_peak", thread_counts)
         flops = {folder: count_flops(folder) for folder in folders}
 
     print(f"{PEER} {onnxruntime.__version__}, median of {arguments.rounds} rounds")

@@ -14,6 +14,8 @@ std::mt19937& generator() {
   return instance;
 }
 
+}  // namespace
+
 void expect_close(const Tensor& found, const Tensor& wanted, double tolerance) {
   ASSERT_EQ(describe(found), describe(wanted));
   const std::vector<double> actual = found.to_doubles();
@@ -28,8 +30,6 @@ void expect_close(const Tensor& found, const Tensor& wanted, double tolerance) {
         << "element " << index << " of " << describe(found);
   }
 }
-
-}  // namespace
 
 Tensor random_tensor(const Shape& shape, DType dtype) {
   const auto count = static_cast<size_t>(element_count(shape));
@@ -64,14 +64,14 @@ TestModel load(const Recipe& recipe, const ModelOptions& options) {
   return {std::make_unique<Session>(graph, options, cpu::create_backend(options), nullptr), builder.feeds()};
 }
 
-KernelCounts check_against_reference(const Recipe& recipe, double tolerance) {
+KernelCounts check_against_reference(const Recipe& recipe, double tolerance, Precision precision) {
   const TestModel reference = load(recipe, {.reference = true});
   const Tensors expected = reference.session->run(reference.feeds);
 
   KernelCounts counts;
   for (const int threads : {1, 3}) {
     counts.clear();
-    const TestModel model = load(recipe, {.threads = threads});
+    const TestModel model = load(recipe, {.threads = threads, .precision = precision});
     const Tensors results =
         model.session->run(model.feeds, {.observe = [&](const StepReport& step) { ++counts[step.kernel]; }});
     for (size_t index = 0; index < results.size(); ++index)

@@ -23,6 +23,10 @@ class TestGraph : public Builder {
   Value* input(const Tensor& tensor);
   Value* input(const Shape& shape) { return input(random_tensor(shape)); }
   Value* weight(const Shape& shape) { return constant(random_tensor(shape)); }
+  Value* any_input(DType dtype, size_t rank) {
+    return graph_.add_input({}, {.dtype = dtype, .shape = unknown_dims(rank)});
+  }
+  Value* state(const Shape& shape) { return graph_.add_state("state", DType::kUint8, shape); }
   Value* number(double value) { return scalar(value, DType::kFloat32); }
 
   const Tensors& feeds() const { return feeds_; }
@@ -49,7 +53,9 @@ using KernelCounts = std::map<std::string, int>;
 
 // Runs the recipe on 1 and on 3 threads, and holds each output to the reference path's, within `tolerance`
 // of its largest magnitude.
-KernelCounts check_against_reference(const Recipe& recipe, double tolerance = 2e-5);
+KernelCounts check_against_reference(const Recipe& recipe, double tolerance = 2e-5,
+                                     Precision precision = Precision::kModel);
+void expect_close(const Tensor& found, const Tensor& wanted, double tolerance);
 
 // The message of the Error that `action` throws, which must have this fault.
 std::string message_of(Fault fault, const std::function<void()>& action);

@@ -113,7 +113,9 @@ def string(text: str) -> bytes:
 def entry(key: str, value: int | float | str) -> bytes:
     if isinstance(value, str):
         return string(key) + struct.pack("<I", 8) + string(value)
-    return string(key) + (struct.pack("<II", 4, value) if isinstance(value, int) else struct.pack("<If", 6, value))
+    return string(key) + (
+        struct.pack("<II", 4, value) if isinstance(value, int) else struct.pack("<If", 6, value)
+    )
 
 
 def write(path: Path, shape: Shape, mix: str) -> None:
@@ -136,7 +138,9 @@ def write(path: Path, shape: Shape, mix: str) -> None:
     offset = 0
     for name, sizes, type_name in tensors:
         kind = TYPES[type_name]
-        header += string(name) + struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes[::-1], kind.number, offset)
+        header += string(name) + struct.pack(
+            f"<I{len(sizes)}QIQ", len(sizes), *sizes[::-1], kind.number, offset
+        )
         offset += math.prod(sizes) // kind.block_size * kind.block_bytes
         offset += -offset % ALIGNMENT
 

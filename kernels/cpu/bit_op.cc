@@ -13,14 +13,13 @@ struct Planes {
   static DOPPIO_INLINE int64_t group_size(const BlockFormat& format) { return format.group_size; }
 
   template <typename Visitor>
-  static DOPPIO_INLINE void walk(const BlockFormat format, const std::byte* next, int64_t depth,
-                                 Visitor& visitor) {
+  static DOPPIO_INLINE void walk(const BlockFormat format, Blocks next, int64_t depth, Visitor& visitor) {
     for (; depth > 0; depth -= format.group_size) {
       for (int plane = 0; plane < format.planes; ++plane) {
         PanelFloats scales;
         PanelFloats minimums = {};
-        take_row(next, format.has_float_scales, scales);
-        if (format.has_minimum) take_row(next, format.has_float_scales, minimums);
+        take_row(next.headers, format.has_float_scales, scales);
+        if (format.has_minimum) take_row(next.headers, format.has_float_scales, minimums);
 
         visitor.start();
         for (int64_t first = 0; first * kStepDepth < format.group_size; first += kChunkSteps) {
@@ -30,7 +29,7 @@ struct Planes {
               visitor.step(first + step, vector, codes_of<kBits>(next, step, vector));
             }
           }
-          next += kBits * kRowBytes;
+          next.codes += kRowBytes;
         }
         visitor.finish(scales, minimums);
       }

@@ -139,8 +139,7 @@ void multiply_few(const BlockProduct& product) {
   for (int64_t row = 0; row < product.rows; ++row) reader.multiply_row(product, row);
 }
 
-void decode(const BlockFormat& format, const std::byte* weights, int64_t depth, std::byte* scratch,
-            float* target) {
+void decode(const BlockFormat& format, Blocks weights, int64_t depth, std::byte* scratch, float* target) {
   reader_for(format).unpack(format, weights, depth, scratch);
   const int64_t steps = format.group_size / kStepDepth;
   const int center = center_of(format);

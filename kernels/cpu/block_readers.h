@@ -16,19 +16,20 @@ using PanelFloats = Floats[kPanelVectors];
 constexpr int64_t kRowBytes = kPanelVectors * kBytes;
 constexpr int64_t kCacheLine = 64;
 
-// About what memory delivers within its latency.
-constexpr int64_t kPrefetchDistance = 2048;
+// About what memory delivers within its latency, over all the streams.
+constexpr int64_t kPrefetchBytes = 8192;
+constexpr int64_t kHeaderPrefetch = 1024;
 
 // The two uses of one format's reader.
 struct Reader {
   void (*multiply_row)(const BlockProduct&, int64_t row);
-  void (*unpack)(const BlockFormat&, const std::byte* weights, int64_t depth, std::byte* target);
+  void (*unpack)(const BlockFormat&, Blocks weights, int64_t depth, std::byte* target);
 };
 
 Reader ternary_reader();
 Reader affine_reader(const BlockFormat& format);
 
-// Moves a field of `kCount` bits in every byte from bit `from` to bit `to`.
+// Moves a field of bits in every byte from bit `from` to bit `to`.
 template <int kFieldBits>
 DOPPIO_INLINE Words move_field(const std::byte* row, int from, int to) {
   const auto bytes = read<UnsignedHalves>(row);
@@ -37,29 +38,32 @@ DOPPIO_INLINE Words move_field(const std::byte* row, int from, int to) {
 }
 
 template <int kBits>
-DOPPIO_INLINE Words codes_of(const std::byte* chunk, int step, int vector) {
+DOPPIO_INLINE Words codes_of(const Blocks& chunk, int step, int vector) {
   constexpr int kLow = kLowBits[kBits];
   constexpr int kHigh = kBits - kLow;
-  const std::byte* rows = chunk + vector * kBytes;
+  const std::byte* rows = chunk.codes + vector * kBytes;
   if constexpr (kBits == 8) {
-    return read<Words>(rows + step * kRowBytes);
+    return read<Words>(rows + step * chunk.row_stride);
   } else {
-    const Words low = move_field<kLow>(rows + step * kLow / 8 * kRowBytes, step * kLow % 8, 0);
+    const Words low = move_field<kLow>(rows + step * kLow / 8 * chunk.row_stride, step * kLow % 8, 0);
     if (kHigh == 0) return low;
-    return low | move_field<kHigh>(rows + (kLow + step * kHigh / 8) * kRowBytes, step * kHigh % 8, kLow);
+    return low |
+           move_field<kHigh>(rows + (kLow + step * kHigh / 8) * chunk.row_stride, step * kHigh % 8, kLow);
   }
 }
 
 template <int kBits>
-DOPPIO_INLINE void prefetch_chunk(const std::byte* chunk) {
-  DOPPIO_UNROLL for (int64_t offset = 0; offset < kBits * kRowBytes; offset += kCacheLine) {
-    prefetch(chunk, kPrefetchDistance + offset);
+DOPPIO_INLINE void prefetch_chunk(const Blocks& chunk) {
+  DOPPIO_UNROLL for (int row = 0; row < kBits; ++row) {
+    DOPPIO_UNROLL for (int64_t offset = 0; offset < kRowBytes; offset += kCacheLine) {
+      prefetch(chunk.codes + row * chunk.row_stride, kPrefetchBytes / kBits + offset);
+    }
   }
 }
 
 // Reads a row of scales or minimums, and moves past it.
 DOPPIO_INLINE void take_row(const std::byte*& next, bool is_float, PanelFloats& target) {
-  prefetch(next, kPrefetchDistance);
+  prefetch(next, kHeaderPrefetch);
   DOPPIO_UNROLL for (Floats& floats : target) {
     floats = is_float ? load<float>(next) : load<Float16>(next);
     next += is_float ? kBytes : kBytes / 2;
@@ -148,7 +152,7 @@ constexpr Reader reader_of() {
             Layout::walk(*product.format, product.weights, product.depth, visitor);
             visitor.save();
           },
-          [](const BlockFormat& format, const std::byte* weights, int64_t depth, std::byte* target) {
+          [](const BlockFormat& format, Blocks weights, int64_t depth, std::byte* target) {
             UnpackVisitor visitor(target, Layout::group_size(format));
             Layout::walk(format, weights, depth, visitor);
           }};

@@ -1,9 +1,11 @@
 // Products with weights that are stored in blocks of small integers, and activations that are rounded to 8
 // bits in the same groups. Weights are packed once, in panels of BlockTable::panel_width columns:
 //
-//   panel   block, block, ...         along the depth; each plane of a block is laid out as a block
-//   block   scales, minimums?, sub-scales?, sub-minimums?, chunk, chunk, ...     each a row across the panel
-//   chunk   32 weights of each column, as `bits` rows of 4-byte words
+//   a block's header   scales, minimums?, sub-scales?, sub-minimums?: each a row across the panel
+//   a chunk            32 weights of each column, as `bits` rows of 4-byte words
+//
+// Each plane of a block counts as a block. The headers of all panels follow each other in one stream, and so
+// does each row of their chunks: a core reads memory about a quarter faster from several places at once.
 //
 // A step is 4 neighbouring weights of each column, one in each byte of a word, which is what the byte
 // dot-product instructions take. A chunk's 8 steps share its rows, first step in the lowest bits: the low
@@ -50,10 +52,17 @@ struct GroupTerms {
   int32_t start;  // What the integer sum starts from, to take off the centre.
 };
 
+// A place in a panel, at the start of a block.
+struct Blocks {
+  const std::byte* headers;
+  const std::byte* codes;  // The chunk's first row.
+  int64_t row_stride;
+};
+
 // sums += rows x one panel, over some whole blocks of the depth.
 struct BlockProduct {
   const BlockFormat* format;
-  const std::byte* weights;  // At `first_depth`.
+  Blocks weights;  // At `first_depth`.
   const std::byte* activations;
   int64_t rows;
   int64_t total_depth;
@@ -81,8 +90,7 @@ struct BlockTable {
   void (*multiply_many)(const BlockProduct&);
 
   // Writes a slice as floats, [depth,panel_width].
-  void (*decode)(const BlockFormat&, const std::byte* weights, int64_t depth, std::byte* scratch,
-                 float* target);
+  void (*decode)(const BlockFormat&, Blocks weights, int64_t depth, std::byte* scratch, float* target);
 };
 
 namespace baseline {

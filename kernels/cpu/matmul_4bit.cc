@@ -45,8 +45,8 @@ struct Groups {
       if (kBits > 4) minimums[vector] += scales[vector] * static_cast<float>(format.center);
     }
     if (kScales == kSubScaled) {
-      prefetch(header.sub_scales, kPrefetchDistance);
-      prefetch(header.sub_scales, kPrefetchDistance + kSubScaleBytes);
+      prefetch(header.sub_scales, kHeaderPrefetch);
+      prefetch(header.sub_scales, kHeaderPrefetch + kSubScaleBytes);
       header.sub_scales += kPanelWidth;
     }
     visitor.finish(scales, minimums);
@@ -54,18 +54,17 @@ struct Groups {
   }
 
   template <typename Visitor>
-  static DOPPIO_INLINE void walk(const BlockFormat format, const std::byte* next, int64_t depth,
-                                 Visitor& visitor) {
+  static DOPPIO_INLINE void walk(const BlockFormat format, Blocks next, int64_t depth, Visitor& visitor) {
     const Words table = table_of(format);
     for (; depth > 0; depth -= kBlock) {
       Header header = {};
-      take_row(next, format.has_float_scales, header.scales);
-      if (format.has_minimum) take_row(next, format.has_float_scales, header.minimums);
-      header.sub_scales = next;
-      next += format.has_minimum ? 2 * kSubScaleBytes : kSubScaleBytes;
+      take_row(next.headers, format.has_float_scales, header.scales);
+      if (format.has_minimum) take_row(next.headers, format.has_float_scales, header.minimums);
+      header.sub_scales = next.headers;
+      next.headers += format.has_minimum ? 2 * kSubScaleBytes : kSubScaleBytes;
 
 #pragma GCC unroll 1
-      for (int chunk = 0; chunk < kBlock / kChunkDepth; ++chunk, next += kBits * kRowBytes) {
+      for (int chunk = 0; chunk < kBlock / kChunkDepth; ++chunk, next.codes += kRowBytes) {
         prefetch_chunk<kBits>(next);
         DOPPIO_UNROLL for (int step = 0; step < kChunkSteps; ++step) {
           if (step % kGroupSteps == 0) visitor.start();

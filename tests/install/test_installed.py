@@ -8,6 +8,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import onnxruntime
 import pytest
@@ -91,6 +92,22 @@ def test_examples_run_on_their_own_memory(examples, libdir, classifier, tmp_path
     output_of(*compiler.split(), *STRICT, examples / source, *pkg_config(libdir), "-o", program)
     expected = f"class {logits_of(classifier, GREY).argmax()}\n"
     assert output_of(program, classifier, LD_LIBRARY_PATH=libdir) == expected
+
+
+@pytest.mark.parametrize(
+    ("compiler", "source", "texts", "words"),
+    [
+        ("g++ -std=c++17", "chat.cc", ["What is the capital of France?"], ["Paris"]),
+        ("gcc -std=c99", "complete.c", ["The capital of Italy is", "One, two, three,"], ["Rome", "four"]),
+    ],
+)
+def test_language_examples_stream_their_texts(examples, libdir, tmp_path, compiler, source, texts, words):
+    files = ["*config.json", "tokenizer.json", "model.safetensors"]
+    model = huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
+    program = tmp_path / "example"
+    output_of(*compiler.split(), *STRICT, examples / source, *pkg_config(libdir), "-o", program)
+    lines = output_of(program, model, *texts, LD_LIBRARY_PATH=libdir).splitlines()
+    assert all(word in line for word, line in zip(words, lines, strict=True))
 
 
 def test_host_with_its_own_glog_gflags_and_onnx_runs_and_forks_in_either_link_order(

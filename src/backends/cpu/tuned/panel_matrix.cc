@@ -45,7 +45,16 @@ int64_t sub_scale_count(const BlockFormat& format) {
 // Writes one column's place in successive rows of a panel.
 class ColumnWriter {
  public:
-  ColumnWriter(std::byte* panel, int64_t lane) : row_(panel), lane_(lane) {}
+  ColumnWriter(const kernels::Blocks& panel, int64_t lane)
+      : row_(const_cast<std::byte*>(panel.headers)),
+        chunk_(const_cast<std::byte*>(panel.codes)),
+        row_stride_(panel.row_stride),
+        lane_(lane) {}
+
+  void put_word(int row, uint32_t word) const {
+    std::memcpy(chunk_ + row * row_stride_ + lane_ * sizeof word, &word, sizeof word);
+  }
+  void end_chunk() { chunk_ += width_ * sizeof(uint32_t); }
 
   template <typename T>
   void put(T value) {
@@ -60,19 +69,21 @@ class ColumnWriter {
 
  private:
   std::byte* row_;
+  std::byte* chunk_;
+  int64_t row_stride_;
   int64_t lane_;
   int64_t width_ = block_table().panel_width;
 };
 
 // Bits [kFrom, kFrom + kCount) of a chunk's codes, as kCount words.
 template <int kFrom, int kCount>
-void put_field(const uint32_t (&steps)[kChunkSteps], ColumnWriter& writer) {
+void put_field(const uint32_t (&steps)[kChunkSteps], const ColumnWriter& writer) {
   constexpr uint32_t kMask = ((1U << kCount) - 1) * 0x01010101U;
   for (int word = 0; word < kCount; ++word) {
     uint32_t packed = 0;
     for (int shift = 0; shift < 8; shift += kCount)
       packed |= (steps[(word * 8 + shift) / kCount] >> kFrom & kMask) << shift;
-    writer.put(packed);
+    writer.put_word(kFrom + word, packed);
   }
 }
 
@@ -87,6 +98,7 @@ void put_codes(const uint8_t* codes, int64_t count, ColumnWriter& given) {
     for (uint32_t& step : steps) step ^= flip;
     put_field<0, kLow>(steps, writer);
     if constexpr (kBits > kLow) put_field<kLow, kBits - kLow>(steps, writer);
+    writer.end_chunk();
   }
   given = writer;
 }
@@ -116,15 +128,33 @@ void put_floats(const std::byte* row, int64_t depth, ColumnWriter writer) {
   }
 }
 
-// Allocates the panels, and has `put` write each column. `done` hears of each stretch of a few megabytes.
+// Streams that are a whole number of kilobytes apart would fight for the same sets of the nearest cache.
+int64_t stream_stride(int64_t bytes) {
+  return bytes % 1024 == 0 ? bytes + 576 : round_up(bytes, kHostAlignment);
+}
+
+// Returns the bytes in a panel. The last one is cleared, since it may have columns to spare.
+int64_t allocate(PanelMatrix& matrix) {
+  const BlockFormat format = matrix.format.value_or(BlockFormat{0, 1, 1, 0, 0, false, false, nullptr});
+  const int64_t stream_bytes = matrix.depth / kChunkSteps * format.planes * block_table().panel_width;
+  const int64_t header_bytes = matrix.depth / format.block_size * matrix.header_bytes;
+  matrix.row_stride = stream_stride(checked_multiply(matrix.panels(), stream_bytes));
+  matrix.memory =
+      allocate_panels(format.bits * matrix.row_stride + checked_multiply(matrix.panels(), header_bytes));
+
+  const kernels::Blocks last = matrix.at(matrix.panels() - 1);
+  std::memset(const_cast<std::byte*>(last.headers), 0, header_bytes);
+  for (int row = 0; row < format.bits; ++row)
+    std::memset(const_cast<std::byte*>(last.codes) + row * last.row_stride, 0, stream_bytes);
+  return format.bits * stream_bytes + header_bytes;
+}
+
+// Has `put` write each column. `done` hears of each stretch of a few megabytes.
 void fill(const Threads& threads, PanelMatrix& matrix, FunctionRef<void(int64_t, ColumnWriter, int)> put,
           FunctionRef<void(int64_t begin, int64_t end)> done) {
   constexpr int64_t kStretchBytes = int64_t{4} << 20;
   const int64_t width = block_table().panel_width;
-  const int64_t panel_bytes = matrix.depth / matrix.block_size * matrix.block_bytes;
-  matrix.memory = allocate_panels(checked_multiply(matrix.panels(), panel_bytes));
-  std::memset(matrix.at(matrix.panels() - 1), 0, panel_bytes);
-
+  const int64_t panel_bytes = allocate(matrix);
   const int64_t stretch = std::max<int64_t>(kStretchBytes / panel_bytes, threads.count());
   for (int64_t first = 0; first < matrix.panels(); first += stretch) {
     threads.for_each(std::min(stretch, matrix.panels() - first), [&](int64_t index, int worker) {
@@ -142,8 +172,7 @@ PanelMatrix pack_blocks(const Threads& threads, const BlockFormat& format, int64
                         FunctionRef<void(int64_t, int64_t)> done) {
   const int64_t header =
       ((format.has_float_scales ? 4 : 2) + sub_scale_count(format)) * (format.has_minimum ? 2 : 1);
-  const int64_t column_bytes = format.planes * (header + int64_t{format.block_size} * format.bits / 8);
-  PanelMatrix matrix{columns, depth, format, {}, format.block_size, column_bytes * block_table().panel_width};
+  PanelMatrix matrix{columns, depth, format, {}, format.planes * header * block_table().panel_width};
   std::vector<ColumnTerms> terms(threads.count());
   const auto put = [&](int64_t column, ColumnWriter writer, int worker) {
     read(column, terms[worker]);
@@ -171,7 +200,7 @@ PanelMatrix PanelMatrix::pack(const Threads& threads, Encoding encoding, const T
   const Element element = encoding == Encoding::kF32   ? Element::kFloat32
                           : encoding == Encoding::kF16 ? Element::kFloat16
                                                        : Element::kBfloat16;
-  PanelMatrix matrix{rows.shape()[0], depth, {}, element, 1, info.block_bytes * block_table().panel_width};
+  PanelMatrix matrix{rows.shape()[0], depth, {}, element, info.block_bytes * block_table().panel_width};
   const auto put_row = element == Element::kFloat32 ? put_floats<uint32_t> : put_floats<uint16_t>;
   fill(
       threads, matrix, [&](int64_t column, ColumnWriter writer, int) { put_row(row(column), depth, writer); },

@@ -23,14 +23,18 @@ struct PanelMatrix {
   std::optional<kernels::BlockFormat> format =
       {};  // Without one, a panel is [depth,panel_width] of `element`.
   kernels::Element element = kernels::Element::kFloat32;
-  int64_t block_size = 1;
-  int64_t block_bytes = 0;  // Across a panel, with every plane.
-  std::shared_ptr<std::byte> memory = nullptr;
+  int64_t header_bytes = 0;  // Of a block, across a panel and with every plane; or of one row of floats.
+  int64_t row_stride = 0;
+  std::shared_ptr<std::byte> memory = nullptr;  // The streams of codes, then the headers or floats.
 
   int64_t panels() const { return ceil_div(columns, block_table().panel_width); }
 
-  std::byte* at(int64_t panel, int64_t first_depth = 0) const {
-    return memory.get() + (panel * depth + first_depth) / block_size * block_bytes;
+  kernels::Blocks at(int64_t panel, int64_t first_depth = 0) const {
+    const int64_t place = panel * depth + first_depth;
+    if (!format) return {memory.get() + place * header_bytes, nullptr, 0};
+    const int64_t row_bytes = kernels::kStepDepth * block_table().panel_width;
+    return {memory.get() + format->bits * row_stride + place / format->block_size * header_bytes,
+            memory.get() + place / kernels::kChunkDepth * format->planes * row_bytes, row_stride};
   }
 
   // From uint8[columns,row_bytes], whose mapped pages it drops as it goes.

@@ -122,20 +122,21 @@ void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t pa
                                   int64_t depth, float* sums) const {
   const PanelMatrix& matrix = *part.matrix;
   const kernels::BlockTable& kernels = block_table();
-  const std::byte* weights = matrix.at(panel, first);
+  const kernels::Blocks weights = matrix.at(panel, first);
   if (part.rounds) {
     const std::byte* rounded = task.shared + part.rounded_offset + task.first_row * part.rounded_row_bytes;
     (is_few_ ? kernels.multiply_few : kernels.multiply_many)(
         {&*matrix.format, weights, rounded, task.rows, depth_, first, depth, sums, sums_stride_, task.own});
     return;
   }
+  const std::byte* floats = weights.headers;
   if (matrix.format) {
     std::byte* decoded = task.own + kernels.scratch_bytes;
     kernels.decode(*matrix.format, weights, depth, task.own, reinterpret_cast<float*>(decoded));
-    weights = decoded;
+    floats = decoded;
   }
   language_table().multiply_narrow(
-      {matrix.element, task.rows, depth, task.x + task.first_row * depth_ + first, depth_, weights,
+      {matrix.element, task.rows, depth, task.x + task.first_row * depth_ + first, depth_, floats,
        kernels.panel_width, sums, sums_stride_, true, matrix.format ? 0 : kPrefetchDistance});
 }
 

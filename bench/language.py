@@ -1,0 +1,137 @@
+#!/usr/bin/env python3
+"""Times doppio against llama.cpp on the same GGUF files, alternately, and prints a Markdown table.
+
+Prefill is 512 tokens and decode is 128, each from an empty context, as llama-bench measures them. Above 1,
+a ratio is doppio's win.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+
+from harness import output_of, print_heading, print_row, run_probe
+from zoo import random_gguf
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NAMES = [f"{model}-{mix}" for model in ("smollm2", "llama-1b") for mix in random_gguf.MIXES]
+PROMPT_TOKENS = 512
+GEN_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Result:
+    prefill: float
+    decode: float
+    peak_mb: float
+
+
+def prepare(name: str, arguments: argparse.Namespace) -> Path:
+    """SmolLM2's types are chosen by llama.cpp's quantiser."""
+    path: Path = arguments.models / f"{name}.gguf"
+    if path.exists():
+        return path
+    arguments.models.mkdir(exist_ok=True)
+    model, _, mix = name.rpartition("-")
+    if model in random_gguf.SHAPES and mix in random_gguf.MIXES:
+        random_gguf.write(path, random_gguf.SHAPES[model], mix)
+    elif name == "smollm2-q8_0":
+        folder = huggingface_hub.snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"])
+        output_of(arguments.doppio, "quantize", folder, path, "--type", "q8_0")
+    elif model == "smollm2":
+        source = prepare("smollm2-q8_0", arguments)
+        output_of(arguments.llama_cpp / "llama-quantize", "--allow-requantize", source, path, mix)
+    else:
+        sys.exit(f"{path}: no such file")
+    return path
+
+
+def run_measured(*command: object) -> tuple[str, float]:
+    """The output, and the peak resident memory in MiB."""
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+    if process.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))} failed")
+    return output, usage.ru_maxrss / 1024
+
+
+def time_peer(path: Path, arguments: argparse.Namespace) -> Result:
+    flags = [
+        "-m",
+        path,
+        "-t",
+        arguments.threads,
+        "-p",
+        PROMPT_TOKENS,
+        "-n",
+        GEN_TOKENS,
+        "-r",
+        1,
+        "-o",
+        "json",
+    ]
+    output, peak_mb = run_measured(arguments.llama_cpp / "llama-bench", *flags)
+    prefill, decode = json.loads(output)
+    return Result(prefill["avg_ts"], decode["avg_ts"], peak_mb)
+
+
+def time_ours(path: Path, arguments: argparse.Namespace) -> Result:
+    command = [arguments.doppio, "bench", path, "--threads", arguments.threads, "--runs", 1, "--json"]
+    prefill, prefill_mb = run_measured(*command, "--prompt-tokens", PROMPT_TOKENS, "--gen-tokens", 0)
+    decode, decode_mb = run_measured(*command, "--prompt-tokens", 1, "--gen-tokens", GEN_TOKENS)
+    return Result(
+        json.loads(prefill)["prefill_tps"], json.loads(decode)["decode_tps"], max(prefill_mb, decode_mb)
+    )
+
+
+def median_of(results: tuple[Result, ...]) -> Result:
+    return Result(
+        *(statistics.median(getattr(result, name) for result in results) for name in vars(results[0]))
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", default=NAMES, help="files under --models, made if missing")
+    parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder with llama-bench")
+    parser.add_argument("--models", type=Path, default=Path("models"), help="where the GGUF files are kept")
+    parser.add_argument("--doppio", type=Path, default=Path("build/bin/doppio"), help="the command to time")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both")
+    parser.add_argument("--rounds", type=int, default=3, help="times that each runtime takes its turn")
+    arguments = parser.parse_args()
+    paths = [prepare(name, arguments) for name in arguments.names]
+    bandwidth = run_probe("read_bandwidth", [arguments.threads])[arguments.threads]
+
+    title = f"Tokens a second on {arguments.threads} thread(s), median of {arguments.rounds} rounds"
+    columns = ["Prefill: llama.cpp", "doppio", "Decode: llama.cpp", "doppio", "Share of the bandwidth"]
+    print_heading(
+        f"{title}; memory reads at {bandwidth} GB/s:", "Model", *columns, "MiB: llama.cpp", "doppio"
+    )
+    for path in paths:
+        rounds = [(time_peer(path, arguments), time_ours(path, arguments)) for _ in range(arguments.rounds)]
+        peer, ours = map(median_of, zip(*rounds, strict=True))
+        weight_bytes = json.loads(output_of(arguments.doppio, "inspect", path, "--json"))["weight_bytes"]
+        print_row(
+            path.stem,
+            f"{peer.prefill:.0f}",
+            f"{ours.prefill:.0f} ({ours.prefill / peer.prefill:.2f}x)",
+            f"{peer.decode:.1f}",
+            f"{ours.decode:.1f} ({ours.decode / peer.decode:.2f}x)",
+            f"{ours.decode * weight_bytes / 1e9 / bandwidth:.0%}",
+            f"{peer.peak_mb:.0f}",
+            f"{ours.peak_mb:.0f}",
+        )
+
+
+if __name__ == "__main__":
+    main()
