@@ -7,11 +7,16 @@
 namespace doppio {
 inline namespace v1 {
 
+using QuantizeProgress = doppio_quantize_progress;
+
 // See doppio_quantize_options.
 struct QuantizeOptions {
   std::string type = "int8";
   std::vector<Tensors> samples = {};
   ModelOptions model = {};
+  double bits_per_weight = 0;
+  double max_error = 0;
+  std::function<bool(const QuantizeProgress&)> progress = nullptr;  // True cancels.
 };
 
 inline void quantize(const std::string& path, const std::string& output_path,
@@ -31,6 +36,14 @@ inline void quantize(const std::string& path, const std::string& output_path,
   raw.samples = samples.data();
   raw.sample_count = samples.size();
   raw.model = model.get();
+  raw.bits_per_weight = options.bits_per_weight;
+  raw.max_error = options.max_error;
+  raw.user = const_cast<QuantizeOptions*>(&options);
+  if (options.progress) {
+    raw.progress = [](void* user, const QuantizeProgress* progress) {
+      return static_cast<const QuantizeOptions*>(user)->progress(*progress) ? 1 : 0;
+    };
+  }
   detail::check(doppio_quantize(path.c_str(), output_path.c_str(), &raw));
 }
 

@@ -5,6 +5,9 @@
 
 #include "api/model.h"
 #include "core/file.h"
+#include "core/threads.h"
+#include "llm/checkpoint.h"
+#include "quantize/language.h"
 
 namespace doppio::api {
 namespace {
@@ -44,6 +47,7 @@ std::string rewrite(const std::string& path, const std::string& output_path,
   if (options.type != nullptr && std::string_view(options.type) != "int8") {
     fail(Fault::kUnsupported, "an ONNX model can be quantised to int8, not to \"{}\"", options.type);
   }
+  if (options.bits_per_weight != 0 || options.max_error != 0) reject("an ONNX model takes no budget");
   if (options.sample_count > 0) required(options.samples, "list of samples");
   doppio_model_options model_options = read_options(options.model);
   // Only a model that loads is rewritten. Only one that is calibrated has to run.
@@ -61,16 +65,53 @@ std::string rewrite(const std::string& path, const std::string& output_path,
   return document.serialize(quantize::quantize_calibrated(document, measure));
 }
 
+void convert_language_model(const std::string& path, const std::string& output_path,
+                            const doppio_quantize_options& options) {
+  if (options.sample_count > 0) reject("a language model is quantised without samples");
+  const doppio_model_options model = read_options(options.model);
+  if (model.threads < 0 || model.threads > kMaxThreads) {
+    reject("the number of threads must be 0 to {}, but is {}", kMaxThreads, model.threads);
+  }
+
+  const auto notice = [&](const std::string& message) {
+    if (model.notice != nullptr) model.notice(model.user, message.c_str());
+  };
+  const auto progress = [&](const quantize::Progress& step) {
+    const doppio_quantize_progress report = {step.fraction,
+                                             step.tensor,
+                                             step.type,
+                                             static_cast<uint64_t>(step.weights),
+                                             static_cast<uint64_t>(step.bytes),
+                                             step.error};
+    if (options.progress != nullptr && options.progress(options.user, &report) != 0) {
+      fail(Fault::kCancelled, "quantising was cancelled");
+    }
+  };
+  quantize::quantize_language_model(path, output_path,
+                                    {.type = options.type != nullptr ? options.type : "int8",
+                                     .bits_per_weight = options.bits_per_weight,
+                                     .largest_error = options.max_error,
+                                     .threads = model.threads != 0 ? model.threads : available_cores(),
+                                     .notice = notice,
+                                     .progress = progress});
+}
+
 }  // namespace
 }  // namespace doppio::api
 
 doppio_status doppio_quantize(const char* path, const char* output_path,
                               const doppio_quantize_options* options) {
   using namespace doppio::api;
-  std::string result;
+  std::optional<std::string> result;
   const auto make = [&] {
-    result = rewrite(&required(path, "path"), &required(output_path, "output's path"), read_options(options));
+    const std::string source = &required(path, "path");
+    const std::string target = &required(output_path, "output's path");
+    if (doppio::llm::is_checkpoint(source) || target.ends_with(".gguf")) {
+      convert_language_model(source, target, read_options(options));
+    } else {
+      result = rewrite(source, target, read_options(options));
+    }
   };
-  if (const doppio_status status = guard(make, path); status != DOPPIO_OK) return status;
-  return guard([&] { doppio::write_file(output_path, {doppio::bytes_of(result)}); }, output_path);
+  if (const doppio_status status = guard(make, path); status != DOPPIO_OK || !result) return status;
+  return guard([&] { doppio::write_file(output_path, {doppio::bytes_of(*result)}); }, output_path);
 }

@@ -21,6 +21,7 @@ doppio_component(commands
     perplexity.cc
     profile.cc
     quantize.cc
+    quantize_language.cc
     run.cc
     text.cc
     tokenize.cc

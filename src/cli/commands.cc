@@ -143,14 +143,18 @@ const std::vector<Command>& commands() {
        .operands = "MODEL OUT [SAMPLE]...",
        .fewest_operands = 2,
        .most_operands = kAnyNumber,
-       .summary = "write a copy of a model that computes in 8 bits",
+       .summary = "write a copy of a model with smaller weights",
        .description =
-           "Writes OUT, and prints how far its outputs are from the original's. With samples, Conv, MatMul "
+           "A language model, which is a GGUF file or a Hugging Face folder, becomes a GGUF file of the "
+           "given "
+           "type; it prints each type's size and error. An ONNX model becomes one that computes in 8 bits; "
+           "it prints how far the outputs are from the original's. With samples, Conv, MatMul "
            "and Gemm get ranges that are calibrated on them. With none, MatMul and Gemm find their ranges "
            "on each run. A sample is a folder with NAME.npy or input_N.pb for each input, or a file for a "
            "model with one input, or [NAME=]FILE for each of several.",
        .example = "doppio quantize resnet50.onnx resnet50-int8.onnx images/*.npy --type int8",
-       .flags = {"type", "dynamic", "shape", "threads", "memory-limit", "nesting-limit", "json"}},
+       .flags = {"type", "bits", "max-error", "dynamic", "shape", "threads", "memory-limit", "nesting-limit",
+                 "json"}},
   };
   return table;
 }

@@ -41,6 +41,7 @@ int info(Operands operands);
 int inspect(Operands operands);
 int perplexity(Operands operands);
 int quantize(Operands operands);
+int quantize_language_model(Operands operands);
 int run(Operands operands);
 int tokenize(Operands operands);
 int verify(Operands operands);

@@ -54,7 +54,12 @@ DEFINE_int32(threads, 0, "N: CPU threads; by default, the cores that affinity an
 DEFINE_int32(top, 0, "K: print the K best classes for each row of the first output");
 DEFINE_uint32(top_k, 0, "K: sample among the K likeliest tokens");
 DEFINE_double(top_p, 1, "X: sample among the likeliest tokens that hold X of the probability");
-DEFINE_string(type, "int8", "TYPE (int8): what to quantise to");
+DEFINE_string(
+    type, "int8",
+    "TYPE (int8 f16 q8_0 q6_k q4_k q4_0 tq2_0 adaptive): int8 for ONNX; f16, q8_0, q6_k, q4_k, q4_0, "
+    "tq2_0 or adaptive for a language model");
+DEFINE_double(bits, 0, "X: for adaptive, the most bits for each weight of the layers, on average");
+DEFINE_double(max_error, 0, "X: for adaptive, the most error in any matrix, as a share of its norm");
 
 namespace doppio::cli {
 namespace {

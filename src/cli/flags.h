@@ -48,6 +48,8 @@ DECLARE_int32(top);
 DECLARE_uint32(top_k);
 DECLARE_double(top_p);
 DECLARE_string(type);
+DECLARE_double(bits);
+DECLARE_double(max_error);
 
 namespace doppio::cli {
 

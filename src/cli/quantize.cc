@@ -131,7 +131,11 @@ void report(const std::string& path, bool is_calibrated, size_t sample_count, co
 }  // namespace
 
 int quantize(Operands operands) {
-  if (FLAGS_type != "int8") throw UsageError(fmt::format("--type needs int8, but got \"{}\"", FLAGS_type));
+  if (LanguageModel::recognizes(operands[0]) || operands[1].ends_with(".gguf") || FLAGS_type != "int8") {
+    return quantize_language_model(operands);
+  }
+  if (was_given("bits") || was_given("max-error"))
+    throw UsageError("--bits and --max-error need --type adaptive");
   const std::string& path = operands[0];
   const std::string& output_path = operands[1];
   if (fs::exists(output_path) && !fs::is_regular_file(output_path)) {

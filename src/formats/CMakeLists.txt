@@ -2,6 +2,7 @@ doppio_component(formats
   SOURCES
     gguf/metadata.cc
     gguf/reader.cc
+    gguf/writer.cc
     json.cc
     model_file.cc
     npy.cc
@@ -15,6 +16,7 @@ doppio_component(formats
     onnx/upgrade.cc
     onnx/value_file.cc
     onnx/wire.cc
+    pending_file.cc
     safetensors.cc
     signature.cc
     tensor_file.cc

@@ -188,6 +188,6 @@ def test_a_failure_names_its_cause_and_keeps_the_old_output(doppio, cnn, write_m
     assert "small.npy" in doppio.error("quantize", cnn, "out.onnx", "small.npy", "--dynamic")
     assert "empty/x.npy" in doppio.error("quantize", cnn, "out.onnx", "empty")
     assert "no MatMul or Gemm" in doppio.error("quantize", plain, "out.onnx")
-    assert "--type needs int8" in doppio.error("quantize", cnn, "out.onnx", "--type", "int3", status=2)
+    assert "--type needs one of int8" in doppio.error("quantize", cnn, "out.onnx", "--type", "int3", status=2)
     assert "missing/out.onnx" in doppio.error("quantize", cnn, "missing/out.onnx")
     assert (tmp_path / "out.onnx").read_text() == "old"

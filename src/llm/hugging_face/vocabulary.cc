@@ -85,6 +85,10 @@ class Conversion {
             has_bytes && is_byte_spelling(spelling) ? TokenType::kByte : TokenType::kNormal);
     }
     for (const Json& token : added) {
+      // Gemma 3's text models list a token for images that they have no embedding for.
+      if (token.integer("id") >= std::ssize(spellings_) && std::ssize(spellings_) == layout_.token_rows)
+        continue;
+
       // llama.cpp prints a user-defined token as it is spelled, which would show the marks.
       const std::string& spelling = token.string("content");
       const bool has_marks = !is_byte_level_ && spelling.find(kSpaceMark) != std::string::npos;

@@ -66,7 +66,8 @@ class BytePairEncoder : public WordEncoder {
   }
 
   void encode(std::string_view word, std::vector<int32_t>& ids) const override {
-    if (const int32_t whole = takes_whole_words_ ? vocabulary_.find(word) : kNoToken; whole != kNoToken) {
+    const int32_t whole = takes_whole_words_ ? vocabulary_.find(word) : kNoToken;
+    if (whole != kNoToken && vocabulary_.type(whole) == TokenType::kNormal) {
       ids.push_back(whole);
       return;
     }

@@ -110,6 +110,7 @@ struct Tokenizer::Parts {
 
   void add_listed_tokens(std::span<const Json> list) {
     for (const Json& entry : list) {
+      if (entry.integer("id") >= vocabulary.size()) continue;  // The model has no embedding for it.
       const AddedTokens::Token token = {vocabulary.checked(entry.integer("id"), "an added token's id"),
                                         entry.flag("lstrip", false), entry.flag("rstrip", false),
                                         entry.flag("single_word", false)};
