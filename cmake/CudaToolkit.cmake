@@ -21,23 +21,10 @@ cmake_path(GET cuda_programs PARENT_PATH cuda_root)
 set(DOPPIO_CUDA_ROOTS "${cuda_root}" $ENV{CUDA_HOME} "${DOPPIO_CUDA_FALLBACK}")
 find_program(DOPPIO_BIN2C bin2c HINTS ${DOPPIO_CUDA_ROOTS} PATH_SUFFIXES bin REQUIRED)
 
-# Defines the target cuda::<name>.
-function(doppio_find_cuda_library name header needed_by)
-  set(target_folder "targets/${CMAKE_SYSTEM_PROCESSOR}-linux")
-  find_path(${name}_INCLUDE_DIR ${header} HINTS ${DOPPIO_CUDA_ROOTS} PATH_SUFFIXES include ${target_folder}/include)
-  find_library(${name}_LIBRARY ${name} HINTS ${DOPPIO_CUDA_ROOTS} PATH_SUFFIXES lib64 lib ${target_folder}/lib)
-  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
-    message(FATAL_ERROR "${needed_by} needs lib${name} and its header ${header}, which were not found")
-  endif()
-  add_library(cuda::${name} UNKNOWN IMPORTED GLOBAL)
-  set_target_properties(cuda::${name} PROPERTIES
-    IMPORTED_LOCATION "${${name}_LIBRARY}"
-    INTERFACE_INCLUDE_DIRECTORIES "${${name}_INCLUDE_DIR}")
-endfunction()
-
-doppio_find_cuda_library(cublasLt cublasLt.h USE_CUDA)
+list(TRANSFORM DOPPIO_CUDA_ROOTS APPEND "/targets/${CMAKE_SYSTEM_PROCESSOR}-linux" OUTPUT_VARIABLE cuda_targets)
+doppio_find_library(cublasLt cublasLt.h NEEDED_BY USE_CUDA HINTS ${DOPPIO_CUDA_ROOTS} ${cuda_targets})
 if(USE_CUDNN)
-  doppio_find_cuda_library(cudnn cudnn.h USE_CUDNN)
+  doppio_find_library(cudnn cudnn.h NEEDED_BY USE_CUDNN HINTS ${DOPPIO_CUDA_ROOTS} ${cuda_targets})
 endif()
 
 function(doppio_choose_cuda_architectures result)

@@ -27,14 +27,8 @@ __device__ inline void attend_floats(const AttentionArguments& arguments) {
   const int block_query = head.query_block * kQueriesPerFloatBlock;
   const int first_query = block_query + warp * kRows;
 
-  Tile next_keys;
-  Tile next_values;
-  const auto fetch = [&](int first) {
-    next_keys.fetch(arguments.key, head, arguments.key_strides, first, arguments.keys, arguments.depth);
-    next_values.fetch(arguments.value, head, arguments.value_strides, first, arguments.keys,
-                      arguments.value_depth);
-  };
-  fetch(0);
+  Prefetch<Tile> next;
+  next.fetch(arguments, head, 0);
   Staging<float, kQueriesPerFloatBlock, kDepth> own_queries;
   own_queries.fetch(arguments.query, head, arguments.query_strides, block_query, arguments.queries,
                     arguments.depth);
@@ -43,11 +37,7 @@ __device__ inline void attend_floats(const AttentionArguments& arguments) {
   RunningSoftmax<kWarpSize> softmax[kRows];
   float sums[kRows][kColumns] = {};
   for (int first_key = 0; first_key < arguments.keys; first_key += kKeys) {
-    __syncthreads();
-    next_keys.commit(keys);
-    next_values.commit(values);
-    __syncthreads();
-    fetch(first_key + kKeys);
+    next.exchange(keys, values, arguments, head, first_key + kKeys);
 
     float masks[kRows];
 #pragma unroll
@@ -231,14 +221,8 @@ struct HalfAttention {
     T* keys = reinterpret_cast<T*>(storage[0]);
     T* values = reinterpret_cast<T*>(storage[1]);
 
-    Tile next_keys;
-    Tile next_values;
-    const auto fetch = [&](int first) {
-      next_keys.fetch(arguments.key, head, arguments.key_strides, first, arguments.keys, arguments.depth);
-      next_values.fetch(arguments.value, head, arguments.value_strides, first, arguments.keys,
-                        arguments.value_depth);
-    };
-    fetch(0);
+    Prefetch<Tile> next;
+    next.fetch(arguments, head, 0);
     load_queries();
 
     for (int first_key = 0; first_key < arguments.keys; first_key += kKeys) {
@@ -249,11 +233,7 @@ struct HalfAttention {
         load_masks<T>(scores, first_key);
       }
 
-      __syncthreads();
-      next_keys.commit(keys);
-      next_values.commit(values);
-      __syncthreads();
-      fetch(first_key + kKeys);
+      next.exchange(keys, values, arguments, head, first_key + kKeys);
 
       score(scores, keys);
       weigh(scores);

@@ -62,6 +62,30 @@ struct Staging {
   }
 };
 
+// The next tile of keys and values.
+template <typename Tile>
+struct Prefetch {
+  Tile keys;
+  Tile values;
+
+  __device__ void fetch(const AttentionArguments& arguments, const Head& head, int first) {
+    keys.fetch(arguments.key, head, arguments.key_strides, first, arguments.keys, arguments.depth);
+    values.fetch(arguments.value, head, arguments.value_strides, first, arguments.keys,
+                 arguments.value_depth);
+  }
+
+  // Puts this tile in shared memory once the block is done with the last, and fetches the one at `first`.
+  template <typename T>
+  __device__ void exchange(T* shared_keys, T* shared_values, const AttentionArguments& arguments,
+                           const Head& head, int first) {
+    __syncthreads();
+    keys.commit(shared_keys);
+    values.commit(shared_values);
+    __syncthreads();
+    fetch(arguments, head, first);
+  }
+};
+
 // What is added to a score. Keys past the end get -infinity, and so no weight.
 template <typename Mask>
 __device__ inline float mask_at(const AttentionArguments& arguments, const Head& head, int query, int key) {

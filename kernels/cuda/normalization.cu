@@ -4,21 +4,6 @@
 
 namespace doppio::cuda {
 
-// Combines a value from each thread of the block, and gives all of them the result.
-template <bool kIsMax>
-__device__ inline float across_block(float value) {
-  __shared__ float partials[kWarpSize];
-  const unsigned lane = threadIdx.x % kWarpSize;
-  value = kIsMax ? max_lanes(value) : sum_lanes(value);
-  if (blockDim.x == kWarpSize) return value;
-
-  if (lane == 0) partials[threadIdx.x / kWarpSize] = value;
-  __syncthreads();
-  value = lane < blockDim.x / kWarpSize ? partials[lane] : (kIsMax ? -INFINITY : 0.0f);
-  __syncthreads();
-  return kIsMax ? max_lanes(value) : sum_lanes(value);
-}
-
 // The mean of function(x) over the row.
 template <typename T, int kWidth, typename Function>
 __device__ inline float row_mean(const T* row, unsigned length, Function function) {

@@ -10,6 +10,12 @@
 #define DOPPIO_KERNEL(name, Arguments, ...) \
   extern "C" __global__ void name(const Arguments arguments) { __VA_ARGS__(arguments); }
 
+// The same, with few enough registers for `blocks` blocks of `threads` on a multiprocessor.
+#define DOPPIO_BOUNDED_KERNEL(name, Arguments, threads, blocks, ...)                              \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const Arguments arguments) { \
+    __VA_ARGS__(arguments);                                                                       \
+  }
+
 // name_f32, name_f32x4 and so on, from function<T, width>.
 #define DOPPIO_FLOAT_KERNELS(name, Arguments)                        \
   DOPPIO_KERNEL(name##_f32, Arguments, name<float, 1>)               \
@@ -134,6 +140,21 @@ __device__ inline float max_lanes(float value) {
   for (int step = kLanes / 2; step > 0; step /= 2)
     value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, step));
   return value;
+}
+
+// Combines a value from each thread of the block, and gives all of them the result.
+template <bool kIsMax>
+__device__ inline float across_block(float value) {
+  __shared__ float partials[kWarpSize];
+  const unsigned lane = threadIdx.x % kWarpSize;
+  value = kIsMax ? max_lanes(value) : sum_lanes(value);
+  if (blockDim.x == kWarpSize) return value;
+
+  if (lane == 0) partials[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  value = lane < blockDim.x / kWarpSize ? partials[lane] : (kIsMax ? -INFINITY : 0.0f);
+  __syncthreads();
+  return kIsMax ? max_lanes(value) : sum_lanes(value);
 }
 
 }  // namespace doppio::cuda

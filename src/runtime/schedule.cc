@@ -100,6 +100,8 @@ Buffer* Schedule::on_device(const Item& item) {
     add_copy(item, storage.host, storage.device);
     // The upload is only queued, so nothing may reuse its source.
     storage.host->last_step = kEndOfPlan;
+    // finish() moves an input's upload to the start.
+    if (!is_in_arena(*storage.host)) storage.device->first_step = 0;
   }
   return storage.device;
 }
@@ -210,6 +212,10 @@ size_t Schedule::lay_out(Address::Region arena) {
   for (Buffer& buffer : buffers_) {
     if (buffer.address.region == arena && buffer.overwrites == nullptr) placed.push_back(&buffer);
   }
+  const auto is_earlier = [](const ArenaBuffer* left, const ArenaBuffer* right) {
+    return left->first_step < right->first_step;
+  };
+  std::stable_sort(placed.begin(), placed.end(), is_earlier);
   return lay_out_arena(placed);
 }
 
@@ -228,6 +234,13 @@ Plan Schedule::finish() {
       plan_.steps[index].operands.push_back(address);
     }
   }
+
+  // The inputs are all uploaded first, so that no copy comes between the kernels that a device records.
+  const auto uploads_input = [this](const Step& step) {
+    return step.node == nullptr && step.operands[0].region >= Address::kFirstInput &&
+           step.operands[0].region < first_output_ && step.operands[1].region == Address::kDeviceArena;
+  };
+  std::stable_partition(plan_.steps.begin(), plan_.steps.end(), uploads_input);
   return std::move(plan_);
 }
 

@@ -69,9 +69,11 @@ Network single(std::string op, Attributes attributes, size_t output_count) {
 std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, ModelOptions options) {
   const auto graph = std::make_shared<Graph>();
   Values values;
-  for (const auto& [tensor, is_constant] : inputs) {
+  for (const auto& [tensor, is_constant, is_state] : inputs) {
     if (!tensor) {
       values.push_back(nullptr);
+    } else if (is_state) {
+      values.push_back(graph->add_state("state", tensor.dtype(), tensor.shape()));
     } else if (is_constant) {
       values.push_back(graph->add_constant(tensor));
     } else {

@@ -17,11 +17,17 @@ struct Input {
 
   Tensor tensor = {};
   bool is_constant = false;
+  bool is_state = false;  // Then only the tensor's type and shape matter.
 };
 
 using Inputs = std::vector<Input>;
 
 inline Input constant(Tensor tensor) { return {std::move(tensor), true}; }
+inline Input state(DType dtype, const Shape& shape) {
+  Input input = constant(Tensor::allocate(dtype, shape));
+  input.is_state = true;
+  return input;
+}
 inline Input integers(const Integers& values) { return constant(Tensor::from(values)); }
 
 // Uniform in [low, high), and truncated for integers. Each call gives other numbers.

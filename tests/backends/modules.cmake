@@ -16,7 +16,8 @@ add_test(NAME cuda_architectures
   COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/cmake/cuda_architectures_test.cmake")
 
 if(USE_CUDA)
-  doppio_module_test(cuda backends/cuda/backend_test.cc backends/cuda/kernels_test.cc backends/cuda/products_test.cc)
+  doppio_module_test(cuda backends/cuda/backend_test.cc backends/cuda/block_linear_test.cc
+    backends/cuda/kernels_test.cc backends/cuda/language_test.cc backends/cuda/products_test.cc)
   set_property(SOURCE backends/cuda/backend_test.cc PROPERTY COMPILE_DEFINITIONS
     "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")
   set_property(SOURCE backends/cuda/products_test.cc PROPERTY COMPILE_DEFINITIONS

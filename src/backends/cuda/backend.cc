@@ -32,11 +32,16 @@ constexpr Entry kEntries[] = {
     {"Split", bind_split},
     {"Tile", bind_tile},
     {"Transpose", bind_transpose},
+    {"com.microsoft.MatMulNBits", bind_n_bits},
     {"doppio.Attention", bind_attention},
     {"doppio.AveragePool", bind_pool},
+    {"doppio.BlockLinear", bind_block_linear},
+    {"doppio.BlockRows", bind_block_rows},
     {"doppio.Conv", bind_convolution},
     {"doppio.Linear", bind_linear},
     {"doppio.MaxPool", bind_pool},
+    {"doppio.PagedAttention", bind_paged_attention},
+    {"doppio.Sample", bind_sample},
 };
 
 int index_in(const std::string& device) {
@@ -50,10 +55,24 @@ int index_in(const std::string& device) {
   return index;
 }
 
+// What a kernel's 32-bit indices must reach. A cache and packed weights are addressed by their pages and
+// tiles.
+int64_t indexed_size(const Binding& binding, size_t index) {
+  const Operand& input = binding.inputs()[index];
+  const Node& node = binding.node();
+  const bool is_packed =
+      input.dtype == DType::kUint8 && (node.is("doppio.BlockLinear") || node.is("doppio.BlockRows"));
+  const bool is_cache = node.is("doppio.PagedAttention") && contains(node.schema->updates, index);
+  if (is_packed || is_cache) return std::max(input.shape[0], input.shape[1]);
+  return input.size();
+}
+
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const ModelOptions& options)
-      : target_{Gpu::open(index_in(options.device)), options.precision == Precision::kTf32},
+      : target_{Gpu::open(index_in(options.device)), options.precision == Precision::kTf32,
+                options.precision == Precision::kFp32,
+                options.precision == Precision::kFp16 || options.precision == Precision::kBf16},
         precision_(options.precision) {
     if ((precision_ == Precision::kBf16 || precision_ == Precision::kTf32) &&
         target_.gpu.capability() < kAmpere) {
@@ -72,10 +91,11 @@ class CudaBackend final : public Backend {
   }
 
   Kernel bind(const Binding& binding) const override {
-    for (const auto operands : {binding.inputs(), binding.outputs()}) {
-      for (const Operand& operand : operands) {
-        if (operand.size() > kMaxElements) return {};
-      }
+    for (size_t index = 0; index < binding.inputs().size(); ++index) {
+      if (indexed_size(binding, index) > kMaxElements) return {};
+    }
+    for (const Operand& output : binding.outputs()) {
+      if (output.size() > kMaxElements) return {};
     }
 
     const ContextScope scope(target_.gpu.context());

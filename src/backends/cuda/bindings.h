@@ -1,5 +1,5 @@
 // The operators that run on a GPU. Each function is called with the GPU's context current, and with no
-// operand over kMaxElements; it returns an empty kernel to decline.
+// operand over kMaxElements but a cache or a packed weight; it returns an empty kernel to decline.
 #pragma once
 
 #include <map>
@@ -13,6 +13,8 @@ namespace doppio::cuda {
 struct Target {
   const Gpu& gpu;
   bool allows_tf32 = false;
+  bool is_exact = false;        // Whether products with packed weights must be in float32.
+  bool prefers_halves = false;  // Whether the user asked for a 16-bit type.
 
   // cuDNN's plans are slow to make, and a network repeats its layers' sizes.
   struct {
@@ -44,6 +46,12 @@ Kernel bind_linear(const Target& target, const Binding& binding);
 Kernel bind_matmul(const Target& target, const Binding& binding);
 Kernel bind_convolution(const Target& target, const Binding& binding);
 Kernel bind_attention(const Target& target, const Binding& binding);
+
+Kernel bind_block_linear(const Target& target, const Binding& binding);
+Kernel bind_n_bits(const Target& target, const Binding& binding);
+Kernel bind_block_rows(const Target& target, const Binding& binding);
+Kernel bind_paged_attention(const Target& target, const Binding& binding);
+Kernel bind_sample(const Target& target, const Binding& binding);
 
 // What doppio.Linear and doppio.Conv do after the product.
 struct Epilogue {

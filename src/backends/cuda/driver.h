@@ -12,8 +12,9 @@ namespace doppio::cuda {
 #define DOPPIO_DRIVER_FUNCTIONS(X) \
   X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) \
   X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem) X(cuDriverGetVersion) \
+  X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
   X(cuGetErrorString) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) \
-  X(cuGraphLaunch) X(cuInit) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo) \
+  X(cuGraphLaunch) X(cuInit) X(cuMemAlloc) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo) \
   X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) \
   X(cuMemsetD8Async) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuStreamBeginCapture) X(cuStreamCreate) \
   X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize)

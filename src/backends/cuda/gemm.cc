@@ -48,7 +48,7 @@ class LtGemm final : public Gemm {
       describe_matrix(right_, shape.right, shape.depth, shape.columns);
     }
     describe_matrix(left_, shape.left, shape.rows, shape.depth);
-    describe_matrix(result_, shape.result, shape.rows, shape.columns);
+    describe_matrix(result_, shape.result, shape.rows, shape.columns, shape.has_float_result);
   }
 
   bool choose_algorithm() {
@@ -93,8 +93,9 @@ class LtGemm final : public Gemm {
 
  private:
   void describe_matrix(cublasLtMatrixLayoutOpaque_t& layout, const Matrix& matrix, int64_t rows,
-                       int64_t columns) const {
-    check(cublasLtMatrixLayoutInit(&layout, data_type_of(shape_.dtype), columns, rows, matrix.row_stride),
+                       int64_t columns, bool is_float = false) const {
+    check(cublasLtMatrixLayoutInit(&layout, is_float ? CUDA_R_32F : data_type_of(shape_.dtype), columns, rows,
+                                   matrix.row_stride),
           "describe a product");
     if (shape_.batches == 1) return;
     const auto setter = cublasLtMatrixLayoutSetAttribute;

@@ -26,6 +26,7 @@ struct GemmShape {
   Matrix result = {};
   bool is_right_transposed = false;  // Whether it is stored as [columns, depth].
   int64_t offset_step = 0;           // Operands start a multiple of this many elements into their tensors.
+  bool has_float_result = false;     // Whether the result is float32, whatever the operands are.
 };
 
 struct GemmOperands {

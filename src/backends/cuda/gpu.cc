@@ -31,14 +31,15 @@ CUdevice device_at(int index) {
   return device;
 }
 
+int attribute_of(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, attribute, device), "query the GPU");
+  return value;
+}
+
 int capability_of(CUdevice device) {
-  int major = 0;
-  int minor = 0;
-  check(driver().cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
-        "query the GPU");
-  check(driver().cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
-        "query the GPU");
-  return major * kMinorsPerMajor + minor;
+  return attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * kMinorsPerMajor +
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
 std::string spell(int capability) {
@@ -82,6 +83,8 @@ Gpu::Gpu(int index) : name_(text("cuda:{}", index)) {
   const CUdevice device = device_at(index);
   description_ = describe_device(device);
   capability_ = capability_of(device);
+  multiprocessors_ = attribute_of(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  shared_bytes_ = attribute_of(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   check(driver().cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
 
   const ContextScope scope(context_);
@@ -162,6 +165,8 @@ std::shared_ptr<std::byte> Gpu::upload(const Tensor& constant) const {
   return memory;
 }
 
-std::unique_ptr<Stream> Gpu::create_stream() const { return std::make_unique<CudaStream>(context_); }
+std::unique_ptr<Stream> Gpu::create_stream() const {
+  return std::make_unique<CudaStream>(context_, allocate_zeros(CudaStream::kCounters * sizeof(unsigned)));
+}
 
 }  // namespace doppio::cuda

@@ -25,6 +25,11 @@ class Gpu final : public Device {
   // 86 for compute capability 8.6.
   int capability() const { return capability_; }
 
+  int multiprocessors() const { return multiprocessors_; }
+
+  // The most that a block can have.
+  size_t shared_bytes() const { return shared_bytes_; }
+
   // "NVIDIA T4, compute capability 7.5".
   const std::string& description() const { return description_; }
 
@@ -45,6 +50,8 @@ class Gpu final : public Device {
   std::string name_;
   std::string description_;
   int capability_ = 0;
+  int multiprocessors_ = 0;
+  int shared_bytes_ = 0;
   CUcontext context_ = nullptr;
   std::vector<CUmodule> modules_;
   cublasLtContext* blas_ = nullptr;

@@ -66,6 +66,36 @@ Launch launch_for(const Gpu& gpu, const std::string& kernel, int64_t count) {
   return {function, static_cast<unsigned>(ceil_div(count, kBlockSize))};
 }
 
+bool is_for_hopper(const Launch& launch) {
+  constexpr int kHopper = 90;
+  int written_for = 0;
+  check(driver().cuFuncGetAttribute(&written_for, CU_FUNC_ATTRIBUTE_PTX_VERSION, launch.function),
+        "query a kernel");
+  return written_for >= kHopper;
+}
+
+Launch overlapping_launch(const Gpu& gpu, const std::string& kernel, int64_t blocks, int threads) {
+  constexpr int kFirstDriverToRecordOverlaps = 12030;
+  int driver_version = 0;
+  check(driver().cuDriverGetVersion(&driver_version), "query the driver");
+  Launch launch = {launch_for(gpu, kernel, 0).function, static_cast<unsigned>(blocks),
+                   static_cast<unsigned>(threads)};
+  launch.overlaps = is_for_hopper(launch) && driver_version >= kFirstDriverToRecordOverlaps;
+  return launch;
+}
+
+void allow_shared_bytes(const Launch& launch, size_t bytes) {
+  check(driver().cuFuncSetAttribute(launch.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    static_cast<int>(bytes)),
+        "set up a kernel");
+}
+
+void make_room_for_a_neighbour(const Launch& launch) {
+  check(driver().cuFuncSetAttribute(launch.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                    CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+        "set up a kernel");
+}
+
 Launch float_launch_for(const Gpu& gpu, const char* family, DType dtype, int64_t row, int64_t count) {
   const bool is_wide = row % kVectorWidth == 0;
   const std::string kernel = text("{}_{}{}", family, suffix_of(dtype), is_wide ? "x4" : "");

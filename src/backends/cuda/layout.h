@@ -36,6 +36,18 @@ std::optional<std::array<WindowAxis, 2>> axes_of(const Window& window);
 // A thread for each of `count` items. Fails if there is no such kernel.
 Launch launch_for(const Gpu& gpu, const std::string& kernel, int64_t count);
 
+// For a kernel that calls await_earlier_kernels(). It overlaps if its code and the driver allow.
+Launch overlapping_launch(const Gpu& gpu, const std::string& kernel, int64_t blocks, int threads);
+
+// Whether the kernel's code was compiled for sm_90 or later, whatever GPU runs it.
+bool is_for_hopper(const Launch& launch);
+
+// Lifts a kernel's limit of 48 KB, for all of its launches.
+void allow_shared_bytes(const Launch& launch, size_t bytes);
+
+// Two kernels only share a multiprocessor if they divide its memory alike between shared memory and cache.
+void make_room_for_a_neighbour(const Launch& launch);
+
 // One of the kernels that DOPPIO_FLOAT_KERNELS defines, for `count` elements in rows of `row`.
 Launch float_launch_for(const Gpu& gpu, const char* family, DType dtype, int64_t row, int64_t count);
 

@@ -35,8 +35,9 @@ class GraphRecording final : public Recording {
 
 }  // namespace
 
-CudaStream::CudaStream(CUcontext context)
+CudaStream::CudaStream(CUcontext context, std::shared_ptr<std::byte> counters)
     : context_(context),
+      counters_(std::move(counters)),
       stream_(nullptr, driver().cuStreamDestroy),
       pinned_(nullptr, driver().cuMemFreeHost) {
   const ContextScope scope(context_);
@@ -113,9 +114,22 @@ std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> enqueue) {
 
 void CudaStream::launch(const Launch& kernel, const void* arguments) {
   void* parameters[] = {const_cast<void*>(arguments)};
-  check(driver().cuLaunchKernel(kernel.function, kernel.blocks, 1, 1, kernel.threads, 1, 1, 0, handle(),
-                                parameters, nullptr),
-        "launch a kernel");
+  CUlaunchAttribute overlap = {};
+  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  const size_t shared_bytes = std::max(kernel.shared_bytes, is_evenly_taken_ ? 0 : kernel.solitary_bytes);
+  const CUlaunchConfig launch = {kernel.blocks,
+                                 1,
+                                 1,
+                                 kernel.threads,
+                                 1,
+                                 1,
+                                 static_cast<unsigned>(shared_bytes),
+                                 handle(),
+                                 &overlap,
+                                 kernel.overlaps ? 1U : 0};
+  check(driver().cuLaunchKernelEx(&launch, kernel.function, parameters, nullptr), "launch a kernel");
+  is_evenly_taken_ = kernel.solitary_bytes != 0;
 }
 
 void CudaStream::clear(void* device, size_t bytes) {

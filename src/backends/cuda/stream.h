@@ -14,11 +14,21 @@ struct Launch {
   CUfunction function = nullptr;
   unsigned blocks = 0;
   unsigned threads = kBlockSize;
+  size_t shared_bytes = 0;
+  bool overlaps =
+      false;  // Whether it may start before the kernel before it ends; see kernels/cuda/overlap.cuh.
+
+  // For a kernel that has a block for each multiprocessor, with room for two: two of its own on one would
+  // take twice as long. After another such kernel, each has one place free. Otherwise it takes this much
+  // shared memory, so that only a block of the next kernel fits beside it.
+  size_t solitary_bytes = 0;
 };
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(CUcontext context);
+  static constexpr int kCounters = 1024;
+
+  CudaStream(CUcontext context, std::shared_ptr<std::byte> counters);
   ~CudaStream() override;
 
   static CudaStream& of(const Frame& frame) { return static_cast<CudaStream&>(*frame.stream); }
@@ -33,6 +43,7 @@ class CudaStream final : public Stream {
   // For a library to queue work on.
   CUstream handle() {
     is_busy_ = true;
+    is_evenly_taken_ = false;
     return stream_.get();
   }
 
@@ -44,11 +55,15 @@ class CudaStream final : public Stream {
   // long.
   Reporter reporter(const std::string& node) const { return {device_complaint_, node.c_str()}; }
 
+  // For a kernel's blocks to learn which of them is last. They are zero, and it must leave them so.
+  unsigned* counters() const { return reinterpret_cast<unsigned*>(counters_.get()); }
+
   // cuDNN's handle for this stream, which its first user creates.
   std::shared_ptr<void>& cudnn() { return cudnn_; }
 
  private:
   CUcontext context_;
+  std::shared_ptr<std::byte> counters_;
   std::optional<ContextScope> scope_;
   std::unique_ptr<CUstream_st, decltype(Driver::cuStreamDestroy)> stream_;
   std::unique_ptr<void, decltype(Driver::cuMemFreeHost)> pinned_;
@@ -56,6 +71,7 @@ class CudaStream final : public Stream {
   Complaint* device_complaint_ = nullptr;
   std::shared_ptr<void> cudnn_;
   bool is_busy_ = false;
+  bool is_evenly_taken_ = false;  // Whether the last kernel has a block on each multiprocessor.
 };
 
 }  // namespace doppio::cuda

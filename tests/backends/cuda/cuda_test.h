@@ -8,6 +8,9 @@ namespace doppio::agreement {
 constexpr DType kFloat = DType::kFloat32;
 constexpr DType kHalf = DType::kFloat16;
 
+// Of the largest result: four roundings to float16, as of a scale, a minimum, a weight and an activation.
+constexpr double kHalfTolerance = 0x1p-9;
+
 class Cuda : public AgreementTest {
  protected:
   Cuda() : AgreementTest("cuda") {}

@@ -1,0 +1,213 @@
+// From a tile's codes to float16 weights in the registers that a matrix instruction reads. Ternary weights,
+// of two bits, are the simplest case: a mask and a multiply-add for each pair. Wider codes and sub-scales add
+// to that. language_arguments.h has the layout.
+#pragma once
+
+#include "language_arguments.h"
+#include "numbers.cuh"
+
+namespace doppio::cuda {
+
+constexpr uint32_t kBothHalves = 0x00010001;
+
+template <typename To, typename From>
+__device__ inline To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// Where a row tile of a stack comes from.
+struct Origin {
+  int matrix = 0;
+  int first_row = 0;
+  int first_column = 0;  // Of the result.
+
+  __device__ Origin(const Stack& stack, int tile) {
+    if (stack.is_gated) {
+      matrix = tile % 2;
+      first_row = first_column = tile / 2 * kTileRows;
+      return;
+    }
+    first_row = tile * kTileRows;
+#pragma unroll
+    for (int index = 0; index + 1 < kMostMatrices; ++index) {
+      const int rows = stack.matrices[index].rows;
+      if (matrix != index || first_row < rows) break;
+      ++matrix;
+      first_row -= (rows + kTileRows - 1) / kTileRows * kTileRows;
+      first_column += rows;
+    }
+    first_column += first_row;
+  }
+};
+
+__device__ inline const uint32_t* tile_at(const PackedMatrix& matrix, int row, int depth_tile) {
+  const int tile = (row / kTileRows * matrix.depth_tiles + depth_tile) * matrix.planes;
+  return matrix.tiles + static_cast<int64_t>(tile) * matrix.tile_words;
+}
+
+#if __CUDA_ARCH__ >= 750
+
+// Four words. From global memory, they must not push the activations out of the L1 cache.
+template <bool kIsGlobal>
+__device__ inline void load_words(uint32_t* target, const uint32_t* source) {
+  if constexpr (kIsGlobal) {
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(target[0]), "=r"(target[1]), "=r"(target[2]), "=r"(target[3])
+                 : "l"(source));
+  } else {
+    const uint4 words = *reinterpret_cast<const uint4*>(source);
+    memcpy(target, &words, sizeof words);
+  }
+}
+
+// What decoding needs to know of a matrix beside its format.
+struct Codebook {
+  int sharing;
+  __half2 zero;  // What the code zero stands for, in units of the scale.
+  uint4 levels;
+
+  __device__ explicit Codebook(const PackedMatrix& matrix)
+      : sharing(matrix.sharing),
+        zero(__float2half2_rn(-matrix.offset * kCodeUnit)),
+        levels{matrix.levels[0], matrix.levels[1], matrix.levels[2], matrix.levels[3]} {}
+};
+
+// One lane's share of a tile.
+template <int kCode>
+class Tile {
+ public:
+  static constexpr int kBits = TileFormat{kCode}.bits();
+  static constexpr bool kHasPlanes = kCode == 2;
+  static constexpr int kParts = 4;  // Of a run. Each is two instructions deep.
+
+  template <bool kIsGlobal>
+  __device__ void load(const uint32_t* tile, const Codebook& book) {
+    constexpr TileFormat kFormat{kCode};
+    const int lane = threadIdx.x % kWarpSize;
+#pragma unroll
+    for (int word = 0; word < 2 * kLow; word += 4)
+      load_words<kIsGlobal>(low_ + word, tile + kFormat.low_word(lane, word));
+    if constexpr (kHigh > 0) high_ = *reinterpret_cast<const High*>(tile + kFormat.high_word(lane, 0));
+    if constexpr (kSubScales != SubScales::kNone) sub_scales_ = tile[kFormat.sub_scale_word(lane)];
+    if constexpr (!kFormat.is_float()) {
+      scales_ = *reinterpret_cast<const Scales*>(tile + kFormat.scale_word(lane >> book.sharing));
+    }
+  }
+
+  // The left operands for columns [8 part, 8 part + 8) of the runs.
+  __device__ void decode(int part, const Codebook& book, uint32_t (&left)[2][4]) const {
+#pragma unroll
+    for (int index = 0; index < 4; ++index) {
+#pragma unroll
+      for (int row = 0; row < 2; ++row)
+        left[index / 2][index % 2 * 2 + row] = pair(row, 4 * part + index, book);
+    }
+  }
+
+ private:
+  static constexpr int kLow = TileFormat{kCode}.low_bits();
+  static constexpr int kHigh = TileFormat{kCode}.high_bits();
+  static constexpr bool kHasMinimum = (kCode & TileFormat::kMinimum) != 0;
+  static constexpr SubScales kSubScales = TileFormat{kCode}.sub_scales();
+  using High = Vector<uint32_t, kHigh == 0 ? 1 : 2 * kHigh>;
+  using Scales = Vector<uint32_t, kHasMinimum ? 2 : 1>;
+
+  // Of both rows: weight = scale code 2^-24 + base.
+  struct Line {
+    __half2 scale;
+    __half2 base;
+  };
+
+  // The sub-scale at `shift`, less `bias`. Under the exponent of 1024, the last bit is worth one.
+  __device__ __half2 sub_scale(int shift, uint32_t mask, int bias = 0) const {
+    constexpr uint32_t kExponent = 0x6400;
+    const uint32_t bits = (sub_scales_ >> shift & mask * kBothHalves) | kExponent * kBothHalves;
+    return __hsub2(same_bits<__half2>(bits), same_bits<__half2>((kExponent + bias) * kBothHalves));
+  }
+
+  __device__ Line line(int half, const Codebook& book) const {
+    constexpr uint32_t kHalfOfMinimumUnit = 0x0C00;
+    __half2 scale = same_bits<__half2>(scales_.at[0]);
+    __half2 unit = same_bits<__half2>(kHalfOfMinimumUnit * kBothHalves);
+    if constexpr (kSubScales == SubScales::kSignedBytes) {
+      scale = __hmul2(scale, sub_scale(8 * half, 0xFF, kByteBias));
+    } else if constexpr (kSubScales == SubScales::kBytePair) {
+      scale = __hmul2(scale, sub_scale(0, 0xFF));
+      unit = __hmul2(unit, sub_scale(8, 0xFF));
+    } else if constexpr (kSubScales == SubScales::kNibblePairs) {
+      scale = __hmul2(scale, sub_scale(8 * half, 0xF));
+      unit = __hmul2(unit, sub_scale(8 * half + 4, 0xF));
+    }
+    if constexpr (kHasMinimum) {
+      return {scale, __hmul2(same_bits<__half2>(scales_.at[1]), unit)};
+    } else {
+      return {scale, __hmul2(scale, book.zero)};
+    }
+  }
+
+  // The levels of the low four nibbles. A byte permutation chooses among eight, and another by the top bit.
+  __device__ static uint32_t look_up(uint32_t codes, const uint4& levels) {
+    const uint32_t lower = __byte_perm(levels.x, levels.y, codes & 0x7777);
+    const uint32_t upper = __byte_perm(levels.z, levels.w, codes & 0x7777);
+    return __byte_perm(lower, upper, 0x3210 | (codes & 0x8888) >> 1);
+  }
+
+  // `row` and `index` are known at compile time, so all that the pairs have in common is computed once.
+  __device__ uint32_t pair(int row, int index, const Codebook& book) const {
+    constexpr uint32_t kLowMask = ((1 << kLow) - 1) * kBothHalves;
+    const uint32_t word = low_[row * kLow + index * kLow / kHalfBits];
+    const int shift = index * kLow % kHalfBits;
+    if constexpr (kBits == kHalfBits) return word;
+
+    Line both = line(index / 8, book);
+    uint32_t codes;
+    if constexpr ((kCode & TileFormat::kLevels) != 0) {
+      const uint32_t selector = index % 4 * 0x0101 + 0x0400;
+      codes = __byte_perm(look_up(word, book.levels), look_up(word >> kHalfBits, book.levels), selector);
+      codes &= 0xFF * kBothHalves;
+    } else if constexpr (kHigh > 0) {
+      constexpr uint32_t kHighMask = ((1 << kHigh) - 1) * kBothHalves << kLow;
+      const uint32_t high = high_.at[row * kHigh + index * kHigh / kHalfBits];
+      const int distance = index * kHigh % kHalfBits - kLow;
+      codes =
+          (word >> shift & kLowMask) | ((distance < 0 ? high << -distance : high >> distance) & kHighMask);
+    } else {
+      // A code within the low byte can stay where it is, with a smaller scale. That saves most shifts.
+      constexpr int kExponentBias = 15;
+      constexpr int kFractionBits = 10;
+      codes = word >> shift / 8 * 8 & kLowMask << shift % 8;
+      const uint32_t shrink = (kExponentBias - shift % 8) << kFractionBits;
+      if (shift % 8 != 0) both.scale = __hmul2(both.scale, same_bits<__half2>(shrink * kBothHalves));
+    }
+    const auto own = [row](__half2 rows) { return row == 0 ? __low2half2(rows) : __high2half2(rows); };
+    return same_bits<uint32_t>(__hfma2(same_bits<__half2>(codes), own(both.scale), own(both.base)));
+  }
+
+  uint32_t low_[2 * kLow];
+  High high_;
+  uint32_t sub_scales_;
+  Scales scales_;
+};
+
+template <int... kCodes, typename Function>
+__device__ inline void call_if_among(int code, Function function) {
+  static_cast<void>(((code == kCodes && (function(Tile<kCodes>()), true)) || ...));
+}
+
+// Calls `function` with an empty tile of the format. The choice is a warp's, so one launch can mix formats.
+template <typename Function>
+__device__ inline void with_tile_of(TileFormat format, Function function) {
+  constexpr int kMinimum = TileFormat::kMinimum;
+  constexpr int kSub = TileFormat::kSubScales;
+  constexpr int kLevels = TileFormat::kLevels;
+  call_if_among<4, 2, 8, kHalfBits, 5, 4 | kMinimum, 5 | kMinimum, 4 | kLevels, 4 | kLevels | kSub, 3 | kSub,
+                6 | kSub, 2 | kMinimum | kSub, 4 | kMinimum | kSub, 5 | kMinimum | kSub>(format.code,
+                                                                                         function);
+}
+
+#endif
+
+}  // namespace doppio::cuda

@@ -1,0 +1,265 @@
+// What the host passes to the kernels of language models, and the layouts that both sides must agree on.
+#pragma once
+
+#include "arguments.h"
+
+#ifdef __CUDACC__
+#define DOPPIO_HOST_AND_DEVICE __host__ __device__
+#else
+#define DOPPIO_HOST_AND_DEVICE
+#endif
+
+namespace doppio::cuda {
+
+// ---- Packed weights ----
+//
+// A matrix is cut into tiles of 16 rows by 128 columns, stored [row tile, depth tile, plane]. A warp reads a
+// tile. Lane 4 g + c has a run of 32 weights, from column 32 c, in each of rows g and g + 8: the rows that a
+// matrix instruction wants from that lane. A tile holds, in this order:
+//
+//   low bits     A run is 16 pairs of codes. The first of a pair is in the low half of a word and the second
+//                in the high half, and later pairs are at higher bits. A lane's words are row g's and then
+//                row g + 8's, stored [word / 4, lane, word % 4] so that a warp reads 512 adjacent bytes.
+//   high bits    Of codes of 3, 5 or 6 bits, likewise, but stored [lane, word].
+//   sub-scales   A word for each lane, with row g in its low half. See SubScales.
+//   scales       Two float16, for the two rows, then two minimums if there are any. Neighbouring lanes whose
+//                runs are in one block share them.
+//
+// Each row's scales are multiplied by a power of two that brings the largest to about 2^15. A code's bits,
+// read as a subnormal float16, are code 2^-24, so one fused multiply-add turns a pair of codes into weights
+// that are neither too large nor too small for float16. The row's factor undoes both powers.
+
+constexpr int kTileRows = 16;
+constexpr int kTileDepth = 128;
+constexpr int kRunLength = 32;
+constexpr int kRunsPerRow = kTileDepth / kRunLength;
+constexpr int kHalfBits = 16;
+
+constexpr float kCodeUnit = 0x1p-24F;
+constexpr float kMinimumUnit = 0x1p-12F;  // Half of that power: minimums are stored with the other half.
+constexpr int kByteBias = 128;            // Signed bytes are stored plus this.
+
+// What one row's half of a sub-scale word holds.
+enum class SubScales {
+  kNone,
+  kSignedBytes,  // A sub-scale for each 16 weights.
+  kBytePair,     // A sub-scale and a sub-minimum for the run.
+  kNibblePairs,  // A sub-scale and a sub-minimum for each 16 weights.
+};
+
+struct TileFormat {
+  enum Trait : int { kBitsMask = 63, kLevels = 64, kMinimum = 128, kSubScales = 256 };
+
+  int code;  // The bits of a weight, plus traits. 16 and 32 bits are floating-point numbers, with no scales.
+
+  DOPPIO_HOST_AND_DEVICE constexpr bool has(Trait trait) const { return (code & trait) != 0; }
+  DOPPIO_HOST_AND_DEVICE constexpr int bits() const { return code & kBitsMask; }
+  DOPPIO_HOST_AND_DEVICE constexpr bool is_float() const { return bits() >= kHalfBits; }
+  DOPPIO_HOST_AND_DEVICE constexpr int high_bits() const { return bits() < 4 ? bits() % 2 : bits() % 4; }
+  DOPPIO_HOST_AND_DEVICE constexpr int low_bits() const { return bits() - high_bits(); }
+
+  DOPPIO_HOST_AND_DEVICE constexpr SubScales sub_scales() const {
+    if (!has(kSubScales)) return SubScales::kNone;
+    if (!has(kMinimum)) return SubScales::kSignedBytes;
+    return bits() == 2 ? SubScales::kNibblePairs : SubScales::kBytePair;
+  }
+
+  // These count words from the start of a tile. A run has as many words in a part as a code has bits there.
+  DOPPIO_HOST_AND_DEVICE static constexpr int low_word(int lane, int word) {
+    return (word / 4 * kWarpSize + lane) * 4 + word % 4;
+  }
+  DOPPIO_HOST_AND_DEVICE constexpr int high_word(int lane, int word) const {
+    return 2 * (low_bits() * kWarpSize + high_bits() * lane) + word;
+  }
+  DOPPIO_HOST_AND_DEVICE constexpr int sub_scale_word(int lane) const {
+    return 2 * bits() * kWarpSize + lane;
+  }
+  DOPPIO_HOST_AND_DEVICE constexpr int scale_word(int slot) const {
+    return sub_scale_word(has(kSubScales) ? kWarpSize : 0) + (has(kMinimum) ? 2 * slot : slot);
+  }
+};
+
+struct PackedMatrix {
+  const uint32_t* tiles;
+  const float* row_factors;  // For whole tiles of rows.
+  TileFormat format;
+  int tile_words;
+  int planes;
+  int sharing;  // A lane's scales are in slot lane >> sharing.
+  int rows;
+  int depth;
+  int depth_tiles;
+  float offset;        // What is subtracted from a code, or from its level.
+  uint32_t levels[4];  // Sixteen bytes.
+  float scale;         // Multiplies every weight.
+};
+
+// ---- matmul_4bit.cu and fused_ops.cu ----
+
+constexpr int kMostMatrices = 3;
+
+// The row tiles of several matrices, numbered one matrix after another. Those of a gated pair alternate.
+struct Stack {
+  PackedMatrix matrices[kMostMatrices];
+  int tile_count;
+  bool is_gated;
+};
+
+// Activations, and the norm that they pass through.
+struct InputRows {
+  const void* x;
+  const float* norm;  // May be null.
+  Type type;
+  int tokens;
+  int depth;
+  int padded_depth;
+  float epsilon;
+};
+
+// Activations in float16, each token's multiplied by a power of two that its factor undoes. They are stored
+// [token / group, chunk, token % group, 32]. Chunk 4 t + j has the jth eight columns of each of depth tile
+// t's four runs, so that a lane reads what it multiplies at once. With groups of one, it is a row-major
+// matrix.
+struct RoundedRows {
+  uint16_t* halves;
+  float* factors;
+  int group;
+};
+
+constexpr int kChunkLength = 32;
+
+// What follows a product.
+struct Ending {
+  const void* bias;      // May be null.
+  const void* residual;  // May be null.
+  void* output;
+  Type type;
+  int columns;
+  ActivationArguments activation;
+  bool is_squared;
+};
+
+struct RoundArguments {
+  InputRows input;
+  RoundedRows rounded;
+};
+
+constexpr int kProductWarps = 16;
+constexpr int kProductThreads = kProductWarps * kWarpSize;
+constexpr int kLongestShortToken = 16384;  // A block holds it in its registers.
+constexpr int kFewTokens = 8;
+constexpr int kManyTokens = 32;
+
+constexpr int kMostStages = 4;
+
+// From sm_90, how a warp's weights pass through shared memory. A stage is whole tiles.
+struct Ring {
+  int stages;
+  int stage_words;
+};
+
+// Shared memory is the warps' sums, [warp, group, 16] floats; for one token, its halves; then the rings.
+struct ProductArguments {
+  Stack stack;
+  InputRows input;
+  RoundedRows rounded;  // One token has none: each block rounds it for itself.
+  Ending ending;
+  Divisor token_groups;
+  Divisor block_tiles;  // Row tiles in a block.
+  Divisor splits;       // Warps that share a row tile.
+  int width_bits;       // A block has at most 2 to this many columns of the result.
+  Ring rings[kMostMatrices];
+  int ring_words;  // Of each warp.
+};
+
+// Some row tiles of a stack, on their way through a library's matrix product.
+struct SlabArguments {
+  Stack stack;
+  int first_tile;
+  int tiles;
+  uint16_t* weights;  // [tiles 16, padded depth], with the columns in the order of RoundedRows.
+  const float* sums;  // [tokens, tiles 16]
+  const float* token_factors;
+  uint32_t count;  // Of threads, for the ending.
+  Divisor threads_per_token;
+  Ending ending;
+};
+
+struct RowsArguments {
+  PackedMatrix matrix;
+  const int* rows;  // Null for all of them.
+  float* output;
+  uint32_t count;
+  Divisor depth;
+  Reporter reporter;
+};
+
+// ---- sample.cu ----
+
+constexpr int kSampleThreads = 1024;
+
+// Probabilities are summed as integers, so that a draw does not depend on the order of the sums.
+constexpr int kMassBits = 40;
+constexpr int kLargestVocabulary = 1 << (63 - kMassBits);
+
+// As graph/operators/language.h defines them.
+struct SampleSettings {
+  float temperature, top_k, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty, draw;
+};
+
+struct SampleArguments {
+  const float* logits;
+  const SampleSettings* settings;
+  const int* history;
+  int* output;
+  float* scratch;  // [rows, 2, vocabulary]
+  int vocabulary;
+  int remembered;
+};
+
+// ---- paged_attention.cu ----
+
+constexpr int kPagePositions = 32;
+constexpr int kKeysPerStep = 16;
+constexpr int kHeadsPerDecodeBlock = 8;
+constexpr int kRowsPerPrefillWarp = 16;
+constexpr int kPartialTail = 4;  // A partial result is its sums, then its peak and total, then padding.
+
+// As many as can merge their partial results in 48 KB.
+DOPPIO_HOST_AND_DEVICE constexpr int decode_warps(int depth) { return depth > 128 ? 4 : 8; }
+
+struct PagedArguments {
+  const float* projections;
+  uint8_t* cache;
+  const int* positions;
+  const int* sequences;
+  const int* starts;
+  const int* block_table;
+  const float* cosines;  // These four may be null.
+  const float* sines;
+  const float* query_norm;
+  const float* key_norm;
+  float* output;
+  void* queries;       // [tokens, heads, depth], normalised and rotated. float16 for the tensor cores.
+  float* partials;     // [decode block, kHeadsPerDecodeBlock, depth + kPartialTail]
+  unsigned* arrivals;  // A counter for the splits of each result. They are zero between launches.
+  int tokens;
+  int sequence_count;
+  int table_width;
+  int heads;
+  int kv_heads;
+  int group;  // Heads that share a key head.
+  int depth;
+  int pairs;
+  int window;
+  int head_bytes;  // Of one key head in one page.
+  int splits;
+  float scale;
+  float soft_cap;
+  float epsilon;
+  Type cache_type;
+  bool is_interleaved;
+  bool uses_tensor_cores;
+};
+
+}  // namespace doppio::cuda

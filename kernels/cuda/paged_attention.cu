@@ -1,0 +1,354 @@
+// doppio.PagedAttention. Which kernel a sequence needs is data, so each kernel leaves the others' alone:
+//
+//   one token     decode: a block takes the heads that share a key head, over a stretch of the context. It
+//                 rotates them and writes the cache itself, so a step of one token is one launch.
+//   more tokens   write, then prefill: a warp takes 16 of the (token, head) pairs that share a key head.
+//
+// Without tensor cores, or for another depth, all tokens go through write and then plain.
+#include "attention_tiles.cuh"
+#include "cache_pages.cuh"
+#include "overlap.cuh"
+#if __CUDA_ARCH__ >= 750
+#include "paged_warp.cuh"
+#endif
+
+namespace doppio::cuda {
+
+constexpr int kWarpsPerBlock = kBlockSize / kWarpSize;
+
+__device__ inline int warp_number() { return blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarpSize; }
+
+__device__ inline int tokens_of(const PagedArguments& arguments, int sequence) {
+  return arguments.starts[sequence + 1] - arguments.starts[sequence];
+}
+
+__device__ inline void clear(float* first, int count, int thread, int threads) {
+  for (int index = thread; index < count; index += threads) first[index] = 0;
+}
+
+// A warp for each query, key and value.
+__device__ inline void write_vectors(const PagedArguments& arguments) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int vectors = arguments.heads + 2 * arguments.kv_heads;
+  const int token = warp_number() / vectors;
+  const int index = warp_number() % vectors;
+  if (token >= arguments.tokens) return;
+
+  const int position = arguments.positions[token];
+  const int query = (token * arguments.heads + min(index, arguments.heads)) * arguments.depth;
+  if (position < 0) {
+    if (index < arguments.heads)
+      clear(arguments.output + query, arguments.depth, threadIdx.x % kWarpSize, kWarpSize);
+    return;
+  }
+  const int sequence = arguments.sequences[token];
+  if (arguments.uses_tensor_cores && tokens_of(arguments, sequence) == 1) return;
+
+  const int kv_head = max(0, index - arguments.heads) % arguments.kv_heads;
+  const int64_t query_bytes = query * (arguments.uses_tensor_cores ? sizeof(__half) : sizeof(float));
+  HeadVector(arguments, token, index)
+      .store(static_cast<uint8_t*>(arguments.queries) + query_bytes,
+             head_in(arguments, page_of(arguments, sequence, position), kv_head), position % kPagePositions);
+}
+
+// In float32, with a warp for each query. For the scores a lane is a key, and for the sums a column.
+__device__ inline void attend_plainly(const PagedArguments& arguments) {
+  const int lane = threadIdx.x % kWarpSize;
+  const int token = warp_number() / arguments.heads;
+  if (token >= arguments.tokens || arguments.positions[token] < 0) return;
+  const int depth = arguments.depth;
+  const int last = arguments.positions[token];
+  const int first = window_start(arguments, last);
+  const float* query = static_cast<const float*>(arguments.queries) + warp_number() * depth;
+  float* sums = arguments.output + warp_number() * depth;
+  clear(sums, depth, lane, kWarpSize);
+
+  RunningSoftmax<kWarpSize> softmax;
+  for (int start = first - first % kPagePositions; start <= last; start += kPagePositions) {
+    uint8_t* head = head_in(arguments, page_of(arguments, arguments.sequences[token], start),
+                            warp_number() % arguments.heads / arguments.group);
+    const auto cached = [&](Part part, int position, int column) {
+      const int index = (part * kPagePositions + position) * depth + column;
+      if (arguments.cache_type != Type::kInt8) return load_floats<1>(head, arguments.cache_type, index).at[0];
+      return (head[index] - kByteBias) * scales_in(head, depth, part)[position];
+    };
+    float score = 0;
+    for (int column = 0; column < depth; ++column) score += query[column] * cached(kKey, lane, column);
+    score *= arguments.scale;
+    if (arguments.soft_cap != 0) score = capped(score, arguments.soft_cap);
+    if (start + lane < first || start + lane > last) score = -INFINITY;
+    const float factor = softmax.advance(score);
+    const float weight = softmax.weigh(score);
+
+    for (int column = lane; column - lane < depth; column += kWarpSize) {
+      float sum = 0;
+      for (int key = max(0, first - start); key < min(kPagePositions, last + 1 - start); ++key) {
+        sum += __shfl_sync(kWholeWarp, weight, key) * cached(kValue, key, min(column, depth - 1));
+      }
+      if (column < depth) sums[column] = sums[column] * factor + sum;
+    }
+  }
+  softmax.finish();
+  for (int column = lane; column < depth; column += kWarpSize) sums[column] /= softmax.total;
+}
+
+DOPPIO_KERNEL(paged_write, PagedArguments, write_vectors)
+DOPPIO_KERNEL(paged_plain, PagedArguments, attend_plainly)
+
+#if __CUDA_ARCH__ >= 750
+
+// Attends to [first, end) in strides, reading the block table one turn ahead.
+template <typename Warp>
+__device__ inline void walk(Warp& warp, int sequence, int kv_head, int first, int end, int stride) {
+  const PagedArguments& arguments = warp.arguments;
+  int next_page = first < end ? page_of(arguments, sequence, first) : 0;
+#pragma unroll 1
+  for (int key = first; key < end; key += stride) {
+    uint8_t* head = head_in(arguments, next_page, kv_head);
+    if (key + stride < end) next_page = page_of(arguments, sequence, key + stride);
+    warp.attend(head, key);
+  }
+}
+
+// A sequence's first tile of rows. Each leaves one to spare, so no sum over the earlier ones is needed.
+__device__ inline int first_tile_of(const PagedArguments& arguments, int sequence) {
+  return arguments.starts[sequence] * arguments.group / kRowsPerPrefillWarp + sequence;
+}
+
+template <int kDepth, bool kIsInt8>
+__device__ inline void prefill(const PagedArguments& arguments) {
+  constexpr int kKeys = kDepth > 128 ? kKeysPerStep : kPagePositions;
+  admit_next_kernel();
+  await_earlier_kernels();
+
+  // The last tokens have the most keys, so they start first.
+  const int block = gridDim.x - 1 - blockIdx.x;
+  const int kv_head = block % arguments.kv_heads;
+  const int tile = block / arguments.kv_heads * kWarpsPerBlock + threadIdx.x / kWarpSize;
+  int sequence = 0;
+  for (int step = 1 << (31 - __clz(arguments.sequence_count)); step > 0; step /= 2) {
+    const int later = sequence + step;
+    if (later < arguments.sequence_count && first_tile_of(arguments, later) <= tile) sequence = later;
+  }
+  const int rows = tokens_of(arguments, sequence) * arguments.group;
+  const int first_row = (tile - first_tile_of(arguments, sequence)) * kRowsPerPrefillWarp;
+  if (rows <= arguments.group || first_row >= rows) return;
+
+  const int first_token = arguments.starts[sequence];
+  const int first_position = arguments.positions[first_token];
+  const auto position_of = [&](int row) { return first_position + min(row, rows - 1) / arguments.group; };
+  const auto offset_of = [&](int row) {
+    const int token = first_token + row / arguments.group;
+    return (token * arguments.heads + kv_head * arguments.group + row % arguments.group) * kDepth;
+  };
+  PagedWarp<kDepth, kIsInt8, 2, kKeys> warp{arguments};
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    const int row = min(first_row + side * 8 + warp.lane / 4, rows - 1);
+    warp.positions[side] = position_of(row);
+    warp.set_query(side, static_cast<const __half*>(arguments.queries) + offset_of(row));
+  }
+  walk(warp, sequence, kv_head, window_start(arguments, position_of(first_row)) / kKeys * kKeys,
+       position_of(first_row + kRowsPerPrefillWarp - 1) + 1, kKeys);
+
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    warp.softmax[side].finish();
+#pragma unroll
+    for (int odd = 0; odd < 2; ++odd) {
+      const float factor = warp.from_query(1 / warp.softmax[side].total, odd);
+      const int row = first_row + side * 8 + warp.lane % 4 * 2 + odd;
+      if (row >= rows) continue;
+      float* output = arguments.output + offset_of(row);
+      warp.for_each_sum(side, odd, [&](int column, float sum) { output[column] = sum * factor; });
+    }
+  }
+}
+
+// Four columns of a query's result over some of its keys.
+struct Partial {
+  Vector<float, kVectorWidth> sums = {};
+  float peak = -FLT_MAX;
+  float total = 0;
+
+  // Of `count` partial results that are `stride` apart.
+  __device__ Partial(const float* first, int count, int stride, int depth, int column) {
+#pragma unroll 8
+    for (int index = 0; index < count; ++index) {
+      const auto other = load<float, kVectorWidth>(first, index * stride + column);
+      const auto tail = load<float, 2>(first, index * stride + depth);
+      const float higher = fmaxf(peak, tail.at[0]);
+      const float own_factor = __expf(peak - higher);
+      const float other_factor = __expf(tail.at[0] - higher);
+#pragma unroll
+      for (int lane = 0; lane < kVectorWidth; ++lane) {
+        sums.at[lane] = sums.at[lane] * own_factor + other.at[lane] * other_factor;
+      }
+      total = total * own_factor + tail.at[1] * other_factor;
+      peak = higher;
+    }
+  }
+};
+
+// The block's warps take its stretch of the context in turns. If that is split among blocks, the last to
+// finish merges their results. The grid is [split, sequence, key head, eight of its heads].
+template <int kDepth, bool kIsInt8>
+class Decoder {
+ public:
+  __device__ explicit Decoder(const PagedArguments& arguments) : arguments_(arguments) {}
+
+  // Positions and tables come from the host, so they can be read while the kernel before this still runs.
+  __device__ void run() {
+    if (tokens_of(arguments_, sequence_) != 1 || !choose_stretch()) return leave();
+    prefetch_inputs();
+    uint8_t* newest = head_in(arguments_, page_of(arguments_, sequence_, position_), kv_head_);
+    await_earlier_kernels();
+    admit_next_kernel();
+
+    __shared__ __align__(16) __half queries[kHeadsPerDecodeBlock][kDepth];
+    const bool writes = end_ > position_;
+    for (int task = warp_; task < heads_ + (writes ? 2 : 0); task += kWarps) {
+      const int index = task < heads_ ? first_head_ + task
+                                      : arguments_.heads + (task - heads_) * arguments_.kv_heads + kv_head_;
+      HeadVector(arguments_, token_, index)
+          .store(queries[task % kHeadsPerDecodeBlock], newest, position_ % kPagePositions);
+    }
+    __syncthreads();
+
+    PagedWarp<kDepth, kIsInt8, 1, kKeysPerStep> warp{arguments_};
+    warp.positions[0] = position_;
+    if (warp.lane / 4 < heads_) warp.set_query(0, queries[warp.lane / 4]);
+    walk(warp, sequence_, kv_head_, begin_ + warp_ * kKeysPerStep, end_, kWarps * kKeysPerStep);
+
+    __shared__ __align__(16) float partials[kWarps][kHeadsPerDecodeBlock][kPitch];
+    warp.softmax[0].finish();
+    if (warp.lane % 4 == 0) {
+      store<float, 2>(partials[warp_][warp.lane / 4], kDepth, {warp.softmax[0].peak, warp.softmax[0].total});
+    }
+#pragma unroll
+    for (int odd = 0; odd < 2; ++odd) {
+      float* own = partials[warp_][warp.lane % 4 * 2 + odd];
+      warp.for_each_sum(0, odd, [&](int column, float sum) { own[column] = sum; });
+    }
+    __syncthreads();
+    conclude(&partials[0][0][0]);
+  }
+
+ private:
+  static constexpr int kWarps = decode_warps(kDepth);
+  static constexpr int kPitch = kDepth + kPartialTail;
+  static constexpr int kPartialFloats = kHeadsPerDecodeBlock * kPitch;
+
+  // A kernel must not end before the one that it follows. And when there is one token, no other kernel is
+  // there to clear its result if it is padding.
+  __device__ void leave() const {
+    if (blockIdx.x != 0) return;
+    await_earlier_kernels();
+    if (arguments_.tokens == 1 && arguments_.positions[0] < 0) {
+      clear(arguments_.output, arguments_.heads * kDepth, threadIdx.x, blockDim.x);
+    }
+  }
+
+  // False if the context is too short to need this split.
+  __device__ bool choose_stretch() {
+    token_ = arguments_.starts[sequence_];
+    position_ = arguments_.positions[token_];
+    const int first_step = window_start(arguments_, position_) / kKeysPerStep;
+    const int steps = position_ / kKeysPerStep + 1 - first_step;
+    const int length = max(kWarps, (steps + arguments_.splits - 1) / arguments_.splits);
+    splits_ = (steps + length - 1) / length;
+    begin_ = (first_step + split_ * length) * kKeysPerStep;
+    end_ = min(begin_ + length * kKeysPerStep, position_ + 1);
+    return split_ < splits_;
+  }
+
+  __device__ void prefetch_inputs() const {
+    constexpr int kTurns = 4;
+    constexpr int kVectorBytes = kIsInt8 ? kDepth : 2 * kDepth;
+    const int lane = threadIdx.x % kWarpSize;
+    if (warp_ == 0 && lane * 8 < arguments_.pairs) {
+      prefetch(arguments_.cosines + token_ * arguments_.pairs + lane * 8);
+      prefetch(arguments_.sines + token_ * arguments_.pairs + lane * 8);
+    }
+    const int key = begin_ + (lane / 2 * kWarps + warp_) * kKeysPerStep;
+    if (lane >= 2 * kTurns || key >= end_) return;
+    const uint8_t* head = head_in(arguments_, page_of(arguments_, sequence_, key), kv_head_);
+    prefetch_range(head + (lane % 2 * kPagePositions + key % kPagePositions) * kVectorBytes,
+                   kKeysPerStep * kVectorBytes);
+  }
+
+  // Merges partial results into `target` or, without one, into the output.
+  __device__ void merge(const float* partials, int count, float* target) const {
+    for (int index = threadIdx.x * kVectorWidth; index < heads_ * kDepth;
+         index += blockDim.x * kVectorWidth) {
+      const int head = index / kDepth;
+      const int column = index % kDepth;
+      Partial merged(partials + head * kPitch, count, kPartialFloats, kDepth, column);
+      if (target != nullptr) {
+        store<float>(target, head * kPitch + column, merged.sums);
+        if (column == 0) store<float, 2>(target, head * kPitch + kDepth, {merged.peak, merged.total});
+      } else {
+        transform(merged.sums, [factor = 1 / merged.total](float sum) { return sum * factor; });
+        store<float>(arguments_.output, (token_ * arguments_.heads + first_head_) * kDepth + index,
+                     merged.sums);
+      }
+    }
+  }
+
+  __device__ void conclude(const float* warp_partials) const {
+    float* split_partials = arguments_.partials + result_ * arguments_.splits * kPartialFloats;
+    merge(warp_partials, kWarps, splits_ == 1 ? nullptr : split_partials + split_ * kPartialFloats);
+    if (splits_ == 1) return;
+
+    __syncthreads();
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+      __threadfence();
+      // The last increment wraps the counter back to zero.
+      is_last = atomicInc(arguments_.arrivals + result_, splits_ - 1) == splits_ - 1;
+      __threadfence();
+    }
+    if (__syncthreads_or(is_last)) merge(split_partials, splits_, nullptr);
+  }
+
+  const PagedArguments& arguments_;
+  const int warp_ = threadIdx.x / kWarpSize;
+  const int results_ = gridDim.x / arguments_.splits;
+  const int split_ = blockIdx.x / results_;
+  const int result_ = blockIdx.x % results_;
+  const int octets_ = (arguments_.group + kHeadsPerDecodeBlock - 1) / kHeadsPerDecodeBlock;
+  const int sequence_ = result_ / octets_ / arguments_.kv_heads;
+  const int kv_head_ = result_ / octets_ % arguments_.kv_heads;
+  const int first_head_ = kv_head_ * arguments_.group + result_ % octets_ * kHeadsPerDecodeBlock;
+  const int heads_ = min(kHeadsPerDecodeBlock, (kv_head_ + 1) * arguments_.group - first_head_);
+  int token_ = 0;
+  int position_ = 0;
+  int splits_ = 0;  // That this context needs.
+  int begin_ = 0;
+  int end_ = 0;
+};
+
+template <int kDepth, bool kIsInt8>
+__device__ inline void decode(const PagedArguments& arguments) {
+  Decoder<kDepth, kIsInt8>(arguments).run();
+}
+
+#define DOPPIO_PAGED_KERNELS(type, is_int8, depth)                                                         \
+  DOPPIO_BOUNDED_KERNEL(paged_decode_##type##_##depth, PagedArguments, decode_warps(depth) * kWarpSize, 2, \
+                        decode<depth, is_int8>)                                                            \
+  DOPPIO_BOUNDED_KERNEL(paged_prefill_##type##_##depth, PagedArguments, kBlockSize, 1,                     \
+                        prefill<depth, is_int8>)
+
+DOPPIO_PAGED_KERNELS(f16, false, 64)
+DOPPIO_PAGED_KERNELS(f16, false, 96)
+DOPPIO_PAGED_KERNELS(f16, false, 128)
+DOPPIO_PAGED_KERNELS(f16, false, 256)
+DOPPIO_PAGED_KERNELS(i8, true, 64)
+DOPPIO_PAGED_KERNELS(i8, true, 96)
+DOPPIO_PAGED_KERNELS(i8, true, 128)
+DOPPIO_PAGED_KERNELS(i8, true, 256)
+
+#endif
+
+}  // namespace doppio::cuda

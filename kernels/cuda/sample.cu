@@ -1,0 +1,219 @@
+// doppio.Sample, with a block for each row. Nothing is sorted. Top-k and top-p each come down to a lowest
+// logit, which is found by bisection among the few candidates that a cheap bound leaves.
+#include <cfloat>
+
+#include "language_arguments.h"
+#include "numbers.cuh"
+
+namespace doppio::cuda {
+
+using Mass = unsigned long long;
+
+// Integers in the order of the floats that they stand for. Adding zero makes the two zeros one.
+__device__ inline uint32_t rank_of(float logit) {
+  constexpr uint32_t kSign = 0x80000000;
+  const uint32_t bits = __float_as_uint(__fadd_rn(logit, 0));
+  return bits >= kSign ? ~bits : bits | kSign;
+}
+
+// The highest rank for which `is_enough` holds. It holds for all lower ones.
+template <typename Predicate>
+__device__ inline uint32_t highest_rank(Predicate is_enough) {
+  uint32_t rank = 0;
+#pragma unroll 1
+  for (uint32_t bit = 1U << 31; bit != 0; bit >>= 1) {
+    if (is_enough(rank | bit)) rank |= bit;
+  }
+  return rank;
+}
+
+__device__ inline Mass add_lanes(Mass value) {
+#pragma unroll
+  for (int step = kWarpSize / 2; step > 0; step /= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  return value;
+}
+
+// Gives lane w of every warp the sum of warp w's values.
+__device__ inline Mass gather_warps(Mass value) {
+  __shared__ Mass sums[kWarpSize];
+  value = add_lanes(value);
+  __syncthreads();
+  if (threadIdx.x % kWarpSize == 0) sums[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  return sums[threadIdx.x % kWarpSize];
+}
+
+class Sampler {
+ public:
+  __device__ explicit Sampler(const SampleArguments& arguments)
+      : settings_(arguments.settings[blockIdx.x]),
+        size_(arguments.vocabulary),
+        logits_(arguments.logits + blockIdx.x * size_),
+        penalized_(arguments.scratch + int64_t{2} * blockIdx.x * size_),
+        candidates_(penalized_ + size_) {
+    if (settings_.repeat_penalty != 1 || settings_.presence_penalty != 0 ||
+        settings_.frequency_penalty != 0) {
+      penalize(arguments.history + blockIdx.x * arguments.remembered, arguments.remembered);
+    }
+  }
+
+  __device__ int choose() {
+    float own_best = -INFINITY;
+    int own_token = 0;
+    bool has_nan = false;
+    for_each(logits_, threadIdx.x, size_, kSampleThreads, [&](int token, float logit) {
+      has_nan |= isnan(logit);
+      own_token = logit > own_best ? token : own_token;
+      own_best = fmaxf(own_best, logit);
+    });
+    best_ = across_block<true>(own_best);
+    if (__syncthreads_or(has_nan) || isinf(best_)) return -1;
+    // A token's number is exact as a float.
+    if (!(settings_.temperature > 0)) return -across_block<true>(own_best == best_ ? -own_token : -size_);
+    return draw(lowest_kept(own_best));
+  }
+
+ private:
+  // Visits values[first], values[first + stride] and so on, with several loads in flight.
+  template <typename Visit>
+  __device__ static void for_each(const float* values, int first, int end, int stride, Visit visit) {
+    constexpr int kBatch = 16;
+    for (; first + (kBatch - 1) * stride < end; first += kBatch * stride) {
+      float batch[kBatch];
+#pragma unroll
+      for (int index = 0; index < kBatch; ++index) batch[index] = values[first + index * stride];
+#pragma unroll
+      for (int index = 0; index < kBatch; ++index) visit(first + index * stride, batch[index]);
+    }
+#pragma unroll 4
+    for (; first < end; first += stride) visit(first, values[first]);
+  }
+
+  __device__ void penalize(const int* history, int remembered) {
+    auto* counts = reinterpret_cast<int*>(candidates_);
+    const auto for_each_seen = [&](auto visit) {
+      for (int index = threadIdx.x; index < remembered; index += kSampleThreads) {
+        if (history[index] >= 0 && history[index] < size_) visit(history[index]);
+      }
+      __syncthreads();
+    };
+    for_each(logits_, threadIdx.x, size_, kSampleThreads,
+             [&](int token, float logit) { penalized_[token] = logit; });
+    for_each_seen([&](int token) { counts[token] = 0; });
+    for_each_seen([&](int token) { atomicAdd(counts + token, 1); });
+    for_each_seen([&](int token) {
+      const float logit = logits_[token];
+      penalized_[token] = (logit < 0 ? logit * settings_.repeat_penalty : logit / settings_.repeat_penalty) -
+                          (settings_.presence_penalty + counts[token] * settings_.frequency_penalty);
+    });
+    logits_ = penalized_;
+  }
+
+  // Relative to the largest.
+  __device__ float probability(float logit) const {
+    return __expf((logit - best_) * fminf(1 / settings_.temperature, FLT_MAX));
+  }
+
+  __device__ Mass mass(float logit) const {
+    return __float2ull_rn(probability(logit) * (Mass{1} << kMassBits));
+  }
+
+  // Of the candidates of this rank or above: their mass, or their number.
+  __device__ Mass measure(uint32_t lowest, bool counts) const {
+    Mass sum = 0;
+#pragma unroll 4
+    for (int index = threadIdx.x; index < candidate_count_; index += kSampleThreads) {
+      const float logit = candidates_[index];
+      if (rank_of(logit) >= lowest) sum += counts ? 1 : mass(logit);
+    }
+    return add_lanes(gather_warps(sum));
+  }
+
+  // Keeps the logits of at least this rank and probability, in any order. Returns the mass of all the others.
+  __device__ Mass collect(uint32_t lowest, float least) {
+    __shared__ int count;
+    if (threadIdx.x == 0) count = 0;
+    __syncthreads();
+    Mass rest = 0;
+    for_each(logits_, threadIdx.x, size_, kSampleThreads, [&](int, float logit) {
+      if (rank_of(logit) >= lowest && probability(logit) >= least) {
+        candidates_[atomicAdd(&count, 1)] = logit;
+      } else {
+        rest += mass(logit);
+      }
+    });
+    rest = add_lanes(gather_warps(rest));
+    candidate_count_ = count;
+    return rest;
+  }
+
+  // The rank below which top-k and top-p keep nothing.
+  __device__ uint32_t lowest_kept(float own_best) {
+    const bool has_top_k = settings_.top_k >= 1 && settings_.top_k < size_;
+    const bool has_top_p = settings_.top_p < 1;
+    if (!has_top_k && !has_top_p) return 0;
+
+    // The kth largest logit is no less than the kth largest of the threads' own.
+    const int top_k = has_top_k ? static_cast<int>(settings_.top_k) : size_;
+    uint32_t lowest = 0;
+    if (has_top_k && top_k <= kSampleThreads) {
+      lowest = highest_rank(
+          [&](uint32_t rank) { return __syncthreads_count(rank_of(own_best) >= rank) >= top_k; });
+    }
+    // Tokens that are each under (1 - top_p) / size cannot together reach into top_p.
+    const Mass rest = collect(lowest, has_top_k ? 0 : fminf(1, (1 - settings_.top_p) / (2 * size_)));
+    if (has_top_k) lowest = highest_rank([&](uint32_t rank) { return measure(rank, true) >= top_k; });
+    if (!has_top_p) return lowest;
+
+    const Mass total = measure(lowest, false) + (has_top_k ? 0 : rest);
+    const Mass enough = max(Mass{1}, __double2ull_ru(double{settings_.top_p} * total));
+    return max(lowest, highest_rank([&](uint32_t rank) { return measure(rank, false) >= enough; }));
+  }
+
+  // Each warp weighs a stretch of tokens; the search goes on in the stretch that the draw falls in.
+  __device__ int draw(uint32_t lowest) const {
+    const int lane = threadIdx.x % kWarpSize;
+    const float least = fminf(settings_.min_p, 1);
+    int first = 0;
+    Mass target = 0;
+    for (int count = size_; count > 1;) {
+      const int stretch = (count + kWarpSize - 1) / kWarpSize;
+      const int begin = first + threadIdx.x / kWarpSize * stretch;
+      Mass own = 0;
+      for_each(logits_, begin + lane, min(begin + stretch, first + count), kWarpSize, [&](int, float logit) {
+        if (rank_of(logit) >= lowest && probability(logit) >= least) own += mass(logit);
+      });
+
+      own = gather_warps(own);
+      Mass through = own;
+      for (int step = 1; step < kWarpSize; step *= 2) {
+        const Mass earlier = __shfl_up_sync(kWholeWarp, through, step);
+        if (lane >= step) through += earlier;
+      }
+      const Mass total = __shfl_sync(kWholeWarp, through, kWarpSize - 1);
+      if (count == size_) target = min(total - 1, __double2ull_rz(double{settings_.draw} * total));
+      const int chosen = __popc(__ballot_sync(kWholeWarp, through <= target));
+      target -= __shfl_sync(kWholeWarp, through - own, chosen);
+      first += chosen * stretch;
+      count = min(stretch, count - chosen * stretch);
+    }
+    return first;
+  }
+
+  const SampleSettings settings_;
+  const int size_;
+  const float* logits_;
+  float* const penalized_;
+  float* const candidates_;
+  int candidate_count_ = 0;
+  float best_ = 0;
+};
+
+__device__ inline void sample_row(const SampleArguments& arguments) {
+  const int token = Sampler(arguments).choose();
+  if (threadIdx.x == 0) arguments.output[blockIdx.x] = token;
+}
+
+DOPPIO_BOUNDED_KERNEL(sample, SampleArguments, kSampleThreads, 1, sample_row)
+
+}  // namespace doppio::cuda

@@ -1,0 +1,167 @@
+// doppio.BlockRows, doppio.PagedAttention and doppio.Sample.
+#include "graph/operators/language.h"
+
+#include "backends/cuda/packed_weights.h"
+
+namespace doppio::cuda {
+namespace {
+
+static_assert(kPagePositions == PagedAttention::kPageSize && sizeof(SampleSettings) == sizeof(Sample));
+
+constexpr int kWarpsPerBlock = kBlockSize / kWarpSize;
+constexpr int kDecodeBlocksPerMultiprocessor = 2;
+constexpr int kMostSplits = 32;
+
+PagedArguments describe_attention(const Binding& binding) {
+  using Op = PagedAttention;
+  const Op op = Op::read(binding.attributes());
+  const Shape& table = binding.input(Op::kBlockTable).shape;
+  PagedArguments arguments = {};
+  arguments.tokens = static_cast<int>(binding.output().shape[0]);
+  arguments.sequence_count = static_cast<int>(table[0]);
+  arguments.table_width = static_cast<int>(table[1]);
+  arguments.heads = static_cast<int>(op.heads);
+  arguments.kv_heads = static_cast<int>(op.kv_heads);
+  arguments.group = arguments.heads / arguments.kv_heads;
+  arguments.depth = static_cast<int>(op.depth);
+  arguments.pairs = binding.has(Op::kCosines) ? static_cast<int>(binding.input(Op::kCosines).shape[1]) : 0;
+  arguments.window = static_cast<int>(std::min(op.window, kMaxElements));
+  arguments.head_bytes = static_cast<int>(op.page_bytes() / op.kv_heads);
+  arguments.scale = op.scale;
+  arguments.soft_cap = op.soft_cap;
+  arguments.epsilon = op.epsilon;
+  arguments.cache_type = *type_of(op.cache_dtype);
+  arguments.is_interleaved = op.is_interleaved;
+  return arguments;
+}
+
+void point_into(const Frame& frame, PagedArguments& arguments) {
+  using Op = PagedAttention;
+  arguments.projections = frame.input<float>(Op::kProjections);
+  arguments.cache = reinterpret_cast<uint8_t*>(frame.state(Op::kCache));
+  arguments.positions = frame.input<int>(Op::kPositions);
+  arguments.sequences = frame.input<int>(Op::kSequences);
+  arguments.starts = frame.input<int>(Op::kStarts);
+  arguments.block_table = frame.input<int>(Op::kBlockTable);
+  arguments.cosines = frame.input<float>(Op::kCosines);
+  arguments.sines = frame.input<float>(Op::kSines);
+  arguments.query_norm = frame.input<float>(Op::kQueryNorm);
+  arguments.key_norm = frame.input<float>(Op::kKeyNorm);
+  arguments.output = frame.output<float>();
+  // The queries are done with before the partial results are written.
+  arguments.queries = frame.scratch;
+  arguments.partials = reinterpret_cast<float*>(frame.scratch);
+  arguments.arrivals = CudaStream::of(frame).counters();
+}
+
+std::string tensor_core_kernel(const char* stage, const PagedArguments& arguments) {
+  const Type type = arguments.cache_type;
+  const char* suffix = type == Type::kInt8 ? "i8" : type == Type::kFloat16 ? "f16" : "f32";
+  return text("paged_{}_{}_{}", stage, suffix, arguments.depth);
+}
+
+// Splits the context among as many blocks as the GPU runs at once.
+Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& arguments) {
+  const int64_t results = int64_t{arguments.sequence_count} * arguments.kv_heads *
+                          ceil_div(arguments.group, kHeadsPerDecodeBlock);
+  const int warps = decode_warps(arguments.depth);
+  const int64_t steps = int64_t{arguments.table_width} * kPagePositions / kKeysPerStep;
+  const int64_t room =
+      std::min(gpu.multiprocessors() * kDecodeBlocksPerMultiprocessor, CudaStream::kCounters);
+  arguments.splits =
+      static_cast<int>(std::clamp<int64_t>(std::min(room / results, ceil_div(steps, warps)), 1, kMostSplits));
+
+  Launch launch = overlapping_launch(gpu, tensor_core_kernel("decode", arguments), results * arguments.splits,
+                                     warps * kWarpSize);
+  // It reads these early, so no kernel may be writing them.
+  for (const size_t index :
+       {PagedAttention::kPositions, PagedAttention::kStarts, PagedAttention::kBlockTable}) {
+    launch.overlaps &= binding.node().input(index)->producer == nullptr;
+  }
+  if (launch.overlaps) make_room_for_a_neighbour(launch);
+  return launch;
+}
+
+Launch plan_prefill(const Gpu& gpu, const PagedArguments& arguments) {
+  const int64_t tiles =
+      int64_t{arguments.tokens} * arguments.group / kRowsPerPrefillWarp + arguments.sequence_count;
+  return overlapping_launch(gpu, tensor_core_kernel("prefill", arguments),
+                            ceil_div(tiles, kWarpsPerBlock) * arguments.kv_heads, kBlockSize);
+}
+
+}  // namespace
+
+Kernel bind_paged_attention(const Target& target, const Binding& binding) {
+  const Gpu& gpu = target.gpu;
+  PagedArguments planned = describe_attention(binding);
+  if (planned.sequence_count == 0) reject("the block table has no sequences");
+  planned.uses_tensor_cores = !target.is_exact && gpu.find(tensor_core_kernel("decode", planned)) != nullptr;
+
+  std::vector<Launch> launches;
+  size_t scratch_bytes = binding.output().byte_count();
+  if (!planned.uses_tensor_cores || planned.tokens > 1) {
+    const int64_t vectors = int64_t{planned.tokens} * (planned.heads + 2 * planned.kv_heads);
+    launches.push_back(overlapping_launch(gpu, "paged_write", ceil_div(vectors, kWarpsPerBlock), kBlockSize));
+    launches.push_back(
+        planned.uses_tensor_cores
+            ? plan_prefill(gpu, planned)
+            : launch_for(gpu, "paged_plain", int64_t{planned.tokens} * planned.heads * kWarpSize));
+  }
+  if (planned.uses_tensor_cores) {
+    launches.push_back(plan_decode(gpu, binding, planned));
+    const size_t partial_bytes = sizeof(float) * kHeadsPerDecodeBlock * (planned.depth + kPartialTail);
+    if (planned.splits > 1) scratch_bytes = std::max(scratch_bytes, launches.back().blocks * partial_bytes);
+  }
+
+  const auto run = [=](const Frame& frame) {
+    PagedArguments arguments = planned;
+    point_into(frame, arguments);
+    for (const Launch& launch : launches) CudaStream::of(frame).launch(launch, &arguments);
+  };
+  return {.name = planned.uses_tensor_cores ? "paged_attention" : "paged_attention_f32",
+          .run = run,
+          .scratch_bytes = scratch_bytes};
+}
+
+Kernel bind_block_rows(const Target& target, const Binding& binding) {
+  const Operand& stored = binding.input(BlockRows::kWeight);
+  if (!stored.constant || stored.size() == 0) return {};
+  const BlockRows op = BlockRows::read(binding.attributes());
+  const auto weight = pack_blocks(target, binding, BlockRows::kWeight, op.encoding);
+
+  RowsArguments planned = {};
+  planned.matrix = weight->matrix;
+  planned.matrix.scale = op.scale;
+  planned.count = static_cast<uint32_t>(binding.output().size());
+  planned.depth = divisor_of(weight->matrix.depth);
+  const Launch launch = launch_for(target.gpu, "decode_rows_f32", planned.count);
+  const auto run = [weight, planned, launch, node = describe(binding.node())](const Frame& frame) {
+    RowsArguments arguments = planned;
+    arguments.rows = frame.input<int>(BlockRows::kRows);
+    arguments.output = frame.output<float>();
+    arguments.reporter = CudaStream::of(frame).reporter(node);
+    CudaStream::of(frame).launch(launch, &arguments);
+  };
+  return {.name = "decode_rows", .run = run, .captured = inputs_at(BlockRows::kWeight)};
+}
+
+Kernel bind_sample(const Target& target, const Binding& binding) {
+  const Operand& logits = binding.input(Sample::kLogits);
+  if (logits.shape[1] >= kLargestVocabulary) return {};
+  const Launch launch = {target.gpu.find("sample"), static_cast<unsigned>(logits.shape[0]), kSampleThreads};
+  const auto run = [launch, vocabulary = static_cast<int>(logits.shape[1]),
+                    remembered =
+                        static_cast<int>(binding.input(Sample::kHistory).shape[1])](const Frame& frame) {
+    const SampleArguments arguments = {frame.input<float>(Sample::kLogits),
+                                       frame.input<SampleSettings>(Sample::kSettings),
+                                       frame.input<int>(Sample::kHistory),
+                                       frame.output<int>(),
+                                       reinterpret_cast<float*>(frame.scratch),
+                                       vocabulary,
+                                       remembered};
+    CudaStream::of(frame).launch(launch, &arguments);
+  };
+  return {.name = "sample", .run = run, .scratch_bytes = 2 * logits.byte_count()};
+}
+
+}  // namespace doppio::cuda

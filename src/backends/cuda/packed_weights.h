@@ -1,0 +1,28 @@
+// Weights on a GPU, in the tiles of kernels/cuda/language_arguments.h.
+#pragma once
+
+#include "backends/cuda/bindings.h"
+#include "core/encoding.h"
+#include "kernels/cuda/language_arguments.h"
+
+namespace doppio::cuda {
+
+struct PackedWeight {
+  std::shared_ptr<std::byte> memory;
+  PackedMatrix matrix;  // Its scale is one.
+};
+
+// Constant input `index`, which is rows of blocks. Every operator that reads it shares the result. Unless the
+// target is exact, float32 weights are rounded to float16.
+std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Binding& binding, size_t index,
+                                                Encoding encoding);
+
+// The inputs of com.microsoft.MatMulNBits.
+struct NBits {
+  enum Input : size_t { kX, kCodes, kScales, kZeroPoints, kGroups, kBias };
+};
+
+// Its weights, which have four bits in blocks of whole runs. The scales are rounded to float16.
+std::shared_ptr<const PackedWeight> pack_n_bits(const Target& target, const Binding& binding);
+
+}  // namespace doppio::cuda

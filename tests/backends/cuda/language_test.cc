@@ -1,0 +1,210 @@
+// PagedAttention and Sample.
+#include "graph/operators/language.h"
+
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <random>
+
+#include "cuda_test.h"
+
+namespace doppio::agreement {
+namespace {
+
+using Numbers = std::vector<int32_t>;
+
+// The new tokens of each sequence in a step, and then the tokens of padding.
+using Steps = std::vector<Numbers>;
+
+// Prompts, chunks, single tokens and empty sequences together; then steps that repeat a plan.
+const Steps kMixedSteps = {{37, 1, 0, 5, 21}, {1, 1, 1, 1, 0},  {1, 2, 0, 1, 0}, {0, 1, 0, 0, 0},
+                           {0, 0, 0, 0, 1},   {1, 70, 2, 1, 6}, {1, 1, 1, 1, 0}, {0, 1, 1, 1, 1},
+                           {1, 0, 0, 0, 0},   {0, 0, 1, 0, 0}};
+
+class CudaAttention : public Cuda {
+ protected:
+  // Runs the steps on the GPU and on the CPU, each with a cache of its own, whose pages are in no order.
+  void expect_steps(PagedAttention op, const Steps& steps, double tolerance = kHalfTolerance) {
+    SCOPED_TRACE(text("{} heads of {} on {}, {}", op.heads, op.depth, op.kv_heads, name_of(op.cache_dtype)));
+    op.scale = 4 / std::sqrt(static_cast<float>(op.depth));
+    lengths_.assign(steps[0].size() - 1, 0);
+    table_.resize(lengths_.size() * table_width_);
+    std::iota(table_.begin(), table_.end(), 0);
+    std::shuffle(table_.begin(), table_.end(), std::mt19937());
+
+    const Network network = single("doppio.PagedAttention", op.write());
+    std::unique_ptr<Session> device;
+    std::unique_ptr<Session> plain;
+    for (const Numbers& step : steps) {
+      SCOPED_TRACE(testing::PrintToString(step));
+      const Inputs inputs = inputs_of(op, step);
+      if (!device) {
+        run(network, inputs);
+        device = load(network, inputs, options_);
+        plain = load(network, inputs, {});
+      }
+      expect_close(device->run(variables(inputs))[0], plain->run(variables(inputs))[0], tolerance);
+    }
+  }
+
+  int64_t table_width_ = 4;
+  double rotated_share_ = 1;
+  bool has_norms_ = false;
+  double largest_value_ = 1;
+
+ private:
+  Inputs inputs_of(const PagedAttention& op, const Numbers& step) {
+    Numbers positions;
+    Numbers sequences;
+    Numbers starts = {0};
+    for (int32_t sequence = 0; sequence < std::ssize(lengths_); ++sequence) {
+      for (int token = 0; token < step[sequence]; ++token) positions.push_back(lengths_[sequence]++);
+      sequences.resize(positions.size(), sequence);
+      starts.push_back(static_cast<int32_t>(positions.size()));
+    }
+    const int64_t tokens = std::ssize(positions) + step.back();
+    positions.resize(tokens, -1);
+    sequences.resize(tokens, 0);
+
+    const int64_t width = (op.heads + 2 * op.kv_heads) * op.depth;
+    const Tensor projections = random(kFloat, {tokens, width});
+    for (int64_t index = 0; index < projections.size(); ++index) {
+      if (index % width >= width - op.kv_heads * op.depth) projections.data<float>()[index] *= largest_value_;
+    }
+    const auto pairs = static_cast<int64_t>(rotated_share_ * static_cast<double>(op.depth) / 2);
+    const auto angles = [&] { return pairs > 0 ? Input(random(kFloat, {tokens, pairs})) : Input(); };
+    const auto norm = [&] { return has_norms_ ? Input(random(kFloat, {op.depth})) : Input(); };
+    return {projections,
+            state(DType::kUint8, {std::ssize(table_), op.page_bytes()}),
+            Tensor::from(positions),
+            Tensor::from(sequences),
+            Tensor::from(starts),
+            Tensor::from(table_, {std::ssize(lengths_), table_width_}),
+            angles(),
+            angles(),
+            norm(),
+            norm()};
+  }
+
+  Numbers lengths_;
+  Numbers table_;
+};
+
+TEST_F(CudaAttention, TheUsualDepthsRunOnTensorCoresWithEitherNarrowCache) {
+  for (const DType dtype : {kHalf, DType::kInt8}) {
+    for (const int64_t depth : {64, 96, 128, 256}) {
+      expect_steps({.heads = 6, .kv_heads = 2, .depth = depth, .cache_dtype = dtype}, kMixedSteps);
+      EXPECT_EQ(kernels_, std::vector<std::string>{"paged_attention"});
+    }
+  }
+}
+
+TEST_F(CudaAttention, AnyNumberOfHeadsMayShareAKeyHead) {
+  for (const int64_t group : {1, 7, 8, 9, 20}) {
+    expect_steps({.heads = 2 * group, .kv_heads = 2, .depth = 64}, kMixedSteps);
+  }
+}
+
+TEST_F(CudaAttention, AnyOtherDepthIsRight) {
+  for (const DType dtype : {kFloat, kHalf, DType::kInt8}) {
+    for (const int64_t depth : {7, 80, 300}) {
+      expect_steps({.heads = 4, .kv_heads = 2, .depth = depth, .cache_dtype = dtype}, kMixedSteps);
+    }
+  }
+}
+
+TEST_F(CudaAttention, AFloat32CacheRoundsNothing) {
+  has_norms_ = true;
+  expect_steps({.heads = 4, .kv_heads = 2, .depth = 64, .window = 40, .soft_cap = 3, .cache_dtype = kFloat},
+               kMixedSteps, 4e-6);
+}
+
+TEST_F(CudaAttention, HeadsAreNormalisedAndPartlyRotatedInEitherPairing) {
+  has_norms_ = true;
+  for (const bool is_interleaved : {false, true}) {
+    for (const double share : {0.0, 0.4, 1.0}) {
+      rotated_share_ = share;
+      expect_steps(
+          {.heads = 4, .kv_heads = 2, .depth = 128, .is_interleaved = is_interleaved, .epsilon = 0.1F},
+          kMixedSteps);
+    }
+  }
+}
+
+TEST_F(CudaAttention, AWindowHidesOldKeysAndASoftCapBoundsScores) {
+  for (const int64_t window : {1, 5, 32, 50}) {
+    expect_steps({.heads = 4, .kv_heads = 1, .depth = 64, .window = window, .soft_cap = 1.5}, kMixedSteps);
+  }
+}
+
+TEST_F(CudaAttention, ALongContextIsSplitAndMerged) {
+  table_width_ = 40;
+  const Steps steps = {{1100, 255, 0}, {1, 1, 0}, {1, 1, 0}, {1, 1, 0}, {1, 1, 0}, {1, 0, 0}, {3, 1, 0}};
+  expect_steps({.heads = 2, .kv_heads = 2, .depth = 64}, steps);
+  expect_steps({.heads = 2, .kv_heads = 1, .depth = 128, .window = 700, .cache_dtype = DType::kInt8}, steps);
+}
+
+TEST_F(CudaAttention, AValueBeyondFloat16Saturates) {
+  largest_value_ = 1e5;
+  expect_steps({.heads = 2, .kv_heads = 2, .depth = 64}, kMixedSteps);
+}
+
+// Every row has the same logits and settings, and another draw.
+Inputs sampling_inputs(const Tensor& logits, Sample settings, const Numbers& history = {-1}) {
+  constexpr int64_t kRows = 12;
+  const Inputs inputs = {Tensor::allocate(kFloat, {kRows, logits.size()}),
+                         Tensor::allocate(kFloat, {kRows, Sample::kSettingCount}),
+                         Tensor::allocate(DType::kInt32, {kRows, std::ssize(history)})};
+  for (int64_t row = 0; row < kRows; ++row) {
+    settings.draw = static_cast<float>(row) * 0.0893F;
+    const void* sources[] = {logits.bytes(), &settings, history.data()};
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const Tensor target = inputs[index].tensor.rows(row, row + 1);
+      std::memcpy(target.bytes(), sources[index], target.byte_count());
+    }
+  }
+  return inputs;
+}
+
+TEST_F(Cuda, SamplingChoosesTheTokenThatTheCpuDoes) {
+  const Sample cases[] = {{},
+                          {.temperature = 1},
+                          {.temperature = 0.7F, .top_k = 1},
+                          {.temperature = 3, .top_k = 40},
+                          {.temperature = 9, .top_k = 2000},
+                          {.temperature = 1, .top_p = 0.9F},
+                          {.temperature = 1, .top_p = 1e-9F},
+                          {.temperature = 1, .min_p = 0.2F},
+                          {.temperature = 2, .top_k = 50, .top_p = 0.8F, .min_p = 0.05F},
+                          {.temperature = 1e-30F}};
+  for (const int64_t vocabulary : {1, 33, 1500, 50257}) {
+    // A few likely tokens and a long tail, as a model gives.
+    const Tensor logits = random(kFloat, {vocabulary}, 1e-6, 1);
+    for (float& logit : std::span(logits.data<float>(), vocabulary)) logit = -2 * std::log(logit) - 5;
+    for (const Sample& settings : cases) {
+      SCOPED_TRACE(&settings - cases);
+      expect_agreement("doppio.Sample", sampling_inputs(logits, settings));
+    }
+  }
+}
+
+TEST_F(Cuda, SamplingKeepsTiesAndPenalisesEachRepeat) {
+  const Tensor logits = floats({1, 3, -0.0F, 3, 0, -INFINITY, 2.5, -1}, {8});
+  for (const Sample& settings :
+       {Sample{}, Sample{.temperature = 1, .top_k = 1}, Sample{.temperature = 9, .top_k = 5},
+        Sample{.temperature = 1, .top_p = 0.1F}, Sample{.repeat_penalty = 1.5},
+        Sample{.temperature = 2, .repeat_penalty = 3, .presence_penalty = -1},
+        Sample{.frequency_penalty = 0.2F}}) {
+    expect_agreement("doppio.Sample", sampling_inputs(logits, settings, {1, 3, -1, 1, 7, 99, 1}));
+  }
+}
+
+TEST_F(Cuda, SamplingFromLogitsThatAreNotNumbersGivesNoToken) {
+  for (const float bad : {NAN, INFINITY}) {
+    const Tensor tokens = run(single("doppio.Sample"), sampling_inputs(floats({1, bad, 2}, {3}), {}))[0];
+    EXPECT_EQ(tokens.to_integers(), Integers(tokens.size(), -1));
+  }
+}
+
+}  // namespace
+}  // namespace doppio::agreement
