@@ -27,12 +27,29 @@ void widen(const std::vector<uint16_t>& halves, std::vector<float>& floats) {
   convert_elements(halves.data(), DType::kFloat16, floats.data(), DType::kFloat32, std::ssize(halves));
 }
 
-// Leaves `floats` multiplied.
-void narrow(std::vector<float>& floats, float gain, std::vector<uint16_t>& halves) {
+// The products must be within float16's range, or not finite. That allows a loop that is vectorised: once the
+// exponent has float16's bias, a number's upper bits are its float16, subnormal or not.
+void narrow(const std::vector<float>& floats, float gain, std::vector<uint16_t>& halves) {
+  constexpr float kRebias = 0x1p-112F;
+  constexpr int kDroppedBits = 13;
+  constexpr uint32_t kMagnitude = 0x7FFF;
+  constexpr uint32_t kSign = 0x8000;
   halves.resize(floats.size());
-  if (floats.empty()) return;
-  for (float& number : floats) number *= gain;
-  convert_elements(floats.data(), DType::kFloat32, halves.data(), DType::kFloat16, std::ssize(floats));
+  std::transform(floats.begin(), floats.end(), halves.begin(), [gain](float number) {
+    const auto bits = std::bit_cast<uint32_t>(number * gain * kRebias);
+    const uint32_t rounded =
+        std::isnan(number) ? bits : bits + (1U << (kDroppedBits - 1)) - 1 + (bits >> kDroppedBits & 1);
+    return static_cast<uint16_t>((bits >> kHalfBits & kSign) | (rounded >> kDroppedBits & kMagnitude));
+  });
+}
+
+// Unlike decode(), this is vectorised.
+void widen_bfloat16(const std::byte* source, std::vector<float>& floats) {
+  for (size_t index = 0; index < floats.size(); ++index) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, source + index * sizeof bits, sizeof bits);
+    floats[index] = std::bit_cast<float>(uint32_t{bits} << kHalfBits);
+  }
 }
 
 void raise_peak(float& peak, float number) {
@@ -244,6 +261,7 @@ std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Bind
       std::memcpy(row.halves.data(), source, row_bytes);
     } else if (is_float) {
       row.numbers.resize(depth);
+      if (encoding == Encoding::kBf16) return widen_bfloat16(source, row.numbers);
       decode(encoding, source, depth, row.numbers.data());
     } else {
       unpack(encoding, source, depth, row.terms);
