@@ -94,6 +94,8 @@ struct SampleSettings {
 
 struct LanguageTable {
   void (*multiply_narrow)(const NarrowProduct&);
+  // `count` is a whole number of panel rows.
+  void (*widen)(Element, const std::byte* source, float* target, int64_t count);
   void (*finish_row)(const ProductRow&);
   void (*turn)(const HeadTurn&, const float* input, float* output);
   // `scratch` holds `depth` floats.
@@ -107,6 +109,7 @@ struct LanguageTable {
 #if defined(DOPPIO_ISA)
 namespace DOPPIO_ISA {
 void multiply_narrow(const NarrowProduct& product);
+void widen(Element element, const std::byte* source, float* target, int64_t count);
 int64_t narrow_panel_width();
 void write_cache(const HeadCache& cache, int64_t position, const float* key, const float* value,
                  float* scratch);

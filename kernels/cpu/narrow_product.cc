@@ -62,20 +62,33 @@ void multiply(const NarrowProduct& product) {
   }
 }
 
+// Calls `action` with a value of the type that holds such an element.
+template <typename Action>
+void with_type(Element element, Action action) {
+  switch (element) {
+    case Element::kFloat32:
+      return action(float{});
+    case Element::kFloat16:
+      return action(Float16{});
+    case Element::kBfloat16:
+      return action(Bfloat16{});
+    case Element::kInt8:
+      return action(int8_t{});
+  }
+}
+
 }  // namespace
 }  // namespace lanes
 
 void multiply_narrow(const NarrowProduct& product) {
-  switch (product.element) {
-    case Element::kFloat32:
-      return lanes::multiply<float>(product);
-    case Element::kFloat16:
-      return lanes::multiply<lanes::Float16>(product);
-    case Element::kBfloat16:
-      return lanes::multiply<lanes::Bfloat16>(product);
-    case Element::kInt8:
-      return lanes::multiply<int8_t>(product);
-  }
+  lanes::with_type(product.element, [&]<typename T>(T) { lanes::multiply<T>(product); });
+}
+
+void widen(Element element, const std::byte* source, float* target, int64_t count) {
+  lanes::with_type(element, [&]<typename T>(T) {
+    for (int64_t index = 0; index < count; index += lanes::kCount)
+      lanes::write(lanes::load<T>(source + index * sizeof(T)), target + index);
+  });
 }
 
 int64_t narrow_panel_width() { return lanes::kPanelWidth; }

@@ -6,6 +6,7 @@ doppio_component(cpu_backend
     processor.cc
     tuned/attention.cc
     tuned/block_linear.cc
+    tuned/block_rows.cc
     tuned/conv.cc
     tuned/elementwise.cc
     tuned/geometry.cc

@@ -137,6 +137,22 @@ TEST(BlockLinear, PassesOnANaN) {
   check_against_reference(product_of(x, random_weights(Encoding::kQ4_0, 5, 32), Encoding::kQ4_0));
 }
 
+TEST(BlockRows, ReadsRowsOfEveryEncodingFromThePackedCopy) {
+  for (const Encoding encoding : kEveryEncoding) {
+    SCOPED_TRACE(info_of(encoding).name);
+    const Tensor weight = random_weights(encoding, 37, 768);
+    const Recipe recipe = [&](TestGraph& graph) -> Values {
+      return {graph.op("doppio.BlockRows",
+                       {graph.constant(weight), graph.input(Tensor::from<int32_t>({36, 0, 17}))},
+                       BlockRows{encoding, 3}.write())};
+    };
+    EXPECT_EQ(check_against_reference(recipe, 1e-6), (KernelCounts{{"panel_rows", 1}}));
+    message_of(Fault::kInvalidArgument, [&] {
+      load(recipe).session->run({Tensor::from<int32_t>({1, 37, 1})});
+    });
+  }
+}
+
 TEST(MatMulNBits, UsesTheBlockKernelsAndRoundsOnlyIfItsAccuracyLevelAllows) {
   constexpr int64_t kDepth = 192;
   constexpr int64_t kColumns = 21;

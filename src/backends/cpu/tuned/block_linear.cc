@@ -105,13 +105,9 @@ Kernel bind_block_linear(const Binding& binding, bool rounds) {
   unsigned captured = 0;
   for (const Encoding encoding : linear.encodings) {
     const size_t index = BlockLinear::kFirstWeight + matrices.size();
-    const Operand& weight = binding.input(index);
-    if (!weight.is_weight || weight.size() == 0) return {};
+    matrices.push_back(pack_input(binding, index, encoding));
+    if (!matrices.back()) return {};
     captured |= inputs_at(index);
-    const std::string layout = text("panels of {} {}", info_of(encoding).name, describe(weight.shape));
-    matrices.push_back(binding.pack<PanelMatrix>(index, layout, [&] {
-      return std::make_shared<PanelMatrix>(PanelMatrix::pack(binding.threads(), encoding, weight.constant));
-    }));
   }
 
   const PanelProduct product(binding.threads(), binding.output().shape[0], std::move(matrices), linear,

@@ -9,6 +9,7 @@ namespace doppio::cpu::tuned {
 Kernel bind_block_linear(const Binding& binding, bool rounds);
 Kernel bind_n_bits(const Binding& binding, bool rounds);
 
+Kernel bind_block_rows(const Binding& binding);
 Kernel bind_paged_attention(const Binding& binding);
 Kernel bind_sample(const Binding& binding);
 

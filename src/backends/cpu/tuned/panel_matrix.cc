@@ -213,4 +213,13 @@ PanelMatrix PanelMatrix::pack(const Threads& threads, const BlockFormat& format,
   return pack_blocks(threads, format, columns, depth, read, [](int64_t, int64_t) {});
 }
 
+std::shared_ptr<const PanelMatrix> pack_input(const Binding& binding, size_t index, Encoding encoding) {
+  const Operand& weight = binding.input(index);
+  if (!weight.is_weight || weight.size() == 0) return nullptr;
+  const std::string layout = text("panels of {} {}", info_of(encoding).name, describe(weight.shape));
+  return binding.pack<PanelMatrix>(index, layout, [&] {
+    return std::make_shared<PanelMatrix>(PanelMatrix::pack(binding.threads(), encoding, weight.constant));
+  });
+}
+
 }  // namespace doppio::cpu::tuned

@@ -11,6 +11,11 @@ namespace doppio::cpu::tuned {
 inline const kernels::BlockTable& block_table() { return *processor().block_kernels; }
 inline const kernels::LanguageTable& language_table() { return *processor().language_kernels; }
 
+// Of a slice of a panel, decoded to floats.
+inline int64_t slice_bytes() {
+  return kernels::kSliceDepth * block_table().panel_width * int64_t{sizeof(float)};
+}
+
 // One output column's weights, in the terms of its format.
 struct ColumnTerms : Unpacked {
   std::vector<float> float_scales;
@@ -44,5 +49,8 @@ struct PanelMatrix {
   static PanelMatrix pack(const Threads& threads, const kernels::BlockFormat& format, int64_t columns,
                           int64_t depth, FunctionRef<void(int64_t column, ColumnTerms&)> read);
 };
+
+// The one packed copy of an input, or null unless it is a weight.
+std::shared_ptr<const PanelMatrix> pack_input(const Binding& binding, size_t index, Encoding encoding);
 
 }  // namespace doppio::cpu::tuned

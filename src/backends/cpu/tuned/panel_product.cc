@@ -22,8 +22,6 @@ constexpr int64_t kStreamedStripePanels = 64;
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kPrefetchDistance = 2048;
 
-int64_t slice_bytes() { return kSliceDepth * block_table().panel_width * int64_t{sizeof(float)}; }
-
 bool round_alike(const kernels::BlockFormat& left, const kernels::BlockFormat& right) {
   return left.group_size == right.group_size && left.center == right.center && left.levels == right.levels;
 }

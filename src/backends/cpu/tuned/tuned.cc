@@ -77,6 +77,7 @@ constexpr Entry kMixedEntries[] = {
     {"DequantizeLinear", bind_dequantize},
     {"DynamicQuantizeLinear", bind_dynamic_quantize},
     {"QuantizeLinear", bind_quantize},
+    {"doppio.BlockRows", bind_block_rows},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.QuantizedAdd", bind_quantized_add},
     {"doppio.QuantizedConv", bind_quantized_conv},

@@ -1,0 +1,51 @@
+// doppio.BlockRows, from the packed copy. An embedding is often the output's weight too, and reading its rows
+// from the file would bring all of it into memory a second time.
+#include <cstring>
+
+#include "backends/cpu/tuned/language.h"
+#include "backends/cpu/tuned/panel_matrix.h"
+#include "graph/operators/language.h"
+
+namespace doppio::cpu::tuned {
+namespace {
+
+using kernels::kSliceDepth;
+
+// `scratch` has room for a slice of floats, and then the kernel's own.
+void read_row(const PanelMatrix& matrix, int64_t row, float scale, std::byte* scratch, float* target) {
+  const int64_t width = block_table().panel_width;
+  auto* floats = reinterpret_cast<float*>(scratch);
+  for (int64_t first = 0; first < matrix.depth; first += kSliceDepth) {
+    const int64_t depth = std::min(kSliceDepth, matrix.depth - first);
+    const kernels::Blocks slice = matrix.at(row / width, first);
+    if (matrix.format) {
+      block_table().decode(*matrix.format, slice, depth, scratch + slice_bytes(), floats);
+    } else {
+      language_table().widen(matrix.element, slice.headers, floats, depth * width);
+    }
+    for (int64_t index = 0; index < depth; ++index)
+      target[first + index] = floats[index * width + row % width] * scale;
+  }
+}
+
+}  // namespace
+
+Kernel bind_block_rows(const Binding& binding) {
+  if (!binding.has(BlockRows::kRows)) return {};
+  const BlockRows op = BlockRows::read(binding.attributes());
+  const std::shared_ptr<const PanelMatrix> matrix = pack_input(binding, BlockRows::kWeight, op.encoding);
+  if (!matrix) return {};
+
+  const size_t worker_bytes = slice_bytes() + block_table().scratch_bytes;
+  const auto run = [=, count = binding.output().shape[0]](const Frame& frame) {
+    frame.threads.for_each(count, [&](int64_t index, int worker) {
+      const int64_t row = frame.input<int32_t>(BlockRows::kRows)[index];
+      if (row < 0 || row >= matrix->columns) reject("there is no row {} among {}", row, matrix->columns);
+      read_row(*matrix, row, op.scale, frame.scratch + worker * worker_bytes,
+               frame.output<float>() + index * matrix->depth);
+    });
+  };
+  return {"panel_rows", run, binding.threads().count() * worker_bytes, inputs_at(BlockRows::kWeight)};
+}
+
+}  // namespace doppio::cpu::tuned
