@@ -10,8 +10,8 @@ namespace doppio::cli {
 namespace {
 
 constexpr size_t kWidth = 80;
-constexpr size_t kCommandColumn = 11;
-constexpr size_t kFlagColumn = 23;
+constexpr size_t kCommandColumn = 14;
+constexpr size_t kFlagColumn = 25;
 
 // `term`, then `text` in lines that start at `column`.
 std::string entry(std::string_view term, size_t column, std::string_view text) {

@@ -4,7 +4,18 @@ import subprocess
 
 import pytest
 
-COMMANDS = ["info", "inspect", "run", "bench", "verify", "quantize"]
+COMMANDS = [
+    "info",
+    "inspect",
+    "run",
+    "generate",
+    "chat",
+    "tokenize",
+    "perplexity",
+    "bench",
+    "verify",
+    "quantize",
+]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +75,12 @@ def test_info_reports_a_capped_instruction_set(doppio):
     assert info["cpu"]["isa"] == "baseline"
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_keeps_each_flag_apart_from_its_description(doppio, command):
+    lines = re.findall(r"^  --.*", doppio(command, "--help").stdout, re.MULTILINE)
+    assert all(re.match(r"  --[a-z-]+( [A-Z]+)?  +\S", line) for line in lines)
+
+
 def flags_in_help(doppio, command):
     return re.findall(r"^  (--[a-z-]+)", doppio(command, "--help").stdout, re.MULTILINE)
 
@@ -81,7 +98,8 @@ def test_manual_page_renders_cleanly_with_every_flag(doppio, build_dir, command)
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_docs_describe_every_flag(doppio, source_dir, command):
-    documented = re.findall(r"`(--[a-z-]+)", (source_dir / "docs/cli.md").read_text())
+    pages = [(source_dir / "docs" / name).read_text() for name in ("cli.md", "language-models.md")]
+    documented = re.findall(r"`(--[a-z-]+)", "".join(pages))
     assert set(flags_in_help(doppio, command)) <= set(documented)
 
 
