@@ -150,7 +150,7 @@ constexpr int kLongestShortToken = 16384;  // A block holds it in its registers.
 constexpr int kFewTokens = 8;
 constexpr int kManyTokens = 32;
 
-constexpr int kMostStages = 4;
+constexpr int kMostStages = 5;
 
 // From sm_90, how a warp's weights pass through shared memory. A stage is whole tiles.
 struct Ring {
@@ -170,6 +170,7 @@ struct ProductArguments {
   int width_bits;       // A block has at most 2 to this many columns of the result.
   Ring rings[kMostMatrices];
   int ring_words;  // Of each warp.
+  bool is_early;   // Whether it is likely to start well before the kernel before it ends.
 };
 
 // Some row tiles of a stack, on their way through a library's matrix product.

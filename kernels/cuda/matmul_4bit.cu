@@ -42,7 +42,7 @@ class Product {
     const int end = has_work ? start_of(split + 1) : 0;
     TileStream stream(tile_at(matrix, origin.first_row, begin),
                       (end - begin) * matrix.planes * matrix.tile_words, arguments_.rings[origin.matrix],
-                      rings + warp_ * arguments_.ring_words);
+                      rings + warp_ * arguments_.ring_words, arguments_.is_early);
     const float* row_factors = matrix.row_factors + origin.first_row + lane_ / 4;
     const float2 factors = {row_factors[0], row_factors[8]};
     prefetch_norm();

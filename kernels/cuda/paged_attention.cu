@@ -200,11 +200,11 @@ class Decoder {
 
   // Positions and tables come from the host, so they can be read while the kernel before this still runs.
   __device__ void run() {
+    admit_next_kernel();
     if (tokens_of(arguments_, sequence_) != 1 || !choose_stretch()) return leave();
     prefetch_inputs();
     uint8_t* newest = head_in(arguments_, page_of(arguments_, sequence_, position_), kv_head_);
     await_earlier_kernels();
-    admit_next_kernel();
 
     __shared__ __align__(16) __half queries[kHeadsPerDecodeBlock][kDepth];
     const bool writes = end_ > position_;
@@ -256,7 +256,9 @@ class Decoder {
     position_ = arguments_.positions[token_];
     const int first_step = window_start(arguments_, position_) / kKeysPerStep;
     const int steps = position_ / kKeysPerStep + 1 - first_step;
-    const int length = max(kWarps, (steps + arguments_.splits - 1) / arguments_.splits);
+    // Merging splits costs more than a second turn.
+    const int length =
+        steps <= 2 * kWarps ? steps : max(kWarps, (steps + arguments_.splits - 1) / arguments_.splits);
     splits_ = (steps + length - 1) / length;
     begin_ = (first_step + split_ * length) * kKeysPerStep;
     end_ = min(begin_ + length * kKeysPerStep, position_ + 1);

@@ -11,7 +11,7 @@ namespace doppio::cuda {
 // ended, and so keeps memory busy while this one waits for its activations.
 class TileStream {
  public:
-  __device__ TileStream(const uint32_t* tiles, int words, const Ring& ring, uint32_t* slots)
+  __device__ TileStream(const uint32_t* tiles, int words, const Ring& ring, uint32_t* slots, bool is_early)
       : source_(tiles), unrequested_(words), unread_(words), ring_(ring), slots_(slots) {
     __shared__ uint64_t barriers[kProductWarps][kMostStages];
     barriers_ = __shfl_sync(kWholeWarp, shared_address(barriers[threadIdx.x / kWarpSize]), 0);
@@ -23,7 +23,11 @@ class TileStream {
     __syncwarp();
 #pragma unroll
     for (int stage = 0; stage < kMostStages; ++stage) {
-      if (stage < ring_.stages) request(stage);
+      if (stage >= ring_.stages || unrequested_ <= 0) break;
+      // One stage of every warp is enough to keep memory busy. More would only queue, ahead of the running
+      // kernel.
+      if (is_early && stage > 0) await(stage - 1, 0);
+      request(stage);
     }
   }
 
@@ -96,7 +100,7 @@ class TileStream {
 // The next tile waits in registers.
 class TileStream {
  public:
-  __device__ TileStream(const uint32_t* tiles, int words, const Ring&, uint32_t*)
+  __device__ TileStream(const uint32_t* tiles, int words, const Ring&, uint32_t*, bool)
       : tiles_(tiles), words_(words) {}
 
   template <typename Tile, typename Visit>

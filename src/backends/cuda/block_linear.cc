@@ -21,14 +21,16 @@ struct RingSize {
   int stage_bytes;
 };
 
-// A stage of 1216 bytes is a tile of four bits, or two of two. With deeper rings, the activations arrive
-// later: they queue behind the weights. Several tokens are read through the L1 cache, which gets what the
-// rings leave.
-constexpr RingSize kRingForOneToken = {3, 1216};
+// A stage of 1216 bytes is a tile of four bits, or two of two. Several tokens are read through the L1 cache,
+// which gets what the rings leave.
+constexpr RingSize kRingForOneToken = {kMostStages, 1216};
 constexpr RingSize kRingForSeveral = {2, 2432};
 
 // What a block leaves of its shared memory for the kernel's own variables.
-constexpr size_t kFixedSharedBytes = 1024;
+constexpr int64_t kFixedSharedBytes = 1024;
+
+// For two blocks: their variables, what the driver keeps for each, and rounding.
+constexpr int64_t kPairMargin = 5 * kFixedSharedBytes;
 
 // The arguments that do not change from run to run.
 struct Product {
@@ -123,36 +125,42 @@ ProductArguments share_out(const Gpu& gpu, const Product& product, int group) {
   return arguments;
 }
 
-// Divides at most `room` bytes among the warps' rings. False if that cannot hold a tile for each.
-bool plan_rings(const Product& product, RingSize wanted, size_t room, ProductArguments& arguments) {
-  const auto most_words = static_cast<int>(room / kProductWarps / sizeof(uint32_t));
-  const int stage_words = wanted.stage_bytes / static_cast<int>(sizeof(uint32_t));
+// Divides at most `room` bytes among the warps' rings. Returns the fewest stages that a matrix gets.
+int plan_rings(const Product& product, RingSize wanted, int64_t room, ProductArguments& arguments) {
+  constexpr int kWordBytes = sizeof(uint32_t);
+  const auto most_words = static_cast<int>(std::max<int64_t>(room, 0) / kProductWarps / kWordBytes);
+  const int stage_words = wanted.stage_bytes / kWordBytes;
+  int fewest = kMostStages;
+  arguments.ring_words = 0;
   for (size_t index = 0; index < product.weights.size(); ++index) {
     const int tile_words = product.stack.matrices[index].tile_words;
-    if (tile_words > most_words) return false;
     Ring& ring = arguments.rings[index];
     ring.stage_words = std::max(1, std::min(stage_words, most_words / 2) / tile_words) * tile_words;
     ring.stages = std::min({std::max(2, wanted.stages * stage_words / ring.stage_words), kMostStages,
                             most_words / ring.stage_words});
     arguments.ring_words = std::max(arguments.ring_words, ring.stages * ring.stage_words);
+    fewest = std::min(fewest, ring.stages);
   }
-  return true;
+  return fewest;
 }
 
-// False if they do not fit in shared memory.
+// False if they do not fit in shared memory. One token's take under half of it if they can, so that a block
+// of the next kernel fits too.
 bool add_rings(const Gpu& gpu, const Product& product, int width, ProductArguments& arguments,
                Launch& launch) {
-  const size_t most_bytes = gpu.shared_bytes() - kFixedSharedBytes;
-  const RingSize wanted = width == 1 ? kRingForOneToken : kRingForSeveral;
-  if (!plan_rings(product, wanted, most_bytes - launch.shared_bytes, arguments)) return false;
+  const auto whole = static_cast<int64_t>(gpu.shared_bytes());
+  const auto plan_within = [&](int64_t bytes) {
+    return plan_rings(product, width == 1 ? kRingForOneToken : kRingForSeveral,
+                      bytes - static_cast<int64_t>(launch.shared_bytes), arguments);
+  };
+  const bool leaves_half = width == 1 && plan_within(whole / 2 - kPairMargin) >= 2;
+  if (!leaves_half && plan_within(whole - kFixedSharedBytes) == 0) return false;
   launch.shared_bytes += sizeof(uint32_t) * kProductWarps * arguments.ring_words;
-  allow_shared_bytes(launch, most_bytes);
-  if (width > 1) return true;
-
-  make_room_for_a_neighbour(launch);
-  if (static_cast<int>(launch.blocks) <= gpu.multiprocessors()) {
+  allow_shared_bytes(launch, whole - kFixedSharedBytes);
+  if (width == 1) make_room_for_a_neighbour(launch);
+  if (leaves_half && static_cast<int>(launch.blocks) <= gpu.multiprocessors()) {
     launch.blocks = gpu.multiprocessors();
-    launch.solitary_bytes = gpu.shared_bytes() / 2;
+    launch.solitary_bytes = whole / 2;
   }
   return true;
 }
@@ -178,6 +186,7 @@ Kernel multiply_directly(const Target& target, const Product& product, int width
     ProductArguments arguments = planned;
     arguments.input = product.input_in(frame);
     arguments.ending = product.ending_in(frame);
+    arguments.is_early = launch.solitary_bytes != 0 && CudaStream::of(frame).admits_early();
     if (rounding) arguments.rounded = rounding->run(frame, arguments.input);
     CudaStream::of(frame).launch(launch, &arguments);
   };

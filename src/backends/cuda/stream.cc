@@ -117,7 +117,8 @@ void CudaStream::launch(const Launch& kernel, const void* arguments) {
   CUlaunchAttribute overlap = {};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   overlap.value.programmaticStreamSerializationAllowed = 1;
-  const size_t shared_bytes = std::max(kernel.shared_bytes, is_evenly_taken_ ? 0 : kernel.solitary_bytes);
+  const size_t shared_bytes =
+      std::max(kernel.shared_bytes, last_.solitary_bytes != 0 ? 0 : kernel.solitary_bytes);
   const CUlaunchConfig launch = {kernel.blocks,
                                  1,
                                  1,
@@ -129,7 +130,7 @@ void CudaStream::launch(const Launch& kernel, const void* arguments) {
                                  &overlap,
                                  kernel.overlaps ? 1U : 0};
   check(driver().cuLaunchKernelEx(&launch, kernel.function, parameters, nullptr), "launch a kernel");
-  is_evenly_taken_ = kernel.solitary_bytes != 0;
+  last_ = kernel;
 }
 
 void CudaStream::clear(void* device, size_t bytes) {

@@ -43,12 +43,16 @@ class CudaStream final : public Stream {
   // For a library to queue work on.
   CUstream handle() {
     is_busy_ = true;
-    is_evenly_taken_ = false;
+    last_ = {};
     return stream_.get();
   }
 
   // `arguments` points to the kernel's struct in kernels/cuda/arguments.h.
   void launch(const Launch& kernel, const void* arguments);
+
+  // Whether the last kernel lets the next one start before its own end.
+  bool admits_early() const { return last_.overlaps; }
+
   void clear(void* device, size_t bytes);
 
   // What a kernel complains to. synchronize() turns that into an error naming `node`, which must live so
@@ -71,7 +75,7 @@ class CudaStream final : public Stream {
   Complaint* device_complaint_ = nullptr;
   std::shared_ptr<void> cudnn_;
   bool is_busy_ = false;
-  bool is_evenly_taken_ = false;  // Whether the last kernel has a block on each multiprocessor.
+  Launch last_;  // Empty if other work has been queued since.
 };
 
 }  // namespace doppio::cuda
