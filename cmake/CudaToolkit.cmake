@@ -1,7 +1,9 @@
-# Finds nvcc and the CUDA libraries, and sets DOPPIO_CUDA_ARCHS. nvcc compiles device code only, so CMake's
-# CUDA language, with its runtime library and its link step, is not enabled.
+# Finds nvcc and the CUDA libraries, and sets DOPPIO_CUDA_ARCHS, and DOPPIO_NVCC_OPTIONS or DOPPIO_CUDA_USES_PTX.
+# nvcc compiles device code only, so CMake's CUDA language, with its runtime library and its link step, is not
+# enabled.
 
 include(CudaArchitectures)
+include(CudaPtx)
 
 set(TORCH_CUDA_ARCH_LIST "$ENV{TORCH_CUDA_ARCH_LIST}" CACHE STRING
   "The GPUs to build for, such as \"8.6 9.0+PTX\"; empty means the common ones")
@@ -12,14 +14,13 @@ if(NOT "$ENV{CUDA_HOME}" STREQUAL "")
   find_program(DOPPIO_NVCC nvcc PATHS "$ENV{CUDA_HOME}/bin" NO_DEFAULT_PATH)
 endif()
 find_program(DOPPIO_NVCC nvcc PATHS ENV PATH "${DOPPIO_CUDA_FALLBACK}/bin" NO_DEFAULT_PATH)
-if(NOT DOPPIO_NVCC)
-  message(FATAL_ERROR "USE_CUDA needs nvcc, which is not in $CUDA_HOME/bin, PATH or ${DOPPIO_CUDA_FALLBACK}/bin")
-endif()
 
-cmake_path(GET DOPPIO_NVCC PARENT_PATH cuda_programs)
-cmake_path(GET cuda_programs PARENT_PATH cuda_root)
-set(DOPPIO_CUDA_ROOTS "${cuda_root}" $ENV{CUDA_HOME} "${DOPPIO_CUDA_FALLBACK}")
-find_program(DOPPIO_BIN2C bin2c HINTS ${DOPPIO_CUDA_ROOTS} PATH_SUFFIXES bin REQUIRED)
+set(DOPPIO_CUDA_ROOTS $ENV{CUDA_HOME} "${DOPPIO_CUDA_FALLBACK}")
+if(DOPPIO_NVCC)
+  cmake_path(GET DOPPIO_NVCC PARENT_PATH cuda_programs)
+  cmake_path(GET cuda_programs PARENT_PATH cuda_root)
+  list(PREPEND DOPPIO_CUDA_ROOTS "${cuda_root}")
+endif()
 
 list(TRANSFORM DOPPIO_CUDA_ROOTS APPEND "/targets/${CMAKE_SYSTEM_PROCESSOR}-linux" OUTPUT_VARIABLE cuda_targets)
 doppio_find_library(cublasLt cublasLt.h NEEDED_BY USE_CUDA HINTS ${DOPPIO_CUDA_ROOTS} ${cuda_targets})
@@ -49,5 +50,43 @@ function(doppio_choose_cuda_architectures result)
   set(${result} "${architectures}" PARENT_SCOPE)
 endfunction()
 
-doppio_choose_cuda_architectures(DOPPIO_CUDA_ARCHS)
-message(STATUS "CUDA: ${DOPPIO_NVCC}, for ${DOPPIO_CUDA_ARCHS}")
+# Sets `result` to why nvcc cannot be used, or to nothing. Any other failure of it is an error.
+function(doppio_try_nvcc result options)
+  set(${result} "" PARENT_SCOPE)
+  if(NOT DOPPIO_NVCC)
+    set(${result} "nvcc is not in $CUDA_HOME/bin, PATH or ${DOPPIO_CUDA_FALLBACK}/bin" PARENT_SCOPE)
+    return()
+  endif()
+  execute_process(COMMAND "${DOPPIO_NVCC}" ${options} -x cu -E /dev/null
+    RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE complaint)
+  if(complaint MATCHES "unsupported (GNU|clang) version")
+    set(${result} "${DOPPIO_NVCC} refuses the host compiler, which CUDAHOSTCXX chooses" PARENT_SCOPE)
+  elseif(NOT status EQUAL 0)
+    message(FATAL_ERROR "${DOPPIO_NVCC} failed: ${status}\n${complaint}")
+  endif()
+endfunction()
+
+separate_arguments(DOPPIO_NVCC_OPTIONS UNIX_COMMAND "$ENV{CUDAFLAGS} ${CMAKE_CUDA_FLAGS}")
+if(CMAKE_CUDA_HOST_COMPILER)
+  list(PREPEND DOPPIO_NVCC_OPTIONS -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
+endif()
+doppio_try_nvcc(nvcc_problem "${DOPPIO_NVCC_OPTIONS}")
+
+if(nvcc_problem)
+  doppio_check_ptx(ptx_problem "${PROJECT_SOURCE_DIR}/kernels/cuda")
+  if(ptx_problem)
+    message(FATAL_ERROR "USE_CUDA needs nvcc, or the PTX of a tarball from scripts/dist --ptx. "
+      "But ${nvcc_problem}, and ${ptx_problem}")
+  endif()
+  set(DOPPIO_CUDA_USES_PTX ON)
+  set(DOPPIO_CUDA_ARCHS ${DOPPIO_PTX_ARCHITECTURE}+PTX)
+  message(WARNING "CUDA: ${nvcc_problem}. So TORCH_CUDA_ARCH_LIST is ignored, and the build uses the bundled PTX, "
+    "which the driver compiles for compute capability ${DOPPIO_PTX_ARCHITECTURE} and later")
+else()
+  find_program(DOPPIO_BIN2C bin2c HINTS ${DOPPIO_CUDA_ROOTS} PATH_SUFFIXES bin REQUIRED)
+  doppio_choose_cuda_architectures(DOPPIO_CUDA_ARCHS)
+  string(REPLACE " " ";" cuda_architectures "${DOPPIO_CUDA_ARCHS}")
+  doppio_cuda_gencode(cuda_targets "${cuda_architectures}")
+  list(PREPEND DOPPIO_NVCC_OPTIONS ${cuda_targets})
+  message(STATUS "CUDA: ${DOPPIO_NVCC}, for ${DOPPIO_CUDA_ARCHS}")
+endif()

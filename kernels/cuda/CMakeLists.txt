@@ -1,21 +1,18 @@
-# Each file becomes a fatbin, and then a C array that images.h lists.
+# Each .cu file becomes a C array that images.h lists: a fatbin or, without nvcc, the bundled PTX.
 
-set(kernel_files attention elementwise fused_ops matmul_4bit movement normalization paged_attention reduction
-  sample window)
-
-string(REPLACE " " ";" architectures "${DOPPIO_CUDA_ARCHS}")
-doppio_cuda_gencode(nvcc_options "${architectures}")
-if(CMAKE_CUDA_HOST_COMPILER)
-  list(APPEND nvcc_options -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
-endif()
-separate_arguments(builder_options UNIX_COMMAND "$ENV{CUDAFLAGS} ${CMAKE_CUDA_FLAGS}")
+doppio_list_cuda_kernels(kernel_files "${CMAKE_CURRENT_SOURCE_DIR}")
 
 set(arrays "")
 foreach(name IN LISTS kernel_files)
   set(source "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu")
+  if(DOPPIO_CUDA_USES_PTX)
+    list(APPEND arrays "${CMAKE_CURRENT_BINARY_DIR}/${name}_ptx.c")
+    doppio_embed_ptx("${CMAKE_CURRENT_SOURCE_DIR}" ${name} "${CMAKE_CURRENT_BINARY_DIR}/${name}_ptx.c")
+    continue()
+  endif()
   add_custom_command(OUTPUT ${name}_image.c
     BYPRODUCTS ${name}.fatbin
-    COMMAND "${DOPPIO_NVCC}" -fatbin -std=c++17 ${nvcc_options} ${builder_options} "${source}" -o ${name}.fatbin
+    COMMAND "${DOPPIO_NVCC}" -fatbin -std=c++17 ${DOPPIO_NVCC_OPTIONS} "${source}" -o ${name}.fatbin
       -MD -MF ${name}.d -MT ${name}_image.c
     COMMAND "${DOPPIO_BIN2C}" --const --type longlong --name doppio_${name}_image ${name}.fatbin > ${name}_image.c
     DEPENDS "${source}"
@@ -27,3 +24,9 @@ endforeach()
 
 doppio_component(cuda_kernels SOURCES ${arrays})
 set_target_properties(doppio_cuda_kernels PROPERTIES C_VISIBILITY_PRESET hidden)
+if(DOPPIO_CUDA_USES_PTX)
+  target_compile_definitions(doppio_cuda_kernels PUBLIC DOPPIO_CUDA_USES_PTX=1)
+  # A changed source must be noticed, since it makes the PTX stale.
+  file(GLOB watched *.cu *.cuh *.h ptx/*.ptx)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${watched})
+endif()

@@ -1,17 +1,23 @@
-// The compiled kernels: a fatbin for each .cu file.
+// The compiled kernels: a fatbin, or the text of PTX, for each .cu file.
 #pragma once
 
+#ifdef DOPPIO_CUDA_USES_PTX
+using DoppioImageUnit = char;
+#else
+using DoppioImageUnit = unsigned long long;
+#endif
+
 extern "C" {
-extern const unsigned long long doppio_attention_image[];
-extern const unsigned long long doppio_elementwise_image[];
-extern const unsigned long long doppio_fused_ops_image[];
-extern const unsigned long long doppio_matmul_4bit_image[];
-extern const unsigned long long doppio_movement_image[];
-extern const unsigned long long doppio_normalization_image[];
-extern const unsigned long long doppio_paged_attention_image[];
-extern const unsigned long long doppio_reduction_image[];
-extern const unsigned long long doppio_sample_image[];
-extern const unsigned long long doppio_window_image[];
+extern const DoppioImageUnit doppio_attention_image[];
+extern const DoppioImageUnit doppio_elementwise_image[];
+extern const DoppioImageUnit doppio_fused_ops_image[];
+extern const DoppioImageUnit doppio_matmul_4bit_image[];
+extern const DoppioImageUnit doppio_movement_image[];
+extern const DoppioImageUnit doppio_normalization_image[];
+extern const DoppioImageUnit doppio_paged_attention_image[];
+extern const DoppioImageUnit doppio_reduction_image[];
+extern const DoppioImageUnit doppio_sample_image[];
+extern const DoppioImageUnit doppio_window_image[];
 }
 
 namespace doppio::cuda {

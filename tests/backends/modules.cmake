@@ -14,12 +14,13 @@ endfunction()
 
 add_test(NAME cuda_architectures
   COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/cmake/cuda_architectures_test.cmake")
+add_test(NAME cuda_ptx COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/cmake/cuda_ptx_test.cmake")
 
 if(USE_CUDA)
   doppio_module_test(cuda backends/cuda/backend_test.cc backends/cuda/block_linear_test.cc
     backends/cuda/kernels_test.cc backends/cuda/language_test.cc backends/cuda/products_test.cc)
   set_property(SOURCE backends/cuda/backend_test.cc PROPERTY COMPILE_DEFINITIONS
-    "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")
+    "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"" DOPPIO_CUDA_USES_PTX=$<BOOL:${DOPPIO_CUDA_USES_PTX}>)
   set_property(SOURCE backends/cuda/products_test.cc PROPERTY COMPILE_DEFINITIONS
     DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)
 endif()

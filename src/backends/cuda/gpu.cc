@@ -96,7 +96,8 @@ void Gpu::load_kernels() {
   for (const void* image : kImages) {
     CUmodule module = nullptr;
     const CUresult result = driver().cuModuleLoadData(&module, image);
-    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_INVALID_PTX ||
+        result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
       fail(Fault::kDevice, "{} ({}) cannot run this build's kernels, which are for {}: {}", name_,
            description_, DOPPIO_CUDA_ARCHS, hint_to_add_architecture(spell(capability_)));
     }

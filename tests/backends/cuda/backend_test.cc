@@ -172,7 +172,10 @@ TEST(CudaModule, HoldsExactlyTheRequestedCode) {
     EXPECT_EQ(code_in(bytes.substr(start)), requested);
     ++fatbins;
   }
-  EXPECT_GT(fatbins, 0);
+  EXPECT_EQ(fatbins == 0, DOPPIO_CUDA_USES_PTX);
+  if (fatbins == 0) {
+    EXPECT_NE(bytes.find("\n.target sm_80\n"), bytes.npos);
+  }
 }
 
 }  // namespace
