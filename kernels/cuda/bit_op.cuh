@@ -1,6 +1,6 @@
-// From a tile's codes to float16 weights in the registers that a matrix instruction reads. Ternary weights,
-// of two bits, are the simplest case: a mask and a multiply-add for each pair. Wider codes and sub-scales add
-// to that. language_arguments.h has the layout.
+// From a tile's codes to float16 weights in the registers that a matrix instruction reads. Ternary weights
+// are the simplest case: a shift and a mask for each pair. Other codes take a multiply-add too, and wider
+// ones and sub-scales add to that. language_arguments.h has the layout.
 #pragma once
 
 #include "language_arguments.h"
@@ -81,6 +81,7 @@ class Tile {
  public:
   static constexpr int kBits = TileFormat{kCode}.bits();
   static constexpr bool kHasPlanes = kCode == 2;
+  static constexpr bool kIsScaledLate = (kCode & TileFormat::kSigns) != 0;
   static constexpr int kParts = 4;  // Of a run. Each is two instructions deep.
 
   template <bool kIsGlobal>
@@ -105,6 +106,12 @@ class Tile {
       for (int row = 0; row < 2; ++row)
         left[index / 2][index % 2 * 2 + row] = pair(row, 4 * part + index, book);
     }
+  }
+
+  // If it is scaled late, what the two rows' decoded weights are still to be multiplied by.
+  __device__ float2 late_scales() const {
+    const float2 scales = __half22float2(same_bits<__half2>(scales_.at[0]));
+    return {scales.x * (kCodeUnit / 2), scales.y * (kCodeUnit / 2)};
   }
 
  private:
@@ -161,6 +168,8 @@ class Tile {
     const uint32_t word = low_[row * kLow + index * kLow / kHalfBits];
     const int shift = index * kLow % kHalfBits;
     if constexpr (kBits == kHalfBits) return word;
+    // As a product, the shift can use the unit that the masks leave idle.
+    if constexpr (kIsScaledLate) return word * (1 << (kHalfBits - 2 - shift)) & 0xC000 * kBothHalves;
 
     Line both = line(index / 8, book);
     uint32_t codes;
@@ -203,9 +212,9 @@ __device__ inline void with_tile_of(TileFormat format, Function function) {
   constexpr int kMinimum = TileFormat::kMinimum;
   constexpr int kSub = TileFormat::kSubScales;
   constexpr int kLevels = TileFormat::kLevels;
-  call_if_among<4, 2, 8, kHalfBits, 5, 4 | kMinimum, 5 | kMinimum, 4 | kLevels, 4 | kLevels | kSub, 3 | kSub,
-                6 | kSub, 2 | kMinimum | kSub, 4 | kMinimum | kSub, 5 | kMinimum | kSub>(format.code,
-                                                                                         function);
+  call_if_among<4, 2 | TileFormat::kSigns, 2, 8, kHalfBits, 5, 4 | kMinimum, 5 | kMinimum, 4 | kLevels,
+                4 | kLevels | kSub, 3 | kSub, 6 | kSub, 2 | kMinimum | kSub, 4 | kMinimum | kSub,
+                5 | kMinimum | kSub>(format.code, function);
 }
 
 #endif

@@ -79,6 +79,7 @@ class ExactWeight {
     const int high = format.high_bits();
     if (high > 0) code |= field(tile_[format.high_word(lane_, word_in(high))], high) << low;
     if (format.has(TileFormat::kLevels)) code = matrix_.levels[code / 4] >> code % 4 * 8 & 0xFF;
+    if (format.has(TileFormat::kSigns)) code = code < 2 ? code + 1 : 0;
 
     const int scale_word = format.scale_word(lane_ >> matrix_.sharing);
     const auto half_at = [&](int word) { return __half2float(__ushort_as_half(own_half(word))); };

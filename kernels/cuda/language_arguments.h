@@ -28,6 +28,9 @@ namespace doppio::cuda {
 // Each row's scales are multiplied by a power of two that brings the largest to about 2^15. A code's bits,
 // read as a subnormal float16, are code 2^-24, so one fused multiply-add turns a pair of codes into weights
 // that are neither too large nor too small for float16. The row's factor undoes both powers.
+//
+// Ternary weights with one scale for a tile's row have the trait kSigns: a code is a sign over a magnitude.
+// At the top of a float16 those two bits are -2, 0 or 2, so the scale can wait until after the product.
 
 constexpr int kTileRows = 16;
 constexpr int kTileDepth = 128;
@@ -48,7 +51,7 @@ enum class SubScales {
 };
 
 struct TileFormat {
-  enum Trait : int { kBitsMask = 63, kLevels = 64, kMinimum = 128, kSubScales = 256 };
+  enum Trait : int { kBitsMask = 63, kLevels = 64, kMinimum = 128, kSubScales = 256, kSigns = 512 };
 
   int code;  // The bits of a weight, plus traits. 16 and 32 bits are floating-point numbers, with no scales.
 

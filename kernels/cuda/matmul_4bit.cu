@@ -52,9 +52,9 @@ class Product {
     prepare_result();
     const uint4* activations = find_activations(halves) + begin * kRunsPerRow * chunk_stride();
     if (has_work) {
-      float sums[kTokenTiles][4] = {};
+      Sums<kTokenTiles> sums = {};
       with_tile_of(matrix.format, [&](auto empty) {
-        multiply_planes<decltype(empty)>(stream, matrix, activations, chunk_stride(), sums);
+        multiply_planes<decltype(empty), kTokenTiles>(stream, matrix, activations, chunk_stride(), sums);
       });
       publish(sums, {factors.x * matrix.scale, factors.y * matrix.scale}, partials);
     }
@@ -114,7 +114,7 @@ class Product {
     }
   }
 
-  __device__ void publish(const float (&sums)[kTokenTiles][4], float2 factors, float* partials) const {
+  __device__ void publish(const Sums<kTokenTiles>& sums, float2 factors, float* partials) const {
 #pragma unroll
     for (int index = 0; index < kTokenTiles * 4; ++index) {
       const int token = index / 4 * kFewTokens + lane_ % 4 * 2 + index % 2;

@@ -1,5 +1,6 @@
 #include "backends/cuda/packed_weights.h"
 
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -108,7 +109,8 @@ class Packer {
 
   // `read` gives a row's terms and scales; or its numbers; or, if they are float16 already, its halves.
   std::shared_ptr<const PackedWeight> pack(const Gpu& gpu, const Threads& threads,
-                                           FunctionRef<void(int64_t, Row&)> read) const {
+                                           FunctionRef<void(int64_t, Row&)> read) {
+    if (is_ternary(threads, read)) matrix_.format.code |= TileFormat::kSigns;
     const int64_t row_tiles = ceil_div(matrix_.rows, kTileRows);
     const int64_t strip_words = int64_t{matrix_.depth_tiles} * matrix_.planes * matrix_.tile_words;
     Tensor image = Tensor::allocate(DType::kUint32, {row_tiles * (strip_words + kTileRows)});
@@ -133,6 +135,21 @@ class Packer {
   }
 
  private:
+  // Whether it has only -1, 0 and 1, with one scale for a tile's row. Two bits could also say 2.
+  bool is_ternary(const Threads& threads, FunctionRef<void(int64_t, Row&)> read) const {
+    if (matrix_.format.code != 2 || info_.offset != 1 || info_.planes != 1 ||
+        info_.block_size % kTileDepth != 0)
+      return false;
+    std::vector<Row> rows(threads.count());
+    std::atomic<bool> has_two = false;
+    threads.for_each(matrix_.rows, [&](int64_t row, int worker) {
+      read(row, rows[worker]);
+      const std::vector<uint8_t>& codes = rows[worker].terms.codes;
+      if (std::memchr(codes.data(), 3, codes.size()) != nullptr) has_two = true;
+    });
+    return !has_two;
+  }
+
   // Where a run of one row and plane goes.
   struct Place {
     uint32_t* tile;
@@ -174,6 +191,9 @@ class Packer {
   }
 
   float put_blocks(Row& source, int row, uint32_t* strip) const {
+    if (matrix_.format.has(TileFormat::kSigns)) {
+      for (uint8_t& code : source.terms.codes) code = (code - 1) & 3;
+    }
     const float gain = gain_for(peak_of(source));
     narrow(source.scales, gain, source.terms.scales);
     narrow(source.minimums, gain * kMinimumUnit, source.terms.minimums);

@@ -67,6 +67,17 @@ TEST_F(CudaBlocks, EveryEncodingMultipliesRaggedSizes) {
   }
 }
 
+// Random bytes have the fourth code too, which no quantiser writes, and which takes the general kernel.
+TEST_F(CudaBlocks, WeightsThatAreTrulyTernaryAgreeToo) {
+  const Input weight = random_weight(kI2S, 37, 1280);
+  for (uint8_t& codes : std::span(weight.tensor.data<uint8_t>(), weight.tensor.size()))
+    codes &= ~((codes & 0x55) << 1);
+  for (const int64_t tokens : kTokenCounts) {
+    expect_product(linear({kI2S}), {random(kFloat, {tokens, 1280}), {}, {}, {}, weight});
+  }
+  expect_agreement("doppio.BlockRows", {weight, random(DType::kInt32, {60}, 0, 37)}, BlockRows{kI2S}.write());
+}
+
 TEST_F(CudaBlocks, StackedWeightsMayDifferInEncodingAndShareANormABiasAndAResidual) {
   for (const auto& [first, second, third] :
        {std::array<int64_t, 3>{64, 16, 32}, std::array<int64_t, 3>{21, 3, 40}}) {
