@@ -15,9 +15,9 @@ class TileStream {
       : source_(tiles), unrequested_(words), unread_(words), ring_(ring), slots_(slots) {
     __shared__ uint64_t barriers[kProductWarps][kMostStages];
     barriers_ = __shfl_sync(kWholeWarp, shared_address(barriers[threadIdx.x / kWarpSize]), 0);
-    if (threadIdx.x % kWarpSize < kMostStages) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(threadIdx.x % kWarpSize))
-                   : "memory");
+#pragma unroll
+    for (int stage = 0; stage < kMostStages && threadIdx.x % kWarpSize == 0; ++stage) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(stage)) : "memory");
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
