@@ -110,10 +110,10 @@ def make_peer() -> Any:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
-@torch.inference_mode()
 def measure_peer(peer: Any, tokens: int) -> float:
     prompt = torch.randint(SHAPE.vocabulary, (1, tokens), device="cuda")
-    return tokens / median_seconds(lambda: peer(prompt, logits_to_keep=1), 5)
+    with torch.inference_mode():
+        return tokens / median_seconds(lambda: peer(prompt, logits_to_keep=1), 5)
 
 
 def compare_prefill(doppio: Doppio, rounds: int) -> None:

@@ -44,6 +44,16 @@ TEST_F(Cuda, ReplayedRunsSeeNewInputsAndAGrownArena) {
   }
 }
 
+TEST_F(Cuda, EveryInputIsUploadedBeforeTheFirstKernelSoThatOneGraphHoldsThemAll) {
+  const Sampler sampler;
+  const Inputs inputs = sampler.inputs(1);
+  std::vector<std::string> kernels;
+  const auto observe = [&](const StepReport& step) { kernels.push_back(step.kernel); };
+  load(sampler, inputs, options_)->run(variables(inputs), {.observe = observe});
+  ASSERT_EQ(std::count(kernels.begin(), kernels.end(), "upload"), 2);
+  EXPECT_EQ(std::count(kernels.begin(), kernels.begin() + 2, "upload"), 2);
+}
+
 TEST_F(Cuda, WhatNoKernelOrExpansionTakesRunsOnTheCpuWithANotice) {
   std::string notices;
   options_.notice = [&](const std::string& message) { notices += message; };
