@@ -20,7 +20,7 @@ import onnx
 import torch
 from numpy.typing import NDArray
 
-from cpu import output_of, print_heading, print_row
+from harness import output_of, print_heading, print_row
 from zoo import text, vision
 from zoo.exporters import Network
 from zoo.recipe import Job, read_feeds

@@ -20,7 +20,7 @@ from typing import Any
 import torch
 import transformers
 
-from cpu import output_of, print_heading, print_row
+from harness import output_of, print_heading, print_row
 from zoo import random_gguf
 
 SHAPE = random_gguf.SHAPES["llama-8b"]
@@ -46,11 +46,10 @@ def median_seconds(work: Callable[[], object], runs: int) -> float:
 def measure_copy() -> float:
     """Bytes read plus bytes written, each second."""
     copies = 20
-    source = torch.randint(256, (1 << 30,), dtype=torch.uint8, device="cuda")
+    size = 1 << 30
+    source = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
     target = torch.empty_like(source)
-    return (
-        2 * copies * source.numel() / median_seconds(lambda: [target.copy_(source) for _ in range(copies)], 5)
-    )
+    return 2 * copies * size / median_seconds(lambda: [target.copy_(source) for _ in range(copies)], 5)
 
 
 def streamed_bytes(mix: str) -> int:

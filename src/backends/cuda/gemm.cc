@@ -29,7 +29,7 @@ cudaDataType data_type_of(DType dtype) {
   return dtype == DType::kFloat16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-// With any other activation our own kernel must follow, and then it adds the bias and the residual too.
+// With any other activation our own kernel must follow, and then it adds a bias too.
 bool is_fusable(const Epilogue& epilogue) {
   const Activation::Kind kind = epilogue.activation.kind;
   return kind == Activation::Kind::kNone || kind == Activation::Kind::kGeluTanh || epilogue.is_relu();
@@ -145,10 +145,14 @@ cublasLtContext* create_blas() {
 }
 
 std::shared_ptr<const Gemm> Gemm::plan(const Target& target, const GemmShape& shape, Epilogue& epilogue) {
-  if (shape.batches == 1 && !epilogue.is_empty() && is_fusable(epilogue)) {
-    auto gemm = std::make_shared<LtGemm>(target, shape, epilogue);
+  // A residual is always added here: it may cancel most of a product that was rounded without it.
+  if (shape.batches == 1 && !epilogue.is_empty() && (is_fusable(epilogue) || epilogue.has_residual)) {
+    Epilogue fused = epilogue;
+    Epilogue rest;
+    if (!is_fusable(epilogue)) std::swap(fused.activation, rest.activation);
+    auto gemm = std::make_shared<LtGemm>(target, shape, fused);
     if (gemm->choose_algorithm()) {
-      epilogue = {};
+      epilogue = rest;
       return gemm;
     }
   }

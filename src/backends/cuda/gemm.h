@@ -40,7 +40,7 @@ struct GemmOperands {
 
 class Gemm {
  public:
-  // Empties `epilogue` if it fuses it. Null if cuBLASLt has no kernel for the product.
+  // Takes what it fuses out of `epilogue`. Null if cuBLASLt has no kernel for the product.
   static std::shared_ptr<const Gemm> plan(const Target& target, const GemmShape& shape, Epilogue& epilogue);
 
   virtual ~Gemm() = default;
