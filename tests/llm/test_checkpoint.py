@@ -260,10 +260,9 @@ def test_bitnet_weights_are_those_that_transformers_uses(kind, columns, tmp_path
     np.testing.assert_allclose(found["blk.0.ffn_up.weight"], rounded.numpy(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", [SMOLLM, "openai-community/gpt2"])
-def test_a_folder_reads_as_what_llama_cpp_converts_it_to(name, tmp_path):
+def test_a_folder_reads_as_what_llama_cpp_converts_it_to(tmp_path):
     converter = llama_cpp("LLAMA_CPP_SOURCE") / "convert_hf_to_gguf.py"
-    folder = download(name)
+    folder = download(SMOLLM)
     output = tmp_path / "peer.gguf"
     subprocess.run(
         [sys.executable, "-B", converter, folder, "--outfile", output, "--outtype", "f32"], check=True

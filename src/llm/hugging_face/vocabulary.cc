@@ -26,11 +26,12 @@ class Conversion {
     if (model.string("type", model.has("merges") ? "BPE" : "unnamed") != "BPE") {
       fail(Fault::kUnsupported, "expected a BPE model, found {}", model.string("type", "none"));
     }
-    is_byte_level_ = Steps(root).is_byte_level();
+    const Steps steps(root);
+    is_byte_level_ = steps.is_byte_level();
     metadata_.set_string(keys::kModel, is_byte_level_ ? keys::kByteLevel : keys::kSentencePiece);
     metadata_.set_string(keys::kFamily, is_byte_level_ ? family_of(root) : keys::kNoFamily);
     metadata_.set_string(keys::kPipeline, root.serialize(kBulk));
-    if (!is_byte_level_) metadata_.set_flag(keys::kAddsSpace, Steps(root).adds_space_prefix());
+    metadata_.set_flag(keys::kAddsSpace, steps.adds_space_prefix());
 
     read_tokens(root);
     read_merges(model);
@@ -48,6 +49,9 @@ class Conversion {
     set_token(keys::kPadding, settings["pad_token"]);
     adds_bos_ = settings.flag("add_bos_token", adds_bos_);
     adds_eos_ = settings.flag("add_eos_token", adds_eos_);
+    if (settings.has("clean_up_tokenization_spaces")) {
+      metadata_.set_flag(keys::kCleansSpaces, settings.flag("clean_up_tokenization_spaces", false));
+    }
 
     if (settings["chat_template"].is_string()) {
       metadata_.set_string(keys::kChatTemplate, settings.string("chat_template"));

@@ -56,11 +56,12 @@ Values sorted(const Values& items, const Value& path, const Value& is_case_sensi
 class JsonWriter {
  public:
   explicit JsonWriter(const Values& options)
-      : is_ascii_(options[0].is_true()), is_sorted_(options[3].is_true()) {
+      : is_ascii_(options[0].is_true()),
+        is_sorted_(options[3].is_true()),
+        comma_(options[1].is_absent() ? ", " : ",") {
     if (!options[1].is_absent()) {
       indent_ =
           (options[1].is_whole() ? combine("*", Value::string(" "), options[1]) : options[1]).as_string();
-      comma_ = ",";
     }
     if (!options[2].is_absent()) {
       comma_ = subscript(options[2], Value::integer(0)).as_string();
@@ -135,7 +136,7 @@ class JsonWriter {
   bool is_ascii_;
   bool is_sorted_;
   std::optional<std::string> indent_;
-  std::string comma_ = ", ";
+  std::string comma_;
   std::string colon_ = ": ";
   std::string output_;
 };

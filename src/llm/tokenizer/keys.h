@@ -26,6 +26,7 @@ constexpr const char* kAddsBos = "tokenizer.ggml.add_bos_token";
 constexpr const char* kAddsEos = "tokenizer.ggml.add_eos_token";
 constexpr const char* kAddsSpace = "tokenizer.ggml.add_space_prefix";
 constexpr const char* kSqueezesSpaces = "tokenizer.ggml.remove_extra_whitespaces";
+constexpr const char* kCleansSpaces = "tokenizer.ggml.clean_spaces";  // Only written, for llama.cpp.
 constexpr const char* kChatTemplate = "tokenizer.chat_template";
 
 // Ours: tokenizer.json without its vocabulary and merges, and every token that ends generation.
