@@ -10,9 +10,6 @@ constexpr uint64_t kMebibyte = uint64_t{1} << 20;
 // A default context that is shorter than this is of no use.
 constexpr int64_t kShortestContext = 256;
 
-// Kernels pad the weights and widen some scales.
-uint64_t packed_bytes(const Dimensions& sizes) { return sizes.weight_bytes + sizes.weight_bytes / 16; }
-
 // A step's activations and logits, as much again for scratch, and one product's weights in 16 bits.
 uint64_t working_bytes(const Dimensions& sizes, const StepLimits& limits) {
   const int64_t token =
@@ -33,7 +30,7 @@ Budget make_budget(const Dimensions& dimensions, const CacheOptions& options, co
   const int64_t page_bytes = checked_multiply(attention.page_bytes(), dimensions.layers);
   const bool is_limited = options.memory_limit != 0 && options.memory_limit < free_bytes;
   const uint64_t allowed = is_limited ? options.memory_limit : free_bytes;
-  const uint64_t fixed = packed_bytes(dimensions) + working_bytes(dimensions, limits);
+  const uint64_t fixed = dimensions.packed_bytes + working_bytes(dimensions, limits);
 
   const int64_t shortest =
       options.context != 0 ? options.context : std::min(dimensions.usual_context, kShortestContext);
@@ -43,7 +40,7 @@ Budget make_budget(const Dimensions& dimensions, const CacheOptions& options, co
     fail(Fault::kLimit,
          "it needs {} bytes ({} MiB for the weights, {} to work in, and {} for a context of {} tokens), but "
          "{}",
-         fixed + least_cache, mebibytes(packed_bytes(dimensions)),
+         fixed + least_cache, mebibytes(dimensions.packed_bytes),
          mebibytes(working_bytes(dimensions, limits)), mebibytes(least_cache), shortest,
          is_limited ? text("the memory limit is {}", allowed) : text("{} has {} free", device, allowed));
   }

@@ -5,6 +5,23 @@
 #include "core/error.h"
 
 namespace doppio::llm {
+namespace {
+
+// Kernels give every code whole bits and every sub-scale a byte, and may pad rows. Allocators round up too.
+uint64_t packed_bytes_of(const EncodedTensor& tensor) {
+  constexpr int64_t kRowMultiple = 128;
+  const EncodingInfo& info = info_of(tensor.encoding);
+  const int64_t terms =
+      (2 + (!info.is_float() && info.has_sub_scales() ? info.block_size / info.group_size : 0)) *
+      (info.has_minimum ? 2 : 1);
+  const int64_t block_bytes =
+      info.is_float() ? info.block_bytes : info.planes * (terms + info.block_size * info.bits / 8);
+  const int64_t blocks =
+      tensor.bytes.shape()[0] * ceil_div(round_up(tensor.shape.back(), kRowMultiple), info.block_size);
+  return blocks * block_bytes + blocks * block_bytes / 16;
+}
+
+}  // namespace
 
 int64_t Settings::size(std::string_view key) const {
   constexpr int64_t kLargest = int64_t{1} << 24;
@@ -66,6 +83,7 @@ Dimensions Dimensions::read(const Checkpoint& checkpoint) {
   for (const auto& [name, tensor] : checkpoint.tensors) {
     sizes.parameter_count += element_count(tensor.shape);
     sizes.weight_bytes += tensor.bytes.byte_count();
+    sizes.packed_bytes += packed_bytes_of(tensor);
   }
   return sizes;
 }

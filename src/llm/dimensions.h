@@ -49,6 +49,7 @@ struct Dimensions {
   int64_t usual_context;  // Less, if going further changes the rotary frequencies at every position.
   int64_t parameter_count = 0;
   uint64_t weight_bytes = 0;
+  uint64_t packed_bytes = 0;  // At most, as a back end keeps them.
 
   static Dimensions read(const Checkpoint& checkpoint);
 };

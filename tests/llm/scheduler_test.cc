@@ -198,7 +198,8 @@ TEST(Scheduler, ReportsWeightsThatAreNotFinite) {
 }
 
 TEST(Budget, ShortensOnlyADefaultContextToFit) {
-  const Dimensions sizes{32, 4096, 14336, 32, 8, 128, 128256, 131072, 131072, 8'000'000'000, 4'500'000'000};
+  const Dimensions sizes{32,     4096,          14336,         32,           8, 128, 128256, 131072,
+                         131072, 8'000'000'000, 4'500'000'000, 4'800'000'000};
   constexpr uint64_t kFree = uint64_t{8} << 30;
   const auto plan = [&](const CacheOptions& options) {
     return make_budget(sizes, options, {2048, 128}, kFree, "cuda:0");
