@@ -10,8 +10,10 @@ namespace {
 TEST(Utf8, HoldsBackOnlyWhatCouldStillBecomeACharacter) {
   const std::string whole = "a\xC3\xA9\xE4\xBD\xA0\xF0\x9F\x99\x82";
   const size_t expected[] = {0, 1, 1, 3, 3, 3, 6, 6, 6, 6, 10};
-  for (size_t size = 0; size <= whole.size(); ++size) EXPECT_EQ(complete_prefix(whole.substr(0, size)), expected[size]);
-  for (const std::string_view hopeless : {"a\x80", "a\xFF", "a\xC0", "a\xED\xA0", "a\xF4\x90", "\xC3\xA9\xA9"}) {
+  for (size_t size = 0; size <= whole.size(); ++size)
+    EXPECT_EQ(complete_prefix(whole.substr(0, size)), expected[size]);
+  for (const std::string_view hopeless :
+       {"a\x80", "a\xFF", "a\xC0", "a\xED\xA0", "a\xF4\x90", "\xC3\xA9\xA9"}) {
     EXPECT_EQ(complete_prefix(hopeless), hopeless.size());
   }
 }

@@ -230,9 +230,7 @@ Values expand_dequantize_packed(Builder& builder, const Node& node) {
   const int64_t rows = element_count(shape, 0, std::ssize(shape) - 1);
   const BlockRows decoding = {packed_encoding(node.attributes)};
   const Term matrix = bytes.reshape({rows, row_bytes(decoding.encoding, shape.back())});
-  return {matrix.op("doppio.BlockRows", {}, decoding.write())
-              .reshape(shape)
-              .cast(node.outputs[0]->dtype)};
+  return {matrix.op("doppio.BlockRows", {}, decoding.write()).reshape(shape).cast(node.outputs[0]->dtype)};
 }
 
 constexpr Schema kSchemas[] = {
