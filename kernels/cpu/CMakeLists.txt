@@ -23,6 +23,9 @@ endif()
 add_library(doppio_cpu_kernels INTERFACE)
 doppio_expose_headers(doppio_cpu_kernels INTERFACE)
 
+set(DOPPIO_KERNEL_FLAGS "" CACHE STRING "More compiler flags for the CPU kernels alone")
+mark_as_advanced(DOPPIO_KERNEL_FLAGS)
+
 # Compiles the kernels once for each instruction set, in a namespace of its own. Link-time optimisation is
 # off, so that no instruction can move into code that runs on a CPU without it.
 function(add_instruction_set name sources)
@@ -31,7 +34,7 @@ function(add_instruction_set name sources)
   endif()
   set(target doppio_kernels_${name})
   add_library(${target} OBJECT ${sources})
-  target_compile_options(${target} PRIVATE ${ARGN} -fno-lto)
+  target_compile_options(${target} PRIVATE ${ARGN} -fno-lto ${DOPPIO_KERNEL_FLAGS})
   target_compile_definitions(${target} PRIVATE DOPPIO_ISA=${name} DOPPIO_ISA_NAME="${name}")
   target_link_libraries(${target} PRIVATE doppio_cpu_kernels system::hwy system::sleef)
   set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
