@@ -7,10 +7,10 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
     target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
     add_dependencies(fuzzers fuzz_${format})
   endforeach()
-  # These go below the API, so that they spend their time in the parsers.
+  # These go below the API, so that a fault in one part does not keep them from the next.
   foreach(format checkpoint template)
     add_executable(fuzz_${format} ${format}.cc)
-    doppio_use_headers(fuzz_${format} doppio_llm)
+    doppio_use_headers(fuzz_${format} doppio_llm doppio_cpu_backend)
     target_link_libraries(fuzz_${format} PRIVATE doppio_private)
     target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
     add_dependencies(fuzzers fuzz_${format})

@@ -1,17 +1,21 @@
-// Fuzzes the readers of GGUF files and Hugging Face folders, and the tokenisers that they describe. An input
-// that does not start as GGUF does is a folder's files, with a separator between them.
+// Fuzzes the readers of GGUF files and Hugging Face folders, and the tokenisers and networks that they
+// describe. An input that does not start as GGUF does is a folder's files, with a separator between them.
 #include "llm/checkpoint.h"
 
+#include "backends/cpu/backend.h"
 #include "core/error.h"
 #include "llm/chat_template.h"
+#include "llm/scheduler.h"
 #include "llm/tokenizer.h"
 #include "scratch_file.h"
 
 namespace {
 
+using namespace doppio;
 using namespace doppio::llm;
 
 constexpr std::string_view kSeparator = "\n--\n";
+constexpr uint64_t kMemoryLimit = 8 << 20;
 
 void write_folder(const std::string& folder, std::string_view rest) {
   for (const char* name :
@@ -26,8 +30,18 @@ void write_folder(const std::string& folder, std::string_view rest) {
   }
 }
 
-void use(const Checkpoint& checkpoint) {
-  for (const auto& entry : checkpoint.tensors) entry.second.to_float32();
+// A file may be refused, but never for a fault of ours.
+bool succeeds(FunctionRef<void()> action) {
+  try {
+    action();
+    return true;
+  } catch (const Error& error) {
+    if (error.fault() == Fault::kInternal) throw;
+    return false;
+  }
+}
+
+void use_text_parts(const Checkpoint& checkpoint) {
   const Tokenizer tokenizer = Tokenizer::load(checkpoint, nullptr);
   const std::vector<int32_t> ids = tokenizer.encode("<s> ab  abab<x> 12\n\u00E9e\u0301\U0001F642 </s>", true);
   for (const int32_t id : ids) {
@@ -36,6 +50,34 @@ void use(const Checkpoint& checkpoint) {
   const Message message = {"user", tokenizer.decode(ids)};
   if (const auto chat_template = ChatTemplate::load(checkpoint, tokenizer))
     chat_template->render({&message, 1}, true);
+}
+
+// Two sequences share the steps. One samples, and crosses the end of a page.
+void decode(const Decoder& decoder) {
+  const auto vocabulary = static_cast<int32_t>(decoder.dimensions().vocabulary);
+  std::vector<int32_t> prompt(std::min(kPageSize - 1, decoder.budget().cache.context));
+  for (int32_t index = 0; index < std::ssize(prompt); ++index) prompt[index] = index % vocabulary;
+
+  Scheduler scheduler(decoder);
+  const Scheduler::Handle scored = scheduler.submit({.prompt = {vocabulary - 1}, .logits_from = 0});
+  const Scheduler::Handle sampled = scheduler.submit(
+      {.prompt = prompt, .max_tokens = 3, .sampling = {1, 5, 0.9F, 0.01F, 1.1F}, .penalty_window = 4});
+  Scheduler::Token token = {};
+  for (int64_t index = 0; token.finish == Finish::kNot; ++index) {
+    token = scheduler.token(sampled, index, {});
+    if (token.id < 0 || token.id >= vocabulary) std::abort();
+  }
+  scheduler.logits(scored, {});
+}
+
+// The options vary with `choice`.
+void use_network(const Checkpoint& checkpoint, size_t choice) {
+  constexpr DType kCacheTypes[] = {DType::kFloat16, DType::kInt8, DType::kFloat32};
+  const ModelOptions options = {.precision = choice % 5 == 0 ? Precision::kFp32 : Precision::kModel,
+                                .reference = choice % 7 == 0,
+                                .memory_limit = kMemoryLimit};
+  const CacheOptions cache = {.batch = 2, .dtype = kCacheTypes[choice % 3], .memory_limit = kMemoryLimit};
+  decode(Decoder(checkpoint, cache, options, cpu::create_backend(options), nullptr));
 }
 
 }  // namespace
@@ -48,10 +90,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     path.resize(path.rfind('/'));
     write_folder(path, input);
   }
-  try {
-    use(open_checkpoint(path));
-  } catch (const doppio::Error& error) {
-    if (error.fault() == doppio::Fault::kInternal) throw;
-  }
+  Checkpoint checkpoint;
+  if (!succeeds([&] { checkpoint = open_checkpoint(path); })) return 0;
+  succeeds([&] {
+    for (const auto& entry : checkpoint.tensors) entry.second.to_float32();
+  });
+  succeeds([&] { use_text_parts(checkpoint); });
+  succeeds([&] { use_network(checkpoint, std::hash<std::string_view>()(input)); });
   return 0;
 }

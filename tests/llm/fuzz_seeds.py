@@ -1,5 +1,6 @@
 """Writes the seeds of the checkpoint and template fuzzers into the given folder."""
 
+import itertools
 import json
 import sys
 import tempfile
@@ -16,6 +17,8 @@ from tokenizers import Tokenizer, models, processors
 TOKENS = ["<unk>", "<s>", "</s>", "a", "b", "ab", "▁", "▁ab", "<0x0A>", "Ġ"]
 MERGES = [("a", "b"), ("▁", "ab")]
 TEMPLATE = "{{ bos_token }}{{ messages[0].content }}"
+ARCHITECTURES = ["llama", "qwen2", "gpt2", "qwen3", "gemma2", "gemma3", "phi3", "bitnet", "bitnet-b1.58"]
+DEPTH, HIDDEN, CONTEXT = 4, 3, 40
 LONG = {"type": "longrope", "long_factor": [1, 2], "short_factor": [1, 1]}
 CONFIGS = [
     {"rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}},
@@ -35,23 +38,105 @@ CONFIGS = [
 ]
 
 
+def module_shapes(architecture, width):
+    """Of a whole model with one layer, and two heads that share their keys."""
+    projections = {"attn_q": (2 * DEPTH, width), "attn_k": (DEPTH, width), "attn_v": (DEPTH, width)}
+    gated = {"ffn_gate": (HIDDEN, width), "ffn_up": (HIDDEN, width)}
+    head_norms = {"attn_q_norm": (DEPTH,), "attn_k_norm": (DEPTH,)}
+    post_norms = {"post_attention_norm": (width,), "post_ffw_norm": (width,)}
+    sub_norms = {"attn_sub_norm": (2 * DEPTH,), "ffn_sub_norm": (HIDDEN,)}
+    layer = {
+        "qwen3": projections | gated | head_norms,
+        "gemma2": projections | gated | post_norms,
+        "gemma3": projections | gated | post_norms | head_norms,
+        "phi3": {"attn_qkv": (4 * DEPTH, width), "ffn_up": (2 * HIDDEN, width)},
+        "gpt2": {"attn_qkv": (4 * DEPTH, width), "ffn_up": (HIDDEN, width)},
+        "bitnet": projections | gated | sub_norms,
+        "bitnet-b1.58": projections | gated | sub_norms,
+    }.get(architecture, projections | gated)
+    layer |= {"attn_norm": (width,), "ffn_norm": (width,)}
+    layer |= {"attn_output": (width, 2 * DEPTH), "ffn_down": (width, HIDDEN)}
+    outer = {
+        "gpt2": {"position_embd": (CONTEXT, width)},
+        "llama": {"rope_freqs": (DEPTH // 2,)},
+        "phi3": {"rope_factors_long": (DEPTH // 2,), "rope_factors_short": (DEPTH // 2,)},
+        "qwen2": {"output": (len(TOKENS), width)},
+    }.get(architecture, {})
+    outer |= {"token_embd": (len(TOKENS), width), "output_norm": (width,)}
+    return outer | {f"blk.0.{name}": shape for name, shape in layer.items()}
+
+
+def network_tensors(architecture, kind, width):
+    block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    tensors = {}
+    for name, shape in module_shapes(architecture, width).items():
+        tensors[f"{name}.weight"] = np.full(shape, 0.5, np.float16)
+        if len(shape) == 2 and shape[1] == width:
+            # These bytes are small numbers, whichever of them a type takes as its scales.
+            data = np.random.default_rng(0).integers(0x10, 0x30, (shape[0], width // block * block_bytes))
+            tensors[f"{name}.weight"] = data.astype(np.uint8), kind
+        if architecture == "gpt2" and "embd" not in name:
+            tensors[f"{name}.bias"] = np.ones(shape[0], np.float16)
+        if architecture == "bitnet" and "blk" in name and len(shape) == 2:
+            tensors[f"{name}.scale"] = np.ones(1, np.float32)
+    return tensors
+
+
+def add_network_keys(writer, width, index):
+    writer.add_block_count(1)
+    writer.add_context_length(CONTEXT)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(HIDDEN)
+    writer.add_head_count(2)
+    writer.add_head_count_kv(1)
+    writer.add_key_length(DEPTH)
+    writer.add_layer_norm_eps(1e-5)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_sliding_window(5)
+    writer.add_attn_logit_softcapping(2.0)
+    writer.add_final_logit_softcapping(3.0)
+    writer.add_rope_dimension_count(DEPTH)
+    writer.add_rope_freq_base(100.0)
+    writer.add_rope_scaling_type([gguf.RopeScalingType.LINEAR, gguf.RopeScalingType.YARN][index % 2])
+    writer.add_rope_scaling_factor(2.0)
+    writer.add_rope_scaling_orig_ctx_len(CONTEXT - 2)
+
+
+def add_tokenizer_keys(writer, index):
+    writer.add_tokenizer_model(["gpt2", "llama"][index % 2])
+    writer.add_tokenizer_pre(["qwen2", "llama-bpe", "tekken"][index % 3])
+    writer.add_token_list(TOKENS)
+    writer.add_token_types([2, 3, 4, 1, 1, 1, 1, 1, 6, 1])
+    writer.add_token_scores([0.5] * len(TOKENS))
+    writer.add_token_merges([" ".join(pair) for pair in MERGES])
+    writer.add_bos_token_id(1)
+    writer.add_add_bos_token(True)
+    writer.add_chat_template(TEMPLATE)
+
+
 def gguf_files(scratch):
-    for index, name in enumerate(TYPES.split()):
-
-        def fill(writer, index=index):
-            writer.add_tokenizer_model(["gpt2", "llama"][index % 2])
-            writer.add_tokenizer_pre(["qwen2", "llama-bpe", "tekken"][index % 3])
-            writer.add_token_list(TOKENS)
-            writer.add_token_types([2, 3, 4, 1, 1, 1, 1, 1, 6, 1])
-            writer.add_token_scores([0.5] * len(TOKENS))
-            writer.add_token_merges([" ".join(pair) for pair in MERGES])
-            writer.add_bos_token_id(1)
-            writer.add_add_bos_token(True)
-            writer.add_chat_template(TEMPLATE)
-
+    """A model in each type, and one of each architecture so small that most changes fall on its keys."""
+    kinds = TYPES.split() + ["F16"] * len(ARCHITECTURES)
+    for index, (name, architecture) in enumerate(zip(kinds, itertools.cycle(ARCHITECTURES))):
         kind = gguf.GGMLQuantizationType[name]
-        tensor = np.ones((1, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), kind
-        yield write_gguf(scratch / "seed.gguf", {"w": tensor}, fill).read_bytes()
+        width = max(gguf.GGML_QUANT_SIZES[kind][0], 4)
+
+        def fill(writer, index=index, width=width):
+            add_network_keys(writer, width, index)
+            add_tokenizer_keys(writer, index)
+
+        tensors = network_tensors(architecture, kind, width)
+        yield write_gguf(scratch / "seed.gguf", tensors, fill, architecture).read_bytes()
+
+
+def folder_tensors():
+    """What completes write_folder's Llama."""
+    layer = {f"self_attn.{name}_proj": (8, 8) for name in "qkvo"}
+    layer |= {"mlp.gate_proj": (16, 8), "mlp.up_proj": (16, 8), "mlp.down_proj": (8, 16)}
+    layer |= {"input_layernorm": (8,), "post_attention_layernorm": (8,)}
+    shapes = {f"layers.{index}.{name}": shape for index in (0, 1) for name, shape in layer.items()}
+    shapes["norm"] = (8,)
+    return {f"model.{name}.weight": np.ones(shape, np.float16) for name, shape in shapes.items()}
 
 
 def folders(scratch):
@@ -65,6 +150,8 @@ def folders(scratch):
         config = CONFIGS[index % len(CONFIGS)]
         name = "model.layers.1.self_attn.q_proj.weight"
         tensors = {name: np.ones((4, 2), np.float16), "model.norm.weight": np.ones(2, np.float32)}
+        if config.get("model_type") in (None, "qwen2"):
+            tensors = folder_tensors()
         if "quantization_config" in config:
             tensors |= {name: np.ones((1, 128), np.uint8), f"{name}_scale": np.ones(1, np.float32)}
         write_folder(scratch, tensors, rows=13, **config)
