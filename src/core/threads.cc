@@ -1,10 +1,15 @@
 #include "core/threads.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <exception>
+#include <functional>
+#include <system_error>
+#include <thread>
 
 #include "core/error.h"
 #include "core/shape.h"
@@ -13,23 +18,8 @@
 #include <pthreadpool.h>
 #endif
 
-#if defined(__SANITIZE_THREAD__)
-#include <sanitizer/tsan_interface.h>
-#endif
-
 namespace doppio {
 namespace {
-
-// ThreadSanitizer cannot see how a system library starts and awaits its workers, so it is told.
-struct Handover {
-#if defined(__SANITIZE_THREAD__)
-  void give() { __tsan_release(this); }
-  void take() { __tsan_acquire(this); }
-#else
-  void give() {}
-  void take() {}
-#endif
-};
 
 // A fork copies the thread library's state but not its threads, so a child must not use either.
 std::atomic<unsigned> fork_count{0};
@@ -48,23 +38,19 @@ class Loop {
       shares_[worker].next = task_count * worker / worker_count;
       shares_[worker].end = task_count * (worker + 1) / worker_count;
     }
-    start_.give();
   }
 
   void work(int worker) noexcept {
-    start_.take();
     try {
       for (int step = 0; step < worker_count_; ++step)
         drain(shares_[(worker + step) % worker_count_], worker);
     } catch (...) {
       if (!has_failed_.exchange(true)) failure_ = std::current_exception();
     }
-    end_.give();
   }
 
   // Throws what a task threw.
   void finish() {
-    end_.take();
     if (failure_) std::rethrow_exception(failure_);
   }
 
@@ -86,60 +72,164 @@ class Loop {
   int worker_count_;
   std::atomic<bool> has_failed_{false};
   std::exception_ptr failure_;
-  Handover start_;
-  Handover end_;
 };
 
-}  // namespace
+void relax() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ __volatile__("yield");
+#endif
+}
 
+// Where threads wait for a condition on atomics. They spin over the gaps between a model's loops, offering
+// their core to others now and then, and after that they sleep.
+class Waiting {
+ public:
+  Waiting() { sem_init(&wakes_, 0, 0); }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+  ~Waiting() { sem_destroy(&wakes_); }
+
+  template <typename Condition>
+  void until(Condition is_met) {
+    while (!spin_until(is_met)) {
+      ++sleepers_;
+      if (!is_met()) sem_wait(&wakes_);
+    }
+  }
+
+  // For after a change. Either a sleeper is counted here, or it sees the change before it sleeps.
+  void wake() {
+    if (sleepers_ == 0) return;
+    for (int count = sleepers_.exchange(0); count > 0; --count) sem_post(&wakes_);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr auto kTurn = std::chrono::microseconds(50);
+  static constexpr int kTurns = 20;
+
+  template <typename Condition>
+  static bool spin_until(Condition is_met) {
+    for (int turn = 0; turn < kTurns && !is_met(); ++turn) {
+      if (turn > 0) std::this_thread::yield();
+      for (const auto end = Clock::now() + kTurn; !is_met() && Clock::now() < end;) relax();
+    }
+    return is_met();
+  }
+
+  sem_t wakes_;  // Signalling a condition variable can block until an earlier sleeper has had a core.
+  std::atomic<int> sleepers_ = 0;
+};
+
+// The thread library's threads. run() calls `member` on each, the caller's among them, and waits for all.
 #if DOPPIO_USE_OPENMP
 
-class Threads::Workers {
+class Team {
  public:
-  explicit Workers(int count) : count_(count) {}
+  Team(int count, std::function<void()> member) : count_(count), member_(std::move(member)) {}
 
-  // OpenMP's threads belong to the process, so any fork since the first model's may have lost them.
-  static bool are_alive() { return fork_count == 0; }
-
-  // The team always has the same size: libgomp ends and restarts threads when it changes.
-  void run(Loop& loop) const {
-#pragma omp parallel for num_threads(count_) schedule(static, 1)
-    for (int worker = 0; worker < count_; ++worker) loop.work(worker);
+  void run() {
+#pragma omp parallel num_threads(count_)
+    member_();
   }
 
  private:
   int count_;
+  std::function<void()> member_;
 };
 
 #else
 
-class Threads::Workers {
+class Team {
  public:
-  explicit Workers(int count) : count_(count), pool_(pthreadpool_create(count)) {
-    if (pool_ == nullptr) fail(Fault::kLimit, "cannot start {} threads", count);
-  }
-  Workers(const Workers&) = delete;
-  Workers& operator=(const Workers&) = delete;
-  ~Workers() {
-    if (are_alive()) pthreadpool_destroy(pool_);
+  Team(int count, std::function<void()> member)
+      : count_(count), member_(std::move(member)), pool_(pthreadpool_create(count), pthreadpool_destroy) {
+    if (!pool_) fail(Fault::kLimit, "cannot start {} threads", count);
   }
 
-  bool are_alive() const { return fork_count == generation_; }
-
-  void run(Loop& loop) const {
-    const auto work = [](void* erased, size_t worker) {
-      static_cast<Loop*>(erased)->work(static_cast<int>(worker));
-    };
-    pthreadpool_parallelize_1d(pool_, work, &loop, count_, 0);
+  void run() {
+    const auto call = [](void* team, size_t) { static_cast<Team*>(team)->member_(); };
+    pthreadpool_parallelize_1d(pool_.get(), call, this, count_, 0);
   }
 
  private:
   size_t count_;
-  pthreadpool_t pool_;
-  unsigned generation_ = fork_count;
+  std::function<void()> member_;
+  std::unique_ptr<pthreadpool, void (*)(pthreadpool_t)> pool_;
 };
 
 #endif
+
+}  // namespace
+
+// A thread library's own loop ends only when every thread has checked in, which on a busy machine means a
+// time slice for each loop. So the team runs one job for its whole life, and in it each helper joins the
+// loops that it finds open. A caller waits only for those that joined.
+class Threads::Workers {
+ public:
+  explicit Workers(int count) : team_(count - 1, [this] { help(); }) {
+    try {
+      leader_ = std::thread([this] { team_.run(); });
+    } catch (const std::system_error&) {
+      fail(Fault::kLimit, "cannot start {} threads", count);
+    }
+  }
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers() {
+    is_over_ = true;
+    helpers_.wake();
+    leader_.join();
+  }
+
+  bool are_alive() const { return fork_count == generation_; }
+
+  void run(Loop& loop) {
+    // While the helpers have another caller's loop, the cores are in use anyway.
+    if (is_taken_.exchange(true, std::memory_order_acquire)) return loop.work(0);
+
+    loop_ = &loop;
+    state_ += kNextLoop + kOpen;
+    helpers_.wake();
+    loop.work(0);
+    state_ -= kOpen;
+    caller_.until([this] { return state_ % kOpen == 0; });
+    is_taken_.store(false, std::memory_order_release);
+  }
+
+ private:
+  // From its high bits down, the state has the loop's number, whether it is open, and the helpers in it.
+  static constexpr uint64_t kOpen = kMaxThreads;
+  static constexpr uint64_t kNextLoop = 2 * kOpen;
+
+  void help() {
+    const int worker = ++helper_count_;
+    for (uint64_t latest = 0;;) {
+      helpers_.until([&] { return state_ / kNextLoop != latest || is_over_; });
+      if (is_over_) return;
+
+      uint64_t state = state_;
+      while ((state & kOpen) != 0 && !state_.compare_exchange_weak(state, state + 1)) relax();
+      latest = state / kNextLoop;
+      if ((state & kOpen) == 0) continue;
+      loop_->work(worker);
+      if (--state_ % kNextLoop == 0) caller_.wake();
+    }
+  }
+
+  alignas(64) std::atomic<uint64_t> state_ = 0;
+  Loop* loop_ = nullptr;
+  std::atomic<bool> is_over_ = false;
+  alignas(64) std::atomic<bool> is_taken_ = false;
+  std::atomic<int> helper_count_ = 0;
+  unsigned generation_ = fork_count;
+  Waiting helpers_;
+  Waiting caller_;
+  Team team_;
+  std::thread leader_;
+};
 
 Threads::Threads(int count) : count_(count) {
   if (count < 1 || count > kMaxThreads) {
@@ -150,7 +240,10 @@ Threads::Threads(int count) : count_(count) {
   workers_ = std::make_unique<Workers>(count);
 }
 
-Threads::~Threads() = default;
+Threads::~Threads() {
+  // The child of a fork has no workers to join.
+  if (workers_ && !workers_->are_alive()) static_cast<void>(workers_.release());
+}
 
 void Threads::for_each(int64_t task_count, FunctionRef<void(int64_t, int)> task) const {
   if (task_count <= 1 || !workers_ || !workers_->are_alive()) {

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <csignal>
+#include <thread>
 
 #include "core/convert.h"
 #include "core/file.h"
@@ -63,6 +65,41 @@ TEST(Threads, AnExceptionReachesTheCallingThread) {
     if (task == 99) reject("task {}", task);
   };
   EXPECT_EQ(message_of(Fault::kInvalidArgument, [&] { threads.for_each(100, fail_late); }), "task 99");
+}
+
+TEST(Threads, EveryWorkerJoinsALoopThatLastsLongEnough) {
+  const Threads threads(3);
+  for (int round = 0; round < 2; ++round) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(round * 100));
+    std::atomic<int> arrived = 0;
+    threads.for_each(3, [&](int64_t, int) {
+      for (++arrived; arrived < 3;) std::this_thread::yield();
+    });
+    EXPECT_EQ(arrived, 3);
+  }
+}
+
+// A signal's handler holds the worker, as a busy machine would.
+TEST(Threads, ALoopDoesNotWaitForAWorkerThatHasNoCore) {
+  static std::atomic<bool> is_held;
+  const Threads threads(2);
+  std::atomic<pthread_t> helper = {};
+  threads.for_each(2, [&](int64_t, int worker) {
+    if (worker == 1) helper = pthread_self();
+    while (helper == pthread_t{}) std::this_thread::yield();
+  });
+
+  std::signal(SIGUSR1, [](int) {
+    is_held = true;
+    for (int naps = 0; is_held && naps < 5000; ++naps) usleep(1000);
+    is_held = false;
+  });
+  pthread_kill(helper, SIGUSR1);
+  while (!is_held) std::this_thread::yield();
+  int total = 0;
+  for (int loop = 0; loop < 10; ++loop) threads.for_each(10, [&](int64_t, int) { ++total; });
+  EXPECT_TRUE(is_held.exchange(false));
+  EXPECT_EQ(total, 100);
 }
 
 TEST(Threads, ALoopFinishesInTheChildOfAFork) {
