@@ -93,8 +93,9 @@ typedef struct doppio_generation_options {
   uint64_t seed;              /* 0 is a seed like any other. */
   const doppio_string* stops; /* The text ends before the first of these. */
   size_t stop_count;
-  int ignore_end; /* Not zero: go on after a token that ends a text. */
-  int is_reply;   /* Not zero: the text starts afresh, so it lacks the space that starts a first token. */
+  int ignore_end;    /* Not zero: go on after a token that ends a text. */
+  int is_reply;      /* Not zero: the text starts afresh, so it lacks the space that starts a first token. */
+  int spares_prompt; /* Not zero: the penalties count only generated tokens. */
 } doppio_generation_options;
 
 typedef enum doppio_finish {
@@ -130,6 +131,20 @@ DOPPIO_API doppio_status doppio_generation_next(doppio_generation* generation,
                                                 const doppio_piece** piece);
 /* Stops it, if it has not ended. Its pages stay findable for later prompts that start the same way. */
 DOPPIO_API void doppio_generation_release(doppio_generation* generation);
+
+/* What a model is doing at one moment. */
+typedef struct doppio_language_activity {
+  size_t struct_size;
+  uint32_t running;      /* Generations that hold pages of the cache, */
+  uint32_t waiting;      /* and those that do not yet. */
+  uint64_t cache_tokens; /* What the cache has room for, */
+  uint64_t held_tokens;  /* and how much of that the running ones hold. */
+  uint64_t preemptions;  /* How often a generation has had to give up its pages. */
+} doppio_language_activity;
+
+/* Fills in as much of `activity` as its struct_size says that it has. */
+DOPPIO_API doppio_status doppio_language_model_activity(const doppio_language_model* model,
+                                                        doppio_language_activity* activity);
 
 #ifdef __cplusplus
 }

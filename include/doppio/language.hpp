@@ -40,6 +40,7 @@ struct GenerationOptions {
   std::vector<std::string> stops = {};
   bool ignore_end = false;
   bool is_reply = false;
+  bool spares_prompt = false;
 };
 
 struct Message {
@@ -108,6 +109,13 @@ class LanguageModel {
   const doppio_language_info& info() const { return *doppio_language_model_info(handle()); }
   doppio_language_model* handle() const { return handle_.get(); }
 
+  doppio_language_activity activity() const {
+    doppio_language_activity result{};
+    result.struct_size = sizeof result;
+    detail::check(doppio_language_model_activity(handle(), &result));
+    return result;
+  }
+
   Tokens encode(std::string_view text) const {
     doppio_tensor* tokens = nullptr;
     detail::check(doppio_language_model_encode(handle(), {text.data(), text.size()}, &tokens));
@@ -160,6 +168,7 @@ class LanguageModel {
     raw.stop_count = stops.size();
     raw.ignore_end = options.ignore_end ? 1 : 0;
     raw.is_reply = options.is_reply ? 1 : 0;
+    raw.spares_prompt = options.spares_prompt ? 1 : 0;
 
     doppio_generation* generation = nullptr;
     detail::check(doppio_generation_start(handle(), prompt.data(), prompt.size(), &raw, &generation));

@@ -43,7 +43,8 @@ doppio_generation* start(const doppio_language_model& model, std::span<const int
   llm::Request request{.prompt = {prompt.begin(), prompt.end()},
                        .max_tokens = given.max_tokens,
                        .sampling = resolve_sampling(given),
-                       .seed = given.seed};
+                       .seed = given.seed,
+                       .spares_prompt = given.spares_prompt != 0};
   const Sample& sampling = request.sampling;
   if (sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
     request.penalty_window = given.penalty_window != 0 ? given.penalty_window : kDefaultPenaltyWindow;
@@ -108,3 +109,20 @@ doppio_status doppio_generation_next(doppio_generation* generation, const doppio
 }
 
 void doppio_generation_release(doppio_generation* generation) { delete generation; }
+
+doppio_status doppio_language_model_activity(const doppio_language_model* model,
+                                             doppio_language_activity* activity) {
+  const auto body = [&] {
+    const size_t size = required(activity, "result").struct_size;
+    if (size < sizeof size) doppio::reject("the activity's struct_size is not set");
+    const doppio::llm::Scheduler::Activity now = required(model, "model").require_scheduler().activity();
+    const doppio_language_activity whole = {size,
+                                            static_cast<uint32_t>(now.running),
+                                            static_cast<uint32_t>(now.waiting),
+                                            static_cast<uint64_t>(now.pages * doppio::llm::kPageSize),
+                                            static_cast<uint64_t>(now.held_pages * doppio::llm::kPageSize),
+                                            static_cast<uint64_t>(now.preemptions)};
+    std::memcpy(activity, &whole, std::min(size, sizeof whole));
+  };
+  return guard(body, subject_of(model));
+}

@@ -54,7 +54,8 @@ Work take_work(Sequence& sequence, StepLimits& room) {
   } else if (end > first_row) {
     work.sample = request.sampling;
     work.sample->draw = draw(request.seed, sequence.generated());
-    work.penalty_window = request.penalty_window;
+    work.penalty_window =
+        std::min(request.penalty_window, request.spares_prompt ? sequence.generated() : sequence.size());
   }
   room.tokens -= end - sequence.cached;
   room.rows -= std::max<int64_t>(work.rows(), 1);
@@ -109,9 +110,12 @@ void Scheduler::end(Sequence& sequence) {
   if (!is_stepping_) retire();
 }
 
-int64_t Scheduler::preemptions() const {
+Scheduler::Activity Scheduler::activity() const {
   const std::lock_guard lock(mutex_);
-  return preemptions_;
+  const int64_t waiting = std::count_if(active_.begin(), active_.end(),
+                                        [](const auto& sequence) { return sequence->pages.empty(); });
+  const int64_t pages = decoder_.budget().cache.pages;
+  return {std::ssize(active_) - waiting, waiting, pages, pages - pool_.available(), preemptions_};
 }
 
 void Scheduler::wait(std::unique_lock<std::mutex>& lock, const Sequence& sequence,

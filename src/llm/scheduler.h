@@ -19,6 +19,7 @@ struct Request {
   Sample sampling = {};    // But for its draw.
   int64_t penalty_window = 0;
   uint64_t seed = 0;
+  bool spares_prompt = false;  // From the penalties.
   std::function<bool(int32_t)> is_end = nullptr;
 
   // If given, nothing is generated, and the result is the logits of the prompt's tokens from this one on.
@@ -38,6 +39,14 @@ class Scheduler {
     int64_t reused;  // Prompt tokens that were in the cache.
   };
 
+  struct Activity {
+    int64_t running;  // Sequences that hold pages.
+    int64_t waiting;
+    int64_t pages;
+    int64_t held_pages;
+    int64_t preemptions;
+  };
+
   explicit Scheduler(const Decoder& decoder) : decoder_(decoder), pool_(decoder.budget().cache.pages) {}
 
   // Rejects a prompt that is empty, longer than the context or outside the vocabulary.
@@ -48,7 +57,7 @@ class Scheduler {
   Token token(const Handle& sequence, int64_t index, const RunOptions& options);
   Tensor logits(const Handle& sequence, const RunOptions& options);
 
-  int64_t preemptions() const;
+  Activity activity() const;
 
  private:
   struct Batch {

@@ -1,6 +1,8 @@
 // Batching, sharing and pre-emption must change nothing but the time that a request takes.
 #include "llm/scheduler.h"
 
+#include <numeric>
+#include <set>
 #include <thread>
 
 #include "backends/cpu/backend.h"
@@ -149,7 +151,7 @@ TEST(Scheduler, PreemptsWhenPagesRunOutAndLosesNothing) {
   for (size_t index = sequences.size(); index-- > 0;) {
     EXPECT_EQ(engine.collect(sequences[index]), Engine(160).generate(requests[index]));
   }
-  EXPECT_GT(engine.scheduler.preemptions(), 0);
+  EXPECT_GT(engine.scheduler.activity().preemptions, 0);
 }
 
 TEST(Scheduler, ServesManyThreadsAndFreesWhatTheyAbandon) {
@@ -165,6 +167,28 @@ TEST(Scheduler, ServesManyThreadsAndFreesWhatTheyAbandon) {
     });
   }
   for (std::thread& thread : threads) thread.join();
+  EXPECT_EQ(engine.scheduler.activity().held_pages, 0);
+}
+
+TEST(Scheduler, CountsWhoRunsAndWhoWaitsForPages) {
+  Engine engine(128);
+  const Scheduler::Handle first = engine.scheduler.submit(sampled(prompt_of(70, 1), 0));
+  const Scheduler::Handle second = engine.scheduler.submit(sampled(prompt_of(70, 2), 0));
+  engine.scheduler.token(first, 0, {});
+  const Scheduler::Activity now = engine.scheduler.activity();
+  EXPECT_EQ(std::tuple(now.running, now.waiting, now.pages, now.held_pages), std::tuple(1, 1, 4, 3));
+}
+
+TEST(Scheduler, CanSpareThePromptFromPenalties) {
+  Request request = {Tokens(kVocabulary - 1), 30, {.presence_penalty = 1000}, 1000};
+  std::iota(request.prompt.begin(), request.prompt.end(), 0);
+  EXPECT_EQ(Engine(256).generate(request)[0], kVocabulary - 1);
+
+  request.spares_prompt = true;
+  const Tokens spared = Engine(256).generate(request);
+  EXPECT_EQ(spared[0], Engine(256).generate({request.prompt, 1})[0]);
+  EXPECT_NE(spared[0], kVocabulary - 1);
+  EXPECT_EQ(std::set(spared.begin(), spared.end()).size(), spared.size());
 }
 
 TEST(Scheduler, GoesOnAfterACancellation) {
