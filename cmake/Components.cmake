@@ -53,10 +53,10 @@ function(doppio_core_library)
   endif()
 endfunction()
 
-# doppio_module(<name> SOURCES ... [USES <component>...] [LINKS <library>...])
+# doppio_module(<name> [NOT_A_BACKEND] SOURCES ... [USES <component>...] [LINKS <library>...])
 # Defines doppio_module_<name>: <libdir>/doppio/<name>.so or, in a static build, a part of libdoppio.
 function(doppio_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg NOT_A_BACKEND "" "SOURCES;USES;LINKS")
   list(TRANSFORM arg_USES PREPEND doppio_)
   set(target doppio_module_${name})
   if(BUILD_SHARED_LIBS)
@@ -73,6 +73,9 @@ function(doppio_module name)
   target_link_libraries(${target} PRIVATE doppio_private ${arg_USES} ${arg_LINKS})
   doppio_expose_headers(${target} PRIVATE)
   set_property(GLOBAL APPEND PROPERTY DOPPIO_MODULES ${name})
+  if(NOT arg_NOT_A_BACKEND)
+    set_property(GLOBAL APPEND PROPERTY DOPPIO_BACKENDS ${name})
+  endif()
 endfunction()
 
 # Gives `target` the headers of components whose code it gets from doppio_private.

@@ -45,6 +45,7 @@ doppio_find_library(hwy hwy/highway.h)
 doppio_find_library(pcre2-8 pcre2.h)
 doppio_find_library(sleef sleef.h)
 doppio_find_library(utf8proc utf8proc.h)
+doppio_find_library(xxhash xxhash.h)
 
 if(USE_OPENMP)
   find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -76,7 +76,7 @@ typedef struct doppio_string {
   size_t size;
 } doppio_string;
 
-/* A dense, row-major array in host memory. */
+/* A dense, row-major array, in host memory unless it was made on a device. */
 typedef struct doppio_tensor doppio_tensor;
 
 /* A tensor of zeros (or of empty strings). */
@@ -85,6 +85,12 @@ DOPPIO_API doppio_status doppio_tensor_create(doppio_dtype dtype, const int64_t*
 /* A tensor over the caller's memory, which is not copied and must outlive it. */
 DOPPIO_API doppio_status doppio_tensor_wrap(doppio_dtype dtype, const int64_t* shape, size_t rank, void* data,
                                             doppio_tensor** tensor);
+/* The same over memory of a device: "cuda" or "cuda:N". Only a model on that device takes it. */
+DOPPIO_API doppio_status doppio_tensor_wrap_device(doppio_dtype dtype, const int64_t* shape, size_t rank,
+                                                   void* data, const char* device, doppio_tensor** tensor);
+/* A copy in the memory of "cpu", "cuda" or "cuda:N". Whatever writes the source must have finished. */
+DOPPIO_API doppio_status doppio_tensor_copy_to(const doppio_tensor* source, const char* device,
+                                               doppio_tensor** tensor);
 /* A tensor of copies of `strings`, one for each element of the shape. */
 DOPPIO_API doppio_status doppio_tensor_create_strings(const doppio_string* strings, const int64_t* shape,
                                                       size_t rank, doppio_tensor** tensor);
@@ -103,6 +109,8 @@ DOPPIO_API const int64_t* doppio_tensor_shape(const doppio_tensor* tensor);
 DOPPIO_API size_t doppio_tensor_element_count(const doppio_tensor* tensor);
 DOPPIO_API size_t doppio_tensor_byte_count(const doppio_tensor* tensor);
 DOPPIO_API void* doppio_tensor_data(const doppio_tensor* tensor);
+/* Where the data is: "cpu" or "cuda:N". */
+DOPPIO_API const char* doppio_tensor_device(const doppio_tensor* tensor);
 /* A new handle to one tensor of a sequence. */
 DOPPIO_API doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index,
                                             doppio_tensor** item);
@@ -168,8 +176,10 @@ typedef enum doppio_precision {
 
 typedef struct doppio_model_options {
   size_t struct_size;
-  const char* device; /* "cpu" (the default), "cuda", "cuda:N" or "xnnpack". */
-  int threads;        /* 0: the cores that affinity and cgroup allow. */
+  /* "cpu", "cuda", "cuda:N", "opencl", "opencl:N" or "xnnpack". NULL: the CPU or, for an engine that is
+   * named, the device that it was built for. */
+  const char* device;
+  int threads; /* 0: the cores that affinity and cgroup allow. */
   doppio_precision precision;
   int reference;          /* Not zero: no fusion and no tuned kernel. Slow; for checking results. */
   int allow_unsupported;  /* Not zero: load a model that cannot run, to inspect it. */
@@ -180,12 +190,16 @@ typedef struct doppio_model_options {
   void* user;
   const doppio_operator* const* operators; /* Copied, but their `user` data must outlive the model. */
   size_t operator_count;
+  const char* engine_dir; /* NULL: $DOPPIO_ENGINE_DIR, or the user's cache. See engine.h. */
+  int ignore_engines;     /* Not zero: do not look for an engine of this model. */
+  int check_weights;      /* Not zero: read all of an engine, and fail if any of it is damaged. */
 } doppio_model_options;
 
 /* A loaded model. Any number of threads may run one at once. */
 typedef struct doppio_model doppio_model;
 
-/* `options` may be NULL. The file is mapped: do not change it in place while the model lives. */
+/* `path` is an ONNX file, an engine, or a name for doppio_find_model(). `options` may be NULL. The file is
+ * mapped: do not change it in place while the model lives. */
 DOPPIO_API doppio_status doppio_model_load(const char* path, const doppio_model_options* options,
                                            doppio_model** model);
 DOPPIO_API void doppio_model_release(doppio_model* model);
@@ -204,6 +218,10 @@ DOPPIO_API const doppio_port* doppio_model_output(const doppio_model* model, siz
 DOPPIO_API size_t doppio_model_operator_count(const doppio_model* model);
 DOPPIO_API const doppio_operator_use* doppio_model_operator(const doppio_model* model, size_t index);
 DOPPIO_API int doppio_model_threads(const doppio_model* model);
+/* "cpu", "cuda:0". */
+DOPPIO_API const char* doppio_model_device(const doppio_model* model);
+/* The path of the engine whose plan it runs; NULL if it made its own. */
+DOPPIO_API const char* doppio_model_engine(const doppio_model* model);
 
 /* One kernel of a plan, after it ran. Valid during the callback. */
 typedef struct doppio_step {
@@ -227,6 +245,11 @@ typedef struct doppio_run_options {
   /* Called after each kernel. It makes a device wait for each one, so the run is slower. */
   void (*observe)(void* user, const doppio_step* step);
   void* user;
+  /* A cudaStream_t; the run starts after what is queued there. For the default stream, give cudaStreamLegacy
+   * or cudaStreamPerThread. The call still returns only when the run has ended, with any error of its
+   * kernels. */
+  void* stream;
+  int outputs_on_device; /* Not zero: new tensors of numbers are made on the model's device. */
 } doppio_run_options;
 
 typedef struct doppio_input {

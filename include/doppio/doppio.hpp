@@ -2,6 +2,7 @@
 #ifndef DOPPIO_DOPPIO_HPP_
 #define DOPPIO_DOPPIO_HPP_
 
+#include <doppio/engine.hpp>
 #include <doppio/language.hpp>
 #include <doppio/model.hpp>
 #include <doppio/operator.hpp>

@@ -20,7 +20,7 @@ using Step = doppio_step;
 
 // See doppio_model_options. An exception from a callback fails the call that caused it.
 struct ModelOptions {
-  std::string device = "cpu";
+  std::string device = {};
   int threads = 0;
   Precision precision = DOPPIO_PRECISION_MODEL;
   bool reference = false;
@@ -29,12 +29,17 @@ struct ModelOptions {
   std::uint32_t nesting_limit = 0;
   std::function<void(const char* message)> notice = nullptr;
   std::vector<Operator> operators = {};
+  std::string engine_dir = {};
+  bool ignore_engines = false;
+  bool check_weights = false;
 };
 
 // See doppio_run_options.
 struct RunOptions {
   std::function<bool()> cancelled = nullptr;
   std::function<void(const Step&)> observe = nullptr;
+  void* stream = nullptr;
+  bool outputs_on_device = false;
 };
 
 namespace detail {
@@ -58,6 +63,8 @@ inline doppio_run_options to_c(const RunOptions& options) {
   doppio_run_options raw{};
   raw.struct_size = sizeof raw;
   raw.user = const_cast<RunOptions*>(&options);
+  raw.stream = options.stream;
+  raw.outputs_on_device = options.outputs_on_device ? 1 : 0;
   if (options.cancelled) {
     raw.cancelled = [](void* user) { return static_cast<const RunOptions*>(user)->cancelled() ? 1 : 0; };
   }
@@ -72,13 +79,16 @@ class RawModelOptions {
  public:
   explicit RawModelOptions(ModelOptions options) : options_(std::move(options)) {
     raw_.struct_size = sizeof raw_;
-    raw_.device = options_.device.c_str();
+    raw_.device = options_.device.empty() ? nullptr : options_.device.c_str();
     raw_.threads = options_.threads;
     raw_.precision = options_.precision;
     raw_.reference = options_.reference ? 1 : 0;
     raw_.allow_unsupported = options_.allow_unsupported ? 1 : 0;
     raw_.memory_limit = options_.memory_limit;
     raw_.nesting_limit = options_.nesting_limit;
+    raw_.engine_dir = options_.engine_dir.empty() ? nullptr : options_.engine_dir.c_str();
+    raw_.ignore_engines = options_.ignore_engines ? 1 : 0;
+    raw_.check_weights = options_.check_weights ? 1 : 0;
     raw_.user = &options_;
     if (options_.notice) {
       raw_.notice = [](void* user, const char* message) {
@@ -103,6 +113,26 @@ class RawModelOptions {
   doppio_model_options raw_{};
 };
 
+// C structs that point into `samples`.
+class RawSamples {
+ public:
+  explicit RawSamples(const std::vector<Tensors>& samples) {
+    for (const Tensors& sample : samples) {
+      std::vector<doppio_input>& list = inputs_.emplace_back();
+      for (const Tensors::Entry& entry : sample) list.push_back({entry.name.c_str(), entry.tensor.handle()});
+      samples_.push_back({list.data(), list.size()});
+    }
+  }
+  RawSamples(const RawSamples&) = delete;
+  RawSamples& operator=(const RawSamples&) = delete;
+
+  const doppio_sample* data() const { return samples_.data(); }
+
+ private:
+  std::vector<std::vector<doppio_input>> inputs_;
+  std::vector<doppio_sample> samples_;
+};
+
 }  // namespace detail
 
 // A loaded model. Copies share it, and any number of threads may run it at once.
@@ -124,7 +154,14 @@ class Model {
   std::vector<const OperatorUse*> operators() const { return list(doppio_model_operator); }
 
   int threads() const { return doppio_model_threads(handle()); }
+  std::string device() const { return doppio_model_device(handle()); }
   doppio_model* handle() const { return handle_.get(); }
+
+  // The path of the engine whose plan it runs; empty if it made its own.
+  std::string engine() const {
+    const char* path = doppio_model_engine(handle());
+    return path != nullptr ? path : "";
+  }
 
   // Returns new tensors, which outlive the model.
   Tensors run(const Tensors& inputs, const RunOptions& options = {}) const {

@@ -21,20 +21,13 @@ struct QuantizeOptions {
 
 inline void quantize(const std::string& path, const std::string& output_path,
                      const QuantizeOptions& options = {}) {
-  std::vector<std::vector<doppio_input>> inputs;
-  std::vector<doppio_sample> samples;
-  for (const Tensors& sample : options.samples) {
-    std::vector<doppio_input>& list = inputs.emplace_back();
-    for (const Tensors::Entry& entry : sample) list.push_back({entry.name.c_str(), entry.tensor.handle()});
-    samples.push_back({list.data(), list.size()});
-  }
-
+  const detail::RawSamples samples(options.samples);
   const detail::RawModelOptions model(options.model);
   doppio_quantize_options raw{};
   raw.struct_size = sizeof raw;
   raw.type = options.type.c_str();
   raw.samples = samples.data();
-  raw.sample_count = samples.size();
+  raw.sample_count = options.samples.size();
   raw.model = model.get();
   raw.bits_per_weight = options.bits_per_weight;
   raw.max_error = options.max_error;

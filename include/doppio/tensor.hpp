@@ -32,7 +32,7 @@ constexpr DType dtype_of() {
   return std::is_signed_v<T> ? DOPPIO_INT64 : DOPPIO_UINT64;
 }
 
-// A dense, row-major array in host memory. Copies share their elements.
+// A dense, row-major array, in host memory unless it was made on a device. Copies share their elements.
 class Tensor {
  public:
   // No tensor: its dtype is DOPPIO_UNDEFINED.
@@ -53,6 +53,11 @@ class Tensor {
   template <typename T>
   static Tensor wrap(T* data, const Shape& shape) {
     return wrap(dtype_of<T>(), const_cast<std::remove_const_t<T>*>(data), shape);
+  }
+
+  // The same in the memory of "cuda" or "cuda:N".
+  static Tensor wrap_device(DType dtype, void* data, const Shape& shape, const std::string& device) {
+    return make(doppio_tensor_wrap_device, dtype, shape.data(), shape.size(), data, device.c_str());
   }
 
   static Tensor strings(const std::vector<std::string>& elements, const Shape& shape) {
@@ -79,6 +84,7 @@ class Tensor {
   std::size_t size() const { return doppio_tensor_element_count(handle()); }
   std::size_t byte_count() const { return doppio_tensor_byte_count(handle()); }
   void* bytes() const { return doppio_tensor_data(handle()); }
+  std::string device() const { return doppio_tensor_device(handle()); }
   doppio_tensor* handle() const { return handle_.get(); }
 
   Shape shape() const {
@@ -106,6 +112,11 @@ class Tensor {
 
   // A copy with another numeric type; throws if a value would change by more than rounding.
   Tensor convert(DType dtype) const { return make(doppio_tensor_convert, handle(), dtype); }
+
+  // A copy in the memory of "cpu", "cuda" or "cuda:N".
+  Tensor copy_to(const std::string& device) const {
+    return make(doppio_tensor_copy_to, handle(), device.c_str());
+  }
 
  private:
   template <typename Function, typename... Arguments>

@@ -8,15 +8,20 @@ foreach(flag IN LISTS DOPPIO_USE_FLAGS)
 endforeach()
 
 get_property(modules GLOBAL PROPERTY DOPPIO_MODULES)
+get_property(backends GLOBAL PROPERTY DOPPIO_BACKENDS)
 list(LENGTH modules module_count)
 set(module_declarations "")
 set(module_rows "")
 foreach(module IN LISTS modules)
+  set(is_backend false)
+  if(module IN_LIST backends)
+    set(is_backend true)
+  endif()
   if(BUILD_SHARED_LIBS)
-    string(APPEND module_rows "BuiltModule{\"${module}\", nullptr}, ")
+    string(APPEND module_rows "BuiltModule{\"${module}\", nullptr, ${is_backend}}, ")
   else()
-    string(APPEND module_declarations "extern \"C\" const doppio::Module* doppio_module_${module}();\n")
-    string(APPEND module_rows "BuiltModule{\"${module}\", doppio_module_${module}}, ")
+    string(APPEND module_declarations "extern \"C\" const void* doppio_module_${module}();\n")
+    string(APPEND module_rows "BuiltModule{\"${module}\", doppio_module_${module}, ${is_backend}}, ")
   endif()
 endforeach()
 configure_file(configuration.cc.in configuration.cc @ONLY)
@@ -24,6 +29,7 @@ configure_file(configuration.cc.in configuration.cc @ONLY)
 add_library(doppio
   "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
   custom_operators.cc
+  engine.cc
   generation.cc
   info.cc
   language_model.cc
@@ -44,7 +50,7 @@ target_include_directories(doppio PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
-doppio_use_headers(doppio doppio_llm doppio_quantize doppio_cpu_backend)
+doppio_use_headers(doppio doppio_engine doppio_llm doppio_quantize doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 
 foreach(module IN LISTS modules)

@@ -5,17 +5,14 @@
 
 #include <span>
 
-namespace doppio {
-struct Module;
-}
-
 namespace doppio::api {
 
-using ModuleEntry = const Module* (*)();
+using ModuleEntry = const void* (*)();
 
 struct BuiltModule {
   const char* name;
   ModuleEntry entry;  // Null unless it is linked statically.
+  bool is_backend;
 };
 
 const char* version();

@@ -41,6 +41,7 @@ class ExtendedBackend final : public Backend {
       : cpu_(std::move(cpu)), schemas_(std::move(schemas)) {}
 
   std::string name() const override { return cpu_->name(); }
+  Tuned tuned_for() const override { return cpu_->tuned_for(); }
   void optimize(Graph& graph, const Folding& folding) const override { cpu_->optimize(graph, folding); }
   Kernel bind(const Binding& binding) const override { return cpu_->bind(binding); }
 

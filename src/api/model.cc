@@ -1,6 +1,7 @@
 // Loading a model, and what can be asked of it.
 #include "api/model.h"
 
+#include "api/engine.h"
 #include "api/modules.h"
 #include "api/options.h"
 #include "backends/cpu/backend.h"
@@ -15,29 +16,40 @@ constexpr uint32_t kMostNesting = 256;
 
 }  // namespace
 
-std::unique_ptr<doppio_model> load_model(const std::string& path, const doppio_model_options& given,
-                                         const std::vector<std::string>& extra_outputs) {
+Loader::Loader(const doppio_model_options& given)
+    : options(resolve(given)),
+      allows_unsupported(given.allow_unsupported != 0),
+      custom(std::make_unique<CustomOperators>(given)),
+      cpu(custom->add_to(cpu::create_backend(options))),
+      preferred(create_backend(options)),
+      import{options.memory_limit, given.nesting_limit != 0 ? given.nesting_limit : kDefaultNesting,
+             custom->schemas()} {
   if (given.nesting_limit > kMostNesting) reject("the nesting limit can be at most {}", kMostNesting);
-  const ModelOptions options = resolve(given);
-  auto custom = std::make_unique<CustomOperators>(given);
-  std::unique_ptr<Backend> cpu = custom->add_to(cpu::create_backend(options));
-  std::unique_ptr<Backend> preferred = create_backend(options);
+}
 
-  const ModelFile file = import_onnx(
-      path, {options.memory_limit, given.nesting_limit != 0 ? given.nesting_limit : kDefaultNesting,
-             custom->schemas(), extra_outputs});
+std::unique_ptr<doppio_model> Loader::finish(const std::string& path, const ModelFile& file,
+                                             bool is_optimized) {
   auto model = std::make_unique<doppio_model>(path, file);
   model->custom_operators = std::move(custom);
   model->threads = options.threads;
+  model->device = backend().name();
   bool is_supported = true;
   for (const OperatorUse& use : model->operators) {
     model->operator_views.push_back({use.name.c_str(), use.count, use.is_supported ? 1 : 0});
     is_supported &= use.is_supported;
   }
 
-  if (given.allow_unsupported == 0) model->check_supported();
-  if (is_supported) model->session.emplace(file.graph, options, std::move(cpu), std::move(preferred));
+  if (!allows_unsupported) model->check_supported();
+  if (is_supported)
+    model->session.emplace(file.graph, options, std::move(cpu), std::move(preferred), is_optimized);
   return model;
+}
+
+std::unique_ptr<doppio_model> load_model(const std::string& path, const doppio_model_options& given,
+                                         const std::vector<std::string>& extra_outputs) {
+  Loader loader(given);
+  loader.import.extra_outputs = extra_outputs;
+  return loader.finish(path, import_onnx(path, loader.import));
 }
 
 }  // namespace doppio::api
@@ -56,7 +68,7 @@ doppio_status doppio_model_load(const char* path, const doppio_model_options* op
   using namespace doppio::api;
   const auto body = [&] {
     doppio_model*& result = required(model, "result");
-    result = load_model(&required(path, "path"), read_options(options)).release();
+    result = load_model_or_engine(&required(path, "path"), read_options(options)).release();
   };
   return guard(body, path);
 }
@@ -88,3 +100,11 @@ const doppio_operator_use* doppio_model_operator(const doppio_model* model, size
 }
 
 int doppio_model_threads(const doppio_model* model) { return model != nullptr ? model->threads : 0; }
+
+const char* doppio_model_device(const doppio_model* model) {
+  return model != nullptr ? model->device.c_str() : "";
+}
+
+const char* doppio_model_engine(const doppio_model* model) {
+  return model != nullptr && !model->engine.empty() ? model->engine.c_str() : nullptr;
+}

@@ -20,13 +20,34 @@ struct doppio_model {
   std::vector<doppio::OperatorUse> operators;
   std::vector<doppio_operator_use> operator_views;
   int threads = 1;
+  std::string device;
+  std::string engine;  // Empty unless it runs an engine's plan.
   std::unique_ptr<doppio::api::CustomOperators> custom_operators;
   std::optional<doppio::Session> session;  // Absent if an operator is unsupported.
 };
 
 namespace doppio::api {
 
-// Its session gives the values that `extra_outputs` names after the model's own outputs.
+// What a model is loaded with.
+struct Loader {
+  explicit Loader(const doppio_model_options& given);
+
+  const Backend& backend() const { return preferred ? *preferred : *cpu; }
+
+  // It gives its back ends to the model, so it can do this once.
+  std::unique_ptr<doppio_model> finish(const std::string& path, const ModelFile& file,
+                                       bool is_optimized = false);
+
+  ModelOptions options;
+  bool allows_unsupported;
+  std::unique_ptr<CustomOperators> custom;
+  std::unique_ptr<Backend> cpu;
+  std::unique_ptr<Backend> preferred;
+  ImportOptions import;
+};
+
+// From an ONNX file, never an engine. Its session gives the values that `extra_outputs` names after the
+// model's own outputs.
 std::unique_ptr<doppio_model> load_model(const std::string& path, const doppio_model_options& given,
                                          const std::vector<std::string>& extra_outputs = {});
 

@@ -13,7 +13,7 @@ namespace doppio::api {
 namespace {
 
 // The back ends that some build has, which are also their USE flags.
-constexpr std::string_view kKnownBackends[] = {"cuda", "xnnpack"};
+constexpr std::string_view kKnownBackends[] = {"cuda", "opencl", "xnnpack"};
 
 std::string find_library_folder() {
   Dl_info library{};
@@ -28,28 +28,29 @@ ModuleEntry open_module(const char* name) {
   const std::string path = text("{}/doppio/{}.so", folder, name);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void* entry = library != nullptr ? dlsym(library, text("doppio_module_{}", name).c_str()) : nullptr;
-  if (entry == nullptr) fail(Fault::kDevice, "the {} back end cannot be loaded: {}", name, dlerror());
+  if (entry == nullptr) fail(Fault::kDevice, "the {} module cannot be loaded: {}", name, dlerror());
   return reinterpret_cast<ModuleEntry>(entry);
 }
 
-const Module& load_module(const BuiltModule& built) {
-  const Module& module = *(built.entry != nullptr ? built.entry : open_module(built.name))();
-  if (std::strcmp(module.build_id, kBuildId) != 0) {
+const void* load(const BuiltModule& built) {
+  const void* module = (built.entry != nullptr ? built.entry : open_module(built.name))();
+  const char* build_id = *static_cast<const char* const*>(module);
+  if (std::strcmp(build_id, kBuildId) != 0) {
     fail(Fault::kDevice,
-         "the {} back end is from build {}, but the library is from {}: reinstall them together", built.name,
-         module.build_id, kBuildId);
+         "the {} module is from build {}, but the library is from {}: reinstall them together", built.name,
+         build_id, kBuildId);
   }
   return module;
 }
 
-}  // namespace
+const Module& load_backend(const BuiltModule& built) { return *static_cast<const Module*>(load(built)); }
 
-std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
-  if (options.device == "cpu") return nullptr;
-  const std::string name = options.device.substr(0, options.device.find(':'));
+const Module& find_backend(const std::string& device) {
+  const std::string name = device.substr(0, device.find(':'));
   std::string devices = "cpu";
   for (const BuiltModule& built : built_modules()) {
-    if (name == built.name) return load_module(built).create(options);
+    if (!built.is_backend) continue;
+    if (name == built.name) return load_backend(built);
     devices += text(", {}", built.name);
   }
   for (const doppio_switch& option : build_switches()) {
@@ -59,14 +60,35 @@ std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
     fail(Fault::kDevice, "this build has no {} back end: {}", name,
          hint_to_enable(option.use_flag, option.cmake_option));
   }
-  reject("there is no device \"{}\"; this build has: {}", options.device, devices);
+  reject("there is no device \"{}\"; this build has: {}", device, devices);
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
+  return options.device == "cpu" ? nullptr : find_backend(options.device).create(options);
+}
+
+const Device* open_device(const std::string& name) {
+  if (name == "cpu") return nullptr;
+  const Module& module = find_backend(name);
+  if (module.open_device == nullptr) fail(Fault::kUnsupported, "a tensor cannot be on {}", name);
+  return &module.open_device(name);
+}
+
+const void* open_entry(std::string_view name) {
+  for (const BuiltModule& built : built_modules()) {
+    if (name == built.name) return load(built);
+  }
+  return nullptr;
 }
 
 std::vector<DeviceInfo> list_module_devices() {
   std::vector<DeviceInfo> devices;
   for (const BuiltModule& built : built_modules()) {
+    if (!built.is_backend) continue;
     try {
-      for (DeviceInfo& device : load_module(built).list_devices()) devices.push_back(std::move(device));
+      for (DeviceInfo& device : load_backend(built).list_devices()) devices.push_back(std::move(device));
     } catch (const Error& error) {
       devices.push_back({built.name, error.what(), false});
     }

@@ -1,4 +1,4 @@
-// The optional back ends, which are loaded on demand from <libdir>/doppio/.
+// The optional back ends and other modules, which are loaded on demand from <libdir>/doppio/.
 #pragma once
 
 #include "runtime/backend.h"
@@ -7,6 +7,13 @@ namespace doppio::api {
 
 // The back end for `options.device`, or null for the CPU.
 std::unique_ptr<Backend> create_backend(const ModelOptions& options);
+
+// The memory of the device with this name, or null for the CPU's.
+const Device* open_device(const std::string& name);
+
+// The entry point, doppio_module_<name>, of a module that is no back end. Null if this build lacks it. What
+// the entry point returns must start with kBuildId, and is checked.
+const void* open_entry(std::string_view name);
 
 // The devices of every module in this build.
 std::vector<DeviceInfo> list_module_devices();

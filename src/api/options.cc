@@ -35,7 +35,7 @@ ModelOptions resolve(const doppio_model_options& given) {
 }
 
 RunOptions resolve(const doppio_run_options& given) {
-  RunOptions options;
+  RunOptions options = {.stream = given.stream, .outputs_on_device = given.outputs_on_device != 0};
   if (given.cancelled != nullptr) options.cancelled = [&given] { return given.cancelled(given.user) != 0; };
   if (given.observe == nullptr) return options;
 

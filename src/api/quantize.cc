@@ -5,6 +5,7 @@
 
 #include "api/model.h"
 #include "core/file.h"
+#include "core/pending_file.h"
 #include "core/threads.h"
 #include "llm/checkpoint.h"
 #include "quantize/language.h"
@@ -113,5 +114,5 @@ doppio_status doppio_quantize(const char* path, const char* output_path,
     }
   };
   if (const doppio_status status = guard(make, path); status != DOPPIO_OK || !result) return status;
-  return guard([&] { doppio::write_file(output_path, {doppio::bytes_of(*result)}); }, output_path);
+  return guard([&] { doppio::write_file(output_path, {doppio::bytes_of(*result)}); });
 }

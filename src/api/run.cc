@@ -19,10 +19,11 @@ class Call {
 
   void run(const RunOptions& options) {
     using Slots = std::span<Tensor>;
+    const Device* wanted = options.outputs_on_device ? device() : nullptr;
     try {
       model_.session->run(
           options, [&](Slots inputs, Slots outputs) { fill(inputs, outputs); },
-          [&](Slots, Slots results) { collect(results); });
+          [&](Slots, Slots results) { collect(results, wanted); });
     } catch (const Error& error) {
       const bool may_be_sizes = has_started_ && error.fault() == Fault::kInvalidArgument;
       const std::string cause = may_be_sizes ? model_.inputs.find_disagreement(inputs_) : std::string();
@@ -32,11 +33,22 @@ class Call {
   }
 
  private:
+  const Device* device() const { return model_.session->environment().preferred().device(); }
+
+  void check_place(const Tensor& tensor, const char* role, const std::string& name) const {
+    if (tensor.device() == nullptr || tensor.device() == device()) return;
+    reject("the tensor for {} \"{}\" is on {}, but the model is on {}", role, name, tensor.device()->name(),
+           model_.device);
+  }
+
   void fill(std::span<Tensor> inputs, std::span<Tensor> outputs) {
     model_.inputs.match(inputs_, inputs);
+    for (size_t index = 0; index < inputs.size(); ++index)
+      check_place(inputs[index], "input", model_.inputs[index].name);
     for (size_t index = 0; index < outputs.size(); ++index) {
       if (outputs_[index] == nullptr) continue;
       const Tensor& target = outputs_[index]->value;
+      check_place(target, "output", model_.outputs[index].name);
       const auto clashes = [&](const Tensor& other) { return overlaps(target, other); };
       if (std::any_of(inputs.begin(), inputs.end(), clashes) ||
           std::any_of(outputs.begin(), outputs.end(), clashes)) {
@@ -48,7 +60,7 @@ class Call {
     has_started_ = true;
   }
 
-  void collect(std::span<Tensor> results) const {
+  void collect(std::span<Tensor> results, const Device* wanted) const {
     std::vector<std::unique_ptr<doppio_tensor>> created;
     for (size_t index = 0; index < results.size(); ++index) {
       const Tensor& result = results[index];
@@ -56,8 +68,10 @@ class Call {
         write_into(outputs_[index]->value, result, model_.outputs[index].name);
         continue;
       }
-      const bool is_private = model_.session->program().is_private(index);
-      created.push_back(std::make_unique<doppio_tensor>(doppio_tensor{is_private ? result : result.clone()}));
+      const Device* place = is_boxed(result.dtype()) ? nullptr : wanted;
+      const bool is_ready = model_.session->program().is_private(index) && result.device() == place;
+      created.push_back(
+          std::make_unique<doppio_tensor>(doppio_tensor{is_ready ? result : copy_to(place, result)}));
     }
 
     // Nothing fails from here on, so the caller gets all of the new tensors or none.
@@ -73,9 +87,7 @@ class Call {
     if (target.dtype() != result.dtype() || target.shape() != result.shape()) {
       reject("output \"{}\" is {}, but the tensor for it is {}", name, describe(result), describe(target));
     }
-    if (target.bytes() != result.bytes() && result.size() > 0) {
-      std::memcpy(target.bytes(), result.bytes(), result.byte_count());
-    }
+    copy_elements(target, result);
   }
 
   const doppio_model& model_;

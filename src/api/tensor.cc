@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "api/handles.h"
+#include "api/modules.h"
 #include "core/convert.h"
 #include "formats/tensor_file.h"
 
@@ -77,6 +78,25 @@ doppio_status doppio_tensor_wrap(doppio_dtype dtype, const int64_t* shape, size_
   });
 }
 
+doppio_status doppio_tensor_wrap_device(doppio_dtype dtype, const int64_t* shape, size_t rank, void* data,
+                                        const char* device, doppio_tensor** tensor) {
+  return create(tensor, [&]() -> doppio_tensor {
+    const doppio::Device* memory = doppio::api::open_device(&required(device, "device"));
+    if (memory == nullptr) doppio::reject("the CPU's memory is wrapped with doppio_tensor_wrap()");
+    const Tensor wrapped =
+        Tensor::wrap_on(*memory, doppio::dtype_from_onnx(dtype), read_shape(shape, rank), data);
+    if (wrapped.size() > 0) memory->check_range(data, wrapped.byte_count());
+    return {wrapped};
+  });
+}
+
+doppio_status doppio_tensor_copy_to(const doppio_tensor* source, const char* device, doppio_tensor** tensor) {
+  return create(tensor, [&]() -> doppio_tensor {
+    return {copy_to(doppio::api::open_device(&required(device, "device")), required(source, "tensor").value),
+            source->origin};
+  });
+}
+
 doppio_status doppio_tensor_create_strings(const doppio_string* strings, const int64_t* shape, size_t rank,
                                            doppio_tensor** tensor) {
   return create(tensor, [&]() -> doppio_tensor {
@@ -99,7 +119,7 @@ doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, s
       if (bit_count(item.dtype()) == 0 || item.dtype() != items[0]->value.dtype()) {
         doppio::reject("a sequence holds tensors of one type, but item {} is {}", index, describe(item));
       }
-      values.push_back(item.aligned());
+      values.push_back(on_host(item).aligned());
     }
     return {Tensor::sequence(std::move(values))};
   });
@@ -107,7 +127,7 @@ doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, s
 
 doppio_status doppio_tensor_convert(const doppio_tensor* source, doppio_dtype dtype, doppio_tensor** tensor) {
   return create(tensor, [&]() -> doppio_tensor {
-    const Tensor& value = required(source, "tensor").value;
+    const Tensor value = on_host(required(source, "tensor").value);
     const Tensor result = Tensor::allocate(doppio::dtype_from_onnx(dtype), value.shape());
     doppio::convert_elements(value.bytes(), value.dtype(), result.bytes(), result.dtype(), value.size(),
                              false);
@@ -142,6 +162,11 @@ void* doppio_tensor_data(const doppio_tensor* tensor) {
   return tensor != nullptr ? tensor->value.bytes() : nullptr;
 }
 
+const char* doppio_tensor_device(const doppio_tensor* tensor) {
+  const doppio::Device* device = tensor != nullptr ? tensor->value.device() : nullptr;
+  return device != nullptr ? device->name().c_str() : "cpu";
+}
+
 doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index, doppio_tensor** item) {
   return create(item, [&]() -> doppio_tensor {
     const doppio::Tensors& items = required(sequence, "sequence").value.items();
@@ -162,5 +187,5 @@ doppio_status doppio_tensor_load(const char* path, const doppio_port* port, dopp
 
 doppio_status doppio_tensor_save(const char* path, const doppio_tensor* tensor) {
   return doppio::api::guard(
-      [&] { doppio::save_tensor(&required(path, "path"), required(tensor, "tensor").value); }, path);
+      [&] { doppio::save_tensor(&required(path, "path"), on_host(required(tensor, "tensor").value)); });
 }

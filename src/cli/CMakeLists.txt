@@ -4,6 +4,7 @@ doppio_component(commands
   SOURCES
     bench.cc
     bench_language.cc
+    build.cc
     classes.cc
     commands.cc
     compare.cc
@@ -20,9 +21,11 @@ doppio_component(commands
     model_flags.cc
     perplexity.cc
     profile.cc
+    progress_bar.cc
     quantize.cc
     quantize_language.cc
     run.cc
+    serve.cc
     text.cc
     tokenize.cc
     verify.cc

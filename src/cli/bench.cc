@@ -24,6 +24,8 @@ constexpr size_t kProfiledRuns = 10;
 constexpr double kDefaultDurationMs = 2000;
 
 struct Measurement {
+  std::string device;
+  std::string engine;
   int threads = 0;
   double load_ms = 0;
   double first_result_ms = 0;    // The load and the first run.
@@ -32,14 +34,27 @@ struct Measurement {
   std::vector<KernelTime> kernels;
 };
 
-double time_run(const Model& model, const Tensors& inputs) {
+using Run = std::function<void()>;
+
+// With --resident, it runs from and into tensors that stay on the model's device.
+Run prepare_run(const Model& model, const Tensors& inputs) {
+  if (!FLAGS_resident) return [&] { model.run(inputs); };
+  Tensors resident;
+  for (const auto& [name, tensor] : inputs) resident.add(name, tensor.copy_to(model.device()));
+  return [&model, resident, outputs = Tensors()]() mutable {
+    if (outputs.size() > 0) return model.run_into(resident, outputs);
+    outputs = model.run(resident, {.outputs_on_device = true});
+  };
+}
+
+double time_run(const Run& run) {
   const Clock::time_point start = Clock::now();
-  model.run(inputs);
+  run();
   return milliseconds_since(start);
 }
 
-std::vector<double> time_warm_runs(const Model& model, const Tensors& inputs) {
-  for (int run = 0; run < kWarmUpRuns; ++run) model.run(inputs);
+std::vector<double> time_warm_runs(const Run& run) {
+  for (int count = 0; count < kWarmUpRuns; ++count) run();
 
   std::vector<double> times;
   const Clock::time_point start = Clock::now();
@@ -48,7 +63,7 @@ std::vector<double> time_warm_runs(const Model& model, const Tensors& inputs) {
     return times.size() < kFewestRuns ||
            (times.size() < kMostRuns && milliseconds_since(start) < kDefaultDurationMs);
   };
-  while (wants_more()) times.push_back(time_run(model, inputs));
+  while (wants_more()) times.push_back(time_run(run));
   std::sort(times.begin(), times.end());
   return times;
 }
@@ -56,7 +71,8 @@ std::vector<double> time_warm_runs(const Model& model, const Tensors& inputs) {
 void print_json(const Tensors& inputs, const Measurement& result) {
   Json shapes = Json::object();
   for (const auto& [name, tensor] : inputs) shapes.set(name, tensor.shape());
-  Json::object({{"device", FLAGS_device},
+  Json::object({{"device", result.device},
+                {"engine", result.engine.empty() ? Json() : Json(result.engine)},
                 {"threads", result.threads},
                 {"shapes", shapes},
                 {"runs", result.times_ms.size()},
@@ -72,7 +88,8 @@ void print_json(const Tensors& inputs, const Measurement& result) {
 
 void print_text(const Tensors& inputs, const Measurement& result) {
   for (const auto& [name, tensor] : inputs) fmt::print("Input         {}: {}\n", name, format_type(tensor));
-  fmt::print("Device        {}\nThreads       {}\n", FLAGS_device, result.threads);
+  fmt::print("Device        {}\nThreads       {}\n", result.device, result.threads);
+  if (!result.engine.empty()) fmt::print("Engine        {}\n", result.engine);
   fmt::print("Load          {:.1f} ms\nFirst result  {:.1f} ms\n", result.load_ms, result.first_result_ms);
   fmt::print("Latency       {:.3f} ms (median of {} runs, from {:.3f} to {:.3f})\n", median(result.times_ms),
              result.times_ms.size(), result.times_ms.front(), result.times_ms.back());
@@ -83,23 +100,29 @@ void print_text(const Tensors& inputs, const Measurement& result) {
 }  // namespace
 
 int bench(Operands operands) {
-  if (LanguageModel::recognizes(operands[0])) return bench_language(operands);
+  if (LanguageModel::recognizes(operands[0])) {
+    refuse_flags({"resident", "engine-dir", "no-engine"}, "a language model");
+    return bench_language(operands);
+  }
   refuse_flags({"prompt-tokens", "gen-tokens", "batch", "context", "cache"}, "an ONNX model");
   Measurement result;
   const Clock::time_point start = Clock::now();
   const Model model = Model::load(operands[0], model_options_from_flags());
   result.load_ms = milliseconds_since(start);
   result.threads = model.threads();
+  result.device = model.device();
+  result.engine = model.engine();
 
   Tensors inputs = read_inputs(model, operands[0], operands.subspan(1));
   generate_missing_inputs(model, operands[0], inputs);
-  result.first_result_ms = result.load_ms + time_run(model, inputs);
-  result.times_ms = time_warm_runs(model, inputs);
+  const Run run = prepare_run(model, inputs);
+  result.first_result_ms = result.load_ms + time_run(run);
+  result.times_ms = time_warm_runs(run);
   result.peak_rss_mb = peak_rss_mb();
 
   if (!FLAGS_profile.empty()) {
-    const auto run = [&](const RunOptions& options) { model.run(inputs, options); };
-    result.kernels = profile(run, std::min(result.times_ms.size(), kProfiledRuns)).save(FLAGS_profile);
+    const auto observed = [&](const RunOptions& options) { model.run(inputs, options); };
+    result.kernels = profile(observed, std::min(result.times_ms.size(), kProfiledRuns)).save(FLAGS_profile);
   }
   (FLAGS_json ? print_json : print_text)(inputs, result);
   return kExitDone;

@@ -8,8 +8,8 @@ namespace {
 constexpr size_t kAnyNumber = SIZE_MAX;
 
 std::vector<std::string_view> with_model_flags(std::vector<std::string_view> flags) {
-  flags.insert(flags.end(),
-               {"device", "threads", "precision", "reference", "memory-limit", "nesting-limit", "json"});
+  flags.insert(flags.end(), {"device", "threads", "precision", "reference", "memory-limit", "nesting-limit",
+                             "engine-dir", "no-engine", "json"});
   return flags;
 }
 
@@ -123,8 +123,10 @@ const std::vector<Command>& commands() {
            "A dynamic dimension that no file or --shape settles is 1. For a language model, it prints the "
            "tokens a second over random prompts, and over the tokens generated after them.",
        .example = "doppio bench bert.onnx --shape input_ids=1x128 --threads 2 --profile trace.json",
-       .flags = with_model_flags(
-           {"shape", "runs", "profile", "prompt-tokens", "gen-tokens", "batch", "context", "cache"})},
+       .flags = with_model_flags({"shape", "runs", "resident", "profile", "prompt-tokens", "gen-tokens",
+                                  "batch", "context", "cache"})},
+      build_command(),
+      serve_command(),
       {.name = "verify",
        .run = verify,
        .operands = "DIR...",

@@ -33,6 +33,9 @@ constexpr std::string_view kSummary = "run deep learning models on the CPU or a 
 
 const std::vector<Command>& commands();
 
+Command build_command();
+Command serve_command();
+
 int bench(Operands operands);
 int bench_language(Operands operands);
 int chat(Operands operands);

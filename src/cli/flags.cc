@@ -16,9 +16,14 @@ DEFINE_string(
     "TYPE (fp16 int8 fp32): type of the key-value cache; by default, fp16 unless the precision is fp32");
 DEFINE_uint32(chunks, 0, "N: score only the first N chunks");
 DEFINE_uint32(context, 0, "N: most tokens in a sequence");
-DEFINE_string(device, "cpu", "NAME (cpu cuda xnnpack): where to run: cpu, cuda, cuda:N or xnnpack");
+DEFINE_string(device, "cpu",
+              "NAME (cpu cuda opencl xnnpack): where to run: cpu, cuda[:N], opencl[:N] or xnnpack; an engine "
+              "runs where it was built");
 DEFINE_bool(dot, false, "run once, and print the plan as a Graphviz graph");
 DEFINE_bool(dynamic, false, "do not calibrate; use the samples only to measure the error");
+DEFINE_string(engine_dir, "",
+              "DIR: where engines are; by default, $DOPPIO_ENGINE_DIR or ~/.cache/doppio/engines");
+DEFINE_bool(force, false, "build an engine even if it is up to date");
 DEFINE_double(frequency_penalty, 0, "X: lowers a token's logit for each time that it recently occurred");
 DEFINE_uint32(gen_tokens, 128, "N: tokens that a language model generates");
 DEFINE_bool(ignore_end, false, "go on after a token that ends the text");
@@ -30,6 +35,7 @@ DEFINE_uint32(
     "MIB: most memory for one tensor or plan, or for a whole language model; by default, the machine's");
 DEFINE_double(min_p, 0, "X: drop tokens with under X of the likeliest one's probability");
 DEFINE_uint32(nesting_limit, 0, "N: deepest nesting of subgraphs and functions; by default, 32");
+DEFINE_bool(no_engine, false, "do not look for an engine of the model");
 DEFINE_string(output_dir, "", "DIR: write each output to DIR/<name>.npy, or .pb if NumPy lacks its type");
 DEFINE_uint32(penalty_window, 64, "N: how many tokens count as recent");
 DEFINE_string(precision, "model", "TYPE (model fp32 fp16 bf16 tf32): model, fp32, fp16, bf16 or tf32");
@@ -41,6 +47,8 @@ DEFINE_uint32(prompt_tokens, 512, "N: tokens in a language model's prompt");
 DEFINE_bool(raw, false, "continue the prompt, without the model's chat template");
 DEFINE_bool(reference, false, "use no fusion and no tuned kernel; slow, for checking results");
 DEFINE_double(repeat_penalty, 1, "X: divides the logit of a token that recently occurred");
+DEFINE_bool(resident, false,
+            "keep the inputs and outputs on the GPU, so that no copy to or from the host is timed");
 DEFINE_double(rtol, 1e-3, "X: tolerance relative to each expected value; overrides a folder's data.json");
 DEFINE_int32(runs, 0, "N: timed runs; by default, as many as take two seconds");
 DEFINE_double(scaled_tol, 0,

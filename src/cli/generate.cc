@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdio>
 #include <iostream>
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/interruption.h"
 #include "cli/json.h"
 #include "cli/language_flags.h"
 #include "cli/text.h"
@@ -18,24 +18,6 @@ namespace doppio::cli {
 namespace {
 
 constexpr const char* kFinishNames[] = {"interrupted", "end", "stop", "max_tokens", "context"};
-
-// While one lives, Ctrl-C stops a reply instead of the program.
-class Interruption {
- public:
-  Interruption() : previous_(std::signal(SIGINT, [](int) { has_happened = 1; })) { has_happened = 0; }
-  Interruption(const Interruption&) = delete;
-  Interruption& operator=(const Interruption&) = delete;
-  ~Interruption() { std::signal(SIGINT, previous_); }
-
-  RunOptions options() const {
-    return {.cancelled = [] { return has_happened != 0; }};
-  }
-
- private:
-  static inline volatile std::sig_atomic_t has_happened = 0;
-
-  void (*previous_)(int);
-};
 
 void flush() {
   if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "standard output");
@@ -74,6 +56,13 @@ std::string write_completion(const LanguageModel& model, const Tokens& prompt,
                model.info().context);
   }
   return text;
+}
+
+// Ctrl-C stops the reply instead of the program.
+std::string write_stoppable_completion(const LanguageModel& model, const Tokens& prompt,
+                                       const GenerationOptions& options) {
+  const Interruption interruption({SIGINT});
+  return write_completion(model, prompt, options, {.cancelled = Interruption::has_happened});
 }
 
 std::vector<Message> start_conversation() {
@@ -124,9 +113,8 @@ int chat(Operands operands) {
     messages.push_back({"user", line});
     try {
       const Tokens prompt = model.encode_chat(messages);
-      messages.push_back(
-          {"assistant", is_interactive ? write_completion(model, prompt, options, Interruption().options())
-                                       : write_completion(model, prompt, options)});
+      messages.push_back({"assistant", is_interactive ? write_stoppable_completion(model, prompt, options)
+                                                      : write_completion(model, prompt, options)});
     } catch (const Error& error) {
       // Someone at a terminal keeps the conversation, and can try a shorter message.
       if (!is_interactive) throw;

@@ -91,12 +91,12 @@ Shape parse_shape(const std::string& text) {
 
 // The shapes of the files, and those of --shape.
 std::map<const Port*, Shape> settled_shapes(const std::string& path, const Ports& ports,
-                                            const Tensors& inputs) {
+                                            const Tensors& inputs, const std::string& assignments) {
   std::map<const Port*, Shape> shapes;
   for (const Port* port : ports) {
     if (const Tensor* tensor = inputs.find(port->name)) shapes[port] = tensor->shape();
   }
-  for (const std::string& assignment : split(FLAGS_shape, ',')) {
+  for (const std::string& assignment : split(assignments, ',')) {
     if (assignment.find('=') == std::string::npos) {
       throw UsageError(fmt::format("--shape needs NAME=SIZES, but got \"{}\"", assignment));
     }
@@ -186,15 +186,20 @@ Tensors read_inputs(const Model& model, const std::string& path, Operands operan
 }
 
 void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs) {
+  generate_missing_inputs(model, path, inputs, FLAGS_shape);
+}
+
+void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs,
+                             const std::string& shapes) {
   const Ports ports = model.inputs();
-  const std::map<const Port*, Shape> shapes = settled_shapes(path, ports, inputs);
+  const std::map<const Port*, Shape> settled = settled_shapes(path, ports, inputs, shapes);
   for (const Port* port : ports) {
-    if (inputs.find(port->name) != nullptr || (port->is_optional != 0 && !shapes.contains(port))) continue;
+    if (inputs.find(port->name) != nullptr || (port->is_optional != 0 && !settled.contains(port))) continue;
     if (port->dtype == DOPPIO_SEQUENCE || port->dtype == DOPPIO_UNDEFINED) {
       throw std::runtime_error(fmt::format("{}: input \"{}\" is {}, which cannot be generated; give a file",
                                            path, port->name, port->description));
     }
-    inputs.add(port->name, generate(port->dtype, shape_for(path, *port, shapes)));
+    inputs.add(port->name, generate(port->dtype, shape_for(path, *port, settled)));
   }
 }
 

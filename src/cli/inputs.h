@@ -11,7 +11,9 @@ namespace doppio::cli {
 // Reads operands of the form [NAME=]FILE. `path` is the model's, for messages.
 Tensors read_inputs(const Model& model, const std::string& path, Operands operands);
 
-// Adds each required input that `inputs` lacks, in the shapes of --shape.
+// Adds each required input that `inputs` lacks, in the shapes of --shape or of `shapes`, which is like it.
 void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs);
+void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs,
+                             const std::string& shapes);
 
 }  // namespace doppio::cli

@@ -51,7 +51,8 @@ void print_json(const Model& model) {
   Json::object({{"inputs", ports_json(model.inputs())},
                 {"outputs", ports_json(model.outputs())},
                 {"operators", operators},
-                {"unsupported", unsupported}})
+                {"unsupported", unsupported},
+                {"engine", model.engine().empty() ? Json() : Json(model.engine())}})
       .print();
 }
 
@@ -63,6 +64,7 @@ void print_ports(std::string_view heading, const std::vector<const Port*>& ports
 }
 
 void print_text(const Model& model) {
+  if (!model.engine().empty()) fmt::print("Engine\n  {}\n", model.engine());
   print_ports("Inputs", model.inputs());
   print_ports("Outputs", model.outputs());
   fmt::print("Operators\n");
@@ -142,6 +144,7 @@ int inspect(Operands operands) {
   }
 
   ModelOptions options = model_options_from_flags();
+  options.check_weights = true;
   options.allow_unsupported = !FLAGS_dot;
   const Model model = Model::load(operands[0], options);
   if (FLAGS_dot) {

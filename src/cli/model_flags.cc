@@ -10,8 +10,6 @@
 namespace doppio::cli {
 namespace {
 
-constexpr uint64_t kMebibyte = uint64_t{1} << 20;
-
 constexpr std::array<std::pair<std::string_view, Precision>, 5> kPrecisions = {{
     {"model", DOPPIO_PRECISION_MODEL},
     {"fp32", DOPPIO_PRECISION_FP32},
@@ -32,12 +30,14 @@ Precision precision_from_flag() {
 
 ModelOptions model_options_from_flags() {
   ModelOptions options;
-  options.device = FLAGS_device;
+  if (was_given("device")) options.device = FLAGS_device;
   options.threads = FLAGS_threads;
   options.precision = precision_from_flag();
   options.reference = FLAGS_reference;
   options.memory_limit = FLAGS_memory_limit * kMebibyte;
   options.nesting_limit = FLAGS_nesting_limit;
+  options.engine_dir = FLAGS_engine_dir;
+  options.ignore_engines = FLAGS_no_engine;
   options.notice = [](const char* message) { std::fprintf(stderr, "doppio: note: %s\n", message); };
   return options;
 }

@@ -5,6 +5,8 @@
 
 namespace doppio::cli {
 
+constexpr uint64_t kMebibyte = uint64_t{1} << 20;
+
 ModelOptions model_options_from_flags();
 
 }  // namespace doppio::cli

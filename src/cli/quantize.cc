@@ -103,7 +103,6 @@ Deviations compare(const std::vector<Tensors>& expected, const Model& model,
 }
 
 void report(const std::string& path, bool is_calibrated, size_t sample_count, const Deviations& deviations) {
-  constexpr double kMebibyte = 1 << 20;
   const char* method = is_calibrated ? "calibrated" : "dynamic";
   const uintmax_t bytes = fs::file_size(path);
   if (FLAGS_json) {

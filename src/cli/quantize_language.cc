@@ -1,32 +1,22 @@
 // doppio quantize, for a language model.
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <filesystem>
 #include <map>
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/interruption.h"
 #include "cli/json.h"
 #include "cli/model_flags.h"
+#include "cli/progress_bar.h"
 #include "cli/text.h"
 #include "cli/usage_error.h"
 
 namespace doppio::cli {
 namespace {
-
-volatile std::sig_atomic_t caught_signal = 0;
-
-// On a file system without nameless files, the library must get to remove the one that it is writing.
-void defer_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    const auto before = std::signal(number, [](int caught) { caught_signal = caught; });
-    if (before == SIG_IGN) std::signal(number, SIG_IGN);
-  }
-}
 
 void check_usage(Operands operands) {
   const std::string types = describe_flag("type").suggestions;
@@ -48,30 +38,6 @@ void check_usage(Operands operands) {
   }
 }
 
-// Drawn only on a terminal, and wiped when it is done.
-class ProgressBar {
- public:
-  ProgressBar() = default;
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() { wipe(); }
-
-  void show(double fraction) {
-    constexpr int kWidth = 40;
-    const auto percent = static_cast<int>(100 * fraction);
-    if (percent == percent_ || isatty(STDERR_FILENO) == 0) return;
-    percent_ = percent;
-    fmt::print(stderr, "\r[{:<{}}] {:3}%", std::string(percent * kWidth / 100, '#'), kWidth, percent);
-  }
-
-  void wipe() {
-    if (std::exchange(percent_, -1) >= 0) std::fputs("\r\033[K", stderr);
-  }
-
- private:
-  int percent_ = -1;
-};
-
 class Report {
  public:
   void add(const QuantizeProgress& step) {
@@ -85,7 +51,6 @@ class Report {
   }
 
   void print(const std::string& path) const {
-    constexpr double kMebibyte = 1 << 20;
     const uintmax_t size = std::filesystem::file_size(path);
     const double bits = 8 * static_cast<double>(bytes_) / static_cast<double>(weights_);
     if (FLAGS_json) {
@@ -126,17 +91,16 @@ int quantize_language_model(Operands operands) {
   options.progress = [&](const QuantizeProgress& step) {
     if (step.tensor != nullptr) report.add(step);
     bar.show(step.fraction);
-    return caught_signal != 0;
+    return Interruption::has_happened();
   };
 
-  defer_signals();
+  // On a file system without nameless files, the library must get to remove the one that it is writing.
+  const Interruption interruption;
   try {
     doppio::quantize(operands[0], operands[1], options);
   } catch (const Error&) {
     bar.wipe();
-    if (caught_signal == 0) throw;
-    std::signal(caught_signal, SIG_DFL);
-    std::raise(caught_signal);
+    Interruption::deliver();
     throw;
   }
   bar.wipe();

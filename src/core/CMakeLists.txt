@@ -8,6 +8,7 @@ doppio_component(core
     error.cc
     file.cc
     memory.cc
+    pending_file.cc
     shape.cc
     tensor.cc
     threads.cc

@@ -1,8 +1,7 @@
-// Files: mapped for reading, replaced atomically for writing.
+// Files, mapped for reading.
 #pragma once
 
 #include <cstddef>
-#include <initializer_list>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,6 +22,9 @@ class MappedFile {
   // Its errors do not name the path: the caller knows best how to.
   static std::shared_ptr<const MappedFile> open(const std::string& path);
 
+  // A file that is stored inside another, at `range` of its bytes.
+  static std::shared_ptr<const MappedFile> within(std::shared_ptr<const MappedFile> whole, Bytes range);
+
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -33,12 +35,11 @@ class MappedFile {
   void drop_pages(Bytes range) const;
 
  private:
-  explicit MappedFile(Bytes bytes) : bytes_(bytes) {}
+  MappedFile(Bytes bytes, std::shared_ptr<const MappedFile> whole)
+      : bytes_(bytes), whole_(std::move(whole)) {}
 
   Bytes bytes_;
+  std::shared_ptr<const MappedFile> whole_;  // Null if the mapping is its own.
 };
-
-// Writes `parts` so that `path` holds either all of them or what it held before.
-void write_file(const std::string& path, std::initializer_list<Bytes> parts);
 
 }  // namespace doppio

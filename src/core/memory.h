@@ -7,6 +7,8 @@
 
 namespace doppio {
 
+constexpr size_t kMebibyte = size_t{1} << 20;
+
 // A cache line, and the widest vector.
 constexpr size_t kHostAlignment = 64;
 

@@ -51,6 +51,14 @@ Tensor Tensor::wrap(DType dtype, Shape shape, void* data, std::shared_ptr<const 
   return Tensor({dtype, std::move(shape), size, static_cast<std::byte*>(data), std::move(owner), nullptr});
 }
 
+Tensor Tensor::wrap_on(const Device& device, DType dtype, Shape shape, void* data,
+                       std::shared_ptr<const void> owner) {
+  if (is_boxed(dtype)) reject("a tensor of {} cannot be on a device", name_of(dtype));
+  const int64_t size = element_count(shape);
+  return Tensor(
+      {dtype, std::move(shape), size, static_cast<std::byte*>(data), std::move(owner), nullptr, &device});
+}
+
 Tensor Tensor::map(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file, uint64_t offset) {
   if (is_boxed(dtype)) fail(Fault::kInvalidFile, "{} cannot be stored as raw bytes", name_of(dtype));
   const Bytes bytes = file->bytes();
@@ -139,7 +147,7 @@ Tensor Tensor::clone() const {
 
 bool Tensor::is_aligned() const {
   const auto alignment = static_cast<uintptr_t>(std::clamp(bit_count(dtype()) / 8, 1, 8));
-  return reinterpret_cast<uintptr_t>(bytes()) % alignment == 0;
+  return device() != nullptr || reinterpret_cast<uintptr_t>(bytes()) % alignment == 0;
 }
 
 Tensor Tensor::rows(int64_t begin, int64_t end) const {

@@ -1,4 +1,4 @@
-// A dense, row-major array in host memory.
+// A dense, row-major array.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +14,7 @@
 
 namespace doppio {
 
+class Device;
 class MappedFile;
 
 // What an element of a string tensor points to. It has doppio_string's layout.
@@ -36,6 +37,10 @@ class Tensor {
 
   // Memory that `owner` keeps alive or, without one, that the caller does.
   static Tensor wrap(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner = nullptr);
+
+  // The same, in a device's memory. Only a run's inputs and outputs are; see runtime/device.h.
+  static Tensor wrap_on(const Device& device, DType dtype, Shape shape, void* data,
+                        std::shared_ptr<const void> owner = nullptr);
 
   // Part of a mapped file; fails if the file is too short.
   static Tensor map(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file, uint64_t offset);
@@ -66,6 +71,7 @@ class Tensor {
   int64_t size() const { return state_->size; }
   size_t byte_count() const { return static_cast<size_t>(ceil_div(size() * bit_count(dtype()), 8)); }
   std::byte* bytes() const { return state_->data; }
+  const Device* device() const { return state_->device; }  // Null for the host.
 
   // The elements; rejects any other dtype than T's.
   template <typename T>
@@ -105,6 +111,7 @@ class Tensor {
     std::byte* data;
     std::shared_ptr<const void> owner;
     const MappedFile* file;
+    const Device* device = nullptr;
   };
 
   explicit Tensor(State state);

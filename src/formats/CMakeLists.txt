@@ -16,7 +16,6 @@ doppio_component(formats
     onnx/upgrade.cc
     onnx/value_file.cc
     onnx/wire.cc
-    pending_file.cc
     safetensors.cc
     signature.cc
     tensor_file.cc

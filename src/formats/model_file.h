@@ -1,10 +1,12 @@
 // What reading a model file gives.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "core/file.h"
 #include "graph/graph.h"
 
 namespace doppio {
@@ -25,11 +27,15 @@ struct OperatorUse {
   bool is_supported = true;
 };
 
+// A model's files: its own under "", and its external data under the locations that it gives.
+using ModelFiles = std::map<std::string, std::shared_ptr<const MappedFile>>;
+
 struct ModelFile {
   std::shared_ptr<Graph> graph;  // It cannot run unless every operator is supported.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<OperatorUse> operators;  // Sorted by name.
+  ModelFiles files;
 };
 
 struct ImportOptions {
@@ -41,5 +47,8 @@ struct ImportOptions {
 
 // Reads an ONNX file, leaving its weights mapped. Errors do not name the path.
 ModelFile import_onnx(const std::string& path, const ImportOptions& options = {});
+
+// The same, from these files and no others.
+ModelFile import_onnx(const ModelFiles& files, const ImportOptions& options);
 
 }  // namespace doppio

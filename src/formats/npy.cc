@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/pending_file.h"
 #include "formats/npy_header.h"
 
 namespace doppio {

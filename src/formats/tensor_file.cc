@@ -1,6 +1,7 @@
 #include "formats/tensor_file.h"
 
 #include "core/error.h"
+#include "core/pending_file.h"
 #include "formats/npy.h"
 #include "formats/onnx/value_file.h"
 #include "formats/signature.h"

@@ -1,7 +1,5 @@
 #include "graph/attributes.h"
 
-#include <variant>
-
 #include "core/error.h"
 
 namespace doppio {
@@ -10,7 +8,7 @@ struct Attribute::Content {
   Content(std::string_view name, auto value) : name(name), value(std::move(value)) {}
 
   std::string name;
-  std::variant<int64_t, float, std::string, Integers, Floats, Strings, Tensor, std::shared_ptr<Graph>> value;
+  Any value;
 };
 
 Attribute::Attribute(Content content) : content_(std::make_shared<const Content>(std::move(content))) {}
@@ -30,6 +28,8 @@ Attribute& Attribute::operator=(const Attribute&) = default;
 Attribute::~Attribute() = default;
 
 const std::string& Attribute::name() const { return content_->name; }
+
+const Attribute::Any& Attribute::value() const { return content_->value; }
 
 Attribute Attribute::renamed(std::string_view name) const {
   return Attribute(Content(name, content_->value));

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "core/tensor.h"
@@ -18,6 +19,8 @@ class Attribute {
  public:
   using Floats = std::vector<float>;
   using Strings = std::vector<std::string>;
+  using Any =
+      std::variant<int64_t, float, std::string, Integers, Floats, Strings, Tensor, std::shared_ptr<Graph>>;
 
   Attribute(std::string_view name, int value);
   Attribute(std::string_view name, int64_t value);
@@ -34,6 +37,7 @@ class Attribute {
   ~Attribute();
 
   const std::string& name() const;
+  const Any& value() const;
 
   // The same value under another name.
   Attribute renamed(std::string_view name) const;

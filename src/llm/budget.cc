@@ -1,11 +1,10 @@
 #include "llm/budget.h"
 
+#include "core/memory.h"
 #include "llm/pages.h"
 
 namespace doppio::llm {
 namespace {
-
-constexpr uint64_t kMebibyte = uint64_t{1} << 20;
 
 // A default context that is shorter than this is of no use.
 constexpr int64_t kShortestContext = 256;

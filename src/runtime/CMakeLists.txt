@@ -3,6 +3,7 @@ doppio_component(runtime
     arena.cc
     context.cc
     control_flow.cc
+    device.cc
     environment.cc
     evaluate.cc
     kernel.cc
@@ -13,5 +14,6 @@ doppio_component(runtime
     schedule.cc
     session.cc
     stage.cc
+    tuning.cc
     weight_cache.cc
   USES graph)

@@ -7,52 +7,17 @@
 #include <vector>
 
 #include "graph/builder.h"
+#include "runtime/device.h"
+#include "runtime/fusion.h"
 #include "runtime/kernel.h"
 #include "runtime/options.h"
 
 namespace doppio {
 
-// Kernels that a stream can queue again, with the same addresses, for about the cost of one.
-class Recording {
- public:
-  virtual ~Recording() = default;
-  virtual void replay() = 0;
-};
-
-// A device's queue and library handles. One run at a time has it, though not always on the same thread.
-class Stream {
- public:
-  virtual ~Stream();
-
-  // These bracket each use by a thread. leave() waits for the queue if the run failed, and must not throw.
-  virtual void enter() = 0;
-  virtual void leave() noexcept = 0;
-
-  // Queued in order with the kernels. The host memory is valid until the next synchronize().
-  virtual void upload(void* device, const void* host, size_t bytes) = 0;
-  virtual void download(void* host, const void* device, size_t bytes) = 0;
-
-  // Waits for everything queued, and reports its errors.
-  virtual void synchronize() = 0;
-
-  // Notes the kernels that `enqueue` queues, without running them. Null if it cannot.
-  virtual std::unique_ptr<Recording> record(FunctionRef<void()> /*enqueue*/) { return nullptr; }
-};
-
-// The memory of a back end that does not compute in the host's. Any thread may call these.
-class Device {
- public:
-  virtual ~Device();
-
-  // Aligned to 256.
-  virtual std::shared_ptr<std::byte> allocate(size_t bytes) const = 0;
-  virtual std::shared_ptr<std::byte> allocate_zeros(size_t bytes) const = 0;
-  virtual uint64_t free_bytes() const = 0;
-
-  // A finished copy of a constant.
-  virtual std::shared_ptr<std::byte> upload(const Tensor& constant) const = 0;
-
-  virtual std::unique_ptr<Stream> create_stream() const = 0;
+// What an engine is tuned for.
+struct Tuned {
+  std::string architecture;  // "sm_90", "avx2". Empty for a back end that has no engines.
+  std::string details;       // Whatever else a kernel's speed or code depends on: the GPU, the libraries.
 };
 
 // Every method may be called from several threads at once.
@@ -66,11 +31,19 @@ class Backend {
   // Null if its kernels work on host memory.
   virtual const Device* device() const { return nullptr; }
 
+  virtual Tuned tuned_for() const { return {}; }
+
   // Its own passes, which run after the shared ones.
   virtual void optimize(Graph& /*graph*/, const Folding& /*folding*/) const {}
 
   // An empty kernel declines the node: the planner then tries its expansion, and the CPU.
   virtual Kernel bind(const Binding& binding) const = 0;
+
+  // What should replace a plan's fusible steps. Those without a kernel must all be covered.
+  virtual std::vector<FusedStep> fuse(std::span<const StepOutline> /*steps*/, const Threads& /*threads*/,
+                                      Tuning& /*tuning*/) const {
+    return {};
+  }
 
   // Null if it has none. Only the CPU is asked.
   virtual DynamicKernel find_dynamic(const Node& /*node*/) const { return nullptr; }
@@ -82,9 +55,9 @@ struct DeviceInfo {
   bool is_available = false;
 };
 
-// What a back end's module gives the library, from its one entry point:
+// What a back end's module gives the library: it is the result of its one entry point:
 //
-//   extern "C" __attribute__((visibility("default"))) const doppio::Module* doppio_module_<name>();
+//   extern "C" __attribute__((visibility("default"))) const void* doppio_module_<name>();
 struct Module {
   const char* build_id;  // kBuildId, from core/build.h. It stays first, so that any build can read it.
 
@@ -93,6 +66,9 @@ struct Module {
 
   // Never empty: with no usable device, one entry says why.
   std::vector<DeviceInfo> (*list_devices)();
+
+  // The memory of the device with this name, which lasts. Null if callers cannot have tensors there.
+  const Device& (*open_device)(const std::string& name) = nullptr;
 };
 
 }  // namespace doppio

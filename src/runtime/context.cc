@@ -46,12 +46,27 @@ void add_operand(StepReport& report, bool is_output, const std::string* name, co
 }  // namespace
 
 Context::Context(const Environment& environment) : environment_(environment) {
-  if (const Device* device = environment.preferred().device()) stream_ = device->create_stream();
+  if (const Device* device = environment.preferred().device())
+    stream_ = device->create_stream(environment.threads());
 }
 
 void Context::begin(const RunOptions& options) {
   options_ = &options;
   if (options.observe) start_ = Clock::now();
+  if (options.stream == nullptr && !options.outputs_on_device) return;
+  if (!stream_) reject("a stream, or outputs on the device, need a model that is on a GPU");
+  if (options.stream != nullptr) stream_->wait_for(options.stream);
+}
+
+void Context::settle() {
+  if (options_->stream == nullptr) return;
+  const StreamUse use(stream_.get());
+  stream_->synchronize();
+}
+
+Tensor Context::to_host(const Tensor& tensor) {
+  if (tensor.device() != nullptr) settle();
+  return on_host(tensor);
 }
 
 void Context::poll() const {

@@ -22,6 +22,12 @@ class Context {
   // Runs one node with no plan, through `run`, and reports it like a step.
   Tensors execute(const Node& node, const Tensors& inputs, FunctionRef<Tensors()> run);
 
+  // The tensor itself, or a copy that is made once the caller's stream is done with it.
+  Tensor to_host(const Tensor& tensor);
+
+  // Waits for what the caller's stream had queued when the run began.
+  void settle();
+
   // Fails if the caller has asked to stop.
   void poll() const;
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "runtime/backend.h"
+#include "runtime/tuning.h"
 #include "runtime/weight_cache.h"
 
 namespace doppio {
@@ -25,6 +26,7 @@ class Environment {
   const Backend& cpu() const { return *cpu_; }
   const Backend& preferred() const { return preferred_ ? *preferred_ : *cpu_; }
   WeightCache& weights() const { return weights_; }
+  Tuning& tuning() const { return tuning_; }
 
   // A state tensor's memory, on `device` or, if that is null, on the host. It cannot be on both.
   std::byte* state(const Value& value, const Device* device) const;
@@ -43,6 +45,7 @@ class Environment {
   std::unique_ptr<Backend> cpu_;
   std::unique_ptr<Backend> preferred_;
   mutable WeightCache weights_;  // After the back ends: it holds their devices' memory.
+  mutable Tuning tuning_;
   mutable std::mutex mutex_;
   mutable std::map<const Value*, State> states_;
   mutable std::set<std::string> noticed_;

@@ -92,7 +92,8 @@ Tensors evaluate_static(const Environment& environment, const Node& node, const 
 
   Kernel kernel;
   if (std::any_of(outputs.begin(), outputs.end(), [](const Operand& output) { return output.size() > 0; })) {
-    kernel = environment.cpu().bind({node, operands, outputs, environment.threads(), environment.weights()});
+    kernel = environment.cpu().bind(
+        {node, operands, outputs, environment.threads(), environment.weights(), environment.tuning()});
     if (!kernel) return evaluate_expansion(environment, node, facts);
   }
   return run_kernel(environment, kernel, inputs, outputs);

@@ -5,8 +5,6 @@
 
 namespace doppio {
 
-Stream::~Stream() = default;
-Device::~Device() = default;
 Backend::~Backend() = default;
 
 const Operand& Binding::input(size_t index) const {
@@ -36,6 +34,19 @@ std::shared_ptr<const void> Binding::pack_erased(size_t index, std::string_view 
                                                  FunctionRef<std::shared_ptr<const void>()> make) const {
   const Operand& operand = input(index);
   return operand.is_weight ? weights_.find_or_make(operand.constant, layout, make) : make();
+}
+
+std::shared_ptr<const float> Binding::pack_floats(size_t index, std::string_view layout, int64_t count,
+                                                  FunctionRef<void(float*)> fill) const {
+  const auto make = [&] {
+    Tensor packed = Tensor::allocate(DType::kFloat32, {count});
+    fill(packed.data<float>());
+    return packed;
+  };
+  const Operand& operand = input(index);
+  const auto packed = std::make_shared<const Tensor>(
+      operand.is_weight ? weights_.find_or_make_array(operand.constant, layout, count, make) : make());
+  return {packed, packed->data<float>()};
 }
 
 const Tensor& DynamicCall::input(size_t index) const {

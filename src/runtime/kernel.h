@@ -14,7 +14,15 @@
 namespace doppio {
 
 class Stream;
+class Tuning;
 class WeightCache;
+
+// Rows of `length` elements that lie `pitch` apart in a larger value, from element `offset` on.
+struct Rows {
+  int64_t offset = 0;
+  int64_t length = 0;  // Zero if there are none.
+  int64_t pitch = 0;
+};
 
 // An input or output, as a plan knows it.
 struct Operand {
@@ -22,6 +30,7 @@ struct Operand {
   Shape shape = {};
   Tensor constant = {};    // In host memory and maybe unaligned. Never null for one of the shape_inputs.
   bool is_weight = false;  // Whether `constant` belongs to the model, and not just to this plan.
+  Rows cut_from = {};      // Where it can be read in place, if a Slice made it; see Kernel::strided.
 
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t size() const { return element_count(shape); }
@@ -33,13 +42,27 @@ struct Operand {
 class Binding {
  public:
   Binding(const Node& node, std::span<const Operand> inputs, std::span<const Operand> outputs,
-          const Threads& threads, WeightCache& weights)
-      : node_(node), inputs_(inputs), outputs_(outputs), threads_(threads), weights_(weights) {}
+          const Threads& threads, WeightCache& weights, Tuning& tuning, int variant = 0)
+      : node_(node),
+        inputs_(inputs),
+        outputs_(outputs),
+        threads_(threads),
+        weights_(weights),
+        tuning_(tuning),
+        variant_(variant) {}
 
   // The same node with other operands, for a kernel that wraps another.
   Binding with(std::span<const Operand> inputs, std::span<const Operand> outputs) const {
-    return {node_, inputs, outputs, threads_, weights_};
+    return {node_, inputs, outputs, threads_, weights_, tuning_, variant_};
   }
+
+  // Which of a back end's ways to run the node is wanted. Variant 0 is its best guess, and says how many
+  // there are; `doppio build` times them all. Any other may be declined.
+  int variant() const { return variant_; }
+  Binding as_variant(int variant) const {
+    return {node_, inputs_, outputs_, threads_, weights_, tuning_, variant};
+  }
+  Tuning& tuning() const { return tuning_; }
 
   const Node& node() const { return node_; }
   const Attributes& attributes() const { return node_.attributes; }
@@ -65,6 +88,10 @@ class Binding {
     return std::static_pointer_cast<const T>(pack_erased(index, layout, make));
   }
 
+  // The same for a plain array, which `fill` writes. An engine stores these, and maps them in later runs.
+  std::shared_ptr<const float> pack_floats(size_t index, std::string_view layout, int64_t count,
+                                           FunctionRef<void(float*)> fill) const;
+
  private:
   std::shared_ptr<const void> pack_erased(size_t index, std::string_view layout,
                                           FunctionRef<std::shared_ptr<const void>()> make) const;
@@ -74,6 +101,8 @@ class Binding {
   std::span<const Operand> outputs_;
   const Threads& threads_;
   WeightCache& weights_;
+  Tuning& tuning_;
+  int variant_;
 };
 
 // The memory of one call of a kernel, on its back end's device. Every output is there, even an unread one.
@@ -109,8 +138,15 @@ struct Kernel {
   unsigned captured = 0;      // Constants that were read while binding; the frame has null for them.
   unsigned overwritable = 0;  // Output 0 may share memory with any one of these that has its size.
   unsigned unaligned = 0;     // Read bytewise, so a mapped weight is used in place, never copied to align it.
+  unsigned strided = 0;       // Read through Operand::cut_from, so the frame has the larger value.
 
-  explicit operator bool() const { return run != nullptr; }
+  int variants = 1;
+  bool is_size_specific = false;  // Whether this variant's number means something else at other sizes.
+
+  // Whether Backend::fuse() may merge it with its neighbours. It has one output, and may have no `run`.
+  bool is_fusible = false;
+
+  explicit operator bool() const { return run != nullptr || is_fusible; }
 };
 
 // What a kDynamic operator runs on: real tensors, aligned, and null where omitted. The inputs are shared and

@@ -1,6 +1,7 @@
 // The choices that belong to a model, and to one run of it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -10,6 +11,10 @@ namespace doppio {
 
 // The numbers are doppio_precision's.
 enum class Precision { kModel, kFp32, kFp16, kBf16, kTf32 };
+
+constexpr std::array<const char*, 5> kPrecisionNames = {"model", "fp32", "fp16", "bf16", "tf32"};
+
+constexpr const char* name_of(Precision precision) { return kPrecisionNames[static_cast<size_t>(precision)]; }
 
 // doppio_model_options, with its defaults resolved.
 struct ModelOptions {
@@ -37,6 +42,8 @@ struct StepReport {
 struct RunOptions {
   std::function<bool()> cancelled = nullptr;
   std::function<void(const StepReport&)> observe = nullptr;
+  void* stream = nullptr;
+  bool outputs_on_device = false;
 };
 
 }  // namespace doppio

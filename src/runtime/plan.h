@@ -34,6 +34,8 @@ struct Step {
 struct Plan {
   std::vector<Step> steps;
   std::vector<Operand> outputs;
+  std::vector<bool>
+      is_for_device;  // For each input, then output: whether only copies to or from it touch it.
   size_t host_bytes = 0;
   size_t device_bytes = 0;
   bool uses_device = false;

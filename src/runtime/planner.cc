@@ -26,7 +26,10 @@ class Planner {
                           ? schedule_.add_constant(input.clone(), false)
                           : schedule_.add_input(index, {input.dtype(), input.shape()}, value->name);
     }
-    for (const Node* node : stage_.nodes) add(*node);
+    for (size_t index = 0; index < stage_.nodes.size(); ++index) {
+      environment_.tuning().report(static_cast<double>(index) / static_cast<double>(stage_.nodes.size()));
+      add(*stage_.nodes[index]);
+    }
     for (const Value* output : stage_.outputs) schedule_.add_output(item_of(output));
     return schedule_.finish();
   }
@@ -78,7 +81,8 @@ class Planner {
     std::vector<Operand> operands;
     operands.reserve(inputs.size());
     for (const Item& input : inputs) operands.push_back(input.operand);
-    const Binding binding(node, operands, outputs, environment_.threads(), environment_.weights());
+    const Binding binding(node, operands, outputs, environment_.threads(), environment_.weights(),
+                          environment_.tuning());
     return bind(binding, inputs, facts);
   }
 
@@ -86,7 +90,7 @@ class Planner {
     const Node& node = binding.node();
     const Backend& preferred = environment_.preferred();
     const Backend& cpu = environment_.cpu();
-    if (Kernel kernel = preferred.bind(binding)) {
+    if (Kernel kernel = environment_.tuning().bind(preferred, binding)) {
       return schedule_.add_step(node, preferred, std::move(kernel), inputs, binding.outputs());
     }
 

@@ -61,7 +61,8 @@ void Program::assign_slots() {
   slot_count_ = slots.size();
 }
 
-void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                  bool prefers_device) const {
   const BorrowedLists borrowed(context);
   Context::Lists& lists = borrowed.get();
   lists.slots.resize(slot_count_);
@@ -79,7 +80,7 @@ void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Te
     // Where the file does not give a value's type, only the run shows that it is a string or a sequence.
     const auto holds_objects = [](const Tensor& input) { return is_boxed(input.dtype()); };
     if (unit.stage.is_planned && std::none_of(lists.inputs.begin(), lists.inputs.end(), holds_objects)) {
-      run_planned(context, unit, lists);
+      run_planned(context, unit, lists, prefers_device);
     } else {
       run_unplanned(context, unit, lists);
     }
@@ -93,13 +94,28 @@ void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Te
   }
 }
 
-void Program::run_planned(Context& context, const Unit& unit, Context::Lists& lists) const {
-  const auto plan = unit.plans.find_or_make(environment_, unit.stage, lists.inputs, lists.key);
+void Program::run_planned(Context& context, const Unit& unit, Context::Lists& lists,
+                          bool prefers_device) const {
+  Tensors& inputs = lists.inputs;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (inputs[index].device() != nullptr && unit.stage.shaping.contains(unit.stage.inputs[index])) {
+      inputs[index] = context.to_host(inputs[index]);
+    }
+  }
+  const auto plan = unit.plans.find_or_make(environment_, unit.stage, inputs, lists.key);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (inputs[index].device() != nullptr && !plan->is_for_device[index])
+      inputs[index] = context.to_host(inputs[index]);
+  }
+
   for (size_t index = 0; index < plan->outputs.size(); ++index) {
     const Operand& type = plan->outputs[index];
+    const bool is_for_device = plan->uses_device && plan->is_for_device[inputs.size() + index];
     Tensor& output = lists.slots[unit.output_slots[index]];
-    if (!output || output.dtype() != type.dtype || output.shape() != type.shape || !output.is_aligned()) {
-      output = Tensor::allocate(type.dtype, type.shape);
+    if (!output || output.dtype() != type.dtype || output.shape() != type.shape || !output.is_aligned() ||
+        (output.device() != nullptr && !is_for_device)) {
+      output = allocate_on(prefers_device && is_for_device ? environment_.preferred().device() : nullptr,
+                           type.dtype, type.shape);
     }
     lists.outputs.push_back(output);
   }
@@ -110,7 +126,7 @@ void Program::run_planned(Context& context, const Unit& unit, Context::Lists& li
 void Program::run_unplanned(Context& context, const Unit& unit, Context::Lists& lists) const {
   Bindings bindings;
   for (size_t index = 0; index < lists.inputs.size(); ++index) {
-    bindings[unit.stage.inputs[index]] = lists.inputs[index];
+    bindings[unit.stage.inputs[index]] = context.to_host(lists.inputs[index]);
   }
   for (const Node* node : unit.stage.nodes) {
     const Tensors inputs = inputs_of(*node, bindings);

@@ -18,7 +18,9 @@ class Program {
 
   // `outputs` has an entry for each of the graph's. One that holds a tensor of the result's type and shape
   // may be written in place; any other is replaced, perhaps by a tensor that is shared: see is_private().
-  void run(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  // With `prefers_device`, a new one that the device computes stays there.
+  void run(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           bool prefers_device = false) const;
 
   // Whether an output never shares memory with an input, a constant or another output.
   bool is_private(size_t output) const { return private_outputs_[output]; }
@@ -38,7 +40,7 @@ class Program {
   };
 
   void assign_slots();
-  void run_planned(Context& context, const Unit& unit, Context::Lists& lists) const;
+  void run_planned(Context& context, const Unit& unit, Context::Lists& lists, bool prefers_device) const;
   void run_unplanned(Context& context, const Unit& unit, Context::Lists& lists) const;
 
   const Environment& environment_;

@@ -1,6 +1,9 @@
 #include "runtime/schedule.h"
 
 #include <cstring>
+#include <unordered_map>
+
+#include "graph/operators/slicing.h"
 
 namespace doppio {
 namespace {
@@ -35,6 +38,26 @@ Kernel copy_kernel(const Buffer& source, const Buffer& target) {
             frame.stream->download(frame.output(), frame.input(0), bytes);
             if (waits) frame.stream->synchronize();
           }};
+}
+
+// Where the result of a Slice lies in its input, if it cuts one stretch out of one axis.
+Rows rows_cut_by(const Node& node, std::span<const Schedule::Item> inputs) {
+  if (!node.is("Slice")) return {};
+  const auto constant = [&](size_t index) {
+    return index < inputs.size() ? inputs[index].operand.constant : Tensor();
+  };
+  const Shape& shape = inputs[0].operand.shape;
+  const std::vector<Stretch> stretches =
+      resolve_slice(shape, constant(1), constant(2), constant(3), constant(4));
+  const Integers strides = strides_of(shape);
+  Rows rows;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Stretch& stretch = stretches[axis];
+    if (stretch.step != 1 || (stretch.count != shape[axis] && rows.length != 0)) return {};
+    if (stretch.count == shape[axis]) continue;
+    rows = {stretch.first * strides[axis], stretch.count * strides[axis], shape[axis] * strides[axis]};
+  }
+  return rows;
 }
 
 }  // namespace
@@ -125,6 +148,7 @@ void Schedule::append(Step step, std::vector<Buffer*> buffers) {
   plan_.uses_device |= step.backend->device() != nullptr;
   plan_.steps.push_back(std::move(step));
   step_buffers_.push_back(std::move(buffers));
+  outlines_.emplace_back();
 }
 
 std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& backend, Kernel kernel,
@@ -139,6 +163,8 @@ std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& 
     const bool is_passed = input.storage != nullptr && !contains(kernel.captured, index);
     if (!is_passed) {
       buffers.push_back(nullptr);
+    } else if (contains(kernel.strided, index)) {
+      buffers.push_back(input.storage->uncut);
     } else if (const Value* state = input.storage->state) {
       buffers.push_back(new_buffer(absolute(environment_.state(*state, backend.device())), 0));
     } else {
@@ -157,6 +183,10 @@ std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& 
     step.types.push_back(outputs[index]);
     step.names.push_back(storage.name);
   }
+  if (uses_device) {
+    results[0].operand.cut_from = rows_cut_by(node, inputs);
+    results[0].storage->uncut = buffers[0];
+  }
   check_memory(kernel.scratch_bytes, environment_.options().memory_limit, "its working memory");
   buffers.push_back(kernel.scratch_bytes > 0 ? new_buffer(arena, kernel.scratch_bytes) : nullptr);
 
@@ -165,6 +195,10 @@ std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& 
   step.input_count = inputs.size();
   step.node = &node;
   append(std::move(step), std::move(buffers));
+  if (const Kernel& bound = plan_.steps.back().kernel; bound.is_fusible) {
+    outlines_.back() = {.node = &node, .output = outputs[0], .has_kernel = bound.run != nullptr};
+    for (const Item& input : inputs) outlines_.back().inputs.push_back(input.operand);
+  }
   return results;
 }
 
@@ -182,12 +216,72 @@ void Schedule::add_output(const Item& item) {
   add_copy(item, source, new_buffer(output, item.operand.byte_count()));
 }
 
+// Steps keep their positions until the arenas are laid out. A removed one has no backend.
+void Schedule::fuse_steps() {
+  std::unordered_map<const Buffer*, BufferId> ids = {{nullptr, kNoBuffer}};
+  const auto id_of = [&](const Buffer* buffer) {
+    return ids.try_emplace(buffer, ids.size() - 1).first->second;
+  };
+  for (size_t index = 0; index < outlines_.size(); ++index) {
+    const std::span<Buffer* const> buffers = step_buffers_[index];
+    const size_t input_count = plan_.steps[index].input_count;
+    for (const Buffer* input : buffers.first(input_count))
+      outlines_[index].input_buffers.push_back(id_of(input));
+    outlines_[index].output_buffer = id_of(buffers[input_count]);
+  }
+
+  std::vector<FusedStep> fused =
+      environment_.preferred().fuse(outlines_, environment_.threads(), environment_.tuning());
+  if (fused.empty()) return;
+  const std::vector<Step> steps = plan_.steps;
+  const std::vector<std::vector<Buffer*>> buffers = step_buffers_;
+  for (FusedStep& step : fused) replace_step(std::move(step), steps, buffers);
+}
+
+void Schedule::replace_step(FusedStep fused, const std::vector<Step>& steps,
+                            const std::vector<std::vector<Buffer*>>& buffers) {
+  const Step& old = steps[fused.step];
+  Buffer* output = buffers[fused.step][old.input_count];
+  Step& step = plan_.steps[fused.step] = {};
+  std::vector<Buffer*>& operands = step_buffers_[fused.step] = {};
+  if (!fused.kernel) {
+    output->bytes = 0;
+    return;
+  }
+
+  for (const auto& [source, position] : fused.inputs) {
+    Buffer* input = operands.emplace_back(buffers[source][position]);
+    input->last_step = std::max(input->last_step, fused.step);
+    step.types.push_back(steps[source].types[position]);
+    step.names.push_back(steps[source].names[position]);
+  }
+  const Buffer scratch = {{fused.kernel.scratch_bytes, fused.step, fused.step}, output->address};
+  operands.insert(operands.end(), {output, scratch.bytes > 0 ? &buffers_.emplace_back(scratch) : nullptr});
+  step.types.push_back(old.types.back());
+  step.names.push_back(old.names.back());
+  step.kernel = std::move(fused.kernel);
+  step.backend = old.backend;
+  step.input_count = fused.inputs.size();
+  step.node = old.node;
+}
+
+void Schedule::find_device_operands() {
+  plan_.is_for_device.assign(first_output_ + plan_.outputs.size() - Address::kFirstInput, true);
+  for (const Step& step : plan_.steps) {
+    for (const Address& operand : step.operands) {
+      if (operand.region < Address::kFirstInput || step.backend->device() != nullptr) continue;
+      plan_.is_for_device[operand.region - Address::kFirstInput] = false;
+    }
+  }
+}
+
 // Lets a step's output take the place of an input that nothing reads afterwards.
 void Schedule::overwrite_in_place(size_t step_index) {
   const Step& step = plan_.steps[step_index];
   const std::vector<Buffer*>& buffers = step_buffers_[step_index];
+  if (step.kernel.overwritable == 0) return;
   Buffer* output = buffers[step.input_count];
-  if (step.kernel.overwritable == 0 || !is_in_arena(*output)) return;
+  if (!is_in_arena(*output)) return;
 
   const auto is_replaceable = [&](const Buffer* owner) {
     if (owner == nullptr || !is_in_arena(*owner) || owner->last_step != step_index) return false;
@@ -220,6 +314,7 @@ size_t Schedule::lay_out(Address::Region arena) {
 }
 
 Plan Schedule::finish() {
+  if (plan_.uses_device) fuse_steps();
   for (size_t index = 0; index < plan_.steps.size(); ++index) overwrite_in_place(index);
   plan_.host_bytes = lay_out(Address::kHostArena);
   plan_.device_bytes = lay_out(Address::kDeviceArena);
@@ -234,6 +329,8 @@ Plan Schedule::finish() {
       plan_.steps[index].operands.push_back(address);
     }
   }
+  std::erase_if(plan_.steps, [](const Step& step) { return step.backend == nullptr; });
+  find_device_operands();
 
   // The inputs are all uploaded first, so that no copy comes between the kernels that a device records.
   const auto uploads_input = [this](const Step& step) {

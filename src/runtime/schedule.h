@@ -23,6 +23,7 @@ class Schedule {
     Buffer* host = nullptr;
     Buffer* device = nullptr;
     const Value* state = nullptr;
+    Buffer* uncut = nullptr;  // The larger value that Operand::cut_from tells of.
   };
 
   struct Item {
@@ -54,6 +55,10 @@ class Schedule {
                                                    FunctionRef<std::shared_ptr<const void>()> make);
   void add_copy(const Item& item, Buffer* source, Buffer* target);
   void append(Step step, std::vector<Buffer*> buffers);
+  void fuse_steps();
+  void replace_step(FusedStep fused, const std::vector<Step>& steps,
+                    const std::vector<std::vector<Buffer*>>& buffers);
+  void find_device_operands();
   void overwrite_in_place(size_t step_index);
   size_t lay_out(Address::Region arena);
 
@@ -63,6 +68,7 @@ class Schedule {
   std::deque<Buffer> buffers_;
   std::deque<Storage> storages_;
   std::vector<std::vector<Buffer*>> step_buffers_;  // As Step::operands, with null for what is omitted.
+  std::vector<StepOutline> outlines_;               // For each step, but without its buffers.
 };
 
 }  // namespace doppio

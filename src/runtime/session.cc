@@ -72,9 +72,9 @@ class Session::Lease {
 };
 
 Session::Session(std::shared_ptr<Graph> graph, ModelOptions options, std::unique_ptr<Backend> cpu,
-                 std::unique_ptr<Backend> preferred)
+                 std::unique_ptr<Backend> preferred, bool is_optimized)
     : environment_(make_environment(std::move(options), std::move(cpu), std::move(preferred))),
-      graph_(optimize(std::move(graph), environment_)),
+      graph_(is_optimized ? std::move(graph) : optimize(std::move(graph), environment_)),
       program_(environment_, *graph_) {}
 
 void Session::run(const RunOptions& options, Exchange fill, Exchange collect) const {
@@ -85,7 +85,8 @@ void Session::run(const RunOptions& options, Exchange fill, Exchange collect) co
   fill(lists.inputs, lists.outputs);
 
   lease.context().begin(options);
-  program_.run(lease.context(), lists.inputs, lists.outputs);
+  program_.run(lease.context(), lists.inputs, lists.outputs, options.outputs_on_device);
+  lease.context().settle();
   collect(lists.inputs, lists.outputs);
 }
 

@@ -9,9 +9,10 @@ namespace doppio {
 
 class Session {
  public:
-  // Runs the passes on `graph`. `preferred` is null when the CPU is all there is.
+  // Runs the passes on `graph`, unless it has been through them. `preferred` is null when the CPU is all
+  // there is.
   Session(std::shared_ptr<Graph> graph, ModelOptions options, std::unique_ptr<Backend> cpu,
-          std::unique_ptr<Backend> preferred);
+          std::unique_ptr<Backend> preferred, bool is_optimized = false);
 
   // The tensors of one run: `fill` sets them, and `collect` takes the results. Both get lists that keep
   // their capacity, so that a warm run allocates nothing. See Program::run() for the outputs.
@@ -21,6 +22,7 @@ class Session {
   // The same, for callers that can spare the allocations.
   Tensors run(const Tensors& inputs, const RunOptions& options = {}) const;
 
+  const Environment& environment() const { return environment_; }
   const Graph& graph() const { return *graph_; }
   const Program& program() const { return program_; }
 

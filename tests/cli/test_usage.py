@@ -13,6 +13,8 @@ COMMANDS = [
     "tokenize",
     "perplexity",
     "bench",
+    "build",
+    "serve",
     "verify",
     "quantize",
 ]

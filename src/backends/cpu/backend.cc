@@ -15,6 +15,7 @@ class CpuBackend final : public Backend {
       : is_reference_(options.reference), computes_in_fp32_(options.precision == Precision::kFp32) {}
 
   std::string name() const override { return "cpu"; }
+  Tuned tuned_for() const override { return {processor().isa, ""}; }
 
   void optimize(Graph& graph, const Folding& folding) const override {
     if (computes_in_fp32_) raise_precision(graph, folding);

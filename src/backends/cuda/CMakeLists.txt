@@ -16,6 +16,7 @@ doppio_module(cuda
     packed_weights.cc
     pooling.cc
     reduction.cc
+    staging.cc
     stream.cc
   USES cuda_kernels
   LINKS system::cublasLt ${CMAKE_DL_LIBS})

@@ -117,11 +117,13 @@ std::unique_ptr<Backend> create(const ModelOptions& options) {
   return std::make_unique<CudaBackend>(options);
 }
 
-constexpr Module kModule = {kBuildId, create, Gpu::list};
+const Device& open_device(const std::string& name) { return Gpu::open(index_in(name)); }
+
+constexpr Module kModule = {kBuildId, create, Gpu::list, open_device};
 
 }  // namespace
 }  // namespace doppio::cuda
 
-extern "C" __attribute__((visibility("default"))) const doppio::Module* doppio_module_cuda() {
+extern "C" __attribute__((visibility("default"))) const void* doppio_module_cuda() {
   return &doppio::cuda::kModule;
 }

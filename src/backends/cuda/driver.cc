@@ -56,4 +56,13 @@ void check(CUresult result, const char* action) {
   fail(fault, "CUDA could not {}: {}", action, reason_for(driver(), result));
 }
 
+Place place_of(const void* address) {
+  Place place;
+  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  void* values[] = {&place.type, &place.device};
+  check(driver().cuPointerGetAttributes(std::size(names), names, values, address_of(address)),
+        "look up an address");
+  return place;
+}
+
 }  // namespace doppio::cuda

@@ -11,13 +11,13 @@ namespace doppio::cuda {
 // clang-format off
 #define DOPPIO_DRIVER_FUNCTIONS(X) \
   X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) \
-  X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem) X(cuDriverGetVersion) \
-  X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
-  X(cuGetErrorString) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) \
-  X(cuGraphLaunch) X(cuInit) X(cuMemAlloc) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo) \
-  X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) \
-  X(cuMemsetD8Async) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuStreamBeginCapture) X(cuStreamCreate) \
-  X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize)
+  X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem) X(cuDriverGetVersion) X(cuEventCreate) \
+  X(cuEventDestroy) X(cuEventRecord) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuGetErrorString) \
+  X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuInit) \
+  X(cuLaunchKernelEx) X(cuMemAlloc) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo) X(cuMemHostAlloc) \
+  X(cuMemHostGetDevicePointer) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuModuleGetFunction) \
+  X(cuModuleLoadData) X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) \
+  X(cuStreamEndCapture) X(cuStreamSynchronize) X(cuStreamWaitEvent)
 // clang-format on
 
 struct Driver {
@@ -33,6 +33,15 @@ const Driver& driver();
 void check(CUresult result, const char* action);
 
 inline CUdeviceptr address_of(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
+
+// Where an address is.
+struct Place {
+  unsigned type =
+      0;  // A CUmemorytype, or zero for memory that CUDA does not know: the host's, and not pinned.
+  int device = -1;
+};
+
+Place place_of(const void* address);
 
 // Makes a context this thread's own for a scope, and then gives the host's own back. If that fails, so does
 // the next call of the driver, which reports it.

@@ -6,12 +6,12 @@
 #include "backends/cuda/gemm.h"
 #include "backends/cuda/stream.h"
 #include "core/build_hints.h"
+#include "core/memory.h"
 #include "kernels/cuda/images.h"
 
 namespace doppio::cuda {
 namespace {
 
-constexpr size_t kMebibyte = size_t{1} << 20;
 constexpr int kMinorsPerMajor = 10;
 
 int count_devices() {
@@ -79,7 +79,7 @@ std::vector<DeviceInfo> Gpu::list() {
   return devices;
 }
 
-Gpu::Gpu(int index) : name_(text("cuda:{}", index)) {
+Gpu::Gpu(int index) : name_(text("cuda:{}", index)), index_(index) {
   const CUdevice device = device_at(index);
   description_ = describe_device(device);
   capability_ = capability_of(device);
@@ -154,20 +154,27 @@ uint64_t Gpu::free_bytes() const {
   return free;
 }
 
-std::shared_ptr<std::byte> Gpu::upload(const Tensor& constant) const {
-  std::shared_ptr<std::byte> memory = allocate(constant.byte_count());
-  if (constant.byte_count() == 0) return memory;
-
+void Gpu::copy(void* target, const void* source, size_t bytes) const {
   const ContextScope scope(context_);
-  check(driver().cuMemcpyHtoDAsync(address_of(memory.get()), constant.bytes(), constant.byte_count(),
-                                   CU_STREAM_PER_THREAD),
-        "upload a constant");
-  check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "upload a constant");
-  return memory;
+  check(driver().cuMemcpyAsync(address_of(target), address_of(source), bytes, CU_STREAM_PER_THREAD),
+        "copy a tensor");
+  check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "copy a tensor");
 }
 
-std::unique_ptr<Stream> Gpu::create_stream() const {
-  return std::make_unique<CudaStream>(context_, allocate_zeros(CudaStream::kCounters * sizeof(unsigned)));
+void Gpu::check_range(const void* first, size_t bytes) const {
+  const ContextScope scope(context_);
+  for (const void* byte :
+       {first, static_cast<const void*>(static_cast<const std::byte*>(first) + bytes - 1)}) {
+    const Place place = place_of(byte);
+    if (place.type != CU_MEMORYTYPE_DEVICE || place.device != index_) {
+      reject("the {} bytes at {} are not in the memory of {}", bytes, first, name_);
+    }
+  }
+}
+
+std::unique_ptr<Stream> Gpu::create_stream(const Threads& threads) const {
+  return std::make_unique<CudaStream>(context_, allocate_zeros(CudaStream::kCounters * sizeof(unsigned)),
+                                      threads);
 }
 
 }  // namespace doppio::cuda

@@ -18,7 +18,7 @@ class Gpu final : public Device {
 
   static std::vector<DeviceInfo> list();
 
-  const std::string& name() const { return name_; }
+  const std::string& name() const override { return name_; }
   CUcontext context() const { return context_; }
   cublasLtContext* blas() const { return blas_; }
 
@@ -39,8 +39,9 @@ class Gpu final : public Device {
   std::shared_ptr<std::byte> allocate(size_t bytes) const override;
   std::shared_ptr<std::byte> allocate_zeros(size_t bytes) const override;
   uint64_t free_bytes() const override;
-  std::shared_ptr<std::byte> upload(const Tensor& constant) const override;
-  std::unique_ptr<Stream> create_stream() const override;
+  void copy(void* target, const void* source, size_t bytes) const override;
+  void check_range(const void* first, size_t bytes) const override;
+  std::unique_ptr<Stream> create_stream(const Threads& threads) const override;
 
  private:
   explicit Gpu(int index);
@@ -49,6 +50,7 @@ class Gpu final : public Device {
 
   std::string name_;
   std::string description_;
+  int index_;
   int capability_ = 0;
   int multiprocessors_ = 0;
   int shared_bytes_ = 0;

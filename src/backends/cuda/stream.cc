@@ -35,15 +35,20 @@ class GraphRecording final : public Recording {
 
 }  // namespace
 
-CudaStream::CudaStream(CUcontext context, std::shared_ptr<std::byte> counters)
+CudaStream::CudaStream(CUcontext context, std::shared_ptr<std::byte> counters, const Threads& threads)
     : context_(context),
       counters_(std::move(counters)),
       stream_(nullptr, driver().cuStreamDestroy),
-      pinned_(nullptr, driver().cuMemFreeHost) {
+      pinned_(nullptr, driver().cuMemFreeHost),
+      event_(nullptr, driver().cuEventDestroy),
+      staging_(threads) {
   const ContextScope scope(context_);
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
   stream_.reset(stream);
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+  event_.reset(event);
 
   void* pinned = nullptr;
   check(driver().cuMemHostAlloc(&pinned, sizeof(Complaint), CU_MEMHOSTALLOC_DEVICEMAP), "pin host memory");
@@ -57,6 +62,8 @@ CudaStream::CudaStream(CUcontext context, std::shared_ptr<std::byte> counters)
 CudaStream::~CudaStream() {
   const ContextScope scope(context_);
   cudnn_.reset();
+  staging_.release();
+  event_.reset();
   pinned_.reset();
   stream_.reset();
 }
@@ -68,23 +75,29 @@ void CudaStream::leave() noexcept {
     driver().cuStreamSynchronize(stream_.get());
     *complaint_ = {};
   }
+  staging_.discard();
   scope_.reset();
 }
 
 void CudaStream::upload(void* device, const void* host, size_t bytes) {
-  if (bytes == 0) return;
-  check(driver().cuMemcpyHtoDAsync(address_of(device), host, bytes, handle()), "copy to the GPU");
+  if (bytes > 0) staging_.upload(device, host, bytes, handle());
 }
 
 void CudaStream::download(void* host, const void* device, size_t bytes) {
-  if (bytes == 0) return;
-  check(driver().cuMemcpyDtoHAsync(host, address_of(device), bytes, handle()), "copy from the GPU");
+  if (bytes > 0) staging_.download(host, device, bytes, handle());
 }
 
 void CudaStream::synchronize() {
   is_busy_ = false;
   check(driver().cuStreamSynchronize(stream_.get()), "finish the run");
   if (complaint_->kind != Complaint::kNone) raise(std::exchange(*complaint_, {}));
+  staging_.deliver();
+}
+
+void CudaStream::wait_for(void* other) {
+  const ContextScope scope(context_);
+  check(driver().cuEventRecord(event_.get(), static_cast<CUstream>(other)), "use the caller's stream");
+  check(driver().cuStreamWaitEvent(stream_.get(), event_.get(), 0), "use the caller's stream");
 }
 
 std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> enqueue) {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "backends/cuda/driver.h"
+#include "backends/cuda/staging.h"
 #include "kernels/cuda/arguments.h"
 #include "runtime/backend.h"
 
@@ -28,7 +28,7 @@ class CudaStream final : public Stream {
  public:
   static constexpr int kCounters = 1024;
 
-  CudaStream(CUcontext context, std::shared_ptr<std::byte> counters);
+  CudaStream(CUcontext context, std::shared_ptr<std::byte> counters, const Threads& threads);
   ~CudaStream() override;
 
   static CudaStream& of(const Frame& frame) { return static_cast<CudaStream&>(*frame.stream); }
@@ -38,6 +38,7 @@ class CudaStream final : public Stream {
   void upload(void* device, const void* host, size_t bytes) override;
   void download(void* host, const void* device, size_t bytes) override;
   void synchronize() override;
+  void wait_for(void* other) override;
   std::unique_ptr<Recording> record(FunctionRef<void()> enqueue) override;
 
   // For a library to queue work on.
@@ -71,6 +72,8 @@ class CudaStream final : public Stream {
   std::optional<ContextScope> scope_;
   std::unique_ptr<CUstream_st, decltype(Driver::cuStreamDestroy)> stream_;
   std::unique_ptr<void, decltype(Driver::cuMemFreeHost)> pinned_;
+  std::unique_ptr<CUevent_st, decltype(Driver::cuEventDestroy)> event_;
+  Staging staging_;
   Complaint* complaint_ = nullptr;
   Complaint* device_complaint_ = nullptr;
   std::shared_ptr<void> cudnn_;

@@ -238,6 +238,6 @@ constexpr Module kModule = {kBuildId, create, list_devices};
 }  // namespace
 }  // namespace doppio::xnnpack
 
-extern "C" __attribute__((visibility("default"))) const doppio::Module* doppio_module_xnnpack() {
+extern "C" __attribute__((visibility("default"))) const void* doppio_module_xnnpack() {
   return &doppio::xnnpack::kModule;
 }

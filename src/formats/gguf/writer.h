@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/encoding.h"
+#include "core/pending_file.h"
 #include "formats/gguf/metadata.h"
-#include "formats/pending_file.h"
 
 namespace doppio::gguf {
 

@@ -73,6 +73,7 @@ class Importer {
     for (const std::string& name : options_.extra_outputs) file.graph->add_output(scope.find(name));
     for (const onnx::ValueInfoProto& output : proto.output()) file.outputs.push_back(read_port(output));
     for (auto& [name, use] : uses_) file.operators.push_back({name, use.count, use.is_supported});
+    file.files = tensors_.files();
     return file;
   }
 
@@ -284,16 +285,24 @@ void parse_model(Bytes bytes, uint32_t nesting_limit, onnx::ModelProto& model) {
   }
 }
 
+ModelFile import_files(const std::string& path, const ModelFiles& files, const ImportOptions& options) {
+  const MappedFile& file = *files.at("");
+  onnx::ModelProto model;
+  parse_model(file.bytes(), options.nesting_limit, model);
+  ModelFile result = Importer(model, {path, files, options.memory_limit}, options).import();
+  file.drop_pages(file.bytes());
+  return result;
+}
+
 }  // namespace
 }  // namespace onnx_format
 
 ModelFile import_onnx(const std::string& path, const ImportOptions& options) {
-  const auto file = MappedFile::open(path);
-  onnx::ModelProto model;
-  onnx_format::parse_model(file->bytes(), options.nesting_limit, model);
-  ModelFile result = onnx_format::Importer(model, {path, file, options.memory_limit}, options).import();
-  file->drop_pages(file->bytes());
-  return result;
+  return onnx_format::import_files(path, {{"", MappedFile::open(path)}}, options);
+}
+
+ModelFile import_onnx(const ModelFiles& files, const ImportOptions& options) {
+  return onnx_format::import_files("", files, options);
 }
 
 }  // namespace doppio

@@ -113,7 +113,9 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, DType dtype, 
     if (entry.key() == "length") check_size(dtype, shape, parse_size(entry));
   }
   try {
-    std::shared_ptr<const MappedFile>& file = external_files_[location];
+    if (location.empty()) fail(Fault::kInvalidFile, "it has no location");
+    std::shared_ptr<const MappedFile>& file = files_[location];
+    if (!file && model_path_.empty()) fail(Fault::kInvalidFile, "it is missing");
     if (!file) file = MappedFile::open(resolve_external_path(model_path_, location));
     return Tensor::map(dtype, shape, file, offset);
   } catch (const Error& error) {

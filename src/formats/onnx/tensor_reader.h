@@ -1,11 +1,9 @@
 // Turns TensorProtos into tensors.
 #pragma once
 
-#include <map>
 #include <string>
 
-#include "core/file.h"
-#include "core/tensor.h"
+#include "formats/model_file.h"
 
 namespace onnx {
 class SparseTensorProto;
@@ -19,9 +17,15 @@ class TensorReader {
   // For tensors that hold their own raw data, which is copied.
   TensorReader() = default;
 
-  // For the tensors of a model that went through strip_raw_data(), which are mapped.
-  TensorReader(std::string model_path, std::shared_ptr<const MappedFile> model, uint64_t memory_limit)
-      : model_path_(std::move(model_path)), model_(std::move(model)), memory_limit_(memory_limit) {}
+  // For the tensors of a model that went through strip_raw_data(), which are mapped. External data that is
+  // not in `files` is opened beside `model_path`, unless that is empty.
+  TensorReader(std::string model_path, ModelFiles files, uint64_t memory_limit)
+      : model_path_(std::move(model_path)),
+        files_(std::move(files)),
+        model_(files_.at("")),
+        memory_limit_(memory_limit) {}
+
+  const ModelFiles& files() const { return files_; }
 
   Tensor read(const onnx::TensorProto& proto);
   Tensor read(const onnx::SparseTensorProto& proto);
@@ -31,9 +35,9 @@ class TensorReader {
   Tensor read_external(const onnx::TensorProto& proto, DType dtype, const Shape& shape);
 
   std::string model_path_;
+  ModelFiles files_;
   std::shared_ptr<const MappedFile> model_;
   uint64_t memory_limit_ = 0;
-  std::map<std::string, std::shared_ptr<const MappedFile>> external_files_;
 };
 
 }  // namespace doppio::onnx_format

@@ -33,6 +33,10 @@ void use_channels_last(Graph& graph, const Folding& folding);
 // Absorbs biases, scales, residuals and activations into doppio.Linear and doppio.Conv.
 void fuse_epilogues(Graph& graph, const Folding& folding);
 
+// For a GPU, where a launch costs more than a small product: makes one doppio.Linear, and a Split, of those
+// that share an input.
+void merge_projections(Graph& graph, const Folding& folding);
+
 // For a back end with integer kernels: absorbs DequantizeLinear and QuantizeLinear into products and sums.
 void fuse_quantized(Graph& graph, const Folding& folding);
 

@@ -55,12 +55,10 @@ struct ConvWeights {
 
 Kernel bind_depthwise(const Binding& binding, const Geometry& geometry) {
   const int64_t channels = geometry.channels;
-  const auto weights = binding.pack<float>(1, "depthwise", [&] {
-    const std::shared_ptr<float> by_tap = allocate_floats(binding.input(1).size());
+  const auto weights = binding.pack_floats(1, "depthwise", binding.input(1).size(), [&](float* by_tap) {
     const kernels::Matrix source = {binding.input(1).constant.bytes(), channels, geometry.taps(),
                                     geometry.taps(), 1};
-    table().transpose(source, by_tap.get(), channels);
-    return by_tap;
+    table().transpose(source, by_tap, channels);
   });
   const auto run = [weights, runs = WindowRuns(geometry),
                     fused = FusedEpilogue(binding)](const Frame& frame) {
@@ -82,10 +80,8 @@ Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool m
 
   std::shared_ptr<const float> kept;
   if (may_keep_weights && weight.is_weight) {
-    kept = binding.pack<float>(1, text("patches {}", groups), [&] {
-      const std::shared_ptr<float> panels = allocate_floats(packed_floats);
-      layout.pack(binding.threads(), weight.constant.bytes(), panels.get());
-      return panels;
+    kept = binding.pack_floats(1, text("patches {}", groups), packed_floats, [&](float* panels) {
+      layout.pack(binding.threads(), weight.constant.bytes(), panels);
     });
   }
 
@@ -135,8 +131,15 @@ Kernel bind_conv(const Binding& binding) {
   if (is_depthwise && weight.constant && WindowRuns::suits(geometry)) {
     return binding.has(fused::kResidual) ? Kernel() : bind_depthwise(binding, geometry);
   }
-  if (Kernel kernel = bind_winograd_conv(binding, geometry)) return kernel;
-  return bind_direct_conv(binding, geometry, true);
+
+  // Variant 1 is the other of the two ways.
+  const bool can_choose = suits_winograd(binding, geometry);
+  const bool uses_winograd = can_choose && favors_winograd(geometry) == (binding.variant() == 0);
+  Kernel kernel =
+      uses_winograd ? bind_winograd_conv(binding, geometry) : bind_direct_conv(binding, geometry, true);
+  kernel.variants = can_choose ? 2 : 1;
+  kernel.is_size_specific = true;
+  return kernel;
 }
 
 }  // namespace doppio::cpu::tuned

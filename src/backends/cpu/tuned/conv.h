@@ -9,7 +9,11 @@ namespace doppio::cpu::tuned {
 // As a product with its patches. It packs its weights on each run unless `may_keep_weights`.
 Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool may_keep_weights);
 
-// Empty unless it applies and pays.
+bool suits_winograd(const Binding& binding, const Geometry& geometry);
+
+// Whether there are enough tiles, and full enough, to halve the work.
+bool favors_winograd(const Geometry& geometry);
+
 Kernel bind_winograd_conv(const Binding& binding, const Geometry& geometry);
 
 }  // namespace doppio::cpu::tuned

@@ -13,11 +13,10 @@ Kernel bind_shared_matrix(const Binding& binding, kernels::Matrix matrix) {
 
   std::shared_ptr<const float> packed;
   if (binding.input(1).is_weight) {
-    packed = binding.pack<float>(1, text("panels {}x{} {}", depth, columns, matrix.row_stride), [&] {
-      const std::shared_ptr<float> panels = allocate_floats(packed_size(depth, columns));
+    const std::string layout = text("panels {}x{} {}", depth, columns, matrix.row_stride);
+    packed = binding.pack_floats(1, layout, packed_size(depth, columns), [&](float* panels) {
       matrix.data = binding.input(1).constant.bytes();
-      pack_matrix(binding.threads(), matrix, panels.get());
-      return panels;
+      pack_matrix(binding.threads(), matrix, panels);
     });
   }
 

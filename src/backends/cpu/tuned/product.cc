@@ -45,11 +45,6 @@ void pack_matrix(const Threads& threads, const kernels::Matrix& matrix, float* p
   });
 }
 
-std::shared_ptr<float> allocate_floats(int64_t count) {
-  const std::shared_ptr<std::byte> memory = allocate_bytes(count * kFloatBytes);
-  return {memory, reinterpret_cast<float*>(memory.get())};
-}
-
 Product::Product(const ProductSize& size, int thread_count)
     : size_(size),
       thread_count_(thread_count),

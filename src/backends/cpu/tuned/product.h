@@ -15,9 +15,6 @@ void pack_panel(const kernels::Matrix& matrix, int64_t panel, float* packed);
 
 void pack_matrix(const Threads& threads, const kernels::Matrix& matrix, float* packed);
 
-// Memory for packed weights.
-std::shared_ptr<float> allocate_floats(int64_t count);
-
 struct ProductSize {
   int64_t batches;
   int64_t rows;

@@ -37,8 +37,7 @@ std::shared_ptr<const float> transform_weights(const Binding& binding) {
   const int64_t channels = weight.shape[1];
   const int64_t width = table().panel_width;
   const int64_t plane = packed_size(channels, columns);
-  return binding.pack<float>(1, "winograd", [&] {
-    const std::shared_ptr<float> planes = allocate_floats(kWinogradPlanes * plane);
+  return binding.pack_floats(1, "winograd", kWinogradPlanes * plane, [&](float* planes) {
     binding.threads().for_each(ceil_div(columns, width), [&](int64_t panel, int) {
       const int64_t depth = channels * kTaps;
       std::vector<float> taps(depth * width);
@@ -46,10 +45,9 @@ std::shared_ptr<const float> transform_weights(const Binding& binding) {
       table().pack_panel({first, depth, std::min(width, columns - panel * width), 1, depth}, taps.data());
       for (int64_t channel = 0; channel < channels; ++channel) {
         table().winograd_weights(&taps[channel * kTaps * width],
-                                 planes.get() + (panel * channels + channel) * width, plane);
+                                 planes + (panel * channels + channel) * width, plane);
       }
     });
-    return planes;
   });
 }
 
@@ -173,21 +171,22 @@ class Winograd {
 
 }  // namespace
 
-Kernel bind_winograd_conv(const Binding& binding, const Geometry& geometry) {
+bool suits_winograd(const Binding& binding, const Geometry& geometry) {
   const Operand& weight = binding.input(1);
   const Integers ones(Geometry::kAxes, 1);
-  if (table().winograd_input == nullptr || !weight.is_weight || weight.rank() != 4 ||
-      geometry.kernel != Integers{1, 3, 3} || geometry.strides != ones || geometry.dilations != ones ||
-      weight.shape[1] != geometry.channels) {
-    return {};
-  }
+  return table().winograd_input != nullptr && weight.is_weight && weight.rank() == 4 &&
+         geometry.kernel == Integers{1, 3, 3} && geometry.strides == ones && geometry.dilations == ones &&
+         weight.shape[1] == geometry.channels && std::min(weight.shape[0], weight.shape[1]) >= kLeastChannels;
+}
+
+bool favors_winograd(const Geometry& geometry) {
   const int64_t tiles = geometry.images * ceil_div(geometry.output[1], kWinogradOutput) *
                         ceil_div(geometry.output[2], kWinogradOutput);
-  const bool halves_the_work =
-      2 * tiles * kWinogradPlanes <= geometry.images * geometry.output_pixels() * kTaps;
-  if (tiles < kLeastTiles || !halves_the_work || std::min(weight.shape[0], weight.shape[1]) < kLeastChannels)
-    return {};
+  return tiles >= kLeastTiles &&
+         2 * tiles * kWinogradPlanes <= geometry.images * geometry.output_pixels() * kTaps;
+}
 
+Kernel bind_winograd_conv(const Binding& binding, const Geometry& geometry) {
   // The transforms spread an infinity or a NaN over its whole tile, so such a run is done again, directly.
   const Winograd winograd(binding, geometry);
   const Kernel direct = bind_direct_conv(binding, geometry, false);

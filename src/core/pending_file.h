@@ -1,6 +1,7 @@
-// A large file, written piece by piece, that appears whole or not at all.
+// Writing a file so that it appears whole or not at all. Errors name its path.
 #pragma once
 
+#include <initializer_list>
 #include <string>
 
 #include "core/file.h"
@@ -22,7 +23,6 @@ class PendingFile {
   void commit();
 
  private:
-  [[noreturn]] void fail_with_errno() const;
   std::string proc_path() const;
   bool link_as(const std::string& name) const;
 
@@ -31,5 +31,8 @@ class PendingFile {
   bool has_temporary_name_ = false;
   int descriptor_ = -1;
 };
+
+// Writes `parts` as one file. A pipe or a device is written to, never replaced.
+void write_file(const std::string& path, std::initializer_list<Bytes> parts);
 
 }  // namespace doppio
