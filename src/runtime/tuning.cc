@@ -174,7 +174,7 @@ std::optional<int> Tuning::recall(const std::string& kind, int64_t size) const {
 }
 
 Kernel Tuning::bind(const Backend& backend, const Binding& binding) {
-  if (!is_timing() && !has_choices_) return backend.bind(binding);
+  if (!is_for_engine()) return backend.bind(binding);
 
   const std::string kind = kind_of(binding);
   const int64_t size = size_of(binding);
@@ -215,7 +215,7 @@ Tuning::Findings Tuning::findings() const {
 
 void Tuning::adopt(Findings findings) {
   findings_ = std::move(findings);
-  has_choices_ = !findings_.choices.empty();
+  is_adopted_ = true;
 }
 
 }  // namespace doppio

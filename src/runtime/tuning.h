@@ -28,6 +28,9 @@ class Tuning {
   void start_timing(std::function<void(double)> progress) { progress_ = std::move(progress); }
   bool is_timing() const { return progress_ != nullptr; }
 
+  // Whether compiling costs nothing in later runs.
+  bool is_for_engine() const { return is_timing() || is_adopted_; }
+
   void report(double fraction) const {
     if (progress_) progress_(fraction);
   }
@@ -50,7 +53,7 @@ class Tuning {
   std::function<void(double)> progress_;
   mutable std::mutex mutex_;
   Findings findings_;
-  bool has_choices_ = false;  // Set before any run, so it is read without the lock.
+  bool is_adopted_ = false;  // Set before any run, so it is read without the lock.
 };
 
 }  // namespace doppio

@@ -161,7 +161,7 @@ Document::Document(const std::string& path) : state_(std::make_unique<State>()) 
   if (bytes.size() > INT_MAX || !state_->model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     fail(Fault::kLimit, "it is too large, or nests too deeply, to be rewritten");
   }
-  state_->external = {path, file, 0};
+  state_->external = {path, {{"", file}}, 0};
   state_->files = {path};
   for_each_external_tensor(state_->model, [&](const onnx::TensorProto& tensor) {
     for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
