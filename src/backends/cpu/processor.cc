@@ -75,6 +75,7 @@ std::vector<Feature> detect_features() {
           {"bmi2", __builtin_cpu_supports("bmi2") != 0},
           {"avx512f", __builtin_cpu_supports("avx512f") != 0},
           {"avx512bw", __builtin_cpu_supports("avx512bw") != 0},
+          {"avx512cd", __builtin_cpu_supports("avx512cd") != 0},
           {"avx512dq", __builtin_cpu_supports("avx512dq") != 0},
           {"avx512vl", __builtin_cpu_supports("avx512vl") != 0},
           {"avx512vnni", __builtin_cpu_supports("avx512vnni") != 0},
@@ -98,7 +99,7 @@ std::vector<InstructionSet> instruction_sets() {
     });
   };
   const bool has_avx2 = has({"avx2", "fma", "bmi2"});
-  const bool has_avx512 = has_avx2 && has({"avx512f", "avx512bw", "avx512dq", "avx512vl"});
+  const bool has_avx512 = has_avx2 && has({"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"});
   const bool has_vnni = has_avx512 && has({"avx512vnni"});
   sets.push_back({"avx2", has_avx2, kernels::avx2::table, DOPPIO_INTEGER_TABLE(avx2),
                   kernels::avx2::language_table, kernels::avx2::block_table});
