@@ -86,3 +86,13 @@ function(doppio_use_headers target)
   endforeach()
   target_link_libraries(${target} PRIVATE fmt::fmt)
 endfunction()
+
+# A system's package has no RPATH. The loader searches no other prefix, so there `target`, which is installed in
+# `folder`, finds our libraries relative to itself, unless the builder says otherwise.
+function(doppio_find_libraries_from target folder)
+  if(BUILD_SHARED_LIBS AND NOT CMAKE_INSTALL_PREFIX MATCHES "^/(usr/?)?$" AND NOT DEFINED CMAKE_INSTALL_RPATH)
+    file(RELATIVE_PATH to_libraries "${folder}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+    string(REGEX REPLACE "/$" "" rpath "$ORIGIN/${to_libraries}")
+    set_property(TARGET ${target} PROPERTY INSTALL_RPATH "${rpath}")
+  endif()
+endfunction()

@@ -26,13 +26,8 @@ foreach(module IN LISTS modules)
 endforeach()
 install(DIRECTORY include/doppio TYPE INCLUDE)
 
-# A system's package has no RPATH. The loader searches no other prefix, so there the command and the library
-# find their own parts relative to themselves, unless the builder says otherwise.
-if(BUILD_SHARED_LIBS AND NOT CMAKE_INSTALL_PREFIX MATCHES "^/(usr/?)?$" AND NOT DEFINED CMAKE_INSTALL_RPATH)
-  file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-  set_property(TARGET doppio_cli PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-  set_property(TARGET doppio PROPERTY INSTALL_RPATH "$ORIGIN")
-endif()
+doppio_find_libraries_from(doppio_cli "${CMAKE_INSTALL_FULL_BINDIR}")
+doppio_find_libraries_from(doppio "${CMAKE_INSTALL_FULL_LIBDIR}")
 
 # ---- doppio.pc and the CMake package ----
 

@@ -3,12 +3,17 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import onnx
 import pytest
 
 SOURCE_DIR = Path(__file__).resolve().parent.parent
+BUILD_DIR = Path(os.environ.get("DOPPIO_BUILD_DIR", SOURCE_DIR / "build")).resolve()
+
+# The Python module, if the build has it.
+sys.path.insert(0, str(BUILD_DIR / "lib/python"))
 
 
 class Doppio:
@@ -42,7 +47,7 @@ def source_dir():
 
 @pytest.fixture(scope="session")
 def build_dir():
-    return Path(os.environ.get("DOPPIO_BUILD_DIR", SOURCE_DIR / "build")).resolve()
+    return BUILD_DIR
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -73,6 +74,14 @@ def test_command_runs_from_any_prefix_and_finds_its_modules(doppio, prefix):
     assert output_of(prefix / "bin/doppio", "info") == doppio("info").stdout
 
 
+def test_python_module_runs_from_any_prefix(doppio, prefix, source_dir):
+    if not doppio.json("info")["use"]["numpy"]:
+        pytest.skip("the build has no Python module")
+    (marker,) = prefix.rglob("doppio/py.typed")
+    script = source_dir / "tests/python/small_model.py"
+    assert output_of(sys.executable, script, PYTHONPATH=marker.parents[1]).startswith(str(prefix))
+
+
 def test_manuals_and_completions_are_installed(prefix):
     for file in ("man/man1/doppio-run.1", "bash-completion/completions/doppio", "zsh/site-functions/_doppio"):
         assert "precision" in (prefix / "share" / file).read_text()
@@ -131,7 +140,9 @@ def test_host_with_its_own_glog_gflags_and_onnx_runs_and_forks_in_either_link_or
 def install_with_libdir(source_dir, build_dir, scratch, libdir):
     """Configures afresh with the build's switches, but borrows its binaries, which hold no path."""
     switches = re.findall(
-        r"^(USE_\w+|BUILD_SHARED_LIBS):BOOL=(.*)", (build_dir / "CMakeCache.txt").read_text(), re.M
+        r"^(USE_\w+|BUILD_SHARED_LIBS|DOPPIO_PYTHONS):\w+=(.*)",
+        (build_dir / "CMakeCache.txt").read_text(),
+        re.M,
     )
     options = dict(
         switches, CMAKE_INSTALL_PREFIX="/opt/doppio", CMAKE_INSTALL_LIBDIR=libdir, CMAKE_SKIP_RPATH="ON"

@@ -13,3 +13,14 @@ if(BUILD_SHARED_LIBS)
   doppio_packaging_test(LibraryIsLinkedOnlyIfItsFlagIsOn linkage_test.sh
     "${CMAKE_READELF}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}" "${switches}")
 endif()
+
+if(USE_NUMPY)
+  foreach(interpreter IN LISTS DOPPIO_PYTHONS)
+    cmake_path(GET interpreter FILENAME name)
+    set(test Packaging.ModuleRunsIn_${name})
+    add_test(NAME ${test} COMMAND "${interpreter}" -B "${PROJECT_SOURCE_DIR}/tests/python/small_model.py")
+    set_tests_properties(${test} PROPERTIES
+      ENVIRONMENT "PYTHONPATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/python"
+      SKIP_REGULAR_EXPRESSION "No module named 'numpy'")
+  endforeach()
+endif()

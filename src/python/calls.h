@@ -1,0 +1,177 @@
+// Calling the C API from Python: without the GIL, interruptibly, and with its failures as exceptions.
+#pragma once
+
+#include <doppio/doppio.h>
+#include <pybind11/pybind11.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace doppio::python {
+
+namespace py = pybind11;
+
+// Names and messages come from files, so they need not be UTF-8.
+inline py::str to_str(const char* text, size_t size) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(size), "surrogateescape");
+  if (decoded == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::str>(decoded);
+}
+
+inline py::str to_str(const std::string& text) { return to_str(text.data(), text.size()); }
+
+[[noreturn]] inline void raise_error(doppio_status status, const py::str& message) {
+  const py::object type = py::module_::import("doppio.errors").attr("_type_for")(static_cast<int>(status));
+  PyErr_SetObject(type.ptr(), message.ptr());
+  throw py::error_already_set();
+}
+
+inline void check(doppio_status status) {
+  if (status != DOPPIO_OK) raise_error(status, to_str(doppio_last_error()));
+}
+
+// Before 3.14, Python ends a daemon thread that asks for the GIL during shutdown by unwinding it. That would
+// release Python's objects without the GIL, so the thread waits for the process to end instead.
+inline void take_gil(PyThreadState* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+// The library gives notices while the GIL is released, so they wait here for Python to fetch them.
+class Notices {
+ public:
+  static void post(void* /*user*/, const char* message) {
+    const std::lock_guard lock(mutex_);
+    waiting_.emplace_back(message);
+  }
+
+  static py::list take() {
+    std::vector<std::string> taken;
+    {
+      const std::lock_guard lock(mutex_);
+      taken.swap(waiting_);
+    }
+    py::list messages;
+    for (const std::string& message : taken) messages.append(to_str(message));
+    return messages;
+  }
+
+ private:
+  static inline std::mutex mutex_;
+  static inline std::vector<std::string> waiting_;
+};
+
+// One call into the library, during which other Python threads run.
+class Call {
+ public:
+  // `cancelled` is None, or a function that is asked now and then whether to stop.
+  explicit Call(py::handle cancelled = Py_None) : cancelled_(cancelled) {}
+
+  doppio_run_options run_options() {
+    doppio_run_options options = {};
+    options.struct_size = sizeof options;
+    options.cancelled = should_stop;
+    options.user = this;
+    return options;
+  }
+
+  // `function` returns a status, and must not touch Python.
+  template <typename Function>
+  void operator()(Function function) {
+    state_ = PyEval_SaveThread();
+    const doppio_status status = function();
+    take_gil(state_);
+    if (raised_) throw std::move(*raised_);
+    check(status);
+  }
+
+  // From a callback: runs `function` with the GIL, and gives 1 if the work must stop. What it raises is
+  // raised again when the library returns.
+  template <typename Function>
+  int call_back(Function function) {
+    if (is_stopped_) return 1;
+    take_gil(state_);
+    try {
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      function();
+    } catch (py::error_already_set& error) {
+      raised_.emplace(std::move(error));
+      is_stopped_ = true;
+    }
+    state_ = PyEval_SaveThread();
+    return is_stopped_ ? 1 : 0;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // Taking the GIL from a busy thread costs up to 5 ms.
+  static constexpr auto kPollPeriod = std::chrono::milliseconds(100);
+
+  static int should_stop(void* user) {
+    Call& call = *static_cast<Call*>(user);
+    if (std::this_thread::get_id() != call.thread_) return 0;
+    if (!call.is_stopped_ && Clock::now() < call.next_poll_) return 0;
+    return call.call_back([&] { call.poll(); });
+  }
+
+  // Python runs signal handlers only on its main thread, so another may have nothing to poll for.
+  void poll() {
+    next_poll_ = Clock::now() + kPollPeriod;
+    if (!cancelled_.is_none()) {
+      is_stopped_ = py::bool_(cancelled_());
+    } else if (!is_main_thread()) {
+      next_poll_ = Clock::time_point::max();
+    }
+  }
+
+  static bool is_main_thread() {
+    const py::object main = py::module_::import("threading").attr("main_thread")();
+    return py::int_(PyThread_get_thread_ident()).equal(py::int_(main.attr("ident")));
+  }
+
+  py::handle cancelled_;
+  std::thread::id thread_ = std::this_thread::get_id();
+  Clock::time_point next_poll_ = Clock::now() + kPollPeriod;
+  PyThreadState* state_ = nullptr;
+  std::optional<py::error_already_set> raised_;
+  bool is_stopped_ = false;
+};
+
+// Owns a handle of the C API. Making or releasing one may wait for another thread's step, and that thread for
+// the GIL, so neither holds it.
+template <typename Object, void (*kRelease)(Object*)>
+class Handle {
+ public:
+  template <typename Function>
+  void create(Function function) {
+    Object* object = nullptr;
+    Call()([&] { return function(&object); });
+    object_.reset(object);
+  }
+
+  Object* get() const { return object_.get(); }
+
+ private:
+  struct Release {
+    void operator()(Object* object) const {
+      PyThreadState* state = PyEval_SaveThread();
+      kRelease(object);
+      take_gil(state);
+    }
+  };
+
+  std::unique_ptr<Object, Release> object_;
+};
+
+}  // namespace doppio::python

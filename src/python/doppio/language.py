@@ -1,0 +1,176 @@
+"""Language models: GGUF files and Hugging Face folders."""
+
+import secrets
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, Self, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from .errors import InvalidArgumentError
+from .model import DeviceOptions, FilePath, choose, encode_path, log_notices, native_options, refuse_unknown
+from .tensor import to_numpy
+
+Finish = Literal["end", "stop", "max_tokens", "context"]
+
+_FINISHES: tuple[Finish | None, ...] = (None, "end", "stop", "max_tokens", "context")
+_CACHE_DTYPES = {None: 0, "fp32": 1, "int8": 3, "fp16": 10}
+
+
+class Sampling(TypedDict, total=False):
+    """How tokens are chosen. By default, always the likeliest, until the model ends its text."""
+
+    max_tokens: int
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    repeat_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    penalty_window: int
+    seed: int
+    stop: str | Iterable[str]
+    ignore_end: bool
+
+
+@dataclass(frozen=True)
+class LanguageInfo:
+    architecture: str
+    parameter_count: int
+    vocabulary_size: int
+    trained_context: int
+    context: int
+    has_chat_template: bool
+
+
+class Generation(Iterator[str]):
+    """A text that is generated as it is read. After a KeyboardInterrupt, reading can go on."""
+
+    def __init__(self, native: _native.Generation) -> None:
+        self._native: _native.Generation | None = native
+        self._reading = threading.Lock()
+        self._pieces: list[tuple[int, str, int]] = []
+        self._read_count = 0
+
+    @property
+    def tokens(self) -> list[int]:
+        """Those generated so far."""
+        return [token for token, _, _ in self._pieces]
+
+    @property
+    def text(self) -> str:
+        """What has been generated so far."""
+        return "".join(text for _, text, _ in self._pieces)
+
+    @property
+    def finish(self) -> Finish | None:
+        """Why it has ended, if it has."""
+        return _FINISHES[self._pieces[-1][2]] if self._pieces else None
+
+    def __next__(self) -> str:
+        """The next piece: whole characters, and never empty."""
+        with self._reading:
+            while self._read_count < len(self._pieces) or self._advance():
+                self._read_count += 1
+                if text := self._pieces[self._read_count - 1][1]:
+                    return text
+        raise StopIteration
+
+    def _advance(self) -> bool:
+        native = self._native
+        if native is None:
+            return False
+        native.advance(self._pieces)
+        log_notices()
+        if self.finish is not None:
+            self.close()
+        return True
+
+    def read(self) -> str:
+        """Generates the rest, and gives the whole text."""
+        for _ in self:
+            pass
+        return self.text
+
+    def close(self) -> None:
+        """Stops it, and gives its pages of the cache back. Dropping it does the same."""
+        self._native = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class LanguageModel:
+    """Any number of threads may use one at once, and their generations run as one batch."""
+
+    def __init__(self, native: _native.LanguageModel) -> None:
+        self._native = native
+        self.info = LanguageInfo(*native.describe())
+
+    def encode(self, text: str) -> list[int]:
+        """The tokens of a text, with those that the model wants around it."""
+        return _to_list(self._native.encode(text.encode()))
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return self._native.decode(list(tokens)).strings()[0]
+
+    def logits(self, tokens: Iterable[int], *, first: int = 0) -> NDArray[np.float32]:
+        """Row i scores the token after tokens[first + i]."""
+        return to_numpy(self._native.logits(list(tokens), first))
+
+    def generate(self, prompt: str | Iterable[int], **sampling: Unpack[Sampling]) -> Generation:
+        """Continues a text, or a list of tokens, as it stands."""
+        tokens = self.encode(prompt) if isinstance(prompt, str) else list(prompt)
+        return self._start(tokens, sampling, is_reply=False)
+
+    def chat(self, messages: str | Iterable[Mapping[str, str]], **sampling: Unpack[Sampling]) -> Generation:
+        """Replies to a user's message, or to a list of {"role": ..., "content": ...}."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        try:
+            turns = [(message["role"], message["content"].encode()) for message in messages]
+        except (AttributeError, KeyError, TypeError) as error:
+            raise InvalidArgumentError('each message must have the strings "role" and "content"') from error
+        return self._start(_to_list(self._native.encode_chat(turns)), sampling, is_reply=True)
+
+    def _start(self, tokens: list[int], sampling: Sampling, *, is_reply: bool) -> Generation:
+        refuse_unknown(sampling, Sampling.__optional_keys__)
+        # To the library a zero means "off", which is not what someone who writes one here means.
+        for name in ("max_tokens", "top_p", "repeat_penalty", "penalty_window"):
+            if sampling.get(name) == 0:
+                raise InvalidArgumentError(f"{name} must be more than 0")
+
+        stop = sampling.get("stop") or ()
+        stops = [text.encode() for text in ([stop] if isinstance(stop, str) else stop)]
+        settings = {"seed": secrets.randbits(64), "is_reply": is_reply}
+        given = {name: value for name, value in sampling.items() if value is not None}
+        return Generation(self._native.start(tokens, settings | given, stops))
+
+
+def _to_list(tokens: _native.Tensor) -> list[int]:
+    numbers: list[int] = to_numpy(tokens).tolist()
+    return numbers
+
+
+def load_language_model(
+    path: FilePath,
+    *,
+    context: int | None = None,
+    batch: int = 1,
+    cache: Literal["fp16", "int8", "fp32"] | None = None,
+    **options: Unpack[DeviceOptions],
+) -> LanguageModel:
+    """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts."""
+    refuse_unknown(options, DeviceOptions.__optional_keys__)
+    settings = native_options(options)
+    settings.update(context=context or 0, batch=batch, cache_dtype=choose("cache", cache, _CACHE_DTYPES))
+    model = LanguageModel(_native.LanguageModel(encode_path(path), settings))
+    log_notices()
+    return model

@@ -1,0 +1,316 @@
+// doppio._native: the C API's models, as plainly as can be. The package around it makes them Python's.
+#include <doppio/engine.h>
+#include <doppio/language.h>
+#include <pybind11/stl.h>
+
+#include "tensor.h"
+
+namespace doppio::python {
+namespace {
+
+using Tokens = std::vector<int32_t>;
+
+// ---- Options ----
+
+template <typename Options>
+Options zeroed() {
+  Options options = {};
+  options.struct_size = sizeof options;
+  return options;
+}
+
+// Leaves `target` as it is if there is no such setting.
+template <typename Value>
+void read(const py::dict& settings, const char* name, Value& target) {
+  if (!settings.contains(name)) return;
+  const py::object value = settings[name];
+  try {
+    target = value.cast<Value>();
+  } catch (const py::cast_error&) {
+    raise_error(DOPPIO_ERROR_INVALID_ARGUMENT, py::str("{} cannot be {!r}").format(name, value));
+  }
+}
+
+// The value is a bytes object, which `settings` keeps alive.
+const char* find_text(const py::dict& settings, const char* name) {
+  return settings.contains(name) ? PyBytes_AS_STRING(settings[name].cast<py::bytes>().ptr()) : nullptr;
+}
+
+doppio_model_options read_model_options(const py::dict& settings) {
+  auto options = zeroed<doppio_model_options>();
+  int precision = DOPPIO_PRECISION_MODEL;
+  read(settings, "precision", precision);
+  options.precision = static_cast<doppio_precision>(precision);
+  options.device = find_text(settings, "device");
+  options.engine_dir = find_text(settings, "engine_dir");
+  options.notice = Notices::post;
+  read(settings, "threads", options.threads);
+  read(settings, "reference", options.reference);
+  read(settings, "memory_limit", options.memory_limit);
+  read(settings, "nesting_limit", options.nesting_limit);
+  read(settings, "ignore_engines", options.ignore_engines);
+  read(settings, "check_weights", options.check_weights);
+  return options;
+}
+
+doppio_generation_options read_generation_options(const py::dict& settings) {
+  auto options = zeroed<doppio_generation_options>();
+  read(settings, "max_tokens", options.max_tokens);
+  read(settings, "temperature", options.temperature);
+  read(settings, "top_k", options.top_k);
+  read(settings, "top_p", options.top_p);
+  read(settings, "min_p", options.min_p);
+  read(settings, "repeat_penalty", options.repeat_penalty);
+  read(settings, "presence_penalty", options.presence_penalty);
+  read(settings, "frequency_penalty", options.frequency_penalty);
+  read(settings, "penalty_window", options.penalty_window);
+  read(settings, "seed", options.seed);
+  read(settings, "ignore_end", options.ignore_end);
+  read(settings, "is_reply", options.is_reply);
+  return options;
+}
+
+// ---- ONNX models and engines ----
+
+// `inputs` has bytes for keys and tensors for values, and must outlive the result.
+std::vector<doppio_input> view_inputs(const py::dict& inputs) {
+  std::vector<doppio_input> views;
+  views.reserve(inputs.size());
+  for (const auto [name, tensor] : inputs) {
+    views.push_back({PyBytes_AS_STRING(name.cast<py::bytes>().ptr()), tensor.cast<const Tensor&>().get()});
+  }
+  return views;
+}
+
+py::object describe_port(const doppio_port& port) {
+  py::list shape;
+  for (int64_t axis = 0; axis < port.rank; ++axis) {
+    if (port.shape[axis] >= 0) {
+      shape.append(port.shape[axis]);
+    } else {
+      shape.append(*port.dim_names[axis] != '\0' ? py::object(to_str(port.dim_names[axis])) : py::none());
+    }
+  }
+  return py::make_tuple(to_str(port.name), static_cast<int>(port.dtype),
+                        port.rank >= 0 ? py::object(py::tuple(shape)) : py::none(), port.is_optional != 0,
+                        to_str(port.description));
+}
+
+class Model {
+ public:
+  Model(const std::string& path, const py::dict& settings) {
+    const doppio_model_options options = read_model_options(settings);
+    handle_.create([&](doppio_model** model) { return doppio_model_load(path.c_str(), &options, model); });
+  }
+
+  py::tuple describe() const {
+    const char* engine = doppio_model_engine(handle_.get());
+    return py::make_tuple(list_ports(doppio_model_input), list_ports(doppio_model_output),
+                          doppio_model_device(handle_.get()), doppio_model_threads(handle_.get()),
+                          engine != nullptr ? py::object(py::bytes(engine)) : py::none());
+  }
+
+  // `outputs` has a tensor to write to, or None, for each output. The new tensors replace the Nones.
+  void run(const py::dict& inputs, const py::list& outputs, uintptr_t stream, bool on_device,
+           py::handle cancelled) const {
+    const std::vector<doppio_input> given = view_inputs(inputs);
+    std::vector<doppio_tensor*> results;
+    for (const py::handle output : outputs) {
+      results.push_back(output.is_none() ? nullptr : output.cast<const Tensor&>().get());
+    }
+
+    Call call(cancelled);
+    doppio_run_options options = call.run_options();
+    options.stream = reinterpret_cast<void*>(stream);
+    options.outputs_on_device = on_device ? 1 : 0;
+    call([&] {
+      return doppio_model_run(handle_.get(), given.data(), given.size(), results.data(), results.size(),
+                              &options);
+    });
+    for (size_t index = 0; index < results.size(); ++index) {
+      if (outputs[index].is_none()) outputs[index] = Tensor(results[index]);
+    }
+  }
+
+ private:
+  py::list list_ports(const doppio_port* (*port_at)(const doppio_model*, size_t)) const {
+    py::list ports;
+    while (const doppio_port* port = port_at(handle_.get(), ports.size())) ports.append(describe_port(*port));
+    return ports;
+  }
+
+  Handle<doppio_model, doppio_model_release> handle_;
+};
+
+py::bytes build(const std::string& path, const py::dict& settings, const py::list& samples, bool force,
+                py::handle progress) {
+  std::vector<std::vector<doppio_input>> inputs;
+  std::vector<doppio_sample> views;
+  for (const py::handle sample : samples) {
+    inputs.push_back(view_inputs(sample.cast<py::dict>()));
+    views.push_back({inputs.back().data(), inputs.back().size()});
+  }
+
+  Call call;
+  auto report = [&](double fraction) {
+    return call.call_back([&] {
+      if (!progress.is_none()) progress(fraction);
+    });
+  };
+  const doppio_model_options model = read_model_options(settings);
+  auto options = zeroed<doppio_build_options>();
+  options.model = &model;
+  options.samples = views.data();
+  options.sample_count = views.size();
+  options.force = force ? 1 : 0;
+  options.progress = [](void* user, double fraction) {
+    return (*static_cast<decltype(report)*>(user))(fraction);
+  };
+  options.user = &report;
+
+  const doppio_build_result* result = nullptr;
+  call([&] { return doppio_build(path.c_str(), &options, &result); });
+  return result->path;
+}
+
+// ---- Language models ----
+
+class Generation {
+ public:
+  Generation(py::object model, const doppio_language_model* handle, const Tokens& prompt,
+             const doppio_generation_options& options)
+      : model_(std::move(model)) {
+    handle_.create([&](doppio_generation** generation) {
+      return doppio_generation_start(handle, prompt.data(), prompt.size(), &options, generation);
+    });
+  }
+
+  // Python's signal handlers may raise as soon as this returns, so the piece goes where it cannot be lost.
+  void advance(py::list& pieces) const {
+    const doppio_piece* piece = nullptr;
+    Call call;
+    const doppio_run_options options = call.run_options();
+    call([&] { return doppio_generation_next(handle_.get(), &options, &piece); });
+    if (piece == nullptr) throw py::stop_iteration();
+    pieces.append(py::make_tuple(piece->token, to_str(piece->text.data, piece->text.size),
+                                 static_cast<int>(piece->finish)));
+  }
+
+ private:
+  py::object model_;  // It is released after the generation.
+  Handle<doppio_generation, doppio_generation_release> handle_;
+};
+
+class LanguageModel {
+ public:
+  LanguageModel(const std::string& path, const py::dict& settings) {
+    const doppio_model_options model = read_model_options(settings);
+    auto options = zeroed<doppio_language_options>();
+    int cache_dtype = DOPPIO_UNDEFINED;
+    read(settings, "cache_dtype", cache_dtype);
+    read(settings, "context", options.context);
+    read(settings, "batch", options.batch);
+    options.cache_dtype = static_cast<doppio_dtype>(cache_dtype);
+    options.model = &model;
+    handle_.create([&](doppio_language_model** result) {
+      return doppio_language_model_load(path.c_str(), &options, result);
+    });
+  }
+
+  py::tuple describe() const {
+    const doppio_language_info& info = *doppio_language_model_info(handle_.get());
+    return py::make_tuple(to_str(info.architecture), info.parameter_count, info.vocabulary_size,
+                          info.trained_context, info.context, info.has_chat_template != 0);
+  }
+
+  Tensor encode(std::string_view text) const {
+    return compute(Call(), doppio_language_model_encode, doppio_string{text.data(), text.size()});
+  }
+
+  Tensor encode_chat(const std::vector<std::pair<std::string, std::string>>& turns) const {
+    std::vector<doppio_message> messages;
+    for (const auto& [role, content] : turns)
+      messages.push_back({role.c_str(), {content.data(), content.size()}});
+    return compute(Call(), doppio_language_model_encode_chat, messages.data(), messages.size());
+  }
+
+  Tensor decode(const Tokens& tokens) const {
+    return compute(Call(), doppio_language_model_decode, tokens.data(), tokens.size());
+  }
+
+  Tensor logits(const Tokens& tokens, size_t first) const {
+    Call call;
+    const doppio_run_options options = call.run_options();
+    return compute(call, doppio_language_model_logits, tokens.data(), tokens.size(), first, &options);
+  }
+
+  static Generation start(const py::object& self, const Tokens& prompt, const py::dict& settings,
+                          const py::list& stops) {
+    const std::vector<doppio_string> views = view_strings(stops);
+    doppio_generation_options options = read_generation_options(settings);
+    options.stops = views.data();
+    options.stop_count = views.size();
+    return {self, self.cast<const LanguageModel&>().handle_.get(), prompt, options};
+  }
+
+ private:
+  template <typename Caller, typename Function, typename... Arguments>
+  Tensor compute(Caller&& call, Function function, Arguments... arguments) const {
+    doppio_tensor* result = nullptr;
+    call([&] { return function(handle_.get(), arguments..., &result); });
+    return Tensor(result);
+  }
+
+  Handle<doppio_language_model, doppio_language_model_release> handle_;
+};
+
+// ---- This build and this machine ----
+
+py::tuple describe_build() {
+  const doppio_info* info = nullptr;
+  check(doppio_get_info(&info));
+  py::dict use;
+  for (size_t index = 0; index < info->switch_count; ++index) {
+    use[info->switches[index].use_flag] = info->switches[index].is_enabled != 0;
+  }
+  return py::make_tuple(info->version, use, info->cuda_archs, to_str(info->cpu_name), info->cpu_isa,
+                        info->default_threads);
+}
+
+auto list_devices() {
+  std::vector<std::tuple<std::string, std::string, bool>> devices;
+  const auto visit = [](void* user, const doppio_device* device) {
+    static_cast<decltype(devices)*>(user)->emplace_back(device->name, device->description,
+                                                        device->is_available != 0);
+  };
+  Call()([&] { return doppio_list_devices(visit, &devices); });
+  return devices;
+}
+
+}  // namespace
+}  // namespace doppio::python
+
+PYBIND11_MODULE(_native, module) {
+  using namespace doppio::python;
+  bind_tensor(module);
+  py::class_<Model>(module, "Model", py::module_local())
+      .def(py::init<const std::string&, const py::dict&>())
+      .def("describe", &Model::describe)
+      .def("run", &Model::run);
+  py::class_<Generation>(module, "Generation", py::module_local()).def("advance", &Generation::advance);
+  py::class_<LanguageModel>(module, "LanguageModel", py::module_local())
+      .def(py::init<const std::string&, const py::dict&>())
+      .def("describe", &LanguageModel::describe)
+      .def("encode", &LanguageModel::encode)
+      .def("encode_chat", &LanguageModel::encode_chat)
+      .def("decode", &LanguageModel::decode)
+      .def("logits", &LanguageModel::logits)
+      .def("start", &LanguageModel::start);
+  module.def("build", build)
+      .def("is_language_model",
+           [](const std::string& path) { return doppio_is_language_model(path.c_str()) != 0; })
+      .def("info", describe_build)
+      .def("devices", list_devices)
+      .def("take_notices", Notices::take);
+  module.attr("version") = DOPPIO_VERSION;
+}

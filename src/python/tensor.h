@@ -1,0 +1,33 @@
+// A tensor of the C API, with whatever keeps its memory alive.
+#pragma once
+
+#include <memory>
+
+#include "calls.h"
+
+namespace doppio::python {
+
+struct Tensor {
+  explicit Tensor(doppio_tensor* handle, py::object memory_owner = {})
+      : owner(std::move(memory_owner)), pointer(handle, doppio_tensor_release) {}
+
+  // Calls a function of the C API whose last parameter receives a new tensor.
+  template <typename Function, typename... Arguments>
+  static Tensor make(Function function, Arguments... arguments) {
+    doppio_tensor* handle = nullptr;
+    check(function(arguments..., &handle));
+    return Tensor(handle);
+  }
+
+  doppio_tensor* get() const { return pointer.get(); }
+
+  py::object owner;
+  std::unique_ptr<doppio_tensor, void (*)(doppio_tensor*)> pointer;
+};
+
+// The bytes objects of a list, which must outlive the result.
+std::vector<doppio_string> view_strings(const py::list& strings);
+
+void bind_tensor(py::module_& module);
+
+}  // namespace doppio::python

@@ -1,0 +1,119 @@
+"""Language models from Python, against the command and against the tokeniser's own library."""
+
+import _thread
+import json
+import logging
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import huggingface_hub
+import pytest
+import tokenizers
+
+doppio = pytest.importorskip("doppio")
+
+QUESTION = "What is the capital of France?"
+
+
+@pytest.fixture(scope="module")
+def folder():
+    files = ["*config.json", "tokenizer.json", "model.safetensors"]
+    return huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return doppio.load_language_model(folder, context=2048, batch=2)
+
+
+def test_streams_a_reply_in_pieces(model):
+    reply = model.chat(QUESTION)
+    first = next(reply)
+    assert (reply.text, reply.finish) == (first, None)
+    pieces = [first, *reply]
+    assert "Paris" in reply.text
+    assert len(pieces) > 3 and all(pieces)
+    assert ("".join(pieces), reply.finish) == (reply.read(), "end")
+    assert model.chat([{"role": "user", "content": QUESTION}]).read() == reply.text
+
+
+def test_samples_as_the_command_does(model, folder, build_dir):
+    sampling = {
+        "max_tokens": 8,
+        "temperature": 1.5,
+        "top_k": 50,
+        "top_p": 0.95,
+        "repeat_penalty": 1.2,
+        "seed": 7,
+    }
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in sampling.items()]
+    command = [build_dir / "bin/doppio", "generate", folder, "--raw", "--prompt=Once", "--json", *flags]
+    expected = json.loads(subprocess.check_output(command))
+    generation = model.generate("Once", **sampling)
+    assert (generation.read(), generation.tokens) == (expected["text"], expected["tokens"])
+    assert generation.finish == "max_tokens"
+
+
+def test_a_stop_string_is_one_string_or_several(model):
+    for stop in ("five", ["nine", "five"]):
+        generation = model.generate("One, two, three,", stop=stop)
+        assert (generation.read(), generation.finish) == (" four, ", "stop")
+
+
+def test_tokens_and_logits(model, folder):
+    text = "Héllo 🦀, the capital of Italy is"
+    tokens = model.encode(text)
+    assert tokens == tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids
+    assert model.decode(tokens) == text
+    logits = model.logits(tokens, first=len(tokens) - 2)
+    assert logits.shape == (2, model.info.vocabulary_size)
+    assert model.decode([logits[-1].argmax()]) == model.generate(tokens, max_tokens=1).read()
+
+
+def test_threads_generate_at_once(model):
+    prompts = ["Monday, Tuesday,", "One, two, three,"]
+    with ThreadPoolExecutor() as pool:
+        texts = list(pool.map(lambda prompt: model.generate(prompt, max_tokens=2).read(), prompts))
+    assert "Wednesday" in texts[0] and "four" in texts[1]
+
+
+def test_reading_goes_on_after_an_interrupt_and_not_after_close(model):
+    with model.generate("Once", ignore_end=True) as generation:
+        threading.Timer(0.3, _thread.interrupt_main).start()
+        with pytest.raises(KeyboardInterrupt):
+            generation.read()
+        next(generation)
+    assert list(generation) == []
+    assert (
+        generation.text == model.generate("Once", max_tokens=len(generation.tokens), ignore_end=True).read()
+    )
+
+
+@pytest.mark.parametrize(
+    ("sampling", "error", "words"),
+    [
+        ({"max_tokens": 0}, ValueError, "max_tokens must be more than 0"),
+        ({"max_tokens": -1}, ValueError, "max_tokens cannot be -1"),
+        ({"top_p": 2}, ValueError, "top-p"),
+        ({"max_new_tokens": 1}, TypeError, "no option 'max_new_tokens'"),
+    ],
+)
+def test_a_bad_setting_is_named(model, sampling, error, words):
+    with pytest.raises(error, match=words):
+        model.generate("Once", **sampling)
+
+
+def test_bad_prompts_and_the_wrong_loader_are_explained(model, folder):
+    with pytest.raises(doppio.InvalidArgumentError, match='"role" and "content"'):
+        model.chat(["Hello"])
+    with pytest.raises(doppio.InvalidArgumentError, match="1000000"):
+        model.generate([1_000_000])
+    with pytest.raises(doppio.InvalidArgumentError, match="load_language_model"):
+        doppio.load(folder)
+
+
+def test_notices_are_logged(folder, caplog):
+    with caplog.at_level(logging.INFO, "doppio"):
+        context = doppio.load_language_model(folder).info.context
+    assert f"the context is {context} tokens" in caplog.text
