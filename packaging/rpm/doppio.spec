@@ -10,9 +10,12 @@ License:        BSD-3-Clause
 # scripts/dist makes it.
 Source0:        %{name}-%{version}.tar.gz
 
+BuildRequires:  clblast-devel
 BuildRequires:  cmake >= 3.22
+BuildRequires:  cpp-httplib-devel
 BuildRequires:  cpuinfo-devel
 BuildRequires:  eigen3-devel
+BuildRequires:  ffmpeg-free-devel
 BuildRequires:  fmt-devel
 BuildRequires:  gcc-c++
 BuildRequires:  gflags-devel
@@ -21,11 +24,18 @@ BuildRequires:  gmock-devel
 BuildRequires:  gtest-devel
 BuildRequires:  highway-devel
 BuildRequires:  json-devel
+BuildRequires:  ocl-icd-devel
 BuildRequires:  onnx-devel
+BuildRequires:  opencv-devel
 BuildRequires:  pcre2-devel
 BuildRequires:  protobuf-devel
+BuildRequires:  pybind11-devel
+BuildRequires:  python3-devel
+BuildRequires:  python3-numpy
 BuildRequires:  sleef-devel
+BuildRequires:  systemd-rpm-macros
 BuildRequires:  utf8proc-devel
+BuildRequires:  xxhash-devel
 %if %{with xnnpack}
 BuildRequires:  pthreadpool-devel
 BuildRequires:  xnnpack-devel
@@ -48,6 +58,42 @@ Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
 
 %description devel
 The C and C++ headers of doppio, its pkg-config file and its CMake package.
+
+%package ffmpeg
+Summary:        Audio and video input for doppio
+Requires:       %{name}-opencv%{?_isa} = %{version}-%{release}
+
+%description ffmpeg
+The module that reads audio and video with FFmpeg.
+
+%package opencl
+Summary:        OpenCL back end for doppio
+Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+
+%description opencl
+The module that runs models on GPUs through OpenCL and CLBlast.
+
+%package opencv
+Summary:        Image input for doppio
+Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+
+%description opencv
+The module that reads and writes images with OpenCV.
+
+%package server
+Summary:        HTTP server of doppio
+Requires:       %{name}%{?_isa} = %{version}-%{release}
+
+%description server
+The module behind "doppio serve", and a service that runs it as its own user.
+
+%package -n python3-doppio
+Summary:        Python module of doppio
+Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+Requires:       python3-numpy
+
+%description -n python3-doppio
+The Python module, which runs models on NumPy's arrays and generates text.
 
 %if %{with xnnpack}
 %package xnnpack
@@ -74,16 +120,33 @@ The module that runs models on NVIDIA's GPUs.
 %cmake \
   -DBUILD_TESTING=ON \
   -DUSE_CUDA=%{with cuda} \
+  -DUSE_FFMPEG=ON \
+  -DUSE_NUMPY=ON \
+  -DUSE_OPENCL=ON \
+  -DUSE_OPENCV=ON \
   -DUSE_OPENMP=ON \
+  -DUSE_SERVER=ON \
   -DUSE_XNNPACK=%{with xnnpack}
 %cmake_build
 
 %install
 %cmake_install
 rm %{buildroot}%{_datadir}/doc/%{name}/LICENSE
+install -Dm644 packaging/service/doppio.service -t %{buildroot}%{_unitdir}
+install -Dm644 packaging/service/doppio.sysusers %{buildroot}%{_sysusersdir}/doppio.conf
+install -Dm600 packaging/service/doppio.env %{buildroot}%{_sysconfdir}/doppio/serve.env
 
 %check
 %ctest
+
+%post server
+%systemd_post doppio.service
+
+%preun server
+%systemd_preun doppio.service
+
+%postun server
+%systemd_postun_with_restart doppio.service
 
 %files
 %doc %{_datadir}/doc/%{name}
@@ -105,6 +168,25 @@ rm %{buildroot}%{_datadir}/doc/%{name}/LICENSE
 %{_libdir}/cmake/doppio
 %{_libdir}/libdoppio.so
 %{_libdir}/pkgconfig/doppio.pc
+
+%files ffmpeg
+%{_libdir}/doppio/ffmpeg.so
+
+%files opencl
+%{_libdir}/doppio/opencl.so
+
+%files opencv
+%{_libdir}/doppio/opencv.so
+
+%files server
+%dir %{_sysconfdir}/doppio
+%config(noreplace) %{_sysconfdir}/doppio/serve.env
+%{_libdir}/doppio/server.so
+%{_sysusersdir}/doppio.conf
+%{_unitdir}/doppio.service
+
+%files -n python3-doppio
+%{python3_sitearch}/doppio
 
 %if %{with xnnpack}
 %files xnnpack

@@ -3,7 +3,8 @@
 
 EAPI=8
 
-inherit cmake cuda prefix toolchain-funcs
+PYTHON_COMPAT=( python3_{12..14} )
+inherit cmake cuda prefix python-r1 systemd toolchain-funcs
 
 DESCRIPTION="Deep learning framework that runs ONNX models on the CPU and on GPUs"
 HOMEPAGE="https://wiki.gentoo.org/wiki/No_homepage"
@@ -20,11 +21,15 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda +nnpack openmp +qnnpack test xnnpack"
-REQUIRED_USE="cuda? ( elibc_glibc )"
+IUSE="cuda ffmpeg +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
+REQUIRED_USE="
+	cuda? ( elibc_glibc )
+	ffmpeg? ( opencv )
+	numpy? ( ${PYTHON_REQUIRED_USE} )
+"
 RESTRICT+=" !test? ( test )"
 
-RDEPEND="
+COMMON_DEPEND="
 	dev-cpp/abseil-cpp:=
 	dev-cpp/gflags:=
 	>=dev-cpp/glog-0.6:=
@@ -35,26 +40,49 @@ RDEPEND="
 	dev-libs/libutf8proc:=
 	dev-libs/protobuf:=
 	dev-libs/sleef
+	>=dev-libs/xxhash-0.8
 	>=sci-ml/onnx-1.12:=
 	cuda? (
 		>=dev-libs/cudnn-9:=
 		>=dev-util/nvidia-cuda-toolkit-12:=
 	)
+	ffmpeg? ( >=media-video/ffmpeg-5:= )
+	numpy? ( ${PYTHON_DEPS} )
+	opencl? (
+		sci-libs/clblast
+		virtual/opencl
+	)
+	opencv? ( >=media-libs/opencv-4:=[jpeg,png,tiff,webp] )
 	!openmp? ( dev-libs/pthreadpool )
+	server? ( dev-cpp/cpp-httplib:= )
 	xnnpack? (
 		dev-libs/pthreadpool
 		sci-ml/XNNPACK
 	)
 "
+RDEPEND="
+	${COMMON_DEPEND}
+	numpy? ( dev-python/numpy[${PYTHON_USEDEP}] )
+	server? (
+		acct-group/doppio
+		acct-user/doppio
+	)
+"
 DEPEND="
-	${RDEPEND}
+	${COMMON_DEPEND}
 	>=dev-cpp/eigen-3.4
 	dev-cpp/nlohmann_json
+	numpy? ( >=dev-python/pybind11-2.10[${PYTHON_USEDEP}] )
+	opencl? ( dev-util/opencl-headers )
 	test? ( dev-cpp/gtest )
 "
 BDEPEND="
+	virtual/pkgconfig
 	cuda? ( >=dev-util/nvidia-cuda-toolkit-12 )
-	test? ( virtual/pkgconfig )
+	numpy? (
+		${PYTHON_DEPS}
+		test? ( dev-python/numpy[${PYTHON_USEDEP}] )
+	)
 "
 
 # They come with the source, so each version has the ones that apply to it.
@@ -75,17 +103,49 @@ doppio_check_settings() {
 	fi
 }
 
-# Prints a C++ compiler that nvcc accepts: the user's choice, the system's, or an older GCC.
+# Prints a C++ compiler for nvcc: the user's choice, the system's, or the newest GCC that it accepts.
+# cuda_gccdir is of no use here, because it dies if there is none.
 doppio_cuda_host_compiler() {
-	local gcc_dir
 	if [[ -n ${CUDAHOSTCXX} ]]; then
 		echo "${CUDAHOSTCXX}"
-	elif nvcc -ccbin "$(tc-getCXX)" -x cu -E /dev/null &>/dev/null; then
-		tc-getCXX
-	else
-		gcc_dir=$(CC=gcc CPP="gcc -E" cuda_gccdir) || return
-		echo "${gcc_dir}/g++"
+		return
 	fi
+
+	local compiler slots
+	mapfile -t slots < <(printf '%s\n' "${BROOT}/usr/bin/${CHOST}"-g++-[0-9]* | sort --version-sort --reverse)
+	for compiler in "$(tc-getCXX)" "${slots[@]}"; do
+		if nvcc -ccbin "${compiler}" -x cu -E /dev/null &>/dev/null; then
+			echo "${compiler}"
+			return
+		fi
+	done
+	return 1
+}
+
+doppio_configure_cuda() {
+	cuda_add_sandbox
+	mycmakeargs+=( -DTORCH_CUDA_ARCH_LIST="${TORCH_CUDA_ARCH_LIST}" )
+
+	local host_compiler
+	if host_compiler=$(doppio_cuda_host_compiler); then
+		mycmakeargs+=( -DCMAKE_CUDA_HOST_COMPILER="${host_compiler}" )
+	elif [[ -d kernels/cuda/ptx ]]; then
+		ewarn "nvcc accepts no installed compiler, so doppio will use the PTX in its tarball."
+		ewarn "That needs compute capability 8.0 or later, and ignores TORCH_CUDA_ARCH_LIST."
+		mycmakeargs+=( -DDOPPIO_NVCC=OFF )
+	else
+		eerror "Install a slot of sys-devel/gcc that nvcc supports, or set CUDAHOSTCXX. Or use"
+		eerror "a tarball from \"scripts/dist --ptx\", which needs no host compiler."
+		die "nvcc accepts no installed compiler"
+	fi
+}
+
+doppio_add_python() {
+	pythons+="${pythons:+;}${PYTHON}"
+}
+
+doppio_optimize_python() {
+	python_optimize "${D}$(python_get_sitedir)"
 }
 
 pkg_pretend() {
@@ -130,22 +190,27 @@ src_prepare() {
 src_configure() {
 	local mycmakeargs=(
 		-DBUILD_TESTING=$(usex test)
+		-DCMAKE_INSTALL_LOCALSTATEDIR="${EPREFIX}/var"
 		-DUSE_CUDA=$(usex cuda)
 		-DUSE_CUDNN=$(usex cuda)
+		-DUSE_FFMPEG=$(usex ffmpeg)
 		-DUSE_NNPACK=$(usex nnpack)
+		-DUSE_NUMPY=$(usex numpy)
+		-DUSE_OPENCL=$(usex opencl)
+		-DUSE_OPENCV=$(usex opencv)
 		-DUSE_OPENMP=$(usex openmp)
 		-DUSE_QNNPACK=$(usex qnnpack)
+		-DUSE_SERVER=$(usex server)
 		-DUSE_XNNPACK=$(usex xnnpack)
 	)
 
-	if use cuda; then
-		cuda_add_sandbox
-		local host_compiler
-		host_compiler=$(doppio_cuda_host_compiler) || die "nvcc accepts no installed compiler; set CUDAHOSTCXX"
-		mycmakeargs+=(
-			-DCMAKE_CUDA_HOST_COMPILER="${host_compiler}"
-			-DTORCH_CUDA_ARCH_LIST="${TORCH_CUDA_ARCH_LIST}"
-		)
+	use cuda && doppio_configure_cuda
+
+	# The library is built once, and only the small extension for each Python.
+	if use numpy; then
+		local pythons=""
+		python_foreach_impl doppio_add_python
+		mycmakeargs+=( -DDOPPIO_PYTHONS="${pythons}" )
 	fi
 
 	cmake_src_configure
@@ -162,4 +227,16 @@ src_install() {
 	local DOCS=()
 	cmake_src_install
 	docompress -x /usr/share/doc/${PF}/examples
+
+	use numpy && python_foreach_impl doppio_optimize_python
+	if use server; then
+		newinitd packaging/service/doppio.initd doppio
+		systemd_dounit packaging/service/doppio.service
+
+		# The settings of both may hold an API key.
+		newconfd packaging/service/doppio.confd doppio
+		insinto /etc/doppio
+		newins packaging/service/doppio.env serve.env
+		fperms 0600 /etc/conf.d/doppio /etc/doppio/serve.env
+	fi
 }

@@ -3,17 +3,23 @@
 <pkgmetadata>
 	<!-- maintainer-needed -->
 	<longdescription>
-		doppio runs ONNX models on the CPU and on NVIDIA GPUs. It is a C and C++
-		library and a command, built from system libraries alone.
+		doppio runs ONNX models and language models on the CPU and on GPUs. It is a
+		C and C++ library, a command, a server and a Python module, built from
+		system libraries alone.
 	</longdescription>
 	<slots>
 		<subslots>The version in the SONAME of libdoppio.so</subslots>
 	</slots>
 	<use>
 		<flag name="cuda">Build the CUDA back end, with <pkg>dev-libs/cudnn</pkg>, for the GPUs in TORCH_CUDA_ARCH_LIST</flag>
+		<flag name="ffmpeg">Read audio and video with <pkg>media-video/ffmpeg</pkg></flag>
 		<flag name="nnpack">Build doppio's own Winograd convolution kernels</flag>
+		<flag name="numpy">Build the Python module, for each of PYTHON_TARGETS</flag>
+		<flag name="opencl">Build the OpenCL back end, with <pkg>sci-libs/clblast</pkg></flag>
+		<flag name="opencv">Read and write images with <pkg>media-libs/opencv</pkg></flag>
 		<flag name="qnnpack">Build doppio's own integer kernels; without them int8 models run in floating point</flag>
 		<flag name="openmp">Use OpenMP's threads instead of <pkg>dev-libs/pthreadpool</pkg></flag>
+		<flag name="server">Build doppio serve, and install a service that runs it as its own user</flag>
 		<flag name="xnnpack">Build the back end on <pkg>sci-ml/XNNPACK</pkg></flag>
 	</use>
 </pkgmetadata>
