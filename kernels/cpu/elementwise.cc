@@ -1,5 +1,7 @@
 // Functions of each element of a row.
+#if !defined(__wasm__)
 #include <sleef.h>
+#endif
 
 #include "kernels/cpu/polynomials.h"
 
@@ -45,6 +47,10 @@ using SleefVector = __m128;
 #elif defined(__aarch64__)
 using SleefVector = float32x4_t;
 #define DOPPIO_SLEEF(name, accuracy) Sleef_##name##f4_##accuracy
+#elif defined(__wasm__)
+// sleef has no port to it, so the C library's functions stand in.
+using SleefVector = float;
+#define DOPPIO_SLEEF(name, accuracy) [](float value) { return __builtin_##name##f(value); }
 #else
 using SleefVector = float;
 #define DOPPIO_SLEEF(name, accuracy) Sleef_##name##f_##accuracy

@@ -1,7 +1,5 @@
 #include "backends/cpu/processor.h"
 
-#include <cpuinfo.h>
-
 #include <algorithm>
 #include <cstdlib>
 
@@ -10,6 +8,10 @@
 #include "kernels/cpu/integer_table.h"
 #include "kernels/cpu/language_table.h"
 #include "kernels/cpu/table.h"
+
+#if !defined(__wasm__)
+#include <cpuinfo.h>
+#endif
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -160,6 +162,7 @@ Processor describe_processor() {
   for (const Feature& feature : detect_features()) {
     if (feature.is_present) result.features += text("{}{}", result.features.empty() ? "" : " ", feature.name);
   }
+#if !defined(__wasm__)
   if (!cpuinfo_initialize()) return result;
 
   const cpuinfo_package* package = cpuinfo_get_package(0);
@@ -167,6 +170,7 @@ Processor describe_processor() {
   if (const cpuinfo_cache* l2 = cpuinfo_get_l2_cache(0)) {
     result.l2_bytes = std::clamp<size_t>(l2->size, kUsualL2 / 2, kUsualL2 * 4);
   }
+#endif
   return result;
 }
 

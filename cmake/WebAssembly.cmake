@@ -1,0 +1,18 @@
+# The whole build under Emscripten: the core, the CPU back end, and a module for JavaScript.
+
+foreach(flag IN LISTS DOPPIO_USE_FLAGS)
+  if(${DOPPIO_OPTION_${flag}} AND NOT flag MATCHES "^q?nnpack$")
+    message(FATAL_ERROR "${DOPPIO_OPTION_${flag}} cannot be used for WebAssembly")
+  endif()
+endforeach()
+set(BUILD_SHARED_LIBS OFF)
+
+include(WasmDependencies)
+include(Components)
+add_compile_options("SHELL:-include \"${PROJECT_SOURCE_DIR}/src/wasm/missing_standard.h\"")
+
+foreach(folder kernels/cpu src/core src/graph src/formats src/runtime src/engine src/backends/cpu)
+  add_subdirectory(${folder})
+endforeach()
+doppio_core_library(core graph formats runtime engine cpu_backend)
+add_subdirectory(src/wasm)

@@ -1,0 +1,83 @@
+// The parts of C++20's library that doppio uses and libc++ 13, in Debian 12's Emscripten, lacks. The build
+// puts this before every source. It is empty with a newer library.
+#pragma once
+
+#include <version>
+
+#if _LIBCPP_VERSION < 14000
+
+#include <algorithm>
+#include <compare>
+#include <functional>
+#include <iterator>
+#include <span>
+#include <string_view>
+
+namespace std {
+
+template <typename To, typename From>
+constexpr To bit_cast(const From& value) noexcept {
+  return __builtin_bit_cast(To, value);
+}
+
+constexpr strong_ordering operator<=>(string_view left, string_view right) noexcept {
+  return left.compare(right) <=> 0;
+}
+
+inline namespace _LIBCPP_ABI_NAMESPACE {
+span(string_view)->span<const char>;
+}
+
+namespace ranges {
+
+// In the real library this is std::identity.
+struct Unchanged {
+  template <typename Value>
+  constexpr Value&& operator()(Value&& value) const noexcept {
+    return static_cast<Value&&>(value);
+  }
+};
+
+template <typename Range, typename Test, typename Projection = Unchanged>
+auto find_if(Range&& range, Test test, Projection projection = {}) {
+  return std::find_if(std::begin(range), std::end(range),
+                      [&](const auto& item) { return std::invoke(test, std::invoke(projection, item)); });
+}
+
+template <typename Range, typename Value, typename Projection = Unchanged>
+auto find(Range&& range, const Value& value, Projection projection = {}) {
+  const auto is_equal = [&](const auto& item) { return item == value; };
+  return ranges::find_if(range, is_equal, projection);
+}
+
+template <typename Range, typename Test>
+bool any_of(Range&& range, Test test) {
+  return ranges::find_if(range, test) != std::end(range);
+}
+
+template <typename Range, typename Test>
+bool all_of(Range&& range, Test test) {
+  return !ranges::any_of(range, std::not_fn(test));
+}
+
+template <typename Range, typename Value>
+auto count(Range&& range, const Value& value) {
+  return std::count(std::begin(range), std::end(range), value);
+}
+
+template <typename Range, typename Output>
+void copy(Range&& range, Output output) {
+  std::copy(std::begin(range), std::end(range), output);
+}
+
+template <typename Range, typename Order = std::less<>, typename Projection = Unchanged>
+void sort(Range&& range, Order order = {}, Projection projection = {}) {
+  std::sort(std::begin(range), std::end(range), [&](const auto& left, const auto& right) {
+    return order(std::invoke(projection, left), std::invoke(projection, right));
+  });
+}
+
+}  // namespace ranges
+}  // namespace std
+
+#endif
