@@ -17,3 +17,9 @@ add_subdirectory(conformance)
 add_subdirectory(fuzz)
 include(internals.cmake)
 include(llm/text.cmake)
+
+# tests/media runs it.
+if(USE_FFMPEG)
+  add_executable(watch_example "${PROJECT_SOURCE_DIR}/examples/watch.cc")
+  target_link_libraries(watch_example PRIVATE doppio)
+endif()

@@ -4,10 +4,12 @@
 
 #include <doppio/engine.hpp>
 #include <doppio/language.hpp>
+#include <doppio/media.hpp>
 #include <doppio/model.hpp>
 #include <doppio/operator.hpp>
 #include <doppio/quantize.hpp>
 #include <doppio/tensor.hpp>
+#include <doppio/tokenizer.hpp>
 
 #include <string>
 #include <vector>

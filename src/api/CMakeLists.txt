@@ -28,19 +28,24 @@ configure_file(configuration.cc.in configuration.cc @ONLY)
 
 add_library(doppio
   "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
+  companions.cc
   custom_operators.cc
   engine.cc
   generation.cc
   info.cc
   language_model.cc
+  media.cc
   model.cc
   modules.cc
   options.cc
+  preprocessor.cc
   quantize.cc
   run.cc
   signature.cc
   status.cc
-  tensor.cc)
+  tensor.cc
+  tokenizer.cc)
+target_sources(doppio PRIVATE $<TARGET_OBJECTS:doppio_media>)
 add_library(doppio::doppio ALIAS doppio)
 set_target_properties(doppio PROPERTIES
   VERSION ${DOPPIO_SOVERSION}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}
@@ -50,7 +55,7 @@ target_include_directories(doppio PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
-doppio_use_headers(doppio doppio_engine doppio_llm doppio_quantize doppio_cpu_backend)
+doppio_use_headers(doppio doppio_engine doppio_llm doppio_media doppio_quantize doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 
 foreach(module IN LISTS modules)

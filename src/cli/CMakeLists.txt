@@ -8,6 +8,7 @@ doppio_component(commands
     classes.cc
     commands.cc
     compare.cc
+    detections.cc
     elements.cc
     flags.cc
     generate.cc
@@ -16,17 +17,24 @@ doppio_component(commands
     inputs.cc
     inspect.cc
     json.cc
+    labels.cc
     language_flags.cc
     measurement.cc
+    media_flags.cc
+    media_inputs.cc
     model_flags.cc
     perplexity.cc
     profile.cc
     progress_bar.cc
     quantize.cc
     quantize_language.cc
+    report.cc
     run.cc
+    run_images.cc
     serve.cc
+    sound_output.cc
     text.cc
+    text_inputs.cc
     tokenize.cc
     verify.cc
   LINKS nlohmann_json::nlohmann_json)

@@ -8,19 +8,9 @@
 #include <span>
 
 #include "cli/elements.h"
-#include "cli/text.h"
 
 namespace doppio::cli {
 namespace {
-
-std::vector<std::string> read_labels(const std::string& path) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = read_text(path);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  std::erase(text, '\r');
-  text.erase(text.find_last_not_of('\n') + 1);
-  return split(text, '\n');
-}
 
 // A row that is a distribution already stays as it is; any other is taken for logits.
 std::vector<double> probabilities(std::span<const double> row) {
@@ -56,17 +46,13 @@ size_t count_classes(Shape shape) {
 }  // namespace
 
 std::vector<std::vector<RankedClass>> best_classes(const Tensors::Entry& scores, size_t count,
-                                                   const std::string& labels_path) {
+                                                   const Labels& names) {
   const size_t class_count = count_classes(scores.tensor.shape());
   if (class_count == 0 || !(is_floating(scores.tensor.dtype()) || is_integer(scores.tensor.dtype()))) {
     throw std::runtime_error(fmt::format("--top needs a score for each class, but output \"{}\" is {}",
                                          scores.name, format_type(scores.tensor)));
   }
-  const auto labels = labels_path.empty() ? std::vector<std::string>(class_count) : read_labels(labels_path);
-  if (labels.size() != class_count) {
-    throw std::runtime_error(fmt::format("{} has {} labels, but output \"{}\" has {} classes", labels_path,
-                                         labels.size(), scores.name, class_count));
-  }
+  const std::vector<std::string> labels = names.of_output(scores.name, class_count);
 
   const Tensor values = to_float64(scores.tensor);
   std::vector<std::vector<RankedClass>> rows(values.size() / class_count);

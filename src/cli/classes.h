@@ -5,17 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "cli/labels.h"
+
 namespace doppio::cli {
 
 struct RankedClass {
   size_t index;
-  std::string label;  // Empty without a labels file.
+  std::string label;  // Empty if it has none.
   double score;       // As the model gave it.
   double probability;
 };
 
-// The `count` best of each row of `scores`, whose last axis is the classes. `labels_path` may be empty.
+// The `count` best of each row of `scores`, whose last axis is the classes.
 std::vector<std::vector<RankedClass>> best_classes(const Tensors::Entry& scores, size_t count,
-                                                   const std::string& labels_path);
+                                                   const Labels& names);
 
 }  // namespace doppio::cli

@@ -61,14 +61,20 @@ const std::vector<Command>& commands() {
        .operands = "MODEL [[NAME=]FILE]...",
        .fewest_operands = 1,
        .most_operands = kAnyNumber,
-       .summary = "run a model once",
+       .summary = "run a model on tensors, images, text, audio or video",
        .description =
-           "Runs a model on NumPy .npy or ONNX .pb files, and prints the start of each output. Files "
-           "without a NAME go to the remaining inputs in order. A float64 or int32 file, or one of "
+           "Runs a model on NumPy .npy or ONNX .pb files, images, audio, video or --text, and prints the "
+           "start "
+           "of each output. Files without a NAME go to the remaining inputs in order. Images and sound are "
+           "prepared as the preprocessor_config.json beside the model says, unless flags say otherwise. A "
+           "folder of images gives a result for each, and a video a line of JSON for each frame. "
+           "A float64 or int32 file, or one of "
            "the right kind but another width, is converted to the model's type if no value changes "
            "by more than rounding. A language model takes one file of token ids, and gives their logits.",
-       .example = "doppio run resnet50.onnx pixels=cat.npy --top 3 --labels imagenet.txt",
-       .flags = with_model_flags({"output-dir", "top", "labels"})},
+       .example = "doppio run resnet50.onnx photo.jpg --top 5",
+       .flags = with_model_flags({"output-dir", "top", "labels", "text", "text-pair", "similarity", "size",
+                                  "fit", "crop", "filter", "rescale", "mean", "std", "bgr", "batch", "draw",
+                                  "min-score", "sample-rate", "wav"})},
       {.name = "generate",
        .run = generate,
        .operands = "MODEL",
@@ -97,8 +103,9 @@ const std::vector<Command>& commands() {
        .fewest_operands = 1,
        .most_operands = 2,
        .summary = "print a text's token ids",
-       .description = "Prints the ids that a language model's tokeniser gives for FILE or standard input, "
-                      "with any that the model wants around a text.",
+       .description =
+           "Prints the ids that a model's tokeniser gives for FILE or standard input, with any that "
+           "the model wants around a text. MODEL may be a tokenizer.json, or have one beside it.",
        .example = "doppio tokenize model.gguf story.txt | wc -w",
        .flags = {"json"}},
       {.name = "perplexity",

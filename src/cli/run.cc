@@ -3,154 +3,145 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <set>
 
-#include "cli/classes.h"
 #include "cli/commands.h"
 #include "cli/elements.h"
 #include "cli/flags.h"
 #include "cli/inputs.h"
-#include "cli/json.h"
 #include "cli/language_flags.h"
+#include "cli/media_flags.h"
 #include "cli/model_flags.h"
+#include "cli/report.h"
+#include "cli/run_images.h"
+#include "cli/sound_output.h"
+#include "cli/text_inputs.h"
 #include "cli/usage_error.h"
 
 namespace doppio::cli {
 namespace {
 
-constexpr size_t kPreviewLength = 8;
-constexpr int kDefaultTop = 5;
-constexpr size_t kLongestStem = 200;
-
-using Ranking = std::vector<std::vector<RankedClass>>;
-
-// An output's name comes from the model, so it must neither leave the folder nor replace another's file.
-std::string unused_stem(std::string name, std::set<std::string>& used) {
-  name.resize(std::min(name.size(), kLongestStem));
-  const auto is_unsafe = [](unsigned char character) { return character == '/' || character < ' '; };
-  std::replace_if(name.begin(), name.end(), is_unsafe, '_');
-  if (name.starts_with('.')) name[0] = '_';
-
-  std::string stem = name;
-  for (int copy = 2; !used.insert(stem).second; ++copy) stem = fmt::format("{}-{}", name, copy);
-  return stem;
-}
-
-std::string save(const std::string& stem, const Tensor& tensor) {
-  try {
-    save_tensor(stem + ".npy", tensor);
-    return stem + ".npy";
-  } catch (const Error& error) {
-    if (error.status() == DOPPIO_ERROR_IO) throw;
+void check_flags() {
+  const size_t texts = every_value("text").size();
+  if (was_given("text-pair") && every_value("text-pair").size() != texts) {
+    throw UsageError("--text-pair must be given once for each --text");
   }
-  save_tensor(stem + ".pb", tensor);
-  return stem + ".pb";
+  if (FLAGS_similarity && texts < 2) throw UsageError("--similarity needs --text at least twice");
+  if (FLAGS_similarity) refuse_flags({"top", "labels", "output-dir", "wav"}, "--similarity");
+  if (wants_detections()) refuse_flags({"top"}, "--draw or --min-score");
 }
 
-// Returns each output's file, or empty names without --output-dir.
-std::vector<std::string> save_outputs(const Tensors& outputs) {
-  if (FLAGS_output_dir.empty()) return std::vector<std::string>(outputs.size());
-
-  const std::filesystem::path folder = FLAGS_output_dir;
-  std::error_code failure;
-  std::filesystem::create_directories(folder, failure);
-  if (failure) throw std::system_error(failure, FLAGS_output_dir);
-
-  std::vector<std::string> files;
-  std::set<std::string> used;
-  for (const auto& [name, tensor] : outputs) files.push_back(save(folder / unused_stem(name, used), tensor));
-  return files;
-}
-
-Ranking rank(const Tensors& outputs) {
-  const int count = was_given("top") || FLAGS_labels.empty() ? FLAGS_top : kDefaultTop;
-  if (count == 0 || outputs.size() == 0) return {};
-  return best_classes(*outputs.begin(), count, FLAGS_labels);
-}
-
-void print_json(const Tensors& outputs, const std::vector<std::string>& files, const Ranking& ranking) {
-  Json output_list = Json::array();
-  auto file = files.begin();
-  for (const auto& [name, tensor] : outputs) {
-    output_list.append(Json::object({{"name", name},
-                                     {"dtype", doppio_dtype_name(tensor.dtype())},
-                                     {"shape", tensor.shape()},
-                                     {"file", file->empty() ? Json() : Json(*file)}}));
-    ++file;
-  }
-
-  Json rows = Json::array();
-  for (const std::vector<RankedClass>& row : ranking) {
-    Json classes = Json::array();
-    for (const RankedClass& entry : row) {
-      classes.append(Json::object({{"index", entry.index},
-                                   {"label", FLAGS_labels.empty() ? Json() : Json(entry.label)},
-                                   {"score", entry.score},
-                                   {"probability", entry.probability}}));
+// The input that a run goes through image by image: a folder or a video, or else the first image.
+const MediaInput* find_images(const std::vector<MediaInput>& media) {
+  const MediaInput* found = nullptr;
+  for (const MediaInput& input : media) {
+    if (input.medium == Medium::kSound || (input.medium == Medium::kImage && found != nullptr)) continue;
+    if (found != nullptr && found->medium != Medium::kImage) {
+      throw UsageError("only one input can be a video, or several images");
     }
-    rows.append(classes);
+    found = &input;
   }
-  Json::object({{"outputs", output_list}, {"top", rows}}).print();
+  return found;
 }
 
-void print_outputs(const Tensors& outputs, const std::vector<std::string>& files) {
-  auto file = files.begin();
-  for (const auto& [name, tensor] : outputs) {
-    fmt::print("{}: {}", name, format_type(tensor));
-    if (!file->empty()) {
-      fmt::print(" in {}", *file);
-    } else if (tensor.dtype() != DOPPIO_SEQUENCE && tensor.dtype() != DOPPIO_NONE) {
-      for (const std::string& element : format_elements(tensor, kPreviewLength)) fmt::print(" {}", element);
-      if (tensor.size() > kPreviewLength) fmt::print(" ...");
-    }
-    fmt::print("\n");
-    ++file;
+void refuse_idle_flags(const std::vector<MediaInput>& media, const MediaInput* images) {
+  if (images == nullptr) {
+    refuse_image_flags("no image or video");
+  } else {
+    refuse_flags({"wav", "similarity"}, "images");
+  }
+  if (FLAGS_wav.empty() && std::ranges::count(media, Medium::kSound, &MediaInput::medium) == 0) {
+    refuse_flags({"sample-rate"}, "no sound");
   }
 }
 
-void print_ranking(const Ranking& ranking) {
-  for (size_t row = 0; row < ranking.size(); ++row) {
-    if (ranking.size() > 1) fmt::print("Row {}\n", row);
-    for (const RankedClass& entry : ranking[row]) {
-      const std::string name = entry.label.empty() ? fmt::format("class {}", entry.index) : entry.label;
-      fmt::print("{:5.1f}%  {}\n", 100 * entry.probability, name);
-    }
+// YOLO's exports come without a config, and all want the same.
+Preprocessor load_preprocessor(const Model& model, const std::string& path, PreprocessorOptions options) {
+  Preprocessor preprocessor = Preprocessor::load(path, options);
+  if (!wants_detections() || !has_yolo_outputs(model) || preprocessor.info().has_image_config != 0)
+    return preprocessor;
+
+  constexpr uint32_t kYoloSide = 640;
+  const Port& port = *model.inputs()[0];
+  if (options.height == 0 && port.rank == 4 && port.shape[2] < 0) options.height = options.width = kYoloSide;
+  if (options.fit == DOPPIO_FIT_CONFIG && options.crop_fraction == 0) options.fit = DOPPIO_FIT_PAD;
+  if (!options.mean) options.mean = {0, 0, 0};
+  if (!options.deviation) options.deviation = {1, 1, 1};
+  return Preprocessor::load(path, options);
+}
+
+void add_media(const Model& model, const Preprocessor& preprocessor, const MediaInput& input,
+               Tensors& inputs) {
+  const Port& port = *input.port;
+  if (input.medium == Medium::kImage) {
+    inputs.add(port.name, preprocessor.image(load_image(input.paths[0]), port));
+    return;
   }
+  const Tensor sound = preprocessor.audio(input.paths[0], port);
+  inputs.add(port.name, sound);
+  // With a fixed length, not all of it is sound.
+  if (port.rank == 2 && port.shape[1] < 0) add_mask(model, "attention_mask", sound, inputs);
 }
 
-Tensors run_model(Operands operands) {
-  const Model model = Model::load(operands[0], model_options_from_flags());
-  return model.run(read_inputs(model, operands[0], operands.subspan(1)));
+Labels labels_if_wanted(const std::string& path) {
+  return wants_classes() || wants_detections() ? Labels::find(path) : Labels();
 }
 
-Tensors run_language_model(Operands operands) {
-  if (operands.size() != 2) throw UsageError("run takes one file of token ids with a language model");
-  const Tensor ids = load_tensor(operands[1]).convert(DOPPIO_INT32);
+int run_model(const std::string& path, Operands operands) {
+  const PreprocessorOptions options = preprocessor_options_from_flags();
+  const Model model = Model::load(path, model_options_from_flags());
+  const TextInputs texts = was_given("text") ? read_texts(model, path) : TextInputs();
+  const SortedOperands sorted = sort_operands(model, operands, texts.tensors);
+  const MediaInput* images = find_images(sorted.media);
+
+  Tensors inputs = texts.tensors;
+  for (const auto& [name, tensor] : read_inputs(model, path, sorted.tensors)) inputs.add(name, tensor);
+  refuse_idle_flags(sorted.media, images);  // After a file is found missing, which is the likelier mistake.
+
+  std::optional<Preprocessor> preprocessor;
+  if (!sorted.media.empty() || !FLAGS_wav.empty()) preprocessor = load_preprocessor(model, path, options);
+  if (!FLAGS_wav.empty() && preprocessor->info().sample_rate == 0) {
+    throw std::runtime_error(path + ": its files do not say the sample rate; give --sample-rate");
+  }
+  for (const MediaInput& input : sorted.media) {
+    if (&input != images) add_media(model, *preprocessor, input, inputs);
+  }
+
+  const Labels labels = labels_if_wanted(path);
+  if (images != nullptr) return run_images({model, *preprocessor, labels, *images, inputs});
+  const Tensors outputs = model.run(inputs);
+  if (!FLAGS_wav.empty()) save_wav(outputs, preprocessor->info().sample_rate);
+  if (FLAGS_similarity) {
+    print_similarities(outputs, texts.lengths);
+  } else {
+    Report(outputs, labels).print();
+  }
+  return kExitDone;
+}
+
+int run_language_model(const std::string& path, Operands operands) {
+  refuse_image_flags("a language model");
+  refuse_flags({"text", "text-pair", "sample-rate", "wav"}, "a language model");
+  if (operands.size() != 1) throw UsageError("run takes one file of token ids with a language model");
+  const Tensor ids = load_tensor(operands[0]).convert(DOPPIO_INT32);
   if (ids.size() == 0 || ids.shape().empty() || static_cast<size_t>(ids.shape().back()) != ids.size()) {
     throw std::runtime_error(
-        fmt::format("{}: expected one sequence of token ids, but it is {}", operands[1], format_type(ids)));
+        fmt::format("{}: expected one sequence of token ids, but it is {}", operands[0], format_type(ids)));
   }
+
   LanguageOptions options = language_options_from_flags();
   options.context = std::min<size_t>(ids.size(), UINT32_MAX);
   const int32_t* first = ids.data<int32_t>();
-  return {{"logits", LanguageModel::load(operands[0], options).logits({first, first + ids.size()})}};
+  const Tensor logits = LanguageModel::load(path, options).logits({first, first + ids.size()});
+  Report({{"logits", logits}}, FLAGS_labels.empty() ? Labels() : Labels::find(path)).print();
+  return kExitDone;
 }
 
 }  // namespace
 
 int run(Operands operands) {
-  const Tensors outputs = (LanguageModel::recognizes(operands[0]) ? run_language_model : run_model)(operands);
-  const std::vector<std::string> files = save_outputs(outputs);
-  const Ranking ranking = rank(outputs);
-
-  if (FLAGS_json) {
-    print_json(outputs, files, ranking);
-    return kExitDone;
-  }
-  if (ranking.empty() || !FLAGS_output_dir.empty()) print_outputs(outputs, files);
-  print_ranking(ranking);
-  return kExitDone;
+  check_flags();
+  return (LanguageModel::recognizes(operands[0]) ? run_language_model : run_model)(operands[0],
+                                                                                   operands.subspan(1));
 }
 
 }  // namespace doppio::cli

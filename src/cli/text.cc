@@ -38,6 +38,18 @@ std::string read_text(const std::string& path) {
   return read_all(file.get(), path);
 }
 
+std::string read_start(const std::string& path, size_t count) {
+  const File file(std::fopen(path.c_str(), "rb"));
+  if (!file) fail(path);
+  std::string start(count, '\0');
+  start.resize(std::fread(start.data(), 1, count, file.get()));
+  return start;
+}
+
+void print_note(std::string_view message) {
+  std::fprintf(stderr, "doppio: note: %.*s\n", static_cast<int>(message.size()), message.data());
+}
+
 void write_text(const std::string& path, std::string_view text) {
   const File file(std::fopen(path.c_str(), "wb"));
   if (!file) fail(path);

@@ -10,17 +10,29 @@
 #include "cli/text.h"
 
 namespace doppio::cli {
+namespace {
 
-int tokenize(Operands operands) {
-  const LanguageModel model = load_for_text(operands[0]);
-  const std::string path = operands.size() > 1 ? operands[1] : "-";
-  const Tokens tokens = encode_document(model, read_document(path), path);
+int print_tokens(const Tokens& tokens, const std::string& text) {
   if (FLAGS_json) {
-    Json::object({{"tokens", tokens}, {"text", model.decode(tokens)}}).print();
+    Json::object({{"tokens", tokens}, {"text", text}}).print();
   } else {
     fmt::print("{}\n", fmt::join(tokens, " "));
   }
   return kExitDone;
+}
+
+}  // namespace
+
+int tokenize(Operands operands) {
+  const std::string path = operands.size() > 1 ? operands[1] : "-";
+  if (LanguageModel::recognizes(operands[0])) {
+    const LanguageModel model = load_for_text(operands[0]);
+    const Tokens tokens = encode_document(model, read_document(path), path);
+    return print_tokens(tokens, model.decode(tokens));
+  }
+  const Tokenizer tokenizer = Tokenizer::load(operands[0]);
+  const Tokens tokens = tokenizer.encode(read_document(path)).tokens;
+  return print_tokens(tokens, tokenizer.decode(tokens));
 }
 
 }  // namespace doppio::cli

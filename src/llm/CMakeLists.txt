@@ -27,9 +27,14 @@ target_sources(doppio_llm PRIVATE
   jinja/value.cc
   tokenizer/added_tokens.cc
   tokenizer/byte_pairs.cc
+  tokenizer/character_map.cc
   tokenizer/families.cc
+  tokenizer/normalizers.cc
   tokenizer/pattern.cc
   tokenizer/steps.cc
   tokenizer/tokenizer.cc
+  tokenizer/unigram.cc
+  tokenizer/word_pieces.cc
+  tokenizer_file.cc
   utf8.cc)
 target_link_libraries(doppio_llm PRIVATE system::pcre2-8 system::utf8proc)

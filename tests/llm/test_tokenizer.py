@@ -243,7 +243,7 @@ def test_a_long_run_of_one_kind_is_encoded(name, tmp_path):
         (lambda d: d["model"]["merges"].append(["a", "missing"]), 'the merge "a missing"'),
         (lambda d: d["model"]["vocab"].update(far=2**40), '"far" has the id'),
         (lambda d: d["model"]["vocab"].update(twin=5), "have one id"),
-        (lambda d: d.update(normalizer={"type": "Nmt"}), 'the normaliser "Nmt"'),
+        (lambda d: d.update(normalizer={"type": "ByteLevel"}), 'the normaliser "ByteLevel"'),
         (lambda d: d.update(pre_tokenizer={"type": "UnicodeScripts"}), '"UnicodeScripts"'),
         (lambda d: d["pre_tokenizer"]["pretokenizers"][0].update(pattern={"Regex": "("}), 'the pattern "("'),
         (lambda d: d.update(post_processor={"type": "RobertaProcessing"}), '"RobertaProcessing"'),

@@ -68,6 +68,9 @@ Layout convert_config(Folder& folder, CheckpointIndex& index);
 // Also sets `layout.token_rows`.
 void convert_weights(Folder& folder, Layout& layout, CheckpointIndex& index);
 
+// Only the tokens and merges of a tokenizer.json, whatever its kind.
+gguf::Metadata convert_vocabulary(const Json& root);
+
 // Does nothing if the folder has no tokenizer.json.
 void convert_tokenizer(Folder& folder, const Layout& layout, gguf::Metadata& metadata);
 

@@ -7,6 +7,7 @@
 #include "llm/tokenizer/families.h"
 #include "llm/tokenizer/keys.h"
 #include "llm/tokenizer/steps.h"
+#include "llm/tokenizer/vocabulary.h"
 
 namespace doppio::llm::hugging_face {
 namespace {
@@ -23,8 +24,8 @@ class Conversion {
   void read_tokenizer(const Json& root) {
     constexpr std::string_view kBulk[] = {"vocab", "merges"};
     const Json& model = root["model"];
-    if (model.string("type", model.has("merges") ? "BPE" : "unnamed") != "BPE") {
-      fail(Fault::kUnsupported, "expected a BPE model, found {}", model.string("type", "none"));
+    if (kind_of_model(model) != "BPE") {
+      fail(Fault::kUnsupported, "expected a BPE model, found {}", kind_of_model(model));
     }
     const Steps steps(root);
     is_byte_level_ = steps.is_byte_level();
@@ -33,12 +34,17 @@ class Conversion {
     metadata_.set_string(keys::kPipeline, root.serialize(kBulk));
     metadata_.set_flag(keys::kAddsSpace, steps.adds_space_prefix());
 
-    read_tokens(root);
-    read_merges(model);
+    read_vocabulary(root);
     set_token(keys::kUnknown, model["unk_token"]);
     for (const int64_t id : layout_.bos_tokens) set_token(keys::kBos, id);
     if (!layout_.end_tokens.empty()) set_token(keys::kEos, layout_.end_tokens[0]);
     for (const Json* step : flatten_steps(root["post_processor"])) read_post_processor(*step);
+  }
+
+  void read_vocabulary(const Json& root) {
+    if (!root["model"].has("vocab")) fail(Fault::kInvalidFile, "expected a \"model\" with a \"vocab\"");
+    read_tokens(root);
+    read_merges(root["model"]);
   }
 
   // tokenizer_config.json, or special_tokens_map.json, which has some of the same keys.
@@ -78,16 +84,21 @@ class Conversion {
 
  private:
   void read_tokens(const Json& root) {
-    const auto vocabulary = root["model"].members("vocab");
+    const Json& model = root["model"];
+    const auto scored = model["vocab"].is_array() ? model.items("vocab") : std::span<const Json>();
+    const auto vocabulary =
+        model["vocab"].is_array() ? std::span<const Json::Member>() : model.members("vocab");
     const auto added = root.items("added_tokens");
-    const bool has_bytes = root["model"].flag("byte_fallback", false);
-    most_tokens_ = std::max(layout_.token_rows, std::ssize(vocabulary) + std::ssize(added));
+    const bool has_bytes = model.flag("byte_fallback", false);
+    most_tokens_ =
+        std::max(layout_.token_rows, std::ssize(scored) + std::ssize(vocabulary) + std::ssize(added));
     grow(layout_.token_rows);
     ids_.reserve(vocabulary.size());
-    for (const auto& [spelling, id] : vocabulary) {
-      place(id.as_integer(spelling), spelling,
-            has_bytes && is_byte_spelling(spelling) ? TokenType::kByte : TokenType::kNormal);
-    }
+    const auto place_own = [&](int64_t id, const std::string& spelling) {
+      place(id, spelling, has_bytes && is_byte_spelling(spelling) ? TokenType::kByte : TokenType::kNormal);
+    };
+    for (const auto& [spelling, id] : vocabulary) place_own(id.as_integer(spelling), spelling);
+    for (int64_t id = 0; id < std::ssize(scored); ++id) place_own(id, unigram_entry(scored[id]).spelling);
     for (const Json& token : added) {
       // Gemma 3's text models list a token for images that they have no embedding for.
       if (token.integer("id") >= std::ssize(spellings_) && std::ssize(spellings_) == layout_.token_rows)
@@ -195,6 +206,15 @@ class Conversion {
 };
 
 }  // namespace
+
+gguf::Metadata convert_vocabulary(const Json& root) {
+  const Layout layout;
+  gguf::Metadata metadata;
+  Conversion conversion(layout, metadata);
+  conversion.read_vocabulary(root);
+  conversion.finish({});
+  return metadata;
+}
 
 void convert_tokenizer(Folder& folder, const Layout& layout, gguf::Metadata& metadata) {
   if (!folder.has("tokenizer.json")) return;

@@ -1,10 +1,10 @@
 #include "llm/tokenizer/steps.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 
 #include "core/error.h"
+#include "llm/tokenizer/character_map.h"
+#include "llm/tokenizer/normalizers.h"
 #include "llm/tokenizer/pattern.h"
 #include "llm/utf8.h"
 
@@ -17,6 +17,12 @@ using Words = Steps::Words;
 constexpr size_t kMaxSteps = 32;
 constexpr size_t kMaxGrowth = 32;
 constexpr size_t kMaxInsertion = 16;
+
+constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
+
+// The Whitespace step's words also take in joiners and circled letters.
+constexpr std::string_view kWordOrSymbols =
+    R"([\w\x{200C}\x{200D}\x{24B6}-\x{24E9}]+|[^\w\x{200C}\x{200D}\x{24B6}-\x{24E9}\s]+)";
 
 // What becomes of the delimiters that a text is split at.
 enum class Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
@@ -92,41 +98,6 @@ std::string replace_matches(std::string_view subject, const Pattern& pattern, st
   return result.append(subject.substr(done));
 }
 
-int combining_class(utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; }
-
-// utf8proc_map() would do this, but it orders a run of marks in quadratic time.
-std::string normal_form(std::string_view subject, bool is_compatible, bool is_composed) {
-  constexpr int kLongestDecomposition = 18;
-  const auto options =
-      static_cast<utf8proc_option_t>(UTF8PROC_STABLE | (is_compatible ? UTF8PROC_COMPAT : 0) |
-                                     (is_composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE));
-  std::vector<utf8proc_int32_t> codes;
-  while (!subject.empty()) {
-    const Character character = first_character(subject);
-    utf8proc_int32_t parts[kLongestDecomposition];
-    const utf8proc_ssize_t count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(character.code),
-                                                           parts, kLongestDecomposition, options, nullptr);
-    if (count < 0 || count > kLongestDecomposition) fail(Fault::kInternal, "cannot decompose a character");
-    codes.insert(codes.end(), parts, parts + count);
-    subject.remove_prefix(character.size);
-  }
-
-  for (auto begin = codes.begin(); begin != codes.end();) {
-    const auto end =
-        std::find_if(begin + 1, codes.end(), [](int code) { return combining_class(code) == 0; });
-    if (end - begin > 1) {
-      std::stable_sort(begin, end,
-                       [](int left, int right) { return combining_class(left) < combining_class(right); });
-    }
-    begin = end;
-  }
-
-  const utf8proc_ssize_t count = utf8proc_normalize_utf32(codes.data(), std::ssize(codes), options);
-  std::string result;
-  for (utf8proc_ssize_t index = 0; index < count; ++index) append_character(result, codes[index]);
-  return result;
-}
-
 // The 68 bytes that Latin-1 does not print take the characters from U+0100 on, in order.
 constexpr char32_t kFirstStandIn = 0x100;
 constexpr char32_t kSoftHyphen = 0xAD;
@@ -198,6 +169,23 @@ void Steps::add_normalizer(const Json& step) {
         [pattern = read_pattern(step), content = read_insertion(step, "content")](std::string_view subject) {
           return replace_matches(subject, pattern, content);
         });
+  } else if (type == "BertNormalizer") {
+    const bool lowers = step.flag("lowercase", true);
+    normalizers_.emplace_back(BertNormalizer{step.flag("clean_text", true),
+                                             step.flag("handle_chinese_chars", true),
+                                             step.flag("strip_accents", lowers), lowers});
+  } else if (type == "Precompiled") {
+    const std::string map = step.string("precompiled_charsmap", "");
+    if (!map.empty()) normalizers_.emplace_back(CharacterMap(map));
+  } else if (type == "Strip") {
+    normalizers_.emplace_back([left = step.flag("strip_left", true), right = step.flag("strip_right", true)](
+                                  std::string_view subject) { return strip_spaces(subject, left, right); });
+  } else if (type == "Lowercase") {
+    normalizers_.emplace_back(to_lower_case);
+  } else if (type == "StripAccents") {
+    normalizers_.emplace_back(without_marks);
+  } else if (type == "Nmt") {
+    normalizers_.emplace_back(clean_for_translation);
   } else {
     fail(Fault::kUnsupported, "the normaliser \"{}\" is not supported", type);
   }
@@ -212,8 +200,15 @@ void Steps::add_splitter(const Json& step) {
     const char* digits = step.flag("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)";
     splitters_.emplace_back(Splitter{Pattern::expression(digits), Behavior::kIsolated});
   } else if (type == "Punctuation") {
-    splitters_.emplace_back(Splitter{Pattern::expression(R"([\p{P}$+<=>^`|~])"),
-                                     behavior_named(step.string("behavior", "Isolated"))});
+    splitters_.emplace_back(
+        Splitter{Pattern::expression(kPunctuation), behavior_named(step.string("behavior", "Isolated"))});
+  } else if (type == "WhitespaceSplit" || type == "BertPreTokenizer") {
+    splitters_.emplace_back(Splitter{Pattern::expression(R"(\s+)"), Behavior::kRemoved});
+    if (type == "BertPreTokenizer") {
+      splitters_.emplace_back(Splitter{Pattern::expression(kPunctuation), Behavior::kIsolated});
+    }
+  } else if (type == "Whitespace") {
+    splitters_.emplace_back(Splitter{Pattern::expression(kWordOrSymbols), Behavior::kRemoved, true});
   } else if (type == "ByteLevel") {
     add_byte_level(step);
   } else if (type == "Metaspace") {

@@ -47,7 +47,21 @@ std::string piece_of(std::string_view spelling, TokenType type, bool is_byte_lev
   return type == TokenType::kNormal ? bytes_of_spelling(spelling) : std::string(spelling);
 }
 
+std::unique_ptr<WordEncoder> make_encoder(const Vocabulary& vocabulary, const Json& model,
+                                          const gguf::Metadata& metadata) {
+  const std::string kind = kind_of_model(model);
+  if (kind == "BPE") return make_byte_pair_encoder(vocabulary, model, metadata);
+  if (kind == "WordPiece") return make_word_piece_encoder(vocabulary, model);
+  if (kind == "Unigram") return make_unigram_encoder(vocabulary, model);
+  fail(Fault::kUnsupported, "expected a BPE, WordPiece or Unigram model, found {}", kind);
+}
+
 }  // namespace
+
+std::string kind_of_model(const Json& model) {
+  if (model["vocab"].is_array()) return model.string("type", "Unigram");
+  return model.string("type", model.has("max_input_chars_per_word") ? "WordPiece" : "BPE");
+}
 
 Vocabulary::Vocabulary(const gguf::Metadata& metadata) : spellings_(metadata.strings(keys::kTokens)) {
   storage_ = metadata.entries().find(keys::kTokens)->second;
@@ -74,6 +88,16 @@ int32_t Vocabulary::find(std::string_view spelling) const {
   return found == ids_.end() ? kNoToken : found->second;
 }
 
+size_t Vocabulary::longest_spelling(int64_t count) const {
+  constexpr size_t kLongest = 512;
+  size_t longest = 1;
+  for (int32_t id = 0; id < std::min<int64_t>(count, size()); ++id) {
+    longest = std::max(longest, spellings_[id].size());
+    if (longest > kLongest) fail(Fault::kLimit, "token {} is longer than {} bytes", id, kLongest);
+  }
+  return longest;
+}
+
 int32_t Vocabulary::checked(int64_t id, std::string_view what) const {
   if (id < 0 || id >= size())
     fail(Fault::kInvalidFile, "{} is {}, but there are {} tokens", what, id, size());
@@ -84,7 +108,7 @@ struct Tokenizer::Parts {
   Parts(const gguf::Metadata& metadata, const Json& pipeline, bool usually_adds_bos)
       : vocabulary(metadata),
         steps(pipeline),
-        words(make_byte_pair_encoder(vocabulary, pipeline["model"], metadata)),
+        words(make_encoder(vocabulary, pipeline["model"], metadata)),
         bos(special(metadata, keys::kBos)),
         eos(special(metadata, keys::kEos)),
         adds_bos(metadata.flag(keys::kAddsBos, usually_adds_bos) && bos != kNoToken),
@@ -188,6 +212,10 @@ Tokenizer Tokenizer::load(const Checkpoint& checkpoint,
   }
 }
 
+Tokenizer Tokenizer::from_parts(const gguf::Metadata& vocabulary, const Json& pipeline) {
+  return Tokenizer(std::make_shared<const Parts>(vocabulary, pipeline, false));
+}
+
 std::vector<int32_t> Tokenizer::encode(std::string_view text, bool add_special) const {
   expect_utf8(text, "the text");
   const Parts& parts = *parts_;
@@ -214,6 +242,8 @@ std::string Tokenizer::decode(std::span<const int32_t> tokens) const {
   return replace_invalid(
       std::string_view(bytes).substr(adds_space_prefix() && bytes.starts_with(' ') ? 1 : 0));
 }
+
+int32_t Tokenizer::find(std::string_view spelling) const { return parts_->vocabulary.find(spelling); }
 
 bool Tokenizer::adds_space_prefix() const { return parts_->steps.adds_space_prefix(); }
 

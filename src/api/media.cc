@@ -1,0 +1,151 @@
+// Reading and writing images, audio and video.
+#include "api/media.h"
+
+#include "api/handles.h"
+#include "api/modules.h"
+#include "core/build_hints.h"
+#include "core/pending_file.h"
+#include "formats/signature.h"
+#include "media/audio_recipe.h"
+#include "media/image_file.h"
+#include "media/wav.h"
+
+struct doppio_video {
+  std::string path;
+  std::unique_ptr<doppio::media::VideoReader> reader;
+};
+
+namespace doppio::api {
+namespace {
+
+const void* require_module(const char* use_flag, const char* cmake_option, const char* purpose) {
+  const void* module = open_entry(use_flag);
+  if (module != nullptr) return module;
+  fail(Fault::kUnsupported, "this build cannot handle {}: {}", purpose,
+       hint_to_enable(use_flag, cmake_option));
+}
+
+const media::ImageModule& opencv() {
+  return *static_cast<const media::ImageModule*>(require_module("opencv", "USE_OPENCV", "images"));
+}
+
+// FFmpeg would wait on a pipe for ever, and says little about a file that it cannot open.
+const media::StreamModule& ffmpeg_for(const std::string& path) {
+  const auto file = MappedFile::open(path);
+  if (const std::string_view found = recognize(file->bytes());
+      !found.empty() && !media::is_image_file(file->bytes())) {
+    fail(Fault::kInvalidFile, "expected audio or video, but this is {}", found);
+  }
+  return *static_cast<const media::StreamModule*>(require_module("ffmpeg", "USE_FFMPEG", "audio or video"));
+}
+
+Tensor read_image(const std::string& path) {
+  const auto file = MappedFile::open(path);
+  const Bytes bytes = file->bytes();
+  if (const std::string_view found = recognize(bytes); !found.empty() && !media::is_image_file(bytes)) {
+    fail(Fault::kInvalidFile, "expected an image, but this is {}", found);
+  }
+  const media::ImageModule& module = opencv();
+  const media::Orientation orientation = media::read_orientation(bytes);
+  return media::turn_upright(module.decode(bytes, media::is_tiff_with_straight_alpha(bytes)), orientation);
+}
+
+const Tensor& image_of(const doppio_tensor* image) {
+  media::extent_of(required(image, "image").value);
+  return image->value;
+}
+
+media::Notice stream_notice(const doppio_stream_options* options, const std::string& path) {
+  const doppio_stream_options given = read_options(options);
+  return notice_of(given.notice, given.user, path);
+}
+
+}  // namespace
+
+media::Notice notice_of(void (*notice)(void*, const char*), void* user, const std::string& subject) {
+  return [=](const std::string& message) {
+    if (notice != nullptr) notice(user, text("{}: {}", subject, message).c_str());
+  };
+}
+
+Tensor read_audio(const std::string& path, int64_t sample_rate, int channels, const media::Notice& notice) {
+  return ffmpeg_for(path).read_audio(path, media::checked_sample_rate(sample_rate), channels, notice);
+}
+
+}  // namespace doppio::api
+
+using namespace doppio;
+using namespace doppio::api;
+
+int doppio_is_image(const char* path) {
+  bool result = false;
+  guard([&] { result = media::is_image_file(MappedFile::open(&required(path, "path"))->bytes()); });
+  return result ? 1 : 0;
+}
+
+doppio_status doppio_image_load(const char* path, doppio_tensor** image) {
+  const auto body = [&] {
+    doppio_tensor*& result = required(image, "result");
+    result = new doppio_tensor{read_image(&required(path, "path"))};
+  };
+  return guard(body, path);
+}
+
+doppio_status doppio_image_save(const char* path, const doppio_tensor* image) {
+  return guard([&] {
+    const std::string name = &required(path, "path");
+    const size_t dot = name.find_last_of("./");
+    const std::string extension = dot != std::string::npos && name[dot] == '.' ? name.substr(dot) : "";
+    const Tensor file = opencv().encode(image_of(image), extension);
+    write_file(name, {Bytes(file.bytes(), file.byte_count())});
+  });
+}
+
+doppio_status doppio_image_draw_box(doppio_tensor* image, doppio_box box, uint32_t color,
+                                    const char* caption) {
+  return guard([&] {
+    opencv().draw_box(image_of(image), {box.left, box.top, box.right, box.bottom}, color,
+                      caption != nullptr ? caption : "");
+  });
+}
+
+doppio_status doppio_audio_load(const char* path, uint32_t sample_rate, uint32_t channels,
+                                const doppio_stream_options* options, doppio_tensor** sound) {
+  const auto body = [&] {
+    doppio_tensor*& result = required(sound, "result");
+    const std::string name = &required(path, "path");
+    if (channels != 1 && channels != 2) reject("sound can be mixed to 1 or 2 channels, not {}", channels);
+    result = new doppio_tensor{
+        read_audio(name, sample_rate, static_cast<int>(channels), stream_notice(options, name))};
+  };
+  return guard(body, path);
+}
+
+doppio_status doppio_audio_save(const char* path, const doppio_tensor* sound, uint32_t sample_rate) {
+  return guard([&] {
+    media::write_wav(&required(path, "path"), on_host(required(sound, "sound").value),
+                     media::checked_sample_rate(sample_rate));
+  });
+}
+
+doppio_status doppio_video_open(const char* path, const doppio_stream_options* options,
+                                doppio_video** video) {
+  const auto body = [&] {
+    doppio_video*& result = required(video, "result");
+    const std::string name = &required(path, "path");
+    result = new doppio_video{name, ffmpeg_for(name).open_video(name, stream_notice(options, name))};
+  };
+  return guard(body, path);
+}
+
+doppio_status doppio_video_next(doppio_video* video, doppio_tensor** image, double* seconds) {
+  const auto body = [&] {
+    doppio_tensor*& result = required(image, "result");
+    const std::optional<media::Frame> frame = required(video, "video").reader->next();
+    result = frame ? new doppio_tensor{media::turn_upright(frame->image, frame->orientation)} : nullptr;
+    if (frame && seconds != nullptr) *seconds = frame->seconds;
+  };
+  return guard(body, video != nullptr ? video->path.c_str() : nullptr);
+}
+
+void doppio_video_release(doppio_video* video) { delete video; }

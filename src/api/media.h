@@ -1,0 +1,16 @@
+// What the media functions share.
+#pragma once
+
+#include <doppio/media.h>
+
+#include "media/modules.h"
+
+namespace doppio::api {
+
+media::Notice notice_of(void (*notice)(void* user, const char* message), void* user,
+                        const std::string& subject);
+
+// Its errors do not name the path.
+Tensor read_audio(const std::string& path, int64_t sample_rate, int channels, const media::Notice& notice);
+
+}  // namespace doppio::api

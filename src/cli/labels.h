@@ -1,0 +1,29 @@
+// The names of a model's classes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace doppio::cli {
+
+class Labels {
+ public:
+  Labels() = default;
+
+  // Those of --labels, or else of the model's config.json.
+  static Labels find(const std::string& model_path);
+
+  size_t size() const { return names_.size(); }
+
+  // One for each class. If they are not as many, a file's are an error, and a config's are left out: it may
+  // describe another head of the model.
+  std::vector<std::string> of_output(const std::string& output, size_t class_count) const;
+
+ private:
+  std::vector<std::string> names_;
+};
+
+// The label, or "class 7" if it is empty.
+std::string name_of_class(const std::string& label, size_t index);
+
+}  // namespace doppio::cli

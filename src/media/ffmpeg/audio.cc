@@ -1,0 +1,116 @@
+// Sound, resampled and mixed.
+#include "media/ffmpeg/decoder.h"
+
+extern "C" {
+#include <libavutil/channel_layout.h>
+#include <libavutil/opt.h>
+#include <libswresample/swresample.h>
+}
+
+#include <array>
+
+#include "core/error.h"
+
+namespace doppio::media::ffmpeg {
+namespace {
+
+// FFmpeg 5.1 brought AVChannelLayout, and 7 dropped what it replaces.
+#if LIBAVUTIL_VERSION_INT >= AV_VERSION_INT(57, 28, 100)
+int count_channels(const AVFrame& frame) { return frame.ch_layout.nb_channels; }
+bool names_channels(const AVFrame& frame) { return frame.ch_layout.order == AV_CHANNEL_ORDER_NATIVE; }
+
+void set_usual_layout(AVFrame& frame, int channels) {
+  av_channel_layout_uninit(&frame.ch_layout);
+  av_channel_layout_default(&frame.ch_layout, channels);
+}
+#else
+int count_channels(const AVFrame& frame) { return frame.channels; }
+bool names_channels(const AVFrame& frame) { return frame.channel_layout != 0; }
+
+void set_usual_layout(AVFrame& frame, int channels) {
+  frame.channels = channels;
+  frame.channel_layout = av_get_default_channel_layout(channels);
+}
+#endif
+
+class Mixer {
+ public:
+  Mixer(int sample_rate, int channels) : sample_rate_(sample_rate), channels_(channels) {}
+
+  // A stream may change its format midway.
+  void add(AVFrame& frame) {
+    const std::array format = {frame.format, frame.sample_rate, count_channels(frame)};
+    if (format != format_) {
+      convert(nullptr);
+      start(frame);
+      format_ = format;
+    }
+    convert(&frame);
+  }
+
+  Tensor finish() {
+    convert(nullptr);
+    const int64_t length = std::ssize(channels_[0]);
+    if (length == 0) fail(Fault::kInvalidFile, "its sound has no samples");
+    const Tensor sound = Tensor::allocate(DType::kFloat32, {std::ssize(channels_), length});
+    float* target = sound.data<float>();
+    for (const std::vector<float>& channel : channels_) target = std::ranges::copy(channel, target).out;
+    return sound;
+  }
+
+ private:
+  static constexpr size_t kMostChannels = 2;
+
+  void start(AVFrame& frame) {
+    const int sources = count_channels(frame);
+    const bool has_places = names_channels(frame);
+    if (!has_places) set_usual_layout(frame, sources);
+    const OwnedFrame wanted(allocated(av_frame_alloc()));
+    wanted->format = AV_SAMPLE_FMT_FLTP;
+    wanted->sample_rate = sample_rate_;
+    set_usual_layout(*wanted, static_cast<int>(channels_.size()));
+
+    resampler_.reset(allocated(swr_alloc()));
+    check(swr_config_frame(resampler_.get(), wanted.get(), &frame), "resample it");
+    // Without this, floating-point channels are summed to more than full scale, and not averaged.
+    check(av_opt_set_double(resampler_.get(), "rematrix_maxval", 1, 0), "mix it");
+    if (sources == 1 || (!has_places && sources > std::ssize(channels_))) {
+      const std::vector<double> evenly(sources * channels_.size(), 1.0 / sources);
+      check(swr_set_matrix(resampler_.get(), evenly.data(), sources), "mix it");
+    }
+    check(swr_init(resampler_.get()), "resample it");
+  }
+
+  // Null drains what the resampler holds back.
+  void convert(const AVFrame* frame) {
+    if (!resampler_) return;
+    const int count = frame != nullptr ? frame->nb_samples : 0;
+    const int room = check(swr_get_out_samples(resampler_.get(), count), "resample it");
+    const size_t before = channels_[0].size();
+    std::array<uint8_t*, kMostChannels> targets{};
+    for (size_t index = 0; index < channels_.size(); ++index) {
+      channels_[index].resize(before + room);
+      targets.at(index) = reinterpret_cast<uint8_t*>(channels_[index].data() + before);
+    }
+    const auto** sources = frame != nullptr ? const_cast<const uint8_t**>(frame->extended_data) : nullptr;
+    const int made =
+        check(swr_convert(resampler_.get(), targets.data(), room, sources, count), "resample it");
+    for (std::vector<float>& channel : channels_) channel.resize(before + made);
+  }
+
+  int sample_rate_;
+  std::vector<std::vector<float>> channels_;
+  std::array<int, 3> format_ = {};
+  Owned<SwrContext, swr_free> resampler_;
+};
+
+}  // namespace
+
+Tensor read_audio(const std::string& path, int sample_rate, int channels, const Notice& notice) {
+  Decoder decoder(path, AVMEDIA_TYPE_AUDIO, notice);
+  Mixer mixer(sample_rate, channels);
+  while (AVFrame* frame = decoder.next()) mixer.add(*frame);
+  return mixer.finish();
+}
+
+}  // namespace doppio::media::ffmpeg
