@@ -1,0 +1,66 @@
+# Debian's cpp-httplib is a library with a .pc file. Others have a CMake package, which may be just a header.
+find_package(httplib CONFIG QUIET)
+if(NOT TARGET httplib::httplib)
+  find_package(PkgConfig QUIET)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(cpp_httplib IMPORTED_TARGET GLOBAL "cpp-httplib>=0.11.4")
+  endif()
+  if(NOT cpp_httplib_FOUND)
+    message(FATAL_ERROR "USE_SERVER needs cpp-httplib 0.11.4 or later, which was not found")
+  endif()
+  add_library(httplib::httplib ALIAS PkgConfig::cpp_httplib)
+endif()
+
+set(layouts src/serve/module.h include/doppio/language.hpp include/doppio/model.hpp)
+list(TRANSFORM layouts PREPEND "${PROJECT_SOURCE_DIR}/")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layouts})
+set(identity "")
+foreach(header IN LISTS layouts)
+  file(SHA256 "${header}" hash)
+  string(SHA256 identity "${identity} ${hash}")
+endforeach()
+string(SUBSTRING "${identity}" 0 12 identity)
+set(build_id "DOPPIO_SERVER_BUILD_ID=\"${PROJECT_VERSION}-${identity}\"")
+
+# The command loads it on demand, as <libdir>/doppio/server.so. It is no part of the library.
+if(BUILD_SHARED_LIBS)
+  add_library(doppio_server MODULE)
+  set_target_properties(doppio_server PROPERTIES
+    PREFIX ""
+    OUTPUT_NAME server
+    CXX_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/doppio")
+  install(TARGETS doppio_server LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/doppio")
+  add_dependencies(doppio_cli doppio_server)
+  target_link_libraries(doppio_commands PUBLIC ${CMAKE_DL_LIBS})
+else()
+  add_library(doppio_server STATIC)
+  target_link_libraries(doppio_commands PUBLIC doppio_server)
+endif()
+
+target_sources(doppio_server PRIVATE
+  batcher.cc
+  completion_request.cc
+  completions.cc
+  connection.cc
+  embeddings.cc
+  encoder.cc
+  http.cc
+  inference.cc
+  json.cc
+  listener.cc
+  messages.cc
+  metrics.cc
+  models.cc
+  module.cc
+  openai.cc
+  routes.cc
+  tensors.cc)
+target_link_libraries(doppio_server PRIVATE
+  doppio fmt::fmt httplib::httplib nlohmann_json::nlohmann_json Threads::Threads)
+doppio_expose_headers(doppio_server PRIVATE)
+set_source_files_properties(module.cc PROPERTIES COMPILE_DEFINITIONS "${build_id}")
+
+set_source_files_properties(../cli/serve.cc TARGET_DIRECTORY doppio_commands PROPERTIES
+  INCLUDE_DIRECTORIES "${PROJECT_BINARY_DIR}/headers/doppio_server"
+  COMPILE_DEFINITIONS "DOPPIO_USE_SERVER=1;DOPPIO_SERVER_IS_LINKED=$<NOT:$<BOOL:${BUILD_SHARED_LIBS}>>;${build_id}")

@@ -1,0 +1,30 @@
+// What a route's function is given, and those functions.
+#pragma once
+
+#include "serve/messages.h"
+#include "serve/metrics.h"
+#include "serve/models.h"
+
+namespace doppio::serve {
+
+struct Call {
+  const Request& request;
+  const Models& models;
+  Metrics& metrics;
+  std::string_view model_name;  // If the path has one.
+};
+
+// OpenAI's API.
+Response list_models(const Call& call);
+Response describe_model(const Call& call);
+Response complete_chat(const Call& call);
+Response complete_text(const Call& call);
+Response embed(const Call& call);
+
+// The Open Inference Protocol.
+Response describe_server(const Call& call);
+Response describe_tensors(const Call& call);
+Response report_model_ready(const Call& call);
+Response infer(const Call& call);
+
+}  // namespace doppio::serve

@@ -1,0 +1,70 @@
+#include "serve/models.h"
+
+#include <fmt/format.h>
+
+#include <ctime>
+
+#include "serve/messages.h"
+#include "serve/metrics.h"
+
+namespace doppio::serve {
+namespace {
+
+void load_language_model(const Settings& settings, ServedModel& served) {
+  served.language = LanguageModel::load(served.source.path, settings.options);
+  // The first run packs the weights, which no client should wait for.
+  served.language->generate({0}, {.max_tokens = 1}).rest();
+}
+
+void load_onnx_model(const Settings& settings, ServedModel& served) {
+  const auto note = [&](const std::string& message) {
+    settings.options.model.notice(fmt::format("{}: {}", served.source.name, message).c_str());
+  };
+  const Model model = Model::load(served.source.path, settings.options.model);
+  const bool can_join = !find_batch_axis(model, settings.batch_axis).empty();
+  served.batcher = std::make_unique<Batcher>(model, can_join ? settings.max_batch : 1);
+  if (!can_join && settings.max_batch > 1) {
+    note(
+        "requests run one by one: it has no batch axis (see --batch-axis), or it quantises over a whole "
+        "batch");
+  }
+  try {
+    if (Encoder::resembles(model))
+      served.encoder = std::make_unique<Encoder>(served.source.path, *served.batcher);
+  } catch (const std::runtime_error& error) {
+    note(fmt::format("it gives no embeddings: {}", error.what()));
+  }
+}
+
+}  // namespace
+
+Models::Models(const Settings& settings) : load_time_(std::time(nullptr)) {
+  for (const Source& source : settings.models) {
+    ServedModel& served = models_.emplace_back(ServedModel{source, label("model", source.name)});
+    if (LanguageModel::recognizes(source.path)) {
+      load_language_model(settings, served);
+    } else {
+      load_onnx_model(settings, served);
+    }
+  }
+}
+
+const ServedModel& Models::named(std::string_view name) const {
+  std::string names;
+  for (const ServedModel& model : models_) {
+    if (model.source.name == name) return model;
+    names += fmt::format("{}\"{}\"", names.empty() ? "" : ", ", model.source.name);
+  }
+  throw Refusal(kNotFound, fmt::format("there is no model \"{}\"; the models are: {}", name, names), "model",
+                "model_not_found");
+}
+
+std::string Models::without_path(const std::string& message) const {
+  for (const ServedModel& model : models_) {
+    const auto& [name, path] = model.source;
+    if (message.starts_with(path + ": ")) return name + message.substr(path.size());
+  }
+  return message;
+}
+
+}  // namespace doppio::serve

@@ -1,0 +1,38 @@
+// The models that are served, by name.
+#pragma once
+
+#include <optional>
+
+#include "serve/encoder.h"
+#include "serve/module.h"
+
+namespace doppio::serve {
+
+// A language model, or an ONNX model with its batcher, which may be a text encoder too.
+struct ServedModel {
+  Source source;
+  std::string label;  // For its metrics.
+  std::optional<LanguageModel> language = {};
+  std::unique_ptr<Batcher> batcher = nullptr;
+  std::unique_ptr<Encoder> encoder = nullptr;
+};
+
+class Models {
+ public:
+  explicit Models(const Settings& settings);
+
+  const std::vector<ServedModel>& all() const { return models_; }
+  int64_t load_time() const { return load_time_; }
+
+  // Throws a Refusal that lists the names.
+  const ServedModel& named(std::string_view name) const;
+
+  // The library's errors start with a model's path, which is not a client's business.
+  std::string without_path(const std::string& message) const;
+
+ private:
+  std::vector<ServedModel> models_;
+  int64_t load_time_;
+};
+
+}  // namespace doppio::serve

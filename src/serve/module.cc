@@ -1,0 +1,36 @@
+#include "serve/module.h"
+
+#include "serve/http.h"
+#include "serve/listener.h"
+#include "serve/routes.h"
+
+namespace doppio::serve {
+namespace {
+
+// Beyond the queue's, for health checks, refusals and clients between requests.
+constexpr size_t kSpareConnections = 512;
+
+void run(const Settings& settings) {
+  // A port that is taken is reported before a long load, but nobody can connect until after it.
+  Listener listener(settings.host, settings.port);
+  const Models models(settings);
+  Routes routes(models, settings);
+  const Http http([&](const Request& request) { return routes.respond(request); }, settings);
+  if (!listener.is_loopback() && settings.api_key.empty()) {
+    settings.options.model.notice(
+        "there is no API key, so whoever can reach this machine can use the models");
+  }
+
+  listener.open();
+  settings.on_ready(listener.url());
+  listener.serve([&](Connection& connection) { http.converse(connection); },
+                 settings.queue_limit + kSpareConnections, settings.client_timeout);
+}
+
+}  // namespace
+}  // namespace doppio::serve
+
+const doppio::serve::Module* doppio_module_server() {
+  static constexpr doppio::serve::Module kModule = {DOPPIO_SERVER_BUILD_ID, doppio::serve::run};
+  return &kModule;
+}

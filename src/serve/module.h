@@ -1,0 +1,40 @@
+// What the command hands to the server, which is a module so that no other command loads an HTTP library.
+#pragma once
+
+#include <chrono>
+#include <doppio/language.hpp>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace doppio::serve {
+
+struct Source {
+  std::string name;
+  std::string path;
+};
+
+struct Settings {
+  std::vector<Source> models;
+  LanguageOptions options;  // Its `model` is for ONNX models too.
+  int64_t max_batch;
+  std::string batch_axis;  // Empty for any whose name has "batch" in it.
+
+  std::string host;
+  uint16_t port;        // Zero for any that is free.
+  std::string api_key;  // Empty for none.
+  size_t body_limit;
+  size_t queue_limit;
+  std::chrono::seconds client_timeout;
+
+  std::function<void(const std::string& url)> on_ready;
+};
+
+struct Module {
+  const char* build_id;          // The version, and a hash of the headers that lay out the settings.
+  void (*run)(const Settings&);  // Returns once a signal has stopped it and its requests have ended.
+};
+
+}  // namespace doppio::serve
+
+extern "C" DOPPIO_API const doppio::serve::Module* doppio_module_server();

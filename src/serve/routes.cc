@@ -1,0 +1,213 @@
+#include "serve/routes.h"
+
+#include <fmt/format.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include <fstream>
+
+namespace doppio::serve {
+namespace {
+
+// The server listens only once its models are loaded, and no longer when it drains.
+Response report_live(const Call&) { return {R"({"live":true})"}; }
+Response report_ready(const Call&) { return {R"({"ready":true})"}; }
+
+uint64_t resident_bytes() {
+  uint64_t size = 0;
+  uint64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+Response report_metrics(const Call& call) {
+  Metrics& metrics = call.metrics;
+  for (const ServedModel& model : call.models.all()) {
+    if (model.language) {
+      const doppio_language_activity activity = model.language->activity();
+      metrics.set(Metric::kRunningSequences, model.label, activity.running);
+      metrics.set(Metric::kWaitingSequences, model.label, activity.waiting);
+      metrics.set(Metric::kCacheTokens, model.label, activity.cache_tokens);
+      metrics.set(Metric::kHeldCacheTokens, model.label, activity.held_tokens);
+      metrics.set(Metric::kPreemptions, model.label, activity.preemptions);
+    } else {
+      const Batcher::Counts counts = model.batcher->counts();
+      metrics.set(Metric::kRuns, model.label, counts.runs);
+      metrics.set(Metric::kRunInputs, model.label, counts.inputs);
+    }
+  }
+  metrics.set(Metric::kResidentBytes, "", resident_bytes());
+  return {metrics.text(), "text/plain; version=0.0.4; charset=utf-8"};
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view pattern;  // A star is a model's name.
+  Response (*respond)(const Call&);
+  bool is_public = false;  // A load balancer's probe has no key.
+};
+
+// The first that matches a path is taken.
+constexpr Route kRoutes[] = {
+    {"POST", "/v1/chat/completions", complete_chat},
+    {"POST", "/v1/completions", complete_text},
+    {"POST", "/v1/embeddings", embed},
+    {"GET", "/v1/models", list_models},
+    {"GET", "/v1/models/*", describe_model},
+    {"GET", "/v2", describe_server},
+    {"GET", "/v2/health/live", report_live, true},
+    {"GET", "/v2/health/ready", report_ready, true},
+    {"POST", "/v2/models/*/infer", infer},
+    {"GET", "/v2/models/*/ready", report_model_ready},
+    {"GET", "/v2/models/*", describe_tensors},
+    {"GET", "/health", report_ready, true},
+    {"GET", "/metrics", report_metrics},
+};
+
+// What the star stands for.
+std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos)
+    return path == pattern ? std::optional(std::string_view()) : std::nullopt;
+  if (path.size() < pattern.size() || !path.starts_with(pattern.substr(0, star)) ||
+      !path.ends_with(pattern.substr(star + 1))) {
+    return std::nullopt;
+  }
+  return path.substr(star, path.size() - pattern.size() + 1);
+}
+
+const Route* find_route(std::string_view path) {
+  for (const Route& route : kRoutes) {
+    if (match(route.pattern, path)) return &route;
+  }
+  return nullptr;
+}
+
+// The time that it takes does not depend on how much of the key is right.
+void check_key(const Request& request, const std::string& key) {
+  constexpr std::string_view kScheme = "Bearer ";
+  const std::string header = request.header("Authorization");
+  const bool has_scheme = strncasecmp(header.c_str(), kScheme.data(), kScheme.size()) == 0;
+  const std::string given = has_scheme ? header.substr(kScheme.size()) : "";
+
+  size_t difference = given.size() ^ key.size();
+  for (size_t index = 0; index < given.size(); ++index) difference |= given[index] ^ key[index % key.size()];
+  if (difference != 0) {
+    throw Refusal(kUnauthorized, "the API key is missing or wrong; send \"Authorization: Bearer KEY\"", "",
+                  "invalid_api_key");
+  }
+}
+
+int status_of(const Error& error) {
+  if (error.status() == DOPPIO_ERROR_CANCELLED) return kClientLeft;
+  const bool is_clients = error.status() == DOPPIO_ERROR_INVALID_ARGUMENT ||
+                          error.status() == DOPPIO_ERROR_UNSUPPORTED || error.status() == DOPPIO_ERROR_LIMIT;
+  return is_clients ? kBadRequest : kServerError;
+}
+
+}  // namespace
+
+// A request's place in the queue, and its entry in the metrics.
+class Routes::Ticket {
+ public:
+  explicit Ticket(Routes& routes) : routes_(routes) {}
+  Ticket(const Ticket&) = delete;
+  Ticket& operator=(const Ticket&) = delete;
+  ~Ticket() { close(kClientLeft); }
+
+  void name_route(std::string_view pattern) { route_ = pattern; }
+
+  void enter_queue() {
+    const size_t limit = routes_.settings_.queue_limit;
+    for (size_t count = routes_.in_progress_; !is_queued_;) {
+      if (count >= limit) {
+        throw Refusal(kTooManyRequests, fmt::format("the queue of {} requests is full; try again", limit), "",
+                      "rate_limit_exceeded");
+      }
+      is_queued_ = routes_.in_progress_.compare_exchange_weak(count, count + 1);
+    }
+  }
+
+  // Only the first call counts.
+  void close(int status) {
+    if (std::exchange(is_closed_, true)) return;
+    if (is_queued_) --routes_.in_progress_;
+    const std::string route = label("route", std::string(route_));
+    routes_.metrics_.add(Metric::kRequests, fmt::format("{},status=\"{}\"", route, status), 1);
+    if (is_queued_) routes_.metrics_.observe_since(Metric::kRequestSeconds, route, start_);
+  }
+
+ private:
+  Routes& routes_;
+  Metrics::Clock::time_point start_ = Metrics::Clock::now();
+  std::string_view route_ = "none";
+  bool is_queued_ = false;
+  bool is_closed_ = false;
+};
+
+Response Routes::dispatch(const Request& request, Ticket& ticket) {
+  const Route* route = find_route(request.path);
+  if (route != nullptr) ticket.name_route(route->pattern);
+  if (!settings_.api_key.empty() && (route == nullptr || !route->is_public))
+    check_key(request, settings_.api_key);
+  if (route == nullptr) throw Refusal(kNotFound, fmt::format("there is no route {}", request.path));
+
+  if (route->method != (request.method == "HEAD" ? "GET" : request.method)) {
+    Response response =
+        describe({kWrongMethod, fmt::format("{} needs {}", request.path, route->method)}, request.path);
+    response.headers.emplace_back("Allow", route->method);
+    return response;
+  }
+  // Before the body is read, so the queue bounds the memory of bodies too.
+  if (route->method == "POST") ticket.enter_queue();
+  if (route->respond == report_metrics) metrics_.set(Metric::kRequestsInProgress, "", in_progress_);
+  return route->respond({request, models_, metrics_, *match(route->pattern, request.path)});
+}
+
+// For the exception that is being handled.
+Refusal Routes::explain_failure(const std::string& path) const {
+  Refusal refusal(kServerError, "");
+  try {
+    throw;
+  } catch (const Refusal& thrown) {
+    refusal = thrown;
+  } catch (const Error& error) {
+    refusal = {status_of(error), models_.without_path(error.what())};
+  } catch (const std::exception& error) {
+    refusal = {kServerError, error.what()};
+  }
+  if (refusal.status == kServerError)
+    std::fprintf(stderr, "doppio: %s failed: %s\n", path.c_str(), refusal.what());
+  return refusal;
+}
+
+Response Routes::respond(const Request& request) {
+  const auto ticket = std::make_shared<Ticket>(*this);
+  Response response;
+  try {
+    response = dispatch(request, *ticket);
+  } catch (const std::exception&) {
+    response = describe(explain_failure(request.path), request.path);
+  }
+  if (!response.stream) {
+    ticket->close(response.status);
+    return response;
+  }
+
+  // Once a stream has begun, an error can only be one of its events.
+  response.stream = [this, ticket, path = request.path,
+                     stream = response.stream](const Response::Send& send) {
+    try {
+      std::string last = stream(send);
+      ticket->close(kOk);
+      return last;
+    } catch (const std::exception&) {
+      const Refusal refusal = explain_failure(path);
+      ticket->close(refusal.status);
+      return event(describe(refusal, path).body);
+    }
+  };
+  return response;
+}
+
+}  // namespace doppio::serve
