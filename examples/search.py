@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Ranks sentences by how well they answer a question: fetches all-MiniLM-L6-v2, and hands doppio the texts."""
+"""Fetches all-MiniLM-L6-v2, and has doppio rank sentences by how well they answer a question."""
 
 import argparse
 import subprocess

@@ -34,7 +34,7 @@ def main() -> None:
     if result.returncode:
         sys.exit(result.returncode)
 
-    # The model names a letter every 20 ms. A long sound repeats it, and a blank parts the halves of a double one.
+    # The model names a letter every 20 ms. A long sound repeats it, and a blank splits a double letter.
     steps = (letters[best["index"]] for (best,) in json.loads(result.stdout)["top"])
     text = "".join(letter for letter, _ in itertools.groupby(steps) if letter != BLANK)
     print(" ".join(text.replace(SPACE, " ").split()))

@@ -42,7 +42,7 @@ DEFINE_bool(ignore_end, false, "go on after a token that ends the text");
 DEFINE_bool(json, false, "print one JSON object");
 DEFINE_string(labels, "", "FILE: class names, one a line, in place of config.json's; implies --top 5");
 DEFINE_uint32(max_tokens, 0, "N: most tokens to generate; by default, as many as the context holds");
-DEFINE_string(mean, "", "R,G,B: subtracted from each rescaled pixel");
+DEFINE_string(mean, "", "RGB: subtracted from each rescaled pixel; one number, or three with commas");
 DEFINE_uint32(
     memory_limit, 0,
     "MIB: most memory for one tensor or plan, or for a whole language model; by default, the machine's");
@@ -72,8 +72,9 @@ DEFINE_double(scaled_tol, 0,
 DEFINE_uint64(seed, 0, "N: seed for sampling; by default, a random one");
 DEFINE_string(shape, "", "SHAPES: shapes of generated inputs, such as ids=1x128,mask=1x128");
 DEFINE_bool(similarity, false, "rank the other texts by how close their embeddings are to the first's");
-DEFINE_string(size, "", "HxW: the size of images, if the model's input does not fix it");
-DEFINE_string(std, "", "R,G,B: divides each pixel, after the mean is subtracted");
+DEFINE_string(size, "",
+              "SIZE: the size of images, such as 224 or 480x640, if the model's input does not fix it");
+DEFINE_string(std, "", "RGB: divides each pixel, after the mean is subtracted");
 DEFINE_string(stop, "", "TEXT: end the text before TEXT; may be given several times");
 DEFINE_string(system, "", "TEXT: the system message");
 DEFINE_double(temperature, 0, "X: randomness; by default 0, which always takes the likeliest token");

@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kWidth = 80;
 constexpr size_t kCommandColumn = 14;
 constexpr size_t kFlagColumn = 25;
+constexpr std::string_view kGap = "  ";
 
 // `term`, then `text` in lines that start at `column`.
 std::string entry(std::string_view term, size_t column, std::string_view text) {
@@ -37,9 +38,13 @@ std::string general_help() {
 
 std::string command_help(const Command& command) {
   std::string help = fmt::format("Usage: {}\n\n{}\n", command.synopsis(), entry("", 0, command.description));
+  size_t column = kFlagColumn;
+  for (const std::string_view name : command.flags) {
+    column = std::max(column, describe_flag(name).synopsis().size() + 2 * kGap.size());
+  }
   for (const std::string_view name : command.flags) {
     const Flag flag = describe_flag(name);
-    help += entry("  " + flag.synopsis(), kFlagColumn, flag.description);
+    help += entry(std::string(kGap) + flag.synopsis(), column, flag.description);
   }
   return help + fmt::format("\nExample:\n  {}\n", command.example);
 }

@@ -30,6 +30,7 @@ int number_of_choice(std::string_view flag, const std::string& value) {
 
 // None if any part is not a finite number.
 std::vector<float> parse_numbers(const std::string& value, char separator) {
+  if (value.ends_with(separator)) return {};
   std::vector<float> numbers;
   for (const std::string& part : split(value, separator)) {
     char* end = nullptr;

@@ -45,12 +45,12 @@ const MediaInput* find_images(const std::vector<MediaInput>& media) {
 
 void refuse_idle_flags(const std::vector<MediaInput>& media, const MediaInput* images) {
   if (images == nullptr) {
-    refuse_image_flags("no image or video");
+    refuse_image_flags("inputs that are not images");
   } else {
     refuse_flags({"wav", "similarity"}, "images");
   }
   if (FLAGS_wav.empty() && std::ranges::count(media, Medium::kSound, &MediaInput::medium) == 0) {
-    refuse_flags({"sample-rate"}, "no sound");
+    refuse_flags({"sample-rate"}, "inputs and outputs that are not sound");
   }
 }
 
@@ -75,6 +75,11 @@ void add_media(const Model& model, const Preprocessor& preprocessor, const Media
   if (input.medium == Medium::kImage) {
     inputs.add(port.name, preprocessor.image(load_image(input.paths[0]), port));
     return;
+  }
+  if (preprocessor.info().sample_rate == 0) {
+    throw std::runtime_error(input.paths[0] +
+                             ": expected a NumPy .npy or an ONNX .pb tensor; if this is sound, give "
+                             "--sample-rate, since the model's files do not say it");
   }
   const Tensor sound = preprocessor.audio(input.paths[0], port);
   inputs.add(port.name, sound);

@@ -136,7 +136,7 @@ std::string find_unsupported(const Json& config, const std::string& family) {
     if (config.has(key)) return key;
   }
   if (config.has("crop_pct") && !is_among(family, {"convnext"})) return "crop_pct";
-  if (is_among(family, {"levit"})) return "image_processor_type";  // It resizes to 256/224 of its size.
+  if (family.starts_with("levit")) return "image_processor_type";  // It resizes to 256/224 of its size.
   const Json& size = config["size"];
   const bool is_known =
       !size.is_null() && (!size.is_object() || size.has("height") || size.has("shortest_edge"));

@@ -20,6 +20,17 @@ constexpr std::pair<const char*, const char*> kOpeningOptions[] = {
     {"m3u8_hold_counters", "2"},     // and not waited for.
 };
 
+// Before FFmpeg 8, some releases' DASH reader ignores the whitelist of protocols.
+std::string list_safe_formats() {
+  const bool trusts_dash = avformat_version() >= AV_VERSION_INT(62, 0, 0);
+  std::string names;
+  void* position = nullptr;
+  while (const AVInputFormat* format = av_demuxer_iterate(&position)) {
+    if (trusts_dash || std::string_view(format->name) != "dash") names.append(format->name).append(",");
+  }
+  return names;
+}
+
 }  // namespace
 
 int check(int status, const char* action) {
@@ -52,27 +63,32 @@ int Decoder::open_part(AVFormatContext* format, AVIOContext** file, const char* 
   auto* self = static_cast<Decoder*>(format->opaque);
   if (self == nullptr) return AVERROR(EPERM);
   const char* protocol = avio_find_protocol_name(url);
-  if (protocol != nullptr && std::strcmp(protocol, "file") == 0) {
-    return self->usual_opener_(format, file, url, flags, options);
+  if (protocol == nullptr || std::strcmp(protocol, "file") != 0) {
+    self->missing_part_ = text("it refers to {}, but only local files are opened", url);
+    return AVERROR(EPERM);
   }
-  self->refused_url_ = url;
-  return AVERROR(EPERM);
+  const int status = self->usual_opener_(format, file, url, flags, options);
+  // Other formats look for files that need not be there.
+  if (status < 0 && format->iformat != nullptr && std::string_view(format->iformat->name) == "hls") {
+    self->missing_part_ = text("it refers to {}, which cannot be opened", url);
+  }
+  return status;
 }
 
-void Decoder::expect_local() const {
-  if (!refused_url_.empty())
-    fail(Fault::kUnsupported, "it refers to {}, but only local files are opened", refused_url_);
+void Decoder::expect_every_part() const {
+  if (!missing_part_.empty()) fail(Fault::kIo, "{}", missing_part_);
 }
 
 void Decoder::open_file(const std::string& path) {
   const std::string url = "file:" + path;
+  static const std::string formats = list_safe_formats();
   AVFormatContext* format = allocated(avformat_alloc_context());
   usual_opener_ = format->io_open;
   format->io_open = open_part;
   format->opaque = this;
 
   AVDictionary* options = nullptr;
-  int status = 0;
+  int status = av_dict_set(&options, "format_whitelist", formats.c_str(), 0);
   for (const auto& [key, value] : kOpeningOptions)
     status = std::min(status, av_dict_set(&options, key, value, 0));
   if (status >= 0) status = avformat_open_input(&format, url.c_str(), nullptr, &options);
@@ -80,7 +96,8 @@ void Decoder::open_file(const std::string& path) {
   format_.reset(format);
 
   if (status >= 0) status = avformat_find_stream_info(format, nullptr);
-  expect_local();
+  expect_every_part();
+  if (status == AVERROR(EPERM)) fail(Fault::kIo, "it may list only local files, by plain relative paths");
   check(status, "read it as a tensor, an image, audio or video");
 }
 
@@ -105,7 +122,7 @@ void Decoder::check_decoding(int status) {
 void Decoder::feed() {
   av_packet_unref(packet_.get());
   const int status = av_read_frame(format_.get(), packet_.get());
-  expect_local();
+  expect_every_part();
   if (status < 0) {
     last_read_ = status;
     check_decoding(avcodec_send_packet(codec_.get(), nullptr));  // It gives up the frames that it holds.

@@ -50,14 +50,14 @@ class Decoder {
   void open_file(const std::string& path);
   void choose_stream(AVMediaType type);
   void feed();
-  void expect_local() const;
+  void expect_every_part() const;
   void expect_whole() const;
   void check_decoding(int status);
 
   Notice notice_;
   Opener usual_opener_ = nullptr;
-  std::string refused_url_;
-  int last_read_ = 0;  // Why there are no more packets.
+  std::string missing_part_;  // Why a playlist's part was not opened.
+  int last_read_ = 0;         // Why there are no more packets.
   int64_t damaged_packets_ = 0;
   Owned<AVFormatContext, avformat_close_input> format_;
   AVStream* stream_ = nullptr;
