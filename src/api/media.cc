@@ -47,7 +47,9 @@ Tensor read_image(const std::string& path) {
   }
   const media::ImageModule& module = opencv();
   const media::Orientation orientation = media::read_orientation(bytes);
-  return media::turn_upright(module.decode(bytes, media::is_tiff_with_straight_alpha(bytes)), orientation);
+  const std::optional<std::string> stripped = media::without_png_profile(bytes);
+  const Tensor stored = module.decode(stripped ? bytes_of(*stripped) : bytes, media::read_pixel_hints(bytes));
+  return media::turn_upright(stored, orientation);
 }
 
 const Tensor& image_of(const doppio_tensor* image) {

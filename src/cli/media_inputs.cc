@@ -23,7 +23,8 @@ bool has_extension(const fs::path& path, std::initializer_list<const char*> exte
 
 // A damaged image is still one, so that it is reported as such.
 bool is_meant_as_image(const fs::path& path) {
-  return is_image(path) || has_extension(path, {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp"});
+  return is_image(path) ||
+         has_extension(path, {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif", ".heic"});
 }
 
 bool is_meant_as_tensor(const std::string& path) {

@@ -1,5 +1,6 @@
 #include "media/image_file.h"
 
+#include <charconv>
 #include <optional>
 
 #include "core/error.h"
@@ -13,10 +14,12 @@ constexpr std::string_view kJpeg = "\xFF\xD8\xFF";
 constexpr std::string_view kPng = "\x89PNG\r\n\x1A\n";
 constexpr std::string_view kExif = "Exif\0\0"sv;
 
-// TIFF and BigTIFF in both byte orders, JPEG 2000, BMP and Netpbm.
-constexpr std::string_view kOthers[] = {
-    "II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv, "\0\0\0\x0CjP  "sv, "\xFF\x4F\xFF\x51", "BM", "P1", "P2",
-    "P3",      "P4",      "P5",      "P6"};
+constexpr std::string_view kBlanks = " \t\r\n";
+constexpr size_t kPngFraming = 12;
+
+// TIFF and BigTIFF in both byte orders, JPEG 2000 and BMP.
+constexpr std::string_view kOthers[] = {"II*\0"sv,          "MM\0*"sv,          "II+\0"sv, "MM\0+"sv,
+                                        "\0\0\0\x0CjP  "sv, "\xFF\x4F\xFF\x51", "BM"};
 
 // Like substr(), but empty past the end.
 std::string_view part(std::string_view bytes, size_t offset, size_t size = std::string_view::npos) {
@@ -34,6 +37,27 @@ size_t read_number(std::string_view bytes, size_t offset, size_t size, bool is_b
 }
 
 bool is_webp(std::string_view file) { return file.starts_with("RIFF") && part(file, 8, 4) == "WEBP"; }
+
+bool is_netpbm(std::string_view file) {
+  return file.size() > 2 && file[0] == 'P' && file[1] >= '1' && file[1] <= '6' &&
+         file.find_first_of(kBlanks) == 2;
+}
+
+// The fourth word of the header, which may have comments. 0 for a bitmap, which has none.
+int white_of_netpbm(std::string_view file) {
+  if (file[1] == '1' || file[1] == '4') return 0;
+  const bool is_text = file[1] < '4';
+  for (int words = 0; words < 3 || file.starts_with('#');) {
+    const bool is_comment = file.starts_with('#');
+    file = part(file, file.find_first_of(is_comment ? "\r\n" : kBlanks));
+    file = part(file, file.find_first_not_of(kBlanks));
+    words += is_comment ? 0 : 1;
+  }
+  int white = 0;
+  std::from_chars(file.data(), file.data() + file.size(), white);
+  const bool is_scaled = is_text && white <= UINT8_MAX;  // By OpenCV.
+  return is_scaled ? 0 : white;
+}
 
 [[noreturn]] void fail_as_cut(const char* format) {
   fail(Fault::kInvalidFile, "the {} image is cut short", format);
@@ -59,15 +83,14 @@ std::string_view exif_of_jpeg(std::string_view file) {
   fail_as_cut("JPEG");
 }
 
-// A chunk is a length, a name, data and a checksum.
-std::string_view exif_of_png(std::string_view file) {
-  constexpr size_t kFraming = 12;
-  std::string_view exif;
-  for (size_t offset = kPng.size(); offset + kFraming <= file.size();) {
-    const size_t size = read_number(file, offset, 4);
-    if (part(file, offset + 4, 4) == "IEND") return exif;
-    if (part(file, offset + 4, 4) == "eXIf") exif = part(file, offset + 8, size);
-    offset += kFraming + std::min(size, file.size());
+// A whole chunk: a length, a name, data and a checksum. Empty if there is none.
+std::string_view find_png_chunk(std::string_view file, std::string_view name) {
+  std::string_view found;
+  for (size_t offset = kPng.size(); offset + kPngFraming <= file.size();) {
+    const size_t size = kPngFraming + std::min(read_number(file, offset, 4), file.size());
+    if (part(file, offset + 4, 4) == "IEND") return found;
+    if (part(file, offset + 4, 4) == name) found = part(file, offset, size);
+    offset += size;
   }
   fail_as_cut("PNG");
 }
@@ -99,7 +122,7 @@ std::optional<size_t> read_tag(std::string_view tiff, size_t tag) {
 
 bool is_image_file(Bytes file) {
   const std::string_view start = characters_of(file);
-  return start.starts_with(kJpeg) || start.starts_with(kPng) || is_webp(start) ||
+  return start.starts_with(kJpeg) || start.starts_with(kPng) || is_webp(start) || is_netpbm(start) ||
          std::ranges::any_of(kOthers, [&](std::string_view magic) { return start.starts_with(magic); });
 }
 
@@ -117,7 +140,7 @@ Orientation read_orientation(Bytes file) {
   const std::string_view bytes = characters_of(file);
   std::string_view exif;
   if (bytes.starts_with(kJpeg)) exif = exif_of_jpeg(bytes);
-  if (bytes.starts_with(kPng)) exif = exif_of_png(bytes);
+  if (bytes.starts_with(kPng)) exif = part(find_png_chunk(bytes, "eXIf"), 8);
   if (is_webp(bytes)) exif = exif_of_webp(bytes);
   if (exif.starts_with(kExif)) exif.remove_prefix(kExif.size());
 
@@ -125,10 +148,19 @@ Orientation read_orientation(Bytes file) {
   return number < std::size(kByNumber) ? kByNumber[number] : Orientation{};
 }
 
-bool is_tiff_with_straight_alpha(Bytes file) {
+PixelHints read_pixel_hints(Bytes file) {
   constexpr size_t kExtraSamplesTag = 0x152;
   constexpr size_t kUnassociatedAlpha = 2;
-  return read_tag(characters_of(file), kExtraSamplesTag) == kUnassociatedAlpha;
+  const std::string_view bytes = characters_of(file);
+  return {.is_tiff_with_straight_alpha = read_tag(bytes, kExtraSamplesTag) == kUnassociatedAlpha,
+          .white = is_netpbm(bytes) ? white_of_netpbm(bytes) : 0};
+}
+
+std::optional<std::string> without_png_profile(Bytes file) {
+  const std::string_view bytes = characters_of(file);
+  const std::string_view profile = bytes.starts_with(kPng) ? find_png_chunk(bytes, "iCCP") : "";
+  if (profile.empty()) return std::nullopt;
+  return std::string(bytes).erase(profile.data() - bytes.data(), profile.size());
 }
 
 }  // namespace doppio::media

@@ -8,7 +8,7 @@
 
 #include "core/file.h"
 #include "core/tensor.h"
-#include "media/image.h"
+#include "media/image_file.h"
 
 namespace doppio::media {
 
@@ -16,7 +16,7 @@ using Notice = std::function<void(const std::string&)>;
 
 struct ImageModule {
   const char* build_id;
-  Tensor (*decode)(Bytes file, bool is_tiff_with_straight_alpha);       // It ignores EXIF.
+  Tensor (*decode)(Bytes file, const PixelHints& hints);                // It ignores EXIF.
   Tensor (*encode)(const Tensor& image, const std::string& extension);  // The file's bytes.
   void (*draw_box)(const Tensor& image, const Box& box, uint32_t color, const std::string& caption);
 };

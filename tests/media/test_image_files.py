@@ -57,6 +57,25 @@ def test_sixteen_bits_are_scaled_and_not_clipped(decode, tmp_path, name):
     assert_within(decode(name), np.dstack([np.rint(deep / 257)] * 3), 0)
 
 
+@pytest.mark.parametrize(
+    "contents",
+    [
+        b"P5 # 10 bits\n2 1 1023 \3\xff\0\xcd",
+        b"P5 2 1\n# a\n# b\n15 \x0f\3",
+        b"P2 2 1 15 15 3 ",
+        b"P2 2 1 1000 1000 200 ",
+    ],
+)
+def test_netpbm_says_what_is_white(decode, tmp_path, contents):
+    (tmp_path / "a.pgm").write_bytes(contents)
+    assert decode("a.pgm")[0, :, 0].tolist() == [255, 51]
+
+
+def test_a_profile_that_libpng_dislikes_prints_nothing(doppio, echo, tmp_path):
+    Image.fromarray(noise(4, 4)).save(tmp_path / "a.png", icc_profile=b"too short")
+    assert doppio("run", echo(PIXELS), "a.png").stderr == ""
+
+
 def test_a_progressive_jpeg_with_a_trailer_and_no_extension_is_read(decode, tmp_path):
     Image.fromarray(noise(40, 40)).save(tmp_path / "a", "JPEG", progressive=True, restart_marker_blocks=2)
     expected = np.asarray(Image.open(tmp_path / "a"))

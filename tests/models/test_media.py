@@ -88,7 +88,7 @@ def test_wav2vec2_transcribes_what_piper_says(doppio, publish, source_dir, tmp_p
     )
     listener = publish("wav2vec2", "facebook/wav2vec2-base-960h", "preprocessor_config.json", "vocab.json")
     table = json.loads(Path(f"{voice}.json").read_bytes())["phoneme_id_map"]
-    phonemes = "^ðə wˈɔːɾɚ ɪz vˈɛɹi kˈoʊld.$"  # noqa: RUF001
+    phonemes = "^ðɪs ɪz vˈɛɹi stɹˈɔŋ.$"  # noqa: RUF001
     ids = np.array([[table[symbol][0] for symbol in "_".join(phonemes)]])
     for name, array in {"ids": ids, "length": [ids.size], "scales": [0.0, 1, 0]}.items():
         np.save(tmp_path / name, array)
@@ -101,4 +101,4 @@ def test_wav2vec2_transcribes_what_piper_says(doppio, publish, source_dir, tmp_p
     )
     example = [sys.executable, source_dir / "examples/transcribe.py", "--doppio", doppio.path]
     text = subprocess.check_output([*example, listener, tmp_path / "speech.mp3"], text=True)
-    assert text == "THE WATER IS VERY COLD\n"
+    assert text == "THIS IS VERY STRONG\n"

@@ -16,14 +16,15 @@ cv::Mat view_of(const Tensor& image) {
   return {static_cast<int>(image.shape()[0]), static_cast<int>(image.shape()[1]), CV_8UC3, image.bytes()};
 }
 
-cv::Mat to_bytes(const cv::Mat& pixels) {
-  if (pixels.depth() == CV_8U) return pixels;
+cv::Mat to_bytes(const cv::Mat& pixels, int white) {
+  if (pixels.depth() == CV_8U && white <= 0) return pixels;
   const bool is_real = pixels.depth() == CV_32F || pixels.depth() == CV_64F;
-  if (!is_real && pixels.depth() != CV_16U) {
+  if (!is_real && pixels.depth() != CV_16U && pixels.depth() != CV_8U) {
     fail(Fault::kInvalidFile, "the image has signed pixels, which have no agreed range");
   }
+  if (white <= 0) white = is_real ? 1 : UINT16_MAX;
   cv::Mat bytes;
-  pixels.convertTo(bytes, CV_8U, is_real ? kWhite : kWhite / 65535.0);
+  pixels.convertTo(bytes, CV_8U, static_cast<double>(kWhite) / white);
   return bytes;
 }
 
@@ -52,7 +53,7 @@ Tensor lay_on_white(const cv::Mat& pixels, bool is_premultiplied) {
   return image;
 }
 
-Tensor decode(Bytes file, bool is_tiff_with_straight_alpha) {
+Tensor decode(Bytes file, const PixelHints& hints) {
   if (file.size() > INT32_MAX) fail(Fault::kLimit, "an image file can have at most 2 GiB");
   try {
     const cv::Mat bytes(1, static_cast<int>(file.size()), CV_8U, const_cast<std::byte*>(file.data()));
@@ -60,7 +61,8 @@ Tensor decode(Bytes file, bool is_tiff_with_straight_alpha) {
     if (pixels.empty())
       fail(Fault::kInvalidFile, "the image is damaged, or of a kind that this OpenCV does not read");
     // libtiff multiplies 8-bit colours by their alpha.
-    return lay_on_white(to_bytes(pixels), is_tiff_with_straight_alpha && pixels.depth() == CV_8U);
+    return lay_on_white(to_bytes(pixels, hints.white),
+                        hints.is_tiff_with_straight_alpha && pixels.depth() == CV_8U);
   } catch (const cv::Exception& error) {
     fail(Fault::kInvalidFile, "OpenCV cannot read the image: {}", std::string(error.err));
   }
