@@ -33,7 +33,7 @@ struct Walk {
 
 // Where a kernel reports bad data; it is in host memory. The first report of a run stands.
 struct Complaint {
-  enum Kind : int { kNone, kIndexOutOfRange, kDivisionByZero };
+  enum Kind : int { kNone, kIndexOutOfRange, kDivisionByZero, kBadLength };
 
   int kind;
   int64_t index;
@@ -127,11 +127,12 @@ struct CopyArguments {
   Walk<2> walk;  // Source, target.
 };
 
-// output[outer, slice, :] = data[outer, indices[outer, slice, 0], ..., indices[outer, slice, depth - 1], :]
+// rows[outer, slice, :] = data[outer, indices[outer, slice, 0], ..., indices[outer, slice, depth - 1], :]
 struct GatherArguments {
-  const void* data;
+  void* data;
   const void* indices;
-  void* output;
+  void* rows;
+  bool scatters;  // Whether the assignment goes the other way.
   Type index_type;
   uint32_t count;
   Walk<2> walk;  // Data (without the gathered axes), indices.
@@ -177,6 +178,25 @@ struct SoftmaxArguments {
   int length;
   int stride;  // Between a row's elements.
   bool is_log;
+};
+
+// ---- recurrence.cu: one step of doppio.Recurrence, with a warp for each hidden unit ----
+
+struct RecurrenceArguments {
+  const float* projected;
+  const float* weights;
+  const float* biases;  // These four may be null.
+  const int* lengths;
+  const float* first_hidden;
+  const float* first_cell;
+  float* output;
+  float* last_hidden;  // These two may be null.
+  float* last_cell;
+  float* cells;  // [directions, batch, hidden], between the steps.
+  int done;      // Steps so far.
+  int steps, directions, batch, hidden, gates;
+  bool is_reversed;
+  Reporter reporter;
 };
 
 // ---- window.cu: two spatial axes, channels last ----

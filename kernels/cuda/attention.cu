@@ -1,6 +1,7 @@
 // softmax(scale query key^T + mask) value, without ever storing the scores (FlashAttention). A block takes
 // some queries of one head and walks over the keys in tiles. kDepth is the real depth, rounded up.
 #include "attention_tiles.cuh"
+#include "overlap.cuh"
 #include "tensor_cores.cuh"
 
 namespace doppio::cuda {
@@ -21,6 +22,8 @@ __device__ inline void attend_floats(const AttentionArguments& arguments) {
   __shared__ __align__(16) float values[kKeys * kPitch];
   __shared__ Vector<float, kRows> weights[kAttentionWarps][kKeys];
 
+  await_earlier_kernels();
+  admit_next_kernel();
   const Head head(arguments);
   const int lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
@@ -245,6 +248,8 @@ struct HalfAttention {
 
 template <typename T, int kDepth>
 __device__ inline void attend_halves(const AttentionArguments& arguments) {
+  await_earlier_kernels();
+  admit_next_kernel();
   HalfAttention<T, kDepth>{arguments}.run();
 }
 

@@ -21,7 +21,7 @@ __device__ inline void gather(const GatherArguments& arguments) {
   if (index >= arguments.count) return;
 
   const auto offsets = locate(arguments.walk, index);
-  Unit& result = static_cast<Unit*>(arguments.output)[index];
+  Unit& listed = static_cast<Unit*>(arguments.rows)[index];
   int source = offsets.of[0];
 #pragma unroll
   for (int axis = 0; axis < kMaxAxes; ++axis) {
@@ -29,12 +29,13 @@ __device__ inline void gather(const GatherArguments& arguments) {
     const int64_t position = read<int64_t>(arguments.indices, arguments.index_type, offsets.of[1] + axis);
     const int extent = arguments.extents[axis];
     if (position < -extent || position >= extent) {
-      result = {};
+      if (!arguments.scatters) listed = {};
       return complain(arguments.reporter, Complaint::kIndexOutOfRange, position, extent);
     }
     source += static_cast<int>(position < 0 ? position + extent : position) * arguments.strides[axis];
   }
-  result = static_cast<const Unit*>(arguments.data)[source];
+  Unit& indexed = static_cast<Unit*>(arguments.data)[source];
+  (arguments.scatters ? indexed : listed) = arguments.scatters ? listed : indexed;
 }
 
 DOPPIO_UNIT_KERNELS(copy, CopyArguments)

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/error.h"
+#include "runtime/cache_folder.h"
 
 namespace doppio::engine {
 namespace {
@@ -37,10 +38,8 @@ Path project_folder() {
 
 // Empty if the user has no home.
 Path users_folder() {
-  if (const std::string chosen = variable("DOPPIO_ENGINE_DIR"); !chosen.empty()) return chosen;
-  if (const Path cache = variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "doppio/engines";
-  const Path home = variable("HOME");
-  return home.empty() ? home : home / ".cache/doppio/engines";
+  const std::string chosen = variable("DOPPIO_ENGINE_DIR");
+  return chosen.empty() ? cache_folder("engines") : chosen;
 }
 
 Path systems_folder() {

@@ -46,6 +46,7 @@ doppio_component(graph
     passes/quantized.cc
     passes/rewrite.cc
     passes/simplify.cc
+    passes/transposed_convolution.cc
     permutation.cc
     schema.cc
     subgraph.cc

@@ -10,7 +10,7 @@
 #include "core/convert.h"
 
 #ifndef DOPPIO_MODULE_FILE
-extern "C" const doppio::Module* DOPPIO_MODULE_ENTRY();
+extern "C" const void* DOPPIO_MODULE_ENTRY();
 #endif
 
 namespace doppio::agreement {

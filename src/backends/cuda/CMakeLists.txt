@@ -1,3 +1,6 @@
+list(TRANSFORM DOPPIO_CUDA_ROOTS APPEND "/targets/${CMAKE_SYSTEM_PROCESSOR}-linux" OUTPUT_VARIABLE targets)
+doppio_find_library(nvrtc nvrtc.h NEEDED_BY USE_CUDA HINTS ${DOPPIO_CUDA_ROOTS} ${targets})
+
 doppio_module(cuda
   SOURCES
     attention.cc
@@ -7,6 +10,7 @@ doppio_module(cuda
     driver.cc
     elementwise.cc
     gemm.cc
+    generated.cc
     gpu.cc
     language.cc
     layout.cc
@@ -15,15 +19,16 @@ doppio_module(cuda
     normalization.cc
     packed_weights.cc
     pooling.cc
+    recurrence.cc
     reduction.cc
     staging.cc
     stream.cc
-  USES cuda_kernels
-  LINKS system::cublasLt ${CMAKE_DL_LIBS})
+  USES cuda_kernels generator
+  LINKS system::cublasLt system::nvrtc ${CMAKE_DL_LIBS})
 set_property(SOURCE gpu.cc PROPERTY COMPILE_DEFINITIONS "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")
+target_compile_definitions(doppio_module_cuda PRIVATE DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)
 
 if(USE_CUDNN)
-  target_sources(doppio_module_cuda PRIVATE cudnn_convolution.cc)
+  target_sources(doppio_module_cuda PRIVATE cudnn.cc cudnn_attention.cc cudnn_convolution.cc)
   target_link_libraries(doppio_module_cuda PRIVATE system::cudnn)
-  set_property(SOURCE convolution.cc PROPERTY COMPILE_DEFINITIONS DOPPIO_USE_CUDNN=1)
 endif()

@@ -1,62 +1,62 @@
 // doppio.Attention.
+#include "backends/cuda/attention.h"
+
 #include <bit>
 
-#include "backends/cuda/bindings.h"
 #include "graph/permutation.h"
 
 namespace doppio::cuda {
 namespace {
 
-enum AxisName { kBatch, kHead, kRow, kDepth, kAxisCount };
-
 constexpr size_t kMask = 3;
 constexpr uint64_t kShallowestKernel = 32;
 
-// An operand seen as [batch, heads, sequence, depth]. Axes of size one have a stride of zero, to broadcast.
-struct Heads {
-  Shape shape;
-  Integers strides;
+Heads heads_of(const Shape& stored, const Integers& permutation) {
+  Heads heads = {permute(stored, permutation), permute(strides_of(stored), permutation)};
+  for (int axis = 0; axis < kHeadAxes; ++axis) {
+    if (heads.shape[axis] == 1) heads.strides[axis] = 0;
+  }
+  return heads;
+}
 
-  Heads(const Shape& stored, const Integers& permutation)
-      : shape(permute(stored, permutation)), strides(permute(strides_of(stored), permutation)) {
-    for (int axis = 0; axis < kAxisCount; ++axis) {
-      if (shape[axis] == 1) strides[axis] = 0;
+// A contiguous depth is the innermost axis, so the other strides are multiples of it.
+bool has_aligned_rows(const Heads& heads, DType dtype) {
+  return heads.strides[kDepth] == 1 && heads.shape[kDepth] * element_size(dtype) % kWidestUnit == 0;
+}
+
+// Points `heads` into the projection that the operand was cut from, if each axis is within or across its
+// rows.
+bool read_in_place(Heads& heads, const Operand& operand) {
+  const Rows& rows = operand.cut_from;
+  const auto bytes = static_cast<int64_t>(element_size(operand.dtype));
+  if (rows.length == 0 || rows.offset * bytes % kWidestUnit != 0 || rows.pitch * bytes % kWidestUnit != 0 ||
+      rows.length % heads.shape[kDepth] != 0 || operand.size() / rows.length > kMaxElements / rows.pitch) {
+    return false;
+  }
+  Integers strides = heads.strides;
+  for (int axis = 0; axis < kHeadAxes; ++axis) {
+    if (strides[axis] % rows.length == 0) {
+      strides[axis] = strides[axis] / rows.length * rows.pitch;
+    } else if (rows.length % (strides[axis] * heads.shape[axis]) != 0) {
+      return false;
     }
   }
-
-  // A contiguous depth is the innermost axis, so the other strides are multiples of it.
-  bool has_aligned_rows(DType dtype) const {
-    return strides[kDepth] == 1 && shape[kDepth] * element_size(dtype) % kWidestUnit == 0;
-  }
-};
+  heads = {heads.shape, strides, rows.offset * bytes};
+  return true;
+}
 
 HeadStrides head_strides(const Integers& strides) {
   return {static_cast<int>(strides[kBatch]), static_cast<int>(strides[kHead]),
           static_cast<int>(strides[kRow])};
 }
 
-}  // namespace
-
-Kernel bind_attention(const Target& target, const Binding& binding) {
-  const Attributes& attributes = binding.attributes();
-  const DType dtype = binding.output().dtype;
-  if (!is_kernel_float(dtype) || binding.input(1).dtype != dtype || binding.input(2).dtype != dtype)
-    return {};
+Kernel bind_own(const Target& target, const Binding& binding, const Attention& attention) {
+  const auto& [dtype, query, key, value, output, scale] = attention;
   const DType mask_type = binding.has(kMask) ? binding.input(kMask).dtype : dtype;
-  if (mask_type != dtype && mask_type != DType::kFloat32) return {};
-
-  const Heads query(binding.input(0).shape, attributes.integers("query_perm"));
-  const Heads key(binding.input(1).shape, attributes.integers("key_perm"));
-  const Heads value(binding.input(2).shape, attributes.integers("value_perm"));
-  const Heads output(binding.output().shape, inverse(attributes.integers("output_perm")));
-  for (const Heads* heads : {&query, &key, &value, &output}) {
-    if (!heads->has_aligned_rows(dtype) || element_count(heads->shape) == 0) return {};
-  }
-
   const auto deepest = static_cast<uint64_t>(std::max(query.shape[kDepth], value.shape[kDepth]));
   const uint64_t kernel_depth = std::max(kShallowestKernel, std::bit_ceil(deepest));
   CUfunction function = target.gpu.find(text("attention_{}_{}", suffix_of(dtype), kernel_depth));
-  if (function == nullptr) return {};
+  if (function == nullptr || (mask_type != dtype && mask_type != DType::kFloat32)) return {};
 
   const Shape scores = {output.shape[kBatch], output.shape[kHead], output.shape[kRow], value.shape[kRow]};
   const Integers mask = broadcast_strides(binding.has(kMask) ? binding.input(kMask).shape : Shape(), scores);
@@ -77,20 +77,59 @@ Kernel bind_attention(const Target& target, const Binding& binding) {
   planned.keys = static_cast<int>(scores.back());
   planned.depth = static_cast<int>(query.shape[kDepth]);
   planned.value_depth = static_cast<int>(value.shape[kDepth]);
-  planned.scale = attributes.real("scale");
-  planned.zero_nan = attributes.flag("zero_nan");
+  planned.scale = scale;
+  planned.zero_nan = binding.attributes().flag("zero_nan");
 
-  const Launch launch = {function, static_cast<unsigned>(scores[kBatch] * scores[kHead] * query_blocks),
-                         kAttentionThreads};
-  return {"attention", [launch, planned](const Frame& frame) {
+  const Launch launch = overlapping(
+      {function, static_cast<unsigned>(scores[kBatch] * scores[kHead] * query_blocks), kAttentionThreads});
+  const std::array offsets = {query.offset_bytes, key.offset_bytes, value.offset_bytes};
+  return {"attention", [launch, planned, offsets](const Frame& frame) {
             AttentionArguments arguments = planned;
-            arguments.query = frame.input(0);
-            arguments.key = frame.input(1);
-            arguments.value = frame.input(2);
+            arguments.query = frame.input(0) + offsets[0];
+            arguments.key = frame.input(1) + offsets[1];
+            arguments.value = frame.input(2) + offsets[2];
             arguments.mask = frame.input(kMask);
             arguments.output = frame.output();
             CudaStream::of(frame).launch(launch, &arguments);
           }};
+}
+
+// It treats a row with no finite score in its own way, so it gets none that a mask or "zero_nan" is about.
+bool suits_cudnn(const Binding& binding) {
+  return kHasCudnn && binding.output().dtype != DType::kFloat32 && !binding.has(kMask) &&
+         !binding.attributes().flag("zero_nan");
+}
+
+}  // namespace
+
+Kernel bind_attention(const Target& target, const Binding& binding) {
+  const Attributes& attributes = binding.attributes();
+  const DType dtype = binding.output().dtype;
+  if (!is_kernel_float(dtype) || binding.input(1).dtype != dtype || binding.input(2).dtype != dtype)
+    return {};
+
+  Attention attention = {dtype,
+                         heads_of(binding.input(0).shape, attributes.integers("query_perm")),
+                         heads_of(binding.input(1).shape, attributes.integers("key_perm")),
+                         heads_of(binding.input(2).shape, attributes.integers("value_perm")),
+                         heads_of(binding.output().shape, inverse(attributes.integers("output_perm"))),
+                         attributes.real("scale")};
+  const std::array operands = {&attention.query, &attention.key, &attention.value, &attention.output};
+  unsigned strided = 0;
+  for (size_t index = 0; index < operands.size(); ++index) {
+    if (!has_aligned_rows(*operands[index], dtype) || element_count(operands[index]->shape) == 0) return {};
+    if (index < kMask && read_in_place(*operands[index], binding.input(index))) strided |= inputs_at(index);
+  }
+
+  Kernel kernel;
+  if (binding.variant() == 0) {
+    kernel = bind_own(target, binding, attention);
+  } else if constexpr (kHasCudnn) {
+    if (suits_cudnn(binding)) kernel = bind_cudnn_attention(target, binding, attention);
+  }
+  kernel.strided = strided;
+  kernel.variants = kernel && suits_cudnn(binding) ? 2 : 1;
+  return kernel;
 }
 
 }  // namespace doppio::cuda

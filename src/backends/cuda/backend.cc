@@ -1,9 +1,11 @@
 // The CUDA back end, and its module's entry point.
-#include <charconv>
-
 #include "backends/cuda/bindings.h"
+#include "backends/cuda/generated.h"
+#include "backends/generator/generator.h"
 #include "core/build.h"
+#include "graph/operators/term.h"
 #include "graph/passes/passes.h"
+#include "runtime/device_name.h"
 
 namespace doppio::cuda {
 namespace {
@@ -27,9 +29,9 @@ constexpr Entry kEntries[] = {
     {"MatMul", bind_matmul},
     {"Pad", bind_pad},
     {"RMSNormalization", bind_norm},
+    {"ScatterND", bind_scatter_nd},
     {"Slice", bind_slice},
     {"Softmax", bind_softmax},
-    {"Split", bind_split},
     {"Tile", bind_tile},
     {"Transpose", bind_transpose},
     {"com.microsoft.MatMulNBits", bind_n_bits},
@@ -41,19 +43,9 @@ constexpr Entry kEntries[] = {
     {"doppio.Linear", bind_linear},
     {"doppio.MaxPool", bind_pool},
     {"doppio.PagedAttention", bind_paged_attention},
+    {"doppio.Recurrence", bind_recurrence},
     {"doppio.Sample", bind_sample},
 };
-
-int index_in(const std::string& device) {
-  const size_t colon = device.find(':');
-  if (colon == std::string::npos) return 0;
-  int index = -1;
-  const char* end = device.data() + device.size();
-  if (std::from_chars(device.data() + colon + 1, end, index).ptr != end || index < 0) {
-    reject("\"{}\" is not a device: write cuda, or cuda:N for the Nth GPU", device);
-  }
-  return index;
-}
 
 // What a kernel's 32-bit indices must reach. A cache and packed weights are addressed by their pages and
 // tiles.
@@ -67,13 +59,32 @@ int64_t indexed_size(const Binding& binding, size_t index) {
   return input.size();
 }
 
+// Tensor cores read a pixel's channels in units of 8 bytes or more, which an image's three do not fill. The
+// padding joins the kernel that transposes the image.
+Values pad_image_channels(Builder& builder, const Node& node) {
+  constexpr int64_t kChannels = 4;
+  if (!node.is("doppio.Conv") || !node.input(1)->constant || !node.input(1)->dim(1).is(kChannels - 1) ||
+      node.attributes.integer("group", 1) != 1 || node.input(0)->rank() < 0) {
+    return {};
+  }
+  const auto padded = [&](size_t index, int64_t axis) {
+    const operators::Term value(builder, node.input(index));
+    return value.op("Pad", {value.integers({0, 1}), nullptr, value.integers({axis})});
+  };
+  Values inputs = node.inputs;
+  inputs[0] = padded(0, -1);
+  inputs[1] = padded(1, 1);
+  return {builder.op(node.op(), inputs, node.attributes)};
+}
+
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const ModelOptions& options)
-      : target_{Gpu::open(index_in(options.device)), options.precision == Precision::kTf32,
+      : target_{Gpu::open(device_index(options.device)), options.precision == Precision::kTf32,
                 options.precision == Precision::kFp32,
                 options.precision == Precision::kFp16 || options.precision == Precision::kBf16},
-        precision_(options.precision) {
+        precision_(options.precision),
+        is_reference_(options.reference) {
     if ((precision_ == Precision::kBf16 || precision_ == Precision::kTf32) &&
         target_.gpu.capability() < kAmpere) {
       fail(Fault::kUnsupported, "bf16 and tf32 need compute capability 8.0, but {} is {}", target_.gpu.name(),
@@ -84,10 +95,20 @@ class CudaBackend final : public Backend {
   std::string name() const override { return target_.gpu.name(); }
   const Device* device() const override { return &target_.gpu; }
 
+  Tuned tuned_for() const override {
+    std::string details = text("{}, {}, {}", target_.gpu.description(), describe_compiler(), describe_blas());
+    if constexpr (kHasCudnn) details += ", " + describe_cudnn();
+    return {text("sm_{}", target_.gpu.capability()), details};
+  }
+
   void optimize(Graph& graph, const Folding& folding) const override {
     if (precision_ == Precision::kFp16) lower_precision(graph, folding, DType::kFloat16);
     if (precision_ == Precision::kBf16) lower_precision(graph, folding, DType::kBfloat16);
     if (precision_ == Precision::kFp32) raise_precision(graph, folding);
+    if (is_reference_) return;
+    merge_projections(graph, folding);
+    const Rule rules[] = {pad_image_channels};
+    rewrite(graph, folding, rules);
   }
 
   Kernel bind(const Binding& binding) const override {
@@ -99,6 +120,23 @@ class CudaBackend final : public Backend {
     }
 
     const ContextScope scope(target_.gpu.context());
+    Kernel kernel = bind_prebuilt(binding);
+    // A convolution only gets a generated kernel if there is no other.
+    unsigned captured = 0;
+    if ((kernel && binding.node().is("doppio.Conv")) || !generator::can_generate(binding, captured))
+      return kernel;
+    if (!kernel) kernel.captured = captured;
+    kernel.is_fusible = !is_reference_ || !kernel;
+    return kernel;
+  }
+
+  std::vector<FusedStep> fuse(std::span<const StepOutline> steps, const Threads& threads,
+                              Tuning& tuning) const override {
+    return generate_kernels(target_.gpu, steps, threads, tuning);
+  }
+
+ private:
+  Kernel bind_prebuilt(const Binding& binding) const {
     const Node& node = binding.node();
     if (node.schema->has(kElementwise)) return bind_elementwise(target_, binding);
     if (node.op().starts_with("Reduce")) return bind_reduction(target_, binding);
@@ -108,16 +146,16 @@ class CudaBackend final : public Backend {
     return {};
   }
 
- private:
   Target target_;
   Precision precision_;
+  bool is_reference_;
 };
 
 std::unique_ptr<Backend> create(const ModelOptions& options) {
   return std::make_unique<CudaBackend>(options);
 }
 
-const Device& open_device(const std::string& name) { return Gpu::open(index_in(name)); }
+const Device& open_device(const std::string& name) { return Gpu::open(device_index(name)); }
 
 constexpr Module kModule = {kBuildId, create, Gpu::list, open_device};
 

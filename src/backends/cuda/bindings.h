@@ -9,6 +9,12 @@
 
 namespace doppio::cuda {
 
+constexpr bool kHasCudnn = DOPPIO_USE_CUDNN != 0;
+
+// With their versions.
+std::string describe_blas();
+std::string describe_cudnn();
+
 // What a model's bindings share.
 struct Target {
   const Gpu& gpu;
@@ -20,7 +26,7 @@ struct Target {
   struct {
     std::mutex mutex = {};
     std::shared_ptr<void> handle = {};
-    std::map<Integers, std::weak_ptr<const void>> plans = {};
+    std::map<std::string, std::weak_ptr<const void>> plans = {};
   } mutable cudnn = {};
 };
 
@@ -31,12 +37,13 @@ Kernel bind_expand(const Target& target, const Binding& binding);
 Kernel bind_tile(const Target& target, const Binding& binding);
 Kernel bind_slice(const Target& target, const Binding& binding);
 Kernel bind_concat(const Target& target, const Binding& binding);
-Kernel bind_split(const Target& target, const Binding& binding);
 Kernel bind_pad(const Target& target, const Binding& binding);
 Kernel bind_gather(const Target& target, const Binding& binding);
 Kernel bind_gather_elements(const Target& target, const Binding& binding);
 Kernel bind_gather_nd(const Target& target, const Binding& binding);
+Kernel bind_scatter_nd(const Target& target, const Binding& binding);
 
+Kernel bind_recurrence(const Target& target, const Binding& binding);
 Kernel bind_reduction(const Target& target, const Binding& binding);
 Kernel bind_norm(const Target& target, const Binding& binding);
 Kernel bind_softmax(const Target& target, const Binding& binding);
@@ -72,6 +79,15 @@ struct Epilogue {
   }
 
   bool is_empty() const { return !has_bias && !has_residual && activation.kind == Activation::Kind::kNone; }
+
+  // Whether the libraries lack its activation. Then the node is best declined, unless it has a residual to
+  // add before it rounds: the activation becomes a step of its own, and joins what reads it.
+  bool is_best_apart() const { return !has_residual && !has_library_activation(); }
+
+  bool has_library_activation() const {
+    return activation.kind == Activation::Kind::kNone || activation.kind == Activation::Kind::kGeluTanh ||
+           is_relu();
+  }
 
   bool is_relu() const {
     return activation.kind == Activation::Kind::kClip && activation.alpha == 0 &&

@@ -81,7 +81,7 @@ bool is_pointwise(const Convolution& convolution) {
   return is_plain(convolution.height) && is_plain(convolution.width);
 }
 
-[[maybe_unused]] bool suits_cudnn(const Target& target, const Convolution& convolution) {
+bool suits_cudnn(const Target& target, const Convolution& convolution) {
   if (convolution.groups > 1) return true;
   // A pointwise convolution is a product already, and cuDNN is slow on an image's three channels.
   if (is_pointwise(convolution) || convolution.inputs() < kRowMultiple) return false;
@@ -117,7 +117,8 @@ Unfolding plan_unfolding(const Gpu& gpu, const Convolution& convolution, int64_t
 }
 
 // [pixels, row] times [group_outputs, row]^T, with the groups as a batch.
-Kernel bind_product(const Target& target, const Binding& binding, const Convolution& convolution) {
+Kernel bind_product(const Target& target, const Binding& binding, const Convolution& convolution,
+                    int suggestion) {
   const bool unfolds = !is_pointwise(convolution);
   const int64_t row = round_up(convolution.taps() * convolution.group_inputs, unfolds ? kRowMultiple : 1);
   if (convolution.output_pixels() * convolution.groups > kMaxElements / row) return {};
@@ -133,7 +134,7 @@ Kernel bind_product(const Target& target, const Binding& binding, const Convolut
                                 .right = {row, convolution.group_outputs * row},
                                 .result = {convolution.outputs(), convolution.group_outputs},
                                 .is_right_transposed = true},
-                               epilogue);
+                               epilogue, suggestion);
   if (!gemm) return {};
 
   const auto weight = convolution.upload_rows(target.gpu, binding, row);
@@ -155,6 +156,27 @@ Kernel bind_product(const Target& target, const Binding& binding, const Convolut
                           .run = run,
                           .scratch_bytes = unfolding.bytes + gemm->scratch_bytes(),
                           .captured = inputs_at(kWeight)});
+}
+
+// Variant 0 is a guess. The next are cuBLASLt's suggestions, and then cuDNN's.
+constexpr int kFirstCudnnVariant = 1 + Gemm::kSuggestions;
+constexpr int kCudnnSuggestions = 10;
+
+Kernel bind_variant(const Target& target, const Binding& binding, const Convolution& convolution) {
+  const int variant = binding.variant();
+  if constexpr (kHasCudnn) {
+    if (variant >= kFirstCudnnVariant)
+      return bind_cudnn_convolution(target, binding, convolution, variant - kFirstCudnnVariant);
+    if (variant == 0 && suits_cudnn(target, convolution)) {
+      if (Kernel kernel = bind_cudnn_convolution(target, binding, convolution, 0)) return kernel;
+    }
+  }
+  // Writing the windows of a large image out never pays, and would take gigabytes to find that out.
+  constexpr int64_t kMostUnfolded = int64_t{128} << 20;
+  if (variant > 0 && !is_pointwise(convolution) &&
+      convolution.output_pixels() > kMostUnfolded / (convolution.taps() * convolution.inputs()))
+    return {};
+  return bind_product(target, binding, convolution, std::max(variant - 1, 0));
 }
 
 }  // namespace
@@ -182,12 +204,12 @@ Kernel bind_convolution(const Target& target, const Binding& binding) {
   if (convolution.group_inputs == 1 && convolution.group_outputs == 1) {
     return bind_depthwise(target, binding, convolution);
   }
-#ifdef DOPPIO_USE_CUDNN
-  if (suits_cudnn(target, convolution)) {
-    if (Kernel bound = bind_cudnn_convolution(target, binding, convolution)) return bound;
-  }
-#endif
-  return bind_product(target, binding, convolution);
+  if (Epilogue::of(binding).is_best_apart()) return {};
+
+  Kernel bound = bind_variant(target, binding, convolution);
+  bound.variants = bound ? kFirstCudnnVariant + (kHasCudnn ? kCudnnSuggestions : 0) : 1;
+  bound.is_size_specific = true;
+  return bound;
 }
 
 }  // namespace doppio::cuda

@@ -24,6 +24,7 @@ struct Convolution {
 };
 
 // Empty if cuDNN has no engine for it that is exact enough and needs no compiling.
-Kernel bind_cudnn_convolution(const Target& target, const Binding& binding, const Convolution& convolution);
+Kernel bind_cudnn_convolution(const Target& target, const Binding& binding, const Convolution& convolution,
+                              int suggestion);
 
 }  // namespace doppio::cuda

@@ -29,12 +29,6 @@ cudaDataType data_type_of(DType dtype) {
   return dtype == DType::kFloat16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-// With any other activation our own kernel must follow, and then it adds a bias too.
-bool is_fusable(const Epilogue& epilogue) {
-  const Activation::Kind kind = epilogue.activation.kind;
-  return kind == Activation::Kind::kNone || kind == Activation::Kind::kGeluTanh || epilogue.is_relu();
-}
-
 class LtGemm final : public Gemm {
  public:
   LtGemm(const Target& target, const GemmShape& shape, const Epilogue& epilogue)
@@ -51,7 +45,7 @@ class LtGemm final : public Gemm {
     describe_matrix(result_, shape.result, shape.rows, shape.columns, shape.has_float_result);
   }
 
-  bool choose_algorithm() {
+  bool choose_algorithm(int suggestion) {
     cublasLtMatmulPreferenceOpaque_t preference;
     check(cublasLtMatmulPreferenceInit(&preference), "describe a product");
     const auto prefer = cublasLtMatmulPreferenceSetAttribute;
@@ -69,11 +63,15 @@ class LtGemm final : public Gemm {
     cublasLtMatmulDescOpaque_t operation;
     describe_operation(operation,
                        reinterpret_cast<const void*>(kTensorAlignment));  // NOLINT(performance-no-int-to-ptr)
+    std::array<cublasLtMatmulHeuristicResult_t, kSuggestions> suggested = {};
     int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle_, &operation, &right_, &left_, &result_, &result_, &preference, 1, &choice_, &found);
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_, &operation, &right_, &left_, &result_, &result_, &preference,
+                                       suggestion == 0 ? 1 : kSuggestions, suggested.data(), &found);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "choose a kernel");
-    return found != 0;
+    if (suggestion >= found) return false;
+    choice_ = suggested[suggestion];
+    return true;
   }
 
   size_t scratch_bytes() const override { return choice_.workspaceSize; }
@@ -138,26 +136,31 @@ class LtGemm final : public Gemm {
 
 }  // namespace
 
+std::string describe_blas() { return text("cuBLASLt {}", cublasLtGetVersion()); }
+
 cublasLtContext* create_blas() {
   cublasLtHandle_t handle = nullptr;
   check(cublasLtCreate(&handle), "start");
   return handle;
 }
 
-std::shared_ptr<const Gemm> Gemm::plan(const Target& target, const GemmShape& shape, Epilogue& epilogue) {
+std::shared_ptr<const Gemm> Gemm::plan(const Target& target, const GemmShape& shape, Epilogue& epilogue,
+                                       int suggestion) {
   // A residual is always added here: it may cancel most of a product that was rounded without it.
-  if (shape.batches == 1 && !epilogue.is_empty() && (is_fusable(epilogue) || epilogue.has_residual)) {
+  if (shape.batches == 1 && !epilogue.is_empty() &&
+      (epilogue.has_library_activation() || epilogue.has_residual)) {
     Epilogue fused = epilogue;
     Epilogue rest;
-    if (!is_fusable(epilogue)) std::swap(fused.activation, rest.activation);
+    if (!epilogue.has_library_activation()) std::swap(fused.activation, rest.activation);
     auto gemm = std::make_shared<LtGemm>(target, shape, fused);
-    if (gemm->choose_algorithm()) {
+    if (gemm->choose_algorithm(suggestion)) {
       epilogue = rest;
       return gemm;
     }
+    if (suggestion > 0) return nullptr;
   }
   auto gemm = std::make_shared<LtGemm>(target, shape, Epilogue());
-  return gemm->choose_algorithm() ? gemm : nullptr;
+  return gemm->choose_algorithm(suggestion) ? gemm : nullptr;
 }
 
 }  // namespace doppio::cuda

@@ -40,8 +40,12 @@ struct GemmOperands {
 
 class Gemm {
  public:
-  // Takes what it fuses out of `epilogue`. Null if cuBLASLt has no kernel for the product.
-  static std::shared_ptr<const Gemm> plan(const Target& target, const GemmShape& shape, Epilogue& epilogue);
+  // How many of the kernels that cuBLASLt suggests, best first, are worth timing.
+  static constexpr int kSuggestions = 8;
+
+  // Takes what it fuses out of `epilogue`. Null if cuBLASLt has no such kernel for the product.
+  static std::shared_ptr<const Gemm> plan(const Target& target, const GemmShape& shape, Epilogue& epilogue,
+                                          int suggestion = 0);
 
   virtual ~Gemm() = default;
   virtual size_t scratch_bytes() const = 0;

@@ -74,14 +74,17 @@ bool is_for_hopper(const Launch& launch) {
   return written_for >= kHopper;
 }
 
-Launch overlapping_launch(const Gpu& gpu, const std::string& kernel, int64_t blocks, int threads) {
+Launch overlapping(Launch launch) {
   constexpr int kFirstDriverToRecordOverlaps = 12030;
   int driver_version = 0;
   check(driver().cuDriverGetVersion(&driver_version), "query the driver");
-  Launch launch = {launch_for(gpu, kernel, 0).function, static_cast<unsigned>(blocks),
-                   static_cast<unsigned>(threads)};
   launch.overlaps = is_for_hopper(launch) && driver_version >= kFirstDriverToRecordOverlaps;
   return launch;
+}
+
+Launch overlapping_launch(const Gpu& gpu, const std::string& kernel, int64_t blocks, int threads) {
+  return overlapping(
+      {launch_for(gpu, kernel, 0).function, static_cast<unsigned>(blocks), static_cast<unsigned>(threads)});
 }
 
 void allow_shared_bytes(const Launch& launch, size_t bytes) {

@@ -37,6 +37,7 @@ std::optional<std::array<WindowAxis, 2>> axes_of(const Window& window);
 Launch launch_for(const Gpu& gpu, const std::string& kernel, int64_t count);
 
 // For a kernel that calls await_earlier_kernels(). It overlaps if its code and the driver allow.
+Launch overlapping(Launch launch);
 Launch overlapping_launch(const Gpu& gpu, const std::string& kernel, int64_t blocks, int threads);
 
 // Whether the kernel's code was compiled for sm_90 or later, whatever GPU runs it.

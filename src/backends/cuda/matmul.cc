@@ -13,6 +13,14 @@ Kernel bind_zeros(const Binding& binding) {
           }};
 }
 
+Kernel kernel_of(const Gemm& gemm, std::function<void(const Frame&)> run) {
+  return {.name = "cublaslt",
+          .run = std::move(run),
+          .scratch_bytes = gemm.scratch_bytes(),
+          .variants = Gemm::kSuggestions,
+          .is_size_specific = true};
+}
+
 // The axes before a matrix's own two.
 Shape batch_shape(const Shape& shape) {
   return {shape.begin(), shape.end() - std::min<ptrdiff_t>(2, std::ssize(shape))};
@@ -67,6 +75,7 @@ Kernel bind_linear(const Target& target, const Binding& binding) {
   if (rows * columns != binding.output().size()) return {};
 
   Epilogue epilogue = Epilogue::of(binding);
+  if (epilogue.is_best_apart()) return {};
   if (depth == 0) return append_epilogue(target, binding, epilogue, bind_zeros(binding));
 
   Epilogue nothing;
@@ -79,14 +88,14 @@ Kernel bind_linear(const Target& target, const Binding& binding) {
                                 .right = {is_transposed ? depth : columns},
                                 .result = {columns},
                                 .is_right_transposed = is_transposed},
-                               Epilogue::has_plain_residual(binding) ? epilogue : nothing);
+                               Epilogue::has_plain_residual(binding) ? epilogue : nothing, binding.variant());
   if (!gemm) return {};
 
   const auto run = [gemm](const Frame& frame) {
     gemm->run(CudaStream::of(frame), {frame.input(0), frame.input(1), frame.output(), frame.scratch,
                                       frame.input(Epilogue::kBias), frame.input(Epilogue::kResidual)});
   };
-  return append_epilogue(target, binding, epilogue, {"cublaslt", run, gemm->scratch_bytes()});
+  return append_epilogue(target, binding, epilogue, kernel_of(*gemm, run));
 }
 
 Kernel bind_matmul(const Target& target, const Binding& binding) {
@@ -106,7 +115,7 @@ Kernel bind_matmul(const Target& target, const Binding& binding) {
   absorb_batch_axes(outer, shape);
 
   Epilogue nothing;
-  const auto gemm = Gemm::plan(target, shape, nothing);
+  const auto gemm = Gemm::plan(target, shape, nothing, binding.variant());
   if (!gemm) return {};
 
   const auto run = [gemm, outer, bytes = static_cast<int64_t>(element_size(left.dtype))](const Frame& frame) {
@@ -123,7 +132,7 @@ Kernel bind_matmul(const Target& target, const Binding& binding) {
                                         frame.output() + offsets[2], frame.scratch});
     }
   };
-  return {"cublaslt", run, gemm->scratch_bytes()};
+  return kernel_of(*gemm, run);
 }
 
 }  // namespace doppio::cuda

@@ -122,7 +122,9 @@ struct Gathering {
   int depth;
 };
 
+// ScatterND goes the other way: from its input 2, into a copy of its input 0.
 Kernel bind_gathering(const Target& target, const Binding& binding, Gathering gathering) {
+  const bool scatters = binding.node().is("ScatterND");
   const Operand& data = binding.input(0);
   const DType index_type = binding.input(1).dtype;
   if (!is_movable(data.dtype) || (index_type != DType::kInt64 && index_type != DType::kInt32)) return {};
@@ -138,7 +140,8 @@ Kernel bind_gathering(const Target& target, const Binding& binding, Gathering ga
 
   GatherArguments planned = {};
   planned.index_type = *type_of(index_type);
-  planned.count = static_cast<uint32_t>(binding.output().size() / width);
+  planned.count = static_cast<uint32_t>((scatters ? binding.input(2) : binding.output()).size() / width);
+  planned.scatters = scatters;
   planned.walk = *walk;
   planned.depth = gathering.depth;
   const Integers strides = strides_of(data.shape);
@@ -149,15 +152,18 @@ Kernel bind_gathering(const Target& target, const Binding& binding, Gathering ga
 
   const Launch launch =
       launch_for(target.gpu, text("gather_{}", width * element_size(data.dtype)), planned.count);
-  return {"gather", [launch, planned, node = describe(binding.node())](const Frame& frame) {
-            CudaStream& stream = CudaStream::of(frame);
-            GatherArguments arguments = planned;
-            arguments.data = frame.input(0);
-            arguments.indices = frame.input(1);
-            arguments.output = frame.output();
-            arguments.reporter = stream.reporter(node);
-            stream.launch(launch, &arguments);
-          }};
+  const auto run = [launch, planned, bytes = data.byte_count(),
+                    node = describe(binding.node())](const Frame& frame) {
+    CudaStream& stream = CudaStream::of(frame);
+    if (planned.scatters) stream.copy(frame.output(), frame.input(0), bytes);
+    GatherArguments arguments = planned;
+    arguments.data = planned.scatters ? frame.output() : frame.inputs[0];
+    arguments.indices = frame.input(1);
+    arguments.rows = planned.scatters ? frame.inputs[2] : frame.output();
+    arguments.reporter = stream.reporter(node);
+    stream.launch(launch, &arguments);
+  };
+  return {scatters ? "scatter" : "gather", run};
 }
 
 }  // namespace
@@ -210,18 +216,6 @@ Kernel bind_concat(const Target& target, const Binding& binding) {
     const Shape& shape = binding.input(index).shape;
     if (element_count(shape) == 0) continue;
     copies.add(shape, {index, strides_of(shape)}, whole);
-    whole.offset += shape[axis] * whole.strides[axis];
-  }
-  return copies.kernel();
-}
-
-Kernel bind_split(const Target& target, const Binding& binding) {
-  const int axis = normalize_axis(binding.attributes().integer("axis", 0), binding.input(0).rank());
-  Copies copies(target, binding);
-  Region whole = {0, strides_of(binding.input(0).shape)};
-  for (size_t index = 0; index < binding.outputs().size(); ++index) {
-    const Shape& shape = binding.output(index).shape;
-    copies.add(shape, whole, {index, strides_of(shape)});
     whole.offset += shape[axis] * whole.strides[axis];
   }
   return copies.kernel();
@@ -281,6 +275,17 @@ Kernel bind_gather_nd(const Target& target, const Binding& binding) {
   return bind_gathering(
       target, binding,
       {{batches, tuples}, {data.size() / batches, 0}, {tuples * depth, depth}, row, batch_rank, depth});
+}
+
+Kernel bind_scatter_nd(const Target& target, const Binding& binding) {
+  const Operand& data = binding.input(0);
+  const Operand& indices = binding.input(1);
+  if (binding.attributes().string("reduction", "none") != "none" || binding.input(2).dtype != data.dtype ||
+      indices.size() == 0)
+    return {};
+  const auto depth = static_cast<int>(indices.shape.back());
+  const int64_t row = element_count(data.shape, depth, data.rank());
+  return bind_gathering(target, binding, {{indices.size() / depth}, {0}, {depth}, row, 0, depth});
 }
 
 }  // namespace doppio::cuda

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backends/generator/generator.h"
 #include "core/trace.h"
 
 namespace doppio::cuda {
@@ -29,8 +30,11 @@ class GraphRecording final : public Recording {
 };
 
 [[noreturn]] void raise(const Complaint& complaint) {
-  if (complaint.kind == Complaint::kDivisionByZero) reject("{}: integer division by zero", complaint.node);
-  reject("{}: index {} is out of range for an axis of {}", complaint.node, complaint.index, complaint.extent);
+  if (complaint.kind == Complaint::kBadLength)
+    reject("{}: a sequence has length {}, but there are {} steps", complaint.node, complaint.index,
+           complaint.extent);
+  generator::reject_data(static_cast<generator::Grievance>(complaint.kind), complaint.node, complaint.index,
+                         complaint.extent);
 }
 
 }  // namespace
@@ -144,6 +148,10 @@ void CudaStream::launch(const Launch& kernel, const void* arguments) {
                                  kernel.overlaps ? 1U : 0};
   check(driver().cuLaunchKernelEx(&launch, kernel.function, parameters, nullptr), "launch a kernel");
   last_ = kernel;
+}
+
+void CudaStream::copy(void* target, const void* source, size_t bytes) {
+  check(driver().cuMemcpyAsync(address_of(target), address_of(source), bytes, handle()), "copy a tensor");
 }
 
 void CudaStream::clear(void* device, size_t bytes) {

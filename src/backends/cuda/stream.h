@@ -54,6 +54,7 @@ class CudaStream final : public Stream {
   // Whether the last kernel lets the next one start before its own end.
   bool admits_early() const { return last_.overlaps; }
 
+  void copy(void* target, const void* source, size_t bytes);
   void clear(void* device, size_t bytes);
 
   // What a kernel complains to. synchronize() turns that into an error naming `node`, which must live so

@@ -7,6 +7,8 @@
 //   Conv, with its attributes, on channels-last data; then the residual and the activation as above.
 // doppio.MaxPool(x), doppio.AveragePool(x)
 //   The ONNX operators on channels-last data.
+// doppio.Unfold(x [N,spatial...,C]) -> [N,windows...,taps x C]
+//   Each window of a convolution with this "kernel_shape" as a row, with zeros for its padding.
 // doppio.Attention(query, key, value, mask?) = softmax(scale query key^T + mask) value
 //   All have rank 4. "query_perm", "key_perm" and "value_perm" transpose the inputs to
 //   [batch,heads,sequence,depth], and "output_perm" transposes the result from that order, so kernels read
@@ -22,6 +24,7 @@
 
 #include "graph/activation.h"
 #include "graph/operators/families.h"
+#include "graph/operators/term.h"
 #include "graph/permutation.h"
 #include "graph/window.h"
 
@@ -102,6 +105,33 @@ void infer_conv(Inference& node) {
 void infer_pool(Inference& node) {
   node.set_shape(
       slide(node.attributes(), node.shape(0), to_dims(node.attributes().integers("kernel_shape"))));
+}
+
+void infer_unfold(Inference& node) {
+  const Dims kernel = to_dims(node.attributes().integers("kernel_shape"));
+  Dims result = slide(node.attributes(), node.shape(0), kernel);
+  result.back() = result.back() * product(kernel);
+  node.set_shape(std::move(result));
+}
+
+Values expand_unfold(Builder& builder, const Node& node) {
+  Term x(builder, node.input(0));
+  const Integers& kernel = node.attributes.integers("kernel_shape");
+  const Window window =
+      resolve_window(node.attributes, std::span<const int64_t>(x.shape()).subspan(1, kernel.size()), kernel);
+  Integers order = {0};
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int position = 2 * axis + 1;
+    x = x.op("Pad",
+             {x.integers({window.pads_begin[axis], window.pads_end[axis]}), nullptr, x.integers({position})});
+    const Term starts = x.positions(window.output[axis]) * x.integer(window.strides[axis]);
+    x = x.gather(starts.unsqueeze({1}) + x.positions(kernel[axis]) * x.integer(window.dilations[axis]),
+                 position);
+    order.insert(order.begin() + axis + 1, position);
+    order.push_back(position + 1);
+  }
+  order.push_back(x->rank() - 1);
+  return {x.transpose(order).reshape(shape_of(node.outputs[0]))};
 }
 
 // Runs the ONNX operator of the same name on channels-first data.
@@ -216,6 +246,7 @@ constexpr Schema kSchemas[] = {
      .types = type_quantized<fused::kOutputScale + 1>,
      .shapes = infer_linear,
      .expand = expand_quantized_product},
+    {.name = "doppio.Unfold", .shapes = infer_unfold, .expand = expand_unfold},
 };
 
 }  // namespace

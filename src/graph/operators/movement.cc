@@ -128,6 +128,20 @@ void infer_split(Inference& node) {
   }
 }
 
+// A device takes the parts one by one, so that each can join the kernel that reads it.
+Values expand_split(Builder& builder, const Node& node) {
+  const Term whole(builder, node.input(0));
+  const int axis = normalize_axis(node.attributes.integer("axis", 0), whole->rank());
+  Values parts;
+  int64_t first = 0;
+  for (const Value* output : node.outputs) {
+    const int64_t end = first + shape_of(output)[axis];
+    parts.push_back(whole.slice(axis, first, end));
+    first = end;
+  }
+  return parts;
+}
+
 void infer_slice(Inference& node) {
   Dims shape = node.shape(0);
   const auto starts = node.content(1);
@@ -293,7 +307,8 @@ constexpr Schema kSchemas[] = {
      .inputs = {1, 2},
      .outputs = {1, kVariadic},
      .shape_inputs = inputs_at(1),
-     .shapes = infer_split},
+     .shapes = infer_split,
+     .expand = expand_split},
     {.name = "Tile", .inputs = {2}, .shape_inputs = inputs_at(1), .shapes = infer_tile},
     {.name = "Transpose", .traits = kAcceptsUnranked, .shapes = infer_transpose, .expand = expand_unpacked},
     {.name = "Trilu", .inputs = {1, 2}, .shapes = infer_trilu, .expand = expand_trilu},

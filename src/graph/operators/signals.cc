@@ -39,6 +39,42 @@ void infer_dft(Inference& node) {
   node.set_shape(shape);
 }
 
+// For a device, which has no FFT: a short forward transform is a product with a table of sines and cosines.
+Values expand_dft(Builder& builder, const Node& node) {
+  constexpr int64_t kLongest = 2048;
+  const Term signal = Term(builder, node.input(0)).widened();
+  const Shape input = signal.shape();
+  const Shape output = shape_of(node.outputs[0]);
+  const int axis = signal->rank() - 2;
+  const int64_t length = input[axis];
+  const auto given = [&](size_t index, int64_t fallback) {
+    return node.input(index) != nullptr ? node.input(index)->constant.to_integers()[0] : fallback;
+  };
+  if (node.attributes.flag("inverse") || length > kLongest || given(1, length) != length ||
+      normalize_axis(given(2, axis), signal->rank()) != axis || signal->dtype != DType::kFloat32) {
+    fail(Fault::kUnsupported, "this transform is not supported");
+  }
+
+  std::vector<float> table;
+  for (int64_t row = 0; row < length * input.back(); ++row) {
+    for (int64_t bin = 0; bin < output[axis]; ++bin) {
+      const double angle = 2 * std::numbers::pi * static_cast<double>(row / input.back() * bin % length) /
+                           static_cast<double>(length);
+      const auto cosine = static_cast<float>(std::cos(angle));
+      // The phase of a real result must not depend on the rounding of sin(pi).
+      const auto sine =
+          2 * (row / input.back() * bin) % length == 0 ? 0 : static_cast<float>(std::sin(angle));
+      const bool is_real = row % input.back() == 0;
+      table.insert(table.end(), {is_real ? cosine : sine, is_real ? -sine : cosine});
+    }
+  }
+  const Shape matrix = {length * input.back(), 2 * output[axis]};
+  return {signal.reshape({-1, matrix[0]})
+              .op("MatMul", {signal.constant(Tensor::from(table, matrix))})
+              .reshape(output)
+              .cast_like(node.input(0))};
+}
+
 // (signal [batch,samples,1 or 2], step, window?, frame length?). Exporters also leave the last axis out.
 void infer_stft(Inference& node) {
   const Dims& signal = node.rank(0) == 2 ? node.shape(0) : node.shape(0, 3);
@@ -120,7 +156,11 @@ constexpr Schema kSchemas[] = {
     window("BlackmanWindow"),
     window("HammingWindow"),
     window("HannWindow"),
-    {.name = "DFT", .inputs = {1, 3}, .shape_inputs = inputs_at(1, 2), .shapes = infer_dft},
+    {.name = "DFT",
+     .inputs = {1, 3},
+     .shape_inputs = inputs_at(1, 2),
+     .shapes = infer_dft,
+     .expand = expand_dft},
     {.name = "MelWeightMatrix",
      .inputs = {5},
      .shape_inputs = inputs_at(0, 1),

@@ -2,7 +2,7 @@
 // reads such a result then moves above the transpose back, until that meets the next transpose and cancels.
 #include <unordered_set>
 
-#include "graph/passes/pattern.h"
+#include "graph/passes/fusions.h"
 #include "graph/permutation.h"
 
 namespace doppio {
@@ -198,6 +198,7 @@ void use_channels_last(Graph& graph, const Folding& folding) {
   ChannelsLast made;
   const Rule rules[] = {[&](Builder& builder, const Node& node) {
     Values results = convert_window_operator(builder, node);
+    if (results.empty()) results = fusions::convert_transposed_convolution(builder, node);
     if (results.empty()) results = hoist_above_transpose(builder, node, made);
     for (const Value* result : results) made.insert(as_transposed(result).source);
     return results;

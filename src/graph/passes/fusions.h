@@ -1,4 +1,4 @@
-// The rules of fuse_operators(), a file for each family.
+// The rules of fuse_operators() and use_channels_last(), a file for each family.
 #pragma once
 
 #include "graph/passes/pattern.h"
@@ -12,5 +12,6 @@ Values fuse_norm(Builder& builder, const Node& node);
 Values absorb_norm_weights(Builder& builder, const Node& node);
 Values lift_integer_product(Builder& builder, const Node& node);
 Values lift_integer_pool(Builder& builder, const Node& node);
+Values convert_transposed_convolution(Builder& builder, const Node& node);
 
 }  // namespace doppio::fusions

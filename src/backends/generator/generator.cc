@@ -1,0 +1,227 @@
+// Lays a group's work out over threads, and writes the kernel around its steps' code.
+#include "backends/generator/generator.h"
+
+#include <bit>
+#include <numeric>
+
+#include "backends/generator/grouping.h"
+
+namespace doppio::generator {
+namespace {
+
+constexpr const char* kTypes = R"(
+typedef signed char i8;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+)";
+
+constexpr const char* kFunctions = R"(
+FUNCTION u32 divide(u32 x, u32 multiplier, u32 shift) { return (multiply_high(x, multiplier) + x) >> shift; }
+FUNCTION float from_bf16(u16 x) { return from_bits((u32)x << 16); }
+FUNCTION u16 to_bf16(float x) { return x != x ? 0x7fc0 : (to_bits(x) + 0x7fff + (to_bits(x) >> 16 & 1)) >> 16; }
+FUNCTION float unit_clip(float x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
+FUNCTION float sigmoid(float x) { return 1 / (1 + exp(-x)); }
+FUNCTION float softplus(float x) { return (x < 0 ? 0 : x) + log1p(exp(-fabs(x))); }
+)";
+
+constexpr int kUsualThreads = 128;
+
+// Lanes that meet in the block's memory are combined one by one.
+constexpr int kMostParts = 32;
+
+// With fewer terms for each lane than this, splitting a row costs more than it gains.
+constexpr int64_t kLeastSplitTerms = 8;
+constexpr int64_t kMostSplits = 128;
+
+int power_of_two_for(int64_t count, int most) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
+}
+
+class Writer {
+ public:
+  Writer(std::span<const StepOutline> steps, const Group& group, const Dialect& dialect)
+      : steps_(steps), group_(group), dialect_(dialect), root_(steps[group.members.front()]) {
+    for (const size_t member : group.members) members_[steps[member].output_buffer] = &steps[member];
+    for (const size_t member : group.members) {
+      for (size_t position = 0; position < steps[member].inputs.size(); ++position) {
+        const BufferId buffer = steps[member].input_buffers[position];
+        if (!is_read(steps[member], position) || members_.contains(buffer)) continue;
+        if (tensors_.try_emplace(buffer, tensors_.size()).second)
+          fusion_.step.inputs.push_back({member, position});
+      }
+    }
+    fusion_.step.step = group.members.front();
+    fusion_.step.kernel = {.name = "generated", .is_fusible = true};
+  }
+
+  Fusion write() && {
+    const Layout layout = group_.shared.empty() ? plain_layout(root_.output.size()) : shared_layout();
+    if (layout.splits == 1) {
+      write_whole(layout);
+    } else {
+      write_partial(layout);
+      write_whole({.rows = layout.rows, .threads = kUsualThreads}, layout.splits);
+      fusion_.step.kernel.scratch_bytes = layout.splits * layout.rows * sizeof(float);
+    }
+    return std::move(fusion_);
+  }
+
+ private:
+  size_t output_tensor() const { return tensors_.size(); }
+  size_t scratch_tensor() const { return tensors_.size() + 1; }
+
+  // Enough neighbours to fill 16 bytes of the narrowest large tensor.
+  int width_for(int64_t count) const {
+    constexpr int64_t kWidestLoad = 16;
+    constexpr int64_t kMostWidth = 8;
+    size_t narrowest = element_size(root_.output.dtype);
+    for (const auto& [step, position] : fusion_.step.inputs) {
+      const Operand& input = steps_[step].inputs[position];
+      if (input.size() >= root_.output.size()) narrowest = std::min(narrowest, element_size(input.dtype));
+    }
+    return static_cast<int>(
+        std::gcd(count, std::min(kMostWidth, kWidestLoad / static_cast<int64_t>(narrowest))));
+  }
+
+  Layout plain_layout(int64_t count) const {
+    int width = width_for(count);
+    // A small tensor is done sooner by more threads.
+    while (width > 2 && count / width < dialect_.busy_threads / 16) width /= 2;
+    return {.rows = count, .row_width = width, .threads = std::min(kUsualThreads, dialect_.most_threads)};
+  }
+
+  Layout shared_layout() const {
+    Layout layout = {
+        .rows = group_.rows, .columns = group_.extent.length, .lanes_adjacent = group_.extent.stride == 1};
+    if (layout.lanes_adjacent) {
+      constexpr int64_t kStretchesInRegisters = 4;
+      layout.column_width = width_for(layout.columns);
+      const int64_t stretches = layout.columns / layout.column_width;
+      const int64_t wanted = std::max(ceil_div(stretches, kStretchesInRegisters),
+                                      std::min(stretches, dialect_.busy_threads / layout.rows));
+      layout.lanes =
+          power_of_two_for(wanted, std::min(dialect_.most_threads, kMostParts * dialect_.warp_size));
+      layout.threads = std::max(layout.lanes, std::min(kUsualThreads, dialect_.most_threads));
+    } else {
+      constexpr int kMostTeams = 32;
+      layout.row_width = width_for(group_.extent.stride);
+      const int teams = power_of_two_for(layout.rows / layout.row_width, kMostTeams);
+      layout.lanes =
+          power_of_two_for(layout.columns / kLeastSplitTerms,
+                           std::min({kMostParts, 2 * kUsualThreads / teams, dialect_.most_threads / teams}));
+      layout.threads = teams * layout.lanes;
+    }
+
+    const StepOutline& first = steps_[group_.shared.front()];
+    if (group_.shared.size() == 1 && root_.output.size() == layout.rows &&
+        first.node->op().starts_with("Reduce") && is_floating(first.output.dtype)) {
+      const int64_t busy = layout.rows / layout.row_width * layout.lanes;
+      const int64_t terms = layout.columns / layout.column_width / layout.lanes;
+      layout.splits = std::clamp<int64_t>(std::min(dialect_.busy_threads / busy, terms / kLeastSplitTerms), 1,
+                                          kMostSplits);
+    }
+    return layout;
+  }
+
+  // Threads must reach a shared loop together, so those come first, outside any other.
+  void share_loops(Emitter& emitter, const Places& rows) const {
+    for (auto member = group_.shared.rbegin(); member != group_.shared.rend(); ++member) {
+      const StepOutline& step = steps_[*member];
+      if (const auto prepare = find_recipe(step)->prepare) {
+        prepare(emitter, step, rows);
+      } else {
+        emitter.output(step, rows);
+      }
+    }
+  }
+
+  static Places guarded(Places places, const Guard& guard) {
+    for (Place& place : places) place.guard = both(place.guard, guard);
+    return places;
+  }
+
+  void write_partial(const Layout& layout) {
+    Emitter emitter(dialect_, layout, members_, tensors_);
+    const Places rows = emitter.begin();
+    share_loops(emitter, rows);
+    emitter.store(scratch_tensor(), DType::kFloat32,
+                  guarded(emitter.partial_places(rows), "is_active && lane == 0"), emitter.reduced());
+    finish(emitter, layout);
+  }
+
+  void write_whole(const Layout& layout, int64_t splits = 1) {
+    Emitter emitter(dialect_, layout, members_, tensors_);
+    const Places rows = emitter.begin();
+    if (splits > 1) {
+      emitter.gather_partials(scratch_tensor(), splits);
+    } else {
+      share_loops(emitter, rows);
+    }
+
+    const DType dtype = root_.output.dtype;
+    const bool stores_rows = root_.output.size() == layout.rows;
+    if (stores_rows) {
+      emitter.store(output_tensor(), dtype, guarded(rows, layout.lanes > 1 ? "is_active && lane == 0" : ""),
+                    emitter.output(root_, rows));
+    } else {
+      emitter.for_columns([&](const std::vector<Index>& columns, const Guard& guard) {
+        Places places;
+        for (const Index& column : columns)
+          places.push_back({rows.front().index * layout.columns + column, guard});
+        emitter.store(output_tensor(), dtype, guarded(places, "is_active"), emitter.output(root_, places));
+      });
+    }
+    for (size_t tensor = 0; tensor < tensors_.size() && (group_.shared.empty() || !stores_rows); ++tensor) {
+      if (emitter.is_read_in_place(tensor)) fusion_.step.kernel.overwritable |= inputs_at(tensor);
+    }
+    finish(emitter, layout);
+  }
+
+  void finish(Emitter& emitter, const Layout& layout) {
+    emitter.flush();
+    const std::vector<uint32_t>& numbers = emitter.source.arguments();
+    if (numbers.size() > kMostNumbers) fail(Fault::kLimit, "a generated kernel has too many sizes");
+
+    const size_t tensor_count = scratch_tensor() + 1;
+    std::string source = text(
+        "{}{}{}typedef struct {{ Address tensors[{}], complaint, names; u32 numbers[{}]; }} Arguments;\n",
+        kTypes, dialect_.prelude, kFunctions, tensor_count, round_up(std::ssize(numbers), 2));
+    for (const std::string& declaration : emitter.declarations()) source += declaration + '\n';
+    source += text("{} {{\n{}\n{}}}\n", dialect_.declare(tensor_count, layout.threads), dialect_.prologue,
+                   emitter.source.body());
+
+    const int64_t teams = layout.threads / layout.lanes;
+    fusion_.programs.push_back(
+        {source, numbers, ceil_div(layout.rows / layout.row_width, teams) * layout.splits, layout.threads});
+    if (fusion_.names.empty()) fusion_.names = emitter.names();
+  }
+
+  std::span<const StepOutline> steps_;
+  const Group& group_;
+  const Dialect& dialect_;
+  const StepOutline& root_;
+  std::map<BufferId, const StepOutline*> members_;
+  std::map<BufferId, size_t> tensors_;
+  Fusion fusion_;
+};
+
+}  // namespace
+
+std::vector<Fusion> fuse(std::span<const StepOutline> steps, const Dialect& dialect, int64_t least_alone) {
+  std::vector<Fusion> fusions;
+  std::vector<bool> is_stored(steps.size());
+  for (const Group& group : find_groups(steps)) {
+    const StepOutline& root = steps[group.members.front()];
+    is_stored[group.members.front()] = true;
+    const bool is_small = std::max(root.output.size(), root.inputs[0].size()) < least_alone;
+    if (group.members.size() > 1 || !root.has_kernel || !is_small)
+      fusions.push_back(Writer(steps, group, dialect).write());
+  }
+  for (size_t index = 0; index < steps.size(); ++index) {
+    if (steps[index].node != nullptr && !is_stored[index]) fusions.push_back({{index}, {}, {}});
+  }
+  return fusions;
+}
+
+}  // namespace doppio::generator
