@@ -1,143 +1,209 @@
 #!/usr/bin/env python3
-"""Times doppio against eager PyTorch on a GPU at batch 1, alternately, and prints a Markdown table.
+"""Times doppio's engines against PyTorch on a GPU, alternately, and prints a Markdown table.
 
-Each ratio is PyTorch's time over doppio's, so above 1 is doppio's win. doppio's time includes copying the
-inputs to the GPU and the outputs back. PyTorch's does not: its tensors stay there.
+PyTorch's time is the better of eager and torch.compile with CUDA graphs. Both runtimes keep their inputs and
+outputs on the GPU, and wait for each run. A ratio is PyTorch's time over doppio's, so above 1 is doppio's win.
+An error is the distance of the worst output from PyTorch's in float32, over the length of that.
 """
 
 import argparse
 import json
+import multiprocessing
+import os
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from numpy.typing import NDArray
 
 from harness import output_of, print_heading, print_row
-from zoo import text, vision
-from zoo.exporters import Network
-from zoo.recipe import Job, read_feeds
+from zoo import diffusion, speech, text, vision
+from zoo.exporters import Exporter, Network, Positional, export
+from zoo.recipe import Job
 
 NETWORKS: dict[str, Callable[[Job], Network]] = {
     "resnet50": vision.resnet50,
-    "mobilenetv2": vision.mobilenetv2,
-    "vit_b16": vision.vit_b16,
     "bert_base": text.bert_base,
+    "vit_b16": vision.vit_b16,
+    "whisper_encoder": speech.whisper_encoder,
+    "audio_dit": diffusion.audio_transformer,
+    "mobilenetv2": vision.mobilenetv2,
     "minilm": text.minilm,
 }
+DEFAULT_NETWORKS = list(NETWORKS)[:5]
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 WARM_UP_RUNS = 5
 
 
-def error_of(actual: NDArray[Any], folder: Path) -> float:
-    """The first output's distance from ONNX Runtime's, over the length of that."""
-    expected = onnx.numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0" / "output_0.pb"))
-    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+@dataclass(frozen=True)
+class Result:
+    theirs_ms: float
+    ours_ms: float
+    their_error: float
+    our_error: float
+    compile_seconds: float
+    build_seconds: float
 
 
-def measure_pytorch(network: Network, folder: Path, precision: str, runs: int) -> tuple[float, float]:
-    """The median in ms, and the error. Images are tried in both memory layouts, and the faster counts."""
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    dtype = DTYPES[precision]
-    inputs = [torch.tensor(array).cuda() for array in read_feeds(folder / "test_data_set_0").values()]
-    is_image = inputs[0].is_floating_point()
+def error_of(actual: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]]) -> float:
+    pairs = zip(actual, expected, strict=True)
+    return max(float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted)) for found, wanted in pairs)
 
-    medians = []
-    for layout in [torch.contiguous_format, torch.channels_last] if is_image else [torch.contiguous_format]:
-        network.module.to("cuda", dtype, memory_format=layout)
-        if is_image:
-            inputs = [inputs[0].to(dtype, memory_format=layout)]
+
+def with_batch(network: Network, batch: int) -> Network:
+    """Each row of a floating-point input is the first one at another scale."""
+    scales = np.linspace(1, 0.5, batch, dtype=np.float32)
+    feeds = {}
+    for name, array in network.data_sets[0].items():
+        rows = [array * scale if array.dtype == np.float32 else array for scale in scales]
+        feeds[name] = np.concatenate(rows)
+    return replace(network, data_sets=[feeds])
+
+
+class Case:
+    """One model at one batch size. It has a process to itself, which keeps PyTorch's compiled graph."""
+
+    def __init__(self, name: str, batch: int, folder: Path, arguments: argparse.Namespace) -> None:
+        self.folder = folder
+        self.arguments = arguments
+        folder.mkdir(parents=True, exist_ok=True)
+        job = Job(folder / "model.onnx", arguments.offline, folder.joinpath)
+        torch.manual_seed(0)
+        self.network = with_batch(NETWORKS[name](job), batch)
+        export(lambda _: self.network, Exporter(dynamic=False), job)
+        for input_name, array in self.network.data_sets[0].items():
+            np.save(folder / f"{input_name}.npy", array)
+
+        self.eager = Positional(self.network).eval()
+        self.use(torch.float32, tf32=False)
+        self.expected = self.outputs_of(self.eager)
+        self.use(DTYPES[arguments.precision], tf32=arguments.precision == "tf32")
+        self.compiled = torch.compile(self.eager, mode="reduce-overhead", dynamic=False)
+        self.outputs_of(self.eager)
+
+        # Other cases compile meanwhile, so only this thread's own time counts. That is less than the wait.
+        start = time.thread_time()
+        self.outputs_of(self.compiled)
+        self.compile_seconds = time.thread_time() - start
+        torch.cuda.empty_cache()
+
+    def use(self, dtype: torch.dtype, tf32: bool) -> None:
+        torch.backends.cudnn.benchmark = dtype == DTYPES[self.arguments.precision]
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+        self.eager.to("cuda", dtype, memory_format=torch.channels_last)
+        inputs = [torch.tensor(array).cuda() for array in self.network.data_sets[0].values()]
+        inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+        self.inputs = [x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
+
+    def outputs_of(self, forward: Callable[..., Any]) -> list[NDArray[Any]]:
+        with torch.inference_mode():
+            result = forward(*self.inputs)
+            return [x.float().cpu().numpy() for x in (result if isinstance(result, tuple) else [result])]
+
+    def time_pytorch(self, forward: Callable[..., Any]) -> float:
         times = []
         with torch.inference_mode():
-            for _ in range(WARM_UP_RUNS + runs):
+            for _ in range(WARM_UP_RUNS + self.arguments.runs):
                 start = time.perf_counter()
-                result = network.forward(*inputs)
+                forward(*self.inputs)
                 torch.cuda.synchronize()
                 times.append(time.perf_counter() - start)
-        medians.append(1000 * statistics.median(times[WARM_UP_RUNS:]))
-    first = result[0] if isinstance(result, tuple) else result
-    return min(medians), error_of(first.float().cpu().numpy(), folder)
+        return 1000 * statistics.median(times[WARM_UP_RUNS:])
+
+    def doppio(self, command: str, *flags: object) -> Any:
+        files = [f"{name}={self.folder}/{name}.npy" for name in self.network.data_sets[0]]
+        device = ["--device", "cuda", "--precision", self.arguments.precision, "--engine-dir", self.folder]
+        model = self.folder / "model.onnx"
+        return json.loads(output_of(self.arguments.doppio, command, model, *files, *device, *flags, "--json"))
+
+    def measure(self) -> Result:
+        start = time.perf_counter()
+        self.doppio("build", "--force")
+        build_seconds = time.perf_counter() - start
+
+        theirs, ours = [], []
+        for _ in range(self.arguments.rounds):
+            theirs.append(min(self.time_pytorch(self.eager), self.time_pytorch(self.compiled)))
+            ours.append(self.doppio("bench", "--resident", "--runs", self.arguments.runs)["median_ms"])
+        outputs = self.doppio("run", "--output-dir", self.folder / "outputs")["outputs"]
+        return Result(
+            statistics.median(theirs),
+            statistics.median(ours),
+            min(error_of(self.outputs_of(forward), self.expected) for forward in (self.eager, self.compiled)),
+            error_of([np.load(output["file"]) for output in outputs], self.expected),
+            self.compile_seconds,
+            build_seconds,
+        )
 
 
-def run_doppio(executable: Path, command: str, folder: Path, precision: str, *flags: object) -> str:
-    files = [folder / "model.onnx", *sorted((folder / "test_data_set_0").glob("input_*.pb"))]
-    return output_of(executable, command, *files, "--device", "cuda", "--precision", precision, *flags)
+this_case: list[Case] = []
 
 
-def compare(network: Network, folder: Path, precision: str, arguments: argparse.Namespace) -> None:
-    theirs, ours = [], []
-    for _ in range(arguments.rounds):
-        milliseconds, peer_error = measure_pytorch(network, folder, precision, arguments.runs)
-        theirs.append(milliseconds)
-        report = run_doppio(arguments.doppio, "bench", folder, precision, "--json", "--runs", arguments.runs)
-        ours.append(json.loads(report)["median_ms"])
+def prepare(name: str, batch: int, folder: Path, arguments: argparse.Namespace) -> None:
+    # An earlier run's kernels would shorten the compilation.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=folder.parent)
+    this_case.append(Case(name, batch, folder, arguments))
 
-    with tempfile.TemporaryDirectory() as scratch:
-        run_doppio(arguments.doppio, "run", folder, precision, "--output-dir", scratch)
-        own_error = error_of(np.load(f"{scratch}/{network.outputs[0]}.npy"), folder)
-    peer, own = statistics.median(theirs), statistics.median(ours)
-    print_row(
-        folder.name,
-        precision,
-        f"{peer:.2f}",
-        f"{own:.2f} ({peer / own:.1f}x)",
-        f"{peer_error:.1e}",
-        f"{own_error:.1e}",
-    )
+
+def measure() -> Result:
+    return this_case[0].measure()
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    parser.add_argument("names", nargs="*", default=list(NETWORKS), help="the models to time")
-    parser.add_argument("--models", type=Path, default=Path("models"), help="export_models.py's output")
-    parser.add_argument(
-        "--doppio", type=Path, default=Path("build-cuda/bin/doppio"), help="the command to time"
-    )
-    parser.add_argument("--offline", action="store_true", help="the models were exported with --offline")
-    parser.add_argument("--precisions", default="fp32,fp16", help=f"any of {', '.join(DTYPES)}")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("names", nargs="*", default=DEFAULT_NETWORKS, help=f"any of {', '.join(NETWORKS)}")
+    parser.add_argument("--doppio", type=Path, default=Path("build-cuda/bin/doppio"), help="the command to time")
+    parser.add_argument("--offline", action="store_true", help="use random weights and synthetic inputs")
+    parser.add_argument("--precision", default="fp16", choices=DTYPES, help="of both runtimes")
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 64], help="the batch sizes")
     parser.add_argument("--rounds", type=int, default=3, help="times that each runtime takes its turn")
-    parser.add_argument("--runs", type=int, default=50, help="timed runs in one turn")
+    parser.add_argument("--runs", type=int, default=30, help="timed runs in one turn")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the models and their engines in")
     arguments = parser.parse_args()
-    if unknown := {*arguments.names} - {*NETWORKS} | {*arguments.precisions.split(",")} - {*DTYPES}:
-        parser.error(f"no model or precision is named {', '.join(sorted(unknown))}")
+    if unknown := {*arguments.names} - {*NETWORKS}:
+        parser.error(f"no model is named {', '.join(sorted(unknown))}")
     return arguments
+
+
+def compare(arguments: argparse.Namespace, root: Path) -> None:
+    context = multiprocessing.get_context("spawn")
+    cases = [(name, batch) for batch in arguments.batches for name in arguments.names]
+    workers = {case: ProcessPoolExecutor(1, context) for case in cases}
+    prepared = [workers[case].submit(prepare, *case, root / "{}-{}".format(*case), arguments) for case in cases]
+    for future in prepared:
+        future.result()
+
+    print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}, median of {arguments.rounds} rounds")
+    for batch in arguments.batches:
+        columns = ["PyTorch ms", "doppio ms", "Ratio", "PyTorch's error", "doppio's error", "Compile s", "Build s"]
+        print_heading(f"In {arguments.precision}, at batch {batch}:", "Model", *columns)
+        ratios = []
+        for name in arguments.names:
+            result = workers[name, batch].submit(measure).result()
+            workers[name, batch].shutdown()
+            ratios.append(result.theirs_ms / result.ours_ms)
+            times = [f"{result.theirs_ms:.2f}", f"{result.ours_ms:.2f}", f"{ratios[-1]:.2f}x"]
+            errors = [f"{result.their_error:.1e}", f"{result.our_error:.1e}"]
+            print_row(name, *times, *errors, f"{result.compile_seconds:.0f}", f"{result.build_seconds:.1f}")
+        print_row("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}x", "", "", "", "")
 
 
 def main() -> None:
     arguments = parse_arguments()
-    folders = [arguments.models / name for name in arguments.names]
-    if missing := [str(folder) for folder in folders if not folder.is_dir()]:
-        sys.exit(f"{', '.join(missing)}: no such folder; bench/export_models.py makes the models")
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU")
-    output_of(arguments.doppio, "verify", "--device", "cuda", "--scaled-tol", "1e-4", *folders)
-
-    print(
-        f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}, median of {arguments.rounds} rounds"
-    )
-    print_heading(
-        "At batch 1:", "Model", "Precision", "PyTorch ms", "doppio ms", "PyTorch's error", "doppio's error"
-    )
-    for folder in folders:
-        # The exporter's seed, which gives its random weights.
-        torch.manual_seed(0)
-        network = NETWORKS[folder.name](
-            Job(folder / "model.onnx", arguments.offline, arguments.models.joinpath)
-        )
-        weights = {name: tensor.clone() for name, tensor in network.module.state_dict().items()}
-        for precision in arguments.precisions.split(","):
-            network.module.float().load_state_dict(weights)
-            compare(network, folder, precision, arguments)
+    with tempfile.TemporaryDirectory() as scratch:
+        root = arguments.keep or Path(scratch)
+        root.mkdir(parents=True, exist_ok=True)
+        compare(arguments, root)
 
 
 if __name__ == "__main__":

@@ -45,9 +45,12 @@ def audio_transformer(_: Job) -> Network:
     )
     autoencoder: Any = diffusers.AutoencoderOobleck(decoder_channels=16)
     rotary = get_1d_rotary_pos_embed(head // 2, frames + 1, use_real=True, repeat_interleave_real=False)
+    # As buffers, the tables go wherever the weights do.
+    transformer.register_buffer("cosines", rotary[0], persistent=False)
+    transformer.register_buffer("sines", rotary[1], persistent=False)
 
     def forward(*inputs: torch.Tensor) -> Any:
-        denoised = transformer(*inputs, rotary_embedding=rotary).sample
+        denoised = transformer(*inputs, rotary_embedding=(transformer.cosines, transformer.sines)).sample
         return denoised, autoencoder.decoder(denoised)
 
     feeds = {

@@ -36,9 +36,10 @@ const Module& module() {
   const auto build = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
   void* library = dlopen((build / "lib/doppio" / DOPPIO_MODULE_FILE).c_str(), RTLD_NOW);
   if (library == nullptr) throw std::runtime_error(dlerror());
-  return *reinterpret_cast<const Module* (*)()>(dlsym(library, DOPPIO_NAME_OF(DOPPIO_MODULE_ENTRY)))();
+  const auto entry = reinterpret_cast<const void* (*)()>(dlsym(library, DOPPIO_NAME_OF(DOPPIO_MODULE_ENTRY)));
+  return *static_cast<const Module*>(entry());
 #else
-  return *DOPPIO_MODULE_ENTRY();
+  return *static_cast<const Module*>(DOPPIO_MODULE_ENTRY());
 #endif
 }
 
@@ -85,8 +86,8 @@ std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, Mode
   Builder builder(*graph, graph->nodes().end(), folding, "tested");
   for (Value* output : network(builder, values)) graph->add_output(output);
 
-  options.reference = true;
   std::unique_ptr<Backend> preferred = options.device == "cpu" ? nullptr : module().create(options);
+  options.reference = true;
   ModelOptions plain;
   plain.reference = true;
   return std::make_unique<Session>(graph, options, cpu::create_backend(plain), std::move(preferred));

@@ -41,7 +41,7 @@ extern const Activation kRelu;
 using Network = std::function<Values(Builder&, const Values& inputs)>;
 Network single(std::string op, Attributes attributes = {}, size_t output_count = 1);
 
-// A session on `options.device`, with no fusion. Its inputs are those that are not constant.
+// A session on `options.device`, without the shared passes. Its inputs are those that are not constant.
 std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, ModelOptions options);
 Tensors variables(const Inputs& inputs);
 

@@ -2,7 +2,7 @@
 
 function(doppio_module_test name)
   doppio_test(${name} backends/agreement.cc ${ARGN})
-  target_compile_definitions(${name}_test PRIVATE DOPPIO_MODULE_ENTRY=doppio_module_${name})
+  target_compile_definitions(${name}_test PRIVATE DOPPIO_MODULE_ENTRY=doppio_module_${name} "DOPPIO_DEVICE=\"${name}\"")
   if(BUILD_SHARED_LIBS)
     target_compile_definitions(${name}_test PRIVATE "DOPPIO_MODULE_FILE=\"${name}.so\"")
     target_link_libraries(${name}_test PRIVATE ${CMAKE_DL_LIBS})
@@ -18,11 +18,17 @@ add_test(NAME cuda_ptx COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR
 
 if(USE_CUDA)
   doppio_module_test(cuda backends/cuda/backend_test.cc backends/cuda/block_linear_test.cc
-    backends/cuda/kernels_test.cc backends/cuda/language_test.cc backends/cuda/products_test.cc)
+    backends/cuda/kernels_test.cc backends/cuda/language_test.cc backends/cuda/products_test.cc
+    backends/generator/generator_test.cc)
   set_property(SOURCE backends/cuda/backend_test.cc PROPERTY COMPILE_DEFINITIONS
     "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"" DOPPIO_CUDA_USES_PTX=$<BOOL:${DOPPIO_CUDA_USES_PTX}>)
   set_property(SOURCE backends/cuda/products_test.cc PROPERTY COMPILE_DEFINITIONS
     DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)
+endif()
+
+if(USE_OPENCL)
+  doppio_module_test(opencl backends/generator/generator_test.cc)
+  set_property(TEST opencl PROPERTY ENVIRONMENT "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache")
 endif()
 
 if(USE_XNNPACK)

@@ -46,6 +46,13 @@ def test_the_reference_path_has_no_failure_of_its_own(doppio, suite):
     assert set(doppio.json("verify", "--reference", *suite.iterdir(), status=1)["failed"]) <= set(known)
 
 
+def test_cuda_has_no_failure_of_its_own(doppio, suite):
+    if not any(device["available"] and "cuda" in device["name"] for device in doppio.json("info")["devices"]):
+        pytest.skip("there is no GPU")
+    known = (HERE / "known_failures.txt").read_text().replace("?", "").splitlines()
+    assert set(doppio.json("verify", "--device", "cuda", *suite.iterdir(), status=1)["failed"]) <= set(known)
+
+
 def agrees(actual, expected, case):
     if isinstance(expected, list):
         return all(agrees(a, e, case) for a, e in zip(actual, expected, strict=True))
