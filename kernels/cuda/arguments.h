@@ -180,6 +180,19 @@ struct SoftmaxArguments {
   bool is_log;
 };
 
+// ---- random.cu ----
+
+struct RandomArguments {
+  unsigned long long* next_key;  // Lasts from run to run, since a recorded launch cannot get a new seed.
+  unsigned long long* key;       // This run's.
+  void* output;
+  Type type;
+  uint32_t count;
+  bool is_normal;
+  float offset;
+  float scale;
+};
+
 // ---- recurrence.cu: one step of doppio.Recurrence, with a warp for each hidden unit ----
 
 struct RecurrenceArguments {
@@ -246,11 +259,11 @@ struct UnfoldArguments {
   WindowAxis height, width;
 };
 
-// ---- attention.cu ----
+// ---- attention.cu and half_attention.cu ----
 
 constexpr int kAttentionThreads = 128;
 constexpr int kQueriesPerFloatBlock = 16;
-constexpr int kQueriesPerHalfBlock = 64;
+constexpr int kQueriesPerHalfBlock = 64;  // Twice that in a kernel whose name ends in "x2".
 
 // The depth is contiguous, and rows start on multiples of 16 bytes.
 struct HeadStrides {

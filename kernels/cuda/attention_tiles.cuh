@@ -95,6 +95,15 @@ __device__ inline float mask_at(const AttentionArguments& arguments, const Head&
   return load<Mask, 1>(arguments.mask, offset).at[0];
 }
 
+constexpr float kLog2OfE = 1.44269504f;
+
+// One instruction, without exp2f()'s care for subnormal results.
+__device__ inline float power_of_two(float exponent) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+}
+
 // One query's softmax, a tile of keys at a time. kLanes threads share the row; each sums its own weights.
 template <int kLanes>
 struct RunningSoftmax {
@@ -103,17 +112,17 @@ struct RunningSoftmax {
   float total = 0;
 
   // Takes this thread's largest score in the tile. Returns the factor that rescales the earlier sums.
-  __device__ float advance(float tile_peak) {
+  __device__ float advance(float tile_peak, float sharpness = kLog2OfE) {
     const float earlier = peak;
     peak = fmaxf(peak, max_lanes<kLanes>(tile_peak));
     base = peak == -INFINITY ? 0 : peak;
-    const float factor = __expf(earlier - base);
+    const float factor = power_of_two((earlier - base) * sharpness);
     total *= factor;
     return factor;
   }
 
-  __device__ float weigh(float score) {
-    const float weight = __expf(score - base);
+  __device__ float weigh(float score, float sharpness = kLog2OfE) {
+    const float weight = power_of_two((score - base) * sharpness);
     total += weight;
     return weight;
   }

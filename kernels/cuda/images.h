@@ -11,10 +11,12 @@ extern "C" {
 extern const DoppioImageUnit doppio_attention_image[];
 extern const DoppioImageUnit doppio_elementwise_image[];
 extern const DoppioImageUnit doppio_fused_ops_image[];
+extern const DoppioImageUnit doppio_half_attention_image[];
 extern const DoppioImageUnit doppio_matmul_4bit_image[];
 extern const DoppioImageUnit doppio_movement_image[];
 extern const DoppioImageUnit doppio_normalization_image[];
 extern const DoppioImageUnit doppio_paged_attention_image[];
+extern const DoppioImageUnit doppio_random_image[];
 extern const DoppioImageUnit doppio_recurrence_image[];
 extern const DoppioImageUnit doppio_reduction_image[];
 extern const DoppioImageUnit doppio_sample_image[];
@@ -24,9 +26,10 @@ extern const DoppioImageUnit doppio_window_image[];
 namespace doppio::cuda {
 
 constexpr const void* kImages[] = {
-    doppio_attention_image,       doppio_elementwise_image, doppio_fused_ops_image,
-    doppio_matmul_4bit_image,     doppio_movement_image,    doppio_normalization_image,
-    doppio_paged_attention_image, doppio_recurrence_image,  doppio_reduction_image,
-    doppio_sample_image,          doppio_window_image};
+    doppio_attention_image,      doppio_elementwise_image,   doppio_fused_ops_image,
+    doppio_half_attention_image, doppio_random_image,        doppio_matmul_4bit_image,
+    doppio_movement_image,       doppio_normalization_image, doppio_paged_attention_image,
+    doppio_recurrence_image,     doppio_reduction_image,     doppio_sample_image,
+    doppio_window_image};
 
 }  // namespace doppio::cuda

@@ -59,7 +59,13 @@ __device__ inline void multiply_add(float (&sums)[4], const uint32_t (&left)[4],
 
 template <typename T>
 __device__ inline uint32_t pack_pair(float first, float second) {
-  const Vector<T, 2> pair = {{static_cast<T>(first), static_cast<T>(second)}};
+  const auto pair = [&] {
+    if constexpr (std::is_same_v<T, __half>) {
+      return __floats2half2_rn(first, second);
+    } else {
+      return __floats2bfloat162_rn(first, second);
+    }
+  }();
   uint32_t bits;
   memcpy(&bits, &pair, sizeof bits);
   return bits;

@@ -19,6 +19,7 @@ doppio_module(cuda
     normalization.cc
     packed_weights.cc
     pooling.cc
+    random.cc
     recurrence.cc
     reduction.cc
     staging.cc

@@ -11,6 +11,9 @@ namespace {
 constexpr size_t kMask = 3;
 constexpr uint64_t kShallowestKernel = 32;
 
+// From this many queries on, blocks of twice the size leave few of their threads idle.
+constexpr int64_t kLongQueries = 512;
+
 Heads heads_of(const Shape& stored, const Integers& permutation) {
   Heads heads = {permute(stored, permutation), permute(strides_of(stored), permutation)};
   for (int axis = 0; axis < kHeadAxes; ++axis) {
@@ -50,18 +53,34 @@ HeadStrides head_strides(const Integers& strides) {
           static_cast<int>(strides[kRow])};
 }
 
-Kernel bind_own(const Target& target, const Binding& binding, const Attention& attention) {
+// An exporter may spell out a mask that hides nothing.
+bool has_mask(const Binding& binding) {
+  if (!binding.has(kMask)) return false;
+  const Tensor& mask = binding.input(kMask).constant;
+  return !mask || std::any_of(mask.bytes(), mask.bytes() + mask.byte_count(),
+                              [](std::byte byte) { return byte != std::byte{0}; });
+}
+
+// With `swaps_size`, its blocks have the number of queries that it would not guess.
+Kernel bind_own(const Target& target, const Binding& binding, const Attention& attention, bool swaps_size) {
   const auto& [dtype, query, key, value, output, scale] = attention;
   const DType mask_type = binding.has(kMask) ? binding.input(kMask).dtype : dtype;
   const auto deepest = static_cast<uint64_t>(std::max(query.shape[kDepth], value.shape[kDepth]));
   const uint64_t kernel_depth = std::max(kShallowestKernel, std::bit_ceil(deepest));
-  CUfunction function = target.gpu.find(text("attention_{}_{}", suffix_of(dtype), kernel_depth));
+  const Shape scores = {output.shape[kBatch], output.shape[kHead], output.shape[kRow], value.shape[kRow]};
+  const std::string name = text("attention_{}_{}", suffix_of(dtype), kernel_depth);
+  CUfunction doubled = target.gpu.find(name + "x2");
+  const int64_t doubled_blocks = scores[kBatch] * scores[kHead] * (scores[kRow] / kLongQueries) *
+                                 (kLongQueries / kQueriesPerHalfBlock / 2);
+  const bool is_doubled =
+      (doubled != nullptr && doubled_blocks >= 2 * target.gpu.multiprocessors()) != swaps_size;
+  CUfunction function = is_doubled ? doubled : target.gpu.find(name);
   if (function == nullptr || (mask_type != dtype && mask_type != DType::kFloat32)) return {};
 
-  const Shape scores = {output.shape[kBatch], output.shape[kHead], output.shape[kRow], value.shape[kRow]};
   const Integers mask = broadcast_strides(binding.has(kMask) ? binding.input(kMask).shape : Shape(), scores);
   const int64_t query_blocks =
-      ceil_div(scores[kRow], dtype == DType::kFloat32 ? kQueriesPerFloatBlock : kQueriesPerHalfBlock);
+      ceil_div(scores[kRow], dtype == DType::kFloat32 ? kQueriesPerFloatBlock
+                                                      : kQueriesPerHalfBlock * (is_doubled ? 2 : 1));
 
   AttentionArguments planned = {};
   planned.query_strides = head_strides(query.strides);
@@ -83,22 +102,23 @@ Kernel bind_own(const Target& target, const Binding& binding, const Attention& a
   const Launch launch = overlapping(
       {function, static_cast<unsigned>(scores[kBatch] * scores[kHead] * query_blocks), kAttentionThreads});
   const std::array offsets = {query.offset_bytes, key.offset_bytes, value.offset_bytes};
-  return {"attention", [launch, planned, offsets](const Frame& frame) {
+  return {"attention", [launch, planned, offsets, is_masked = has_mask(binding)](const Frame& frame) {
             AttentionArguments arguments = planned;
             arguments.query = frame.input(0) + offsets[0];
             arguments.key = frame.input(1) + offsets[1];
             arguments.value = frame.input(2) + offsets[2];
-            arguments.mask = frame.input(kMask);
+            arguments.mask = is_masked ? frame.input(kMask) : nullptr;
             arguments.output = frame.output();
             CudaStream::of(frame).launch(launch, &arguments);
           }};
 }
 
-// It treats a row with no finite score in its own way, so it gets none that a mask or "zero_nan" is about.
+// It treats a row with no finite score in its own way, so it gets none that a mask could make so.
 bool suits_cudnn(const Binding& binding) {
-  return kHasCudnn && binding.output().dtype != DType::kFloat32 && !binding.has(kMask) &&
-         !binding.attributes().flag("zero_nan");
+  return binding.output().dtype != DType::kFloat32 && !has_mask(binding);
 }
+
+enum Variant { kGuess, kOtherSize, kCudnn, kVariantCount };
 
 }  // namespace
 
@@ -122,13 +142,14 @@ Kernel bind_attention(const Target& target, const Binding& binding) {
   }
 
   Kernel kernel;
-  if (binding.variant() == 0) {
-    kernel = bind_own(target, binding, attention);
+  if (binding.variant() < kCudnn) {
+    kernel = bind_own(target, binding, attention, binding.variant() == kOtherSize);
   } else if constexpr (kHasCudnn) {
     if (suits_cudnn(binding)) kernel = bind_cudnn_attention(target, binding, attention);
   }
   kernel.strided = strided;
-  kernel.variants = kernel && suits_cudnn(binding) ? 2 : 1;
+  kernel.variants = kernel ? kVariantCount : 1;
+  kernel.is_size_specific = true;
   return kernel;
 }
 

@@ -140,6 +140,7 @@ class CudaBackend final : public Backend {
     const Node& node = binding.node();
     if (node.schema->has(kElementwise)) return bind_elementwise(target_, binding);
     if (node.op().starts_with("Reduce")) return bind_reduction(target_, binding);
+    if (node.op().starts_with("Random")) return bind_random(target_, binding);
     for (const Entry& entry : kEntries) {
       if (node.is(entry.op)) return entry.bind(target_, binding);
     }

@@ -43,6 +43,7 @@ Kernel bind_gather_elements(const Target& target, const Binding& binding);
 Kernel bind_gather_nd(const Target& target, const Binding& binding);
 Kernel bind_scatter_nd(const Target& target, const Binding& binding);
 
+Kernel bind_random(const Target& target, const Binding& binding);
 Kernel bind_recurrence(const Target& target, const Binding& binding);
 Kernel bind_reduction(const Target& target, const Binding& binding);
 Kernel bind_norm(const Target& target, const Binding& binding);

@@ -41,6 +41,9 @@ void describe_graph(cudnn::Graph& graph, const Attention& attention) {
   scores = graph.pointwise(CUDNN_POINTWISE_SUB, {scores, peak}, passing(square));
   scores = graph.pointwise(CUDNN_POINTWISE_EXP, {scores}, passing(square));
   const Descriptor total = graph.reduce(CUDNN_REDUCE_TENSOR_ADD, scores, passing(column));
+  // Nothing reads the row's log-sum-exp, but the pattern has it.
+  graph.pointwise(CUDNN_POINTWISE_ADD, {peak, graph.pointwise(CUDNN_POINTWISE_LOG, {total}, passing(column))},
+                  passing(column));
   scores = graph.pointwise(CUDNN_POINTWISE_DIV, {scores, total}, passing(square, dtype));
   graph.multiply(scores, stored(kValue, dtype, attention.value), stored(kOutput, dtype, attention.output));
 }
@@ -63,10 +66,7 @@ Kernel bind_cudnn_attention(const Target& target, const Binding& binding, const 
               {frame.input(0) + attention.query.offset_bytes, frame.input(1) + attention.key.offset_bytes,
                frame.input(2) + attention.value.offset_bytes, frame.output(), &attention.scale});
   };
-  return {.name = "cudnn attention",
-          .run = run,
-          .scratch_bytes = plan->workspace_bytes(),
-          .is_size_specific = true};
+  return {.name = "cudnn attention", .run = run, .scratch_bytes = plan->workspace_bytes()};
 }
 
 }  // namespace doppio::cuda

@@ -280,9 +280,11 @@ Kernel bind_gather_nd(const Target& target, const Binding& binding) {
 Kernel bind_scatter_nd(const Target& target, const Binding& binding) {
   const Operand& data = binding.input(0);
   const Operand& indices = binding.input(1);
-  if (binding.attributes().string("reduction", "none") != "none" || binding.input(2).dtype != data.dtype ||
-      indices.size() == 0)
+  if (binding.attributes().string("reduction", "none") != "none" || binding.input(2).dtype != data.dtype)
     return {};
+  if (binding.input(2).size() == 0)
+    return bind_strided_read(target, binding, data.shape, strides_of(data.shape));
+  if (indices.size() == 0) return {};
   const auto depth = static_cast<int>(indices.shape.back());
   const int64_t row = element_count(data.shape, depth, data.rank());
   return bind_gathering(target, binding, {{indices.size() / depth}, {0}, {depth}, row, 0, depth});

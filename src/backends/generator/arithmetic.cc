@@ -100,7 +100,12 @@ constexpr Formula kFlooredMod = {
     "Mod", nullptr,
     "{1} == 0 || {1} == -1 ? 0 : {0} % {1} + ({0} % {1} != 0 && ({0} < 0) != ({1} < 0) ? {1} : 0)"};
 
+constexpr Formula kShiftLeft = {"BitShift", nullptr, "(u64){1} > 63 ? 0 : (u64){0} << {1}"};
+constexpr Formula kShiftRight = {"BitShift", nullptr, "(i64){0} >> ((u64){1} > 63 ? 63 : {1})"};
+
 const Formula& formula_of(const Node& node) {
+  if (node.is("BitShift"))
+    return node.attributes.choice("direction", {"LEFT", "RIGHT"}) == 0 ? kShiftLeft : kShiftRight;
   if (node.is("Gelu") && node.attributes.choice("approximate", {"none", "tanh"}) == 1) return kGeluTanh;
   if (node.is("Mod")) return node.attributes.flag("fmod") ? kTruncatedMod : kFlooredMod;
   return *std::ranges::find(kFormulas, node.op(), &Formula::op);
@@ -187,6 +192,7 @@ Results emit_is_infinite(Emitter& emitter, const StepOutline& step, const Places
 bool has_float_input(const StepOutline& step) { return is_floating(step.inputs[0].dtype); }
 
 constexpr Recipe kOthers[] = {
+    {"BitShift", Role::kMap, emit_formula, accepts_formula},
     {"Cast", Role::kMap, emit_cast},
     {"Clip", Role::kMap, emit_clip, is_uniform},
     {"IsInf", Role::kMap, emit_is_infinite, has_float_input},

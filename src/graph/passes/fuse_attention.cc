@@ -50,14 +50,17 @@ Value* without_nan_guard(const Value* value) {
 }
 
 // Looks through the transposes and scalar factors of input `index`, and moves them into the attributes.
-void absorb_layout(Value*& input, size_t index, Attributes& attributes) {
+void absorb_layout(Builder& builder, Value*& input, size_t index, Attributes& attributes) {
   const bool may_scale = index < 2;
   for (int step = 0; step < kMostSteps; ++step) {
-    const WithScalar scaled = may_scale ? as_scaled(input) : WithScalar();
+    // A projection may be scaled before it is cut into heads.
+    const Node* cut = made_by(input, "Reshape");
+    const WithScalar scaled = may_scale ? as_scaled(cut != nullptr ? cut->input(0) : input) : WithScalar();
     const float scale = attributes.real("scale") * static_cast<float>(scaled.scalar);
     if (scaled.operand != nullptr && std::isnormal(scale)) {
       attributes.set({"scale", scale});
-      input = scaled.operand;
+      input = cut != nullptr ? builder.op("Reshape", {scaled.operand, cut->input(1)}, cut->attributes)
+                             : scaled.operand;
     } else if (const Transposed inner = as_transposed(input); inner.source != nullptr) {
       // Kernels want the depth to stay last in memory, as it is unless a cache stores keys transposed.
       const Integers layout = compose(inner.permutation, attributes.integers(kInputLayouts[index]));
@@ -71,7 +74,7 @@ void absorb_layout(Value*& input, size_t index, Attributes& attributes) {
 // The heads of a result are nearly always merged next, so it is written as [batch,sequence,heads,depth] and
 // transposed back: that cancels against the exporter's own Transpose.
 Value* build_attention(Builder& builder, Values inputs, Attributes attributes) {
-  for (size_t index = 0; index < 3; ++index) absorb_layout(inputs[index], index, attributes);
+  for (size_t index = 0; index < 3; ++index) absorb_layout(builder, inputs[index], index, attributes);
   const Integers heads_inside = {0, 2, 1, 3};
   const Integers wanted = attributes.integers("output_perm");
   attributes.set({"output_perm", heads_inside});

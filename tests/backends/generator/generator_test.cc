@@ -151,7 +151,7 @@ class RandomChain {
       case 0:
         return x_.op("Tanh") + x_.slice(axis, 0, 1);
       case 1:
-        return x_ - x_.reduce("ReduceMean", {axis});
+        return x_ - x_.reduce("ReduceMean", {axis}) * 0.5;
       case 2:
         return x_.op("Softmax", {}, {{"axis", axis}}) + x_;
       case 3:
