@@ -158,9 +158,13 @@ def measure() -> Result:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     parser.add_argument("names", nargs="*", default=DEFAULT_NETWORKS, help=f"any of {', '.join(NETWORKS)}")
-    parser.add_argument("--doppio", type=Path, default=Path("build-cuda/bin/doppio"), help="the command to time")
+    parser.add_argument(
+        "--doppio", type=Path, default=Path("build-cuda/bin/doppio"), help="the command to time"
+    )
     parser.add_argument("--offline", action="store_true", help="use random weights and synthetic inputs")
     parser.add_argument("--precision", default="fp16", choices=DTYPES, help="of both runtimes")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 64], help="the batch sizes")
@@ -177,13 +181,25 @@ def compare(arguments: argparse.Namespace, root: Path) -> None:
     context = multiprocessing.get_context("spawn")
     cases = [(name, batch) for batch in arguments.batches for name in arguments.names]
     workers = {case: ProcessPoolExecutor(1, context) for case in cases}
-    prepared = [workers[case].submit(prepare, *case, root / "{}-{}".format(*case), arguments) for case in cases]
+    prepared = [
+        workers[case].submit(prepare, *case, root / "{}-{}".format(*case), arguments) for case in cases
+    ]
     for future in prepared:
         future.result()
 
-    print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}, median of {arguments.rounds} rounds")
+    print(
+        f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}, median of {arguments.rounds} rounds"
+    )
     for batch in arguments.batches:
-        columns = ["PyTorch ms", "doppio ms", "Ratio", "PyTorch's error", "doppio's error", "Compile s", "Build s"]
+        columns = [
+            "PyTorch ms",
+            "doppio ms",
+            "Ratio",
+            "PyTorch's error",
+            "doppio's error",
+            "Compile s",
+            "Build s",
+        ]
         print_heading(f"In {arguments.precision}, at batch {batch}:", "Model", *columns)
         ratios = []
         for name in arguments.names:

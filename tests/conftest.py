@@ -32,6 +32,9 @@ class Doppio:
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
 
+    def has_device(self, name):
+        return any(device["available"] and name in device["name"] for device in self.json("info")["devices"])
+
     def error(self, *arguments, status=1, **options):
         """The message of a command that must fail, and print no result."""
         result = self(*arguments, status=status, **options)

@@ -47,7 +47,7 @@ def test_the_reference_path_has_no_failure_of_its_own(doppio, suite):
 
 
 def test_cuda_has_no_failure_of_its_own(doppio, suite):
-    if not any(device["available"] and "cuda" in device["name"] for device in doppio.json("info")["devices"]):
+    if not doppio.has_device("cuda"):
         pytest.skip("there is no GPU")
     known = (HERE / "known_failures.txt").read_text().replace("?", "").splitlines()
     assert set(doppio.json("verify", "--device", "cuda", *suite.iterdir(), status=1)["failed"]) <= set(known)

@@ -95,7 +95,9 @@ def built(doppio, tmp_path):
 
 def test_an_engine_is_named_for_its_machine_and_found_again(doppio, tmp_path, built):
     engine, expected = built
-    assert engine == tmp_path / "cache/doppio/engines" / doppio.json("info")["cpu"]["isa"] / "net/model.engine"
+    assert (
+        engine == tmp_path / "cache/doppio/engines" / doppio.json("info")["cpu"]["isa"] / "net/model.engine"
+    )
     assert engine_of(doppio, "net/model.onnx") == str(engine)
     assert check_run(doppio, "net/model.onnx", expected) == ""
     for flags in (["--no-engine"], ["--reference"], ["--precision", "fp32"], ["--engine-dir", "other"]):
@@ -154,7 +156,9 @@ def test_the_folder_is_the_flag_or_else_the_variable(doppio, tmp_path):
     write_model(tmp_path / "net/model.onnx")
     environment = os.environ | {"DOPPIO_ENGINE_DIR": "variable"}
     assert doppio.json("build", "net/model.onnx", env=environment)["path"].startswith("variable/")
-    report = doppio.json("build", "net/model.onnx", "--engine-dir", "flag", "--precision", "fp32", env=environment)
+    report = doppio.json(
+        "build", "net/model.onnx", "--engine-dir", "flag", "--precision", "fp32", env=environment
+    )
     assert report["path"].startswith("flag/")
     assert report["path"].endswith("/net/model-fp32.engine")
 
@@ -197,7 +201,9 @@ def test_a_name_is_looked_for_in_three_places_in_order(doppio, tmp_path):
     for nudge, place in enumerate(reversed(places)):
         expected = write_model(place / ("net/model.onnx" if nudge == 1 else "net.onnx"), nudge)
         check_run(doppio, "net", expected, env=environment)
-        assert doppio.json("build", "net", env=environment)["path"] == engine_of(doppio, "net", env=environment)
+        assert doppio.json("build", "net", env=environment)["path"] == engine_of(
+            doppio, "net", env=environment
+        )
 
 
 def test_another_machine_plans_again_with_a_notice(doppio, built):
@@ -216,7 +222,9 @@ def test_another_release_plans_again_with_a_notice(doppio, built):
     old = data[offset : offset + size]
     data[offset : offset + size] = new = old.replace(b"doppio 0.", b"doppio 9.")
     data = data.replace(*(struct.pack("<Q", xxhash.xxh3_64_intdigest(text)) for text in (old, new)))
-    struct.pack_into("<Q", data, 24, xxhash.xxh3_64_intdigest(data[32 : 32 + struct.unpack_from("<Q", data, 16)[0]]))
+    struct.pack_into(
+        "<Q", data, 24, xxhash.xxh3_64_intdigest(data[32 : 32 + struct.unpack_from("<Q", data, 16)[0]])
+    )
     engine.write_bytes(data)
     for path in (engine, "net/model.onnx"):
         assert "it was built with doppio 9." in check_run(doppio, path, expected)
@@ -271,7 +279,9 @@ def test_a_full_disk_a_kill_or_a_rival_leaves_a_whole_engine(doppio, built):
 
 def test_a_gpu_is_never_guessed(doppio, tmp_path):
     write_model(tmp_path / "net/model.onnx")
-    message = doppio.error("build", "net/model.onnx", "--device", "cuda", env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    message = doppio.error(
+        "build", "net/model.onnx", "--device", "cuda", env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    )
     assert any(cause in message for cause in ("NVIDIA driver", "this build has no cuda"))
     assert not (tmp_path / "cache").exists()
 
