@@ -22,7 +22,8 @@ BENCHMARK_MODELS = ["resnet50", "mobilenetv2", "vit_b16", "bert_base", "minilm"]
 PEER = "ONNX Runtime"
 EXACT_PEER = "Its exact mode"
 OURS = "doppio"
-METRICS = ("median_ms", "first_result_ms", "peak_rss_mb")
+ENGINE = "Its engine"
+METRICS = ("median_ms", "load_ms", "first_result_ms", "peak_rss_mb")
 
 Measurement = dict[str, float]
 
@@ -32,6 +33,7 @@ class Contender:
     name: str
     executable: Path
     device: str = "cpu"
+    engine_dir: Path | None = None
 
 
 def measure(
@@ -49,16 +51,22 @@ def measure(
         "--seconds",
         arguments.seconds,
     ]
+    commands: dict[str, list[object]] = {}
+    for contender in contenders:
+        model = [folder / "model.onnx", *inputs, "--device", contender.device, "--threads", threads, "--json"]
+        model += ["--engine-dir", contender.engine_dir] if contender.engine_dir else ["--no-engine"]
+        if contender.engine_dir:
+            output_of(contender.executable, "build", *model, "--force")
+        commands[contender.name] = [contender.executable, "bench", *model]
+
     samples: dict[str, list[Measurement]] = {}
     for _ in range(arguments.rounds):
         peer = json.loads(output_of(*peer_command))
         samples.setdefault(PEER, []).append(peer)
         if arguments.exact_peer:
             samples.setdefault(EXACT_PEER, []).append(json.loads(output_of(*peer_command, "--exact")))
-        for contender in contenders:
-            flags = ["--json", "--device", contender.device, "--threads", threads, "--runs", peer["runs"]]
-            ours = output_of(contender.executable, "bench", folder / "model.onnx", *inputs, *flags)
-            samples.setdefault(contender.name, []).append(json.loads(ours))
+        for name, command in commands.items():
+            samples.setdefault(name, []).append(json.loads(output_of(*command, "--runs", peer["runs"])))
 
     return {
         name: {metric: statistics.median(sample[metric] for sample in taken) for metric in METRICS}
@@ -90,6 +98,17 @@ def print_footprint(results: dict[str, dict[str, Measurement]]) -> None:
         print_row(model, *cells)
 
 
+def print_engine_starts(results: dict[str, dict[str, Measurement]]) -> None:
+    print_heading(
+        "With an engine, in ms:", "Model", f"{PEER}'s load", "Load", "Its first result", "First result"
+    )
+    for model, result in results.items():
+        cells = []
+        for metric in ("load_ms", "first_result_ms"):
+            cells += [f"{result[PEER][metric]:.0f}", comparison(result, ENGINE, metric, 1)]
+        print_row(model, *cells)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -102,6 +121,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--exact-peer", action="store_true", help="ONNX Runtime without saturation, as a column"
     )
+    parser.add_argument("--engine-dir", type=Path, help="build engines there, and time them as a column")
     parser.add_argument("--threads", default="1,2", help="thread counts")
     parser.add_argument("--rounds", type=int, default=5, help="times that each runtime takes its turn")
     parser.add_argument("--seconds", type=float, default=1.0, help="ONNX Runtime's timed runs in one turn")
@@ -118,6 +138,8 @@ def main() -> None:
     contenders = [Contender(OURS, arguments.doppio)]
     contenders += [Contender(device, arguments.doppio, device) for device in arguments.device]
     contenders += [Contender(str(arguments.also), arguments.also)] if arguments.also else []
+    if arguments.engine_dir:
+        contenders.append(Contender(ENGINE, arguments.doppio, engine_dir=arguments.engine_dir))
     names = [contender.name for contender in contenders] + ([EXACT_PEER] if arguments.exact_peer else [])
     thread_counts = [int(count) for count in arguments.threads.split(",")]
 
@@ -148,6 +170,8 @@ def main() -> None:
         ratios = [[ratio(result, name, "median_ms") for result in results.values()] for name in names]
         print_row("Geometric mean", "", *(f"{statistics.geometric_mean(column):.2f}x" for column in ratios))
         print_footprint(results)
+        if arguments.engine_dir:
+            print_engine_starts(results)
 
 
 if __name__ == "__main__":

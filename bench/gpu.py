@@ -47,8 +47,7 @@ WARM_UP_RUNS = 5
 class Result:
     theirs_ms: float
     ours_ms: float
-    their_error: float
-    our_error: float
+    errors: tuple[float, ...]  # Of eager PyTorch, compiled PyTorch and doppio.
     compile_seconds: float
     build_seconds: float
 
@@ -133,12 +132,15 @@ class Case:
         for _ in range(self.arguments.rounds):
             theirs.append(min(self.time_pytorch(self.eager), self.time_pytorch(self.compiled)))
             ours.append(self.doppio("bench", "--resident", "--runs", self.arguments.runs)["median_ms"])
-        outputs = self.doppio("run", "--output-dir", self.folder / "outputs")["outputs"]
+        files = self.doppio("run", "--output-dir", self.folder / "outputs")["outputs"]
+        outputs = [
+            *map(self.outputs_of, (self.eager, self.compiled)),
+            [np.load(file["file"]) for file in files],
+        ]
         return Result(
             statistics.median(theirs),
             statistics.median(ours),
-            min(error_of(self.outputs_of(forward), self.expected) for forward in (self.eager, self.compiled)),
-            error_of([np.load(output["file"]) for output in outputs], self.expected),
+            tuple(error_of(found, self.expected) for found in outputs),
             self.compile_seconds,
             build_seconds,
         )
@@ -195,8 +197,9 @@ def compare(arguments: argparse.Namespace, root: Path) -> None:
             "PyTorch ms",
             "doppio ms",
             "Ratio",
-            "PyTorch's error",
-            "doppio's error",
+            "Eager's error",
+            "Compiled",
+            "doppio's",
             "Compile s",
             "Build s",
         ]
@@ -207,9 +210,9 @@ def compare(arguments: argparse.Namespace, root: Path) -> None:
             workers[name, batch].shutdown()
             ratios.append(result.theirs_ms / result.ours_ms)
             times = [f"{result.theirs_ms:.2f}", f"{result.ours_ms:.2f}", f"{ratios[-1]:.2f}x"]
-            errors = [f"{result.their_error:.1e}", f"{result.our_error:.1e}"]
+            errors = [f"{error:.1e}" for error in result.errors]
             print_row(name, *times, *errors, f"{result.compile_seconds:.0f}", f"{result.build_seconds:.1f}")
-        print_row("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}x", "", "", "", "")
+        print_row("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}x", *[""] * 5)
 
 
 def main() -> None:

@@ -43,6 +43,7 @@ def main() -> None:
 
     start = time.perf_counter()
     session = onnxruntime.InferenceSession(arguments.folder / "model.onnx", options, ["CPUExecutionProvider"])
+    load = time.perf_counter() - start
     session.run(None, feeds)
     first_result = time.perf_counter() - start
 
@@ -57,6 +58,7 @@ def main() -> None:
     result = {
         "runs": len(times),
         "median_ms": 1000 * statistics.median(times),
+        "load_ms": 1000 * load,
         "first_result_ms": 1000 * first_result,
         "peak_rss_mb": memory_mb("VmHWM") - interpreter_mb,
     }

@@ -276,9 +276,10 @@ struct AttentionArguments {
   const void* query;
   const void* key;
   const void* value;
-  const void* mask;  // May be null.
+  const void* mask;      // May be null.
+  const float* summary;  // May be null. It is zero for a key whose mask is.
   void* output;
-  HeadStrides query_strides, key_strides, value_strides, mask_strides, output_strides;
+  HeadStrides query_strides, key_strides, value_strides, mask_strides, summary_strides, output_strides;
   int mask_key_stride;
   Type mask_type;
   Divisor query_blocks;  // Block b works on query block b % query_blocks, of head b / query_blocks.

@@ -184,12 +184,25 @@ struct HalfAttention {
     }
   }
 
+  // Whether this lane's share of a tile's keys has any mask to add.
+  __device__ bool has_masks(int first_key) const {
+    if (arguments.summary == nullptr) return arguments.mask != nullptr;
+    const float* columns = arguments.summary + head.offset(arguments.summary_strides, 0);
+    bool has_any = false;
+#pragma unroll
+    for (int key = 0; key < kKeys; key += kWarpSize) {
+      has_any |= columns[min(first_key + key + lane, arguments.keys - 1) * arguments.mask_key_stride] != 0;
+    }
+    return has_any;
+  }
+
   template <bool kIsWhole>
   __device__ void attend(const Tile (&tiles)[2], int first_key) {
+    const bool is_masked = has_masks(first_key);
     const int live_keys = kIsWhole ? kKeys : arguments.keys - first_key;
     Scores scores = {};
     score(scores, tiles[0], live_keys);
-    if (arguments.mask == nullptr) {
+    if (!__any_sync(kWholeWarp, is_masked)) {
       if (!scales_late) for_scores(scores, [&](float& score, int, int) { score *= arguments.scale; });
     } else if (arguments.mask_type == Type::kFloat32) {
       add_masks<float, kIsWhole>(scores, first_key, live_keys);

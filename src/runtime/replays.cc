@@ -16,7 +16,7 @@ std::vector<Replays::Run> Replays::record(const Plan& plan, Stream& stream, RunS
   for (auto first = plan.steps.begin(); first != plan.steps.end();) {
     const auto end =
         is_recordable(*first) ? std::find_if_not(first, plan.steps.end(), is_recordable) : first + 1;
-    Run& run = runs.emplace_back(Run{{first, end}, nullptr});
+    Run& run = runs.emplace_back(Run{{&*first, static_cast<size_t>(end - first)}, nullptr});
     if (run.steps.size() >= kFewestSteps)
       run.recording = stream.record([&] { std::for_each(first, end, run_step); });
     first = end;

@@ -184,3 +184,30 @@ def test_packed_blocks_decode_as_in_onnxs_reference(doppio, tmp_path, name):
     model = make_model([node], [x.info()], [onnx.ValueInfoProto(name="y")], opset=29)
     write_case(tmp_path / "case", model, [([data], ReferenceEvaluator(model).run(None, {x.name: data}))])
     doppio("verify", "--scaled-tol", 1e-6, "case")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "attributes"),
+    [
+        ([8], {"strides": [4], "pads": [2, 2]}),
+        ([3], {"pads": [0, 1]}),
+        ([2, 2], {"strides": [2, 2]}),
+        ([4, 9], {"strides": [2, 3], "pads": [1, 0, 1, 2], "output_padding": [1, 1]}),
+    ],
+)
+def test_a_transposed_convolution_whose_stride_divides_its_kernel_is_an_ordinary_one(
+    doppio, agree, tmp_path, kernel, attributes
+):
+    draft = Draft(0, 17)
+    x = draft.input(draft.normal((2, 6, *(5, 7)[: len(kernel)])))
+    y = draft.op("ConvTranspose", x, draft.weight((6, 3, *kernel)), draft.weight((3,)), **attributes)
+    agree(draft, draft.op("Relu", y))
+    plan = doppio(
+        "inspect",
+        tmp_path / "case_0/model.onnx",
+        "--dot",
+        "--shape",
+        f"{x.name}={'x'.join(map(str, x.shape))}",
+    ).stdout
+    assert "doppio.Conv" in plan
+    assert "Col2Im" not in plan

@@ -18,6 +18,7 @@ doppio_module(cuda
     movement.cc
     normalization.cc
     packed_weights.cc
+    passes.cc
     pooling.cc
     random.cc
     recurrence.cc

@@ -9,6 +9,7 @@ namespace doppio::cuda {
 namespace {
 
 constexpr size_t kMask = 3;
+constexpr size_t kSummary = 4;
 constexpr uint64_t kShallowestKernel = 32;
 
 // From this many queries on, blocks of twice the size leave few of their threads idle.
@@ -88,6 +89,8 @@ Kernel bind_own(const Target& target, const Binding& binding, const Attention& a
   planned.value_strides = head_strides(value.strides);
   planned.output_strides = head_strides(output.strides);
   planned.mask_strides = head_strides(mask);
+  if (binding.has(kSummary))
+    planned.summary_strides = head_strides(broadcast_strides(binding.input(kSummary).shape, scores));
   planned.mask_key_stride = static_cast<int>(mask.back());
   planned.mask_type = *type_of(mask_type);
   planned.query_blocks = divisor_of(query_blocks);
@@ -108,6 +111,7 @@ Kernel bind_own(const Target& target, const Binding& binding, const Attention& a
             arguments.key = frame.input(1) + offsets[1];
             arguments.value = frame.input(2) + offsets[2];
             arguments.mask = is_masked ? frame.input(kMask) : nullptr;
+            arguments.summary = is_masked ? frame.input<float>(kSummary) : nullptr;
             arguments.output = frame.output();
             CudaStream::of(frame).launch(launch, &arguments);
           }};

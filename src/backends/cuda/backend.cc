@@ -1,9 +1,9 @@
 // The CUDA back end, and its module's entry point.
 #include "backends/cuda/bindings.h"
 #include "backends/cuda/generated.h"
+#include "backends/cuda/passes.h"
 #include "backends/generator/generator.h"
 #include "core/build.h"
-#include "graph/operators/term.h"
 #include "graph/passes/passes.h"
 #include "runtime/device_name.h"
 
@@ -59,24 +59,6 @@ int64_t indexed_size(const Binding& binding, size_t index) {
   return input.size();
 }
 
-// Tensor cores read a pixel's channels in units of 8 bytes or more, which an image's three do not fill. The
-// padding joins the kernel that transposes the image.
-Values pad_image_channels(Builder& builder, const Node& node) {
-  constexpr int64_t kChannels = 4;
-  if (!node.is("doppio.Conv") || !node.input(1)->constant || !node.input(1)->dim(1).is(kChannels - 1) ||
-      node.attributes.integer("group", 1) != 1 || node.input(0)->rank() < 0) {
-    return {};
-  }
-  const auto padded = [&](size_t index, int64_t axis) {
-    const operators::Term value(builder, node.input(index));
-    return value.op("Pad", {value.integers({0, 1}), nullptr, value.integers({axis})});
-  };
-  Values inputs = node.inputs;
-  inputs[0] = padded(0, -1);
-  inputs[1] = padded(1, 1);
-  return {builder.op(node.op(), inputs, node.attributes)};
-}
-
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const ModelOptions& options)
@@ -105,10 +87,7 @@ class CudaBackend final : public Backend {
     if (precision_ == Precision::kFp16) lower_precision(graph, folding, DType::kFloat16);
     if (precision_ == Precision::kBf16) lower_precision(graph, folding, DType::kBfloat16);
     if (precision_ == Precision::kFp32) raise_precision(graph, folding);
-    if (is_reference_) return;
-    merge_projections(graph, folding);
-    const Rule rules[] = {pad_image_channels};
-    rewrite(graph, folding, rules);
+    if (!is_reference_) arrange_for_gpu(graph, folding);
   }
 
   Kernel bind(const Binding& binding) const override {

@@ -172,7 +172,10 @@ void prepare(Emitter& emitter, const StepOutline& step, const Places& rows) {
 bool accepts_rows(const StepOutline& step) {
   constexpr int64_t kLongestApart = 256;
   const Extent extent = extent_of(step);
-  return is_uniform_float(step) && (extent.is_row || extent.length <= kLongestApart);
+  const auto is_integral = [](const Operand& input) {
+    return input.dtype != DType::kUndefined && !is_floating(input.dtype);
+  };
+  return std::ranges::none_of(step.inputs, is_integral) && (extent.is_row || extent.length <= kLongestApart);
 }
 
 constexpr Recipe kRecipes[] = {

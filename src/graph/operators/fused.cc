@@ -9,12 +9,13 @@
 //   The ONNX operators on channels-last data.
 // doppio.Unfold(x [N,spatial...,C]) -> [N,windows...,taps x C]
 //   Each window of a convolution with this "kernel_shape" as a row, with zeros for its padding.
-// doppio.Attention(query, key, value, mask?) = softmax(scale query key^T + mask) value
+// doppio.Attention(query, key, value, mask?, summary?) = softmax(scale query key^T + mask) value
 //   All have rank 4. "query_perm", "key_perm" and "value_perm" transpose the inputs to
 //   [batch,heads,sequence,depth], and "output_perm" transposes the result from that order, so kernels read
 //   and write the projections in place. Batch and heads broadcast as in MatMul, and the mask as in Add. With
 //   "zero_nan", a probability that would be NaN (in a row that is wholly masked) is zero. The mask may be
-//   float32 where the others are narrower.
+//   float32 where the others are narrower. The summary is a hint: the largest magnitude in each of the mask's
+//   columns, as float32, so that a kernel need not read those that are zero.
 // doppio.QuantizedLinear, doppio.QuantizedConv(x, weight, bias?, residual?, x_scale, x_zero?, weight_scale,
 //                                              weight_zero?, y_scale?, y_zero?)
 //   The float operator on dequantised x and weight, which are bytes; with y_scale, its result is quantised.
@@ -226,7 +227,7 @@ Values expand_quantized_add(Builder& builder, const Node& node) {
 }
 
 constexpr Schema kSchemas[] = {
-    {.name = "doppio.Attention", .inputs = {3, 4}, .shapes = infer_attention, .expand = expand_attention},
+    {.name = "doppio.Attention", .inputs = {3, 5}, .shapes = infer_attention, .expand = expand_attention},
     {.name = "doppio.AveragePool", .shapes = infer_pool, .expand = expand_pool},
     {.name = "doppio.Conv", .inputs = {2, 4}, .shapes = infer_conv, .expand = expand_conv},
     {.name = "doppio.Linear", .inputs = {2, 4}, .shapes = infer_linear, .expand = expand_linear},

@@ -109,7 +109,9 @@ bool fits(const Tensor& constant, DType narrow) {
 }
 
 Values lower_node(Builder& builder, const Node& node, DType narrow) {
-  const unsigned spared = node.is("doppio.Attention") ? inputs_at(kAttentionMask) : 0;
+  unsigned spared = node.is("doppio.Attention") ? inputs_at(kAttentionMask) : 0;
+  // A norm's few weights cost nothing to keep exact.
+  if (node.is("LayerNormalization")) spared = inputs_at(1, 2);
   Values floats;
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     Value* input = node.inputs[index];

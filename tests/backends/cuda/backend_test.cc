@@ -25,7 +25,7 @@ struct Sampler {
     x = builder.op("Pad", {x, builder.integers({0, 1, 0, 0, 0, 0, 1, 0})});
     x = builder.op("doppio.MaxPool", {x}, {{"kernel_shape", Integers{2, 2}}});
     x = builder.op("ReduceMean", {x, builder.integers({1, 2})}, {{"keepdims", 0}});
-    if (has_cpu_step) x = builder.op("Atan", {x});
+    if (has_cpu_step) x = builder.cast(builder.op("Atan", {builder.cast(x, DType::kFloat64)}), kFloat);
     x = builder.op("Softmax", {builder.op("Tanh", {builder.op("doppio.Linear", {x, in[3]})})});
     return {builder.op("Gather", {builder.op("Neg", {builder.op("Log", {x})}), in[1]}, {{"axis", 1}})};
   }
@@ -52,6 +52,38 @@ TEST_F(Cuda, EveryInputIsUploadedBeforeTheFirstKernelSoThatOneGraphHoldsThemAll)
   load(sampler, inputs, options_)->run(variables(inputs), {.observe = observe});
   ASSERT_EQ(std::count(kernels.begin(), kernels.end(), "upload"), 2);
   EXPECT_EQ(std::count(kernels.begin(), kernels.begin() + 2, "upload"), 2);
+}
+
+TEST_F(Cuda, TensorsOnTheGpuGoInAndOutWhereverTheirStepsRun) {
+  const Device& gpu = module().open_device("cuda");
+  // The first output is computed on the GPU from its shape input, the second on the CPU, and the last
+  // nowhere.
+  const Network network = [](Builder& builder, const Values& in) {
+    return Values{builder.op("Expand", {builder.op("Exp", {in[0]}), in[1]}),
+                  builder.cast(in[0], DType::kFloat64), in[0]};
+  };
+  const Inputs inputs = {random(kFloat, {5}), Tensor::from(Integers{3, 1})};
+  const auto session = load(network, inputs, options_);
+  const Tensors expected = reference(network, inputs);
+  for (const bool stays : {false, true, true}) {
+    const Tensors outputs = session->run({copy_to(&gpu, inputs[0].tensor), copy_to(&gpu, inputs[1].tensor)},
+                                         {.outputs_on_device = stays});
+    EXPECT_EQ(outputs[0].device(), stays ? &gpu : nullptr);
+    for (size_t index = 0; index < outputs.size(); ++index)
+      expect_close(on_host(outputs[index]), expected[index], kChainTolerance);
+  }
+  EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { gpu.check_range(expected[0].bytes(), 4); }),
+                  "are not in the memory of cuda:0");
+}
+
+TEST_F(Cuda, LargeTensorsPassThroughPinnedMemoryInPieces) {
+  options_.threads = 3;
+  const Network network = single("Neg");
+  const auto session = load(network, {random(kFloat, {1})}, options_);
+  for (const int64_t size : {2'500'001, 2'500'001, 7, 1'100'000}) {
+    const Tensor input = random(kFloat, {size});
+    EXPECT_TRUE(is_identical(session->run({input})[0], reference(network, {input})[0])) << size;
+  }
 }
 
 TEST_F(Cuda, WhatNoKernelOrExpansionTakesRunsOnTheCpuWithANotice) {

@@ -1,5 +1,7 @@
 // Our own kernels, but for attention and convolution.
 #include <cmath>
+#include <numeric>
+#include <set>
 
 #include "cuda_test.h"
 
@@ -107,6 +109,60 @@ TEST_F(Cuda, GathersAgreeForEveryElementWidth) {
     expect_agreement("GatherND", {data({5, 5}), indices({2, 1, 7, 2}, 5)});
     expect_agreement("GatherND", {data({3, 4, 4, 8}), indices({3, 5, 2}, 4)}, {{"batch_dims", 1}});
   }
+}
+
+TEST_F(Cuda, ScatterReplacesTheRowsThatItNames) {
+  for (const DType dtype : kWidths) {
+    expect_agreement("ScatterND",
+                     {random(dtype, {4, 3, 8}, 0, 9), Tensor::from(Integers{3, -1, 0, 1}, {2, 2}),
+                      random(dtype, {2, 8}, 10, 19)});
+    expect_agreement("ScatterND",
+                     {random(dtype, {4, 3}, 0, 9), Tensor::from(Integers{}, {0, 1}), random(dtype, {0, 3})});
+  }
+}
+
+TEST_F(Cuda, RecurrencesRunBothWaysToEachSequencesLength) {
+  constexpr int64_t kHidden = 37;
+  for (const int64_t gates : {1, 3, 4}) {
+    const auto state = [&] { return random(kFloat, {2, 3, kHidden}); };
+    const Inputs inputs = {random(kFloat, {6, 3, 2 * gates * kHidden}),
+                           random(kFloat, {2, gates * kHidden, kHidden}, -0.2, 0.2),
+                           random(kFloat, {2, 2 * gates * kHidden}),
+                           Tensor::from(std::vector<int32_t>{6, 0, 4}),
+                           state(),
+                           gates == 4 ? state() : Tensor()};
+    const Attributes attributes = {
+        {"gates", gates}, {"direction", "bidirectional"}, {"linear_before_reset", 1}};
+    expect_agreement("doppio.Recurrence", inputs, attributes, gates == 4 ? 3 : 2);
+    expect_agreement("doppio.Recurrence", {inputs[0], inputs[1]}, attributes);
+  }
+}
+
+TEST_F(Cuda, NoiseHasItsMomentsAndDiffersInEveryReplay) {
+  const Inputs inputs = {random(kFloat, {200'000})};
+  const Network network = [](Builder& builder, const Values& in) {
+    return Values{builder.op("RandomNormalLike", in, {{"mean", 1.0F}, {"scale", 2.0F}}),
+                  builder.op("RandomUniformLike", in), builder.op("Neg", in)};
+  };
+  const auto session = load(network, inputs, options_);
+  std::set<float> firsts;
+  for (int turn = 0; turn < 4; ++turn) {
+    const Tensors outputs = session->run(variables(inputs));
+    for (const auto& [index, mean, square] : {std::tuple{0, 1.0, 5.0}, std::tuple{1, 0.5, 1.0 / 3}}) {
+      const std::vector<double> drawn = outputs[index].to_doubles();
+      const auto count = static_cast<double>(drawn.size());
+      EXPECT_NEAR(std::accumulate(drawn.begin(), drawn.end(), 0.0) / count, mean, 0.03 * mean);
+      EXPECT_NEAR(std::inner_product(drawn.begin(), drawn.end(), drawn.begin(), 0.0) / count, square,
+                  0.03 * square);
+    }
+    firsts.insert(outputs[0].to_floats()[0]);
+  }
+  EXPECT_EQ(firsts.size(), 4U);
+}
+
+TEST_F(Cuda, AShortFourierTransformIsAProduct) {
+  for (const int64_t parts : {1, 2})
+    expect_agreement("DFT", {random(kFloat, {3, 20, parts})}, {{"onesided", parts == 1 ? 1 : 0}});
 }
 
 TEST_F(Cuda, ReductionsTakeAnyAxes) {

@@ -1,6 +1,8 @@
 // Matrix products, convolution and attention.
 #include <cmath>
 
+#include <set>
+
 #include "cuda_test.h"
 
 namespace doppio::agreement {
@@ -147,7 +149,7 @@ TEST_F(Cuda, AttentionTakesAnyLengthsAndMasks) {
                                 Input(random(dtype, {3, queries, keys}, -4, 4))}) {
         expect_agreement("doppio.Attention", {inputs[0], inputs[1], inputs[2], mask}, projections);
         if (dtype != DType::kBfloat16) {
-          EXPECT_EQ(kernels_, std::vector<std::string>{"attention"});
+          EXPECT_EQ(kernels_.back(), "attention");
         }
       }
     }
@@ -156,6 +158,75 @@ TEST_F(Cuda, AttentionTakesAnyLengthsAndMasks) {
         {random(dtype, {2, 4, 5, 16}), random(dtype, {2, 1, 40, 16}), random(dtype, {1, 1, 40, 16}, 0)},
         attention({0, 1, 2, 3}));
   }
+}
+
+TEST_F(Cuda, AttentionSkipsOnlyTheMasksThatAreZero) {
+  constexpr int64_t kKeys = 200;
+  for (const int64_t hidden : {0, 63, 64, 130, 199}) {
+    std::vector<float> mask(kKeys * 2 * 5);
+    mask[kKeys * 7 + hidden] = 5;
+    expect_agreement("doppio.Attention",
+                     {random(kHalf, {2, 2, 5, 64}), random(kHalf, {2, 2, kKeys, 64}),
+                      random(kHalf, {2, 2, kKeys, 64}, 0), floats(mask, {2, 1, 5, kKeys})},
+                     attention({0, 1, 2, 3}));
+  }
+}
+
+TEST_F(Cuda, ProjectionsOfOneInputAreOneProductThatAttentionReadsInPlace) {
+  const Network network = [](Builder& builder, const Values& in) {
+    Values heads;
+    for (size_t index = 1; index <= 3; ++index) {
+      heads.push_back(builder.reshape(
+          builder.op("doppio.Linear", {in[0], in[index], index == 2 ? in[4] : nullptr}), {2, 9, 2, 32}));
+    }
+    return Values{builder.op("doppio.Attention", heads, attention({0, 2, 1, 3}))};
+  };
+  const auto weight = [] { return constant(random(kFloat, {24, 64}, -0.3, 0.3)); };
+  expect_agreement(
+      network, {random(kFloat, {2, 9, 24}), weight(), weight(), weight(), constant(random(kFloat, {64}))});
+  EXPECT_EQ(kernels_, (std::vector<std::string>{"cublaslt", "attention"}));
+}
+
+// The names of the kernels that an engine might choose for one node, each of which is held to the plain one.
+std::set<std::string> check_variants(const Network& network, const Inputs& inputs,
+                                     const ModelOptions& options) {
+  constexpr int kMoreThanAnyHas = 20;
+  const auto timed = load(network, inputs, options);
+  timed->environment().tuning().start_timing([](double) {});
+  timed->run(variables(inputs));
+  Tuning::Findings findings = timed->environment().tuning().findings();
+  EXPECT_EQ(findings.choices.size(), 1U);
+
+  const Tensor expected = reference(network, inputs)[0];
+  std::set<std::string> names;
+  for (int variant = 0; variant < kMoreThanAnyHas; ++variant) {
+    SCOPED_TRACE(variant);
+    for (auto& [kind, sizes] : findings.choices) sizes.begin()->second.variant = variant;
+    const auto session = load(network, inputs, options);
+    session->environment().tuning().adopt(findings);
+    const auto observe = [&](const StepReport& step) { names.insert(step.kernel); };
+    expect_close(session->run(variables(inputs), {.observe = observe})[0], expected, kHalfTolerance);
+  }
+  return names;
+}
+
+TEST_F(Cuda, EveryVariantThatAnEngineMayChooseAgrees) {
+  check_variants(single("doppio.Linear", with({}, kRelu)),
+                 {random(kHalf, {130, 512}), constant(random(kHalf, {512, 96})),
+                  constant(random(kHalf, {96})), random(kHalf, {130, 96})},
+                 options_);
+  const auto convolutions =
+      check_variants(single("doppio.Conv", with({{"pads", Integers{1, 1, 1, 1}}}, kRelu)),
+                     {random(kHalf, {2, 14, 14, 64}), constant(random(kHalf, {32, 64, 3, 3})),
+                      constant(random(kHalf, {32})), random(kHalf, {2, 14, 14, 32})},
+                     options_);
+  EXPECT_TRUE(convolutions.contains("unfold+cublaslt"));
+  EXPECT_EQ(convolutions.contains("cudnn fused"), DOPPIO_USE_CUDNN != 0);
+  const auto attentions = check_variants(
+      single("doppio.Attention", attention({0, 2, 1, 3})),
+      {random(kHalf, {2, 150, 3, 64}), random(kHalf, {2, 197, 3, 64}), random(kHalf, {2, 197, 3, 64}, 0)},
+      options_);
+  EXPECT_EQ(attentions.contains("cudnn attention"), DOPPIO_USE_CUDNN != 0 && is_ampere());
 }
 
 TEST_F(Cuda, AttentionOfAnOddDepthIsExpandedOnTheGpu) {

@@ -162,7 +162,7 @@ void count_grams(const Attributes& attributes, const std::map<Strings, int64_t>&
                  std::span<const std::string> tokens, float* counts) {
   const int64_t shortest = attributes.integer("min_gram_length");
   const int64_t longest = attributes.integer("max_gram_length");
-  const int64_t most_skipped = std::min(attributes.integer("max_skip_count"), std::ssize(tokens));
+  const int64_t most_skipped = std::min<int64_t>(attributes.integer("max_skip_count"), std::ssize(tokens));
   for (int64_t step = 1; step <= most_skipped + 1; ++step) {
     for (size_t first = 0; first < tokens.size(); ++first) {
       Strings gram;
