@@ -28,7 +28,9 @@ std::optional<int64_t> find_number(const std::string& path, const std::string& k
 }
 
 int64_t affinity_cores() {
-#ifdef CPU_COUNT
+#if defined(__wasm__)
+  return 1;  // The module is built without threads.
+#elif defined(CPU_COUNT)
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
 #endif

@@ -21,7 +21,7 @@ constexpr size_t kHeaderBytes = 32;
 constexpr std::array<std::byte, kPartAlignment> kZeros = {};
 
 Bytes padding_after(uint64_t size) {
-  return {kZeros.data(), (kPartAlignment - size % kPartAlignment) % kPartAlignment};
+  return {kZeros.data(), static_cast<size_t>((kPartAlignment - size % kPartAlignment) % kPartAlignment)};
 }
 
 std::vector<Bytes> with_padding(const std::vector<Bytes>& parts) {

@@ -124,7 +124,7 @@ void GraphWriter::write(const Graph& graph) {
   records_.list(graph.nodes(), [&](const Node& node) {
     records_.text(node.op()).text(node.name);
     records_.list(node.inputs, refer);
-    records_.list(std::span(node.attributes.begin(), node.attributes.end()),
+    records_.list(std::span(std::to_address(node.attributes.begin()), std::to_address(node.attributes.end())),
                   [&](const Attribute& attribute) { write(attribute); });
     records_.list(node.outputs, define);
   });

@@ -7,10 +7,14 @@
 #if _LIBCPP_VERSION < 14000
 
 #include <algorithm>
+#include <cerrno>
+#include <charconv>
 #include <compare>
+#include <cstdlib>
 #include <functional>
 #include <iterator>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace std {
@@ -22,6 +26,22 @@ constexpr To bit_cast(const From& value) noexcept {
 
 constexpr strong_ordering operator<=>(string_view left, string_view right) noexcept {
   return left.compare(right) <=> 0;
+}
+
+constexpr bool is_neq(strong_ordering order) noexcept { return order != 0; }
+
+// Unlike strtod, it takes no leading space or plus, and no hexadecimal.
+inline from_chars_result from_chars(const char* first, const char* last, double& value) {
+  const string digits(first,
+                      std::find_if(first, last, [](char letter) { return letter == 'x' || letter == 'X'; }));
+  if (digits.find_first_of("+ \t\n\v\f\r") == 0) return {first, errc::invalid_argument};
+  char* end = nullptr;
+  errno = 0;
+  const double parsed = strtod(digits.c_str(), &end);
+  if (end == digits.c_str()) return {first, errc::invalid_argument};
+  if (errno == ERANGE) return {first + (end - digits.c_str()), errc::result_out_of_range};
+  value = parsed;
+  return {first + (end - digits.c_str()), errc()};
 }
 
 inline namespace _LIBCPP_ABI_NAMESPACE {
