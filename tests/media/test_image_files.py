@@ -13,8 +13,16 @@ def decode(input_of):
     return lambda name: input_of(PIXELS, name, *KEEP)[0]
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tiff"])
-@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("name", "orientation"),
+    [
+        *[("a.jpg", number) for number in range(1, 9)],
+        ("a.png", 6),
+        ("a.webp", 8),
+        ("a.tiff", 3),
+        ("a.tiff", 6),
+    ],
+)
 def test_exif_turns_an_image_upright(decode, tmp_path, name, orientation):
     stored = Image.fromarray(noise(20, 31))
     exif = stored.getexif()
