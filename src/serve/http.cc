@@ -46,11 +46,15 @@ struct Exchange {
   Connection& connection;
   std::string path = {};
   bool is_accepted = false;
+  bool has_response = false;
   bool is_reusable = false;  // Whether the connection's next byte is known to start a request.
 };
 
 // The library's callbacks have no place for it.
 thread_local Exchange* current = nullptr;
+
+Refusal too_slow() { return {kTooSlow, "the request came too slowly"}; }
+Refusal closing() { return {kUnavailable, "the server is closing this connection"}; }
 
 bool is_chunked(const httplib::Request& request) { return request.has_header("Transfer-Encoding"); }
 
@@ -99,15 +103,24 @@ void deliver(const httplib::Request& request, Response response, httplib::Respon
   target.body = std::move(response.body);
 }
 
+Response describe_bad_head(int status) {
+  if (current->connection.is_last_request()) return describe(closing(), current->path);
+  if (current->connection.is_late()) return describe(too_slow(), current->path);
+  return describe({status, "the request is not valid HTTP/1.1, or its head is too long"}, current->path);
+}
+
+// For a first line that the library gave up on without a word.
+void write_bare(const Response& response) {
+  current->connection.write(
+      fmt::format("HTTP/1.1 {} \r\nConnection: close\r\nContent-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
+                  response.status, response.content_type, response.body.size(), response.body));
+}
+
 // For what the library refuses by itself.
 httplib::Server::HandlerResponse explain(const httplib::Request& request, httplib::Response& response) {
   if (!response.body.empty()) return httplib::Server::HandlerResponse::Unhandled;
-  const Refusal refusal =
-      current->connection.is_late()
-          ? Refusal(kTooSlow, "the request came too slowly")
-          : Refusal(response.status, "the request is not valid HTTP/1.1, or its head is too long");
   current->is_reusable = false;
-  deliver(request, describe(refusal, current->path), response);
+  deliver(request, describe_bad_head(response.status), response);
   return httplib::Server::HandlerResponse::Handled;
 }
 
@@ -119,7 +132,8 @@ void prepare(httplib::Request& request) {
   request.headers.erase("Content-Type");
 }
 
-void announce_end(const httplib::Request& request, httplib::Response& response) {
+void finish_head(const httplib::Request& request, httplib::Response& response) {
+  current->has_response = true;
   if (request.version != "HTTP/1.1" || current->connection.is_last_request() ||
       response.get_header_value("Connection") == "close") {
     current->is_reusable = false;
@@ -152,7 +166,7 @@ class Http::Codec : public httplib::Server {
     set_keep_alive_max_count(INT_MAX);
     set_payload_max_length(SIZE_MAX);
     set_error_handler(HandlerWithResponse(explain));
-    set_post_routing_handler(announce_end);
+    set_post_routing_handler(finish_head);
     set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
       if (request.method == "POST" && has_body(request)) return HandlerResponse::Unhandled;
       answer(request, response, nullptr);
@@ -168,14 +182,15 @@ class Http::Codec : public httplib::Server {
     current = &exchange;
     Wire wire(connection);
     bool is_closed = false;
-    const bool has_answered = process(*this, wire, is_closed, [&](httplib::Request& request) {
+    const bool is_sent = process(*this, wire, is_closed, [&](httplib::Request& request) {
       // The sizes of chunks take bytes too.
       exchange.is_accepted = connection.accept_request(2 * body_limit_ + kHeadLimit);
       exchange.is_reusable = !has_body(request);
       prepare(request);
     });
+    if (!exchange.has_response) write_bare(describe_bad_head(kBadRequest));
     current = nullptr;
-    return has_answered && !is_closed && exchange.is_reusable;
+    return is_sent && !is_closed && exchange.is_reusable;
   }
 
  private:
@@ -185,11 +200,7 @@ class Http::Codec : public httplib::Server {
                           [&](const char* name) { return request.get_header_value(name); },
                           [&] { return reader != nullptr ? read_body(request, *reader) : ""; },
                           [&connection = current->connection] { return connection.has_left(); }};
-    deliver(request,
-            current->is_accepted
-                ? handler_(ours)
-                : describe({kUnavailable, "the server is closing this connection"}, ours.path),
-            response);
+    deliver(request, current->is_accepted ? handler_(ours) : describe(closing(), ours.path), response);
   }
 
   // The limit holds after decompression too.
@@ -209,7 +220,7 @@ class Http::Codec : public httplib::Server {
       return body;
     }
     if (is_too_large) throw Refusal(kTooLarge, fmt::format("the body has over {} bytes", body_limit_));
-    if (current->connection.is_late()) throw Refusal(kTooSlow, "the request came too slowly");
+    if (current->connection.is_late()) throw too_slow();
     throw Refusal(kBadRequest, "the body is cut short, or its encoding cannot be read");
   }
 

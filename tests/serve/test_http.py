@@ -167,10 +167,18 @@ def test_a_stream_to_an_old_proxy_has_no_chunks(strict):
 
 def test_a_silent_client_loses_its_place(start, served):
     with start(served["llama"], "--client-timeout=1") as server:
-        silent, in_head, in_body = server.connect(), server.connect(HEALTH[:-2]), hold(server)
+        silent = server.connect()
+        stalled = [server.connect(HEALTH[:5]), server.connect(HEALTH[:-2]), hold(server)]
         assert read_to_end(silent) == b""
-        assert read_to_end(in_head)[:12] == read_to_end(in_body)[:12] == b"HTTP/1.1 408"
+        assert [read_to_end(connection)[:12] for connection in stalled] == [b"HTTP/1.1 408"] * 3
         assert server.metric("doppio_requests_in_progress") == 0
+
+
+def test_a_client_that_does_not_read_its_stream_loses_its_place(start, served):
+    body = {"prompt": "a", "max_tokens": CONTEXT, "n": 128, "ignore_eos": True, "stream": True}
+    with start(f"{'x' * 10_000}={served['llama']}", "--client-timeout=1") as server, server.begin(PATH, body):
+        wait_until(lambda: server.metric("doppio_requests_total", status="499") == 1)
+        wait_until(lambda: server.metric("doppio_held_cache_tokens") == 0)
 
 
 def test_idle_connections_give_way_to_new_ones(strict):
