@@ -135,7 +135,7 @@ def main() -> None:
     parser.add_argument("--doppio", type=Path, default=Path("build/bin/doppio"), help="the command to time")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both")
     parser.add_argument("--clients", type=int, default=16, help="requests at once")
-    parser.add_argument("--requests", type=int, default=2, help="for each client")
+    parser.add_argument("--requests", type=int, default=1, help="for each client")
     parser.add_argument("--prompt-tokens", type=int, default=64, help="in each request")
     parser.add_argument("--gen-tokens", type=int, default=128, help="for each request")
     parser.add_argument("--rounds", type=int, default=3, help="times that each server takes its turn")
