@@ -9,6 +9,7 @@
 
 #include "core/convert.h"
 #include "core/file.h"
+#include "core/pending_file.h"
 #include "test_graph.h"
 
 namespace doppio::testing {
