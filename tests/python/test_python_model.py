@@ -225,6 +225,7 @@ def test_each_failure_has_its_class_and_pythons_own(path, tmp_path, write_model)
     for source, options, ours, pythons, words in [
         (tmp_path / "absent.onnx", {}, doppio.FileError, OSError, "absent.onnx"),
         (tmp_path / "junk.onnx", {}, doppio.InvalidFileError, ValueError, "junk.onnx"),
+        (b"\xff" * 64, {}, doppio.InvalidFileError, ValueError, "^expected an ONNX model"),
         (unknown, {}, doppio.UnsupportedError, NotImplementedError, "Mystery"),
         (path, {"device": "cuda:99"}, doppio.DeviceError, RuntimeError, "(?i)cuda"),
         (path, {"threads": "two"}, doppio.InvalidArgumentError, ValueError, "threads cannot be 'two'"),

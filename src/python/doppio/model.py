@@ -11,7 +11,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from . import _dtypes, _native
-from .errors import InvalidArgumentError
+from .errors import Error, InvalidArgumentError
 from .tensor import DEFAULT_STREAM, from_native, to_native, to_target
 
 FilePath = str | os.PathLike[str]
@@ -168,7 +168,10 @@ def load(source: Source, **options: Unpack[ModelOptions]) -> Model:
         with tempfile.TemporaryDirectory(prefix="doppio-") as folder:
             file = Path(folder, "model.onnx")
             file.write_bytes(source)
-            return load(file, **options)
+            try:
+                return load(file, **options)
+            except Error as error:
+                raise type(error)(str(error).removeprefix(f"{file}: ")) from None
 
     path = encode_path(source)
     if _native.is_language_model(path):
