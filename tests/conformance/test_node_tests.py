@@ -49,8 +49,14 @@ def test_the_reference_path_has_no_failure_of_its_own(doppio, suite):
 def test_cuda_has_no_failure_of_its_own(doppio, suite):
     if not doppio.has_device("cuda"):
         pytest.skip("there is no GPU")
-    known = (HERE / "known_failures.txt").read_text().replace("?", "").splitlines()
-    assert set(doppio.json("verify", "--device", "cuda", *suite.iterdir(), status=1)["failed"]) <= set(known)
+    failed = {
+        device: set(doppio.json("verify", "--device", device, *suite.iterdir(), status=1)["failed"])
+        for device in ("cpu", "cuda")
+    }
+    by_chance = {
+        line[1:] for line in (HERE / "known_failures.txt").read_text().splitlines() if line[:1] == "?"
+    }
+    assert failed["cuda"] - failed["cpu"] - by_chance == set()
 
 
 def agrees(actual, expected, case):
