@@ -19,11 +19,11 @@ void tell(const doppio_model_options& given, const std::string& message) {
   if (given.notice != nullptr) given.notice(given.user, message.c_str());
 }
 
-// A name may stand for a folder with one model in it.
+// A folder stands for its model.onnx.
 std::string find_model_file(const std::string& name) {
   std::string path = engine::find_model(name);
   std::error_code failure;
-  const bool is_inside = path != name && std::filesystem::exists(path + "/model.onnx", failure);
+  const bool is_inside = std::filesystem::exists(path + "/model.onnx", failure);
   return is_inside ? path + "/model.onnx" : path;
 }
 
@@ -189,7 +189,7 @@ class Build {
     return found;
   }
 
-  // A file is stamped only if it is the same before and after it is opened, so the model is read twice.
+  // The stamps must be older than what is read, so a first reading only finds the files.
   ModelFile import_stamped(engine::Stamps& stamps) const {
     for (const auto& [location, mapped] : import_onnx(path_, loader_.import).files)
       stamps[location] = engine::stamp_of(path_, location);

@@ -109,7 +109,7 @@ void print_plan(const Model& model, const std::string& path) {
 }
 
 void inspect_language_model(const std::string& path) {
-  refuse_flags({"dot"}, "a language model");
+  refuse_flags({"dot", "engine-dir", "no-engine"}, "a language model");
   const LanguageModel model = load_for_text(path);
   const doppio_language_info& info = model.info();
   if (!FLAGS_json) {

@@ -125,7 +125,7 @@ int run_model(const std::string& path, Operands operands) {
 
 int run_language_model(const std::string& path, Operands operands) {
   refuse_image_flags("a language model");
-  refuse_flags({"text", "text-pair", "sample-rate", "wav"}, "a language model");
+  refuse_flags({"text", "text-pair", "sample-rate", "wav", "engine-dir", "no-engine"}, "a language model");
   if (operands.size() != 1) throw UsageError("run takes one file of token ids with a language model");
   const Tensor ids = load_tensor(operands[0]).convert(DOPPIO_INT32);
   if (ids.size() == 0 || ids.shape().empty() || static_cast<size_t>(ids.shape().back()) != ids.size()) {
@@ -145,8 +145,8 @@ int run_language_model(const std::string& path, Operands operands) {
 
 int run(Operands operands) {
   check_flags();
-  return (LanguageModel::recognizes(operands[0]) ? run_language_model : run_model)(operands[0],
-                                                                                   operands.subspan(1));
+  const std::string path = find_model(operands[0]);
+  return (LanguageModel::recognizes(path) ? run_language_model : run_model)(path, operands.subspan(1));
 }
 
 }  // namespace doppio::cli

@@ -181,8 +181,6 @@ class Writer {
   void finish(Emitter& emitter, const Layout& layout) {
     emitter.flush();
     const std::vector<uint32_t>& numbers = emitter.source.arguments();
-    if (numbers.size() > kMostNumbers) fail(Fault::kLimit, "a generated kernel has too many sizes");
-
     const size_t tensor_count = scratch_tensor() + 1;
     std::string source = text(
         "{}{}{}typedef struct {{ Address tensors[{}], complaint, names; u32 numbers[{}]; }} Arguments;\n",

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "core/error.h"
+#include "backends/generator/generator.h"
 
 namespace doppio::generator {
 namespace {
@@ -47,6 +47,7 @@ const std::string* Source::recall(const std::string& key) const {
 }
 
 std::string Source::argument(int64_t value) {
+  if (arguments_.size() == kMostNumbers) return text("{}u", static_cast<uint32_t>(value));
   arguments_.push_back(static_cast<uint32_t>(value));
   return text("arguments.numbers[{}]", arguments_.size() - 1);
 }
