@@ -9,7 +9,8 @@
 
 namespace doppio::api {
 
-// The file `name` beside `model` or, as for onnx/model.onnx, in the folder above. Empty if there is none.
+// The file `name` beside `model`, or in it if it is a folder; or, as for onnx/model.onnx, in the folder
+// above. Empty if there is none.
 std::string find_companion(const std::string& model, std::string_view name);
 
 // Hands `read` the JSON file at `path`, and puts that path before any error.

@@ -159,6 +159,14 @@ def test_text_past_the_models_limit_is_an_error(doppio, write_model, write_json,
     assert "int64[1,6]" in doppio("run", model, "--text", "a a a a").stdout
 
 
+def test_a_folder_stands_for_its_model_and_the_files_in_it(doppio, write_model, write_json, tmp_path):
+    write_model(BERT.format("n,t"), "published/model.onnx")
+    train(tmp_path / "published")
+    write_json("published/tokenizer_config.json", {"model_max_length": 5})
+    assert "int64[1,5]" in doppio("run", "published", "--text", "a a a").stdout
+    assert "has 6 tokens" in doppio.error("run", "published", "--text", "a a a a")
+
+
 def test_similarity_ranks_by_the_mean_without_padding(doppio, write_model, tmp_path):
     tokenizer = train(tmp_path)
     table = np.random.default_rng(0).normal(size=(tokenizer.get_vocab_size(), 6)).astype(np.float32)

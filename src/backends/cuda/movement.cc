@@ -198,13 +198,7 @@ Kernel bind_slice(const Target& target, const Binding& binding) {
   const std::vector<Stretch> stretches =
       resolve_slice(shape, constant_at(binding, 1), constant_at(binding, 2), constant_at(binding, 3),
                     constant_at(binding, 4));
-  Integers strides = strides_of(shape);
-  int64_t offset = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    offset += stretches[axis].first * strides[axis];
-    // A step that is never taken may be huge.
-    if (stretches[axis].count > 1) strides[axis] *= stretches[axis].step;
-  }
+  const auto [strides, offset] = place_slice(shape, stretches);
   return bind_strided_read(target, binding, binding.output().shape, strides, offset);
 }
 

@@ -46,13 +46,7 @@ Results emit_slice(Emitter& emitter, const StepOutline& step, const Places& plac
   const std::vector<Stretch> stretches =
       resolve_slice(shape, constant_input(step, 1), constant_input(step, 2), constant_input(step, 3),
                     constant_input(step, 4));
-  Integers strides = strides_of(shape);
-  int64_t first = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    first += stretches[axis].first * strides[axis];
-    // A step that is never taken may be huge.
-    if (stretches[axis].count > 1) strides[axis] *= stretches[axis].step;
-  }
+  const auto [strides, first] = place_slice(shape, stretches);
   return read_strided(emitter, step, places, step.output.shape, strides, first);
 }
 

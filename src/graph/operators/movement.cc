@@ -34,6 +34,16 @@ std::vector<Stretch> resolve_slice(const Shape& shape, const Tensor& starts, con
   return stretches;
 }
 
+SlicePlace place_slice(const Shape& shape, const std::vector<Stretch>& stretches) {
+  SlicePlace place{strides_of(shape)};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    place.offset += stretches[axis].first * place.strides[axis];
+    // A step that is never taken may be huge.
+    if (stretches[axis].count > 1) place.strides[axis] *= stretches[axis].step;
+  }
+  return place;
+}
+
 Integers resolve_pads(int rank, const Integers& pads, const Integers* axes) {
   const Integers named =
       axes != nullptr ? operators::normalize_axes(*axes, rank) : operators::count_up(0, rank);

@@ -19,6 +19,13 @@ Stretch resolve_slice(int64_t size, int64_t start, int64_t end, int64_t step);
 std::vector<Stretch> resolve_slice(const Shape& shape, const Tensor& starts, const Tensor& ends,
                                    const Tensor& axes, const Tensor& steps);
 
+// Where a slice lies in its dense input, in elements.
+struct SlicePlace {
+  Integers strides;
+  int64_t offset = 0;
+};
+SlicePlace place_slice(const Shape& shape, const std::vector<Stretch>& stretches);
+
 // Pad's amounts for every axis: all the beginnings, then all the ends. `axes` may be null.
 Integers resolve_pads(int rank, const Integers& pads, const Integers* axes);
 

@@ -32,12 +32,8 @@ Kernel bind_slice(const Binding& binding) {
   };
   const std::vector<Stretch> stretches =
       resolve_slice(shape, constant(1), constant(2), constant(3), constant(4));
-  Placement source{strides_of(shape)};
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    source.offset += stretches[axis].first * source.strides[axis];
-    source.strides[axis] *= stretches[axis].step;
-  }
-  return bind_gathering_copy(binding, binding.output().shape, source);
+  const auto [strides, offset] = place_slice(shape, stretches);
+  return bind_gathering_copy(binding, binding.output().shape, {strides, offset});
 }
 
 Kernel bind_expand(const Binding& binding) {
