@@ -145,6 +145,7 @@ int run_language_model(const std::string& path, Operands operands) {
 
 int run(Operands operands) {
   check_flags();
+  model_options_from_flags();  // Wrong usage is reported before a missing file.
   const std::string path = find_model(operands[0]);
   return (LanguageModel::recognizes(path) ? run_language_model : run_model)(path, operands.subspan(1));
 }
