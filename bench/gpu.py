@@ -2,7 +2,7 @@
 """Times doppio's engines against PyTorch on a GPU, alternately, and prints a Markdown table.
 
 PyTorch's time is the better of eager and torch.compile with CUDA graphs. Both runtimes keep their inputs and
-outputs on the GPU, and wait for each run. A ratio is PyTorch's time over doppio's, so above 1 is doppio's win.
+outputs on the GPU, and wait for each run. A ratio is PyTorch's time over doppio's, so above 1 is a win.
 An error is the distance of the worst output from PyTorch's in float32, over the length of that.
 """
 

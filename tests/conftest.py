@@ -16,7 +16,7 @@ BUILD_DIR = Path(os.environ.get("DOPPIO_BUILD_DIR", SOURCE_DIR / "build")).resol
 # The Python module, if the build has it.
 sys.path.insert(0, str(BUILD_DIR / "lib/python"))
 
-# A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that.
+# A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

@@ -56,7 +56,7 @@ def test_cuda_has_no_failure_of_its_own(doppio, suite):
     by_chance = {
         line[1:] for line in (HERE / "known_failures.txt").read_text().splitlines() if line[:1] == "?"
     }
-    # Tensor cores take the softmax's weights in float16, which leaves two values two units from the reference's.
+    # Tensor cores take the softmax's weights in float16, which leaves two values two units off.
     assert failed["cuda"] - failed["cpu"] - by_chance <= {"test_attention_4d_fp16"}
 
 

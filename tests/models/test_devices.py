@@ -1,6 +1,6 @@
 """Real models run wholly on a device, and give the CPU's answers there.
 
-An OpenCL driver for the CPU takes minutes over them, so only MiniLM runs there unless DOPPIO_ALL_OPENCL is set.
+An OpenCL driver for the CPU takes minutes over them, so only MiniLM runs unless DOPPIO_ALL_OPENCL is set.
 """
 
 import os
