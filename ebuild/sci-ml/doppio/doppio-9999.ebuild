@@ -144,10 +144,6 @@ doppio_add_python() {
 	pythons+="${pythons:+;}${PYTHON}"
 }
 
-doppio_optimize_python() {
-	python_optimize "${D}$(python_get_sitedir)"
-}
-
 pkg_pretend() {
 	doppio_check_settings
 
@@ -228,7 +224,7 @@ src_install() {
 	cmake_src_install
 	docompress -x /usr/share/doc/${PF}/examples
 
-	use numpy && python_foreach_impl doppio_optimize_python
+	use numpy && python_foreach_impl python_optimize
 	if use server; then
 		newinitd packaging/service/doppio.initd doppio
 		systemd_dounit packaging/service/doppio.service
