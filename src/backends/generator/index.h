@@ -12,6 +12,7 @@ namespace doppio::generator {
 struct Index {
   Index(int64_t value = 0) : constant(value) {}
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a zero in what the compiler writes.
   friend auto operator<=>(const Index&, const Index&) = default;
 
   int64_t constant;
@@ -59,6 +60,7 @@ class Indices {
  private:
   // A variable, or else (source / divisor) % modulus, where a modulus of zero is none.
   struct Unknown {
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a zero in what the compiler writes.
     friend auto operator<=>(const Unknown&, const Unknown&) = default;
 
     int64_t range;

@@ -107,7 +107,7 @@ TEST_F(Generated, BadDataIsAnErrorThatNamesItsNode) {
 // A chain of operators that keep their values near 1, and whose inputs are earlier results.
 class RandomChain {
  public:
-  RandomChain(unsigned seed, Term first, Shape shape) : engine_(seed), x_(first.reshape(std::move(shape))) {}
+  RandomChain(unsigned seed, Term first, const Shape& shape) : engine_(seed), x_(first.reshape(shape)) {}
 
   Term build() {
     for (int64_t steps = 2 + below(7); steps > 0; --steps) {
