@@ -1,6 +1,7 @@
 // An engine's file: named sections, each with a checksum. docs/engines.md specifies it.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <vector>
 
