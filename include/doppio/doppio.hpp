@@ -10,6 +10,7 @@
 #include <doppio/quantize.hpp>
 #include <doppio/tensor.hpp>
 #include <doppio/tokenizer.hpp>
+#include <doppio/train.hpp>
 
 #include <string>
 #include <vector>

@@ -8,6 +8,7 @@ set(kernel_sources
   quantized.cc
   rows.cc
   table.cc
+  training.cc
   windows.cc)
 if(USE_NNPACK)
   list(APPEND kernel_sources winograd.cc)

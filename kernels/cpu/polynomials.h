@@ -44,20 +44,24 @@ HWY_INLINE Vector tanh(Vector x) {
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.25F)), hn::Mul(x, series), far);
 }
 
-// x Phi(x). The logarithm of the normal tail Phi(-|x|) is nearly a parabola, so a short polynomial and one
+// Phi(x). The logarithm of the normal tail Phi(-|x|) is nearly a parabola, so a short polynomial and one
 // exponential give it within 3e-7, with no division. Past 6 it is under 1e-9.
-HWY_INLINE Vector gelu(Vector x) {
+HWY_INLINE Vector normal_distribution(Vector x) {
   const Vector distance = hn::Abs(x);
   const Vector logarithm = polynomial(distance, 2.90903549e-05F, -0.000719882688F, 0.00788522227F,
                                       -0.053080341F, -0.459023109F, -1.15112381F, -1.0F);
   const Vector tail = hn::IfThenZeroElse(hn::Gt(distance, splat(6)), exp2_nonpositive(logarithm));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
 }
+
+HWY_INLINE Vector gelu(Vector x) { return hn::Mul(x, normal_distribution(x)); }
+
+constexpr float kGeluScale = 1.59576912F;
+constexpr float kGeluCubic = 0.044715F;
 
 // x/2 (1 + tanh(u)) = x sigmoid(2u), with u = sqrt(2/pi) (x + 0.044715 x^3).
 HWY_INLINE Vector gelu_tanh(Vector x) {
-  constexpr float kScale = 1.59576912F;
-  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kScale * 0.044715F, kScale))));
+  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kGeluScale * kGeluCubic, kGeluScale))));
 }
 
 }  // namespace doppio::kernels::DOPPIO_ISA

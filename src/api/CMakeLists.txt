@@ -44,7 +44,8 @@ add_library(doppio
   signature.cc
   status.cc
   tensor.cc
-  tokenizer.cc)
+  tokenizer.cc
+  train.cc)
 target_sources(doppio PRIVATE $<TARGET_OBJECTS:doppio_media>)
 add_library(doppio::doppio ALIAS doppio)
 set_target_properties(doppio PROPERTIES
@@ -55,7 +56,7 @@ target_include_directories(doppio PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
-doppio_use_headers(doppio doppio_engine doppio_llm doppio_media doppio_quantize doppio_cpu_backend)
+doppio_use_headers(doppio doppio_engine doppio_llm doppio_media doppio_quantize doppio_train doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 
 foreach(module IN LISTS modules)

@@ -19,6 +19,7 @@ doppio_component(commands
     json.cc
     labels.cc
     language_flags.cc
+    loss_curve.cc
     measurement.cc
     media_flags.cc
     media_inputs.cc
@@ -36,6 +37,8 @@ doppio_component(commands
     text.cc
     text_inputs.cc
     tokenize.cc
+    train.cc
+    train_data.cc
     verify.cc
   LINKS nlohmann_json::nlohmann_json)
 target_link_libraries(doppio_commands PUBLIC doppio fmt::fmt gflags)

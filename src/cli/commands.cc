@@ -134,6 +134,7 @@ const std::vector<Command>& commands() {
                                   "batch", "context", "cache"})},
       build_command(),
       serve_command(),
+      train_command(),
       {.name = "verify",
        .run = verify,
        .operands = "DIR...",

@@ -35,6 +35,7 @@ const std::vector<Command>& commands();
 
 Command build_command();
 Command serve_command();
+Command train_command();
 
 int bench(Operands operands);
 int bench_language(Operands operands);

@@ -11,7 +11,8 @@
 // A description starts with "VALUE: " or "VALUE (suggestion...): " if the flag takes a value.
 DEFINE_double(atol, 1e-7, "X: absolute tolerance; overrides a folder's data.json");
 DEFINE_uint32(batch, 1,
-              "N: images at once, which is 8 unless given if the model allows; or sequences at once");
+              "N: images, training samples or sequences at once; unless given, 8 images or 32 samples if the "
+              "model allows");
 DEFINE_bool(bgr, false, "give an image's channels as blue, green, red");
 DEFINE_string(
     cache, "",
@@ -69,7 +70,8 @@ DEFINE_int32(runs, 0, "N: timed runs; by default, as many as take two seconds");
 DEFINE_uint32(sample_rate, 0, "HZ: the model's sample rate, if its files do not say");
 DEFINE_double(scaled_tol, 0,
               "X: tolerance relative to each output's largest magnitude, instead of the others");
-DEFINE_uint64(seed, 0, "N: seed for sampling; by default, a random one");
+DEFINE_uint64(seed, 0,
+              "N: seed for random choices; by default, a random one for sampling and 0 for training");
 DEFINE_string(shape, "", "SHAPES: shapes of generated inputs, such as ids=1x128,mask=1x128");
 DEFINE_bool(similarity, false, "rank the other texts by how close their embeddings are to the first's");
 DEFINE_string(size, "",

@@ -155,16 +155,17 @@ Tensor generate(DType dtype, const Shape& shape) {
 
 }  // namespace
 
-Tensors read_inputs(const Model& model, const std::string& path, Operands operands) {
+std::vector<InputFile> assign_files(const Model& model, const std::string& path, Operands operands) {
   const Ports ports = model.inputs();
-  Tensors inputs;
+  std::vector<InputFile> files;
+  const auto is_free = [&](const Port* port) {
+    return std::ranges::count(files, port, &InputFile::port) == 0;
+  };
   std::vector<std::string> unnamed;
   for (const std::string& operand : operands) {
     if (const Port* port = assigned_port(ports, operand)) {
-      if (inputs.find(port->name) != nullptr) {
-        throw UsageError(fmt::format("input \"{}\" is given twice", port->name));
-      }
-      inputs.add(port->name, read_input(path, *port, assigned_value(*port, operand)));
+      if (!is_free(port)) throw UsageError(fmt::format("input \"{}\" is given twice", port->name));
+      files.push_back({port, assigned_value(*port, operand)});
     } else if (operand.find('=') != std::string::npos && access(operand.c_str(), F_OK) != 0) {
       throw unknown_input(path, ports, operand);
     } else {
@@ -173,15 +174,20 @@ Tensors read_inputs(const Model& model, const std::string& path, Operands operan
   }
 
   for (const std::string& file : unnamed) {
-    const auto port = std::find_if(ports.begin(), ports.end(), [&](const Port* candidate) {
-      return inputs.find(candidate->name) == nullptr;
-    });
+    const auto port = std::ranges::find_if(ports, is_free);
     if (port == ports.end()) {
       throw std::runtime_error(
           fmt::format("{}: no input is left for {}; {}", path, file, list_inputs(ports)));
     }
-    inputs.add((*port)->name, read_input(path, **port, file));
+    files.push_back({*port, file});
   }
+  return files;
+}
+
+Tensors read_inputs(const Model& model, const std::string& path, Operands operands) {
+  Tensors inputs;
+  for (const auto& [port, file] : assign_files(model, path, operands))
+    inputs.add(port->name, read_input(path, *port, file));
   return inputs;
 }
 

@@ -8,7 +8,13 @@
 
 namespace doppio::cli {
 
-// Reads operands of the form [NAME=]FILE. `path` is the model's, for messages.
+struct InputFile {
+  const Port* port;
+  std::string path;
+};
+
+// Both take operands of the form [NAME=]FILE. `path` is the model's, for messages.
+std::vector<InputFile> assign_files(const Model& model, const std::string& path, Operands operands);
 Tensors read_inputs(const Model& model, const std::string& path, Operands operands);
 
 // Adds each required input that `inputs` lacks, in the shapes of --shape or of `shapes`, which is like it.

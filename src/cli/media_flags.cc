@@ -87,10 +87,13 @@ PreprocessorOptions preprocessor_options_from_flags() {
   return options;
 }
 
+void refuse_preprocessing_flags(std::string_view reason) {
+  refuse_flags({"size", "fit", "crop", "filter", "rescale", "mean", "std", "bgr"}, reason);
+}
+
 void refuse_image_flags(std::string_view reason) {
-  refuse_flags(
-      {"size", "fit", "crop", "filter", "rescale", "mean", "std", "bgr", "batch", "draw", "min-score"},
-      reason);
+  refuse_preprocessing_flags(reason);
+  refuse_flags({"batch", "draw", "min-score"}, reason);
 }
 
 }  // namespace doppio::cli

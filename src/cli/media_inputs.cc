@@ -48,29 +48,6 @@ Medium medium_of(const std::string& path, const Port& port) {
   return is_floating(port.dtype) ? Medium::kSound : Medium::kTensor;
 }
 
-std::vector<std::string> list_images(const std::string& folder) {
-  std::error_code failure;
-  const fs::directory_iterator entries(folder, failure);
-  if (failure) throw std::system_error(failure, folder);
-
-  std::vector<std::string> paths;
-  size_t others = 0;
-  for (const fs::directory_entry& entry : entries) {
-    if (entry.path().filename().string().starts_with('.')) continue;
-    if (!entry.is_directory(failure) && is_meant_as_image(entry.path())) {
-      paths.push_back(entry.path());
-    } else {
-      ++others;
-    }
-  }
-  if (paths.empty()) throw std::runtime_error(folder + " has no images");
-  if (others > 0)
-    print_note(fmt::format("{}: skipped {} that {}", folder, others,
-                           others == 1 ? "is not an image" : "are not images"));
-  std::ranges::sort(paths);
-  return paths;
-}
-
 class Sorter {
  public:
   Sorter(const Model& model, const Tensors& given) : ports_(model.inputs()), free_(ports_) {
@@ -132,6 +109,29 @@ class Sorter {
 };
 
 }  // namespace
+
+std::vector<std::string> list_images(const std::string& folder) {
+  std::error_code failure;
+  const fs::directory_iterator entries(folder, failure);
+  if (failure) throw std::system_error(failure, folder);
+
+  std::vector<std::string> paths;
+  size_t others = 0;
+  for (const fs::directory_entry& entry : entries) {
+    if (entry.path().filename().string().starts_with('.')) continue;
+    if (!entry.is_directory(failure) && is_meant_as_image(entry.path())) {
+      paths.push_back(entry.path());
+    } else {
+      ++others;
+    }
+  }
+  if (paths.empty()) throw std::runtime_error(folder + " has no images");
+  if (others > 0)
+    print_note(fmt::format("{}: skipped {} that {}", folder, others,
+                           others == 1 ? "is not an image" : "are not images"));
+  std::ranges::sort(paths);
+  return paths;
+}
 
 SortedOperands sort_operands(const Model& model, Operands operands, const Tensors& given) {
   Sorter sorter(model, given);

@@ -22,6 +22,9 @@ struct SortedOperands {
   std::vector<std::string> tensors;  // For read_inputs().
 };
 
+// Sorted. It tells of any other files, and throws if there is no image.
+std::vector<std::string> list_images(const std::string& folder);
+
 // Operands are [NAME=]FILE. Those without a name go in order to the inputs that `given` lacks, but images
 // that follow one another share an input if the next takes none.
 SortedOperands sort_operands(const Model& model, Operands operands, const Tensors& given);

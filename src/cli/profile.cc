@@ -12,34 +12,12 @@ namespace {
 
 constexpr double kMicrosecondsPerMillisecond = 1000;
 
-struct Event {
-  std::string node;
-  std::string op;
-  std::string kernel;
-  std::string device;
-  std::string shapes;
-  double start_us;
-  double duration_us;
-};
+using Event = Profiler::Event;
 
-std::vector<Event> fastest_run(const ObservedRun& observed_run, size_t runs) {
-  std::vector<Event> fastest;
-  double fastest_us = HUGE_VAL;
-  for (size_t run = 0; run < runs; ++run) {
-    std::vector<Event> events;
-    double total_us = 0;
-    RunOptions options;
-    options.observe = [&](const Step& step) {
-      events.push_back(
-          {step.node, step.op, step.kernel, step.device, step.shapes, step.start_us, step.duration_us});
-      total_us += step.duration_us;
-    };
-    observed_run(options);
-
-    if (total_us < fastest_us) fastest = std::move(events);
-    fastest_us = std::min(fastest_us, total_us);
-  }
-  return fastest;
+double total_us(const std::vector<Event>& events) {
+  double total = 0;
+  for (const Event& event : events) total += event.duration_us;
+  return total;
 }
 
 std::vector<KernelTime> sum_by_kernel(const std::vector<Event>& events) {
@@ -76,9 +54,31 @@ Json chrome_trace(const std::vector<Event>& events) {
 
 }  // namespace
 
+RunOptions Profiler::options() {
+  RunOptions options;
+  options.observe = [this](const Step& step) {
+    // A training step is several runs, each of which counts from zero.
+    const double free_us = events_.empty() ? 0 : events_.back().start_us + events_.back().duration_us;
+    events_.push_back({step.node, step.op, step.kernel, step.device, step.shapes,
+                       std::max(step.start_us, free_us), step.duration_us});
+  };
+  return options;
+}
+
+void Profiler::end_run() {
+  if (fastest_.empty() || total_us(events_) < total_us(fastest_)) fastest_.swap(events_);
+  events_.clear();
+}
+
+Profile Profiler::result() const { return {sum_by_kernel(fastest_), chrome_trace(fastest_)}; }
+
 Profile profile(const ObservedRun& observed_run, size_t runs) {
-  const std::vector<Event> events = fastest_run(observed_run, runs);
-  return {sum_by_kernel(events), chrome_trace(events)};
+  Profiler profiler;
+  for (size_t run = 0; run < runs; ++run) {
+    observed_run(profiler.options());
+    profiler.end_run();
+  }
+  return profiler.result();
 }
 
 std::vector<KernelTime> Profile::save(const std::string& path) const {

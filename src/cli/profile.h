@@ -26,9 +26,31 @@ struct Profile {
   std::vector<KernelTime> save(const std::string& path) const;
 };
 
+// Keeps the steps of the fastest run that it sees: the one that the machine disturbed least.
+class Profiler {
+ public:
+  struct Event {
+    std::string node;
+    std::string op;
+    std::string kernel;
+    std::string device;
+    std::string shapes;
+    double start_us;
+    double duration_us;
+  };
+
+  // They refer to this.
+  RunOptions options();
+  void end_run();
+  Profile result() const;
+
+ private:
+  std::vector<Event> events_;
+  std::vector<Event> fastest_;
+};
+
 using ObservedRun = std::function<void(const RunOptions&)>;
 
-// Observes `runs` runs, and reports the fastest: the one that the machine disturbed least.
 Profile profile(const ObservedRun& observed_run, size_t runs);
 
 Json to_json(const std::vector<KernelTime>& kernels);

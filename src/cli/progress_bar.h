@@ -1,6 +1,9 @@
 // A bar on standard error. It is drawn only on a terminal, and wiped when it is done.
 #pragma once
 
+#include <chrono>
+#include <string>
+
 namespace doppio::cli {
 
 class ProgressBar {
@@ -10,11 +13,13 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { wipe(); }
 
-  void show(double fraction);
+  // A new note alone is drawn only a few times a second.
+  void show(double fraction, const std::string& note = {});
   void wipe();
 
  private:
   int percent_ = -1;
+  std::chrono::steady_clock::time_point drawn_ = {};
 };
 
 }  // namespace doppio::cli

@@ -156,6 +156,16 @@ Tensor read_npy(Bytes bytes) {
   return is_text ? decode_strings(tensor, header.shape, element) : tensor;
 }
 
+Tensor map_npy(const std::shared_ptr<const MappedFile>& file) {
+  Bytes bytes = file->bytes();
+  const NpyHeader header = NpyHeader::parse(bytes);
+  const DType dtype = element_of(header.descr).dtype;
+  const bool is_plain =
+      !header.is_fortran_order && header.descr[0] != '>' && (is_floating(dtype) || is_integer(dtype));
+  if (!is_plain || byte_count(dtype, header.shape) > bytes.size()) return read_npy(file->bytes());
+  return Tensor::map(dtype, header.shape, file, file->bytes().size() - bytes.size());
+}
+
 void write_npy(const std::string& path, const Tensor& tensor) {
   if (tensor.dtype() == DType::kString) return write_strings(path, tensor);
   for (const Code& code : kCodes) {

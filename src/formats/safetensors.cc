@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/pending_file.h"
 #include "formats/json.h"
 
 namespace doppio::safetensors {
@@ -96,19 +98,56 @@ std::map<std::string, std::set<std::string>> read_index(const std::string& path)
   }
 }
 
+std::string_view header_of(Bytes bytes) {
+  uint64_t size = 0;
+  if (bytes.size() >= sizeof size) std::memcpy(&size, bytes.data(), sizeof size);
+  if (bytes.size() < sizeof size || size > bytes.size() - sizeof size) {
+    fail(Fault::kInvalidFile, "the file is truncated inside its header, or is not safetensors");
+  }
+  return characters_of(bytes.subspan(sizeof size, size));
+}
+
 }  // namespace
+
+Metadata read_metadata(const std::string& path) {
+  const Json header = Json::parse(header_of(MappedFile::open(path)->bytes()));
+  Metadata metadata;
+  for (const auto& [key, value] : header.members("__metadata__")) metadata[key] = value.as_string(key);
+  return metadata;
+}
+
+void write_floats(const std::string& path, const Metadata& metadata,
+                  const std::map<std::string, Shape>& shapes,
+                  FunctionRef<Tensor(const std::string& name)> fetch) {
+  std::string header = R"({"__metadata__":{)";
+  for (const auto& [key, value] : metadata)
+    header += text("{}{}:{}", header.ends_with('{') ? "" : ",", quote_json(key), quote_json(value));
+  header += '}';
+  size_t end = 0;
+  for (const auto& [name, shape] : shapes) {
+    const size_t begin = std::exchange(end, end + byte_count(DType::kFloat32, shape));
+    header += text(R"(,{}:{{"dtype":"F32","shape":{},"data_offsets":[{},{}]}})", quote_json(name),
+                   describe(shape), begin, end);
+  }
+  header += '}';
+  const uint64_t size = round_up(std::ssize(header), sizeof(uint64_t));
+  header.resize(size, ' ');
+
+  PendingFile file(path);
+  file.append(std::as_bytes(std::span(&size, 1)));
+  file.append(bytes_of(header));
+  for (const auto& [name, shape] : shapes) {
+    const Tensor tensor = fetch(name);
+    file.append({tensor.bytes(), tensor.byte_count()});
+  }
+  file.commit();
+}
 
 Entries read_file(const std::string& path) {
   const auto file = MappedFile::open(path);
   const Bytes bytes = file->bytes();
-  uint64_t header_size = 0;
-  if (bytes.size() >= sizeof header_size) std::memcpy(&header_size, bytes.data(), sizeof header_size);
-  if (bytes.size() < sizeof header_size || header_size > bytes.size() - sizeof header_size) {
-    fail(Fault::kInvalidFile, "the file is truncated inside its header, or is not safetensors");
-  }
-
-  const Json header = Json::parse(characters_of(bytes.subspan(sizeof header_size, header_size)));
-  const uint64_t start = sizeof header_size + header_size;
+  const Json header = Json::parse(header_of(bytes));
+  const uint64_t start = sizeof(uint64_t) + header_of(bytes).size();
   Entries entries;
   for (const auto& [name, description] : header.as_members("the header")) {
     if (name == "__metadata__") continue;

@@ -1,6 +1,8 @@
 doppio_component(graph
   SOURCES
     operators/attention.cc
+    operators/backward.cc
+    operators/backward_windows.cc
     operators/containers.cc
     operators/contrib_attention.cc
     operators/contrib_fused.cc
@@ -29,6 +31,7 @@ doppio_component(graph
     operators/signals.cc
     operators/term.cc
     operators/training.cc
+    operators/updates.cc
     activation.cc
     attributes.cc
     builder.cc

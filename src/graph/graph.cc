@@ -14,7 +14,7 @@ Value* latest(Value* value) {
 
 bool is_unused(const Node& node) {
   const auto is_unread = [](const Value* output) { return output->reader_count == 0; };
-  return std::all_of(node.outputs.begin(), node.outputs.end(), is_unread);
+  return node.schema->updates == 0 && std::all_of(node.outputs.begin(), node.outputs.end(), is_unread);
 }
 
 void check_count(const char* what, size_t count, Arity arity) {
@@ -91,9 +91,7 @@ Node& Graph::insert(Position before, const Schema& schema, Values inputs, Attrib
   }
   for (size_t index = 0; index < inputs.size(); ++index) {
     const bool is_state = inputs[index] != nullptr && inputs[index]->is_state;
-    if (is_state != contains(schema.updates, index)) {
-      reject("input {} {} be a state tensor", index, is_state ? "cannot" : "must");
-    }
+    if (!is_state && contains(schema.updates, index)) reject("input {} must be a state tensor", index);
   }
 
   Node& node = *nodes_.emplace(before);

@@ -87,7 +87,7 @@ class Graph {
   Value* add_constant(const Tensor& tensor, std::string name = {});
 
   // A tensor that outlives a run, starts as zeros, and stays on the device that first uses it. Only an input
-  // that a schema `updates` takes one. Runs of a graph that has any must not overlap.
+  // that a schema `updates` changes one. Runs of a graph that has any must not overlap.
   Value* add_state(std::string name, DType dtype, const Shape& shape);
 
   void add_output(Value* value);

@@ -15,6 +15,11 @@ std::byte* Environment::state(const Value& value, const Device* device) const {
   return state.memory.get();
 }
 
+void Environment::lend_state(const Value& value, const Tensor& tensor) {
+  const std::lock_guard lock(mutex_);
+  states_[&value] = {{std::shared_ptr<void>(), tensor.bytes()}, tensor.device()};
+}
+
 void Environment::notice(const std::string& message) const {
   if (!options_.notice) return;
   {

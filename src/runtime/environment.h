@@ -31,6 +31,9 @@ class Environment {
   // A state tensor's memory, on `device` or, if that is null, on the host. It cannot be on both.
   std::byte* state(const Value& value, const Device* device) const;
 
+  // Makes a state tensor this one, which must outlast the graph's runs. Other graphs may share it.
+  void lend_state(const Value& value, const Tensor& tensor);
+
   // Passes a message to the user's callback, the first time that it comes up.
   void notice(const std::string& message) const;
 

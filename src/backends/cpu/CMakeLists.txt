@@ -5,6 +5,7 @@ doppio_component(cpu_backend
     backend.cc
     processor.cc
     tuned/attention.cc
+    tuned/batch_norm.cc
     tuned/block_linear.cc
     tuned/block_rows.cc
     tuned/conv.cc
@@ -21,10 +22,13 @@ doppio_component(cpu_backend
     tuned/quantization.cc
     tuned/quantized_depthwise.cc
     tuned/quantized_product.cc
+    tuned/row_gradients.cc
     tuned/rows.cc
     tuned/sample.cc
     tuned/transpose.cc
     tuned/tuned.cc
+    tuned/updates.cc
+    tuned/window_gradients.cc
     tuned/winograd.cc
     widen.cc
   USES runtime cpu_kernels

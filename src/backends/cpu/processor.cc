@@ -8,6 +8,7 @@
 #include "kernels/cpu/integer_table.h"
 #include "kernels/cpu/language_table.h"
 #include "kernels/cpu/table.h"
+#include "kernels/cpu/training_table.h"
 
 #if !defined(__wasm__)
 #include <cpuinfo.h>
@@ -42,6 +43,7 @@ struct InstructionSet {
   const kernels::Table& (*table)();
   const kernels::IntegerTable& (*integer_table)();
   const kernels::LanguageTable& (*language_table)();
+  const kernels::TrainingTable& (*training_table)();
   const kernels::BlockTable& (*block_table)();
 };
 
@@ -92,7 +94,7 @@ std::vector<Feature> detect_features() {
 std::vector<InstructionSet> instruction_sets() {
   std::vector<InstructionSet> sets = {{"baseline", true, kernels::baseline::table,
                                        DOPPIO_INTEGER_TABLE(baseline), kernels::baseline::language_table,
-                                       kernels::baseline::block_table}};
+                                       kernels::baseline::training_table, kernels::baseline::block_table}};
 #if defined(__x86_64__)
   const std::vector<Feature> features = detect_features();
   const auto has = [&](std::initializer_list<std::string_view> names) {
@@ -104,17 +106,20 @@ std::vector<InstructionSet> instruction_sets() {
   const bool has_avx512 = has_avx2 && has({"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"});
   const bool has_vnni = has_avx512 && has({"avx512vnni"});
   sets.push_back({"avx2", has_avx2, kernels::avx2::table, DOPPIO_INTEGER_TABLE(avx2),
-                  kernels::avx2::language_table, kernels::avx2::block_table});
+                  kernels::avx2::language_table, kernels::avx2::training_table, kernels::avx2::block_table});
   sets.push_back({"avx512", has_avx512, kernels::avx512::table, DOPPIO_INTEGER_TABLE(avx512),
-                  kernels::avx512::language_table, kernels::avx512::block_table});
+                  kernels::avx512::language_table, kernels::avx512::training_table,
+                  kernels::avx512::block_table});
   sets.push_back({"vnni", has_vnni, kernels::avx512::table, DOPPIO_INTEGER_TABLE(vnni),
-                  kernels::avx512::language_table, kernels::vnni::block_table});
+                  kernels::avx512::language_table, kernels::avx512::training_table,
+                  kernels::vnni::block_table});
   sets.push_back({"amx", has_vnni && may_use_amx(), kernels::avx512::table, DOPPIO_INTEGER_TABLE(amx),
-                  kernels::avx512::language_table, kernels::vnni::block_table});
+                  kernels::avx512::language_table, kernels::avx512::training_table,
+                  kernels::vnni::block_table});
 #elif defined(__aarch64__)
   sets.push_back({"dotprod", detect_features().back().is_present, kernels::baseline::table,
                   DOPPIO_INTEGER_TABLE(dotprod), kernels::baseline::language_table,
-                  kernels::dotprod::block_table});
+                  kernels::baseline::training_table, kernels::dotprod::block_table});
 #endif
   return sets;
 }
@@ -158,7 +163,8 @@ Processor describe_processor() {
                    &chosen.table(),
                    chosen.integer_table != nullptr ? &chosen.integer_table() : nullptr,
                    &chosen.language_table(),
-                   &chosen.block_table()};
+                   &chosen.block_table(),
+                   &chosen.training_table()};
   for (const Feature& feature : detect_features()) {
     if (feature.is_present) result.features += text("{}{}", result.features.empty() ? "" : " ", feature.name);
   }

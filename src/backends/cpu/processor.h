@@ -10,6 +10,7 @@ struct BlockTable;
 struct IntegerTable;
 struct LanguageTable;
 struct Table;
+struct TrainingTable;
 }  // namespace doppio::kernels
 
 namespace doppio::cpu {
@@ -24,6 +25,7 @@ struct Processor {
   const kernels::IntegerTable* integer_kernels;  // Null without USE_QNNPACK.
   const kernels::LanguageTable* language_kernels;
   const kernels::BlockTable* block_kernels;
+  const kernels::TrainingTable* training_kernels;
 };
 
 // Fails if DOPPIO_CPU_ISA names no instruction set.

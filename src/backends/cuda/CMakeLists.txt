@@ -25,6 +25,7 @@ doppio_module(cuda
     reduction.cc
     staging.cc
     stream.cc
+    updates.cc
   USES cuda_kernels generator
   LINKS system::cublasLt system::nvrtc ${CMAKE_DL_LIBS})
 set_property(SOURCE gpu.cc PROPERTY COMPILE_DEFINITIONS "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")

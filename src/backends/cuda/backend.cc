@@ -2,6 +2,7 @@
 #include "backends/cuda/bindings.h"
 #include "backends/cuda/generated.h"
 #include "backends/cuda/passes.h"
+#include "backends/cuda/training.h"
 #include "backends/generator/generator.h"
 #include "core/build.h"
 #include "graph/passes/passes.h"
@@ -35,6 +36,9 @@ constexpr Entry kEntries[] = {
     {"Tile", bind_tile},
     {"Transpose", bind_transpose},
     {"com.microsoft.MatMulNBits", bind_n_bits},
+    {"doppio.Accumulate", bind_accumulate},
+    {"doppio.AccumulateRows", bind_accumulate},
+    {"doppio.AdamW", bind_optimizer},
     {"doppio.Attention", bind_attention},
     {"doppio.AveragePool", bind_pool},
     {"doppio.BlockLinear", bind_block_linear},
@@ -43,8 +47,10 @@ constexpr Entry kEntries[] = {
     {"doppio.Linear", bind_linear},
     {"doppio.MaxPool", bind_pool},
     {"doppio.PagedAttention", bind_paged_attention},
+    {"doppio.Product", bind_product},
     {"doppio.Recurrence", bind_recurrence},
     {"doppio.Sample", bind_sample},
+    {"doppio.Sgd", bind_optimizer},
 };
 
 // What a kernel's 32-bit indices must reach. A cache and packed weights are addressed by their pages and
@@ -120,6 +126,11 @@ class CudaBackend final : public Backend {
     if (node.schema->has(kElementwise)) return bind_elementwise(target_, binding);
     if (node.op().starts_with("Reduce")) return bind_reduction(target_, binding);
     if (node.op().starts_with("Random")) return bind_random(target_, binding);
+    if constexpr (kHasCudnn) {
+      if (node.is("doppio.BareConv") || node.is("doppio.ConvInputGradient") ||
+          node.is("doppio.ConvWeightGradient"))
+        return bind_bare_convolution(target_, binding);
+    }
     for (const Entry& entry : kEntries) {
       if (node.is(entry.op)) return entry.bind(target_, binding);
     }

@@ -41,7 +41,11 @@ class LtGemm final : public Gemm {
     } else {
       describe_matrix(right_, shape.right, shape.depth, shape.columns);
     }
-    describe_matrix(left_, shape.left, shape.rows, shape.depth);
+    if (shape.is_left_transposed) {
+      describe_matrix(left_, shape.left, shape.depth, shape.rows);
+    } else {
+      describe_matrix(left_, shape.left, shape.rows, shape.depth);
+    }
     describe_matrix(result_, shape.result, shape.rows, shape.columns, shape.has_float_result);
   }
 
@@ -106,6 +110,7 @@ class LtGemm final : public Gemm {
     check(cublasLtMatmulDescInit(&operation, compute, CUDA_R_32F), "describe a product");
     const auto setter = cublasLtMatmulDescSetAttribute;
     if (shape_.is_right_transposed) set(setter, operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
+    if (shape_.is_left_transposed) set(setter, operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t{CUBLAS_OP_T});
 
     uint32_t ending = epilogue_.has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
     if (epilogue_.is_relu())

@@ -27,6 +27,7 @@ struct GemmShape {
   bool is_right_transposed = false;  // Whether it is stored as [columns, depth].
   int64_t offset_step = 0;           // Operands start a multiple of this many elements into their tensors.
   bool has_float_result = false;     // Whether the result is float32, whatever the operands are.
+  bool is_left_transposed = false;
 };
 
 struct GemmOperands {

@@ -1,7 +1,8 @@
-// MatMul and doppio.Linear.
+// MatMul, doppio.Linear and doppio.Product.
 #include <numeric>
 
 #include "backends/cuda/gemm.h"
+#include "backends/cuda/training.h"
 
 namespace doppio::cuda {
 namespace {
@@ -96,6 +97,33 @@ Kernel bind_linear(const Target& target, const Binding& binding) {
                                       frame.input(Epilogue::kBias), frame.input(Epilogue::kResidual)});
   };
   return append_epilogue(target, binding, epilogue, kernel_of(*gemm, run));
+}
+
+Kernel bind_product(const Target& target, const Binding& binding) {
+  const Operand& left = binding.input(0);
+  if (!is_kernel_float(left.dtype) || !binding.is_all(left.dtype) || left.size() == 0) return {};
+  const auto matrix = [](const Operand& operand) {
+    return Matrix{operand.shape.back(), element_count(operand.shape, operand.rank() - 2, operand.rank())};
+  };
+  const Matrix result = matrix(binding.output());
+  const int64_t rows = result.batch_stride / result.row_stride;
+  Epilogue nothing;
+  const auto gemm = Gemm::plan(target,
+                               {.dtype = left.dtype,
+                                .rows = rows,
+                                .columns = result.row_stride,
+                                .depth = matrix(left).batch_stride / rows,
+                                .batches = binding.output().size() / result.batch_stride,
+                                .left = matrix(left),
+                                .right = matrix(binding.input(1)),
+                                .result = result,
+                                .is_right_transposed = binding.attributes().flag("right_transposed"),
+                                .is_left_transposed = binding.attributes().flag("left_transposed")},
+                               nothing, binding.variant());
+  if (!gemm) return {};
+  return kernel_of(*gemm, [gemm](const Frame& frame) {
+    gemm->run(CudaStream::of(frame), {frame.input(0), frame.input(1), frame.output(), frame.scratch});
+  });
 }
 
 Kernel bind_matmul(const Target& target, const Binding& binding) {

@@ -110,6 +110,14 @@ void set_raw_data(onnx::TensorProto& proto, const Tensor& tensor) {
   proto.mutable_raw_data()->assign(characters_of({tensor.bytes(), tensor.byte_count()}));
 }
 
+void write_constant(const std::string& name, const Tensor& tensor, onnx::TensorProto& proto) {
+  proto.Clear();
+  proto.set_name(name);
+  proto.set_data_type(static_cast<int>(tensor.dtype()));
+  for (const int64_t size : tensor.shape()) proto.add_dims(size);
+  set_raw_data(proto, tensor);
+}
+
 void write_new_node(const NodeEntry& entry, onnx::NodeProto& node) {
   node.set_op_type(entry.op);
   for (const Attribute& attribute : entry.attributes) {
@@ -205,6 +213,14 @@ Tensor Document::constant(const std::string& name) const {
                                                               : TensorReader().read(proto);
 }
 
+bool Document::is_initializer(const std::string& name) const {
+  const auto match = state_->constants.find(name);
+  const auto& initializers = state_->model.graph().initializer();
+  return match != state_->constants.end() &&
+         std::any_of(initializers.begin(), initializers.end(),
+                     [&](const auto& tensor) { return &tensor == match->second; });
+}
+
 int Document::count_readers(const std::string& name) const { return state_->readers[name]; }
 
 bool Document::is_output(const std::string& name) const {
@@ -229,12 +245,31 @@ std::string Document::fresh_name(const std::string& stem) {
 }
 
 std::string Document::add_constant(const std::string& stem, const Tensor& tensor) {
-  onnx::TensorProto& proto = *state_->model.mutable_graph()->add_initializer();
-  proto.set_name(fresh_name(stem));
-  proto.set_data_type(static_cast<int>(tensor.dtype()));
-  for (const int64_t size : tensor.shape()) proto.add_dims(size);
-  set_raw_data(proto, tensor);
-  return proto.name();
+  std::string name = fresh_name(stem);
+  write_constant(name, tensor, *state_->model.mutable_graph()->add_initializer());
+  return name;
+}
+
+void Document::set_constant(const std::string& name, const Tensor& tensor) {
+  onnx::GraphProto& graph = *state_->model.mutable_graph();
+  const auto has_name = [&](const auto& entry) { return entry.name() == name; };
+  const auto match =
+      std::find_if(graph.mutable_initializer()->begin(), graph.mutable_initializer()->end(), has_name);
+  onnx::TensorProto& proto = match != graph.mutable_initializer()->end() ? *match : *graph.add_initializer();
+  write_constant(name, tensor, proto);
+  state_->constants[name] = &proto;
+  erase_where(*graph.mutable_input(), has_name);
+}
+
+void Document::resize_output(int64_t from, int64_t to) {
+  onnx::GraphProto& graph = *state_->model.mutable_graph();
+  graph.clear_value_info();
+  if (!graph.output(0).type().tensor_type().has_shape()) return;
+  auto& dims =
+      *graph.mutable_output(0)->mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
+  const auto match =
+      std::find_if(dims.rbegin(), dims.rend(), [&](const auto& dim) { return dim.dim_value() == from; });
+  if (match != dims.rend()) match->set_dim_value(to);
 }
 
 std::string Document::serialize(const std::vector<NodeEntry>& nodes) {

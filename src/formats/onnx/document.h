@@ -38,6 +38,9 @@ class Document {
   // The value of an initialiser, a Constant node or an Identity of either; otherwise null.
   Tensor constant(const std::string& name) const;
 
+  // Whether that value is not a Constant node's.
+  bool is_initializer(const std::string& name) const;
+
   // The node inputs, in subgraphs too, and the graph outputs that name a value.
   int count_readers(const std::string& name) const;
   bool is_output(const std::string& name) const;
@@ -48,6 +51,13 @@ class Document {
   // A name that no value has.
   std::string fresh_name(const std::string& stem);
   std::string add_constant(const std::string& stem, const Tensor& tensor);
+
+  // Makes this name an initialiser with this value. A node that gave it must be left out of serialize().
+  void set_constant(const std::string& name, const Tensor& tensor);
+
+  // Forgets the shapes that the file declares for its values, and turns its first output's last size
+  // of `from` into `to`.
+  void resize_output(int64_t from, int64_t to);
 
   // One self-contained file, with `nodes` in place of the main graph's and without the constants that nothing
   // reads then. The document cannot be used afterwards.

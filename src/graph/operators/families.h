@@ -10,6 +10,8 @@ namespace doppio::operators {
 using Family = std::span<const Schema>;
 
 Family attention();
+Family backward();
+Family backward_windows();
 Family containers();
 Family contrib_attention();
 Family contrib_fused();
@@ -35,5 +37,6 @@ Family resize();
 Family sampling();
 Family signals();
 Family training();
+Family updates();
 
 }  // namespace doppio::operators

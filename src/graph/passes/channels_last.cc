@@ -115,6 +115,13 @@ class Hoist {
     return results;
   }
 
+  // Its result is no image.
+  Values moments() {
+    attributes_.set({"axis", back_[normalize_axis(attributes_.integer("axis"), rank_)]});
+    move(inputs_[0]);
+    return {builder_.op(node_.op(), inputs_, attributes_)};
+  }
+
   Values resize() {
     attributes_.set({"axes", moved(attributes_.integers("axes", identity_permutation(rank_)))});
     move(inputs_[0]);
@@ -187,6 +194,8 @@ Values hoist_above_transpose(Builder& builder, const Node& node, const ChannelsL
   if (node.is("Pad")) return hoist.along_axes(3, rank);
   if (node.is("QuantizeLinear") || node.is("DequantizeLinear") || node.is("DynamicQuantizeLinear"))
     return hoist.quantization();
+  if (node.is("doppio.BatchNorm")) return hoist.along_axis(1, 1);
+  if (node.is("doppio.Moments")) return hoist.moments();
   if (node.is("Resize")) return hoist.resize();
   if (node.op().starts_with("Reduce")) return hoist.reduction();
   return {};

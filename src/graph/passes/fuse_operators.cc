@@ -10,7 +10,7 @@ Values fuse_linear(Builder& builder, const Node& node) {
   Value* transposed = as_transposed(node.input(1)).source;
   Value* weight = transposed != nullptr ? transposed : node.input(1);
   const Value* stored = argument_of(weight, "DequantizeLinear");
-  if (!(stored != nullptr ? stored : weight)->constant) return {};
+  if (!(stored != nullptr ? stored : weight)->constant && !weight->is_state) return {};
   const bool swaps = transposed != nullptr && as_transposed(node.input(1)).permutation[0] == 1;
   return {builder.op("doppio.Linear", {node.input(0), weight}, {{"transposed", swaps ? 1 : 0}})};
 }

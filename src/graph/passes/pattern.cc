@@ -66,6 +66,11 @@ bool is_close(double found, double wanted, DType dtype) {
 }
 
 Value* per_channel(Builder& builder, Value* constant, const Value* operand, Dim channels) {
+  const Value* stored =
+      constant != nullptr && made_by(constant, "Cast") != nullptr ? constant->producer->input(0) : constant;
+  if (stored != nullptr && stored->is_state && constant->dtype == operand->dtype &&
+      constant->shape == Dims{channels})
+    return constant;
   if (constant == nullptr || !constant->constant || constant->dtype != operand->dtype ||
       !channels.is_known() || constant->rank() > std::max(operand->rank(), 1)) {
     return nullptr;

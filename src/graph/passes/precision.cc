@@ -53,7 +53,11 @@ constexpr std::string_view kFollowers[] = {"Abs",
                                            "Transpose",
                                            "Where",
                                            "doppio.AveragePool",
-                                           "doppio.MaxPool"};
+                                           "doppio.BatchNorm",
+                                           "doppio.CrossEntropy",
+                                           "doppio.Dropout",
+                                           "doppio.MaxPool",
+                                           "doppio.Moments"};
 
 bool is_one_of(const Node& node, std::span<const std::string_view> ops) {
   return std::find(ops.begin(), ops.end(), node.op()) != ops.end();
@@ -112,6 +116,7 @@ Values lower_node(Builder& builder, const Node& node, DType narrow) {
   unsigned spared = node.is("doppio.Attention") ? inputs_at(kAttentionMask) : 0;
   // A norm's few weights cost nothing to keep exact.
   if (node.is("LayerNormalization")) spared = inputs_at(1, 2);
+  if (node.is("doppio.BatchNorm")) spared = inputs_at(1, 2, 3);
   Values floats;
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     Value* input = node.inputs[index];
@@ -120,7 +125,9 @@ Values lower_node(Builder& builder, const Node& node, DType narrow) {
   }
   const auto is_narrow = [&](const Value* value) { return cast_source(value, narrow) != nullptr; };
   const bool has_narrow = std::any_of(floats.begin(), floats.end(), is_narrow);
-  const auto is_wide = [&](const Value* value) { return !value->constant && !is_narrow(value); };
+  const auto is_wide = [&](const Value* value) {
+    return !value->constant && !value->is_state && !is_narrow(value);
+  };
 
   bool lowers = false;
   if (is_one_of(node, kProducts)) {

@@ -30,6 +30,7 @@ Family selection();
 Family sequences();
 Family strings();
 Family transforms();
+Family updates();
 
 template <typename Geometry>
 using RangeFunction = void (*)(const Geometry&, const Frame&, int64_t begin, int64_t end);

@@ -10,7 +10,7 @@ namespace {
 constexpr plain::Family (*kFamilies[])() = {
     plain::elementwise, plain::generators, plain::indexing,  plain::language,   plain::movement,
     plain::pooling,     plain::products,   plain::recurrent, plain::reduction,  plain::sampling,
-    plain::selection,   plain::sequences,  plain::strings,   plain::transforms,
+    plain::selection,   plain::sequences,  plain::strings,   plain::transforms, plain::updates,
 };
 
 plain::Entry find_entry(std::string_view op) {

@@ -16,4 +16,5 @@ set(plain_sources
   plain/strings.cc
   plain/transforms.cc
   plain/unary.cc
+  plain/updates.cc
   plain/walk.cc)

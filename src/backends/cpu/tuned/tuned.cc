@@ -2,6 +2,7 @@
 
 #include "backends/cpu/tuned/language.h"
 #include "backends/cpu/tuned/quantization.h"
+#include "backends/cpu/tuned/training.h"
 #include "backends/cpu/widen.h"
 
 namespace doppio::cpu {
@@ -47,11 +48,23 @@ constexpr Entry kEntries[] = {
     {"Swish", bind_activation},
     {"Tanh", bind_activation},
     {"Transpose", bind_transpose},
+    {"doppio.Accumulate", bind_accumulate},
+    {"doppio.ActivationGradient", bind_activation_gradient},
+    {"doppio.AdamW", bind_optimizer},
     {"doppio.Attention", bind_attention},
     {"doppio.AveragePool", bind_pool},
+    {"doppio.BatchNorm", bind_batch_norm},
+    {"doppio.BatchNormGradient", bind_batch_norm_gradient},
     {"doppio.Conv", bind_conv},
+    {"doppio.ConvWeightGradient", bind_conv_weight_gradient},
     {"doppio.Linear", bind_linear},
     {"doppio.MaxPool", bind_pool},
+    {"doppio.MaxPoolGradient", bind_max_pool_gradient},
+    {"doppio.Moments", bind_moments},
+    {"doppio.NormGradient", bind_norm_gradient},
+    {"doppio.Sgd", bind_optimizer},
+    {"doppio.SoftmaxGradient", bind_softmax_gradient},
+    {"doppio.Unfold", bind_unfold},
 };
 
 bool has_float_data(const Binding& binding) {
@@ -78,6 +91,8 @@ constexpr Entry kMixedEntries[] = {
     {"DynamicQuantizeLinear", bind_dynamic_quantize},
     {"QuantizeLinear", bind_quantize},
     {"doppio.BlockRows", bind_block_rows},
+    {"doppio.CrossEntropy", bind_cross_entropy},
+    {"doppio.CrossEntropyGradient", bind_cross_entropy_gradient},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.QuantizedAdd", bind_quantized_add},
     {"doppio.QuantizedConv", bind_quantized_conv},

@@ -1,0 +1,197 @@
+"""Times a training step against eager PyTorch, alternately, and compares their peak memory.
+
+A step takes a batch from host memory, runs forwards and backwards, reads the loss, and applies AdamW; PyTorch's is
+the fused one. On a GPU both use bf16, and PyTorch also has channels-last data and cuDNN's timing. A ratio is
+PyTorch's time over doppio's.
+"""
+
+import argparse
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from torch import nn
+
+CLASSES = 1000
+VOCABULARY = 50304
+WIDTH = 768
+HEADS = 12
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attend = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
+        self.project = nn.Linear(WIDTH, WIDTH)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU("tanh"), nn.Linear(4 * WIDTH, WIDTH)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        query, key, value = (
+            part.unflatten(-1, (HEADS, -1)).transpose(1, 2) for part in self.attend(x).split(WIDTH, -1)
+        )
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.project(attended.transpose(1, 2).flatten(2))
+        return x + self.feed(x)
+
+
+class Gpt2(nn.Module):
+    """GPT-2's smallest shape, with its vocabulary rounded up to a multiple of 64."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.tokens = nn.Parameter(0.02 * torch.randn(VOCABULARY, WIDTH))
+        self.positions = nn.Parameter(0.02 * torch.randn(length, WIDTH))
+        self.body = nn.Sequential(*(Block() for _ in range(12)), nn.LayerNorm(WIDTH))
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.body(nn.functional.embedding(ids, self.tokens) + self.positions) @ self.tokens.T
+
+
+def make(name: str, arguments: argparse.Namespace) -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
+    """The model, and one batch."""
+    torch.manual_seed(0)
+    if name == "resnet18":
+        batch = arguments.images
+        return (
+            torchvision.models.resnet18(),
+            torch.randn(batch, 3, 224, 224),
+            torch.randint(CLASSES, (batch,)),
+        )
+    text = torch.randint(VOCABULARY, (arguments.sequences, arguments.length + 1))
+    return Gpt2(arguments.length), text[:, :-1].contiguous(), text[:, 1:].contiguous()
+
+
+def run_pytorch(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    torch.set_num_threads(arguments.threads)
+    torch.backends.cudnn.benchmark = True
+    device = arguments.device
+    module, x, y = make(name, arguments)
+    layout = torch.channels_last if x.dim() == 4 else torch.preserve_format
+    module = module.to(device, memory_format=layout)  # type: ignore[call-overload]
+    optimizer = torch.optim.AdamW(module.parameters(), weight_decay=0, fused=True)
+    times, losses = [], []
+    for _ in range(arguments.steps):
+        start = time.perf_counter()
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            logits = module(x.to(device, memory_format=layout))
+            loss = nn.functional.cross_entropy(logits.flatten(0, -2), y.to(device).flatten())
+        del logits
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+        times.append(1000 * (time.perf_counter() - start))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"step_ms": statistics.median(times[1:]), "losses": losses, "peak_rss_mb": peak}
+
+
+def used_gpu_mb() -> int:
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query, text=True).split()[0])
+
+
+def measure(command: list[str], device: str) -> dict[str, Any]:
+    """A process's report, with the peak of its memory on the device as `peak_mb`."""
+    peak = before = used_gpu_mb() if device == "cuda" else 0
+    with tempfile.TemporaryFile("w+") as output, subprocess.Popen(command, stdout=output) as process:
+        while device == "cuda" and process.poll() is None:
+            peak = max(peak, used_gpu_mb())
+            time.sleep(0.1)
+        if process.wait() != 0:
+            sys.exit(f"{command[0]} failed")
+        output.seek(0)
+        report: dict[str, Any] = json.load(output)
+    return report | {"peak_mb": peak - before if device == "cuda" else report["peak_rss_mb"]}
+
+
+def prepare(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]:
+    """Exports a model and its batch, and returns the command that trains on them."""
+    module, x, y = make(name, arguments)
+    model, inputs, targets = (str(folder / file) for file in ("model.onnx", "x.npy", "y.npy"))
+    np.save(inputs, x.numpy())
+    np.save(targets, y.numpy())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        options: dict[str, Any] = {
+            "input_names": ["x"],
+            "dynamic_axes": {"x": {0: "batch"}},
+            "do_constant_folding": False,
+        }
+        torch.onnx.export(module, (x[:1],), model, opset_version=20, dynamo=False, **options)
+    return [
+        *(
+            arguments.doppio,
+            "train",
+            model,
+            inputs,
+            f"--targets={targets}",
+            f"--output={folder / 'out.onnx'}",
+            "--json",
+        ),
+        *(f"--batch={len(x)}", f"--epochs={arguments.steps}", f"--checkpoint-every={arguments.steps}"),
+        *(f"--threads={arguments.threads}", f"--device={arguments.device}"),
+        *(["--precision=bf16"] if arguments.device == "cuda" else []),
+    ]
+
+
+def compare(name: str, arguments: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        commands = [prepare(name, arguments, Path(folder)), [sys.executable, *sys.argv, f"--peer={name}"]]
+        rounds = [
+            [measure(command, arguments.device) for command in commands] for _ in range(arguments.rounds)
+        ]
+        ours, theirs = (
+            min(reports, key=lambda report: report["step_ms"]) for reports in zip(*rounds, strict=True)
+        )
+        print(
+            f"| {name} | {ours['step_ms']:.1f} | {theirs['step_ms']:.1f} | {theirs['step_ms'] / ours['step_ms']:.2f}x "
+            f"| {ours['peak_mb']:.0f} | {theirs['peak_mb']:.0f} | {ours['losses'][1]:.4f} | {theirs['losses'][1]:.4f} |",
+            flush=True,
+        )
+        if arguments.profile:
+            report = measure([*commands[0], f"--profile={arguments.profile}/{name}.json"], arguments.device)
+            for kernel in report["kernels"]:
+                print(
+                    "{total_ms:9.2f} ms {calls:5} {op} ({kernel}, {device})".format(**kernel), file=sys.stderr
+                )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=["resnet18", "gpt2"])
+    parser.add_argument("--doppio", default=str(Path(__file__).resolve().parent.parent / "build/bin/doppio"))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--images", type=int, default=16, help="in a batch of ResNet-18's")
+    parser.add_argument("--sequences", type=int, default=2, help="in a batch of GPT-2's")
+    parser.add_argument("--length", type=int, default=128, help="tokens in a sequence")
+    parser.add_argument("--steps", type=int, default=6)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--profile", metavar="DIR", help="write traces there, and print the time by kernel")
+    parser.add_argument("--peer", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.peer:
+        print(json.dumps(run_pytorch(arguments.peer, arguments)))
+        return
+    print(
+        "| Model | doppio, ms | PyTorch, ms | Ratio | doppio, MiB | PyTorch, MiB | Second loss | PyTorch's |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    for name in arguments.models:
+        compare(name, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+/* Training an ONNX model's weights. */
+#ifndef DOPPIO_TRAIN_H_
+#define DOPPIO_TRAIN_H_
+
+#include <doppio/doppio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Like doppio_tensor_load(), but a .npy file stays on the disk, so it may be larger than memory. The tensor
+ * must not be written to, and its elements may be unaligned. */
+DOPPIO_API doppio_status doppio_tensor_map(const char* path, doppio_tensor** tensor);
+
+/* One input's samples. */
+typedef struct doppio_column {
+  const char* name;
+  const doppio_tensor* array; /* With a row for each sample. If it is NULL: */
+  /* Makes one sample, whose first size is 1, and hands it over. Several threads may call it at once. After a
+   * failure it returns NULL, and may point `message` at the cause. */
+  doppio_tensor* (*load)(void* user, uint64_t sample, const char** message);
+  void* user;
+} doppio_column;
+
+typedef enum doppio_loss {
+  /* The cross-entropy that suits a final Softmax or Sigmoid, or else integer targets; otherwise squared
+     error. */
+  DOPPIO_LOSS_AUTOMATIC = 0,
+  DOPPIO_LOSS_CROSS_ENTROPY = 1, /* With class labels, where -100 is ignored, or with probabilities. */
+  DOPPIO_LOSS_BINARY_CROSS_ENTROPY = 2,
+  DOPPIO_LOSS_SQUARED_ERROR = 3
+} doppio_loss;
+
+typedef enum doppio_optimizer { DOPPIO_OPTIMIZER_ADAMW = 0, DOPPIO_OPTIMIZER_SGD = 1 } doppio_optimizer;
+
+typedef enum doppio_schedule { DOPPIO_SCHEDULE_CONSTANT = 0, DOPPIO_SCHEDULE_COSINE = 1 } doppio_schedule;
+
+/* Means over an epoch. A figure that was not measured is NaN. */
+typedef struct doppio_epoch {
+  float loss;
+  float accuracy;
+  float validation_loss;
+  float validation_accuracy;
+} doppio_epoch;
+
+typedef struct doppio_train_report {
+  uint64_t steps; /* So far, with those before a checkpoint. */
+  uint64_t total_steps;
+  uint64_t steps_per_epoch;
+  const float* losses;        /* One for each step. */
+  const doppio_epoch* epochs; /* steps / steps_per_epoch of them. */
+  double accuracy;            /* In the last step; NaN for squared error. */
+  double learning_rate;       /* Likewise the last step's. */
+  uint64_t trained_weights;
+} doppio_train_report;
+
+typedef struct doppio_train_options {
+  size_t struct_size;
+  const doppio_model_options* model; /* The device, the threads and the precision; may be NULL. */
+  uint64_t epochs;                   /* Zero means 1. */
+  uint64_t batch_size;               /* Zero means the model's fixed size, or else 32. */
+  uint64_t accumulate;               /* Batches in one step; zero means 1. */
+  doppio_loss loss;
+  doppio_optimizer optimizer;
+  doppio_schedule schedule;
+  int in_order;         /* Not zero: the samples are not shuffled, and the last ones are those held back. */
+  double learning_rate; /* Zero means 0.001 for AdamW, and 0.01 for SGD. */
+  double momentum;      /* SGD's. For AdamW it is beta1, and zero means 0.9. */
+  double weight_decay;
+  double clip_norm; /* The most that the gradients' norm may be; zero for no limit. */
+  uint64_t warmup_steps;
+  double validation_share; /* Of the samples: these are held back, and measured after each epoch. */
+  uint64_t seed;
+  const char* const* frozen; /* Shell patterns for the names of weights that stay as they are. */
+  size_t frozen_count;
+  uint64_t new_classes;      /* Not zero: the last layer starts afresh, with this many outputs. */
+  int head_only;             /* Not zero: only the last layer is trained. */
+  int resume;                /* Not zero: go on from the checkpoint, if it exists. Otherwise it must not. */
+  const char* checkpoint;    /* May be NULL. */
+  uint64_t checkpoint_steps; /* Zero: after each epoch or minute, while that takes under 5% of the time. */
+  /* Called on the caller's thread after each step. A result that is not zero saves a checkpoint, and cancels.
+   */
+  int (*progress)(void* user, const doppio_train_report* report);
+  void* user;
+  const doppio_run_options* run; /* Only its observer is used, for each step's kernels; may be NULL. */
+} doppio_train_options;
+
+/* Trains the model at `path` so that its first output predicts `targets`, and atomically writes the result as
+ * ONNX. `options` and `report` may be NULL. The report is valid until this thread's next call. */
+DOPPIO_API doppio_status doppio_train(const char* path, const char* output_path, const doppio_column* inputs,
+                                      size_t input_count, const doppio_tensor* targets,
+                                      const doppio_train_options* options,
+                                      const doppio_train_report** report);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* DOPPIO_TRAIN_H_ */

@@ -1,0 +1,137 @@
+// Training an ONNX model's weights. Include <doppio/doppio.hpp>.
+#ifndef DOPPIO_TRAIN_HPP_
+#define DOPPIO_TRAIN_HPP_
+
+#include <doppio/train.h>
+
+#include <doppio/model.hpp>
+
+namespace doppio {
+inline namespace v1 {
+
+using Epoch = doppio_epoch;
+using TrainProgress = doppio_train_report;
+
+inline Tensor map_tensor(const std::string& path) {
+  doppio_tensor* handle = nullptr;
+  detail::check(doppio_tensor_map(path.c_str(), &handle));
+  return Tensor(handle);
+}
+
+struct Dataset {
+  // Makes one sample, whose first size is 1. Several threads may call it at once.
+  using Loader = std::function<Tensor(std::uint64_t sample)>;
+
+  Tensors inputs;  // Each with a row for each sample.
+  Tensor targets;
+  std::vector<std::pair<std::string, Loader>> loaders = {};  // For the other inputs, by name.
+};
+
+// See doppio_train_options.
+struct TrainOptions {
+  ModelOptions model = {};
+  std::uint64_t epochs = 0;
+  std::uint64_t batch_size = 0;
+  std::uint64_t accumulate = 0;
+  doppio_loss loss = DOPPIO_LOSS_AUTOMATIC;
+  doppio_optimizer optimizer = DOPPIO_OPTIMIZER_ADAMW;
+  doppio_schedule schedule = DOPPIO_SCHEDULE_CONSTANT;
+  bool in_order = false;
+  double learning_rate = 0;
+  double momentum = 0;
+  double weight_decay = 0;
+  double clip_norm = 0;
+  std::uint64_t warmup_steps = 0;
+  double validation_share = 0;
+  std::uint64_t seed = 0;
+  std::vector<std::string> frozen = {};
+  std::uint64_t new_classes = 0;
+  bool head_only = false;
+  bool resume = false;
+  std::string checkpoint = {};
+  std::uint64_t checkpoint_steps = 0;
+  std::function<bool(const TrainProgress&)> progress = nullptr;  // True cancels.
+  RunOptions run = {};
+};
+
+struct TrainResult {
+  std::vector<float> losses;  // One for each step.
+  std::vector<Epoch> epochs;
+  std::uint64_t trained_weights = 0;
+};
+
+namespace detail {
+
+inline doppio_tensor* load_sample(void* user, std::uint64_t sample, const char** message) {
+  thread_local std::string cause;
+  try {
+    const Tensor tensor = (*static_cast<const Dataset::Loader*>(user))(sample);
+    doppio_tensor* copy = nullptr;
+    check(doppio_tensor_convert(tensor.handle(), tensor.dtype(), &copy));
+    return copy;
+  } catch (const std::exception& error) {
+    cause = error.what();
+    *message = cause.c_str();
+    return nullptr;
+  }
+}
+
+}  // namespace detail
+
+inline TrainResult train(const std::string& path, const std::string& output_path, const Dataset& data,
+                         const TrainOptions& options = {}) {
+  std::vector<doppio_column> columns;
+  for (const Tensors::Entry& entry : data.inputs)
+    columns.push_back({entry.name.c_str(), entry.tensor.handle(), nullptr, nullptr});
+  for (const auto& [name, loader] : data.loaders)
+    columns.push_back({name.c_str(), nullptr, detail::load_sample, const_cast<Dataset::Loader*>(&loader)});
+  std::vector<const char*> frozen;
+  frozen.reserve(options.frozen.size());
+  for (const std::string& pattern : options.frozen) frozen.push_back(pattern.c_str());
+
+  const detail::RawModelOptions model(options.model);
+  const doppio_run_options run = detail::to_c(options.run);
+  doppio_train_options raw{};
+  raw.struct_size = sizeof raw;
+  raw.model = model.get();
+  raw.epochs = options.epochs;
+  raw.batch_size = options.batch_size;
+  raw.accumulate = options.accumulate;
+  raw.loss = options.loss;
+  raw.optimizer = options.optimizer;
+  raw.schedule = options.schedule;
+  raw.in_order = options.in_order ? 1 : 0;
+  raw.learning_rate = options.learning_rate;
+  raw.momentum = options.momentum;
+  raw.weight_decay = options.weight_decay;
+  raw.clip_norm = options.clip_norm;
+  raw.warmup_steps = options.warmup_steps;
+  raw.validation_share = options.validation_share;
+  raw.seed = options.seed;
+  raw.frozen = frozen.data();
+  raw.frozen_count = frozen.size();
+  raw.new_classes = options.new_classes;
+  raw.head_only = options.head_only ? 1 : 0;
+  raw.resume = options.resume ? 1 : 0;
+  raw.checkpoint = options.checkpoint.empty() ? nullptr : options.checkpoint.c_str();
+  raw.checkpoint_steps = options.checkpoint_steps;
+  raw.run = &run;
+  raw.user = const_cast<TrainOptions*>(&options);
+  if (options.progress) {
+    raw.progress = [](void* user, const TrainProgress* progress) {
+      return static_cast<const TrainOptions*>(user)->progress(*progress) ? 1 : 0;
+    };
+  }
+
+  const doppio_train_report* report = nullptr;
+  detail::check(doppio_train(path.c_str(), output_path.c_str(), columns.data(), columns.size(),
+                             data.targets.handle(), &raw, &report));
+  return {{report->losses, report->losses + report->steps},
+          {report->epochs, report->epochs + report->steps / report->steps_per_epoch},
+          report->trained_weights};
+}
+
+}  // namespace v1
+}  // namespace doppio
+
+#endif  // DOPPIO_TRAIN_HPP_

@@ -1,0 +1,15 @@
+doppio_component(train
+  SOURCES
+    arithmetic_gradients.cc
+    autodiff.cc
+    checkpoint.cc
+    data.cc
+    fit.cc
+    layer_gradients.cc
+    loss.cc
+    movement_gradients.cc
+    step_graph.cc
+    trainer.cc
+    weights.cc
+  USES formats runtime
+  LINKS system::xxhash)

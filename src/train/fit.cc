@@ -1,0 +1,276 @@
+#include "train/fit.h"
+
+#include <xxhash.h>
+
+#include <chrono>
+#include <climits>
+#include <cmath>
+#include <filesystem>
+#include <numbers>
+
+#include "core/pending_file.h"
+#include "train/random.h"
+#include "train/trainer.h"
+
+namespace doppio::train {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+template <typename Body>
+auto about(const std::string& path, Body body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    error.rethrow_in(path);
+  }
+}
+
+std::string fingerprint(const ModelFiles& files) {
+  uint64_t hash = 0;
+  for (const auto& [name, file] : files) {
+    hash = XXH3_64bits_withSeed(file->bytes().data(), file->bytes().size(), hash);
+    file->drop_pages(file->bytes());
+  }
+  return text("{:016x}", hash);
+}
+
+ModelFile import_trainable(const Job& job) {
+  ModelFile file = import_onnx(job.model_path, job.import);
+  for (const OperatorUse& use : file.operators) {
+    if (!use.is_supported) fail(Fault::kUnsupported, "the operator {} is not supported", use.name);
+  }
+  uint64_t bytes = 0;
+  for (const auto& [name, part] : file.files) bytes += part->bytes().size();
+  if (bytes > INT_MAX) fail(Fault::kLimit, "the result would be past ONNX's 2 GiB for one file");
+  return file;
+}
+
+// A model with a fixed batch size reaches a larger one in several passes.
+void settle_batch(Settings& settings, int64_t fixed, int64_t samples) {
+  constexpr int64_t kUsualBatch = 32;
+  if (fixed == 0) {
+    settings.batch = std::min(settings.batch != 0 ? settings.batch : kUsualBatch, samples);
+    return;
+  }
+  if (settings.batch % fixed != 0)
+    reject("it takes batches of {}, which do not add up to one of {}", fixed, settings.batch);
+  settings.accumulate = checked_multiply(settings.accumulate, std::max<int64_t>(settings.batch / fixed, 1));
+  settings.batch = fixed;
+}
+
+class Run {
+ public:
+  Run(Job& job, Environment& environment, const ModelFile& file)
+      : job_(job),
+        settings_(job.settings),
+        environment_(environment),
+        data_(file.inputs, std::move(job.inputs), std::move(job.targets)),
+        order_(data_.size(), settings_) {
+    const onnx_format::Document document(job.model_path);
+    for (const std::string& path : {job.output_path, settings_.checkpoint}) {
+      if (document.is_made_of(path)) reject("{} is a part of this model; write elsewhere", path);
+    }
+    weights_ = choose_weights(*file.graph, document, settings_);
+    settle_batch(job.settings, data_.fixed_batch(), order_.training_size());
+    progress_.steps_per_epoch =
+        ceil_div(order_.training_size(), checked_multiply(settings_.batch, settings_.accumulate));
+    progress_.step_count = checked_multiply(progress_.steps_per_epoch, settings_.epochs);
+    if (!settings_.checkpoint.empty()) identity_ = identify(fingerprint(file.files));
+  }
+
+  Progress run() {
+    about(job_.model_path, [&] {
+      trainer_ = std::make_unique<Trainer>(
+          [&] { return import_trainable(job_); },
+          Recipe{weights_, settings_, data_.describe_batch(settings_.batch), job_.uses_bfloat16},
+          environment_);
+    });
+    progress_.trained_size = trainer_->trained_size();
+    data_.check_targets(trainer_->objective());
+    // A folder that cannot be written is found out now, and not after the work.
+    const PendingFile probe(job_.output_path);
+    start();
+    while (history_.step_count() < progress_.step_count) advance();
+    check_state();
+    if (saved_step_ != history_.step_count()) save();
+    write_model();
+    return std::move(progress_);
+  }
+
+ private:
+  safetensors::Metadata identify(const std::string& model) const {
+    const Settings& given = settings_;
+    std::string trained;
+    for (const Weight& weight : weights_.list) trained += weight.name + describe(weight.initial.shape());
+    const bool is_cosine = given.schedule == Schedule::kCosine;
+    return {{"model", model},
+            {"data", data_.fingerprint()},
+            {"choice of weights", text("{:016x}", XXH3_64bits(trained.data(), trained.size()))},
+            {"loss", std::array{"automatic", "cross-entropy", "binary cross-entropy",
+                                "squared error"}[static_cast<int>(given.loss)]},
+            {"optimizer", given.optimizer == Optimizer::kAdamW
+                              ? text("AdamW({}, {}, {})", given.momentum, given.beta2, given.epsilon)
+                              : text("SGD({})", given.momentum)},
+            {"schedule",
+             text("{} after {} steps",
+                  is_cosine ? text("cosine to step {}", progress_.step_count) : "constant", given.warmup)},
+            {"batch", text("{} x {}", given.accumulate, given.batch)},
+            {"validation share", text("{}", given.validation)},
+            {"seed", text("{}{}", given.seed, given.shuffles ? "" : ", unshuffled")}};
+  }
+
+  void start() {
+    if (settings_.checkpoint.empty()) return;
+    const PendingFile probe(settings_.checkpoint);
+    std::error_code failure;
+    if (!std::filesystem::exists(settings_.checkpoint, failure)) {
+      if (settings_.resumes)
+        environment_.notice(text("{} does not exist, so training starts afresh", settings_.checkpoint));
+      return;
+    }
+    if (!settings_.resumes) reject("{} holds an earlier run: resume it, or remove it", settings_.checkpoint);
+    history_ = load_checkpoint(settings_.checkpoint, identity_, trainer_->lasting_state());
+    saved_step_ = history_.step_count();
+    if (std::ssize(history_.epochs) != saved_step_ / progress_.steps_per_epoch * History::kEpochFigures)
+      fail(Fault::kInvalidFile, "{}: its steps and its epochs disagree", settings_.checkpoint);
+    if (saved_step_ > progress_.step_count)
+      reject("{} is at step {}, but these epochs end at step {}", settings_.checkpoint, saved_step_,
+             progress_.step_count);
+  }
+
+  // `step` counts from 0.
+  double rate_at(int64_t step) const {
+    if (step < settings_.warmup)
+      return settings_.rate * static_cast<double>(step + 1) / static_cast<double>(settings_.warmup);
+    if (settings_.schedule == Schedule::kConstant) return settings_.rate;
+    const double share = static_cast<double>(step - settings_.warmup) /
+                         static_cast<double>(progress_.step_count - settings_.warmup);
+    return settings_.rate * (1 + std::cos(std::numbers::pi * share)) / 2;
+  }
+
+  void advance() {
+    const int64_t step = history_.step_count();
+    take_step(step);
+    const bool ends_epoch = (step + 1) % progress_.steps_per_epoch == 0;
+    if (ends_epoch) end_epoch();
+    const bool stops = job_.report && job_.report(progress_);
+    if (stops || is_checkpoint_due(ends_epoch)) save();
+    if (stops) fail(Fault::kCancelled, "training was cancelled after step {}{}", step + 1, whereabouts());
+  }
+
+  void take_step(int64_t step) {
+    Random keys(settings_.seed, Random::kDropout, step);
+    Score total;
+    double mean = 0;
+    for (int64_t pass = 0; pass < settings_.accumulate; ++pass) {
+      const int64_t first =
+          (step % progress_.steps_per_epoch * settings_.accumulate + pass) * settings_.batch;
+      const Tensors& batch = data_.gather(
+          order_.take(step / progress_.steps_per_epoch, first, settings_.batch), environment_.threads());
+      const auto [score, loss] = about(text("step {}", step + 1), [&] {
+        return trainer_->learn(batch, static_cast<uint32_t>(keys.next()), job_.run);
+      });
+      if (!std::isfinite(loss))
+        reject("the loss is {} at step {}{}", std::isnan(loss) ? "NaN" : "infinite", step + 1, whereabouts());
+      total += score;
+      mean += loss / static_cast<double>(settings_.accumulate);
+    }
+    progress_.rate = rate_at(step);
+    progress_.accuracy = accuracy_of(total);
+    trainer_->update(progress_.rate, step + 1, job_.run);
+    for (const double figure : {mean, total.loss, total.hits, total.count})
+      history_.steps.push_back(static_cast<float>(figure));
+  }
+
+  float accuracy_of(const Score& score) const {
+    const bool has_accuracy = score.count > 0 && trainer_->objective().loss != Loss::kSquaredError;
+    return has_accuracy ? static_cast<float>(score.hits / score.count) : NAN;
+  }
+
+  void end_epoch() {
+    Score trained;
+    const auto figures = std::span(history_.steps).last(progress_.steps_per_epoch * History::kStepFigures);
+    for (size_t first = 0; first < figures.size(); first += History::kStepFigures)
+      trained += {figures[first + 1], figures[first + 2], figures[first + 3]};
+
+    Score validated;
+    const Integers& held = order_.validation();
+    for (int64_t first = 0; first < std::ssize(held); first += settings_.batch) {
+      const int64_t count = std::min(settings_.batch, std::ssize(held) - first);
+      Integers samples(held.begin() + first, held.begin() + first + count);
+      samples.resize(settings_.batch, samples.back());
+      validated += trainer_->evaluate(data_.gather(samples, environment_.threads()), count);
+    }
+
+    for (const Score& score : {trained, validated}) {
+      history_.epochs.push_back(score.count > 0 ? static_cast<float>(score.loss / score.count) : NAN);
+      history_.epochs.push_back(accuracy_of(score));
+    }
+  }
+
+  bool is_checkpoint_due(bool ends_epoch) const {
+    if (settings_.checkpoint_every > 0) return history_.step_count() % settings_.checkpoint_every == 0;
+    constexpr int kWorkForEachSave = 20;
+    const Clock::duration elapsed = Clock::now() - saved_at_;
+    return elapsed >= kWorkForEachSave * saving_took_ && (ends_epoch || elapsed >= std::chrono::minutes(1));
+  }
+
+  std::string whereabouts() const {
+    return saved_step_ > 0 ? text("; {} holds step {}", settings_.checkpoint, saved_step_) : "";
+  }
+
+  // A gradient can overflow while the loss is still finite.
+  void check_state() const {
+    const std::string name = find_non_finite(trainer_->lasting_state());
+    if (!name.empty())
+      reject("\"{}\" is not finite after step {}{}", name, history_.step_count(), whereabouts());
+  }
+
+  void save() {
+    if (settings_.checkpoint.empty()) return;
+    const Clock::time_point start = Clock::now();
+    check_state();
+    save_checkpoint(settings_.checkpoint, identity_, trainer_->lasting_state(), history_);
+    saved_step_ = history_.step_count();
+    saved_at_ = Clock::now();
+    saving_took_ = saved_at_ - start;
+  }
+
+  void write_model() {
+    // Only the weights are needed now, and the file is about to take twice their memory.
+    State state = trainer_->lasting_state();
+    std::erase_if(state, [](const auto& entry) { return !entry.first.starts_with(kBanks[0]); });
+    trainer_.reset();
+    const std::string bytes = about(job_.model_path, [&] {
+      onnx_format::Document document(job_.model_path);
+      return serialize_model(document, weights_, [&](const Weight& weight) {
+        return on_host(state.at(state_name(0, weight.name)));
+      });
+    });
+    write_file(job_.output_path, {bytes_of(bytes)});
+  }
+
+  Job& job_;
+  const Settings& settings_;
+  Environment& environment_;
+  Data data_;
+  Order order_;
+  Weights weights_;
+  Progress progress_;
+  safetensors::Metadata identity_;
+  std::unique_ptr<Trainer> trainer_;
+  History& history_ = progress_.history;
+  int64_t saved_step_ = 0;
+  Clock::time_point saved_at_ = Clock::now();
+  Clock::duration saving_took_ = {};
+};
+
+}  // namespace
+
+Progress fit(Job job, Environment& environment) {
+  return about(job.model_path, [&] { return std::make_unique<Run>(job, environment, import_trainable(job)); })
+      ->run();
+}
+
+}  // namespace doppio::train

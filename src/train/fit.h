@@ -1,0 +1,38 @@
+// Training an ONNX model from start to end.
+#pragma once
+
+#include <cmath>
+
+#include "runtime/environment.h"
+#include "train/checkpoint.h"
+#include "train/data.h"
+
+namespace doppio::train {
+
+struct Progress {
+  History history = {};
+  int64_t steps_per_epoch = 0;
+  int64_t step_count = 0;  // In all the epochs.
+  int64_t trained_size = 0;
+  double accuracy = NAN;  // In the last step, as is the rate.
+  double rate = NAN;
+};
+
+struct Job {
+  std::string model_path;
+  std::string output_path;
+  ImportOptions import = {};
+  bool uses_bfloat16 = false;
+  Settings settings = {};
+  std::vector<Column> inputs = {};
+  Column targets = {};
+  RunOptions run = {};
+
+  // After each step. True saves a checkpoint, and cancels.
+  std::function<bool(const Progress&)> report = nullptr;
+};
+
+// Its errors name their files.
+Progress fit(Job job, Environment& environment);
+
+}  // namespace doppio::train
