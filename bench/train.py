@@ -1,8 +1,8 @@
 """Times a training step against eager PyTorch, alternately, and compares their peak memory.
 
-A step takes a batch from host memory, runs forwards and backwards, reads the loss, and applies AdamW; PyTorch's is
-the fused one. On a GPU both use bf16, and PyTorch also has channels-last data and cuDNN's timing. A ratio is
-PyTorch's time over doppio's.
+A step takes a batch from host memory, runs forwards and backwards, reads the loss, and applies AdamW;
+PyTorch's is the fused one. On a GPU both use bf16, and PyTorch also has channels-last data and cuDNN's
+timing. A ratio is PyTorch's time over doppio's.
 """
 
 import argparse
@@ -102,18 +102,18 @@ def used_gpu_mb() -> int:
     return int(subprocess.check_output(query, text=True).split()[0])
 
 
-def measure(command: list[str], device: str) -> dict[str, Any]:
-    """A process's report, with the peak of its memory on the device as `peak_mb`."""
-    peak = before = used_gpu_mb() if device == "cuda" else 0
-    with tempfile.TemporaryFile("w+") as output, subprocess.Popen(command, stdout=output) as process:
-        while device == "cuda" and process.poll() is None:
+def measure(command: list[str]) -> dict[str, Any]:
+    report: dict[str, Any] = json.loads(subprocess.check_output(command))
+    return report
+
+
+def peak_gpu_mb(command: list[str]) -> int:
+    """In a run of its own, since asking the driver slows a process that launches many kernels."""
+    peak = before = used_gpu_mb()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
             peak = max(peak, used_gpu_mb())
-            time.sleep(0.1)
-        if process.wait() != 0:
-            sys.exit(f"{command[0]} failed")
-        output.seek(0)
-        report: dict[str, Any] = json.load(output)
-    return report | {"peak_mb": peak - before if device == "cuda" else report["peak_rss_mb"]}
+    return peak - before
 
 
 def prepare(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]:
@@ -149,19 +149,17 @@ def prepare(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]
 def compare(name: str, arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         commands = [prepare(name, arguments, Path(folder)), [sys.executable, *sys.argv, f"--peer={name}"]]
-        rounds = [
-            [measure(command, arguments.device) for command in commands] for _ in range(arguments.rounds)
-        ]
-        ours, theirs = (
-            min(reports, key=lambda report: report["step_ms"]) for reports in zip(*rounds, strict=True)
-        )
-        print(
-            f"| {name} | {ours['step_ms']:.1f} | {theirs['step_ms']:.1f} | {theirs['step_ms'] / ours['step_ms']:.2f}x "
-            f"| {ours['peak_mb']:.0f} | {theirs['peak_mb']:.0f} | {ours['losses'][1]:.4f} | {theirs['losses'][1]:.4f} |",
-            flush=True,
-        )
+        rounds = [[measure(command) for command in commands] for _ in range(arguments.rounds)]
+        reports = [min(runs, key=lambda run: run["step_ms"]) for runs in zip(*rounds, strict=True)]
+        times = [report["step_ms"] for report in reports]
+        peaks = [report["peak_rss_mb"] for report in reports]
+        if arguments.device == "cuda":
+            peaks = [peak_gpu_mb(command) for command in commands]
+        cells = [name, *(f"{step:.1f}" for step in times), f"{times[1] / times[0]:.2f}x"]
+        cells += [*(f"{peak:.0f}" for peak in peaks), *(f"{report['losses'][1]:.4f}" for report in reports)]
+        print("|", " | ".join(cells), "|", flush=True)
         if arguments.profile:
-            report = measure([*commands[0], f"--profile={arguments.profile}/{name}.json"], arguments.device)
+            report = measure([*commands[0], f"--profile={arguments.profile}/{name}.json"])
             for kernel in report["kernels"]:
                 print(
                     "{total_ms:9.2f} ms {calls:5} {op} ({kernel}, {device})".format(**kernel), file=sys.stderr

@@ -113,7 +113,7 @@ def test_a_fixed_batch_size_is_accumulated(doppio, export, arguments):
 def test_dropout_keeps_its_share_and_scales_the_rest(
     doppio, arguments, write_model, weights, device, tmp_path
 ):
-    graph = "(float[n,20000] x) => (float[n,20000] y) <float ratio = {0.25}> { a = Add(x, w) y = Dropout(a, ratio) }"
+    graph = "(float[n,k] x) => (float[n,k] y) <float r = {0.25}> { a = Add(x, w) y = Dropout(a, r) }"
     write_model(graph, weights={"w": np.ones(20000, np.float32)})
     for name in "xy":
         np.save(tmp_path / f"{name}.npy", np.zeros((1, 20000), np.float32))
