@@ -109,7 +109,7 @@ class Pass final : public Backward {
     const auto has_gradient = [&](const Value* output) {
       return gradients_.contains(output) && varying_.contains(output);
     };
-    if (std::ranges::none_of(node.outputs, has_gradient)) return;
+    if (!std::ranges::any_of(node.outputs, has_gradient)) return;
     Builder builder(graph_, graph_.nodes().end(), folding_, "gradient of " + node.name);
     builder_ = &builder;
     node_ = &node;
