@@ -79,7 +79,7 @@ def run_pytorch(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     device = arguments.device
     module, x, y = make(name, arguments)
     layout = torch.channels_last if x.dim() == 4 else torch.preserve_format
-    module = module.to(device, memory_format=layout)  # type: ignore[call-overload]
+    module = module.to(device, memory_format=layout)
     optimizer = torch.optim.AdamW(module.parameters(), weight_decay=0, fused=True)
     times, losses = [], []
     for _ in range(arguments.steps):

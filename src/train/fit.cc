@@ -26,6 +26,9 @@ auto about(const std::string& path, Body body) {
   }
 }
 
+// So that a wrong folder is found out before the work, and not after it.
+void expect_writable(const std::string& path) { const PendingFile probe(path); }
+
 std::string fingerprint(const ModelFiles& files) {
   uint64_t hash = 0;
   for (const auto& [name, file] : files) {
@@ -88,8 +91,7 @@ class Run {
     });
     progress_.trained_size = trainer_->trained_size();
     data_.check_targets(trainer_->objective());
-    // A folder that cannot be written is found out now, and not after the work.
-    const PendingFile probe(job_.output_path);
+    expect_writable(job_.output_path);
     start();
     while (history_.step_count() < progress_.step_count) advance();
     check_state();
@@ -122,7 +124,7 @@ class Run {
 
   void start() {
     if (settings_.checkpoint.empty()) return;
-    const PendingFile probe(settings_.checkpoint);
+    expect_writable(settings_.checkpoint);
     std::error_code failure;
     if (!std::filesystem::exists(settings_.checkpoint, failure)) {
       if (settings_.resumes)

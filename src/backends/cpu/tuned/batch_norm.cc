@@ -23,8 +23,10 @@ class Blocks {
   int64_t offset(int64_t block) const { return block * kRows * channels_; }
   int64_t rows_in(int64_t block) const { return std::min(kRows, rows_ - block * kRows); }
 
+  size_t row_bytes() const { return channels_ * sizeof(float); }
+
   // Two floats for each block and channel.
-  size_t scratch_bytes() const { return 2 * count() * channels_ * sizeof(float); }
+  size_t scratch_bytes() const { return 2 * count() * row_bytes(); }
   float* sums(const Frame& frame, int64_t block) const {
     return reinterpret_cast<float*>(frame.scratch) + 2 * block * channels_;
   }
@@ -137,10 +139,8 @@ Kernel bind_batch_norm(const Binding& binding) {
                                       frame.output<float>() + blocks.offset(block)});
     });
   };
-  return {.name = "batch_norm",
-          .run = run,
-          .scratch_bytes = blocks.channels() * sizeof(float),
-          .overwritable = inputs_at(0)};
+  return {
+      .name = "batch_norm", .run = run, .scratch_bytes = blocks.row_bytes(), .overwritable = inputs_at(0)};
 }
 
 Kernel bind_batch_norm_gradient(const Binding& binding) {
@@ -149,7 +149,7 @@ Kernel bind_batch_norm_gradient(const Binding& binding) {
   return {.name = "batch_norm_gradient",
           .run = [blocks, epsilon = binding.attributes().real("epsilon")](
                      const Frame& frame) { find_gradients(blocks, epsilon, frame); },
-          .scratch_bytes = blocks.scratch_bytes() + 3 * blocks.channels() * sizeof(float),
+          .scratch_bytes = blocks.scratch_bytes() + 3 * blocks.row_bytes(),
           .overwritable = inputs_at(0, 1)};
 }
 

@@ -82,7 +82,7 @@ Kernel bind_norm_gradient(const Binding& binding) {
   };
   return {.name = "norm_gradient",
           .run = run,
-          .scratch_bytes = blocks * length * sizeof(float),
+          .scratch_bytes = byte_count(DType::kFloat32, Shape{blocks, length}),
           .overwritable = inputs_at(0, 1)};
 }
 

@@ -103,8 +103,9 @@ Kernel bind_conv_weight_gradient(const Binding& binding) {
                         frame.output<float>() + first, length);
     }
   };
-  return {"conv_weight_gradient", run,
-          product.gather_bytes() + groups * (packed_floats + length * outputs) * kFloatBytes};
+  return {
+      "conv_weight_gradient", run,
+      product.gather_bytes() + byte_count(DType::kFloat32, Shape{groups, packed_floats + length * outputs})};
 }
 
 Kernel bind_max_pool_gradient(const Binding& binding) {
@@ -125,7 +126,8 @@ Kernel bind_max_pool_gradient(const Binding& binding) {
       }
     });
   };
-  return {"max_pool_gradient", run, binding.threads().count() * found->taps() * sizeof(int64_t)};
+  return {"max_pool_gradient", run,
+          byte_count(DType::kInt64, Shape{binding.threads().count(), found->taps()})};
 }
 
 }  // namespace doppio::cpu::tuned
