@@ -15,6 +15,7 @@ COMMANDS = [
     "bench",
     "build",
     "serve",
+    "train",
     "verify",
     "quantize",
 ]
