@@ -121,7 +121,7 @@ bool take_bfloat16(doppio_model_options& model) {
   return true;
 }
 
-const doppio_train_report& train_model(train::Job job, const doppio_train_options& given) {
+const doppio_train_report* train_model(train::Job job, const doppio_train_options& given) {
   thread_local Report report;
   report = {};
   doppio_model_options model = read_options(given.model);
@@ -137,7 +137,7 @@ const doppio_train_report& train_model(train::Job job, const doppio_train_option
   Loader loader(model);
   job.import = loader.import;
   Environment environment(loader.options, std::move(loader.cpu), std::move(loader.preferred));
-  return report.update(train::fit(std::move(job), environment));
+  return &report.update(train::fit(std::move(job), environment));
 }
 
 }  // namespace
@@ -163,7 +163,7 @@ doppio_status doppio_train(const char* path, const char* output_path, const dopp
     for (size_t index = 0; index < input_count; ++index)
       job.inputs.push_back(column_of((&required(inputs, "list of inputs"))[index]));
     job.targets = column_of({"targets", &required(targets, "tensor of targets"), nullptr, nullptr});
-    const doppio_train_report& result = train_model(std::move(job), read_options(options));
-    if (report != nullptr) *report = &result;
+    const doppio_train_report* result = train_model(std::move(job), read_options(options));
+    if (report != nullptr) *report = result;
   });
 }

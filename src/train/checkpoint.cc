@@ -23,7 +23,7 @@ void check_identity(safetensors::Metadata found, const safetensors::Metadata& wa
   }
 }
 
-const safetensors::Entry& entry_of(const safetensors::Entries& entries, const std::string& name) {
+safetensors::Entry entry_of(const safetensors::Entries& entries, const std::string& name) {
   const auto match = entries.find(name);
   if (match == entries.end() || match->second.dtype != DType::kFloat32)
     fail(Fault::kInvalidFile, "it has no float32 tensor \"{}\"", name);
@@ -35,7 +35,7 @@ Tensor floats_of(const safetensors::Entry& entry) {
 }
 
 std::vector<float> read_figures(const safetensors::Entries& entries, const char* name, int64_t width) {
-  const safetensors::Entry& entry = entry_of(entries, name);
+  const safetensors::Entry entry = entry_of(entries, name);
   if (entry.shape.size() != 2 || entry.shape[1] != width)
     fail(Fault::kInvalidFile, "\"{}\" has the wrong shape", name);
   return floats_of(entry).to_floats();
@@ -73,7 +73,7 @@ History load_checkpoint(const std::string& path, const safetensors::Metadata& id
     const safetensors::Entries entries = safetensors::read_file(path);
     check_identity(safetensors::read_metadata(path), identity);
     for (const auto& [name, tensor] : state) {
-      const safetensors::Entry& entry = entry_of(entries, name);
+      const safetensors::Entry entry = entry_of(entries, name);
       if (entry.shape != tensor.shape()) fail(Fault::kInvalidFile, "\"{}\" has the wrong shape", name);
       copy_elements(tensor, floats_of(entry));
       entry.bytes.drop_pages();
