@@ -7,7 +7,6 @@ timing. A ratio is PyTorch's time over doppio's.
 
 import argparse
 import json
-import resource
 import statistics
 import subprocess
 import sys
@@ -93,7 +92,8 @@ def run_pytorch(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
         optimizer.zero_grad()
         losses.append(loss.item())
         times.append(1000 * (time.perf_counter() - start))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # getrusage() would count the memory of the process that started this one.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     return {"step_ms": statistics.median(times[1:]), "losses": losses, "peak_rss_mb": peak}
 
 
