@@ -34,6 +34,10 @@ class Environment {
   // Makes a state tensor this one, which must outlast the graph's runs. Other graphs may share it.
   void lend_state(const Value& value, const Tensor& tensor);
 
+  // In plans that are made from now on, the host runs `action` as soon as `node`'s kernels are queued.
+  void follow(const Node& node, Kernel action) { followers_[&node] = std::move(action); }
+  const std::map<const Node*, Kernel>& followers() const { return followers_; }
+
   // Passes a message to the user's callback, the first time that it comes up.
   void notice(const std::string& message) const;
 
@@ -52,6 +56,7 @@ class Environment {
   mutable std::mutex mutex_;
   mutable std::map<const Value*, State> states_;
   mutable std::set<std::string> noticed_;
+  std::map<const Node*, Kernel> followers_;
 };
 
 }  // namespace doppio

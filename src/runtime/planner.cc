@@ -28,7 +28,10 @@ class Planner {
     }
     for (size_t index = 0; index < stage_.nodes.size(); ++index) {
       environment_.tuning().report(static_cast<double>(index) / static_cast<double>(stage_.nodes.size()));
-      add(*stage_.nodes[index]);
+      const Node& node = *stage_.nodes[index];
+      add(node);
+      if (const auto action = environment_.followers().find(&node); action != environment_.followers().end())
+        schedule_.add_step(node, environment_.cpu(), action->second, {}, {});
     }
     for (const Value* output : stage_.outputs) schedule_.add_output(item_of(output));
     return schedule_.finish();

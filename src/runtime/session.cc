@@ -7,17 +7,10 @@ namespace doppio {
 namespace {
 
 std::shared_ptr<Graph> optimize(std::shared_ptr<Graph> graph, const Environment& environment) {
-  // Weights are folded only after the fusions, which absorb most of their transposes without a copy.
   const Folding folding = load_time_folding(environment);
-  const Folding light = {folding.evaluate, size_t{64} << 10, false};
-  infer_graph(*graph, light);
+  infer_graph(*graph, without_weights(folding));
   if (!environment.options().reference) {
-    simplify(*graph, light);
-    fuse_operators(*graph, light);
-    use_channels_last(*graph, folding);
-    // The layout leaves transposes to cancel, and folding has made more weights constant.
-    simplify(*graph, folding);
-    fuse_operators(*graph, folding);
+    arrange(*graph, folding);
     fuse_epilogues(*graph, folding);
   }
   environment.preferred().optimize(*graph, folding);

@@ -31,4 +31,13 @@ void fuse_operators(Graph& graph, const Folding& folding) {
   rewrite(graph, folding, rules);
 }
 
+void arrange(Graph& graph, const Folding& folding) {
+  simplify(graph, without_weights(folding));
+  fuse_operators(graph, without_weights(folding));
+  use_channels_last(graph, folding);
+  // The layout leaves transposes to cancel, and folding has made more weights constant.
+  simplify(graph, folding);
+  fuse_operators(graph, folding);
+}
+
 }  // namespace doppio

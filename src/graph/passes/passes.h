@@ -1,6 +1,7 @@
 // The passes. They run once for a model, and reach into its subgraphs.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "graph/builder.h"
@@ -14,6 +15,13 @@ using Rule = std::function<Values(Builder&, const Node&)>;
 // Visits the nodes in order and applies the first rule that has a replacement. It is linear in the graph's
 // size. Rules see the nodes that earlier replacements added only as producers.
 void rewrite(Graph& graph, const Folding& folding, std::span<const Rule> rules);
+
+// For the passes before the layout. The fusions absorb most of the weights' transposes without a copy.
+inline Folding without_weights(const Folding& folding) { return {folding.evaluate, size_t{64} << 10, false}; }
+
+inline bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
+  return std::find(ops.begin(), ops.end(), node.op()) != ops.end();
+}
 
 // Infers every value's facts, expands what is expanded at load, and folds what `folding` allows. A graph
 // must pass through this before it is planned.
@@ -29,6 +37,9 @@ void fuse_operators(Graph& graph, const Folding& folding);
 // Moves convolution and pooling to channels-last data, and pushes the transposes through their neighbours
 // until they cancel.
 void use_channels_last(Graph& graph, const Folding& folding);
+
+// The three above, in the order that suits them: what running and training share.
+void arrange(Graph& graph, const Folding& folding);
 
 // Absorbs biases, scales, residuals and activations into doppio.Linear and doppio.Conv.
 void fuse_epilogues(Graph& graph, const Folding& folding);
