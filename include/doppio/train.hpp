@@ -76,6 +76,60 @@ inline doppio_tensor* load_sample(void* user, std::uint64_t sample, const char**
   }
 }
 
+// It refers to `options`.
+class RawTrainOptions {
+ public:
+  explicit RawTrainOptions(const TrainOptions& options) : model_(options.model), run_(to_c(options.run)) {
+    for (const std::string& pattern : options.frozen) frozen_.push_back(pattern.c_str());
+    raw_.struct_size = sizeof raw_;
+    raw_.model = model_.get();
+    raw_.epochs = options.epochs;
+    raw_.batch_size = options.batch_size;
+    raw_.accumulate = options.accumulate;
+    raw_.loss = options.loss;
+    raw_.optimizer = options.optimizer;
+    raw_.schedule = options.schedule;
+    raw_.in_order = options.in_order ? 1 : 0;
+    raw_.learning_rate = options.learning_rate;
+    raw_.momentum = options.momentum;
+    raw_.weight_decay = options.weight_decay;
+    raw_.clip_norm = options.clip_norm;
+    raw_.warmup_steps = options.warmup_steps;
+    raw_.validation_share = options.validation_share;
+    raw_.seed = options.seed;
+    raw_.frozen = frozen_.data();
+    raw_.frozen_count = frozen_.size();
+    raw_.new_classes = options.new_classes;
+    raw_.head_only = options.head_only ? 1 : 0;
+    raw_.resume = options.resume ? 1 : 0;
+    raw_.checkpoint = options.checkpoint.empty() ? nullptr : options.checkpoint.c_str();
+    raw_.checkpoint_steps = options.checkpoint_steps;
+    raw_.run = &run_;
+    raw_.user = const_cast<TrainOptions*>(&options);
+    if (options.progress) {
+      raw_.progress = [](void* user, const TrainProgress* progress) {
+        return static_cast<const TrainOptions*>(user)->progress(*progress) ? 1 : 0;
+      };
+    }
+  }
+  RawTrainOptions(const RawTrainOptions&) = delete;
+  RawTrainOptions& operator=(const RawTrainOptions&) = delete;
+
+  const doppio_train_options* get() const { return &raw_; }
+
+ private:
+  RawModelOptions model_;
+  doppio_run_options run_;
+  std::vector<const char*> frozen_;
+  doppio_train_options raw_{};
+};
+
+inline TrainResult to_result(const doppio_train_report& report) {
+  return {{report.losses, report.losses + report.steps},
+          {report.epochs, report.epochs + report.steps / report.steps_per_epoch},
+          report.trained_weights};
+}
+
 }  // namespace detail
 
 inline TrainResult train(const std::string& path, const std::string& output_path, const Dataset& data,
@@ -85,50 +139,12 @@ inline TrainResult train(const std::string& path, const std::string& output_path
     columns.push_back({entry.name.c_str(), entry.tensor.handle(), nullptr, nullptr});
   for (const auto& [name, loader] : data.loaders)
     columns.push_back({name.c_str(), nullptr, detail::load_sample, const_cast<Dataset::Loader*>(&loader)});
-  std::vector<const char*> frozen;
-  frozen.reserve(options.frozen.size());
-  for (const std::string& pattern : options.frozen) frozen.push_back(pattern.c_str());
 
-  const detail::RawModelOptions model(options.model);
-  const doppio_run_options run = detail::to_c(options.run);
-  doppio_train_options raw{};
-  raw.struct_size = sizeof raw;
-  raw.model = model.get();
-  raw.epochs = options.epochs;
-  raw.batch_size = options.batch_size;
-  raw.accumulate = options.accumulate;
-  raw.loss = options.loss;
-  raw.optimizer = options.optimizer;
-  raw.schedule = options.schedule;
-  raw.in_order = options.in_order ? 1 : 0;
-  raw.learning_rate = options.learning_rate;
-  raw.momentum = options.momentum;
-  raw.weight_decay = options.weight_decay;
-  raw.clip_norm = options.clip_norm;
-  raw.warmup_steps = options.warmup_steps;
-  raw.validation_share = options.validation_share;
-  raw.seed = options.seed;
-  raw.frozen = frozen.data();
-  raw.frozen_count = frozen.size();
-  raw.new_classes = options.new_classes;
-  raw.head_only = options.head_only ? 1 : 0;
-  raw.resume = options.resume ? 1 : 0;
-  raw.checkpoint = options.checkpoint.empty() ? nullptr : options.checkpoint.c_str();
-  raw.checkpoint_steps = options.checkpoint_steps;
-  raw.run = &run;
-  raw.user = const_cast<TrainOptions*>(&options);
-  if (options.progress) {
-    raw.progress = [](void* user, const TrainProgress* progress) {
-      return static_cast<const TrainOptions*>(user)->progress(*progress) ? 1 : 0;
-    };
-  }
-
+  const detail::RawTrainOptions raw(options);
   const doppio_train_report* report = nullptr;
   detail::check(doppio_train(path.c_str(), output_path.c_str(), columns.data(), columns.size(),
-                             data.targets.handle(), &raw, &report));
-  return {{report->losses, report->losses + report->steps},
-          {report->epochs, report->epochs + report->steps / report->steps_per_epoch},
-          report->trained_weights};
+                             data.targets.handle(), raw.get(), &report));
+  return detail::to_result(*report);
 }
 
 }  // namespace v1

@@ -1,5 +1,5 @@
 // doppio_train().
-#include <doppio/train.h>
+#include "api/train.h"
 
 #include <cmath>
 
@@ -7,7 +7,6 @@
 #include "api/options.h"
 #include "formats/npy.h"
 #include "formats/tensor_file.h"
-#include "train/fit.h"
 
 namespace doppio::api {
 namespace {
@@ -121,6 +120,8 @@ bool take_bfloat16(doppio_model_options& model) {
   return true;
 }
 
+}  // namespace
+
 const doppio_train_report* train_model(train::Job job, const doppio_train_options& given) {
   thread_local Report report;
   report = {};
@@ -140,7 +141,6 @@ const doppio_train_report* train_model(train::Job job, const doppio_train_option
   return &report.update(train::fit(std::move(job), environment));
 }
 
-}  // namespace
 }  // namespace doppio::api
 
 doppio_status doppio_tensor_map(const char* path, doppio_tensor** tensor) {

@@ -66,6 +66,11 @@ void refuse_zero(std::string_view name, double value) {
   if (was_given(name) && value == 0) throw UsageError(fmt::format("--{} must be more than 0", name));
 }
 
+std::string checkpoint_path() {
+  if (!FLAGS_checkpoint.empty()) return FLAGS_checkpoint;
+  return FLAGS_output.substr(0, FLAGS_output.find_last_not_of('/') + 1) + ".checkpoint";
+}
+
 TrainOptions options_from_flags() {
   if (FLAGS_output.empty()) throw UsageError("train needs --output FILE");
   refuse_zero("epochs", FLAGS_epochs);
@@ -93,7 +98,7 @@ TrainOptions options_from_flags() {
           .new_classes = FLAGS_classes,
           .head_only = FLAGS_head_only,
           .resume = FLAGS_resume,
-          .checkpoint = FLAGS_checkpoint.empty() ? FLAGS_output + ".checkpoint" : FLAGS_checkpoint,
+          .checkpoint = checkpoint_path(),
           .checkpoint_steps = FLAGS_checkpoint_every};
 }
 

@@ -9,6 +9,7 @@ doppio_component(train
     loss.cc
     movement_gradients.cc
     step_graph.cc
+    subject.cc
     trainer.cc
     weights.cc
   USES formats runtime

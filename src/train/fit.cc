@@ -3,7 +3,6 @@
 #include <xxhash.h>
 
 #include <chrono>
-#include <climits>
 #include <cmath>
 #include <filesystem>
 #include <numbers>
@@ -26,29 +25,6 @@ auto about(const std::string& path, Body body) {
   }
 }
 
-// So that a wrong folder is found out before the work, and not after it.
-void expect_writable(const std::string& path) { const PendingFile probe(path); }
-
-std::string fingerprint(const ModelFiles& files) {
-  uint64_t hash = 0;
-  for (const auto& [name, file] : files) {
-    hash = XXH3_64bits_withSeed(file->bytes().data(), file->bytes().size(), hash);
-    file->drop_pages(file->bytes());
-  }
-  return text("{:016x}", hash);
-}
-
-ModelFile import_trainable(const Job& job) {
-  ModelFile file = import_onnx(job.model_path, job.import);
-  for (const OperatorUse& use : file.operators) {
-    if (!use.is_supported) fail(Fault::kUnsupported, "the operator {} is not supported", use.name);
-  }
-  uint64_t bytes = 0;
-  for (const auto& [name, part] : file.files) bytes += part->bytes().size();
-  if (bytes > INT_MAX) fail(Fault::kLimit, "the result would be past ONNX's 2 GiB for one file");
-  return file;
-}
-
 // A model with a fixed batch size reaches a larger one in several passes.
 void settle_batch(Settings& settings, int64_t fixed, int64_t samples) {
   constexpr int64_t kUsualBatch = 32;
@@ -64,38 +40,36 @@ void settle_batch(Settings& settings, int64_t fixed, int64_t samples) {
 
 class Run {
  public:
-  Run(Job& job, Environment& environment, const ModelFile& file)
+  Run(Job& job, Environment& environment)
       : job_(job),
         settings_(job.settings),
         environment_(environment),
-        data_(file.inputs, std::move(job.inputs), std::move(job.targets)),
+        subject_(job.open(job)),
+        data_(subject_.inputs, std::move(job.inputs), std::move(job.targets)),
         order_(data_.size(), settings_) {
-    const onnx_format::Document document(job.model_path);
-    for (const std::string& path : {job.output_path, settings_.checkpoint}) {
-      if (document.is_made_of(path)) reject("{} is a part of this model; write elsewhere", path);
-    }
-    weights_ = choose_weights(*file.graph, document, settings_);
     settle_batch(job.settings, data_.fixed_batch(), order_.training_size());
     progress_.steps_per_epoch =
         ceil_div(order_.training_size(), checked_multiply(settings_.batch, settings_.accumulate));
     progress_.step_count = checked_multiply(progress_.steps_per_epoch, settings_.epochs);
-    if (!settings_.checkpoint.empty()) identity_ = identify(fingerprint(file.files));
+    if (!settings_.checkpoint.empty()) identity_ = identify(subject_.fingerprint());
   }
 
   Progress run() {
     about(job_.model_path, [&] {
       trainer_ = std::make_unique<Trainer>(
-          [&] { return import_trainable(job_); },
-          Recipe{weights_, settings_, data_.describe_batch(settings_.batch), job_.uses_bfloat16},
+          std::ref(subject_.graph),
+          Recipe{subject_.weights, settings_, data_.describe_batch(settings_.batch), job_.uses_bfloat16},
           environment_);
     });
     progress_.trained_size = trainer_->trained_size();
     data_.check_targets(trainer_->objective());
-    expect_writable(job_.output_path);
+    subject_.check_output();
     start();
     while (history_.step_count() < progress_.step_count) advance();
-    check_state();
-    if (saved_step_ != history_.step_count()) save();
+    if (saved_step_ != history_.step_count()) {
+      if (settings_.checkpoint.empty()) check_state();
+      save();
+    }
     write_model();
     return std::move(progress_);
   }
@@ -104,7 +78,8 @@ class Run {
   safetensors::Metadata identify(const std::string& model) const {
     const Settings& given = settings_;
     std::string trained;
-    for (const Weight& weight : weights_.list) trained += weight.name + describe(weight.initial.shape());
+    for (const Weight& weight : subject_.weights.list)
+      trained += weight.name + describe(weight.initial.shape());
     const bool is_cosine = given.schedule == Schedule::kCosine;
     return {{"model", model},
             {"data", data_.fingerprint()},
@@ -124,7 +99,7 @@ class Run {
 
   void start() {
     if (settings_.checkpoint.empty()) return;
-    expect_writable(settings_.checkpoint);
+    static_cast<void>(PendingFile(settings_.checkpoint));  // A wrong folder is found out before the work.
     std::error_code failure;
     if (!std::filesystem::exists(settings_.checkpoint, failure)) {
       if (settings_.resumes)
@@ -244,21 +219,15 @@ class Run {
     State state = trainer_->lasting_state();
     std::erase_if(state, [](const auto& entry) { return !entry.first.starts_with(kBanks[0]); });
     trainer_.reset();
-    const std::string bytes = about(job_.model_path, [&] {
-      onnx_format::Document document(job_.model_path);
-      return serialize_model(document, weights_, [&](const Weight& weight) {
-        return on_host(state.at(state_name(0, weight.name)));
-      });
-    });
-    write_file(job_.output_path, {bytes_of(bytes)});
+    subject_.write([&](const Weight& weight) { return on_host(state.at(state_name(0, weight.name))); });
   }
 
   Job& job_;
   const Settings& settings_;
   Environment& environment_;
+  Subject subject_;
   Data data_;
   Order order_;
-  Weights weights_;
   Progress progress_;
   safetensors::Metadata identity_;
   std::unique_ptr<Trainer> trainer_;
@@ -271,8 +240,7 @@ class Run {
 }  // namespace
 
 Progress fit(Job job, Environment& environment) {
-  return about(job.model_path, [&] { return std::make_unique<Run>(job, environment, import_trainable(job)); })
-      ->run();
+  return about(job.model_path, [&] { return std::make_unique<Run>(job, environment); })->run();
 }
 
 }  // namespace doppio::train

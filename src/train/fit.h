@@ -1,4 +1,4 @@
-// Training an ONNX model from start to end.
+// Training a model from start to end.
 #pragma once
 
 #include <cmath>
@@ -6,6 +6,7 @@
 #include "runtime/environment.h"
 #include "train/checkpoint.h"
 #include "train/data.h"
+#include "train/subject.h"
 
 namespace doppio::train {
 
@@ -27,6 +28,9 @@ struct Job {
   std::vector<Column> inputs = {};
   Column targets = {};
   RunOptions run = {};
+
+  // Called once, first. It may fill in the inputs, the targets and the settings' batch.
+  std::function<Subject(Job&)> open = open_onnx;
 
   // After each step. True saves a checkpoint, and cancels.
   std::function<bool(const Progress&)> report = nullptr;

@@ -26,11 +26,11 @@ Score add_up(const Tensor& sums, int64_t samples) {
 
 }  // namespace
 
-Trainer::Trainer(std::function<ModelFile()> import, Recipe recipe, Environment& environment)
+Trainer::Trainer(std::function<std::shared_ptr<Graph>()> import, Recipe recipe, Environment& environment)
     : import_(std::move(import)),
       recipe_(std::move(recipe)),
       environment_(environment),
-      learning_(build_step(*import_().graph, recipe_, true, environment)),
+      learning_(build_step(*import_(), recipe_, true, environment)),
       context_(environment) {
   if (learning_.gradients.empty()) reject("its first output depends on no weight that is trained");
   allocate_state();
@@ -111,7 +111,7 @@ void Trainer::update(double rate, int64_t step, const RunOptions& options) {
 
 Score Trainer::evaluate(Tensors batch, int64_t samples) {
   if (!evaluate_) {
-    evaluating_ = build_step(*import_().graph, recipe_, false, environment_).graph;
+    evaluating_ = build_step(*import_(), recipe_, false, environment_).graph;
     lend_state(*evaluating_);
     evaluate_ = std::make_unique<Program>(environment_, *evaluating_);
   }

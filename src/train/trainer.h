@@ -21,8 +21,8 @@ struct Score {
 
 class Trainer {
  public:
-  // `import` gives a fresh copy of the model. The recipe's references must outlive this.
-  Trainer(std::function<ModelFile()> import, Recipe recipe, Environment& environment);
+  // `import` gives the model, as Subject::graph does. The recipe's references must outlive this.
+  Trainer(std::function<std::shared_ptr<Graph>()> import, Recipe recipe, Environment& environment);
 
   const Objective& objective() const { return learning_.objective; }
   int64_t trained_size() const { return trained_size_; }
@@ -44,7 +44,7 @@ class Trainer {
   void lend_state(const Graph& graph);
   Tensors run(const Program& program, const Tensors& inputs, const RunOptions& options);
 
-  std::function<ModelFile()> import_;
+  std::function<std::shared_ptr<Graph>()> import_;
   Recipe recipe_;
   Environment& environment_;
   StepGraph learning_;

@@ -1,0 +1,67 @@
+#include "train/subject.h"
+
+#include <xxhash.h>
+
+#include <climits>
+#include <utility>
+
+#include "core/pending_file.h"
+#include "train/fit.h"
+
+namespace doppio::train {
+namespace {
+
+ModelFile import_trainable(const Job& job) {
+  ModelFile file = import_onnx(job.model_path, job.import);
+  for (const OperatorUse& use : file.operators) {
+    if (!use.is_supported) fail(Fault::kUnsupported, "the operator {} is not supported", use.name);
+  }
+  uint64_t bytes = 0;
+  for (const auto& [name, part] : file.files) bytes += part->bytes().size();
+  if (bytes > INT_MAX) fail(Fault::kLimit, "the result would be past ONNX's 2 GiB for one file");
+  return file;
+}
+
+// The document holds a copy of every weight, so it is not kept while training.
+void write_model(const Job& job, const Weights& weights, FunctionRef<Tensor(const Weight&)> value_of) {
+  std::string bytes;
+  try {
+    onnx_format::Document document(job.model_path);
+    bytes = serialize_model(document, weights, value_of);
+  } catch (const Error& error) {
+    error.rethrow_in(job.model_path);
+  }
+  write_file(job.output_path, {bytes_of(bytes)});
+}
+
+}  // namespace
+
+std::string fingerprint(const ModelFiles& files) {
+  uint64_t hash = 0;
+  for (const auto& [name, file] : files) {
+    hash = XXH3_64bits_withSeed(file->bytes().data(), file->bytes().size(), hash);
+    file->drop_pages(file->bytes());
+  }
+  return text("{:016x}", hash);
+}
+
+Subject open_onnx(Job& job) {
+  const ModelFile file = import_trainable(job);
+  const onnx_format::Document document(job.model_path);
+  for (const std::string& path : {job.output_path, job.settings.checkpoint}) {
+    if (document.is_made_of(path)) reject("{} is a part of this model; write elsewhere", path);
+  }
+  const Weights weights = choose_weights(*file.graph, document, job.settings);
+
+  return {.inputs = file.inputs,
+          .weights = weights,
+          .graph =
+              [&job, unused = file.graph]() mutable {
+                return unused ? std::exchange(unused, nullptr) : import_trainable(job).graph;
+              },
+          .fingerprint = [files = file.files] { return fingerprint(files); },
+          .check_output = [&job] { const PendingFile probe(job.output_path); },
+          .write = [&job, weights](auto value_of) { write_model(job, weights, value_of); }};
+}
+
+}  // namespace doppio::train
