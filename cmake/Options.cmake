@@ -10,6 +10,8 @@ endmacro()
 
 doppio_switch(cuda USE_CUDA OFF "The CUDA back end")
 doppio_switch(ffmpeg USE_FFMPEG OFF "Audio and video as input")
+doppio_switch(mpi USE_MPI OFF "Data-parallel training under mpirun")
+doppio_switch(nccl USE_NCCL OFF "Summing gradients between GPUs with NCCL")
 doppio_switch(nnpack USE_NNPACK ON "Winograd convolution kernels")
 doppio_switch(numpy USE_NUMPY OFF "The Python module")
 doppio_switch(opencl USE_OPENCL OFF "The OpenCL back end")
@@ -22,6 +24,10 @@ doppio_switch(xnnpack USE_XNNPACK OFF "The XNNPACK back end")
 
 option(USE_CUDNN "With USE_CUDA, convolve with cuDNN instead of im2col and cuBLASLt" ON)
 option(BUILD_SHARED_LIBS "Build shared libraries" ON)
+
+if(USE_NCCL AND NOT (USE_CUDA AND USE_MPI))
+  message(FATAL_ERROR "USE_NCCL needs USE_CUDA and USE_MPI")
+endif()
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)

@@ -23,3 +23,10 @@ if(USE_FFMPEG)
   add_executable(watch_example "${PROJECT_SOURCE_DIR}/examples/watch.cc")
   target_link_libraries(watch_example PRIVATE doppio)
 endif()
+
+# tests/train runs it.
+if(USE_MPI)
+  add_executable(ranks_host train/ranks_host.cc)
+  target_link_libraries(ranks_host PRIVATE doppio system::mpi)
+  set_target_properties(ranks_host PROPERTIES ENABLE_EXPORTS ON)
+endif()

@@ -12,6 +12,21 @@ extern "C" {
  * must not be written to, and its elements may be unaligned. */
 DOPPIO_API doppio_status doppio_tensor_map(const char* path, doppio_tensor** tensor);
 
+/* The processes that train one model together. One thread at a time may use it: if the host has started MPI,
+ * one that may call MPI. */
+typedef struct doppio_ranks doppio_ranks;
+
+/* Joins all the processes that a launcher such as mpirun started; a process that is alone gets one rank. It
+ * starts MPI unless the host has, and MPI ends the process if that fails. */
+DOPPIO_API doppio_status doppio_ranks_join(doppio_ranks** ranks);
+
+/* Waits for the other ranks to release theirs, or makes their training fail. If joining started MPI, this
+ * ends it for good. */
+DOPPIO_API void doppio_ranks_release(doppio_ranks* ranks);
+
+DOPPIO_API int doppio_ranks_count(const doppio_ranks* ranks);
+DOPPIO_API int doppio_ranks_index(const doppio_ranks* ranks); /* From 0. */
+
 /* One input's samples. */
 typedef struct doppio_column {
   const char* name;
@@ -83,6 +98,9 @@ typedef struct doppio_train_options {
   int (*progress)(void* user, const doppio_train_report* report);
   void* user;
   const doppio_run_options* run; /* Only its observer is used, for each step's kernels; may be NULL. */
+  /* May be NULL. Each of these ranks must make the same call, with all the samples, and takes its own batches
+   * in each step. Only rank 0 writes files. If one fails or cancels, all do. */
+  doppio_ranks* ranks;
 } doppio_train_options;
 
 /* Trains the model at `path` so that its first output predicts `targets`, and atomically writes the result as

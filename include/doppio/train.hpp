@@ -18,6 +18,25 @@ inline Tensor map_tensor(const std::string& path) {
   return Tensor(handle);
 }
 
+// See doppio_ranks. Copies share it, and a default-constructed one is this process alone.
+class Ranks {
+ public:
+  static Ranks join() {
+    doppio_ranks* handle = nullptr;
+    detail::check(doppio_ranks_join(&handle));
+    Ranks ranks;
+    ranks.handle_.reset(handle, doppio_ranks_release);
+    return ranks;
+  }
+
+  int count() const { return doppio_ranks_count(handle()); }
+  int index() const { return doppio_ranks_index(handle()); }
+  doppio_ranks* handle() const { return handle_.get(); }
+
+ private:
+  std::shared_ptr<doppio_ranks> handle_;
+};
+
 struct Dataset {
   // Makes one sample, whose first size is 1. Several threads may call it at once.
   using Loader = std::function<Tensor(std::uint64_t sample)>;
@@ -52,6 +71,7 @@ struct TrainOptions {
   std::uint64_t checkpoint_steps = 0;
   std::function<bool(const TrainProgress&)> progress = nullptr;  // True cancels.
   RunOptions run = {};
+  Ranks ranks = {};
 };
 
 struct TrainResult {
@@ -105,6 +125,7 @@ class RawTrainOptions {
     raw_.checkpoint = options.checkpoint.empty() ? nullptr : options.checkpoint.c_str();
     raw_.checkpoint_steps = options.checkpoint_steps;
     raw_.run = &run_;
+    raw_.ranks = options.ranks.handle();
     raw_.user = const_cast<TrainOptions*>(&options);
     if (options.progress) {
       raw_.progress = [](void* user, const TrainProgress* progress) {

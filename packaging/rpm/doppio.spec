@@ -1,5 +1,7 @@
 # rpmbuild --with cuda adds the CUDA module. It needs NVIDIA's toolkit and cuDNN, and reads TORCH_CUDA_ARCH_LIST.
 %bcond_with cuda
+# With it, --with nccl adds the NCCL module. It needs NVIDIA's NCCL.
+%bcond_with nccl
 %bcond_without xnnpack
 
 Name:           doppio
@@ -27,6 +29,7 @@ BuildRequires:  json-devel
 BuildRequires:  ocl-icd-devel
 BuildRequires:  onnx-devel
 BuildRequires:  opencv-devel
+BuildRequires:  openmpi-devel
 BuildRequires:  pcre2-devel
 BuildRequires:  protobuf-devel
 BuildRequires:  pybind11-devel
@@ -65,6 +68,13 @@ Requires:       %{name}-opencv%{?_isa} = %{version}-%{release}
 
 %description ffmpeg
 The module that reads audio and video with FFmpeg.
+
+%package mpi
+Summary:        Data-parallel training for doppio
+Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+
+%description mpi
+The module that lets the processes of an Open MPI job train one model together.
 
 %package opencl
 Summary:        OpenCL back end for doppio
@@ -113,14 +123,27 @@ Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
 The module that runs models on NVIDIA's GPUs.
 %endif
 
+%if %{with nccl}
+%package nccl
+Summary:        Training on several GPUs for doppio
+Requires:       %{name}-cuda%{?_isa} = %{version}-%{release}
+Requires:       %{name}-mpi%{?_isa} = %{version}-%{release}
+
+%description nccl
+The module that sums gradients between GPUs with NCCL.
+%endif
+
 %prep
 %autosetup
 
 %build
+%{?_openmpi_load}
 %cmake \
   -DBUILD_TESTING=ON \
   -DUSE_CUDA=%{with cuda} \
   -DUSE_FFMPEG=ON \
+  -DUSE_MPI=ON \
+  -DUSE_NCCL=%{with nccl} \
   -DUSE_NUMPY=ON \
   -DUSE_OPENCL=ON \
   -DUSE_OPENCV=ON \
@@ -172,6 +195,9 @@ install -Dm600 packaging/service/doppio.env %{buildroot}%{_sysconfdir}/doppio/se
 %files ffmpeg
 %{_libdir}/doppio/ffmpeg.so
 
+%files mpi
+%{_libdir}/doppio/mpi.so
+
 %files opencl
 %{_libdir}/doppio/opencl.so
 
@@ -196,6 +222,11 @@ install -Dm600 packaging/service/doppio.env %{buildroot}%{_sysconfdir}/doppio/se
 %if %{with cuda}
 %files cuda
 %{_libdir}/doppio/cuda.so
+%endif
+
+%if %{with nccl}
+%files nccl
+%{_libdir}/doppio/nccl.so
 %endif
 
 %changelog

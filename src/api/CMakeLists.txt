@@ -45,7 +45,8 @@ add_library(doppio
   status.cc
   tensor.cc
   tokenizer.cc
-  train.cc)
+  train.cc
+  train_ranks.cc)
 target_sources(doppio PRIVATE $<TARGET_OBJECTS:doppio_media>)
 add_library(doppio::doppio ALIAS doppio)
 set_target_properties(doppio PROPERTIES

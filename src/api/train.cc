@@ -114,18 +114,21 @@ bool take_bfloat16(doppio_model_options& model) {
   const std::string_view device = model.device != nullptr ? model.device : "cpu";
   if (device != "cpu" && !device.starts_with("cuda"))
     fail(Fault::kUnsupported, "training runs on cpu or cuda, not on {}", device);
+  if (device == "cpu" &&
+      (model.precision == DOPPIO_PRECISION_BF16 || model.precision == DOPPIO_PRECISION_TF32))
+    fail(Fault::kUnsupported, "the CPU trains in fp32; the other precisions need a GPU");
   if (model.precision != DOPPIO_PRECISION_BF16) return false;
   const Loader check(model);
   model.precision = DOPPIO_PRECISION_TF32;
   return true;
 }
 
-}  // namespace
-
-const doppio_train_report* train_model(train::Job job, const doppio_train_options& given) {
+const doppio_train_report& train_on_rank(train::Job job, const doppio_train_options& given,
+                                         parallel::Ranks& ranks) {
   thread_local Report report;
   report = {};
-  doppio_model_options model = read_options(given.model);
+  std::string device;
+  doppio_model_options model = place_rank(read_options(given.model), ranks.seat(), device);
   const doppio_run_options run = read_options(given.run);
   job.settings = settings_of(given);
   job.uses_bfloat16 = take_bfloat16(model);
@@ -138,7 +141,17 @@ const doppio_train_report* train_model(train::Job job, const doppio_train_option
   Loader loader(model);
   job.import = loader.import;
   Environment environment(loader.options, std::move(loader.cpu), std::move(loader.preferred));
-  return &report.update(train::fit(std::move(job), environment));
+  return report.update(train::fit(std::move(job), environment, ranks));
+}
+
+}  // namespace
+
+const doppio_train_report* train_model(train::Job job, const doppio_train_options& given) {
+  parallel::Ranks alone;
+  parallel::Ranks& ranks = given.ranks != nullptr ? given.ranks->value : alone;
+  const doppio_train_report* report = nullptr;
+  ranks.together([&] { report = &train_on_rank(std::move(job), given, ranks); });
+  return report;
 }
 
 }  // namespace doppio::api

@@ -123,14 +123,13 @@ std::string describe_figures(double loss, double accuracy) {
 // Shows each step and epoch, and times the steps.
 class Watcher {
  public:
-  bool see(const TrainProgress& progress) {
+  void see(const TrainProgress& progress) {
     if (last_step_) step_ms_.push_back(milliseconds_since(*last_step_));
     if (!FLAGS_profile.empty()) profiler_.end_run();
     if (progress.steps % progress.steps_per_epoch == 0 && !FLAGS_json) print_epoch(progress);
     bar_.show(static_cast<double>(progress.steps) / static_cast<double>(progress.total_steps),
               describe_figures(progress.losses[progress.steps - 1], progress.accuracy));
     last_step_ = Clock::now();
-    return Interruption::has_happened();
   }
 
   Profiler& profiler() { return profiler_; }
@@ -186,26 +185,33 @@ void report(const TrainResult& result, const std::vector<std::string>& classes, 
   json.print();
 }
 
-int train(Operands operands) {
-  TrainOptions options = options_from_flags();
-  expect_inputs_kept(operands);
+// A failure that rank 0 has told the user of.
+class Reported : public std::exception {};
+
+void train_and_report(Operands operands, TrainOptions options) {
+  const bool leads = options.ranks.index() == 0;
   const std::string path = find_model(operands[0]);
   const TrainingData data = read_training_data(path, operands.subspan(1), FLAGS_targets);
 
   Watcher watcher;
-  options.progress = [&](const TrainProgress& progress) { return watcher.see(progress); };
-  if (!FLAGS_profile.empty()) options.run = watcher.profiler().options();
+  options.progress = [&](const TrainProgress& progress) {
+    if (leads) watcher.see(progress);
+    return Interruption::has_happened();
+  };
+  if (!leads) options.model.notice = nullptr;
+  if (leads && !FLAGS_profile.empty()) options.run = watcher.profiler().options();
   TrainResult result;
   try {
     const Interruption interruption;
     result = doppio::train(path, FLAGS_output, data.samples, options);
   } catch (const Error& error) {
     watcher.wipe();
+    if (!leads) throw Reported();
     if (error.status() != DOPPIO_ERROR_CANCELLED) throw;
     print_note(std::string(error.what()) + "; go on with --resume");
-    Interruption::deliver();
-    throw;
+    throw Reported();
   }
+  if (!leads) return;
 
   watcher.wipe();
   if (!FLAGS_curve.empty()) write_text(FLAGS_curve, draw_loss_curve(result));
@@ -213,7 +219,31 @@ int train(Operands operands) {
     write_text(FLAGS_output + ".labels", fmt::format("{}\n", fmt::join(data.classes, "\n")));
   if (FLAGS_checkpoint.empty()) std::filesystem::remove(options.checkpoint);
   report(result, data.classes, watcher);
-  return kExitDone;
+}
+
+// A launcher ends every rank once one has failed. So errors are printed here, before the ranks part.
+int train_with_others(Operands operands, TrainOptions options) {
+  options.ranks = Ranks::join();
+  try {
+    train_and_report(operands, options);
+    return kExitDone;
+  } catch (const Reported&) {
+    return kExitFailed;
+  } catch (const UsageError&) {
+    throw;
+  } catch (const std::exception& error) {
+    const int rank = options.ranks.index();
+    fmt::print(stderr, "doppio: {}{}\n", rank > 0 ? fmt::format("rank {}: ", rank) : "", error.what());
+    return kExitFailed;
+  }
+}
+
+int train(Operands operands) {
+  const TrainOptions options = options_from_flags();
+  expect_inputs_kept(operands);
+  const int status = train_with_others(operands, options);
+  if (status != kExitDone) Interruption::deliver();
+  return status;
 }
 
 }  // namespace
@@ -229,7 +259,8 @@ Command train_command() {
       .description =
           "Trains a model's weights so that its first output predicts --targets, and writes it as ONNX. Each "
           "FILE has a row for each sample. In their place, a folder may hold a sub-folder of images for each "
-          "class; the classes' names then go to OUT.labels. Ctrl-C saves a checkpoint.",
+          "class; the classes' names then go to OUT.labels. Ctrl-C saves a checkpoint. Under mpirun, each "
+          "rank takes its own --batch samples in every step.",
       .example =
           "doppio train resnet18.onnx photos --classes 3 --epochs 5 --validation 0.1 --output tuned.onnx",
       .flags = {"targets",       "output",        "epochs",

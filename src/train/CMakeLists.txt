@@ -4,6 +4,7 @@ doppio_component(train
     autodiff.cc
     checkpoint.cc
     data.cc
+    exchange.cc
     fit.cc
     layer_gradients.cc
     loss.cc
@@ -12,5 +13,5 @@ doppio_component(train
     subject.cc
     trainer.cc
     weights.cc
-  USES formats runtime
+  USES formats parallel runtime
   LINKS system::xxhash)

@@ -29,7 +29,8 @@ auto about(const std::string& path, Body body) {
 void settle_batch(Settings& settings, int64_t fixed, int64_t samples) {
   constexpr int64_t kUsualBatch = 32;
   if (fixed == 0) {
-    settings.batch = std::min(settings.batch != 0 ? settings.batch : kUsualBatch, samples);
+    settings.batch =
+        std::min(settings.batch != 0 ? settings.batch : kUsualBatch, ceil_div(samples, settings.ranks));
     return;
   }
   if (settings.batch % fixed != 0)
@@ -40,18 +41,20 @@ void settle_batch(Settings& settings, int64_t fixed, int64_t samples) {
 
 class Run {
  public:
-  Run(Job& job, Environment& environment)
+  Run(Job& job, Environment& environment, parallel::Ranks& ranks)
       : job_(job),
         settings_(job.settings),
         environment_(environment),
+        ranks_(ranks),
         subject_(job.open(job)),
         data_(subject_.inputs, std::move(job.inputs), std::move(job.targets)),
         order_(data_.size(), settings_) {
     settle_batch(job.settings, data_.fixed_batch(), order_.training_size());
     progress_.steps_per_epoch =
-        ceil_div(order_.training_size(), checked_multiply(settings_.batch, settings_.accumulate));
+        ceil_div(order_.training_size(),
+                 checked_multiply(settings_.batch, checked_multiply(settings_.accumulate, settings_.ranks)));
     progress_.step_count = checked_multiply(progress_.steps_per_epoch, settings_.epochs);
-    if (!settings_.checkpoint.empty()) identity_ = identify(subject_.fingerprint());
+    if (!settings_.checkpoint.empty() || ranks.count() > 1) identity_ = identify(subject_.fingerprint());
   }
 
   Progress run() {
@@ -63,14 +66,12 @@ class Run {
     });
     progress_.trained_size = trainer_->trained_size();
     data_.check_targets(trainer_->objective());
-    subject_.check_output();
-    start();
+    expect_same_job();
+    if (ranks_.leads()) start();
+    if (settings_.resumes) share_state();
+    trainer_->join(ranks_);
     while (history_.step_count() < progress_.step_count) advance();
-    if (saved_step_ != history_.step_count()) {
-      if (settings_.checkpoint.empty()) check_state();
-      save();
-    }
-    write_model();
+    if (ranks_.leads()) finish();
     return std::move(progress_);
   }
 
@@ -92,12 +93,34 @@ class Run {
             {"schedule",
              text("{} after {} steps",
                   is_cosine ? text("cosine to step {}", progress_.step_count) : "constant", given.warmup)},
-            {"batch", text("{} x {}", given.accumulate, given.batch)},
+            {"batch", text("{} x {}", given.passes(), given.batch)},
             {"validation share", text("{}", given.validation)},
             {"seed", text("{}{}", given.seed, given.shuffles ? "" : ", unshuffled")}};
   }
 
+  // Ranks that differed would sum gradients that have nothing in common, or wait for each other for ever.
+  void expect_same_job() const {
+    safetensors::Metadata own = identity_;
+    own["learning rate, decay and clipping"] =
+        text("{}, {}, {}", settings_.rate, settings_.decay, settings_.clip);
+    own["number of epochs"] = text("{}", settings_.epochs);
+    own["start"] = settings_.resumes ? "resumed" : "afresh";
+    for (const auto& [key, value] : own) {
+      std::string first = value;
+      ranks_.share_all(first);
+      if (first != value) reject("its {} is {}, but rank 0's is {}", key, value, first);
+    }
+  }
+
+  // The other machines need not see the checkpoint.
+  void share_state() {
+    ranks_.share_all(history_.steps);
+    ranks_.share_all(history_.epochs);
+    for (const auto& [name, tensor] : trainer_->lasting_state()) ranks_.share(tensor);
+  }
+
   void start() {
+    subject_.check_output();
     if (settings_.checkpoint.empty()) return;
     static_cast<void>(PendingFile(settings_.checkpoint));  // A wrong folder is found out before the work.
     std::error_code failure;
@@ -131,38 +154,72 @@ class Run {
     take_step(step);
     const bool ends_epoch = (step + 1) % progress_.steps_per_epoch == 0;
     if (ends_epoch) end_epoch();
-    const bool stops = job_.report && job_.report(progress_);
-    if (stops || is_checkpoint_due(ends_epoch)) save();
-    if (stops) fail(Fault::kCancelled, "training was cancelled after step {}{}", step + 1, whereabouts());
+    const bool stops = ranks_.sum_of(job_.report && job_.report(progress_) ? 1 : 0) > 0;
+    if (ranks_.leads() && (stops || is_checkpoint_due(ends_epoch))) save();
+    if (!stops) return;
+    await_saving();
+    fail(Fault::kCancelled, "training was cancelled after step {}{}", step + 1, whereabouts());
   }
 
-  void take_step(int64_t step) {
+  void await_saving() { saved_step_ = ranks_.sum_of(ranks_.leads() ? saved_step_ : 0); }
+
+  // The ranks take a step's passes in turn, with the samples and the keys that one alone would have used.
+  // Gives this rank's share of the step's figures.
+  parallel::Ranks::Figures learn(int64_t step) {
     Random keys(settings_.seed, Random::kDropout, step);
     Score total;
     double mean = 0;
-    for (int64_t pass = 0; pass < settings_.accumulate; ++pass) {
-      const int64_t first =
-          (step % progress_.steps_per_epoch * settings_.accumulate + pass) * settings_.batch;
+    for (int64_t pass = 0; pass < settings_.passes(); ++pass) {
+      const auto key = static_cast<uint32_t>(keys.next());
+      if (pass % ranks_.count() != ranks_.index()) continue;
+      const int64_t first = (step % progress_.steps_per_epoch * settings_.passes() + pass) * settings_.batch;
       const Tensors& batch = data_.gather(
           order_.take(step / progress_.steps_per_epoch, first, settings_.batch), environment_.threads());
-      const auto [score, loss] = about(text("step {}", step + 1), [&] {
-        return trainer_->learn(batch, static_cast<uint32_t>(keys.next()), job_.run);
-      });
-      if (!std::isfinite(loss))
-        reject("the loss is {} at step {}{}", std::isnan(loss) ? "NaN" : "infinite", step + 1, whereabouts());
+      const auto [score, loss] =
+          about(text("step {}", step + 1), [&] { return trainer_->learn(batch, key, job_.run); });
       total += score;
-      mean += loss / static_cast<double>(settings_.accumulate);
+      mean += loss / static_cast<double>(settings_.passes());
     }
+    return {mean, total.loss, total.hits, total.count};
+  }
+
+  void take_step(int64_t step) {
+    await_saving();
+    parallel::Ranks::Figures figures = {};
+    trainer_->sum_gradients([&] { figures = ranks_.sum(learn(step)); });
+    const auto [mean, loss, hits, count] = figures;
+    if (!std::isfinite(mean))
+      reject("the loss is {} at step {}{}", std::isnan(mean) ? "NaN" : "infinite", step + 1, whereabouts());
+
     progress_.rate = rate_at(step);
-    progress_.accuracy = accuracy_of(total);
+    progress_.accuracy = accuracy_of({loss, hits, count});
     trainer_->update(progress_.rate, step + 1, job_.run);
-    for (const double figure : {mean, total.loss, total.hits, total.count})
-      history_.steps.push_back(static_cast<float>(figure));
+    for (const double figure : figures) history_.steps.push_back(static_cast<float>(figure));
   }
 
   float accuracy_of(const Score& score) const {
     const bool has_accuracy = score.count > 0 && trainer_->objective().loss != Loss::kSquaredError;
     return has_accuracy ? static_cast<float>(score.hits / score.count) : NAN;
+  }
+
+  Score validate() {
+    const Integers& held = order_.validation();
+    if (held.empty()) return {};
+    // The model that is written has the first rank's running statistics.
+    for (const Weight& weight : subject_.weights.list) {
+      if (weight.is_statistic) ranks_.share(trainer_->lasting_state().at(state_name(0, weight.name)));
+    }
+
+    Score own;
+    for (int64_t first = ranks_.index() * settings_.batch; first < std::ssize(held);
+         first += ranks_.count() * settings_.batch) {
+      const int64_t count = std::min(settings_.batch, std::ssize(held) - first);
+      Integers samples(held.begin() + first, held.begin() + first + count);
+      samples.resize(settings_.batch, samples.back());
+      own += trainer_->evaluate(data_.gather(samples, environment_.threads()), count);
+    }
+    const parallel::Ranks::Figures sums = ranks_.sum({own.loss, own.hits, own.count});
+    return {sums[0], sums[1], sums[2]};
   }
 
   void end_epoch() {
@@ -171,16 +228,7 @@ class Run {
     for (size_t first = 0; first < figures.size(); first += History::kStepFigures)
       trained += {figures[first + 1], figures[first + 2], figures[first + 3]};
 
-    Score validated;
-    const Integers& held = order_.validation();
-    for (int64_t first = 0; first < std::ssize(held); first += settings_.batch) {
-      const int64_t count = std::min(settings_.batch, std::ssize(held) - first);
-      Integers samples(held.begin() + first, held.begin() + first + count);
-      samples.resize(settings_.batch, samples.back());
-      validated += trainer_->evaluate(data_.gather(samples, environment_.threads()), count);
-    }
-
-    for (const Score& score : {trained, validated}) {
+    for (const Score& score : {trained, validate()}) {
       history_.epochs.push_back(score.count > 0 ? static_cast<float>(score.loss / score.count) : NAN);
       history_.epochs.push_back(accuracy_of(score));
     }
@@ -214,7 +262,10 @@ class Run {
     saving_took_ = saved_at_ - start;
   }
 
-  void write_model() {
+  void finish() {
+    if (settings_.checkpoint.empty()) check_state();
+    if (saved_step_ != history_.step_count()) save();
+
     // Only the weights are needed now, and the file is about to take twice their memory.
     State state = trainer_->lasting_state();
     std::erase_if(state, [](const auto& entry) { return !entry.first.starts_with(kBanks[0]); });
@@ -225,6 +276,7 @@ class Run {
   Job& job_;
   const Settings& settings_;
   Environment& environment_;
+  parallel::Ranks& ranks_;
   Subject subject_;
   Data data_;
   Order order_;
@@ -239,8 +291,9 @@ class Run {
 
 }  // namespace
 
-Progress fit(Job job, Environment& environment) {
-  return about(job.model_path, [&] { return std::make_unique<Run>(job, environment); })->run();
+Progress fit(Job job, Environment& environment, parallel::Ranks& ranks) {
+  job.settings.ranks = ranks.count();
+  return about(job.model_path, [&] { return std::make_unique<Run>(job, environment, ranks); })->run();
 }
 
 }  // namespace doppio::train

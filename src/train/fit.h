@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "runtime/environment.h"
+#include "parallel/ranks.h"
 #include "train/checkpoint.h"
 #include "train/data.h"
 #include "train/subject.h"
@@ -32,11 +32,11 @@ struct Job {
   // Called once, first. It may fill in the inputs, the targets and the settings' batch.
   std::function<Subject(Job&)> open = open_onnx;
 
-  // After each step. True saves a checkpoint, and cancels.
+  // After each step. True, on any rank, saves a checkpoint and cancels.
   std::function<bool(const Progress&)> report = nullptr;
 };
 
-// Its errors name their files.
-Progress fit(Job job, Environment& environment);
+// Call it inside Ranks::together(). Only the first rank writes anything. Its errors name their files.
+Progress fit(Job job, Environment& environment, parallel::Ranks& ranks);
 
 }  // namespace doppio::train

@@ -25,7 +25,8 @@ struct Settings {
   int64_t warmup = 0;
   int64_t epochs = 1;
   int64_t batch = 0;       // Samples in one pass through the model; zero to choose.
-  int64_t accumulate = 1;  // Passes in one step.
+  int64_t accumulate = 1;  // Passes in one step, on each rank.
+  int64_t ranks = 1;
   double validation = 0;
   bool shuffles = true;
   uint64_t seed = 0;
@@ -37,6 +38,8 @@ struct Settings {
   std::string checkpoint = {};
   int64_t checkpoint_every = 0;
   bool resumes = false;
+
+  int64_t passes() const { return accumulate * ranks; }
 };
 
 }  // namespace doppio::train

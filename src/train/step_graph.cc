@@ -122,7 +122,7 @@ StepGraph build_step(const Graph& model, const Recipe& recipe, bool learns, cons
   const Copy copy(model, recipe, learns, graph);
 
   const Folding folding = load_time_folding(environment);
-  const Folding light = {folding.evaluate, size_t{64} << 10, false};
+  const Folding light = without_weights(folding);
   infer_graph(graph, light);
   const Rule batch_norms = [&](Builder& builder, const Node& node) {
     return respell_batch_norm(builder, node, learns);
@@ -140,11 +140,7 @@ StepGraph build_step(const Graph& model, const Recipe& recipe, bool learns, cons
   step.objective = loss.objective;
 
   // The backward pass follows the forward one's layout, fused operators and types.
-  simplify(graph, light);
-  fuse_operators(graph, light);
-  use_channels_last(graph, folding);
-  simplify(graph, folding);
-  fuse_operators(graph, folding);
+  arrange(graph, folding);
   if (recipe.uses_bfloat16) lower_precision(graph, folding, DType::kBfloat16);
 
   if (learns) {
@@ -153,7 +149,7 @@ StepGraph build_step(const Graph& model, const Recipe& recipe, bool learns, cons
       if (!weight.is_statistic) trained[state_name(0, weight.name)] = state_name(1, weight.name);
     }
     step.gradients =
-        differentiate(graph, light, 1, 1 / static_cast<double>(recipe.settings.accumulate), trained);
+        differentiate(graph, light, 1, 1 / static_cast<double>(recipe.settings.passes()), trained);
     simplify(graph, light);
   }
   fuse_epilogues(graph, light);

@@ -91,9 +91,24 @@ Tensors Trainer::run(const Program& program, const Tensors& inputs, const RunOpt
   return outputs;
 }
 
+void Trainer::join(parallel::Ranks& ranks) {
+  if (ranks.count() > 1)
+    exchange_ = std::make_unique<Exchange>(ranks, environment_, *learning_.graph, states_);
+}
+
+void Trainer::sum_gradients(FunctionRef<void()> passes) {
+  passes_ = 0;
+  if (exchange_) {
+    exchange_->sum_during(passes);
+  } else {
+    passes();
+  }
+}
+
 std::pair<Score, float> Trainer::learn(Tensors batch, uint32_t key, const RunOptions& options) {
   batch.push_back(Tensor::scalar(key, DType::kUint32));
-  const Tensors results = run(*learn_, batch, options);
+  const bool exchanges = ++passes_ == recipe_.settings.accumulate && exchange_;
+  const Tensors results = run(*learn_, batch, exchanges ? exchange_->last_pass(options) : options);
   return {add_up(results[0], results[0].shape()[1]), results[1].to_floats()[0]};
 }
 

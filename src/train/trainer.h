@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/program.h"
+#include "train/exchange.h"
 #include "train/step_graph.h"
 
 namespace doppio::train {
@@ -26,6 +27,12 @@ class Trainer {
 
   const Objective& objective() const { return learning_.objective; }
   int64_t trained_size() const { return trained_size_; }
+
+  // From now on, the gradients are summed over the ranks. It must come before the first step.
+  void join(parallel::Ranks& ranks);
+
+  // Runs `passes`, which calls learn() for each of this rank's batches in a step. See Exchange::sum_during().
+  void sum_gradients(FunctionRef<void()> passes);
 
   // Adds a batch's gradients to the sums. Also gives the mean loss.
   std::pair<Score, float> learn(Tensors batch, uint32_t key, const RunOptions& options);
@@ -56,7 +63,9 @@ class Trainer {
   std::unique_ptr<Program> learn_;
   std::unique_ptr<Program> update_;
   std::unique_ptr<Program> evaluate_;
-  Context context_;  // One for all three, so that they share an arena.
+  Context context_;                     // One for all three, so that they share an arena.
+  int64_t passes_ = 0;                  // In this step.
+  std::unique_ptr<Exchange> exchange_;  // Null on one rank.
 };
 
 }  // namespace doppio::train

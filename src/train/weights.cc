@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "graph/passes/passes.h"
 #include "graph/schema.h"
 #include "train/random.h"
 
@@ -16,10 +17,6 @@ namespace doppio::train {
 namespace {
 
 using onnx_format::Document;
-
-bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::find(ops.begin(), ops.end(), node.op()) != ops.end();
-}
 
 // Where a constant first enters the graph, on its way to some node's input.
 struct Origin {

@@ -23,6 +23,8 @@ expect() {
 
 expect cuda 'cublasLt|nvrtc' cuda.so
 expect ffmpeg 'avcodec|avformat|avutil|swresample|swscale' ffmpeg.so
+expect mpi 'mpi|mpich' mpi.so
+expect nccl nccl nccl.so
 expect opencl 'OpenCL|clblast' opencl.so
 expect opencv 'opencv_\w+' opencv.so
 expect xnnpack XNNPACK xnnpack.so

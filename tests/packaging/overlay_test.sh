@@ -26,5 +26,7 @@ expect_same src_configure "$(grep -oE -- '-D\w+=\$\(usex \w+\)' "$ebuild")" \
 expect_same metadata.xml "$(sed -n 's/.*<flag name="\(\w*\)".*/\1/p' $package/metadata.xml)" \
   "$(switches '\1' | grep -vx test)"
 
+grep -qx 'sci-ml/doppio nccl' ebuild/profiles/package.use.mask || { echo "nccl is not masked" && exit 1; }
+
 expect_same docs/packaging.md "$(sed -nE 's/^\| .(\w+). \| .(\w+). \| (ON|OFF) \|.*/\1 \2 \3/p' docs/packaging.md)" \
   "$(switches '\1 \2 \3')"

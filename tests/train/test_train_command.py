@@ -218,6 +218,7 @@ def test_nothing_is_overwritten_and_no_work_is_wasted(doppio, arguments, plain):
     assert "y.npy is an input" in doppio.error(*arguments, "--curve=y.npy")
     assert "missing/out.onnx" in doppio.error(*arguments, "--output=missing/out.onnx")
     assert "--epochs must be more than 0" in doppio.error(*arguments, "--epochs=0", status=2)
+    assert "the CPU trains in fp32" in doppio.error(*arguments, "--precision=bf16")
     assert "adamw sgd" in doppio.error(*arguments, "--optimizer=lion", status=2)
 
 

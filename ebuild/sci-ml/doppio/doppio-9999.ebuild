@@ -21,14 +21,16 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda ffmpeg +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
+IUSE="cuda ffmpeg mpi nccl +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
 REQUIRED_USE="
 	cuda? ( elibc_glibc )
 	ffmpeg? ( opencv )
+	nccl? ( cuda mpi )
 	numpy? ( ${PYTHON_REQUIRED_USE} )
 "
 RESTRICT+=" !test? ( test )"
 
+# NCCL has no package to depend on; see profiles/package.use.mask.
 COMMON_DEPEND="
 	dev-cpp/abseil-cpp:=
 	dev-cpp/gflags:=
@@ -47,6 +49,7 @@ COMMON_DEPEND="
 		>=dev-util/nvidia-cuda-toolkit-12:=
 	)
 	ffmpeg? ( >=media-video/ffmpeg-5:= )
+	mpi? ( virtual/mpi )
 	numpy? ( ${PYTHON_DEPS} )
 	opencl? (
 		sci-libs/clblast
@@ -190,6 +193,8 @@ src_configure() {
 		-DUSE_CUDA=$(usex cuda)
 		-DUSE_CUDNN=$(usex cuda)
 		-DUSE_FFMPEG=$(usex ffmpeg)
+		-DUSE_MPI=$(usex mpi)
+		-DUSE_NCCL=$(usex nccl)
 		-DUSE_NNPACK=$(usex nnpack)
 		-DUSE_NUMPY=$(usex numpy)
 		-DUSE_OPENCL=$(usex opencl)

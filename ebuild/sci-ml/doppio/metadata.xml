@@ -13,6 +13,8 @@
 	<use>
 		<flag name="cuda">Build the CUDA back end, with <pkg>dev-libs/cudnn</pkg>, for the GPUs in TORCH_CUDA_ARCH_LIST</flag>
 		<flag name="ffmpeg">Read audio and video with <pkg>media-video/ffmpeg</pkg></flag>
+		<flag name="mpi">Let doppio train share each step among the processes that mpirun starts</flag>
+		<flag name="nccl">Sum gradients between GPUs with NVIDIA's NCCL, which you must install yourself</flag>
 		<flag name="nnpack">Build doppio's own Winograd convolution kernels</flag>
 		<flag name="numpy">Build the Python module, for each of PYTHON_TARGETS</flag>
 		<flag name="opencl">Build the OpenCL back end, with <pkg>sci-libs/clblast</pkg></flag>

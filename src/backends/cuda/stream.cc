@@ -29,6 +29,36 @@ class GraphRecording final : public Recording {
   CUgraphExec graph_;
 };
 
+class CudaEvent final : public Event {
+ public:
+  CudaEvent(CUcontext context, CUstream stream)
+      : context_(context), event_(nullptr, driver().cuEventDestroy) {
+    const ContextScope scope(context_);
+    CUevent event = nullptr;
+    check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+    event_.reset(event);
+    check(driver().cuEventRecord(event, stream), "record an event");
+  }
+  CudaEvent(const CudaEvent&) = delete;
+  CudaEvent& operator=(const CudaEvent&) = delete;
+
+  ~CudaEvent() override {
+    const ContextScope scope(context_);
+    event_.reset();
+  }
+
+  bool has_passed() const override {
+    const ContextScope scope(context_);
+    const CUresult result = driver().cuEventQuery(event_.get());
+    if (result != CUDA_ERROR_NOT_READY) check(result, "finish the run");
+    return result == CUDA_SUCCESS;
+  }
+
+ private:
+  CUcontext context_;
+  std::unique_ptr<CUevent_st, decltype(Driver::cuEventDestroy)> event_;
+};
+
 [[noreturn]] void raise(const Complaint& complaint) {
   if (complaint.kind == Complaint::kBadLength)
     reject("{}: a sequence has length {}, but there are {} steps", complaint.node, complaint.index,
@@ -128,6 +158,13 @@ std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> enqueue) {
   }
   return std::make_unique<GraphRecording>(*this, context_, executable);
 }
+
+void CudaStream::lend(FunctionRef<void(void*)> use) {
+  const ContextScope scope(context_);
+  use(handle());
+}
+
+std::unique_ptr<Event> CudaStream::mark() { return std::make_unique<CudaEvent>(context_, handle()); }
 
 void CudaStream::launch(const Launch& kernel, const void* arguments) {
   void* parameters[] = {const_cast<void*>(arguments)};

@@ -6,6 +6,7 @@
 #include "backends/cuda/staging.h"
 #include "kernels/cuda/arguments.h"
 #include "runtime/backend.h"
+#include "runtime/native_stream.h"
 
 namespace doppio::cuda {
 
@@ -24,7 +25,7 @@ struct Launch {
   size_t solitary_bytes = 0;
 };
 
-class CudaStream final : public Stream {
+class CudaStream final : public NativeStream {
  public:
   static constexpr int kCounters = 1024;
 
@@ -40,6 +41,8 @@ class CudaStream final : public Stream {
   void synchronize() override;
   void wait_for(void* other) override;
   std::unique_ptr<Recording> record(FunctionRef<void()> enqueue) override;
+  void lend(FunctionRef<void(void*)> use) override;
+  std::unique_ptr<Event> mark() override;
 
   // For a library to queue work on.
   CUstream handle() {

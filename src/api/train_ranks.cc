@@ -1,0 +1,75 @@
+// doppio_ranks.
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+#include "api/handles.h"
+#include "api/modules.h"
+#include "api/train.h"
+#include "core/build_hints.h"
+
+namespace doppio::api {
+namespace {
+
+// How many processes a launcher says that it started: Open MPI's, MPICH's or Slurm's.
+long count_launched() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (const char* value = std::getenv(name)) return std::strtol(value, nullptr, 10);
+  }
+  return 1;
+}
+
+const parallel::NcclModule* open_nccl() {
+  return static_cast<const parallel::NcclModule*>(open_entry("nccl"));
+}
+
+// Null for a process that is alone, which need not load MPI at all.
+std::unique_ptr<parallel::Transport> connect() {
+  const long launched = count_launched();
+  if (launched <= 1 && dlsym(RTLD_DEFAULT, "MPI_Initialized") == nullptr) return nullptr;
+
+  const auto* mpi = static_cast<const parallel::MpiModule*>(open_entry("mpi"));
+  if (mpi == nullptr) {
+    if (launched <= 1) return nullptr;
+    fail(Fault::kUnsupported, "{} processes were started, but this build cannot train on more than one: {}",
+         launched, hint_to_enable("mpi", "USE_MPI"));
+  }
+  std::unique_ptr<parallel::Transport> transport = mpi->join(launched > 1);
+  if (launched > 1 && transport->seat().count == 1) {
+    fail(Fault::kDevice,
+         "{} processes were started, but MPI sees only this one: use the launcher of the MPI that doppio was "
+         "built with",
+         launched);
+  }
+  return transport;
+}
+
+}  // namespace
+
+doppio_model_options place_rank(doppio_model_options given, const parallel::Seat& seat, std::string& device) {
+  if (given.threads == 0) given.threads = std::max(available_cores() / seat.ranks_on_its_cpus, 1);
+  if (seat.local_index == 0 || given.device == nullptr || std::string_view(given.device) != "cuda")
+    return given;
+  if (const auto* cuda = static_cast<const Module*>(open_entry("cuda"))) {
+    device = text("cuda:{}", seat.local_index % cuda->list_devices().size());
+    given.device = device.c_str();
+  }
+  return given;
+}
+
+}  // namespace doppio::api
+
+doppio_status doppio_ranks_join(doppio_ranks** ranks) {
+  using namespace doppio::api;
+  return guard([&] {
+    doppio_ranks*& result = required(ranks, "result");
+    std::unique_ptr<doppio::parallel::Transport> transport = connect();
+    result = transport ? new doppio_ranks{{std::move(transport), open_nccl}} : new doppio_ranks;
+  });
+}
+
+void doppio_ranks_release(doppio_ranks* ranks) { delete ranks; }
+
+int doppio_ranks_count(const doppio_ranks* ranks) { return ranks != nullptr ? ranks->value.count() : 1; }
+
+int doppio_ranks_index(const doppio_ranks* ranks) { return ranks != nullptr ? ranks->value.index() : 0; }
