@@ -6,6 +6,7 @@
 #include <doppio/language.hpp>
 #include <doppio/media.hpp>
 #include <doppio/model.hpp>
+#include <doppio/network.hpp>
 #include <doppio/operator.hpp>
 #include <doppio/quantize.hpp>
 #include <doppio/tensor.hpp>

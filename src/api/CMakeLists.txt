@@ -37,6 +37,7 @@ add_library(doppio
   media.cc
   model.cc
   modules.cc
+  network.cc
   options.cc
   preprocessor.cc
   quantize.cc
@@ -57,7 +58,8 @@ target_include_directories(doppio PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
-doppio_use_headers(doppio doppio_engine doppio_llm doppio_media doppio_quantize doppio_train doppio_cpu_backend)
+doppio_use_headers(doppio doppio_engine doppio_llm doppio_media doppio_network doppio_quantize doppio_train
+  doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 
 foreach(module IN LISTS modules)

@@ -16,6 +16,7 @@ doppio_component(formats
     onnx/upgrade.cc
     onnx/value_file.cc
     onnx/wire.cc
+    onnx/writer.cc
     safetensors.cc
     signature.cc
     tensor_file.cc

@@ -105,11 +105,18 @@ class Call {
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();
       function();
     } catch (py::error_already_set& error) {
-      raised_.emplace(std::move(error));
-      is_stopped_ = true;
+      stop_with(std::move(error));
     }
     state_ = PyEval_SaveThread();
     return is_stopped_ ? 1 : 0;
+  }
+
+  // With the GIL: makes the next callback stop the work, and the call raise `error`. False if one came first.
+  bool stop_with(py::error_already_set error) {
+    if (raised_) return false;
+    raised_.emplace(std::move(error));
+    is_stopped_ = true;
+    return true;
   }
 
  private:

@@ -3,7 +3,9 @@
 #include <doppio/language.h>
 #include <pybind11/stl.h>
 
+#include "options.h"
 #include "tensor.h"
+#include "training.h"
 
 namespace doppio::python {
 namespace {
@@ -11,47 +13,6 @@ namespace {
 using Tokens = std::vector<int32_t>;
 
 // ---- Options ----
-
-template <typename Options>
-Options zeroed() {
-  Options options = {};
-  options.struct_size = sizeof options;
-  return options;
-}
-
-// Leaves `target` as it is if there is no such setting.
-template <typename Value>
-void read(const py::dict& settings, const char* name, Value& target) {
-  if (!settings.contains(name)) return;
-  const py::object value = settings[name];
-  try {
-    target = value.cast<Value>();
-  } catch (const py::cast_error&) {
-    raise_error(DOPPIO_ERROR_INVALID_ARGUMENT, py::str("{} cannot be {!r}").format(name, value));
-  }
-}
-
-// The value is a bytes object, which `settings` keeps alive.
-const char* find_text(const py::dict& settings, const char* name) {
-  return settings.contains(name) ? PyBytes_AS_STRING(settings[name].cast<py::bytes>().ptr()) : nullptr;
-}
-
-doppio_model_options read_model_options(const py::dict& settings) {
-  auto options = zeroed<doppio_model_options>();
-  int precision = DOPPIO_PRECISION_MODEL;
-  read(settings, "precision", precision);
-  options.precision = static_cast<doppio_precision>(precision);
-  options.device = find_text(settings, "device");
-  options.engine_dir = find_text(settings, "engine_dir");
-  options.notice = Notices::post;
-  read(settings, "threads", options.threads);
-  read(settings, "reference", options.reference);
-  read(settings, "memory_limit", options.memory_limit);
-  read(settings, "nesting_limit", options.nesting_limit);
-  read(settings, "ignore_engines", options.ignore_engines);
-  read(settings, "check_weights", options.check_weights);
-  return options;
-}
 
 doppio_generation_options read_generation_options(const py::dict& settings) {
   auto options = zeroed<doppio_generation_options>();
@@ -72,30 +33,6 @@ doppio_generation_options read_generation_options(const py::dict& settings) {
 
 // ---- ONNX models and engines ----
 
-// `inputs` has bytes for keys and tensors for values, and must outlive the result.
-std::vector<doppio_input> view_inputs(const py::dict& inputs) {
-  std::vector<doppio_input> views;
-  views.reserve(inputs.size());
-  for (const auto [name, tensor] : inputs) {
-    views.push_back({PyBytes_AS_STRING(name.cast<py::bytes>().ptr()), tensor.cast<const Tensor&>().get()});
-  }
-  return views;
-}
-
-py::object describe_port(const doppio_port& port) {
-  py::list shape;
-  for (int64_t axis = 0; axis < port.rank; ++axis) {
-    if (port.shape[axis] >= 0) {
-      shape.append(port.shape[axis]);
-    } else {
-      shape.append(*port.dim_names[axis] != '\0' ? py::object(to_str(port.dim_names[axis])) : py::none());
-    }
-  }
-  return py::make_tuple(to_str(port.name), static_cast<int>(port.dtype),
-                        port.rank >= 0 ? py::object(py::tuple(shape)) : py::none(), port.is_optional != 0,
-                        to_str(port.description));
-}
-
 class Model {
  public:
   Model(const std::string& path, const py::dict& settings) {
@@ -113,7 +50,7 @@ class Model {
   // `outputs` has a tensor to write to, or None, for each output. The new tensors replace the Nones.
   void run(const py::dict& inputs, const py::list& outputs, uintptr_t stream, bool on_device,
            py::handle cancelled) const {
-    const std::vector<doppio_input> given = view_inputs(inputs);
+    const std::vector<doppio_input> given = view_named<doppio_input>(inputs);
     std::vector<doppio_tensor*> results;
     for (const py::handle output : outputs) {
       results.push_back(output.is_none() ? nullptr : output.cast<const Tensor&>().get());
@@ -147,7 +84,7 @@ py::bytes build(const std::string& path, const py::dict& settings, const py::lis
   std::vector<std::vector<doppio_input>> inputs;
   std::vector<doppio_sample> views;
   for (const py::handle sample : samples) {
-    inputs.push_back(view_inputs(sample.cast<py::dict>()));
+    inputs.push_back(view_named<doppio_input>(sample.cast<py::dict>()));
     views.push_back({inputs.back().data(), inputs.back().size()});
   }
 
@@ -206,11 +143,9 @@ class LanguageModel {
   LanguageModel(const std::string& path, const py::dict& settings) {
     const doppio_model_options model = read_model_options(settings);
     auto options = zeroed<doppio_language_options>();
-    int cache_dtype = DOPPIO_UNDEFINED;
-    read(settings, "cache_dtype", cache_dtype);
+    read(settings, "cache_dtype", options.cache_dtype);
     read(settings, "context", options.context);
     read(settings, "batch", options.batch);
-    options.cache_dtype = static_cast<doppio_dtype>(cache_dtype);
     options.model = &model;
     handle_.create([&](doppio_language_model** result) {
       return doppio_language_model_load(path.c_str(), &options, result);
@@ -293,6 +228,7 @@ auto list_devices() {
 PYBIND11_MODULE(_native, module) {
   using namespace doppio::python;
   bind_tensor(module);
+  bind_training(module);
   py::class_<Model>(module, "Model", py::module_local())
       .def(py::init<const std::string&, const py::dict&>())
       .def("describe", &Model::describe)

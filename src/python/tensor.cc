@@ -212,6 +212,20 @@ std::vector<doppio_string> view_strings(const py::list& strings) {
   return views;
 }
 
+py::object describe_port(const doppio_port& port) {
+  py::list shape;
+  for (int64_t axis = 0; axis < port.rank; ++axis) {
+    if (port.shape[axis] >= 0) {
+      shape.append(port.shape[axis]);
+    } else {
+      shape.append(*port.dim_names[axis] != '\0' ? py::object(to_str(port.dim_names[axis])) : py::none());
+    }
+  }
+  return py::make_tuple(to_str(port.name), static_cast<int>(port.dtype),
+                        port.rank >= 0 ? py::object(py::tuple(shape)) : py::none(), port.is_optional != 0,
+                        to_str(port.description));
+}
+
 void bind_tensor(py::module_& module) {
   py::class_<Tensor>(module, "Tensor", py::buffer_protocol(), py::module_local())
       .def_buffer(describe_bytes)

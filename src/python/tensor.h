@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "calls.h"
+#include "options.h"
 
 namespace doppio::python {
 
@@ -27,6 +27,19 @@ struct Tensor {
 
 // The bytes objects of a list, which must outlive the result.
 std::vector<doppio_string> view_strings(const py::list& strings);
+
+// `tensors` has bytes for keys, and must outlive the result.
+template <typename Entry>
+std::vector<Entry> view_named(const py::dict& tensors) {
+  std::vector<Entry> views;
+  views.reserve(tensors.size());
+  for (const auto [name, tensor] : tensors)
+    views.push_back({text_of(name), tensor.template cast<const Tensor&>().get()});
+  return views;
+}
+
+// The fields of a doppio.Port.
+py::object describe_port(const doppio_port& port);
 
 void bind_tensor(py::module_& module);
 

@@ -48,6 +48,7 @@ bool looks_like_mask(const Tensor& tensor) {
 }
 
 bool is_weight(const Node& node, size_t input, const Origin& origin, const Document& document) {
+  if (document.lists_parameters()) return document.is_parameter(origin.name());
   const Tensor& tensor = origin.constant().constant;
   if (tensor.rank() == 0 || tensor.size() == 0 || !document.constant(origin.name())) return false;
   if (is_one_of(node, {"Gemm", "Einsum"}) || node.op().starts_with("com.microsoft.")) return true;
@@ -139,7 +140,7 @@ class Chooser {
         origin.name(), origin.constant().constant, {{positions_.at(origin.reader), origin.input}}};
     const std::vector<Weight::Use> all =
         origin.reader->is("Identity") ? weight.uses : readers_.at(&origin.constant());
-    if (all.size() > 1 && may_be_shared_by_chance(weight.initial)) {
+    if (all.size() > 1 && !document_.lists_parameters() && may_be_shared_by_chance(weight.initial)) {
       weight.reader = origin.reader->outputs[0]->name;
       weight.name = text("{}.{}", weight.reader, origin.input);
     } else {

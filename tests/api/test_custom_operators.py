@@ -9,18 +9,9 @@ import pytest
 X = np.float32([3, -1, 0, 2])
 
 
-def build(source, source_dir, build_dir, folder):
-    if not (build_dir / "lib/libdoppio.so").exists():
-        pytest.skip("these link the shared library")
-    flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{source_dir}/include"]
-    link = [f"-L{build_dir}/lib", f"-Wl,-rpath,{build_dir}/lib", "-ldoppio"]
-    subprocess.run(["c++", *flags, source_dir / source, *link, "-o", folder / "program"], check=True)
-    return folder / "program"
-
-
 @pytest.fixture(scope="module")
-def host(source_dir, build_dir, tmp_path_factory):
-    return build("tests/api/operators_host.cc", source_dir, build_dir, tmp_path_factory.mktemp("host"))
+def host(compile_program):
+    return compile_program("tests/api/operators_host.cc")
 
 
 @pytest.fixture
@@ -33,8 +24,8 @@ def run(host, write_model, tmp_path):
     return run_body
 
 
-def test_example_runs_its_operator_between_built_in_ones(source_dir, build_dir, write_model, tmp_path):
-    program = build("examples/custom_operator.cc", source_dir, build_dir, tmp_path)
+def test_example_runs_its_operator_between_built_in_ones(compile_program, write_model, tmp_path):
+    program = compile_program("examples/custom_operator.cc")
     path = write_model(
         "(float[n] x) => (float[n] y) { a = Neg(x) b = org.example.Snake<alpha=2.0>(a) y = Add(b, x) }"
     )

@@ -10,6 +10,7 @@
 #include "formats/onnx/external_path.h"
 #include "formats/onnx/protos.h"
 #include "formats/onnx/tensor_reader.h"
+#include "formats/onnx/writer.h"
 
 namespace doppio::onnx_format {
 namespace {
@@ -113,9 +114,7 @@ void set_raw_data(onnx::TensorProto& proto, const Tensor& tensor) {
 void write_constant(const std::string& name, const Tensor& tensor, onnx::TensorProto& proto) {
   proto.Clear();
   proto.set_name(name);
-  proto.set_data_type(static_cast<int>(tensor.dtype()));
-  for (const int64_t size : tensor.shape()) proto.add_dims(size);
-  set_raw_data(proto, tensor);
+  write_tensor(tensor, proto);
 }
 
 void write_new_node(const NodeEntry& entry, onnx::NodeProto& node) {
@@ -137,6 +136,19 @@ struct Document::State {
   std::set<std::string> names;
   Counts readers;
   std::map<std::string, const onnx::TensorProto*> constants;
+  std::optional<std::set<std::string>> parameters;
+
+  void find_parameters() {
+    for (const onnx::StringStringEntryProto& entry : model.metadata_props()) {
+      if (entry.key() != kParametersKey) continue;
+      parameters.emplace();
+      const std::string& list = entry.value();
+      for (size_t begin = 0, end = 0; begin < list.size(); begin = end + 1) {
+        end = std::min(list.find('\n', begin), list.size());
+        parameters->insert(list.substr(begin, end - begin));
+      }
+    }
+  }
 
   void find_constants() {
     for (const onnx::TensorProto& tensor : model.graph().initializer())
@@ -179,6 +191,7 @@ Document::Document(const std::string& path) : state_(std::make_unique<State>()) 
   state_->readers = count_all_readers(*state_->model.mutable_graph());
   state_->find_names();
   state_->find_constants();
+  state_->find_parameters();
 }
 
 Document::~Document() = default;
@@ -219,6 +232,12 @@ bool Document::is_initializer(const std::string& name) const {
   return match != state_->constants.end() &&
          std::any_of(initializers.begin(), initializers.end(),
                      [&](const auto& tensor) { return &tensor == match->second; });
+}
+
+bool Document::lists_parameters() const { return state_->parameters.has_value(); }
+
+bool Document::is_parameter(const std::string& name) const {
+  return lists_parameters() && state_->parameters->contains(name);
 }
 
 int Document::count_readers(const std::string& name) const { return state_->readers[name]; }

@@ -41,6 +41,10 @@ class Document {
   // Whether that value is not a Constant node's.
   bool is_initializer(const std::string& name) const;
 
+  // Whether its metadata says which constants are trained, as a network's that was defined in code does.
+  bool lists_parameters() const;
+  bool is_parameter(const std::string& name) const;
+
   // The node inputs, in subgraphs too, and the graph outputs that name a value.
   int count_readers(const std::string& name) const;
   bool is_output(const std::string& name) const;

@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "formats/onnx/tensor_reader.h"
+#include "formats/onnx/writer.h"
 
 namespace doppio::onnx_format {
 namespace {
@@ -29,17 +30,6 @@ Tensor read_sequence(const onnx::SequenceProto& proto) {
   Tensors items;
   for (const onnx::TensorProto& item : proto.tensor_values()) items.push_back(TensorReader().read(item));
   return Tensor::sequence(std::move(items));
-}
-
-void write_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
-  proto.set_data_type(static_cast<int>(tensor.dtype()));
-  for (const int64_t size : tensor.shape()) proto.add_dims(size);
-  if (tensor.dtype() != DType::kString) {
-    proto.mutable_raw_data()->assign(characters_of({tensor.bytes(), tensor.byte_count()}));
-    return;
-  }
-  for (int64_t index = 0; index < tensor.size(); ++index)
-    proto.add_string_data()->assign(tensor.string(index));
 }
 
 std::string serialize(const google::protobuf::MessageLite& message) {

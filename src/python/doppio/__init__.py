@@ -1,4 +1,4 @@
-"""Runs ONNX models and language models.
+"""Runs and trains ONNX models and language models.
 
 outputs = doppio.load("resnet50.onnx").run({"pixels": pixels})
 """
@@ -16,14 +16,17 @@ from .errors import (
 )
 from .language import Generation, LanguageModel, load_language_model
 from .machine import devices, info
-from .model import Model, Port, build, load
-from .tensor import Tensor
+from .model import Model, build, load
+from .network import Network, Value
+from .tensor import Port, Tensor
+from .training import Epoch, TrainReport, train
 
 __version__ = _native.version
 
 __all__ = [
     "CancelledError",
     "DeviceError",
+    "Epoch",
     "Error",
     "FileError",
     "Generation",
@@ -32,12 +35,16 @@ __all__ = [
     "LanguageModel",
     "LimitError",
     "Model",
+    "Network",
     "Port",
     "Tensor",
+    "TrainReport",
     "UnsupportedError",
+    "Value",
     "build",
     "devices",
     "info",
     "load",
     "load_language_model",
+    "train",
 ]

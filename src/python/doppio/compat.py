@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _dtypes, _native, machine
+from ._options import FilePath
 from .errors import CancelledError, DeviceError, InvalidArgumentError
-from .model import Model, Port, Source, load
-from .tensor import Tensor
+from .model import Model, load
+from .tensor import Port, Tensor
 
 _CPU = "CPUExecutionProvider"
 _BACK_ENDS = {"CUDAExecutionProvider": "cuda", "XnnpackExecutionProvider": "xnnpack", _CPU: "cpu"}
@@ -219,7 +220,7 @@ def _wrap(device: str, element_type: DTypeLike | int, shape: Sequence[int], addr
 class InferenceSession:
     def __init__(
         self,
-        path_or_bytes: Source,
+        path_or_bytes: FilePath | bytes,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,

@@ -10,8 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._options import (
+    DeviceOptions,
+    FilePath,
+    choose,
+    encode_path,
+    log_notices,
+    native_options,
+    refuse_unknown,
+    refuse_zeros,
+)
 from .errors import InvalidArgumentError
-from .model import DeviceOptions, FilePath, choose, encode_path, log_notices, native_options, refuse_unknown
 from .tensor import to_numpy
 
 Finish = Literal["end", "stop", "max_tokens", "context"]
@@ -142,10 +151,7 @@ class LanguageModel:
 
     def _start(self, tokens: list[int], sampling: Sampling, *, is_reply: bool) -> Generation:
         refuse_unknown(sampling, Sampling.__optional_keys__)
-        # To the library a zero means "off", which is not what someone who writes one here means.
-        for name in ("max_tokens", "top_p", "repeat_penalty", "penalty_window"):
-            if sampling.get(name) == 0:
-                raise InvalidArgumentError(f"{name} must be more than 0")
+        refuse_zeros(sampling, ("max_tokens", "top_p", "repeat_penalty", "penalty_window"))
 
         stop = sampling.get("stop") or ()
         stops = [text.encode() for text in ([stop] if isinstance(stop, str) else stop)]

@@ -1,97 +1,28 @@
 """ONNX models, and their engines."""
 
-import logging
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Unpack
 
-import numpy as np
-
-from . import _dtypes, _native
+from . import _native
+from ._options import DeviceOptions, FilePath, encode_path, log_notices, native_options, refuse_unknown
 from .errors import Error, InvalidArgumentError
-from .tensor import DEFAULT_STREAM, from_native, to_native, to_target
+from .network import Network
+from .tensor import DEFAULT_STREAM, Port, from_native, to_native, to_target
 
-FilePath = str | os.PathLike[str]
-Source = FilePath | bytes
-
-_PRECISIONS = {None: 0, "fp32": 1, "fp16": 2, "bf16": 3, "tf32": 4}
-_LOGGER = logging.getLogger("doppio")
-
-
-class DeviceOptions(TypedDict, total=False):
-    """Where and how any model computes."""
-
-    device: str | None
-    threads: int | None
-    precision: Literal["fp32", "fp16", "bf16", "tf32"] | None
-    reference: bool
-    memory_limit: int | None
+Source = FilePath | bytes | Network
 
 
 class ModelOptions(DeviceOptions, total=False):
-    """Those, and what only an ONNX model has."""
+    """Where and how an ONNX model computes, and what only it has."""
 
     nesting_limit: int | None
     engine_dir: FilePath | None
     ignore_engines: bool
     check_weights: bool
-
-
-def refuse_unknown(options: Iterable[str], known: Collection[str]) -> None:
-    for name in options:
-        if name not in known:
-            raise TypeError(f"there is no option {name!r}; these are: {', '.join(sorted(known))}")
-
-
-def choose(option: str, value: object, choices: Mapping[Any, int]) -> int:
-    if value not in choices:
-        raise InvalidArgumentError(
-            f"{option} must be one of {', '.join(filter(None, choices))}, not {value!r}"
-        )
-    return choices[value]
-
-
-def encode_path(path: FilePath) -> bytes:
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise InvalidArgumentError(f"{path!r} holds a null character")
-    return encoded
-
-
-def native_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    settings = {name: value for name, value in options.items() if value is not None}
-    settings["precision"] = choose("precision", settings.get("precision"), _PRECISIONS)
-    if "device" in settings:
-        # PyTorch's devices print as doppio names them.
-        settings["device"] = str(settings["device"]).encode()
-    if "engine_dir" in settings:
-        settings["engine_dir"] = encode_path(settings["engine_dir"])
-    return settings
-
-
-def log_notices() -> None:
-    for notice in _native.take_notices():
-        _LOGGER.info("%s", notice)
-
-
-@dataclass(frozen=True)
-class Port:
-    """What a model takes or gives."""
-
-    name: str
-    _number: int = field(repr=False)
-    shape: tuple[int | str | None, ...] | None = field(repr=False)
-    """A dynamic dimension is its name, or None. The whole is None if any rank will do."""
-    is_optional: bool = field(repr=False)
-    description: str
-
-    @property
-    def dtype(self) -> np.dtype[Any] | None:
-        """None for a sequence, or if the file does not say."""
-        return _dtypes.to_numpy(self._number) if self._number in _dtypes.NAMES else None
 
 
 def _to_inputs(inputs: Mapping[str, Any], dtypes: Mapping[str, int]) -> dict[bytes, _native.Tensor]:
@@ -160,23 +91,34 @@ class Model:
         return targets
 
 
-def load(source: Source, **options: Unpack[ModelOptions]) -> Model:
-    """Loads an ONNX file, an engine, or the bytes of an ONNX file."""
-    refuse_unknown(options, ModelOptions.__optional_keys__)
-    if isinstance(source, bytes):
-        # The library maps the file, and a mapping outlives its file's name.
-        with tempfile.TemporaryDirectory(prefix="doppio-") as folder:
-            file = Path(folder, "model.onnx")
+@contextmanager
+def as_file(source: Source) -> Iterator[bytes]:
+    """The path of a file with the model. The library maps it, and a mapping outlives its file's name."""
+    if not isinstance(source, bytes | Network):
+        yield encode_path(source)
+        return
+    with tempfile.TemporaryDirectory(prefix="doppio-") as folder:
+        file = Path(folder, "model.onnx")
+        if isinstance(source, Network):
+            source.save(file)
+        else:
             file.write_bytes(source)
-            try:
-                return load(file, **options)
-            except Error as error:
-                raise type(error)(str(error).removeprefix(f"{file}: ")) from None
+        try:
+            yield encode_path(file)
+        except Error as error:
+            error.args = (str(error).removeprefix(f"{file}: "),)
+            raise
 
-    path = encode_path(source)
-    if _native.is_language_model(path):
-        raise InvalidArgumentError(f"{os.fspath(source)}: a language model needs doppio.load_language_model")
-    model = Model(_native.Model(path, native_options(options)))
+
+def load(source: Source, **options: Unpack[ModelOptions]) -> Model:
+    """Loads an ONNX file, an engine, the bytes of an ONNX file, or a network with its first weights."""
+    refuse_unknown(options, ModelOptions.__optional_keys__)
+    with as_file(source) as path:
+        if _native.is_language_model(path):
+            raise InvalidArgumentError(
+                f"{os.fsdecode(path)}: a language model needs doppio.load_language_model"
+            )
+        model = Model(_native.Model(path, native_options(options)))
     log_notices()
     return model
 

@@ -1,6 +1,7 @@
 """Python's values as doppio's tensors, and back."""
 
 import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,23 @@ DEFAULT_STREAM = 1
 
 _DLPACK_VERSION = (1, 1)
 _DLPACK_CUDA_DEVICES = (2, 13)
+
+
+@dataclass(frozen=True)
+class Port:
+    """What a model takes or gives."""
+
+    name: str
+    _number: int = field(repr=False)
+    shape: tuple[int | str | None, ...] | None = field(repr=False)
+    """A dynamic dimension is its name, or None. The whole is None if any rank will do."""
+    is_optional: bool = field(repr=False)
+    description: str
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """None for a sequence, or if the file does not say."""
+        return _dtypes.to_numpy(self._number) if self._number in _dtypes.NAMES else None
 
 
 class Tensor:
@@ -90,7 +108,7 @@ def to_native(value: Any, wanted: int = 0) -> _native.Tensor:
         return _native.create_sequence(tuple(to_native(item) for item in value))
     if isinstance(value, np.generic) or wanted not in _dtypes.NAMES:
         return _from_array(np.asarray(value))
-    return _from_array(_to_array_of(value, _dtypes.to_numpy(wanted)))
+    return _from_array(to_array_of(value, _dtypes.to_numpy(wanted)))
 
 
 def to_target(value: Any) -> _native.Tensor:
@@ -130,7 +148,7 @@ def _bytes_of(native: Any) -> memoryview:
     return memoryview(native)
 
 
-def _to_array_of(value: object, dtype: np.dtype[Any]) -> NDArray[Any]:
+def to_array_of(value: object, dtype: np.dtype[Any]) -> NDArray[Any]:
     if dtype.kind == "O":
         return np.array(value, object)
     given = np.asarray(value)

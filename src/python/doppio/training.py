@@ -1,0 +1,165 @@
+"""Training an ONNX model, or a network."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from . import _native
+from ._options import (
+    DeviceOptions,
+    FilePath,
+    choose,
+    encode_name,
+    encode_path,
+    log_notices,
+    native_options,
+    refuse_unknown,
+    refuse_zeros,
+)
+from .errors import InvalidArgumentError
+from .model import Source, as_file
+from .tensor import to_native
+
+_CHOICES = {
+    "loss": {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "squared-error": 3},
+    "optimizer": {None: 0, "adamw": 0, "sgd": 1},
+    "schedule": {None: 0, "constant": 0, "cosine": 1},
+}
+
+
+class TrainOptions(DeviceOptions, total=False):
+    """As doppio_train_options in <doppio/train.h> has them. None is the default of each."""
+
+    epochs: int | None
+    batch_size: int | None
+    accumulate: int | None
+    loss: Literal["cross-entropy", "binary-cross-entropy", "squared-error"] | None
+    optimizer: Literal["adamw", "sgd"] | None
+    schedule: Literal["constant", "cosine"] | None
+    in_order: bool
+    learning_rate: float | None
+    momentum: float | None
+    weight_decay: float | None
+    clip_norm: float | None
+    warmup_steps: int | None
+    validation_share: float | None
+    seed: int | None
+    frozen: str | Iterable[str] | None
+    new_classes: int | None
+    head_only: bool
+    resume: bool
+    checkpoint: FilePath | None
+    checkpoint_steps: int | None
+    nesting_limit: int | None
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Means over an epoch. A figure that was not measured is NaN."""
+
+    loss: float
+    accuracy: float
+    validation_loss: float
+    validation_accuracy: float
+
+
+@dataclass(frozen=True)
+class TrainReport:
+    """How far training has come, with the steps before a checkpoint. The two lists grow as it goes on."""
+
+    losses: list[float] = field(repr=False)
+    epochs: list[Epoch] = field(repr=False)
+    steps: int
+    total_steps: int
+    steps_per_epoch: int
+    accuracy: float
+    """In the last step, as the learning rate is."""
+    learning_rate: float
+    trained_weights: int
+
+
+Progress = Callable[[TrainReport], object]
+
+
+class _Observer:
+    """Puts reports together from what is new in each."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress = progress
+        self._losses: list[float] = []
+        self._epochs: list[Epoch] = []
+
+    def __call__(self, is_last: bool, losses: list[float], epochs: list[Any], figures: Any) -> None:
+        self._losses += losses
+        self._epochs += [Epoch(*epoch) for epoch in epochs]
+        self.report = TrainReport(self._losses, self._epochs, *figures)
+        if self._progress is not None and not is_last:
+            self._progress(self.report)
+
+
+def _encode_names(names: str | Iterable[str]) -> list[bytes]:
+    return [encode_name(name) for name in ([names] if isinstance(names, str) else names)]
+
+
+@contextmanager
+def _settings_for(output_path: FilePath, options: TrainOptions) -> Iterator[dict[str, Any]]:
+    """Without a checkpoint's path there is one beside the output, until training has succeeded."""
+    refuse_unknown(options, TrainOptions.__optional_keys__)
+    refuse_zeros(options, ("epochs", "batch_size", "accumulate", "learning_rate"))
+    settings = native_options(options)
+    for name, choices in _CHOICES.items():
+        settings[name] = choose(name, settings.get(name), choices)
+    settings["frozen"] = _encode_names(settings.get("frozen", ()))
+    usual = Path(f"{Path(output_path)}.checkpoint")
+    settings["checkpoint"] = encode_path(settings.get("checkpoint", usual))
+    try:
+        yield settings
+    finally:
+        log_notices()
+    if options.get("checkpoint") is None:
+        usual.unlink(missing_ok=True)
+
+
+def _to_samples(what: str, source: Any) -> _native.Tensor:
+    if isinstance(source, str | os.PathLike):
+        return _native.map_tensor(encode_path(source))
+    try:
+        return to_native(source)
+    except (BufferError, ValueError) as error:
+        raise InvalidArgumentError(f"{what}: {error}") from error
+
+
+def _to_column(name: str, source: Any) -> _native.Tensor | Callable[[int], _native.Tensor]:
+    if callable(source):
+        return lambda sample: to_native(np.asarray(source(sample))[np.newaxis])
+    return _to_samples(f'input "{name}"', source)
+
+
+def train(
+    source: Source,
+    output_path: FilePath,
+    inputs: Mapping[str, Any],
+    targets: Any,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[TrainOptions],
+) -> TrainReport:
+    """Trains a model so that its first output predicts `targets`, and atomically writes the result as ONNX.
+
+    The targets, and each input, are an array with a row for each sample, or the path of a .npy file, which is
+    mapped. An input may also be a function from a sample's number to its row; several threads may call it.
+    `progress` is called after each step. What it raises, like Ctrl-C, saves a checkpoint and ends the call.
+    """
+    if not hasattr(inputs, "items"):
+        raise TypeError(f"the inputs must map names to arrays, but are a {type(inputs).__name__}")
+    columns = {encode_name(name): _to_column(name, each) for name, each in inputs.items()}
+    samples = _to_samples("the targets", targets)
+    observer = _Observer(progress)
+    with _settings_for(output_path, options) as settings, as_file(source) as path:
+        _native.train(path, encode_path(output_path), columns, samples, settings, observer, bool(progress))
+    return observer.report

@@ -1,0 +1,218 @@
+#include "training.h"
+
+#include <doppio/network.h>
+#include <doppio/train.h>
+#include <pybind11/stl.h>
+
+#include "options.h"
+
+namespace doppio::python {
+namespace {
+
+// ---- Networks ----
+
+// To Python, a value is its position in the network's list. The GIL keeps threads apart.
+class Network {
+ public:
+  explicit Network(const py::dict& settings) {
+    auto options = zeroed<doppio_network_options>();
+    read(settings, "seed", options.seed);
+    handle_.create([&](doppio_network** network) { return doppio_network_create(&options, network); });
+  }
+
+  size_t add_input(const std::string& name, int dtype, const std::vector<int64_t>& shape,
+                   const py::list& dim_names) {
+    std::vector<const char*> names(shape.size());
+    for (size_t axis = 0; axis < names.size(); ++axis) names[axis] = text_of(dim_names[axis]);
+    return add(doppio_network_add_input, name.c_str(), static_cast<doppio_dtype>(dtype), shape.data(),
+               names.data(), shape.size());
+  }
+
+  size_t add_constant(const Tensor& tensor) { return add(doppio_network_add_constant, tensor.get()); }
+
+  size_t add_parameter(const std::string& name, const Tensor& tensor) {
+    return add(doppio_network_add_parameter, name.c_str(), tensor.get());
+  }
+
+  // Gives the first of its outputs, which the others follow.
+  size_t add_operator(const std::string& op, const py::list& inputs, const py::dict& attributes,
+                      size_t count) {
+    std::vector<const doppio_value*> operands;
+    for (const py::handle input : inputs)
+      operands.push_back(input.is_none() ? nullptr : values_.at(input.cast<size_t>()));
+    const std::vector<doppio_attribute> views = view_named<doppio_attribute>(attributes);
+    std::vector<const doppio_value*> outputs(count);
+    check(doppio_network_add_operator(handle_.get(), op.c_str(), operands.data(), operands.size(),
+                                      views.data(), views.size(), outputs.data(), count));
+    values_.insert(values_.end(), outputs.begin(), outputs.end());
+    return values_.size() - count;
+  }
+
+  size_t add_layer(const std::string& kind, size_t input, const py::dict& options) {
+    const std::vector<doppio_attribute> views = view_named<doppio_attribute>(options);
+    return add(doppio_network_add_layer, kind.c_str(), &values_.at(input), size_t{1}, views.data(),
+               views.size());
+  }
+
+  void add_output(const std::string& name, size_t value) {
+    check(doppio_network_add_output(handle_.get(), name.c_str(), values_.at(value)));
+  }
+
+  py::object describe(size_t value) const { return describe_port(*doppio_value_port(values_.at(value))); }
+  void save(const std::string& path) const { check(doppio_network_save(handle_.get(), path.c_str())); }
+
+ private:
+  template <typename Function, typename... Arguments>
+  size_t add(Function function, Arguments... arguments) {
+    const doppio_value* value = nullptr;
+    check(function(handle_.get(), arguments..., &value));
+    values_.push_back(value);
+    return values_.size() - 1;
+  }
+
+  Handle<doppio_network, doppio_network_release> handle_;
+  std::vector<const doppio_value*> values_;
+};
+
+// ---- Training ----
+
+// One call of a function that trains. `observer` takes the report's figures, with the losses and the epochs
+// that are new to it: after each step if `follows`, and at the end.
+class Training {
+ public:
+  Training(const py::dict& settings, py::handle observer, bool follows)
+      : model_(read_model_options(settings)),
+        frozen_(find_texts(settings, "frozen")),
+        observer_(observer),
+        follows_(follows) {
+    options_.model = &model_;
+    options_.frozen = frozen_.data();
+    options_.frozen_count = frozen_.size();
+    options_.checkpoint = find_text(settings, "checkpoint");
+    options_.progress = on_step;
+    options_.user = this;
+    read(settings, "epochs", options_.epochs);
+    read(settings, "batch_size", options_.batch_size);
+    read(settings, "accumulate", options_.accumulate);
+    read(settings, "loss", options_.loss);
+    read(settings, "optimizer", options_.optimizer);
+    read(settings, "schedule", options_.schedule);
+    read(settings, "in_order", options_.in_order);
+    read(settings, "learning_rate", options_.learning_rate);
+    read(settings, "momentum", options_.momentum);
+    read(settings, "weight_decay", options_.weight_decay);
+    read(settings, "clip_norm", options_.clip_norm);
+    read(settings, "warmup_steps", options_.warmup_steps);
+    read(settings, "validation_share", options_.validation_share);
+    read(settings, "seed", options_.seed);
+    read(settings, "new_classes", options_.new_classes);
+    read(settings, "head_only", options_.head_only);
+    read(settings, "resume", options_.resume);
+    read(settings, "checkpoint_steps", options_.checkpoint_steps);
+  }
+
+  Call& call() { return call_; }
+
+  // Calls a function of the C API whose last parameters are the options and the report.
+  template <typename Function, typename... Arguments>
+  void run(Function function, Arguments... arguments) {
+    const doppio_train_report* report = nullptr;
+    call_([&] { return function(arguments..., &options_, &report); });
+    tell(*report, true);
+  }
+
+ private:
+  static int on_step(void* user, const doppio_train_report* report) {
+    Training& self = *static_cast<Training*>(user);
+    if (self.follows_) return self.call_.call_back([&] { self.tell(*report, false); });
+    return self.call_.run_options().cancelled(&self.call_);
+  }
+
+  void tell(const doppio_train_report& report, bool is_last) {
+    py::list losses;
+    for (; told_steps_ < report.steps; ++told_steps_) losses.append(report.losses[told_steps_]);
+    py::list epochs;
+    for (; told_epochs_ < report.steps / report.steps_per_epoch; ++told_epochs_) {
+      const doppio_epoch& epoch = report.epochs[told_epochs_];
+      epochs.append(
+          py::make_tuple(epoch.loss, epoch.accuracy, epoch.validation_loss, epoch.validation_accuracy));
+    }
+    observer_(is_last, losses, epochs,
+              py::make_tuple(report.steps, report.total_steps, report.steps_per_epoch, report.accuracy,
+                             report.learning_rate, report.trained_weights));
+  }
+
+  doppio_model_options model_;
+  std::vector<const char*> frozen_;
+  doppio_train_options options_ = zeroed<doppio_train_options>();
+  py::handle observer_;
+  bool follows_;
+  Call call_;
+  uint64_t told_steps_ = 0;
+  uint64_t told_epochs_ = 0;
+};
+
+// A Python function that makes samples. The library calls it on any of its threads.
+struct Loader {
+  py::handle function;
+  Call* call;
+
+  static doppio_tensor* load(void* user, uint64_t sample, const char** message) {
+    const Loader& self = *static_cast<const Loader*>(user);
+    const py::gil_scoped_acquire gil;
+    while (true) {
+      try {
+        const py::object made = self.function(sample);
+        const doppio_tensor* tensor = made.cast<const Tensor&>().get();
+        doppio_tensor* copy = nullptr;
+        check(doppio_tensor_convert(tensor, doppio_tensor_dtype(tensor), &copy));
+        return copy;
+      } catch (py::error_already_set& error) {
+        // Ctrl-C lets the step end, so that there is a checkpoint to save.
+        const bool is_interrupt = error.matches(PyExc_KeyboardInterrupt);
+        if (self.call->stop_with(std::move(error)) && is_interrupt) continue;
+        *message = "its function raised an exception";
+        return nullptr;
+      }
+    }
+  }
+};
+
+// `inputs` has a tensor or a function for each name.
+void train(const std::string& path, const std::string& output_path, const py::dict& inputs,
+           const Tensor& targets, const py::dict& settings, py::handle observer, bool follows) {
+  Training training(settings, observer, follows);
+  std::vector<Loader> loaders;
+  loaders.reserve(inputs.size());
+  std::vector<doppio_column> columns;
+  for (const auto [name, source] : inputs) {
+    if (py::isinstance<Tensor>(source)) {
+      columns.push_back({text_of(name), source.cast<const Tensor&>().get(), nullptr, nullptr});
+    } else {
+      loaders.push_back({source, &training.call()});
+      columns.push_back({text_of(name), nullptr, Loader::load, &loaders.back()});
+    }
+  }
+  training.run(doppio_train, path.c_str(), output_path.c_str(), columns.data(), columns.size(),
+               targets.get());
+}
+
+Tensor map_tensor(const std::string& path) { return Tensor::make(doppio_tensor_map, path.c_str()); }
+
+}  // namespace
+
+void bind_training(py::module_& module) {
+  py::class_<Network>(module, "Network", py::module_local())
+      .def(py::init<const py::dict&>())
+      .def("add_input", &Network::add_input)
+      .def("add_constant", &Network::add_constant)
+      .def("add_parameter", &Network::add_parameter)
+      .def("add_operator", &Network::add_operator)
+      .def("add_layer", &Network::add_layer)
+      .def("add_output", &Network::add_output)
+      .def("describe", &Network::describe)
+      .def("save", &Network::save);
+  module.def("train", train).def("map_tensor", map_tensor);
+}
+
+}  // namespace doppio::python
