@@ -15,7 +15,7 @@ endif()
 
 set(package "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/python/doppio")
 set(python_files __init__.py _dtypes.py _native.pyi _options.py backend.py compat.py errors.py language.py
-  machine.py model.py network.py py.typed tensor.py training.py)
+  machine.py model.py network.py py.typed quantization.py tensor.py training.py)
 file(MAKE_DIRECTORY "${package}")
 foreach(name IN LISTS python_files)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/doppio/${name}" "${package}/${name}" SYMBOLIC)

@@ -27,6 +27,7 @@ doppio_generation_options read_generation_options(const py::dict& settings) {
   read(settings, "penalty_window", options.penalty_window);
   read(settings, "seed", options.seed);
   read(settings, "ignore_end", options.ignore_end);
+  read(settings, "spares_prompt", options.spares_prompt);
   read(settings, "is_reply", options.is_reply);
   return options;
 }
@@ -79,15 +80,22 @@ class Model {
   Handle<doppio_model, doppio_model_release> handle_;
 };
 
-py::bytes build(const std::string& path, const py::dict& settings, const py::list& samples, bool force,
-                py::handle progress) {
-  std::vector<std::vector<doppio_input>> inputs;
-  std::vector<doppio_sample> views;
-  for (const py::handle sample : samples) {
-    inputs.push_back(view_named<doppio_input>(sample.cast<py::dict>()));
-    views.push_back({inputs.back().data(), inputs.back().size()});
+// C structs that point into a list of dictionaries.
+struct Samples {
+  explicit Samples(const py::list& samples) {
+    for (const py::handle sample : samples) {
+      inputs.push_back(view_named<doppio_input>(sample.cast<py::dict>()));
+      views.push_back({inputs.back().data(), inputs.back().size()});
+    }
   }
 
+  std::vector<std::vector<doppio_input>> inputs;
+  std::vector<doppio_sample> views;
+};
+
+py::bytes build(const std::string& path, const py::dict& settings, const py::list& given, bool force,
+                py::handle progress) {
+  const Samples samples(given);
   Call call;
   auto report = [&](double fraction) {
     return call.call_back([&] {
@@ -97,8 +105,8 @@ py::bytes build(const std::string& path, const py::dict& settings, const py::lis
   const doppio_model_options model = read_model_options(settings);
   auto options = zeroed<doppio_build_options>();
   options.model = &model;
-  options.samples = views.data();
-  options.sample_count = views.size();
+  options.samples = samples.views.data();
+  options.sample_count = samples.views.size();
   options.force = force ? 1 : 0;
   options.progress = [](void* user, double fraction) {
     return (*static_cast<decltype(report)*>(user))(fraction);
@@ -108,6 +116,31 @@ py::bytes build(const std::string& path, const py::dict& settings, const py::lis
   const doppio_build_result* result = nullptr;
   call([&] { return doppio_build(path.c_str(), &options, &result); });
   return result->path;
+}
+
+void quantize(const std::string& path, const std::string& output_path, const py::dict& settings,
+              const py::list& given, py::handle progress) {
+  const Samples samples(given);
+  Call call;
+  auto report = [&](const doppio_quantize_progress& now) {
+    return call.call_back([&] {
+      if (now.tensor == nullptr) return progress(now.fraction);
+      return progress(now.fraction, to_str(now.tensor), now.type, now.weights, now.bytes, now.error);
+    });
+  };
+  const doppio_model_options model = read_model_options(settings);
+  auto options = zeroed<doppio_quantize_options>();
+  options.model = &model;
+  options.samples = samples.views.data();
+  options.sample_count = samples.views.size();
+  options.type = find_text(settings, "type");
+  read(settings, "bits_per_weight", options.bits_per_weight);
+  read(settings, "max_error", options.max_error);
+  options.progress = [](void* user, const doppio_quantize_progress* now) {
+    return (*static_cast<decltype(report)*>(user))(*now);
+  };
+  options.user = &report;
+  call([&] { return doppio_quantize(path.c_str(), output_path.c_str(), &options); });
 }
 
 // ---- Language models ----
@@ -154,8 +187,9 @@ class LanguageModel {
 
   py::tuple describe() const {
     const doppio_language_info& info = *doppio_language_model_info(handle_.get());
-    return py::make_tuple(to_str(info.architecture), info.parameter_count, info.vocabulary_size,
-                          info.trained_context, info.context, info.has_chat_template != 0);
+    return py::make_tuple(to_str(info.architecture), info.parameter_count, info.weight_bytes,
+                          info.vocabulary_size, info.trained_context, info.context, info.cache_bytes,
+                          info.has_chat_template != 0, info.threads);
   }
 
   Tensor encode(std::string_view text) const {
@@ -208,8 +242,8 @@ py::tuple describe_build() {
   for (size_t index = 0; index < info->switch_count; ++index) {
     use[info->switches[index].use_flag] = info->switches[index].is_enabled != 0;
   }
-  return py::make_tuple(info->version, use, info->cuda_archs, to_str(info->cpu_name), info->cpu_isa,
-                        info->default_threads);
+  return py::make_tuple(info->version, use, info->cuda_archs, to_str(info->cpu_name), info->cpu_features,
+                        info->cpu_isa, info->cpu_floor, info->default_threads);
 }
 
 auto list_devices() {
@@ -243,6 +277,7 @@ PYBIND11_MODULE(_native, module) {
       .def("logits", &LanguageModel::logits)
       .def("start", &LanguageModel::start);
   module.def("build", build)
+      .def("quantize", quantize)
       .def("is_language_model",
            [](const std::string& path) { return doppio_is_language_model(path.c_str()) != 0; })
       .def("info", describe_build)

@@ -76,6 +76,17 @@ class Network {
 
 // ---- Training ----
 
+class Ranks {
+ public:
+  Ranks() { handle_.create(doppio_ranks_join); }
+
+  doppio_ranks* get() const { return handle_.get(); }
+  py::tuple describe() const { return py::make_tuple(doppio_ranks_count(get()), doppio_ranks_index(get())); }
+
+ private:
+  Handle<doppio_ranks, doppio_ranks_release> handle_;
+};
+
 // One call of a function that trains. `observer` takes the report's figures, with the losses and the epochs
 // that are new to it: after each step if `follows`, and at the end.
 class Training {
@@ -91,6 +102,7 @@ class Training {
     options_.checkpoint = find_text(settings, "checkpoint");
     options_.progress = on_step;
     options_.user = this;
+    if (settings.contains("ranks")) options_.ranks = settings["ranks"].cast<const Ranks&>().get();
     read(settings, "epochs", options_.epochs);
     read(settings, "batch_size", options_.batch_size);
     read(settings, "accumulate", options_.accumulate);
@@ -212,6 +224,7 @@ void bind_training(py::module_& module) {
       .def("add_output", &Network::add_output)
       .def("describe", &Network::describe)
       .def("save", &Network::save);
+  py::class_<Ranks>(module, "Ranks", py::module_local()).def(py::init()).def("describe", &Ranks::describe);
   module.def("train", train).def("map_tensor", map_tensor);
 }
 

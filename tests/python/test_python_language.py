@@ -57,7 +57,7 @@ def test_samples_as_the_command_does(model, folder, build_dir):
 
 def test_a_stop_string_is_one_string_or_several(model):
     for stop in ("five", ["nine", "five"]):
-        generation = model.generate("One, two, three,", stop=stop)
+        generation = model.generate("One, two, three,", stops=stop)
         assert (generation.read(), generation.finish) == (" four, ", "stop")
 
 
@@ -117,3 +117,9 @@ def test_notices_are_logged(folder, caplog):
     with caplog.at_level(logging.INFO, "doppio"):
         context = doppio.load_language_model(folder).info.context
     assert f"the context is {context} tokens" in caplog.text
+
+
+def test_info_and_the_chat_template_are_the_models(model):
+    assert (model.info.parameter_count, model.info.context) == (134_515_008, 2048)
+    assert model.info.weight_bytes == pytest.approx(2 * model.info.parameter_count, rel=0.01)
+    assert model.decode(model.encode_chat(QUESTION)).endswith(f"user\n{QUESTION}\nassistant\n")

@@ -182,3 +182,9 @@ def test_the_example_learns_to_read_digits(source_dir, build_dir, output):
     printed = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
     assert float(re.search(r"([\d.]+)% of 450 unseen digits", printed)[1]) > 97
     onnx.checker.check_model(output, full_check=True)
+
+
+def test_a_process_that_is_alone_is_one_rank(train):
+    ranks = doppio.Ranks.join()
+    assert (ranks.count, ranks.index) == (1, 0)
+    assert train(ranks=ranks).losses == train().losses

@@ -14,29 +14,35 @@ from .errors import (
     LimitError,
     UnsupportedError,
 )
-from .language import Generation, LanguageModel, load_language_model
-from .machine import devices, info
+from .language import Generation, LanguageInfo, LanguageModel, load_language_model
+from .machine import Device, Info, devices, info
 from .model import Model, build, load
 from .network import Network, Value
+from .quantization import QuantizeProgress, quantize
 from .tensor import Port, Tensor
-from .training import Epoch, TrainReport, train
+from .training import Epoch, Ranks, TrainReport, train
 
 __version__ = _native.version
 
 __all__ = [
     "CancelledError",
+    "Device",
     "DeviceError",
     "Epoch",
     "Error",
     "FileError",
     "Generation",
+    "Info",
     "InvalidArgumentError",
     "InvalidFileError",
+    "LanguageInfo",
     "LanguageModel",
     "LimitError",
     "Model",
     "Network",
     "Port",
+    "QuantizeProgress",
+    "Ranks",
     "Tensor",
     "TrainReport",
     "UnsupportedError",
@@ -46,5 +52,6 @@ __all__ = [
     "info",
     "load",
     "load_language_model",
+    "quantize",
     "train",
 ]

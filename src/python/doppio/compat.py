@@ -123,7 +123,7 @@ class OrtValue:
     @classmethod
     def ortvalue_from_numpy(cls, array: NDArray[Any], device_type: str = "cpu", device_id: int = 0) -> Self:
         tensor = Tensor(array)
-        return cls(tensor if device_type == "cpu" else tensor.to(_device_name(device_type, device_id)))
+        return cls(tensor if device_type == "cpu" else tensor.copy_to(_device_name(device_type, device_id)))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -314,7 +314,7 @@ class InferenceSession:
         results = self._run(list(wanted), iobinding._inputs, run_options, into=into, on_device=True)
         for name, device in wanted.items():
             if isinstance(device, str) and results[name].device != device:
-                results[name] = results[name].to(device)
+                results[name] = results[name].copy_to(device)
         iobinding._results = [OrtValue(results[name]) for name in wanted]
 
     def _run(

@@ -42,18 +42,24 @@ class Sampling(TypedDict, total=False):
     frequency_penalty: float
     penalty_window: int
     seed: int
-    stop: str | Iterable[str]
+    stops: str | Iterable[str]
     ignore_end: bool
+    spares_prompt: bool
 
 
 @dataclass(frozen=True)
 class LanguageInfo:
+    """As doppio_language_info in <doppio/language.h> has it."""
+
     architecture: str
     parameter_count: int
+    weight_bytes: int
     vocabulary_size: int
     trained_context: int
     context: int
+    cache_bytes: int
     has_chat_template: bool
+    threads: int
 
 
 class Generation(Iterator[str]):
@@ -127,7 +133,18 @@ class LanguageModel:
         """The tokens of a text, with those that the model wants around it."""
         return _to_list(self._native.encode(text.encode()))
 
+    def encode_chat(self, messages: str | Iterable[Mapping[str, str]]) -> list[int]:
+        """The tokens of the chat template, up to the start of the assistant's reply."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        try:
+            turns = [(message["role"], message["content"].encode()) for message in messages]
+        except (AttributeError, KeyError, TypeError) as error:
+            raise InvalidArgumentError('each message must have the strings "role" and "content"') from error
+        return _to_list(self._native.encode_chat(turns))
+
     def decode(self, tokens: Iterable[int]) -> str:
+        """The text, without control tokens."""
         return self._native.decode(list(tokens)).strings()[0]
 
     def logits(self, tokens: Iterable[int], *, first: int = 0) -> NDArray[np.float32]:
@@ -141,19 +158,13 @@ class LanguageModel:
 
     def chat(self, messages: str | Iterable[Mapping[str, str]], **sampling: Unpack[Sampling]) -> Generation:
         """Replies to a user's message, or to a list of {"role": ..., "content": ...}."""
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        try:
-            turns = [(message["role"], message["content"].encode()) for message in messages]
-        except (AttributeError, KeyError, TypeError) as error:
-            raise InvalidArgumentError('each message must have the strings "role" and "content"') from error
-        return self._start(_to_list(self._native.encode_chat(turns)), sampling, is_reply=True)
+        return self._start(self.encode_chat(messages), sampling, is_reply=True)
 
     def _start(self, tokens: list[int], sampling: Sampling, *, is_reply: bool) -> Generation:
         refuse_unknown(sampling, Sampling.__optional_keys__)
         refuse_zeros(sampling, ("max_tokens", "top_p", "repeat_penalty", "penalty_window"))
 
-        stop = sampling.get("stop") or ()
+        stop = sampling.get("stops") or ()
         stops = [text.encode() for text in ([stop] if isinstance(stop, str) else stop)]
         settings = {"seed": secrets.randbits(64), "is_reply": is_reply}
         given = {name: value for name, value in sampling.items() if value is not None}
@@ -170,13 +181,14 @@ def load_language_model(
     *,
     context: int | None = None,
     batch: int = 1,
-    cache: Literal["fp16", "int8", "fp32"] | None = None,
+    cache_dtype: Literal["fp16", "int8", "fp32"] | None = None,
     **options: Unpack[DeviceOptions],
 ) -> LanguageModel:
     """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts."""
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
-    settings.update(context=context or 0, batch=batch, cache_dtype=choose("cache", cache, _CACHE_DTYPES))
+    settings.update(context=context or 0, batch=batch)
+    settings["cache_dtype"] = choose("cache_dtype", cache_dtype, _CACHE_DTYPES)
     model = LanguageModel(_native.LanguageModel(encode_path(path), settings))
     log_notices()
     return model

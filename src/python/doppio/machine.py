@@ -7,11 +7,15 @@ from . import _native
 
 @dataclass(frozen=True)
 class Info:
+    """As doppio_info in <doppio/doppio.h> has it. `use` says whether each USE flag is on."""
+
     version: str
     use: dict[str, bool]
     cuda_archs: tuple[str, ...]
     cpu_name: str
+    cpu_features: tuple[str, ...]
     cpu_isa: str
+    cpu_floor: str
     default_threads: int
 
 
@@ -25,8 +29,8 @@ class Device:
 
 def info() -> Info:
     """The version, the switches, and the CPU kernels in use."""
-    version, use, cuda_archs, cpu_name, cpu_isa, default_threads = _native.info()
-    return Info(version, use, tuple(cuda_archs.split()), cpu_name, cpu_isa, default_threads)
+    version, use, archs, name, features, isa, floor, threads = _native.info()
+    return Info(version, use, tuple(archs.split()), name, tuple(features.split()), isa, floor, threads)
 
 
 def devices() -> list[Device]:

@@ -37,6 +37,12 @@ def _to_inputs(inputs: Mapping[str, Any], dtypes: Mapping[str, int]) -> dict[byt
     return tensors
 
 
+def to_samples(samples: Iterable[Mapping[str, Any]]) -> list[dict[bytes, _native.Tensor]]:
+    if isinstance(samples, Mapping):
+        raise TypeError("samples must be a list of mappings")
+    return [_to_inputs(sample, {}) for sample in samples]
+
+
 class Model:
     """A loaded model. Any number of threads may run one at once."""
 
@@ -133,9 +139,6 @@ def build(
 ) -> Path:
     """Tunes a model for the shapes of `samples`, and gives the path of its engine, which `load` finds."""
     refuse_unknown(options, ModelOptions.__optional_keys__)
-    if isinstance(samples, Mapping):
-        raise TypeError("samples must be a list of mappings")
-    tensors = [_to_inputs(sample, {}) for sample in samples]
-    engine = _native.build(encode_path(path), native_options(options), tensors, force, progress)
+    engine = _native.build(encode_path(path), native_options(options), to_samples(samples), force, progress)
     log_notices()
     return Path(os.fsdecode(engine))

@@ -57,7 +57,7 @@ class Tensor:
         """Such as "cpu" or "cuda:0"."""
         return self._native.device()
 
-    def to(self, device: str) -> "Tensor":
+    def copy_to(self, device: str) -> "Tensor":
         """A copy on that device."""
         return Tensor(self._native.copy_to(device))
 
@@ -83,7 +83,7 @@ class Tensor:
     ) -> object:
         """A run has finished when it returns, so no stream has to wait."""
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
-            raise BufferError(f"the tensor is on {self.device}; its method `to` makes a copy elsewhere")
+            raise BufferError(f"the tensor is on {self.device}; its method `copy_to` copies it")
         native = self._native.copy_to(self.device) if copy else self._native
         return native.to_dlpack(max_version is not None and max_version[0] >= _DLPACK_VERSION[0])
 

@@ -32,6 +32,19 @@ _CHOICES = {
 }
 
 
+class Ranks:
+    """The processes that train one model together. Each makes the same call, and rank 0 writes the files."""
+
+    def __init__(self, native: _native.Ranks) -> None:
+        self._native = native
+        self.count, self.index = native.describe()
+
+    @classmethod
+    def join(cls) -> "Ranks":
+        """All that a launcher such as mpirun started. If this starts MPI, dropping the result ends it."""
+        return cls(_native.Ranks())
+
+
 class TrainOptions(DeviceOptions, total=False):
     """As doppio_train_options in <doppio/train.h> has them. None is the default of each."""
 
@@ -55,6 +68,7 @@ class TrainOptions(DeviceOptions, total=False):
     resume: bool
     checkpoint: FilePath | None
     checkpoint_steps: int | None
+    ranks: Ranks | None
     nesting_limit: int | None
 
 
@@ -117,15 +131,17 @@ def _settings_for(output_path: FilePath, options: TrainOptions) -> Iterator[dict
     settings["frozen"] = _encode_names(settings.get("frozen", ()))
     usual = Path(f"{Path(output_path)}.checkpoint")
     settings["checkpoint"] = encode_path(settings.get("checkpoint", usual))
+    if ranks := options.get("ranks"):
+        settings["ranks"] = ranks._native
     try:
         yield settings
     finally:
         log_notices()
-    if options.get("checkpoint") is None:
+    if options.get("checkpoint") is None and not (ranks and ranks.index):
         usual.unlink(missing_ok=True)
 
 
-def _to_samples(what: str, source: Any) -> _native.Tensor:
+def _to_rows(what: str, source: Any) -> _native.Tensor:
     if isinstance(source, str | os.PathLike):
         return _native.map_tensor(encode_path(source))
     try:
@@ -137,7 +153,7 @@ def _to_samples(what: str, source: Any) -> _native.Tensor:
 def _to_column(name: str, source: Any) -> _native.Tensor | Callable[[int], _native.Tensor]:
     if callable(source):
         return lambda sample: to_native(np.asarray(source(sample))[np.newaxis])
-    return _to_samples(f'input "{name}"', source)
+    return _to_rows(f'input "{name}"', source)
 
 
 def train(
@@ -158,7 +174,7 @@ def train(
     if not hasattr(inputs, "items"):
         raise TypeError(f"the inputs must map names to arrays, but are a {type(inputs).__name__}")
     columns = {encode_name(name): _to_column(name, each) for name, each in inputs.items()}
-    samples = _to_samples("the targets", targets)
+    samples = _to_rows("the targets", targets)
     observer = _Observer(progress)
     with _settings_for(output_path, options) as settings, as_file(source) as path:
         _native.train(path, encode_path(output_path), columns, samples, settings, observer, bool(progress))
