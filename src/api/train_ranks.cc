@@ -11,12 +11,17 @@
 namespace doppio::api {
 namespace {
 
+struct Launch {
+  long count = 1;
+  const char* variable = "";
+};
+
 // How many processes a launcher says that it started: Open MPI's, MPICH's or Slurm's.
-long count_launched() {
+Launch find_launch() {
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* value = std::getenv(name)) return std::strtol(value, nullptr, 10);
+    if (const char* value = std::getenv(name)) return {std::strtol(value, nullptr, 10), name};
   }
-  return 1;
+  return {};
 }
 
 const parallel::NcclModule* open_nccl() {
@@ -24,24 +29,17 @@ const parallel::NcclModule* open_nccl() {
 }
 
 // Null for a process that is alone, which need not load MPI at all.
-std::unique_ptr<parallel::Transport> connect() {
-  const long launched = count_launched();
-  if (launched <= 1 && dlsym(RTLD_DEFAULT, "MPI_Initialized") == nullptr) return nullptr;
+std::unique_ptr<parallel::Transport> join_launched() {
+  const Launch launch = find_launch();
+  const bool has_others = launch.count > 1;
+  if (!has_others && dlsym(RTLD_DEFAULT, "MPI_Initialized") == nullptr) return nullptr;
 
   const auto* mpi = static_cast<const parallel::MpiModule*>(open_entry("mpi"));
-  if (mpi == nullptr) {
-    if (launched <= 1) return nullptr;
-    fail(Fault::kUnsupported, "{} processes were started, but this build cannot train on more than one: {}",
-         launched, hint_to_enable("mpi", "USE_MPI"));
-  }
-  std::unique_ptr<parallel::Transport> transport = mpi->join(launched > 1);
-  if (launched > 1 && transport->seat().count == 1) {
-    fail(Fault::kDevice,
-         "{} processes were started, but MPI sees only this one: use the launcher of the MPI that doppio was "
-         "built with",
-         launched);
-  }
-  return transport;
+  std::unique_ptr<parallel::Transport> transport = mpi != nullptr ? mpi->join(has_others) : nullptr;
+  if (!has_others || (transport && transport->seat().count > 1)) return transport;
+  fail(Fault::kUnsupported, "{} says that {} processes were started, but {}", launch.variable, launch.count,
+       transport ? "MPI sees only this one: use the launcher of the MPI that doppio was built with"
+                 : "this build cannot train on more than one: " + hint_to_enable("mpi", "USE_MPI"));
 }
 
 }  // namespace
@@ -63,7 +61,7 @@ doppio_status doppio_ranks_join(doppio_ranks** ranks) {
   using namespace doppio::api;
   return guard([&] {
     doppio_ranks*& result = required(ranks, "result");
-    std::unique_ptr<doppio::parallel::Transport> transport = connect();
+    std::unique_ptr<doppio::parallel::Transport> transport = join_launched();
     result = transport ? new doppio_ranks{{std::move(transport), open_nccl}} : new doppio_ranks;
   });
 }

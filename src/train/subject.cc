@@ -47,7 +47,7 @@ std::string fingerprint(const ModelFiles& files) {
 
 Subject open_onnx(Job& job) {
   const ModelFile file = import_trainable(job);
-  const onnx_format::Document document(job.model_path);
+  const onnx_format::Document document(job.model_path, /*is_outline=*/true);
   for (const std::string& path : {job.output_path, job.settings.checkpoint}) {
     if (document.is_made_of(path)) reject("{} is a part of this model; write elsewhere", path);
   }

@@ -50,7 +50,7 @@ bool looks_like_mask(const Tensor& tensor) {
 bool is_weight(const Node& node, size_t input, const Origin& origin, const Document& document) {
   if (document.lists_parameters()) return document.is_parameter(origin.name());
   const Tensor& tensor = origin.constant().constant;
-  if (tensor.rank() == 0 || tensor.size() == 0 || !document.constant(origin.name())) return false;
+  if (tensor.rank() == 0 || tensor.size() == 0 || !document.has_constant(origin.name())) return false;
   if (is_one_of(node, {"Gemm", "Einsum"}) || node.op().starts_with("com.microsoft.")) return true;
   if (is_one_of(node, {"Conv", "ConvTranspose", "PRelu", "GRU", "LSTM", "RNN"}))
     return input >= 1 && input <= 3;

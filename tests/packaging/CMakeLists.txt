@@ -5,6 +5,7 @@ function(doppio_packaging_test name script)
 endfunction()
 
 doppio_packaging_test(OverlayHasTheSwitchesAndVersionOfTheBuild overlay_test.sh ${PROJECT_VERSION} ${DOPPIO_SOVERSION})
+doppio_packaging_test(FoldersDependAsDocumented ../cmake/folders_test.sh)
 doppio_packaging_test(PatchesApply patches_test.sh)
 
 if(BUILD_SHARED_LIBS)

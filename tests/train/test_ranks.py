@@ -252,6 +252,6 @@ def test_processes_that_cannot_join_do_not_each_train(doppio, arguments, noisy, 
     """It is as if the launcher were another MPI's."""
     message = doppio.error(*arguments, env=os.environ | SETTINGS | {"PMI_SIZE": "2"})
     has_mpi = doppio.json("info")["use"]["mpi"]
-    assert "2 processes were started" in message
+    assert "PMI_SIZE says that 2 processes were started" in message
     assert ("MPI sees only this one" if has_mpi else "this build cannot") in message
     assert not list(tmp_path.glob("out.*"))

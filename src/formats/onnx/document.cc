@@ -10,6 +10,7 @@
 #include "formats/onnx/external_path.h"
 #include "formats/onnx/protos.h"
 #include "formats/onnx/tensor_reader.h"
+#include "formats/onnx/wire.h"
 #include "formats/onnx/writer.h"
 
 namespace doppio::onnx_format {
@@ -175,9 +176,11 @@ struct Document::State {
   }
 };
 
-Document::Document(const std::string& path) : state_(std::make_unique<State>()) {
+Document::Document(const std::string& path, bool is_outline) : state_(std::make_unique<State>()) {
   const auto file = MappedFile::open(path);
-  const Bytes bytes = file->bytes();
+  // The importer has checked the nesting.
+  const std::string outline = is_outline ? strip_raw_data(characters_of(file->bytes()), UINT32_MAX) : "";
+  const Bytes bytes = is_outline ? bytes_of(outline) : file->bytes();
   if (bytes.size() > INT_MAX || !state_->model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     fail(Fault::kLimit, "it is too large, or nests too deeply, to be rewritten");
   }
@@ -225,6 +228,8 @@ Tensor Document::constant(const std::string& name) const {
   return proto.data_location() == onnx::TensorProto::EXTERNAL ? state_->external.read(proto)
                                                               : TensorReader().read(proto);
 }
+
+bool Document::has_constant(const std::string& name) const { return state_->constants.contains(name); }
 
 bool Document::is_initializer(const std::string& name) const {
   const auto match = state_->constants.find(name);

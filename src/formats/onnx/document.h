@@ -24,7 +24,8 @@ struct NodeEntry {
 class Document {
  public:
   // The file must be one that import_onnx() accepts. Errors do not name it.
-  explicit Document(const std::string& path);
+  // An outline leaves the weights unread, so neither constant() nor serialize() may be called.
+  explicit Document(const std::string& path, bool is_outline = false);
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
   ~Document();
@@ -37,6 +38,7 @@ class Document {
 
   // The value of an initialiser, a Constant node or an Identity of either; otherwise null.
   Tensor constant(const std::string& name) const;
+  bool has_constant(const std::string& name) const;
 
   // Whether that value is not a Constant node's.
   bool is_initializer(const std::string& name) const;

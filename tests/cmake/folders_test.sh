@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Every folder of src/ is in docs/architecture.md's table, and its target uses only folders below it there.
+set -euo pipefail
+
+row_of() {
+  local folder=src/$1
+  [[ -d $folder && $1 != backends ]] || folder='src/backends/*'
+  [[ $1 != *_kernels ]] || folder='kernels/*'
+  sed -n '/^## Folders/,/^## The graph/p' docs/architecture.md | cut -d'|' -f2 -s | grep -nF "\`$folder\`" | cut -d: -f1 ||
+    { echo "The table lacks $folder" >&2 && return 1; }
+}
+
+for list in src/*/CMakeLists.txt src/backends/*/CMakeLists.txt; do
+  name=$(cut -d/ -f2 <<<"$list")
+  row=$(row_of "$name")
+  uses=$(tr '\n' ' ' <"$list" | { grep -oE '\bUSES( +[a-z_]+)+|doppio_use_headers\(\S+[a-z_ ]+' || true; } |
+    sed -E 's/^\S+//; s/doppio_//g')
+  for used in $uses; do
+    used_row=$(row_of "$used")
+    [[ $used_row -gt $row || $used == generator ]] || { echo "$list uses $used, which is not below it" && exit 1; }
+  done
+done
