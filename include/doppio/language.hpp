@@ -4,6 +4,7 @@
 
 #include <doppio/language.h>
 #include <doppio/model.hpp>
+#include <doppio/train.hpp>
 
 #include <cstdint>
 #include <memory>
@@ -23,6 +24,7 @@ struct LanguageOptions {
   std::uint32_t context = 0;
   std::uint32_t batch = 0;
   doppio_dtype cache_dtype = DOPPIO_UNDEFINED;
+  std::string adapter = {};
 };
 
 // See doppio_generation_options.
@@ -96,6 +98,7 @@ class LanguageModel {
     raw.context = options.context;
     raw.batch = options.batch;
     raw.cache_dtype = options.cache_dtype;
+    raw.adapter = options.adapter.empty() ? nullptr : options.adapter.c_str();
 
     doppio_language_model* handle = nullptr;
     detail::check(doppio_language_model_load(path.c_str(), &raw, &handle));
@@ -192,6 +195,37 @@ class LanguageModel {
 
   std::shared_ptr<doppio_language_model> handle_;
 };
+
+// See doppio_adapter_options.
+struct AdapterOptions {
+  std::uint32_t context = 0;
+  std::uint32_t rank = 0;
+  double alpha = 0;
+  std::vector<std::string> modules = {};
+  std::string start = {};
+};
+
+inline TrainResult train_adapter(const std::string& path, const std::string& output_path,
+                                 std::string_view text, const AdapterOptions& adapter = {},
+                                 const TrainOptions& options = {}) {
+  std::vector<const char*> modules;
+  modules.reserve(adapter.modules.size());
+  for (const std::string& name : adapter.modules) modules.push_back(name.c_str());
+  doppio_adapter_options raw{};
+  raw.struct_size = sizeof raw;
+  raw.context = adapter.context;
+  raw.rank = adapter.rank;
+  raw.alpha = adapter.alpha;
+  raw.modules = modules.data();
+  raw.module_count = modules.size();
+  raw.start = adapter.start.empty() ? nullptr : adapter.start.c_str();
+
+  const detail::RawTrainOptions training(options);
+  const doppio_train_report* report = nullptr;
+  detail::check(doppio_train_adapter(path.c_str(), output_path.c_str(), {text.data(), text.size()}, &raw,
+                                     training.get(), &report));
+  return detail::to_result(*report);
+}
 
 }  // namespace v1
 }  // namespace doppio

@@ -34,6 +34,7 @@ add_library(doppio
   generation.cc
   info.cc
   language_model.cc
+  language_training.cc
   media.cc
   model.cc
   modules.cc

@@ -23,8 +23,7 @@ llm::CacheOptions resolve_cache(const doppio_language_options& given, const dopp
 
 void load_text_parts(const llm::Checkpoint& checkpoint, const ModelOptions& options,
                      doppio_language_model& model) {
-  const std::string kind = checkpoint.metadata.string("tokenizer.ggml.model", "none");
-  if (kind == "none" || kind == "no_vocab") return;
+  if (!llm::Tokenizer::is_in(checkpoint)) return;
   model.tokenizer = llm::Tokenizer::load(checkpoint, options.notice);
   try {
     model.chat_template = llm::ChatTemplate::load(checkpoint, *model.tokenizer);
@@ -63,8 +62,10 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
     return model;
   }
 
+  const llm::Adapter adapter =
+      given.adapter != nullptr ? llm::read_adapter(checkpoint, given.adapter) : llm::Adapter();
   model->decoder = std::make_unique<llm::Decoder>(checkpoint, cache, options, cpu::create_backend(options),
-                                                  std::move(preferred));
+                                                  std::move(preferred), adapter);
   model->scheduler = std::make_unique<llm::Scheduler>(*model->decoder);
   describe_sizes(model->decoder->dimensions(), model->info);
   model->info.context = model->decoder->budget().cache.context;

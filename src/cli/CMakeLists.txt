@@ -38,6 +38,7 @@ doppio_component(commands
     text_inputs.cc
     tokenize.cc
     train.cc
+    train_adapter.cc
     train_data.cc
     verify.cc
   LINKS nlohmann_json::nlohmann_json)

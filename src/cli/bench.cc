@@ -104,7 +104,7 @@ int bench(Operands operands) {
     refuse_flags({"resident", "engine-dir", "no-engine"}, "a language model");
     return bench_language(operands);
   }
-  refuse_flags({"prompt-tokens", "gen-tokens", "batch", "context", "cache"}, "an ONNX model");
+  refuse_flags({"prompt-tokens", "gen-tokens", "batch", "context", "cache", "adapter"}, "an ONNX model");
   Measurement result;
   const Clock::time_point start = Clock::now();
   const Model model = Model::load(operands[0], model_options_from_flags());

@@ -14,8 +14,8 @@ std::vector<std::string_view> with_model_flags(std::vector<std::string_view> fla
 }
 
 std::vector<std::string_view> with_language_flags(std::vector<std::string_view> flags) {
-  flags.insert(flags.end(),
-               {"context", "cache", "device", "threads", "precision", "reference", "memory-limit", "json"});
+  flags.insert(flags.end(), {"adapter", "context", "cache", "device", "threads", "precision", "reference",
+                             "memory-limit", "json"});
   return flags;
 }
 
@@ -72,9 +72,10 @@ const std::vector<Command>& commands() {
            "the right kind but another width, is converted to the model's type if no value changes "
            "by more than rounding. A language model takes one file of token ids, and gives their logits.",
        .example = "doppio run resnet50.onnx photo.jpg --top 5",
-       .flags = with_model_flags({"output-dir", "top", "labels", "text", "text-pair", "similarity", "size",
-                                  "fit", "crop", "filter", "rescale", "mean", "std", "bgr", "batch", "draw",
-                                  "min-score", "sample-rate", "wav"})},
+       .flags = with_model_flags({"output-dir", "top",       "labels",      "text", "text-pair",
+                                  "similarity", "size",      "fit",         "crop", "filter",
+                                  "rescale",    "mean",      "std",         "bgr",  "batch",
+                                  "draw",       "min-score", "sample-rate", "wav",  "adapter"})},
       {.name = "generate",
        .run = generate,
        .operands = "MODEL",
@@ -131,7 +132,7 @@ const std::vector<Command>& commands() {
            "tokens a second over random prompts, and over the tokens generated after them.",
        .example = "doppio bench bert.onnx --shape input_ids=1x128 --threads 2 --profile trace.json",
        .flags = with_model_flags({"shape", "runs", "resident", "profile", "prompt-tokens", "gen-tokens",
-                                  "batch", "context", "cache"})},
+                                  "batch", "context", "cache", "adapter"})},
       build_command(),
       serve_command(),
       train_command(),

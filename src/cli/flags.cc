@@ -9,10 +9,11 @@
 #include "cli/usage_error.h"
 
 // A description starts with "VALUE: " or "VALUE (suggestion...): " if the flag takes a value.
+DEFINE_string(adapter, "", "DIR: a LoRA adapter for the language model, in PEFT's format");
 DEFINE_double(atol, 1e-7, "X: absolute tolerance; overrides a folder's data.json");
 DEFINE_uint32(batch, 1,
               "N: images, training samples or sequences at once; unless given, 8 images or 32 samples if the "
-              "model allows");
+              "model allows, or 1 sequence");
 DEFINE_bool(bgr, false, "give an image's channels as blue, green, red");
 DEFINE_string(
     cache, "",
@@ -147,6 +148,16 @@ void set_flag(std::string_view name, const std::string& value) {
 }
 
 bool was_given(std::string_view name) { return !look_up(name).is_default; }
+
+void refuse_flags(std::initializer_list<std::string_view> flags, std::string_view model) {
+  for (const std::string_view flag : flags) {
+    if (was_given(flag)) throw UsageError(fmt::format("--{} is of no use with {}", flag, model));
+  }
+}
+
+void refuse_zero(std::string_view name, double value) {
+  if (was_given(name) && value == 0) throw UsageError(fmt::format("--{} must be more than 0", name));
+}
 
 std::vector<std::string> every_value(std::string_view name) {
   std::vector<std::string> values;

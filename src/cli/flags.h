@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+DECLARE_string(adapter);
 DECLARE_double(atol);
 DECLARE_uint32(batch);
 DECLARE_bool(bgr);
@@ -87,6 +88,12 @@ Flag describe_flag(std::string_view name);
 void set_flag(std::string_view name, const std::string& value);
 
 bool was_given(std::string_view name);
+
+// Throws UsageError if one of `flags` was given: they are no use with `model`, such as "an ONNX model".
+void refuse_flags(std::initializer_list<std::string_view> flags, std::string_view model);
+
+// The library takes a zero as "off" or as its default, which is not what someone who writes it means.
+void refuse_zero(std::string_view name, double value);
 
 // Of a flag that may be repeated.
 std::vector<std::string> every_value(std::string_view name);

@@ -20,18 +20,13 @@ doppio_dtype cache_from_flag() {
                                FLAGS_cache));
 }
 
-// The library takes a zero as "off", which is not what someone who writes it means.
-void refuse_zero(std::string_view name, double value) {
-  if (was_given(name) && value == 0) throw UsageError(fmt::format("--{} must be more than 0", name));
-}
-
 }  // namespace
 
 LanguageOptions language_options_from_flags() {
   refuse_flags({"nesting-limit"}, "a language model");
   refuse_zero("context", FLAGS_context);
   refuse_zero("batch", FLAGS_batch);
-  return {model_options_from_flags(), FLAGS_context, FLAGS_batch, cache_from_flag()};
+  return {model_options_from_flags(), FLAGS_context, FLAGS_batch, cache_from_flag(), FLAGS_adapter};
 }
 
 GenerationOptions generation_options_from_flags() {
@@ -65,12 +60,6 @@ Tokens encode_document(const LanguageModel& model, const std::string& text, cons
   } catch (const Error& error) {
     throw Error(error.status(),
                 fmt::format("{} (in {})", error.what(), path == "-" ? "standard input" : path));
-  }
-}
-
-void refuse_flags(std::initializer_list<std::string_view> flags, std::string_view model) {
-  for (const std::string_view flag : flags) {
-    if (was_given(flag)) throw UsageError(fmt::format("--{} is of no use with {}", flag, model));
   }
 }
 

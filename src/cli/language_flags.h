@@ -14,7 +14,4 @@ LanguageModel load_for_text(const std::string& path);
 // Its errors name the file that the text is from.
 Tokens encode_document(const LanguageModel& model, const std::string& text, const std::string& path);
 
-// Throws UsageError if one of `flags` was given: they are no use with `model`, such as "an ONNX model".
-void refuse_flags(std::initializer_list<std::string_view> flags, std::string_view model);
-
 }  // namespace doppio::cli

@@ -91,9 +91,10 @@ Labels labels_if_wanted(const std::string& path) {
   return wants_classes() || wants_detections() ? Labels::find(path) : Labels();
 }
 
-int run_model(const std::string& path, Operands operands) {
+int run_model(const std::string& path, const ModelOptions& model_options, Operands operands) {
+  refuse_flags({"adapter"}, "an ONNX model");
   const PreprocessorOptions options = preprocessor_options_from_flags();
-  const Model model = Model::load(path, model_options_from_flags());
+  const Model model = Model::load(path, model_options);
   const TextInputs texts = was_given("text") ? read_texts(model, path) : TextInputs();
   const SortedOperands sorted = sort_operands(model, operands, texts.tensors);
   const MediaInput* images = find_images(sorted.media);
@@ -145,9 +146,10 @@ int run_language_model(const std::string& path, Operands operands) {
 
 int run(Operands operands) {
   check_flags();
-  model_options_from_flags();  // Wrong usage is reported before a missing file.
+  const ModelOptions options = model_options_from_flags();  // Wrong usage is reported before a missing file.
   const std::string path = find_model(operands[0]);
-  return (LanguageModel::recognizes(path) ? run_language_model : run_model)(path, operands.subspan(1));
+  if (LanguageModel::recognizes(path)) return run_language_model(path, operands.subspan(1));
+  return run_model(path, options, operands.subspan(1));
 }
 
 }  // namespace doppio::cli

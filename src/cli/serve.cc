@@ -98,7 +98,8 @@ std::vector<serve::Source> read_sources(Operands operands) {
     language_count += LanguageModel::recognizes(source.path) ? 1 : 0;
     sources.push_back(source);
   }
-  if (language_count == 0) refuse_flags({"context", "cache", "cache-contexts"}, "an ONNX model");
+  if (language_count == 0) refuse_flags({"context", "cache", "cache-contexts", "adapter"}, "an ONNX model");
+  if (language_count > 1) refuse_flags({"adapter"}, "several language models");
   if (language_count == sources.size()) refuse_flags({"max-batch", "batch-axis"}, "a language model");
   return sources;
 }
@@ -177,9 +178,10 @@ Command serve_command() {
           "in "
           "progress end; a second one cuts them off.",
       .example = "doppio serve model.gguf embed=minilm/model.onnx --port 8000",
-      .flags = {"host", "port", "api-key", "body-limit", "queue-limit", "client-timeout", "context", "cache",
-                "cache-contexts", "max-batch", "batch-axis", "device", "threads", "precision", "reference",
-                "memory-limit", "engine-dir", "no-engine", "json"}};
+      .flags = {"host",           "port",         "api-key",    "body-limit",     "queue-limit",
+                "client-timeout", "context",      "cache",      "cache-contexts", "adapter",
+                "max-batch",      "batch-axis",   "device",     "threads",        "precision",
+                "reference",      "memory-limit", "engine-dir", "no-engine",      "json"}};
 }
 
 }  // namespace doppio::cli

@@ -18,11 +18,12 @@
 #include "cli/profile.h"
 #include "cli/progress_bar.h"
 #include "cli/text.h"
+#include "cli/train_adapter.h"
 #include "cli/train_data.h"
 #include "cli/usage_error.h"
 
 DEFINE_string(targets, "", "FILE: each sample's class, or the values wanted for it");
-DEFINE_string(output, "", "FILE: where to write the trained model");
+DEFINE_string(output, "", "FILE: where to write the trained model, or a language model's adapter");
 DEFINE_uint32(epochs, 1, "N: passes over the samples");
 DEFINE_uint32(accumulate, 1, "N: batches whose gradients make one step");
 DEFINE_string(loss, "auto",
@@ -59,11 +60,6 @@ Choice choose(std::string_view name, const std::string& value) {
   if (match == choices.end())
     throw UsageError(fmt::format("--{} needs one of {}, but got \"{}\"", name, suggestions, value));
   return static_cast<Choice>(match - choices.begin());
-}
-
-// The library takes a zero as a wish for its default.
-void refuse_zero(std::string_view name, double value) {
-  if (was_given(name) && value == 0) throw UsageError(fmt::format("--{} must be more than 0", name));
 }
 
 std::string checkpoint_path() {
@@ -191,7 +187,11 @@ class Reported : public std::exception {};
 void train_and_report(Operands operands, TrainOptions options) {
   const bool leads = options.ranks.index() == 0;
   const std::string path = find_model(operands[0]);
-  const TrainingData data = read_training_data(path, operands.subspan(1), FLAGS_targets);
+  const bool adapts = LanguageModel::recognizes(path);
+  if (!adapts) refuse_adapter_flags();
+  const AdapterJob job = adapts ? read_adapter_job(operands.subspan(1)) : AdapterJob();
+  const TrainingData data =
+      adapts ? TrainingData() : read_training_data(path, operands.subspan(1), FLAGS_targets);
 
   Watcher watcher;
   options.progress = [&](const TrainProgress& progress) {
@@ -203,7 +203,8 @@ void train_and_report(Operands operands, TrainOptions options) {
   TrainResult result;
   try {
     const Interruption interruption;
-    result = doppio::train(path, FLAGS_output, data.samples, options);
+    result = adapts ? train_adapter(path, FLAGS_output, job.text, job.options, options)
+                    : doppio::train(path, FLAGS_output, data.samples, options);
   } catch (const Error& error) {
     watcher.wipe();
     if (!leads) throw Reported();
@@ -255,11 +256,12 @@ Command train_command() {
       .operands = "MODEL [NAME=]FILE...",
       .fewest_operands = 2,
       .most_operands = SIZE_MAX,
-      .summary = "train or fine-tune an ONNX model",
+      .summary = "train an ONNX model, or a language model's LoRA adapter",
       .description =
           "Trains a model's weights so that its first output predicts --targets, and writes it as ONNX. Each "
           "FILE has a row for each sample. In their place, a folder may hold a sub-folder of images for each "
-          "class; the classes' names then go to OUT.labels. Ctrl-C saves a checkpoint. Under mpirun, each "
+          "class; the classes' names then go to OUT.labels. For a language model, FILE is a text, and OUT "
+          "becomes a folder with a LoRA adapter. Ctrl-C saves a checkpoint. Under mpirun, each "
           "rank takes its own --batch samples in every step.",
       .example =
           "doppio train resnet18.onnx photos --classes 3 --epochs 5 --validation 0.1 --output tuned.onnx",
@@ -275,7 +277,9 @@ Command train_command() {
                 "rescale",       "mean",          "std",
                 "bgr",           "device",        "threads",
                 "precision",     "reference",     "memory-limit",
-                "nesting-limit", "profile",       "json"}};
+                "nesting-limit", "profile",       "json",
+                "rank",          "alpha",         "modules",
+                "context",       "adapter"}};
 }
 
 }  // namespace doppio::cli

@@ -13,9 +13,12 @@ doppio_component(llm
 
 # Files and text.
 target_sources(doppio_llm PRIVATE
+  adapter.cc
+  adapter_config.cc
   chat_template.cc
   checkpoint.cc
   hugging_face/config.cc
+  hugging_face/names.cc
   hugging_face/vocabulary.cc
   hugging_face/weights.cc
   jinja/lexer.cc

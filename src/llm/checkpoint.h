@@ -17,6 +17,7 @@ struct Checkpoint {
   gguf::Metadata metadata;
   std::map<std::string, EncodedTensor, std::less<>> tensors;
   std::vector<std::string> files = {};  // Every file that was read.
+  bool has_unused_image_encoder = false;
 };
 
 // Opens a GGUF file (the first, if it is split) or a Hugging Face folder. Its errors do not name `path`.

@@ -28,16 +28,17 @@ int32_t* fill(Tensors& inputs, StepInput index, Shape shape, int32_t value) {
 }  // namespace
 
 Decoder::Decoder(const Checkpoint& checkpoint, const CacheOptions& cache, ModelOptions options,
-                 std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred)
+                 std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred, const Adapter& adapter)
     : is_on_device_(preferred && preferred->device() != nullptr),
       limits_(is_on_device_ ? kDeviceLimits : kHostLimits) {
   const Architecture architecture = find_architecture(Settings(checkpoint).architecture());
   dimensions_ = Dimensions::read(checkpoint);
+  dimensions_.packed_bytes += adapter.byte_count();
   budget_ = make_budget(dimensions_, cache, limits_,
                         is_on_device_ ? preferred->device()->free_bytes() : available_memory(),
                         is_on_device_ ? preferred->name() : "this machine");
 
-  Network network(checkpoint, dimensions_, budget_.cache);
+  Network network(checkpoint, dimensions_, adapter, budget_.cache);
   std::shared_ptr<Graph> graph = network.finish(architecture(network));
   if (options.notice && !budget_.choice.empty()) options.notice(budget_.choice);
   if (options.notice && budget_.cache.context > dimensions_.trained_context) {

@@ -1,6 +1,7 @@
 // A language model's graph, ready to run one step for a batch of sequences.
 #pragma once
 
+#include "llm/adapter.h"
 #include "llm/budget.h"
 #include "llm/pages.h"
 #include "runtime/session.h"
@@ -27,7 +28,7 @@ struct Work {
 class Decoder {
  public:
   Decoder(const Checkpoint& checkpoint, const CacheOptions& cache, ModelOptions options,
-          std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred);
+          std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred, const Adapter& adapter = {});
 
   const Dimensions& dimensions() const { return dimensions_; }
   const Budget& budget() const { return budget_; }

@@ -24,13 +24,31 @@ void add_inputs(Graph& graph) {
 
 }  // namespace
 
-Network::Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const CacheShape& cache)
+Network::Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const Adapter& adapter,
+                 int64_t context)
     : checkpoint_(checkpoint),
       settings_(checkpoint),
       dimensions_(dimensions),
-      cache_(cache),
-      builder_(*graph_, graph_->nodes().end(), folding_, "step") {
+      adapter_(adapter),
+      context_(context),
+      builder_(*graph_, graph_->nodes().end(), folding_, "step") {}
+
+Network::Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const Adapter& adapter,
+                 const CacheShape& cache)
+    : Network(checkpoint, dimensions, adapter, cache.context) {
+  cache_ = cache;
   add_inputs(*graph_);
+  tokens_ = input(kTokens);
+  positions_ = input(kPositions);
+}
+
+Network::Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const Adapter& adapter,
+                 WholeSequences sequences)
+    : Network(checkpoint, dimensions, adapter, sequences.length) {
+  const Term rows =
+      term(graph_->add_input("tokens", {.dtype = DType::kInt32, .shape = Dims{Dim::unknown(), context_}}));
+  tokens_ = rows.reshape({-1});
+  positions_ = rows.positions(context_).cast(DType::kInt32).op("Expand", {rows.op("Shape")}).reshape({-1});
 }
 
 void Network::for_each_layer(FunctionRef<void(int64_t)> layer) {
@@ -64,6 +82,10 @@ Network::Matrix Network::matrix(std::string_view name, int64_t rows, int64_t col
   Matrix result{full(name, ""), take(full(name), {rows, columns})};
   if (has(full(name, ".scale")))
     result.weight.scale *= take(full(name, ".scale"), {1}).to_float32().to_floats()[0];
+  if (const auto update = adapter_.updates.find(result.name); update != adapter_.updates.end()) {
+    result.down = graph_->add_constant(update->second.down, down_name(result.name));
+    result.up = graph_->add_constant(update->second.up, up_name(result.name));
+  }
   return result;
 }
 
@@ -81,16 +103,16 @@ Term Network::rows_of(const Matrix& matrix, Value* rows, float scale) {
 }
 
 Term Network::embed_tokens(float scale) {
-  return rows_of(matrix("token_embd", dimensions_.vocabulary, dimensions_.width), input(kTokens), scale);
+  return rows_of(matrix("token_embd", dimensions_.vocabulary, dimensions_.width), tokens_, scale);
 }
 
 Term Network::embed_positions() {
-  if (cache_.context > dimensions_.trained_context) {
+  if (context_ > dimensions_.trained_context) {
     reject("the context can be at most {} tokens: the model has no embedding for a later position",
            dimensions_.trained_context);
   }
   // Padding has position -1.
-  const Term positions = input(kPositions).op("Max", {input(kPositions).scalar(0)});
+  const Term positions = term(positions_).op("Max", {term(positions_).scalar(0)});
   return rows_of(matrix("position_embd", dimensions_.trained_context, dimensions_.width), positions, 1);
 }
 
@@ -104,7 +126,7 @@ int64_t Network::rotated_count() const {
 }
 
 Rotation Network::tabulate(const Frequencies& frequencies, bool is_interleaved) {
-  const Term positions = input(kPositions).cast(DType::kFloat32).unsqueeze({1});
+  const Term positions = term(positions_).cast(DType::kFloat32).unsqueeze({1});
   const Term angles = positions * positions.constant(Tensor::from(frequencies.radians));
   return {angles.op("Cos") * frequencies.amplitude, angles.op("Sin") * frequencies.amplitude, is_interleaved};
 }
@@ -117,7 +139,7 @@ Rotation Network::rotation(bool is_interleaved) {
   const std::vector<float> near = read("rope_factors_short");
   const std::vector<float> far = read("rope_factors_long");
   std::vector<float> divisors = read("rope_freqs");
-  if (divisors.empty()) divisors = cache_.context > dimensions_.usual_context ? far : near;
+  if (divisors.empty()) divisors = context_ > dimensions_.usual_context ? far : near;
   return tabulate(scaled_frequencies(settings_, count, divisors), is_interleaved);
 }
 
@@ -160,7 +182,9 @@ Term Network::product(const Term& x, const std::vector<Matrix>& matrices, const 
 
   std::vector<float> biases;
   bool has_bias = false;
-  for (const auto& [name, weight] : matrices) {
+  bool is_fused = cache_.has_value();
+  for (const auto& [name, weight, down, up] : matrices) {
+    is_fused &= down == nullptr;
     linear.encodings.push_back(weight.encoding);
     linear.scales.push_back(weight.scale);
     inputs.push_back(graph_->add_constant(weight.bytes, name));
@@ -173,7 +197,24 @@ Term Network::product(const Term& x, const std::vector<Matrix>& matrices, const 
     biases.insert(biases.end(), bias.begin(), bias.end());
   }
   if (has_bias) inputs[BlockLinear::kBias] = graph_->add_constant(Tensor::from(biases));
-  return op(matrices[0].name, "doppio.BlockLinear", std::move(inputs), linear.write());
+  if (is_fused) return op(matrices[0].name, "doppio.BlockLinear", std::move(inputs), linear.write());
+
+  Builder named(*graph_, graph_->nodes().end(), folding_, matrices[0].name);
+  return term(linear.spell(named, inputs, [&](Value* normalized, size_t index) -> Value* {
+    return multiply(term(normalized), matrices[index], inputs[BlockLinear::kFirstWeight + index]);
+  }));
+}
+
+// An update is not merged into the weight, which would have to be rounded again.
+Term Network::multiply(const Term& x, const Matrix& matrix, Value* bytes) {
+  const BlockLinear bare{{matrix.weight.encoding}, {matrix.weight.scale}};
+  const Term base =
+      op(matrix.name, "doppio.BlockLinear", {x, nullptr, nullptr, nullptr, bytes}, bare.write());
+  if (matrix.down == nullptr) return base;
+  const Attributes transposed = {{"transposed", 1}};
+  const Term narrow = op(matrix.name + ".down", "doppio.Linear", {x, matrix.down}, transposed);
+  const double scale = adapter_.updates.at(matrix.name).scale;
+  return op(matrix.name + ".up", "doppio.Linear", {narrow * scale, matrix.up}, transposed) + base;
 }
 
 Term Network::attention(Term& x, const Term& source, std::string_view norm, const AttentionStyle& style) {
@@ -194,17 +235,27 @@ Term Network::attention(Term& x, const Term& source, std::string_view norm, cons
                                  style.soft_cap,
                                  style.rotation.is_interleaved,
                                  style.normalizes_heads ? epsilon() : 0,
-                                 cache_.dtype};
+                                 cache_ ? cache_->dtype : DType::kFloat32};
   const auto head_norm = [&](const char* name) {
     return style.normalizes_heads ? vector(full(name), attention.depth) : nullptr;
   };
+  Values inputs = {product(source, matrices, {.norm = norm})};
+  inputs.resize(PagedAttention::kCosines);
+  inputs.insert(inputs.end(), {style.rotation.cosines, style.rotation.sines, head_norm("attn_q_norm"),
+                               head_norm("attn_k_norm")});
+  if (!cache_) {
+    Builder named(*graph_, graph_->nodes().end(), folding_, full("attention", ""));
+    return term(attention.spell_uncached(named, inputs, context_));
+  }
+
+  inputs[PagedAttention::kCache] =
+      graph_->add_state(full("cache", ""), DType::kUint8, {cache_->pages, attention.page_bytes()});
+  inputs[PagedAttention::kPositions] = positions_;
+  inputs[PagedAttention::kSequences] = input(kSequences);
+  inputs[PagedAttention::kStarts] = input(kStarts);
+  inputs[PagedAttention::kBlockTable] = input(kBlockTable);
   const Term result =
-      op(full("attention", ""), "doppio.PagedAttention",
-         {product(source, matrices, {.norm = norm}),
-          graph_->add_state(full("cache", ""), DType::kUint8, {cache_.pages, attention.page_bytes()}),
-          input(kPositions), input(kSequences), input(kStarts), input(kBlockTable), style.rotation.cosines,
-          style.rotation.sines, head_norm("attn_q_norm"), head_norm("attn_k_norm")},
-         attention.write());
+      op(full("attention", ""), "doppio.PagedAttention", std::move(inputs), attention.write());
   if (layer_ != dimensions_.layers - 1) return result;
 
   x = x.gather(input(kWantedRows), 0);
@@ -233,6 +284,8 @@ Term Network::feed_forward_gated(const Term& x, const Around& around) {
     EncodedTensor& weight = halves[half].weight;
     weight.shape[0] = rows;
     weight.bytes = weight.bytes.rows(half * rows, (half + 1) * rows);
+    Value*& up = halves[half].up;
+    if (up != nullptr) up = term(up).slice(0, half * rows, (half + 1) * rows);
   }
   return product(x, halves, around, true);
 }
@@ -254,6 +307,11 @@ std::shared_ptr<Graph> Network::finish(const Term& logits) {
     fail(Fault::kUnsupported,
          "it has a tensor {}, which is no part of the {} architecture as doppio knows it", name,
          settings_.architecture());
+  }
+  if (!cache_) {
+    graph_->add_output(logits.reshape({-1, context_, dimensions_.vocabulary}));
+    graph_->sweep();
+    return graph_;
   }
   graph_->add_output(op("sampled", "doppio.Sample", {logits, input(kSampling), input(kHistory)}, {}));
   graph_->add_output(op("logits", "Gather", {logits, input(kExposedRows)}, {}));

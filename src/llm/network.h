@@ -7,6 +7,7 @@
 #include "core/function_ref.h"
 #include "graph/operators/language.h"
 #include "graph/operators/term.h"
+#include "llm/adapter.h"
 #include "llm/rotary.h"
 
 namespace doppio::llm {
@@ -34,6 +35,12 @@ struct CacheShape {
   DType dtype;
 };
 
+// In place of a cache, for training. The graph takes int32[batch,length] tokens and gives their logits, and
+// every operator in it has a gradient.
+struct WholeSequences {
+  int64_t length;
+};
+
 // Null tables mean no rotation.
 struct Rotation {
   Value* cosines = nullptr;
@@ -59,7 +66,10 @@ struct Around {
 
 class Network {
  public:
-  Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const CacheShape& cache);
+  Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const Adapter& adapter,
+          const CacheShape& cache);
+  Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const Adapter& adapter,
+          WholeSequences sequences);
 
   const Settings& settings() const { return settings_; }
   const Dimensions& dimensions() const { return dimensions_; }
@@ -91,14 +101,19 @@ class Network {
   Term feed_forward_down(const Term& x, const Around& around);
   Term logits(const Term& x, std::string_view norm);
 
-  // Samples from the logits. Fails if the checkpoint has a tensor that nothing used.
+  // Adds the outputs. Fails if the checkpoint has a tensor that nothing used.
   std::shared_ptr<Graph> finish(const Term& logits);
 
  private:
   struct Matrix {
     std::string name;
     EncodedTensor weight;
+    Value* down = nullptr;  // Of its Update, if it has one.
+    Value* up = nullptr;
   };
+
+  Network(const Checkpoint& checkpoint, const Dimensions& dimensions, const Adapter& adapter,
+          int64_t context);
 
   std::string full(std::string_view name, std::string_view suffix = ".weight") const;
   bool has(const std::string& name) const { return checkpoint_.tensors.contains(name); }
@@ -112,6 +127,7 @@ class Network {
   Term rows_of(const Matrix& matrix, Value* rows, float scale);
   Term product(const Term& x, const std::vector<Matrix>& matrices, const Around& around,
                bool is_gated = false);
+  Term multiply(const Term& x, const Matrix& matrix, Value* bytes);
   Rotation tabulate(const Frequencies& frequencies, bool is_interleaved);
   int64_t rotated_count() const;
   float epsilon() const { return settings_.real("attention.layer_norm_rms_epsilon"); }
@@ -119,10 +135,14 @@ class Network {
   const Checkpoint& checkpoint_;
   Settings settings_;
   Dimensions dimensions_;
-  CacheShape cache_;
+  const Adapter& adapter_;
+  int64_t context_;
+  std::optional<CacheShape> cache_;
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
   Folding folding_;
   Builder builder_;
+  Value* tokens_ = nullptr;  // This and the next are int32[T].
+  Value* positions_ = nullptr;
   std::optional<int64_t> layer_;
   std::set<std::string> used_;
 };

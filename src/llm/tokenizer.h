@@ -23,6 +23,8 @@ struct Checkpoint;
 // Copies are cheap, and any number of threads may use one at once.
 class Tokenizer {
  public:
+  static bool is_in(const Checkpoint& checkpoint);
+
   // `notice`, which may be empty, hears of anything that had to be assumed.
   static Tokenizer load(const Checkpoint& checkpoint, const std::function<void(const std::string&)>& notice);
 

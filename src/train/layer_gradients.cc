@@ -1,5 +1,6 @@
 // The gradients of products, windows, norms and attention.
 #include "graph/operators/fused.h"
+#include "graph/operators/language.h"
 #include "graph/operators/rules.h"
 #include "graph/permutation.h"
 #include "graph/window.h"
@@ -32,6 +33,15 @@ void multiply_rows(Backward& node, const Term& weight, bool is_transposed) {
 void linear(Backward& node) {
   multiply_rows(node, node.input(fused::kWeight), node.attributes().flag("transposed"));
   node.give(fused::kBias, node.gradient());
+}
+
+// The weight is frozen. Rounding the activations counts as doing nothing.
+void block_linear(Backward& node) {
+  const BlockLinear linear = BlockLinear::read(node.attributes());
+  if (!linear.is_bare(node.node().inputs)) fail(Fault::kUnsupported, "only a bare product has a gradient");
+  node.give(BlockLinear::kX,
+            node.gradient().op("doppio.BlockLinearGradient", {node.input(BlockLinear::kFirstWeight)},
+                               BlockRows{linear.encodings[0], linear.scales[0]}.write()));
 }
 
 // `matrices` with the batch axes of `other`.
@@ -69,6 +79,17 @@ void convolution(Backward& node) {
       fused::kWeight,
       gradient.op("doppio.ConvWeightGradient", {x}, attributes).transpose(to_channels_first(x->rank())));
   node.give(0, gradient.op("doppio.ConvInputGradient", {weight}, attributes));
+}
+
+// Adding columns up into an image undoes reading its windows.
+void add_columns(Backward& node) {
+  const Shape shape = node.input(0).shape();
+  const Term image = node.gradient();
+  Attributes attributes = node.attributes();
+  attributes.set({"kernel_shape", node.constant(2)});
+  const Term windows = image.transpose(to_channels_last(image->rank())).op("doppio.Unfold", {}, attributes);
+  node.give(0,
+            windows.reshape({shape[0], shape[2], -1, image.size(1)}).transpose({0, 3, 2, 1}).reshape(shape));
 }
 
 void max_pool(Backward& node) {
@@ -183,12 +204,19 @@ void dropout(Backward& node) {
 }
 
 constexpr GradientRule kRules[] = {
-    {"LayerNormalization", norm},         {"MatMul", matmul},
-    {"RMSNormalization", norm},           {"doppio.Attention", attention},
-    {"doppio.AveragePool", average_pool}, {"doppio.BatchNorm", batch_norm},
-    {"doppio.Conv", convolution},         {"doppio.CrossEntropy", cross_entropy},
-    {"doppio.Dropout", dropout},          {"doppio.Linear", linear},
+    {"Col2Im", add_columns},
+    {"LayerNormalization", norm},
+    {"MatMul", matmul},
+    {"RMSNormalization", norm},
+    {"doppio.Attention", attention},
+    {"doppio.AveragePool", average_pool},
+    {"doppio.BatchNorm", batch_norm},
+    {"doppio.Conv", convolution},
+    {"doppio.CrossEntropy", cross_entropy},
+    {"doppio.Dropout", dropout},
+    {"doppio.Linear", linear},
     {"doppio.MaxPool", max_pool},
+    {"doppio.BlockLinear", block_linear},
 };
 
 }  // namespace

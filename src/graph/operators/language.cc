@@ -1,10 +1,13 @@
 #include "graph/operators/language.h"
 
 #include "graph/operators/families.h"
+#include "graph/operators/rules.h"
 #include "graph/operators/term.h"
 
 namespace doppio {
 namespace {
+
+using operators::Term;
 
 Encoding to_encoding(int64_t number) {
   const std::optional<Encoding> encoding = find_encoding(number);
@@ -36,6 +39,27 @@ Attributes BlockLinear::write() const {
                            {"gated", int{is_gated}}};
   activation.write(attributes);
   return attributes;
+}
+
+bool BlockLinear::is_bare(const Values& inputs) const {
+  return encodings.size() == 1 && activation.kind == Activation::Kind::kNone && !is_squared &&
+         inputs[kNorm] == nullptr && inputs[kBias] == nullptr && inputs[kResidual] == nullptr;
+}
+
+Value* BlockLinear::spell(Builder& builder, const Values& inputs,
+                          FunctionRef<Value*(Value*, size_t)> multiply) const {
+  Term x(builder, inputs[kX]);
+  if (inputs[kNorm] != nullptr) x = x.op("RMSNormalization", {inputs[kNorm]}, {{"epsilon", epsilon}});
+  Values products;
+  for (size_t index = 0; index < encodings.size(); ++index) products.push_back(multiply(x, index));
+
+  const bool is_stacked = !is_gated && products.size() > 1;
+  Term y = x.with(is_stacked ? builder.op("Concat", products, {{"axis", 1}}) : products[0]);
+  if (inputs[kBias] != nullptr) y = y + inputs[kBias];
+  y = y.with(activation.apply(builder, y));
+  if (is_squared) y = y * y;
+  if (is_gated) y = y * products[1];
+  return inputs[kResidual] != nullptr ? y + inputs[kResidual] : y;
 }
 
 BlockRows BlockRows::read(const Attributes& attributes) {
@@ -71,6 +95,36 @@ Attributes PagedAttention::write() const {
           {"interleaved", int{is_interleaved}},
           {"epsilon", epsilon},
           {"cache_dtype", static_cast<int>(cache_dtype)}};
+}
+
+Value* PagedAttention::spell_uncached(Builder& builder, const Values& inputs, int64_t length) const {
+  const Integers widths = {heads * depth, kv_heads * depth, kv_heads * depth};
+  const Values parts =
+      builder.op("Split", {inputs[kProjections], builder.integers(widths)}, {{"axis", 1}}, 3);
+  const auto by_sequence = [&](Value* rows, int64_t width) {
+    return Term(builder, rows).reshape({-1, length, width});
+  };
+  const auto turned = [&](size_t part, Value* norm) {
+    Term x(builder, parts[part]);
+    if (norm != nullptr) x = x.reshape({-1, depth}).op("RMSNormalization", {norm}, {{"epsilon", epsilon}});
+    x = by_sequence(x, widths[part]);
+    if (inputs[kCosines] == nullptr) return x;
+    const int64_t pairs = inputs[kCosines]->dim(1).value();
+    return x.op("RotaryEmbedding", {by_sequence(inputs[kCosines], pairs), by_sequence(inputs[kSines], pairs)},
+                {{"num_heads", widths[part] / depth},
+                 {"rotary_embedding_dim", 2 * pairs},
+                 {"interleaved", int{is_interleaved}}});
+  };
+  const Term queries = turned(0, inputs[kQueryNorm]);
+  return queries
+      .op("Attention", {turned(1, inputs[kKeyNorm]), by_sequence(parts[2], widths[2])},
+          {{"q_num_heads", heads},
+           {"kv_num_heads", kv_heads},
+           {"is_causal", 1},
+           {"left_window_size", window - 1},
+           {"scale", scale},
+           {"softcap", soft_cap}})
+      .reshape({-1, widths[0]});
 }
 
 namespace operators {
@@ -122,25 +176,24 @@ void infer_block_linear(Inference& node) {
 Values expand_block_linear(Builder& builder, const Node& node) {
   const BlockLinear linear = BlockLinear::read(node.attributes);
   const Terms inputs(builder, node);
-  Term x = inputs[BlockLinear::kX];
-  if (inputs.has(BlockLinear::kNorm)) {
-    x = x.op("RMSNormalization", {inputs[BlockLinear::kNorm]}, {{"epsilon", linear.epsilon}});
-  }
-  const auto product = [&](size_t index) {
+  const auto multiply = [&](Value* x, size_t index) -> Value* {
     const BlockRows rows{linear.encodings[index], linear.scales[index]};
     const Term weight = inputs[BlockLinear::kFirstWeight + index].op("doppio.BlockRows", {}, rows.write());
-    return weight.op("MatMul", {x.transpose_matrices()}).transpose_matrices();
+    return weight.op("MatMul", {weight.with(x).transpose_matrices()}).transpose_matrices();
   };
+  return {linear.spell(builder, node.inputs, multiply)};
+}
 
-  Term y = product(0);
-  for (size_t index = 1; !linear.is_gated && index < linear.encodings.size(); ++index) {
-    y = y.concat(product(index), 1);
-  }
-  if (inputs.has(BlockLinear::kBias)) y = y + inputs[BlockLinear::kBias];
-  y = y.with(linear.activation.apply(builder, y));
-  if (linear.is_squared) y = y * y;
-  if (linear.is_gated) y = y * product(1);
-  return {inputs.has(BlockLinear::kResidual) ? y + inputs[BlockLinear::kResidual] : y};
+void infer_block_linear_gradient(Inference& node) {
+  const Dims weight = decoded_shape(node, 1, BlockRows::read(node.attributes()).encoding);
+  const Dim tokens = node.shape(0, 2)[0];
+  expect(node, 0, DType::kFloat32, {tokens, weight[0]}, "the gradient's and the weight's rows");
+  node.set_shape({tokens, weight[1]});
+}
+
+Values expand_block_linear_gradient(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  return {in[0].op("doppio.Linear", {in[1].op("doppio.BlockRows", {}, node.attributes)})};
 }
 
 void infer_block_rows(Inference& node) {
@@ -203,25 +256,24 @@ void infer_sample(Inference& node) {
   node.set_shape({logits[0]});
 }
 
-template <DType kDtype>
-void give(Inference& node) {
-  node.set_dtype(kDtype);
-}
-
 constexpr Schema kSchemas[] = {
     {.name = "doppio.BlockLinear",
      .inputs = {1, BlockLinear::kFirstWeight + BlockLinear::kMostWeights},
      .shapes = infer_block_linear,
      .expand = expand_block_linear},
+    {.name = "doppio.BlockLinearGradient",
+     .inputs = {2},
+     .shapes = infer_block_linear_gradient,
+     .expand = expand_block_linear_gradient},
     {.name = "doppio.BlockRows",
      .inputs = {1, 2},
-     .types = give<DType::kFloat32>,
+     .types = gives<DType::kFloat32>,
      .shapes = infer_block_rows},
     {.name = "doppio.PagedAttention",
      .inputs = {6, 10},
      .updates = inputs_at(PagedAttention::kCache),
      .shapes = infer_paged_attention},
-    {.name = "doppio.Sample", .inputs = {3}, .types = give<DType::kInt32>, .shapes = infer_sample},
+    {.name = "doppio.Sample", .inputs = {3}, .types = gives<DType::kInt32>, .shapes = infer_sample},
 };
 
 }  // namespace

@@ -74,6 +74,9 @@ gguf::Metadata convert_vocabulary(const Json& root);
 // Does nothing if the folder has no tokenizer.json.
 void convert_tokenizer(Folder& folder, const Layout& layout, gguf::Metadata& metadata);
 
+// Of a vector or a matrix that has elements.
+EncodedTensor view_of(const safetensors::Entry& entry);
+
 EncodedTensor encode_floats(const std::vector<float>& numbers, Shape shape);
 
 }  // namespace doppio::llm::hugging_face

@@ -1,94 +1,16 @@
 // safetensors' tensors under GGUF's names, and in its layouts.
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <optional>
 
 #include "llm/hugging_face/folder.h"
+#include "llm/hugging_face/names.h"
 
 namespace doppio::llm::hugging_face {
 namespace {
 
 using safetensors::Entry;
-using Renaming = std::pair<std::string_view, std::string_view>;
-
-constexpr std::string_view kWrappers[] = {"model.", "language_model.", "model.", "transformer."};
-
-constexpr Renaming kModelModules[] = {{"embed_tokens", "token_embd"}, {"wte", "token_embd"},
-                                      {"wpe", "position_embd"},       {"norm", "output_norm"},
-                                      {"ln_f", "output_norm"},        {"lm_head", "output"}};
-
-constexpr Renaming kLayerModules[] = {
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.qkv_proj", "attn_qkv"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"self_attn.attn_sub_norm", "attn_sub_norm"},
-    {"self_attn.o_proj", "attn_output"},
-    {"post_attention_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.gate_up_proj", "ffn_up"},
-    {"mlp.ffn_sub_norm", "ffn_sub_norm"},
-    {"mlp.down_proj", "ffn_down"},
-    {"ln_1", "attn_norm"},
-    {"attn.c_attn", "attn_qkv"},
-    {"attn.c_proj", "attn_output"},
-    {"ln_2", "ffn_norm"},
-    {"mlp.c_fc", "ffn_up"},
-    {"mlp.c_proj", "ffn_down"},
-};
-
-// Gemma also has a norm after each block, so one of the usual names means something else.
-constexpr Renaming kGemmaModules[] = {{"post_attention_layernorm", "post_attention_norm"},
-                                      {"pre_feedforward_layernorm", "ffn_norm"},
-                                      {"post_feedforward_layernorm", "post_ffw_norm"}};
-
-bool remove_prefix(std::string_view& name, std::string_view prefix) {
-  if (!name.starts_with(prefix)) return false;
-  name.remove_prefix(prefix.size());
-  return true;
-}
-
-std::string_view look_up(std::span<const Renaming> table, std::string_view module) {
-  const auto found = std::ranges::find(table, module, &Renaming::first);
-  return found == table.end() ? std::string_view() : found->second;
-}
-
-// Nothing for a buffer that follows from the configuration, or for a part of an image encoder.
-std::optional<std::string> rename(std::string_view name, const Layout& layout) {
-  for (const std::string_view wrapper : kWrappers) remove_prefix(name, wrapper);
-  if (name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
-      name.ends_with(".attn.masked_bias") || name.starts_with("vision_tower.") ||
-      name.starts_with("multi_modal_projector.")) {
-    return std::nullopt;
-  }
-  const size_t dot = std::min(name.rfind('.'), name.size());
-  const std::string_view ending = name.substr(dot);
-  std::string_view module = name.substr(0, dot);
-
-  std::string prefix;
-  std::string_view renamed = look_up(kModelModules, module);
-  if (remove_prefix(module, "layers.") || remove_prefix(module, "h.")) {
-    int64_t layer = -1;
-    module.remove_prefix(std::from_chars(module.data(), module.data() + module.size(), layer).ptr -
-                         module.data());
-    if (layer < 0 || layer >= layout.layers || !remove_prefix(module, ".")) {
-      fail(Fault::kInvalidFile, "config.json gives the model only {} layers", layout.layers);
-    }
-    prefix = text("blk.{}.", layer);
-    if (layout.architecture.starts_with("gemma")) renamed = look_up(kGemmaModules, module);
-    if (renamed.empty()) renamed = look_up(kLayerModules, module);
-  }
-  if (renamed.empty() || (ending != ".weight" && ending != ".bias")) {
-    fail(Fault::kUnsupported, "the {} architecture has no place for it", layout.architecture);
-  }
-  return text("{}{}{}", prefix, renamed, ending);
-}
 
 Encoding encoding_of(DType dtype) {
   if (dtype == DType::kFloat32) return Encoding::kF32;
@@ -97,21 +19,10 @@ Encoding encoding_of(DType dtype) {
   fail(Fault::kUnsupported, "weights of type {} are not supported", name_of(dtype));
 }
 
-EncodedTensor view_of(const Entry& entry) {
-  const int64_t rows = entry.shape.size() == 2 ? entry.shape[0] : 1;
-  return {encoding_of(entry.dtype), entry.shape, entry.bytes.reshaped({rows, entry.bytes.size() / rows})};
-}
-
 std::vector<float> floats_of(const EncodedTensor& tensor) {
   std::vector<float> numbers(element_count(tensor.shape));
   decode(tensor.encoding, tensor.bytes.bytes(), std::ssize(numbers), numbers.data());
   return numbers;
-}
-
-// The row that goes to `row` when each head's halves are interleaved: 0, n/2, 1, n/2 + 1...
-int64_t source_of_row(int64_t row, int64_t head_size) {
-  const int64_t within = row % head_size;
-  return row - within + within / 2 + within % 2 * (head_size / 2);
 }
 
 EncodedTensor interleave_heads(EncodedTensor tensor, int64_t head_size) {
@@ -238,10 +149,7 @@ PendingTensor convert_tensor(const Entry& entry, const Entry* scale, const std::
   PendingTensor tensor =
       scale != nullptr ? convert_packed(entry, *scale, layout.ternary) : convert_plain(entry, name, layout);
 
-  // GGUF's Llama rotates neighbours, where transformers' rotates the halves of a head.
-  const bool is_rotated =
-      name.find(".attn_q.") != std::string::npos || name.find(".attn_k.") != std::string::npos;
-  if (layout.architecture != "llama" || !is_rotated) return tensor;
+  if (!has_interleaved_rows(name, layout.architecture)) return tensor;
   if (tensor.shape[0] % layout.head_size != 0) {
     fail(Fault::kInvalidFile, "its {} rows are not whole heads of {}", tensor.shape[0], layout.head_size);
   }
@@ -250,6 +158,11 @@ PendingTensor convert_tensor(const Entry& entry, const Entry* scale, const std::
 }
 
 }  // namespace
+
+EncodedTensor view_of(const Entry& entry) {
+  const int64_t rows = entry.shape.size() == 2 ? entry.shape[0] : 1;
+  return {encoding_of(entry.dtype), entry.shape, entry.bytes.reshaped({rows, entry.bytes.size() / rows})};
+}
 
 EncodedTensor encode_floats(const std::vector<float>& numbers, Shape shape) {
   const int64_t length = shape.back();
@@ -265,7 +178,8 @@ void convert_weights(Folder& folder, Layout& layout, CheckpointIndex& index) {
   for (const auto& [original, entry] : entries) {
     try {
       if (is_packed && original.ends_with(".weight_scale")) continue;
-      const std::optional<std::string> name = rename(original, layout);
+      const std::optional<std::string> name = rename(original, layout.architecture, layout.layers);
+      index.header.has_unused_image_encoder |= original.find("vision_tower.") != std::string::npos;
       if (!name || (layout.is_tied && name == "output.weight")) continue;
       if (index.tensors.contains(*name)) fail(Fault::kInvalidFile, "another tensor is {} too", *name);
 

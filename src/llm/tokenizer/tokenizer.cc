@@ -195,6 +195,11 @@ struct Tokenizer::Parts {
   std::vector<std::string> pieces;
 };
 
+bool Tokenizer::is_in(const Checkpoint& checkpoint) {
+  const std::string kind = checkpoint.metadata.string("tokenizer.ggml.model", "none");
+  return kind != "none" && kind != "no_vocab";
+}
+
 Tokenizer Tokenizer::load(const Checkpoint& checkpoint,
                           const std::function<void(const std::string&)>& notice) {
   const gguf::Metadata& metadata = checkpoint.metadata;
