@@ -9,6 +9,7 @@ doppio_component(train
     layer_gradients.cc
     loss.cc
     movement_gradients.cc
+    recurrent_gradients.cc
     step_graph.cc
     subject.cc
     trainer.cc

@@ -11,11 +11,17 @@ namespace {
 using ValueSet = std::unordered_set<const Value*>;
 
 const GradientRule* find_rule(std::string_view op) {
-  for (const GradientRules family : {arithmetic_gradients(), layer_gradients(), movement_gradients()}) {
+  for (const GradientRules family :
+       {arithmetic_gradients(), layer_gradients(), movement_gradients(), recurrent_gradients()}) {
     const auto match = std::ranges::find(family, op, &GradientRule::op);
     if (match != family.end()) return &*match;
   }
   return nullptr;
+}
+
+auto expansion_of(const Node& node) {
+  const GradientRule* rule = find_rule(node.op());
+  return rule != nullptr ? rule->expand : node.schema->expand;
 }
 
 // The values that vary smoothly with a trained weight.
@@ -40,13 +46,11 @@ ValueSet expand_until_differentiable(Graph& graph, const Folding& folding, const
     ValueSet varying = find_varying(graph, trained);
     std::unordered_set<const Node*> pending;
     for (const Node& node : graph.nodes()) {
-      if (varying.contains(node.outputs[0]) && node.schema->expand != nullptr &&
-          find_rule(node.op()) == nullptr)
-        pending.insert(&node);
+      if (varying.contains(node.outputs[0]) && expansion_of(node) != nullptr) pending.insert(&node);
     }
     bool has_changed = false;
     const Rule expand = [&](Builder& builder, const Node& node) {
-      const Values results = pending.contains(&node) ? node.schema->expand(builder, node) : Values();
+      const Values results = pending.contains(&node) ? expansion_of(node)(builder, node) : Values();
       has_changed |= !results.empty();
       return results;
     };

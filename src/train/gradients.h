@@ -43,6 +43,9 @@ Term sum_to(const Term& gradient, const Shape& shape);
 struct GradientRule {
   std::string_view op;
   void (*apply)(Backward&);
+
+  // An expansion that is only for training. `apply` gets the nodes that it gives nothing for.
+  Values (*expand)(Builder&, const Node&) = nullptr;
 };
 
 using GradientRules = std::span<const GradientRule>;
@@ -50,5 +53,6 @@ using GradientRules = std::span<const GradientRule>;
 GradientRules arithmetic_gradients();
 GradientRules layer_gradients();
 GradientRules movement_gradients();
+GradientRules recurrent_gradients();
 
 }  // namespace doppio::train

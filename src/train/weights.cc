@@ -82,6 +82,7 @@ class Chooser {
     for (const Node& node : graph.nodes()) {
       const size_t position = positions_.size();
       positions_[&node] = position;
+      if (is_one_of(node, {"GRU", "LSTM", "RNN"})) find_joined_biases(node.input(3));
       for (size_t input = 0; input < node.inputs.size() && !node.is("Identity"); ++input)
         readers_[node.input(input)].push_back({position, input});
     }
@@ -101,10 +102,22 @@ class Chooser {
   }
 
  private:
+  // Unless it folds constants, PyTorch's exporter joins a recurrent layer's biases in the graph.
+  void find_joined_biases(Value* biases) {
+    Values pending = {biases};
+    for (size_t next = 0; next < pending.size(); ++next) {
+      const Node* maker = pending[next] != nullptr ? pending[next]->producer : nullptr;
+      if (maker != nullptr && is_one_of(*maker, {"Concat", "Unsqueeze"}) && bias_makers_.insert(maker).second)
+        pending.insert(pending.end(), maker->inputs.begin(), maker->inputs.end());
+    }
+  }
+
   void visit(const Node& node) {
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       const std::optional<Origin> origin = find_origin(node, input);
-      if (!origin || !is_weight(node, input, *origin, document_)) continue;
+      if (!origin) continue;
+      const bool is_bias = bias_makers_.contains(&node) && document_.is_initializer(origin->name());
+      if (!is_bias && !is_weight(node, input, *origin, document_)) continue;
       const auto head = head_.find({&node, input});
       if (is_frozen(origin->name()) || (settings_.trains_head_only && head == head_.end())) {
         if (head != head_.end() && settings_.classes > 0)
@@ -197,6 +210,7 @@ class Chooser {
   std::unordered_map<const Value*, std::vector<Weight::Use>> readers_;
   std::map<std::pair<const Node*, size_t>, int> head_;
   std::map<std::string, size_t> indices_;
+  std::set<const Node*> bias_makers_;
   std::set<std::string> matched_;
   std::string first_name_;
   Weights weights_;

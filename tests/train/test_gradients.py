@@ -48,6 +48,55 @@ class Tied(nn.Module):
         return (self.table((x[..., 0].abs() * 3).long() % 11) + x) @ self.table.weight.T
 
 
+class Recurrent(nn.Module):
+    """Gives every step's output and the last states. With `lengths`, it starts from a state that varies."""
+
+    def __init__(self, kind, lengths=None, **options):
+        super().__init__()
+        self.cell = kind(19, 6, batch_first=True, **options)
+        self.lengths = lengths
+
+    def forward(self, x):
+        if self.lengths is None:
+            outputs, states = self.cell(x)
+        else:
+            lengths = self.lengths(x).cpu()
+            packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+            outputs, states = self.cell(packed, x[:, :2, :6].transpose(0, 1).contiguous())
+            outputs, _ = nn.utils.rnn.pad_packed_sequence(outputs, batch_first=True, total_length=x.shape[1])
+        states = torch.cat(states) if isinstance(states, tuple) else states
+        return torch.cat([outputs.flatten(1), states.transpose(0, 1).flatten(1)], 1)
+
+
+class OnnxGru(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, inner, outer):
+        return x.new_zeros(x.shape[0], 1, x.shape[1], outer.shape[-1])
+
+    @staticmethod
+    def symbolic(graph, x, inner, outer):
+        return graph.op("GRU", x, inner, outer, hidden_size_i=6, direction_s="reverse")
+
+
+class EarlyResetGru(nn.Module):
+    """ONNX's default, which PyTorch lacks: the state is reset before its product. It runs backwards."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Parameter(torch.randn(1, 18, 19) / 4)
+        self.outer = nn.Parameter(torch.randn(1, 18, 6) / 2)
+
+    def forward(self, x):
+        if torch.onnx.is_in_onnx_export():
+            return OnnxGru.apply(x.transpose(0, 1), self.inner, self.outer)[0, 0]
+        state = x.new_zeros(len(x), 6)
+        for step in (x @ self.inner[0].T).flip(1).unbind(1):
+            update, reset = (step[:, :12] + state @ self.outer[0, :12].T).sigmoid().chunk(2, 1)
+            candidate = (step[:, 12:] + (reset * state) @ self.outer[0, 12:].T).tanh()
+            state = (1 - update) * candidate + update * state
+        return state
+
+
 def rms_norm(x):
     return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
 
@@ -112,6 +161,20 @@ LAYERS = {
     "conv_depthwise": (IMAGE, lambda: nn.Conv2d(6, 6, 3, 2, 1, groups=6)),
     "conv_1d": (ROWS, lambda: nn.Conv1d(5, 4, 5, 3, 1)),
     "conv_3d": ((2, *IMAGE), lambda: nn.Conv3d(2, 3, 3, 2, 1)),
+    "conv_transposed": (IMAGE, lambda: nn.ConvTranspose2d(6, 4, 4, 2, 1)),
+    "conv_transposed_odd": (
+        IMAGE,
+        lambda: nn.ConvTranspose2d(6, 4, (3, 2), (2, 3), (1, 0), (1, 2), 2, True, (2, 1)),
+    ),
+    "conv_transposed_1d": (ROWS, lambda: nn.ConvTranspose1d(5, 3, 7, 3, 2)),
+    "rnn": (ROWS, lambda: Recurrent(nn.RNN, num_layers=2)),
+    "rnn_relu": (ROWS, lambda: Recurrent(nn.RNN, nonlinearity="relu", bias=False)),
+    "gru_lengths": (
+        ROWS,
+        lambda: Recurrent(nn.GRU, lambda x: (x[:, 0, :5] > 0).sum(1).clamp(1), bidirectional=True),
+    ),
+    "gru_early_reset": (ROWS, EarlyResetGru),
+    "lstm": (ROWS, lambda: Recurrent(nn.LSTM, bidirectional=True)),
     "attention": ((7, 16), lambda: Attention(False)),
     "attention_causal": ((7, 16), lambda: Attention(True)),
     "attention_shared": ((7, 16), lambda: Attention(False, shared_keys=True)),
