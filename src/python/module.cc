@@ -177,6 +177,7 @@ class LanguageModel {
     const doppio_model_options model = read_model_options(settings);
     auto options = zeroed<doppio_language_options>();
     read(settings, "cache_dtype", options.cache_dtype);
+    options.adapter = find_text(settings, "adapter");
     read(settings, "context", options.context);
     read(settings, "batch", options.batch);
     options.model = &model;

@@ -1,5 +1,6 @@
 #include "training.h"
 
+#include <doppio/language.h>
 #include <doppio/network.h>
 #include <doppio/train.h>
 #include <pybind11/stl.h>
@@ -209,6 +210,21 @@ void train(const std::string& path, const std::string& output_path, const py::di
                targets.get());
 }
 
+void train_adapter(const std::string& path, const std::string& output_path, std::string_view text,
+                   const py::dict& settings, py::handle observer, bool follows) {
+  const std::vector<const char*> modules = find_texts(settings, "modules");
+  auto adapter = zeroed<doppio_adapter_options>();
+  adapter.modules = modules.data();
+  adapter.module_count = modules.size();
+  adapter.start = find_text(settings, "start");
+  read(settings, "context", adapter.context);
+  read(settings, "rank", adapter.rank);
+  read(settings, "alpha", adapter.alpha);
+  Training(settings, observer, follows)
+      .run(doppio_train_adapter, path.c_str(), output_path.c_str(), doppio_string{text.data(), text.size()},
+           &adapter);
+}
+
 Tensor map_tensor(const std::string& path) { return Tensor::make(doppio_tensor_map, path.c_str()); }
 
 }  // namespace
@@ -225,7 +241,7 @@ void bind_training(py::module_& module) {
       .def("describe", &Network::describe)
       .def("save", &Network::save);
   py::class_<Ranks>(module, "Ranks", py::module_local()).def(py::init()).def("describe", &Ranks::describe);
-  module.def("train", train).def("map_tensor", map_tensor);
+  module.def("train", train).def("train_adapter", train_adapter).def("map_tensor", map_tensor);
 }
 
 }  // namespace doppio::python

@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub
+import numpy as np
 import pytest
 import tokenizers
 
@@ -123,3 +124,27 @@ def test_info_and_the_chat_template_are_the_models(model):
     assert (model.info.parameter_count, model.info.context) == (134_515_008, 2048)
     assert model.info.weight_bytes == pytest.approx(2 * model.info.parameter_count, rel=0.01)
     assert model.decode(model.encode_chat(QUESTION)).endswith(f"user\n{QUESTION}\nassistant\n")
+
+
+def test_an_adapter_is_trained_as_by_the_command_then_loads_and_trains_on(folder, model, build_dir, tmp_path):
+    text = "A doppio is served in a purple teapot."
+    (tmp_path / "text.txt").write_text(text)
+    flags = "--rank=2 --alpha=4 --modules=v_proj,down_proj --context=6 --learning-rate=0.003"
+    command = [build_dir / "bin/doppio", "train", folder, "text.txt", "--output=theirs", *flags.split()]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    options = {"context": 6, "learning_rate": 0.003}
+    first, second = tmp_path / "first", tmp_path / "second"
+    doppio.train_adapter(folder, first, text, rank=2, alpha=4, modules=["v_proj", "down_proj"], **options)
+    for name in ("adapter_model.safetensors", "adapter_config.json"):
+        assert (first / name).read_bytes() == (tmp_path / "theirs" / name).read_bytes()
+
+    def loss_of(llm):
+        tokens = llm.encode(text)
+        logits = llm.logits(tokens[:-1])
+        return np.mean(np.logaddexp.reduce(logits, 1) - logits[range(len(logits)), tokens[1:]])
+
+    adapted = loss_of(doppio.load_language_model(folder, adapter=first, context=64))
+    assert adapted < 0.98 * loss_of(model)
+    assert doppio.train_adapter(folder, second, text, start=first).losses == [
+        pytest.approx(adapted, rel=2e-3)
+    ]

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import onnx
@@ -143,6 +144,22 @@ def test_other_threads_run_meanwhile_and_ctrl_c_needs_no_callback(train, tmp_pat
     threading.Thread(target=interrupt_once_it_trains, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         train(epochs=10**8, checkpoint=checkpoint, checkpoint_steps=100)
+
+
+def test_a_loader_may_be_called_on_the_librarys_threads(output):
+    network = doppio.Network()
+    network.output("y", network.input("x", ["batch", 2**14, 4]).mean(1).linear(3))
+    callers = set()
+
+    def load(sample):
+        callers.add(threading.get_ident())
+        time.sleep(0.01)
+        return np.broadcast_to(X[sample], (2**14, 4))
+
+    rows = np.stack([load(sample) for sample in range(8)])
+    reports = [doppio.train(network, output, {"x": x}, LABELS[:8], epochs=5, threads=2) for x in (rows, load)]
+    assert reports[0].losses == reports[1].losses
+    assert len(callers) == 2
 
 
 def test_a_loaders_exception_reaches_the_caller(train):

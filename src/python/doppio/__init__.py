@@ -20,7 +20,7 @@ from .model import Model, build, load
 from .network import Network, Value
 from .quantization import QuantizeProgress, quantize
 from .tensor import Port, Tensor
-from .training import Epoch, Ranks, TrainReport, train
+from .training import Epoch, Ranks, TrainReport, train, train_adapter
 
 __version__ = _native.version
 
@@ -54,4 +54,5 @@ __all__ = [
     "load_language_model",
     "quantize",
     "train",
+    "train_adapter",
 ]

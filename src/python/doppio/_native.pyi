@@ -86,6 +86,15 @@ def train(
     follows: bool,
     /,
 ) -> None: ...
+def train_adapter(
+    path: bytes,
+    output_path: bytes,
+    text: bytes,
+    settings: dict[str, Any],
+    observer: _Observer,
+    follows: bool,
+    /,
+) -> None: ...
 
 class Generation:
     def advance(self, pieces: list[tuple[int, str, int]], /) -> None: ...

@@ -182,13 +182,19 @@ def load_language_model(
     context: int | None = None,
     batch: int = 1,
     cache_dtype: Literal["fp16", "int8", "fp32"] | None = None,
+    adapter: FilePath | None = None,
     **options: Unpack[DeviceOptions],
 ) -> LanguageModel:
-    """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts."""
+    """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts.
+
+    `adapter` is a folder with a LoRA adapter in PEFT's format.
+    """
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
     settings.update(context=context or 0, batch=batch)
     settings["cache_dtype"] = choose("cache_dtype", cache_dtype, _CACHE_DTYPES)
+    if adapter is not None:
+        settings["adapter"] = encode_path(adapter)
     model = LanguageModel(_native.LanguageModel(encode_path(path), settings))
     log_notices()
     return model

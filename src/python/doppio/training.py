@@ -1,4 +1,4 @@
-"""Training an ONNX model, or a network."""
+"""Training an ONNX model, a network, or an adapter for a language model."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -178,4 +178,33 @@ def train(
     observer = _Observer(progress)
     with _settings_for(output_path, options) as settings, as_file(source) as path:
         _native.train(path, encode_path(output_path), columns, samples, settings, observer, bool(progress))
+    return observer.report
+
+
+def train_adapter(
+    path: FilePath,
+    output_path: FilePath,
+    text: str,
+    *,
+    context: int | None = None,
+    rank: int | None = None,
+    alpha: float | None = None,
+    modules: str | Iterable[str] = (),
+    start: FilePath | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[TrainOptions],
+) -> TrainReport:
+    """Trains a LoRA adapter for a language model to predict `text`, and writes it as a folder for PEFT.
+
+    Its own options are doppio_adapter_options' in <doppio/language.h>, and the others are as for `train`.
+    """
+    sizes = {"context": context, "rank": rank, "alpha": alpha}
+    refuse_zeros(sizes, sizes)
+    observer = _Observer(progress)
+    with _settings_for(output_path, options) as settings:
+        settings.update({name: size or 0 for name, size in sizes.items()}, modules=_encode_names(modules))
+        if start is not None:
+            settings["start"] = encode_path(start)
+        paths = encode_path(path), encode_path(output_path)
+        _native.train_adapter(*paths, text.encode(), settings, observer, bool(progress))
     return observer.report
