@@ -69,6 +69,8 @@ class Layer {
     const size_t axes = input_->value->rank() - 2;
     const Attribute* given = options_.find(option);
     if (given == nullptr && fallback.empty()) reject("\"{}\" is missing", option);
+    if (given != nullptr && !is_integer(given->to_tensor().dtype()))
+      reject("\"{}\" must be whole numbers", option);
     Integers values = given != nullptr ? given->to_tensor().to_integers() : fallback;
     if (values.size() == 1) values.assign(axes, int64_t{values[0]});
     if (values.size() != axes || *std::min_element(values.begin(), values.end()) < least)

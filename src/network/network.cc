@@ -14,12 +14,11 @@ constexpr std::string_view kOfOneType[] = {
     "Greater", "GreaterOrEqual", "Less",   "LessOrEqual", "MatMul",        "Max", "Mean",   "Min",   "Mod",
     "Mul",     "PRelu",          "Sub",    "Sum"};
 
-const Schema& find_operator(const std::string& op) {
+void expect_operator(const std::string& op) {
   // Our fused operators are no file format.
   const Schema* schema = op.starts_with("doppio.") ? nullptr : find_schema(op);
   if (schema == nullptr) fail(Fault::kUnsupported, "there is no operator \"{}\"", op);
   if (schema->has(kControlFlow)) fail(Fault::kUnsupported, "{} needs a subgraph, which cannot be given", op);
-  return *schema;
 }
 
 void expect_one_type(std::string_view op, const Values& inputs) {
@@ -31,6 +30,26 @@ void expect_one_type(std::string_view op, const Values& inputs) {
     if (inputs[index] != nullptr && inputs[index]->dtype != first->dtype)
       reject("{} and {} must be one type; use Cast", name_of(first->dtype), name_of(inputs[index]->dtype));
   }
+}
+
+// The shape rule lets any dynamic size pass, but those that both sides have cancel out.
+void expect_same_elements(Dims from, const Dims& to) {
+  Dim fixed = 1;
+  bool is_whole = true;
+  for (const Dim& dim : to) {
+    const auto match = std::ranges::find(from, dim);
+    if (dim.is_known()) {
+      fixed = fixed * dim;
+    } else if (match != from.end()) {
+      from.erase(match);
+    } else {
+      is_whole = false;
+    }
+  }
+  const Dim count = product(from);
+  if (!count.is_known() || fixed.is(0)) return;
+  if (is_whole ? count != fixed : count.value() % fixed.value() != 0)
+    reject("its elements cannot take the shape {}", describe(to));
 }
 
 // The builder names the node and its inputs in its own terms, and Network names them better.
@@ -52,6 +71,8 @@ Values infer_outputs(Graph& graph, const std::string& op, const Values& inputs, 
   }
   outputs.resize(output_count);
   if (std::ranges::count(outputs, nullptr) > 0) fail(Fault::kUnsupported, "an output is not supported");
+  if (op == "Reshape" && inputs[0]->shape && outputs[0]->shape)
+    expect_same_elements(*inputs[0]->shape, *outputs[0]->shape);
   return outputs;
 }
 
@@ -105,7 +126,7 @@ const Symbol* Network::find_parameter(const std::string& name) const {
 
 Symbols Network::add_operator(const std::string& op, const Symbols& inputs, const Attributes& attributes,
                               size_t output_count) {
-  find_operator(op);
+  expect_operator(op);
   NodeEntry entry = {op, {}, {}, attributes};
   Values operands;
   std::string context = op;

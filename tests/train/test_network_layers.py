@@ -128,6 +128,7 @@ def test_a_layer_computes_and_learns_as_pytorchs_with_its_weights(module, x, lay
         (lambda x: x.dropout(0.5), lambda x: x),
         (lambda x: x.relu() + x.gelu(), lambda x: x.relu() + nn.functional.gelu(x)),
         (lambda x: x.sigmoid() * x.tanh() - x.softmax(1), lambda x: x.sigmoid() * x.tanh() - x.softmax(1)),
+        (lambda x: x.reshape([-1, 6]).reshape([-1, 126]), nn.Flatten()),
         (lambda x: x.flatten(), nn.Flatten()),
         (lambda x: x.mean((2, 3)), lambda x: x.mean((2, 3))),
         (lambda x: x.reshape([0, -1, 3]).transpose([0, 2, 1]), lambda x: x.reshape(4, -1, 3).mT),
@@ -154,7 +155,11 @@ def test_what_has_no_weights_computes_as_in_pytorch(layer, peer, check):
         (nn.BatchNorm1d(5), [5], lambda x: x.batch_norm(name="it")),
         (nn.LayerNorm(5), [5], lambda x: x.layer_norm(name="it")),
         (nn.MultiheadAttention(64, 2), [3, 64], lambda x: x.attention(2, name="it")),
-        (nn.Embedding(99, 99), [3], lambda x: x.network.op("Cast", x, to=7).embedding(99, 99, name="it")),
+        (
+            nn.Embedding(99, 99),
+            [3],
+            lambda x: x.network.op("Cast", x, to=np.int64).embedding(99, 99, name="it"),
+        ),
     ],
 )
 def test_first_weights_are_distributed_as_pytorchs(module, shape, layer, tmp_path):
@@ -263,6 +268,9 @@ def test_every_operator_that_is_newer_than_opset_21_raises_the_files(source_dir)
         (lambda x: x.conv(2, (1, 1)), '"kernel" must be'),
         (lambda x: x.conv(4, 1, groups=2), "2 groups do not divide both 3 and 4 channels"),
         (lambda x: x.flatten().conv(2, 1), "its input needs at least 3 dimensions"),
+        (lambda x: x.conv(2, 1, padding="same"), '"padding" must be whole numbers'),
+        (lambda x: x.reshape([0, 2, 5]), "its elements cannot take the shape [?,2,5]"),
+        (lambda x: x.reshape([0, 5, -1]), "its elements cannot take the shape [?,5,?]"),
         (lambda x: x.attention(3), "3 heads do not divide 4 features"),
         (lambda x: x.linear(0), '"features" must be positive, but is 0'),
         (lambda x: x.linear(2**40), "past ONNX's 2 GiB"),

@@ -17,7 +17,9 @@ Sizes = int | Sequence[int]
 
 
 def _to_tensor(value: object) -> _native.Tensor:
-    """Python's floats stand for float32, and an empty list for one of integers."""
+    """Python's floats stand for float32, an empty list for one of integers, and a dtype for its number."""
+    if isinstance(value, type | np.dtype):
+        value = _dtypes.from_numpy(np.dtype(value))
     is_plain = isinstance(value, float | list | tuple)
     if is_plain and (array := np.asarray(value)).dtype == np.float64:
         value = array.astype(np.float32 if array.size else np.int64)
@@ -196,7 +198,7 @@ class Value:
 
     def mean(self, axes: Sizes) -> "Value":
         """The result lacks those axes."""
-        return self.network.op("ReduceMean", self, np.atleast_1d(axes), keepdims=0)
+        return self.network.op("ReduceMean", self, np.atleast_1d(axes).tolist(), keepdims=0)
 
     def __add__(self, other: Operand) -> "Value":
         return self.network.op("Add", self, self._like(other))
