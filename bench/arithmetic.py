@@ -18,6 +18,7 @@ MULTIPLY_ADDS: dict[str, Callable[[list[Shape], Shape], int]] = {
     "Conv": lambda inputs, output: math.prod(output) * math.prod(inputs[1][1:]),
     "ConvTranspose": lambda inputs, _: math.prod(inputs[0]) * math.prod(inputs[1][1:]),
     "Gemm": lambda inputs, output: math.prod(inputs[0]) * output[1],
+    "LSTM": lambda inputs, output: math.prod(output) * 4 * (inputs[0][-1] + output[-1]),
     "MatMul": lambda inputs, output: math.prod(output) * inputs[0][-1],
 }
 

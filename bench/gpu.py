@@ -24,7 +24,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from harness import output_of, print_heading, print_row
+from harness import Comparison, output_of, print_heading, print_row
 from zoo import diffusion, speech, text, vision
 from zoo.exporters import Exporter, Network, Positional, export
 from zoo.recipe import Job
@@ -209,6 +209,8 @@ def compare(arguments: argparse.Namespace, root: Path) -> None:
             result = workers[name, batch].submit(measure).result()
             workers[name, batch].shutdown()
             ratios.append(result.theirs_ms / result.ours_ms)
+            group = f"GPU {arguments.precision}, batch {batch}"
+            Comparison(group, name, result.ours_ms, {"torch.compile": result.theirs_ms}).record()
             times = [f"{result.theirs_ms:.2f}", f"{result.ours_ms:.2f}", f"{ratios[-1]:.2f}x"]
             errors = [f"{error:.1e}" for error in result.errors]
             print_row(name, *times, *errors, f"{result.compile_seconds:.0f}", f"{result.build_seconds:.1f}")

@@ -20,7 +20,7 @@ from typing import Any
 import torch
 import transformers
 
-from harness import output_of, print_heading, print_row
+from harness import Comparison, output_of, print_heading, print_row
 from zoo import random_gguf
 
 SHAPE = random_gguf.SHAPES["llama-8b"]
@@ -86,6 +86,13 @@ def compare_decoding(doppio: Doppio, bandwidth: float) -> None:
         rate = doppio.bench(mix, *flags)["decode_tps"]
         rates.append(rate)
         streamed = streamed_bytes(mix) * rate / batch
+        Comparison(
+            "GPU, a step of decode",
+            f"llama-8b-{mix} x {batch}",
+            1000 * batch / rate,
+            {},
+            streamed / bandwidth,
+        ).record()
         print_row(
             mix,
             str(batch),
@@ -126,6 +133,9 @@ def compare_prefill(doppio: Doppio, rounds: int) -> None:
                 doppio.bench("q4_0", "--prompt-tokens", tokens, "--gen-tokens", 0, "--runs", 5)["prefill_tps"]
             )
         other, own = statistics.median(theirs), statistics.median(ours)
+        Comparison(
+            "GPU q4_0, a token of prefill", f"llama-8b, {tokens}", 1000 / own, {"PyTorch": 1000 / other}
+        ).record()
         print_row(str(tokens), f"{other:.0f}", f"{own:.0f} ({own / other:.2f}x)")
 
 
@@ -143,6 +153,9 @@ def compare_attention(doppio: Doppio, bandwidth: float) -> None:
         (step,) = (kernel for kernel in report["profile"] if kernel["op"] == "doppio.PagedAttention")
         seconds = step["total_ms"] / step["calls"] / 1000
         rate = LONG_BATCH * LONG_CONTEXT * SHAPE.kv_heads * 2 * vector_bytes / seconds
+        Comparison(
+            "GPU, a layer's attention", f"{cache} cache", 1000 * seconds, {}, rate / bandwidth
+        ).record()
         print_row(cache, f"{1000 * seconds:.3f}", f"{rate / GIGA:.0f}", f"{rate / bandwidth:.0%}")
 
 

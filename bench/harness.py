@@ -1,11 +1,39 @@
 """Running the programs that a benchmark compares, and printing its tables."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
+
+RESULTS_VARIABLE = "DOPPIO_BENCH_RESULTS"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One row of run.py's table. The rows of a group share a geometric mean."""
+
+    group: str
+    case: str
+    ours_ms: float
+    peers_ms: dict[str, float]  # The first, if there is one, is the peer that the ratio is to.
+    share: float | None = None  # Of the limit: the multiply-adds' peak, or the memory's bandwidth.
+
+    @property
+    def peer(self) -> str:
+        return next(iter(self.peers_ms))
+
+    @property
+    def ratio(self) -> float:
+        return self.peers_ms[self.peer] / self.ours_ms
+
+    def record(self) -> None:
+        if path := os.environ.get(RESULTS_VARIABLE):
+            with Path(path).open("a") as results:
+                print(json.dumps(asdict(self)), file=results)
 
 
 def output_of(*command: object) -> str:

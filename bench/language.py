@@ -16,11 +16,12 @@ from pathlib import Path
 
 import huggingface_hub
 
-from harness import output_of, print_heading, print_row, run_probe
+from harness import Comparison, output_of, print_heading, print_row, run_probe
 from zoo import random_gguf
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMES = [f"{model}-{mix}" for model in ("smollm2", "llama-1b") for mix in random_gguf.MIXES]
+PEER = "llama.cpp"
 PROMPT_TOKENS = 512
 GEN_TOKENS = 128
 
@@ -121,13 +122,19 @@ def main() -> None:
         rounds = [(time_peer(path, arguments), time_ours(path, arguments)) for _ in range(arguments.rounds)]
         peer, ours = map(median_of, zip(*rounds, strict=True))
         weight_bytes = json.loads(output_of(arguments.doppio, "inspect", path, "--json"))["weight_bytes"]
+        share = ours.decode * weight_bytes / 1e9 / bandwidth
+        group = f"CPU, {arguments.threads} threads, a token of"
+        Comparison(f"{group} prefill", path.stem, 1000 / ours.prefill, {PEER: 1000 / peer.prefill}).record()
+        Comparison(
+            f"{group} decode", path.stem, 1000 / ours.decode, {PEER: 1000 / peer.decode}, share
+        ).record()
         print_row(
             path.stem,
             f"{peer.prefill:.0f}",
             f"{ours.prefill:.0f} ({ours.prefill / peer.prefill:.2f}x)",
             f"{peer.decode:.1f}",
             f"{ours.decode:.1f} ({ours.decode / peer.decode:.2f}x)",
-            f"{ours.decode * weight_bytes / 1e9 / bandwidth:.0%}",
+            f"{share:.0%}",
             f"{peer.peak_mb:.0f}",
             f"{ours.peak_mb:.0f}",
         )

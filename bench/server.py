@@ -23,7 +23,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import print_heading, print_row
+from harness import Comparison, print_heading, print_row
 
 HOST = "127.0.0.1"
 PAGE_TOKENS = 256  # A multiple of what either server rounds a context to.
@@ -154,6 +154,8 @@ def main() -> None:
         peer, ours = (
             sorted(turns, key=lambda turn: turn.rate)[len(turns) // 2] for turns in zip(*rounds, strict=True)
         )
+        group = f"CPU, {arguments.threads} threads, a token for {arguments.clients} clients"
+        Comparison(group, path.stem, 1000 / ours.rate, {"llama-server": 1000 / peer.rate}).record()
         rates = f"{peer.rate:.1f}", f"{ours.rate:.1f} ({ours.rate / peer.rate:.2f}x)"
         waits = f"{peer.first_token:.2f}", f"{ours.first_token:.2f}"
         print_row(path.stem, *rates, *waits, f"{peer.peak_mb:.0f}", f"{ours.peak_mb:.0f}")

@@ -21,6 +21,8 @@ import torch
 import torchvision
 from torch import nn
 
+from harness import Comparison
+
 CLASSES = 1000
 VOCABULARY = 50304
 WIDTH = 768
@@ -155,6 +157,8 @@ def compare(name: str, arguments: argparse.Namespace) -> None:
         peaks = [report["peak_rss_mb"] for report in reports]
         if arguments.device == "cuda":
             peaks = [peak_gpu_mb(command) for command in commands]
+        place = "GPU bf16" if arguments.device == "cuda" else f"CPU fp32, {arguments.threads} threads"
+        Comparison(f"{place}, a training step", name, times[0], {"PyTorch": times[1]}).record()
         cells = [name, *(f"{step:.1f}" for step in times), f"{times[1] / times[0]:.2f}x"]
         cells += [*(f"{peak:.0f}" for peak in peaks), *(f"{report['losses'][1]:.4f}" for report in reports)]
         print("|", " | ".join(cells), "|", flush=True)
