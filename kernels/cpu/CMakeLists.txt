@@ -1,4 +1,5 @@
 set(kernel_sources
+  bfloat16.cc
   elementwise.cc
   fused_ops.cc
   gemm.cc
@@ -6,6 +7,7 @@ set(kernel_sources
   pack.cc
   paged_attention.cc
   quantized.cc
+  recurrent.cc
   rows.cc
   table.cc
   training.cc
@@ -53,7 +55,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   endif()
   add_instruction_set(avx512 "${kernel_sources}" ${avx512})
   add_instruction_set(vnni "${block_sources};${integer_sources}" ${avx512} -mavx512vnni)
-  add_instruction_set(amx "${integer_sources}" ${avx512} -mavx512vnni -mamx-tile -mamx-int8 -DDOPPIO_AMX=1)
+  add_instruction_set(amx "bfloat16.cc;${integer_sources}"
+    ${avx512} -mavx512vnni -mavx512bf16 -mamx-tile -mamx-int8 -mamx-bf16 -DDOPPIO_AMX=1)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_instruction_set(dotprod "${block_sources};${integer_sources}" -march=armv8.2-a+dotprod)
   # Turns off Highway 1.0's own run-time dispatch, under which GCC inlines its operations only into "+crypto" code.

@@ -91,7 +91,7 @@ void activate(const Activation& activation, const float* input, float* output, i
     case Activation::kSigmoid:
       return apply([](Vector x) { return sigmoid(x); });
     case Activation::kSwish:
-      return apply([=](Vector x) { return hn::Mul(x, sigmoid(hn::Mul(x, splat(alpha)))); });
+      return apply([=](Vector x) { return gated(x, x, alpha); });
     case Activation::kTanh:
       return apply([](Vector x) { return tanh(x); });
     case Activation::kGelu:

@@ -22,7 +22,7 @@ HWY_FLATTEN void finish_row(const ProductRow& given) {
 
   for_each_vector(row.length, [&](int64_t index, int64_t lanes) {
     Vector result = needs_own_pass ? load(row.sums + index, lanes) : biased(index, lanes);
-    if (is_silu) result = hn::Mul(result, sigmoid(result));
+    if (is_silu) result = gated(result, result);
     if (row.is_squared) result = hn::Mul(result, result);
     if (row.gated != nullptr)
       result = hn::Mul(result, hn::Mul(load(row.gated + index, lanes), splat(row.gated_scale)));

@@ -7,7 +7,7 @@
 //           |   ...   |       +---+        |...|
 //
 // The panel stays in the nearest cache while every tile of rows passes over it. Elements of a are broadcast
-// from six rows in place, so activations are never packed.
+// from six rows in place, so activations are never packed, nor are a convolution's windows copied.
 #include "kernels/cpu/vector.h"
 
 namespace doppio::kernels::DOPPIO_ISA {
@@ -17,9 +17,10 @@ constexpr int64_t kCacheLine = 64;
 
 struct Tile {
   int64_t depth;
-  const float* a;
-  int64_t a_stride;
+  RowPieces a;
+  int64_t piece_stride;
   const float* b;
+  int64_t panel_stride;
   float* c;
   int64_t c_stride;
   const float* bias;
@@ -51,12 +52,39 @@ HWY_INLINE void finish_tile(const Tile& tile, const Vector (&sums)[kRows][kVecto
   }
 }
 
+// Adds the products of one piece of the rows. A tile that is wider than a panel has only one row, and leaves
+// its several streams of weights to the CPU's own prefetcher.
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_piece(const Tile& tile, const float* const* starts, int64_t length, const float* b,
+                               uintptr_t prefetch, Vector (&sums)[kRows][kVectors]) {
+  const float* a[kRows];
+  DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) a[row] = starts[row];
+  const int64_t prefetch_step = tile.prefetch_step;
+  const int64_t panel_stride = tile.panel_stride;
+#pragma GCC unroll 2
+  for (int64_t step = 0; step < length; ++step) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the weights; it is never read.
+    if (kVectors <= kTileVectors) __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+    prefetch += prefetch_step;
+
+    Vector weights[kVectors];
+    DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+      weights[vector] = load(b + vector / kTileVectors * panel_stride + vector % kTileVectors * kLanes);
+    }
+    b += kPanelWidth;
+    DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Vector element = splat(a[row][step]);
+      DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+        sums[row][vector] = hn::MulAdd(element, weights[vector], sums[row][vector]);
+      }
+    }
+  }
+}
+
 template <int kRows, int kVectors>
 void multiply_tile(const Tile& tile) {
   Vector sums[kRows][kVectors];
-  const float* a[kRows];
   DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
-    a[row] = tile.a + row * tile.a_stride;
     DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
       sums[row][vector] = splat(0);
       if (vector * kLanes * sizeof(float) % kCacheLine != 0) continue;
@@ -65,26 +93,16 @@ void multiply_tile(const Tile& tile) {
     }
   }
 
-  const float* b = tile.b;
-  uintptr_t prefetch = tile.prefetch;
-  const int64_t prefetch_step = tile.prefetch_step;
-  const int64_t depth = tile.depth;
-#pragma GCC unroll 2
-  for (int64_t step = 0; step < depth; ++step) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the weights; it is never read.
-    __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
-    prefetch += prefetch_step;
-
-    Vector weights[kVectors];
-    DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) weights[vector] =
-        load(b + vector * kLanes);
-    b += kPanelWidth;
-    DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Vector element = splat(a[row][step]);
-      DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-        sums[row][vector] = hn::MulAdd(element, weights[vector], sums[row][vector]);
-      }
+  const float* const* starts = tile.a.starts;
+  for (int64_t first = 0, end = tile.a.first_length; first < tile.depth; starts += tile.piece_stride) {
+    int padding = 0;
+    while (padding < kRows && starts[padding] == tile.a.zeros) ++padding;
+    if (padding < kRows) {
+      multiply_piece<kRows, kVectors>(tile, starts, end - first, tile.b + first * kPanelWidth,
+                                      tile.prefetch + first * tile.prefetch_step, sums);
     }
+    first = end;
+    end = smaller(end + tile.a.length, tile.depth);
   }
   finish_tile<kRows, kVectors>(tile, sums);
 }
@@ -105,8 +123,8 @@ TileKernel tile_kernel(int64_t rows, int64_t vectors) {
 // A tile whose width is no whole number of vectors goes through a buffer.
 void multiply_ragged_tile(TileKernel kernel, const Tile& tile, int64_t rows, int64_t columns) {
   float buffer[kTileRows * kPanelWidth];
-  kernel({tile.depth, tile.a, tile.a_stride, tile.b, buffer, kPanelWidth, nullptr, nullptr, Bounds({}),
-          tile.prefetch, tile.prefetch_step});
+  kernel({tile.depth, tile.a, tile.piece_stride, tile.b, tile.panel_stride, buffer, kPanelWidth, nullptr,
+          nullptr, Bounds({}), tile.prefetch, tile.prefetch_step});
   for (int64_t row = 0; row < rows; ++row) {
     for_each_vector(columns, [&](int64_t column, int64_t lanes) {
       const int64_t offset = row * tile.c_stride + column;
@@ -128,10 +146,13 @@ void gemm(const Gemm& product) {
   const int64_t panel_row_bytes = kPanelWidth * sizeof(float);
   const Epilogue& epilogue = product.epilogue;
 
+  const bool is_in_pieces = product.pieces.starts != nullptr;
+  const float* starts[kTileRows] = {product.a};
   Tile tile = {product.depth,
-               nullptr,
-               product.a_stride,
+               is_in_pieces ? product.pieces : RowPieces{starts, product.depth},
+               product.rows,
                product.b,
+               product.panel_stride,
                nullptr,
                product.c_stride,
                nullptr,
@@ -139,7 +160,20 @@ void gemm(const Gemm& product) {
                Bounds(epilogue.activation),
                0,
                smaller((panel_row_bytes + tile_count - 1) / tile_count, kCacheLine)};
-  for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
+
+  // One row of one panel has too few sums to hide their latency.
+  constexpr int kRowVectors = 8;
+  int64_t column = 0;
+  for (; product.rows == 1 && column + kRowVectors * kLanes <= product.columns;
+       column += kRowVectors * kLanes) {
+    tile.c = product.c + column;
+    tile.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
+    tile.addend = epilogue.addend != nullptr ? epilogue.addend + column : nullptr;
+    multiply_tile<1, kRowVectors>(tile);
+    tile.b += kRowVectors / kTileVectors * product.panel_stride;
+  }
+
+  for (; column < product.columns; column += kPanelWidth) {
     const int64_t width = smaller(kPanelWidth, product.columns - column);
     const bool is_last = column + width == product.columns;
     const float* next = !is_last                    ? tile.b + product.panel_stride
@@ -151,7 +185,12 @@ void gemm(const Gemm& product) {
     for (int64_t index = 0, row = 0; index < tile_count; ++index) {
       const int64_t rows = least_rows + (index < longer_tiles ? 1 : 0);
       const int64_t offset = row * product.c_stride + column;
-      tile.a = product.a + row * product.a_stride;
+      if (is_in_pieces) {
+        tile.a.starts = product.pieces.starts + row;
+      } else {
+        for (int64_t line = 0; line < rows; ++line)
+          starts[line] = product.a + (row + line) * product.a_stride;
+      }
       tile.c = product.c + offset;
       tile.addend = epilogue.addend != nullptr ? epilogue.addend + offset : nullptr;
 

@@ -13,6 +13,10 @@
 #include <arm_neon.h>
 #endif
 
+#if DOPPIO_AMX
+#include "kernels/cpu/tiles.h"
+#endif
+
 // A builder's flags can make any table an AVX2 one, or this one an AVX-512 one.
 #if defined(__x86_64__) && defined(__AVX2__) && defined(__BMI2__) && !defined(__AVX512BW__)
 #define DOPPIO_SMALL_PRODUCTS 1
@@ -123,18 +127,8 @@ void prepare(const IntegerRows& block) {
 
 #if DOPPIO_AMX
 
-constexpr int64_t kUnitRows = 16;
 constexpr int64_t kTileRows = 2 * kUnitRows;
 constexpr int64_t kDepthAlignment = 64;
-
-// All eight tile registers are 16 rows of 64 bytes.
-struct alignas(64) TileShapes {
-  uint8_t palette = 1;
-  uint8_t reserved[15] = {};
-  uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-  uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
-};
-constexpr TileShapes kTileShapes;
 
 // Registers 0 to 3 are a 2x2 block of sums, 4 and 5 its rows, 6 and 7 its columns.
 void multiply_block(const IntegerGemm& product, int64_t row, int64_t column, const int8_t* b,
@@ -169,8 +163,7 @@ void multiply(const IntegerGemm& product) {
   constexpr int64_t kBlockColumns = 2 * kLanes;
   constexpr int64_t kPrefetchParts = 8;
   const int64_t panel_bytes = product.depth * kPanelWidth;
-  // The tile instructions do not tell the compiler what memory they touch.
-  asm volatile("ldtilecfg %0" : : "m"(kTileShapes) : "memory");
+  const Tiles tiles;
   for (int64_t first = 0; first < product.columns; first += kPanelWidth) {
     const int8_t* panel = product.b + first * product.depth;
     int64_t part = first + kPanelWidth < product.columns ? 0 : kPrefetchParts;
@@ -183,7 +176,6 @@ void multiply(const IntegerGemm& product) {
       }
     }
   }
-  asm volatile("tilerelease" : : : "memory");
 }
 
 #else

@@ -23,6 +23,10 @@ void binary(Binary function, RowInput left, RowInput right, float* output, int64
 void softmax(const SoftmaxRow& row);
 void normalize(const NormRow& row);
 float sum(const float* input, int64_t count);
+void sum_rows(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns);
+
+void lstm_step(const RecurrentRow& row);
+void gru_step(const RecurrentRow& row);
 
 void quantize(const Quantization& type, const float* input, uint8_t* output, int64_t count);
 void dequantize(const Quantization& type, const uint8_t* input, float* output, int64_t count);

@@ -16,25 +16,35 @@ HWY_INLINE Vector polynomial(Vector x, float highest, Lower... lower) {
   return result;
 }
 
+// 2^x = 2^n 2^(x - n), with n = round(x). Adding 1.5 * 2^23 + 127 rounds x and leaves n + 127 in the low
+// bits, which a shift turns into the float 2^n. So x must be from -126 to 128, which gives an infinity.
+struct PowerOfTwo {
+  HWY_INLINE explicit PowerOfTwo(Vector x) {
+    const Vector magic = splat(12583039.0F);
+    const Vector shifted = hn::Add(x, magic);
+    whole = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), shifted)));
+    rest = polynomial(hn::Sub(x, hn::Sub(shifted, magic)), 0.00132647271F, 0.00967151286F, 0.0555073375F,
+                      0.240222421F, 0.693146978F, 1.0F);
+  }
+
+  Vector whole;
+  Vector rest;
+};
+
 // 2^x for x <= 0, within 2e-7 relative, and zero where it would be subnormal.
-// With n = round(x), 2^x = 2^n 2^(x - n). Adding 1.5 * 2^23 + 127 rounds x and leaves n + 127 in the low
-// bits, which a shift turns into the float 2^n.
 HWY_INLINE Vector exp2_nonpositive(Vector x) {
-  const hn::RebindToSigned<Floats> integers;
-  const Vector magic = splat(12583039.0F);
-  const Vector shifted = hn::Add(x, magic);
-  const Vector fraction = hn::Sub(x, hn::Sub(shifted, magic));
-  const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(integers, shifted)));
-  const Vector series =
-      polynomial(fraction, 0.00132647271F, 0.00967151286F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F);
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-125.0F)), hn::Mul(series, power));
+  const PowerOfTwo power(x);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-125.0F)), hn::Mul(power.rest, power.whole));
 }
 
-// With e = exp(-|x|), it is 1 / (1 + e) for positive x and e / (1 + e) for negative: neither overflows.
-HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector e = exp2_nonpositive(hn::Mul(hn::Abs(x), splat(-kLog2E)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
+// value sigmoid(scale x) = value / (1 + exp(-scale x)). Where the exponential overflows, the quotient is
+// zero.
+HWY_INLINE Vector gated(Vector value, Vector x, float scale = 1) {
+  const PowerOfTwo power(clip(hn::Mul(x, splat(-kLog2E * scale)), splat(-100), splat(128)));
+  return hn::Div(value, hn::MulAdd(power.rest, power.whole, splat(1)));
 }
+
+HWY_INLINE Vector sigmoid(Vector x) { return gated(splat(1), x); }
 
 // (1 - e) / (1 + e) with e = exp(-2|x|) cancels near zero, where Taylor's series takes over.
 HWY_INLINE Vector tanh(Vector x) {
@@ -61,7 +71,7 @@ constexpr float kGeluCubic = 0.044715F;
 
 // x/2 (1 + tanh(u)) = x sigmoid(2u), with u = sqrt(2/pi) (x + 0.044715 x^3).
 HWY_INLINE Vector gelu_tanh(Vector x) {
-  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kGeluScale * kGeluCubic, kGeluScale))));
+  return gated(x, hn::Mul(x, polynomial(hn::Mul(x, x), kGeluScale * kGeluCubic, kGeluScale)));
 }
 
 }  // namespace doppio::kernels::DOPPIO_ISA

@@ -47,6 +47,21 @@ float sum(const float* input, int64_t count) {
   return sum_terms(count, [=](int64_t index, int64_t lanes) { return load(input + index, lanes); });
 }
 
+// Four rows at a time, so that they are read in order and the output is seldom written.
+HWY_FLATTEN void sum_rows(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns) {
+  constexpr int64_t kGroup = 4;
+  __builtin_memset(output, 0, columns * sizeof(float));
+  for (int64_t first = 0; first < rows; first += kGroup, input += kGroup * stride) {
+    for_each_vector(columns, [=](int64_t column, int64_t lanes) {
+      Vector total = load(output + column, lanes);
+      DOPPIO_UNROLL for (int64_t row = 0; row < kGroup; ++row) {
+        if (first + row < rows) total = hn::Add(total, load(input + row * stride + column, lanes));
+      }
+      store(total, output + column, lanes);
+    });
+  }
+}
+
 // Whatever the maximum makes of a NaN, its exponential is NaN, and so is the sum.
 HWY_FLATTEN void softmax(const SoftmaxRow& row) {
   float* const output = row.output;

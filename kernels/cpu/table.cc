@@ -8,6 +8,7 @@ constexpr Table make_table() {
   table.name = DOPPIO_ISA_NAME;
   table.panel_width = kPanelWidth;
   table.tile_rows = kTileRows;
+  table.lanes = kLanes;
   table.gemm = gemm;
   table.pack_panel = pack_panel;
   table.transpose = transpose;
@@ -20,6 +21,9 @@ constexpr Table make_table() {
   table.softmax = softmax;
   table.normalize = normalize;
   table.sum = sum;
+  table.sum_rows = sum_rows;
+  table.lstm_step = lstm_step;
+  table.gru_step = gru_step;
   table.quantize = quantize;
   table.dequantize = dequantize;
   table.add_quantized = add_quantized;

@@ -23,6 +23,14 @@ struct Epilogue {
   Activation activation = {};
 };
 
+// Rows that are in pieces, as a convolution's windows are. Piece p of row r starts at starts[p rows + r].
+struct RowPieces {
+  const float* const* starts = nullptr;
+  int64_t first_length = 0;
+  int64_t length = 0;            // Of the others, but the last may be shorter.
+  const float* zeros = nullptr;  // A piece that starts here is padding.
+};
+
 // c = epilogue(a b). `b` is packed in panels of Table::panel_width columns, each row-major and padded with
 // zeros; `a` is read where it lies.
 struct Gemm {
@@ -37,6 +45,7 @@ struct Gemm {
   int64_t c_stride;
   Epilogue epilogue = {};
   const float* next_b = nullptr;  // The panel that the caller wants next, to be fetched meanwhile.
+  RowPieces pieces = {};          // In place of `a`.
 };
 
 // A matrix with any strides, which may be unaligned.
@@ -104,6 +113,19 @@ struct NormRow {
   bool is_centered;
 };
 
+// At most a panel's width of one sequence's hidden units, in one step.
+struct RecurrentRow {
+  int64_t units;
+  int64_t gate_stride;    // In the projected input and the biases.
+  const float* recurred;  // The state's product, with a panel's width for each gate.
+  const float* projected;
+  const float* input_bias;  // Both or neither may be null.
+  const float* state_bias;
+  const float* previous;
+  float* cell;
+  float* hidden;
+};
+
 enum class Binary { kAdd, kSub, kMul, kDiv };
 enum class Unary { kSqrt, kExp, kLog, kSin, kCos, kErf };
 
@@ -154,6 +176,7 @@ struct Table {
   const char* name;
   int64_t panel_width;
   int64_t tile_rows;
+  int64_t lanes;
 
   void (*gemm)(const Gemm&);
   // Packs at most panel_width columns.
@@ -178,6 +201,11 @@ struct Table {
   void (*softmax)(const SoftmaxRow&);
   void (*normalize)(const NormRow&);
   float (*sum)(const float* input, int64_t count);
+  void (*sum_rows)(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns);
+
+  // With the usual activations. The GRU resets after its product.
+  void (*lstm_step)(const RecurrentRow&);
+  void (*gru_step)(const RecurrentRow&);
 
   void (*quantize)(const Quantization&, const float* input, uint8_t* output, int64_t count);
   void (*dequantize)(const Quantization&, const uint8_t* input, float* output, int64_t count);

@@ -82,15 +82,14 @@ struct ScaledSum : FloatFold {
 
 // With a stride of 1, taps come in groups that are one window apart, so the elements that one pixel reads
 // with the group's second tap are those that its neighbour reads with the first. Each is then read only once.
-constexpr int kGroupTaps = 3;
-
-bool has_groups(const WindowRun& run) {
-  bool all = run.tap_count % kGroupTaps == 0;
-  for (int64_t first = 0; all && first < run.tap_count; first += kGroupTaps) {
-    const Tap* taps = run.taps + first;
-    all = taps[1].input - taps[0].input == run.step && taps[2].input - taps[1].input == run.step;
+bool has_groups(const WindowRun& run, int64_t group_taps) {
+  if (run.tap_count % group_taps != 0) return false;
+  for (const Tap* group = run.taps; group != run.taps + run.tap_count; group += group_taps) {
+    for (int64_t tap = 1; tap < group_taps; ++tap) {
+      if (group[tap].input - group[tap - 1].input != run.step) return false;
+    }
   }
-  return all;
+  return true;
 }
 
 // The arguments are copies, so that the compiler knows that no store changes them.
@@ -133,15 +132,53 @@ void fold_windows(const WindowRun& run, const Fold& fold) {
   constexpr int kBlock = 6;
   if (run.pixels < kBlock - 1) return fold_blocks<1, 1>(run, fold);
   if (run.pixels == kBlock - 1) return fold_blocks<kBlock - 1, 1>(run, fold);
-  if (has_groups(run)) return fold_blocks<kBlock, kGroupTaps>(run, fold);
+  if (has_groups(run, 3)) return fold_blocks<kBlock, 3>(run, fold);
   fold_blocks<kBlock, 1>(run, fold);
+}
+
+// At the edges each pixel has taps of its own, so its independent sums are several vectors of channels.
+constexpr int kEdgeVectors = 4;
+
+HWY_FLATTEN void sum_edge(const WindowRun run, const WeightedSum fold) {
+  constexpr int64_t kChannels = kEdgeVectors * kLanes;
+  for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+    for (int64_t next = 0; next < run.channels; next += kChannels) {
+      const int64_t first = smaller(next, run.channels - kChannels);
+      Vector totals[kEdgeVectors];
+      DOPPIO_UNROLL for (int vector = 0; vector < kEdgeVectors; ++vector) {
+        totals[vector] = fold.start(first + vector * kLanes, kLanes);
+      }
+      for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
+        const float* input =
+            static_cast<const float*>(run.input) + (run.origin + pixel * run.step + tap->input + first);
+        const float* weights = fold.weights + tap->weight + first;
+        DOPPIO_UNROLL for (int vector = 0; vector < kEdgeVectors; ++vector) {
+          totals[vector] =
+              hn::MulAdd(load(input + vector * kLanes), load(weights + vector * kLanes), totals[vector]);
+        }
+      }
+      DOPPIO_UNROLL for (int vector = 0; vector < kEdgeVectors; ++vector) {
+        fold.write(totals[vector], run.output,
+                   run.output_offset + pixel * run.channels + first + vector * kLanes, kLanes);
+      }
+    }
+  }
+}
+
+// Float convolutions are worth more cases than the others: they also have wide windows, with wide edges.
+void sum_windows(const WindowRun& run, const WeightedSum& fold) {
+  constexpr int kBlock = 5;
+  if (run.pixels < kBlock && run.channels >= kEdgeVectors * kLanes) return sum_edge(run, fold);
+  if (run.pixels >= kBlock && has_groups(run, 7)) return fold_blocks<kBlock, 7>(run, fold);
+  if (run.pixels >= kBlock && has_groups(run, 5)) return fold_blocks<kBlock, 5>(run, fold);
+  fold_windows(run, fold);
 }
 
 }  // namespace
 
 void depthwise(const WindowRun& run, const float* weights, const Epilogue& epilogue) {
   const Bounds bounds(epilogue.activation);
-  fold_windows(run, WeightedSum{{}, weights, epilogue.bias, bounds});
+  sum_windows(run, WeightedSum{{}, weights, epilogue.bias, bounds});
   float* output = static_cast<float*>(run.output) + run.output_offset;
   if (bounds.needs_second_pass) activate(epilogue.activation, output, output, run.pixels * run.channels);
 }

@@ -256,8 +256,9 @@ void Threads::for_each(int64_t task_count, FunctionRef<void(int64_t, int)> task)
 }
 
 void Threads::for_ranges(int64_t count, int64_t cost, FunctionRef<void(int64_t, int64_t)> task) const {
-  // Waking the workers costs about a microsecond; a few ranges for each evens out their speeds.
-  constexpr int64_t kMinimumCost = 16384;
+  // Waking the workers costs about a microsecond, and so does fetching this many floats from another core's
+  // cache. A few ranges for each evens out their speeds.
+  constexpr int64_t kMinimumCost = 4096;
   constexpr int64_t kRangesPerThread = 4;
   if (count <= 0) return;
   if (count_ == 1) return task(0, count);

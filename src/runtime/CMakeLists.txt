@@ -10,6 +10,7 @@ doppio_component(runtime
     plan_cache.cc
     planner.cc
     program.cc
+    recycler.cc
     replays.cc
     schedule.cc
     session.cc

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <deque>
 
+#include "runtime/recycler.h"
 #include "runtime/replays.h"
 
 namespace doppio {
@@ -21,6 +22,8 @@ class Context {
 
   // Runs one node with no plan, through `run`, and reports it like a step.
   Tensors execute(const Node& node, const Tensors& inputs, FunctionRef<Tensors()> run);
+
+  Tensor allocate_output(const Operand& type) { return outputs_.allocate(type.dtype, type.shape); }
 
   // The tensor itself, or a copy that is made once the caller's stream is done with it.
   Tensor to_host(const Tensor& tensor);
@@ -61,6 +64,7 @@ class Context {
   std::unique_ptr<Stream> stream_;
   Arena host_;
   Arena device_;
+  Recycler outputs_;
   Replays replays_;
   std::vector<uintptr_t> regions_;
   std::vector<void*> pointers_;

@@ -114,8 +114,9 @@ void Program::run_planned(Context& context, const Unit& unit, Context::Lists& li
     Tensor& output = lists.slots[unit.output_slots[index]];
     if (!output || output.dtype() != type.dtype || output.shape() != type.shape || !output.is_aligned() ||
         (output.device() != nullptr && !is_for_device)) {
-      output = allocate_on(prefers_device && is_for_device ? environment_.preferred().device() : nullptr,
-                           type.dtype, type.shape);
+      output = prefers_device && is_for_device
+                   ? allocate_on(environment_.preferred().device(), type.dtype, type.shape)
+                   : context.allocate_output(type);
     }
     lists.outputs.push_back(output);
   }

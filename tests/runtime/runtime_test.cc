@@ -30,6 +30,20 @@ TEST(Arena, BuffersThatAreAliveTogetherNeverOverlapAndOthersShare) {
   }
 }
 
+TEST(Outputs, ALargeOnesMemoryIsReusedOnlyOnceItIsFreedAndOutlivesTheModel) {
+  constexpr int64_t kCount = 1 << 19;
+  TestModel model =
+      load([](TestGraph& graph) -> Values { return {graph.op("Neg", {graph.input({kCount})})}; });
+  const Tensor kept = model.session->run(model.feeds)[0];
+  const std::byte* freed = model.session->run({random_tensor({kCount})})[0].bytes();
+  const Tensor taking_its_place = Tensor::allocate(DType::kFloat32, {kCount});
+  EXPECT_NE(freed, kept.bytes());
+  EXPECT_EQ(model.session->run({random_tensor({kCount})})[0].bytes(), freed);
+
+  model.session.reset();
+  EXPECT_EQ(kept.data<float>()[kCount - 1], -model.feeds[0].data<float>()[kCount - 1]);
+}
+
 std::vector<Stage> stages_of(const TestModel& model) { return split_into_stages(model.session->graph()); }
 
 TEST(Stages, ShapeArithmeticIsDoneWhilePlanning) {

@@ -6,6 +6,8 @@ doppio_component(cpu_backend
     processor.cc
     tuned/attention.cc
     tuned/batch_norm.cc
+    tuned/bfloat16.cc
+    tuned/block_grid.cc
     tuned/block_linear.cc
     tuned/block_rows.cc
     tuned/conv.cc
@@ -22,6 +24,7 @@ doppio_component(cpu_backend
     tuned/quantization.cc
     tuned/quantized_depthwise.cc
     tuned/quantized_product.cc
+    tuned/recurrence.cc
     tuned/row_gradients.cc
     tuned/rows.cc
     tuned/sample.cc

@@ -12,14 +12,15 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const ModelOptions& options)
-      : is_reference_(options.reference), computes_in_fp32_(options.precision == Precision::kFp32) {}
+      : is_reference_(options.reference), precision_(options.precision) {}
 
   std::string name() const override { return "cpu"; }
   Tuned tuned_for() const override { return {processor().isa, ""}; }
 
   void optimize(Graph& graph, const Folding& folding) const override {
-    if (computes_in_fp32_) raise_precision(graph, folding);
+    if (precision_ == Precision::kFp32) raise_precision(graph, folding);
     if (!is_reference_ && processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
+    if (!is_reference_) fuse_scales_and_shifts(graph, folding);
   }
 
   Kernel bind(const Binding& binding) const override {
@@ -31,24 +32,26 @@ class CpuBackend final : public Backend {
 
  private:
   Kernel bind_exactly(const Binding& binding) const {
-    Kernel kernel = is_reference_ ? Kernel() : bind_tuned(binding, !computes_in_fp32_);
+    Kernel kernel = is_reference_ ? Kernel() : bind_tuned(binding, precision_);
     return kernel ? kernel : bind_plain(binding);
   }
 
   bool is_reference_;
-  bool computes_in_fp32_;
+  Precision precision_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
-  const bool lowers_precision =
-      options.precision != Precision::kModel && options.precision != Precision::kFp32;
-  if (lowers_precision && options.device == "cpu") {
-    fail(Fault::kUnsupported, "the CPU computes in fp32; the other precisions need a GPU");
+  const bool needs_gpu = options.precision == Precision::kFp16 || options.precision == Precision::kTf32;
+  if (needs_gpu && options.device == "cpu") {
+    fail(Fault::kUnsupported, "the CPU computes in fp32 or bf16; {} needs a GPU", name_of(options.precision));
   }
   processor();  // A bad DOPPIO_CPU_ISA fails here, not in a run.
-  return std::make_unique<CpuBackend>(options);
+  ModelOptions own = options;
+  // What a GPU leaves to the CPU is not rounded.
+  if (options.device != "cpu" && options.precision != Precision::kFp32) own.precision = Precision::kModel;
+  return std::make_unique<CpuBackend>(own);
 }
 
 }  // namespace doppio::cpu

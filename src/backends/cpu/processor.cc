@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "kernels/cpu/bfloat16_table.h"
 #include "kernels/cpu/block_table.h"
 #include "kernels/cpu/integer_table.h"
 #include "kernels/cpu/language_table.h"
@@ -38,25 +39,26 @@ struct InstructionSet {
   const char* name;
   bool is_runnable;
 
-  // Their code must not be called unless it is runnable. A set that adds only integer instructions has the
+  // Their code must not be called unless it is runnable. A set that adds only narrow products has the
   // float kernels of the one before.
   const kernels::Table& (*table)();
   const kernels::IntegerTable& (*integer_table)();
   const kernels::LanguageTable& (*language_table)();
   const kernels::TrainingTable& (*training_table)();
   const kernels::BlockTable& (*block_table)();
+  const kernels::Bfloat16Table& (*bfloat16_table)();
 };
 
 #if defined(__x86_64__)
 
 // Older compilers and cpuinfo do not know AMX.
 bool has_amx() {
-  constexpr unsigned kTileAndInt8 = 3U << 24;
+  constexpr unsigned kTileInt8AndBf16 = 3U << 24 | 1U << 22;
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
-  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kTileAndInt8) == kTileAndInt8;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kTileInt8AndBf16) == kTileInt8AndBf16;
 }
 
 // Linux saves the tile registers only for a process that has asked.
@@ -83,6 +85,8 @@ std::vector<Feature> detect_features() {
           {"avx512dq", __builtin_cpu_supports("avx512dq") != 0},
           {"avx512vl", __builtin_cpu_supports("avx512vl") != 0},
           {"avx512vnni", __builtin_cpu_supports("avx512vnni") != 0},
+          {"avx512bf16", __builtin_cpu_supports("avx512bf16") != 0},
+          {"amx-bf16", has_amx()},
           {"amx-int8", has_amx()}};
 #elif defined(__aarch64__)
   return {{"neon", true}, {"dotprod", cpuinfo_initialize() && cpuinfo_has_arm_neon_dot()}};
@@ -94,7 +98,8 @@ std::vector<Feature> detect_features() {
 std::vector<InstructionSet> instruction_sets() {
   std::vector<InstructionSet> sets = {{"baseline", true, kernels::baseline::table,
                                        DOPPIO_INTEGER_TABLE(baseline), kernels::baseline::language_table,
-                                       kernels::baseline::training_table, kernels::baseline::block_table}};
+                                       kernels::baseline::training_table, kernels::baseline::block_table,
+                                       kernels::baseline::bfloat16_table}};
 #if defined(__x86_64__)
   const std::vector<Feature> features = detect_features();
   const auto has = [&](std::initializer_list<std::string_view> names) {
@@ -106,20 +111,22 @@ std::vector<InstructionSet> instruction_sets() {
   const bool has_avx512 = has_avx2 && has({"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"});
   const bool has_vnni = has_avx512 && has({"avx512vnni"});
   sets.push_back({"avx2", has_avx2, kernels::avx2::table, DOPPIO_INTEGER_TABLE(avx2),
-                  kernels::avx2::language_table, kernels::avx2::training_table, kernels::avx2::block_table});
+                  kernels::avx2::language_table, kernels::avx2::training_table, kernels::avx2::block_table,
+                  kernels::avx2::bfloat16_table});
   sets.push_back({"avx512", has_avx512, kernels::avx512::table, DOPPIO_INTEGER_TABLE(avx512),
                   kernels::avx512::language_table, kernels::avx512::training_table,
-                  kernels::avx512::block_table});
+                  kernels::avx512::block_table, kernels::avx512::bfloat16_table});
   sets.push_back({"vnni", has_vnni, kernels::avx512::table, DOPPIO_INTEGER_TABLE(vnni),
                   kernels::avx512::language_table, kernels::avx512::training_table,
-                  kernels::vnni::block_table});
-  sets.push_back({"amx", has_vnni && may_use_amx(), kernels::avx512::table, DOPPIO_INTEGER_TABLE(amx),
-                  kernels::avx512::language_table, kernels::avx512::training_table,
-                  kernels::vnni::block_table});
+                  kernels::vnni::block_table, kernels::avx512::bfloat16_table});
+  sets.push_back({"amx", has_vnni && has({"avx512bf16"}) && may_use_amx(), kernels::avx512::table,
+                  DOPPIO_INTEGER_TABLE(amx), kernels::avx512::language_table, kernels::avx512::training_table,
+                  kernels::vnni::block_table, kernels::amx::bfloat16_table});
 #elif defined(__aarch64__)
   sets.push_back({"dotprod", detect_features().back().is_present, kernels::baseline::table,
                   DOPPIO_INTEGER_TABLE(dotprod), kernels::baseline::language_table,
-                  kernels::baseline::training_table, kernels::dotprod::block_table});
+                  kernels::baseline::training_table, kernels::dotprod::block_table,
+                  kernels::baseline::bfloat16_table});
 #endif
   return sets;
 }
@@ -164,7 +171,8 @@ Processor describe_processor() {
                    chosen.integer_table != nullptr ? &chosen.integer_table() : nullptr,
                    &chosen.language_table(),
                    &chosen.block_table(),
-                   &chosen.training_table()};
+                   &chosen.training_table(),
+                   &chosen.bfloat16_table()};
   for (const Feature& feature : detect_features()) {
     if (feature.is_present) result.features += text("{}{}", result.features.empty() ? "" : " ", feature.name);
   }

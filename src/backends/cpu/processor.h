@@ -6,6 +6,7 @@
 #include <vector>
 
 namespace doppio::kernels {
+struct Bfloat16Table;
 struct BlockTable;
 struct IntegerTable;
 struct LanguageTable;
@@ -26,6 +27,7 @@ struct Processor {
   const kernels::LanguageTable* language_kernels;
   const kernels::BlockTable* block_kernels;
   const kernels::TrainingTable* training_kernels;
+  const kernels::Bfloat16Table* bfloat16_kernels;
 };
 
 // Fails if DOPPIO_CPU_ISA names no instruction set.

@@ -167,15 +167,16 @@ class Hoist {
   Attributes attributes_;
 };
 
-// The values that this pass made channels-last. A model's own transpose may look the same, as that of a
-// vision transformer's patches does, but no later transpose would cancel it.
+// The values that this pass made channels-last. A model's own transpose of a sequence may look the same, as
+// that of a vision transformer's patches does, but no later transpose would cancel it. That of an image is
+// for a convolution.
 using ChannelsLast = std::unordered_set<const Value*>;
 
 // The rank of channels-last data that `value` is a transpose back of, or zero.
 int channels_last_rank(const Value* value, const ChannelsLast& made) {
   const Transposed transposed = as_transposed(value);
-  if (!made.contains(transposed.source)) return 0;
   const auto rank = static_cast<int>(transposed.permutation.size());
+  if (!made.contains(transposed.source) && (rank != 4 || made.empty())) return 0;
   return rank >= 3 && transposed.permutation == to_channels_first(rank) ? rank : 0;
 }
 
@@ -196,7 +197,10 @@ Values hoist_above_transpose(Builder& builder, const Node& node, const ChannelsL
     return hoist.quantization();
   if (node.is("doppio.BatchNorm")) return hoist.along_axis(1, 1);
   if (node.is("doppio.Moments")) return hoist.moments();
-  if (node.is("Resize")) return hoist.resize();
+  // Most resizes enlarge, so an output is better transposed before.
+  const Values& outputs = builder.graph().outputs();
+  if (node.is("Resize") && std::count(outputs.begin(), outputs.end(), node.outputs[0]) == 0)
+    return hoist.resize();
   if (node.op().starts_with("Reduce")) return hoist.reduction();
   return {};
 }

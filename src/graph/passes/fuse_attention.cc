@@ -15,11 +15,21 @@ constexpr int kMostSteps = 4;
 
 constexpr const char* kInputLayouts[] = {"query_perm", "key_perm", "value_perm"};
 
+struct Mask {
+  Value* value;
+  const Node* regrouping = nullptr;  // A Reshape of the scores, if the mask is added to its result.
+};
+
 struct Scores {
   const Node* product = nullptr;
-  Values masks;
+  std::vector<Mask> masks;
   double scale = 1;
 };
+
+bool has_known_size(const Value* value) {
+  return value->shape && std::all_of(value->shape->begin(), value->shape->end(),
+                                     [](const Dim& size) { return size.is_known() && size.value() > 0; });
+}
 
 Scores match_scores(Value* value, int steps = kMostSteps) {
   if (const Node* product = made_only_for_this(value, "MatMul")) return {product, {}};
@@ -30,13 +40,37 @@ Scores match_scores(Value* value, int steps = kMostSteps) {
     scores.scale *= scaled.scalar;
     return scores.masks.empty() ? scores : Scores();
   }
+  // Attention in windows gives the windows an axis of their own while it adds their masks.
+  const Node* merge = made_only_for_this(value, "Reshape");
+  const Node* regrouped = merge != nullptr ? made_only_for_this(merge->input(0), "Add") : nullptr;
+  if (const Node* split =
+          regrouped != nullptr ? made_only_for_this(regrouped->input(0), "Reshape") : nullptr) {
+    if (value->shape != split->input(0)->shape || !has_known_size(value) ||
+        !has_known_size(split->outputs[0]) || regrouped->outputs[0]->shape != split->outputs[0]->shape) {
+      return {};
+    }
+    Scores scores = match_scores(split->input(0), steps - 1);
+    scores.masks.push_back({regrouped->input(1), split});
+    return scores;
+  }
   const Node* sum = made_only_for_this(value, "Add");
   for (size_t side = 0; sum != nullptr && side < 2; ++side) {
     Scores scores = match_scores(sum->input(side), steps - 1);
-    scores.masks.push_back(sum->input(1 - side));
+    scores.masks.push_back({sum->input(1 - side)});
     if (scores.product != nullptr) return scores;
   }
   return {};
+}
+
+Value* fit_to_scores(Builder& builder, const Mask& mask) {
+  if (mask.regrouping == nullptr) return mask.value;
+  const auto sizes_of = [&](const Value* value) {
+    Integers sizes;
+    for (const Dim& size : *value->shape) sizes.push_back(size.value());
+    return builder.integers(sizes);
+  };
+  Value* whole = builder.op("Expand", {mask.value, sizes_of(mask.regrouping->outputs[0])});
+  return builder.op("Reshape", {whole, sizes_of(mask.regrouping->input(0))});
 }
 
 // Softmax's result, if `value` is that with each NaN replaced by zero.
@@ -110,7 +144,10 @@ Values fuse_attention(Builder& builder, const Node& node) {
   }
 
   Value* mask = nullptr;
-  for (Value* term : scores.masks) mask = mask != nullptr ? builder.op("Add", {mask, term}) : term;
+  for (const Mask& part : scores.masks) {
+    Value* term = fit_to_scores(builder, part);
+    mask = mask != nullptr ? builder.op("Add", {mask, term}) : term;
+  }
   if (rank == 3) {
     for (Value*& input : inputs) input = builder.op("Unsqueeze", {input, builder.integers({0})});
   }

@@ -11,6 +11,9 @@ namespace {
 
 using namespace pattern;
 
+// With fewer, a depthwise kernel leaves most of a vector empty.
+constexpr int64_t kLeastChannels = 8;
+
 // A product that has no activation yet, and no other reader.
 const Node* open_product(const Value* value) {
   const Node* product = made_only_for_this(value, "doppio.Linear");
@@ -86,7 +89,28 @@ Values absorb_activation(Builder& builder, const Node& node) {
   return {builder.op(product->op(), product->inputs, attributes)};
 }
 
+Values scale_and_shift_as_convolution(Builder& builder, const Node& node) {
+  const Node* product = node.is("Add") ? made_only_for_this(node.input(0), "Mul") : nullptr;
+  Value* image = product != nullptr ? product->input(0) : nullptr;
+  if (image == nullptr || image->rank() != 4 || image->dtype != DType::kFloat32 ||
+      !product->input(1)->constant)
+    return {};
+  const Dim channels = image->dim(-1);
+  Value* scale = per_channel(builder, product->input(1), image, channels);
+  Value* shift = per_channel(builder, node.input(1), image, channels);
+  if (scale == nullptr || shift == nullptr || channels.value() < kLeastChannels ||
+      product->input(1)->scalar())
+    return {};
+  return {builder.op("doppio.Conv", {image, builder.reshape(scale, {channels.value(), 1, 1, 1}), shift},
+                     {{"group", channels.value()}})};
+}
+
 }  // namespace
+
+void fuse_scales_and_shifts(Graph& graph, const Folding& folding) {
+  const Rule rules[] = {scale_and_shift_as_convolution, absorb_activation};
+  rewrite(graph, folding, rules);
+}
 
 void fuse_epilogues(Graph& graph, const Folding& folding) {
   const Rule rules[] = {absorb_addend, absorb_scale, absorb_activation};

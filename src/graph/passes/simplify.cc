@@ -17,6 +17,16 @@ Values remove_no_op(Builder& /*builder*/, const Node& node) {
   if ((node.is("Expand") || node.is("Reshape")) && input->shape && input->shape == output->shape)
     return {input};
 
+  const auto is_all = [&](size_t index, int64_t wanted) {
+    if (!node.input(index)->constant) return false;
+    const Integers values = node.input(index)->constant.to_integers();
+    return std::count(values.begin(), values.end(), wanted) == std::ssize(values);
+  };
+  if (node.is("Pad") && is_all(1, 0)) return {input};
+  if (node.is("Slice") && input->shape && input->shape == output->shape &&
+      (node.input(4) == nullptr || is_all(4, 1)))
+    return {input};
+
   const bool scales = (node.is("Mul") || node.is("Div")) && input->dtype == node.input(1)->dtype;
   if (scales && scalar_beside(node.input(1), input) == 1.0) return {input};
   return {};

@@ -18,7 +18,7 @@ class Tuned : public ::testing::Test {
 
 TEST_F(Tuned, LinearMatchesAtEveryEdgeOfATile) {
   for (const int64_t rows : {1, 5, 6, 7, 13}) {
-    for (const int64_t columns : {1, 7, 8, 17, 48, 65}) {
+    for (const int64_t columns : {1, 7, 8, 17, 48, 65, 277}) {
       for (const int64_t depth : {1, 19}) {
         const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
           Value* product = graph.op(
@@ -88,6 +88,15 @@ TEST_F(Tuned, EachKindOfConvolutionMatches) {
        {{"group", 2}, {"dilations", Integers{3, 2}}, {"auto_pad", "SAME_LOWER"}}},
       {"conv_direct", {2, 5, 40}, {10, 1, 4}, {{"group", 5}, {"pads", Integers{6, 5}}}},
       {"conv_direct", {2, 3, 4, 5, 6}, {5, 3, 2, 3, 2}, {{"pads", Integers{1, 0, 1, 0, 2, 1}}}},
+      // Windows that are mostly padding, over several steps along the depth.
+      {"conv_direct",
+       {2, 300, 9, 8},
+       {20, 300, 3, 3},
+       {{"dilations", Integers{5, 9}}, {"pads", Integers{5, 9, 5, 9}}}},
+      {"conv_direct", {1, 32, 9, 8}, {48, 16, 3, 3}, {{"group", 2}, {"pads", Integers{4, 1, 1, 4}}}},
+      {"conv_direct", {2, 70, 30}, {9, 70, 11}, {{"pads", Integers{12, 5}}}},
+      {"depthwise", {1, 70, 9, 15}, {70, 1, 7, 7}, {{"group", 70}, {"pads", Integers{3, 3, 3, 3}}}},
+      {"depthwise", {2, 67, 7, 12}, {67, 1, 5, 5}, {{"group", 67}, {"pads", Integers{2, 2, 2, 2}}}},
       {"depthwise", {2, 21, 9, 17}, {21, 1, 3, 3}, {{"group", 21}, {"pads", Integers{1, 1, 1, 1}}}},
       {"depthwise",
        {1, 32, 14, 13},
@@ -106,7 +115,7 @@ TEST_F(Tuned, EachKindOfConvolutionMatches) {
 
 TEST_F(Tuned, WinogradMatchesAndIsThereOnlyWithItsSwitch) {
   const ConvCase cases[] = {
-      {"", {1, 16, 14, 14}, {16, 16, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}},
+      {"", {1, 17, 14, 14}, {16, 17, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}},
       {"", {2, 19, 29, 34}, {21, 19, 3, 3}, {{"pads", Integers{2, 0, 1, 1}}}},
   };
   for (const ConvCase& conv : cases) {
@@ -116,11 +125,55 @@ TEST_F(Tuned, WinogradMatchesAndIsThereOnlyWithItsSwitch) {
 }
 
 TEST_F(Tuned, AnInfinityOrNanReachesOnlyTheWindowsThatHoldIt) {
-  const ConvCase conv = {"", {1, 16, 16, 16}, {16, 16, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}};
+  const ConvCase conv = {"", {1, 24, 16, 16}, {16, 24, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}};
   const Tensor input = random_tensor(conv.input);
   input.data<float>()[37] = INFINITY;
   input.data<float>()[200] = NAN;
   check_conv(conv, input);
+}
+
+TEST_F(Tuned, LstmAndGruMatchInEachDirectionOnEitherSideOfABlock) {
+  for (const int64_t gates : {3, 4}) {
+    for (const Shape& size : {Shape{1, 1, 5}, Shape{4, 3, 70}, Shape{3, 2, 150}}) {
+      for (const char* direction : {"forward", "reverse", "bidirectional"}) {
+        const int64_t directions = direction[0] == 'b' ? 2 : 1;
+        const int64_t units = size[2];
+        const KernelCounts counts = check_against_reference([&](TestGraph& graph) -> Values {
+          const auto optional = [&](const Shape& shape) {
+            return size[0] != 3 ? graph.weight(shape) : nullptr;
+          };
+          Values inputs = {graph.input({size[0], size[1], 6}),
+                           graph.weight({directions, gates * units, 6}),
+                           graph.weight({directions, gates * units, units}),
+                           optional({directions, 2 * gates * units}),
+                           nullptr,
+                           optional({directions, size[1], units})};
+          if (gates == 4) inputs.push_back(optional({directions, size[1], units}));
+          return graph.op(gates == 4 ? "LSTM" : "GRU", inputs,
+                          {{"direction", direction}, {"hidden_size", units}, {"linear_before_reset", 1}},
+                          gates - 1);
+        });
+        EXPECT_TRUE(counts.contains(gates == 4 ? "lstm" : "gru")) << describe(size) << direction;
+      }
+    }
+  }
+}
+
+TEST_F(Tuned, AMeanOverPixelsMatchesInOneBlockOrSeveral) {
+  for (const Shape& shape : {Shape{2, 3, 5, 19}, Shape{2, 23, 31, 37}, Shape{1, 7, 7, 1100}}) {
+    const KernelCounts counts = check_against_reference([&](TestGraph& graph) -> Values {
+      return {graph.op("ReduceMean", {graph.input(shape), graph.integers({1, 2})})};
+    });
+    EXPECT_EQ(counts, (KernelCounts{{"sum", 1}}));
+  }
+}
+
+TEST_F(Tuned, AScaleAShiftAndAnActivationAreOneKernel) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    Value* scaled = graph.op("Mul", {graph.input({2, 5, 9, 40}), graph.weight({1, 1, 40})});
+    return {graph.op("Relu", {graph.op("Add", {scaled, graph.weight({40})})})};
+  });
+  EXPECT_EQ(counts, (KernelCounts{{"depthwise", 1}}));
 }
 
 TEST_F(Tuned, PoolingMatchesWithPaddingAndCeilMode) {

@@ -109,6 +109,32 @@ TEST(Fusion, AttentionWhoseWeightsAreReadIsLeftAlone) {
   EXPECT_FALSE(check_attention({{}, false, true}).contains("attention"));
 }
 
+TEST(Fusion, AttentionInWindowsTakesEachWindowsMask) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    const auto operand = [&](const Shape& shape) {
+      return graph.reshape(graph.input({element_count(shape)}), shape);
+    };
+    Value* scores = graph.op("MatMul", {operand({6, 2, 5, 4}), operand({6, 2, 4, 5})});
+    Value* by_window = graph.reshape(graph.op("Add", {scores, graph.weight({2, 5, 5})}), {2, 3, 2, 5, 5});
+    Value* masked = graph.reshape(graph.op("Add", {by_window, graph.weight({3, 1, 5, 5})}), {6, 2, 5, 5});
+    return {graph.op("MatMul", {graph.op("Softmax", {masked}), operand({6, 2, 5, 4})})};
+  });
+  EXPECT_TRUE(counts.contains("attention"));
+}
+
+TEST(Simplify, OnlyAPadOrASliceThatChangesNothingIsRemoved) {
+  for (const int64_t change : {0, 1}) {
+    const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
+      Value* padded = graph.op("Pad", {graph.input({7}), graph.integers({change, -change})});
+      const Integers bounds = change == 0 ? Integers{0, 9, 1} : Integers{-1, -9, -1};
+      Value* sliced = graph.op("Slice", {padded, graph.integers({bounds[0]}), graph.integers({bounds[1]}),
+                                         graph.integers({0}), graph.integers({bounds[2]})});
+      return {graph.op("Relu", {sliced})};
+    });
+    EXPECT_EQ(counts.size(), change == 0 ? 1U : 3U);
+  }
+}
+
 TEST(Fusion, AResidualThatBroadcastsStillGetsTheFastProduct) {
   for (const Shape& residual : {Shape{1, 9, 12}, Shape{4, 3, 9, 12}}) {
     const KernelCounts counts = check_against_reference([&](TestGraph& graph) -> Values {
@@ -141,6 +167,16 @@ TEST(ChannelsLast, AResidualBlockHasOneTransposeAtEachEnd) {
   });
   EXPECT_EQ(counts.at("transpose"), 2);
   EXPECT_FALSE(counts.contains("binary") || counts.contains("activation") || counts.contains("pad"));
+}
+
+TEST(ChannelsLast, AModelsOwnTransposesBetweenConvolutionsCancel) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    Value* x = graph.op("Conv", {graph.input({1, 3, 6, 7}), graph.weight({8, 3, 1, 1})});
+    Value* mixed = graph.op("MatMul", {graph.transpose(x, {0, 2, 3, 1}), graph.weight({8, 8})});
+    Value* scaled = graph.op("Mul", {graph.weight({8, 1, 1}), graph.transpose(mixed, {0, 3, 1, 2})});
+    return {graph.op("Conv", {graph.op("Add", {scaled, x}), graph.weight({5, 8, 1, 1})})};
+  });
+  EXPECT_EQ(counts.at("transpose"), 2);
 }
 
 TEST(ChannelsLast, OperatorsWithAxesMoveAboveTheTranspose) {

@@ -11,6 +11,7 @@ namespace {
 constexpr size_t kIndices = 1;
 constexpr size_t kUpdates = 2;
 constexpr int64_t kIndexCost = 8;
+constexpr int64_t kMostBlockBytes = 16384;
 
 // Reads input 1.
 class Indices {
@@ -56,20 +57,30 @@ Kernel bind_gather(const Binding& binding) {
   const int64_t bits = table.inner * bit_count(binding.input(0).dtype);
   if (bits == 0 || bits % 8 != 0) return {};
   const int64_t block = bits / 8;
+  // A large block is several threads' work.
+  const int64_t part_bytes = std::min(block, kMostBlockBytes);
+  const int64_t parts = ceil_div(block, part_bytes);
   const auto run = [=, indices = Indices(binding),
                     count = binding.input(kIndices).size()](const Frame& frame) {
-    frame.threads.for_ranges(table.outer * count, block / 4 + kIndexCost, [&](int64_t begin, int64_t end) {
-      int64_t outer = begin / count;
-      int64_t position = begin % count;
-      for (int64_t item = begin; item < end; ++item) {
-        const int64_t row = outer * table.length + indices.read(frame, position, table.length);
-        copy_block(frame.input(0) + row * block, frame.output() + item * block, block);
-        if (++position == count) {
-          position = 0;
-          ++outer;
-        }
-      }
-    });
+    frame.threads.for_ranges(
+        table.outer * count * parts, part_bytes / 4 + kIndexCost, [&](int64_t begin, int64_t end) {
+          int64_t item = begin / parts;
+          int64_t outer = item / count;
+          int64_t position = item % count;
+          for (int64_t task = begin, first = begin % parts * part_bytes; task < end; ++task) {
+            const int64_t row = outer * table.length + indices.read(frame, position, table.length);
+            copy_block(frame.input(0) + row * block + first, frame.output() + item * block + first,
+                       std::min(part_bytes, block - first));
+            first += part_bytes;
+            if (first < block) continue;
+            first = 0;
+            ++item;
+            if (++position == count) {
+              position = 0;
+              ++outer;
+            }
+          }
+        });
   };
   return {.name = "gather", .run = run, .unaligned = inputs_at(0)};
 }
@@ -188,7 +199,7 @@ Kernel bind_scatter(const Binding& binding) {
   return {.name = "scatter", .run = run, .overwritable = is_read_once ? inputs_at(0) : 0};
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kIndexingEntries[] = {
     {"Gather", bind_gather},
     {"GatherElements", bind_addressed_gather<ElementAddresses>},
     {"GatherND", bind_addressed_gather<TupleAddresses>},
@@ -198,6 +209,6 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Family indexing() { return kEntries; }
+Family indexing() { return kIndexingEntries; }
 
 }  // namespace doppio::cpu::plain

@@ -2,16 +2,13 @@
 // scores, softmax and the weighted sum, so that the scores never leave the cache.
 #include <array>
 
+#include "backends/cpu/tuned/bfloat16.h"
 #include "backends/cpu/tuned/flush_subnormals.h"
 #include "backends/cpu/tuned/product.h"
-#include "core/memory.h"
 #include "graph/permutation.h"
 
 namespace doppio::cpu::tuned {
 namespace {
-
-constexpr int64_t kBlockQueries = 48;
-constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
 
 // An operand seen as [batch,heads,sequence,depth]. An axis that broadcasts has stride zero.
 struct View {
@@ -34,8 +31,50 @@ struct View {
   std::array<int64_t, 4> strides{};
 };
 
+// How the two products are made. Each takes at most kBlockQueries rows, and may use a buffer.
+struct FloatProducts {
+  static constexpr int64_t kBlockQueries = 48;
+
+  static int64_t packed_floats(int64_t depth, int64_t columns) { return packed_size(depth, columns); }
+  static int64_t buffer_floats(int64_t /*depth*/) { return 0; }
+
+  static void pack(const kernels::Matrix& matrix, float* packed) {
+    for (int64_t panel = 0; panel * table().panel_width < matrix.columns; ++panel)
+      pack_panel(matrix, panel, packed);
+  }
+
+  static void multiply(kernels::Gemm product, float* /*buffer*/) {
+    product.panel_stride = product.depth * table().panel_width;
+    table().gemm(product);
+  }
+};
+
+struct RoundedProducts {
+  static constexpr int64_t kBlockQueries = 2 * kernels::kBfloat16Block;
+
+  static int64_t packed_floats(int64_t depth, int64_t columns) {
+    return bfloat16::padded(depth) * bfloat16::padded(columns) / 2;
+  }
+  static int64_t buffer_floats(int64_t depth) { return kBlockQueries * bfloat16::row_stride(depth) / 2; }
+
+  static void pack(const kernels::Matrix& matrix, float* packed) {
+    bfloat16::pack(matrix, reinterpret_cast<uint16_t*>(packed));
+  }
+
+  static void multiply(const kernels::Gemm& product, float* buffer) {
+    auto* rows = reinterpret_cast<uint16_t*>(buffer);
+    bfloat16::round_rows(product.a, product.a_stride, product.rows, product.depth, rows);
+    bfloat16::table().gemm({product.rows, product.columns, bfloat16::padded(product.depth), rows,
+                            bfloat16::row_stride(product.depth), reinterpret_cast<const uint16_t*>(product.b),
+                            product.c, product.c_stride});
+  }
+};
+
+template <typename Products>
 class Attention {
  public:
+  static constexpr int64_t kBlockQueries = Products::kBlockQueries;
+
   explicit Attention(const Binding& binding)
       : query_(binding.input(0).shape, binding.attributes().integers("query_perm")),
         key_(binding.input(1).shape, binding.attributes().integers("key_perm")),
@@ -63,7 +102,8 @@ class Attention {
   }
 
   int64_t worker_floats() const {
-    return round_up(key_floats() + value_floats() + kBlockQueries * score_stride(), kLineFloats);
+    const int64_t buffer = Products::buffer_floats(std::max(keys_, key_.shape[3]));
+    return round_up(key_floats() + value_floats() + kBlockQueries * score_stride() + buffer, kLineFloats);
   }
 
   void operator()(const Frame& frame) const {
@@ -86,8 +126,8 @@ class Attention {
     int64_t end_query;
   };
 
-  int64_t key_floats() const { return packed_size(key_.shape[3], keys_); }
-  int64_t value_floats() const { return packed_size(keys_, value_.shape[3]); }
+  int64_t key_floats() const { return Products::packed_floats(key_.shape[3], keys_); }
+  int64_t value_floats() const { return Products::packed_floats(keys_, value_.shape[3]); }
   int64_t padded_keys() const {
     return std::min(round_up(keys_, kLineFloats), round_up(keys_, table().panel_width));
   }
@@ -95,8 +135,7 @@ class Attention {
 
   static void pack(const float* first, kernels::Matrix matrix, float* packed) {
     matrix.data = reinterpret_cast<const std::byte*>(first);
-    for (int64_t panel = 0; panel * table().panel_width < matrix.columns; ++panel)
-      pack_panel(matrix, panel, packed);
+    Products::pack(matrix, packed);
   }
 
   void attend(const Frame& frame, const Task& task, float* packed_keys) const {
@@ -105,6 +144,7 @@ class Attention {
     const int64_t value_depth = value_.shape[3];
     float* packed_values = packed_keys + key_floats();
     float* scores = packed_values + value_floats();
+    float* buffer = scores + kBlockQueries * score_stride();
     pack(frame.input<float>(1) + key_.offset(task.batch, task.head, 0),
          {nullptr, depth, keys_, key_.strides[3], key_.strides[2]}, packed_keys);
     pack(frame.input<float>(2) + value_.offset(task.batch, task.head, 0),
@@ -114,8 +154,9 @@ class Attention {
     for (int64_t first = task.first_query; first < task.end_query; first += kBlockQueries) {
       const int64_t rows = std::min(kBlockQueries, task.end_query - first);
       const float* queries = frame.input<float>(0) + query_.offset(task.batch, task.head, first);
-      kernels.gemm({rows, padded_keys(), depth, queries, query_.strides[2], packed_keys,
-                    depth * kernels.panel_width, scores, score_stride()});
+      Products::multiply(
+          {rows, padded_keys(), depth, queries, query_.strides[2], packed_keys, 0, scores, score_stride()},
+          buffer);
 
       for (int64_t row = 0; row < rows; ++row) {
         const float* mask =
@@ -125,8 +166,9 @@ class Attention {
       }
 
       float* output = frame.output<float>() + output_.offset(task.batch, task.head, first);
-      kernels.gemm({rows, value_depth, keys_, scores, score_stride(), packed_values,
-                    keys_ * kernels.panel_width, output, output_.strides[2]});
+      Products::multiply(
+          {rows, value_depth, keys_, scores, score_stride(), packed_values, 0, output, output_.strides[2]},
+          buffer);
     }
   }
 
@@ -143,12 +185,19 @@ class Attention {
   int64_t parts_ = 1;
 };
 
+template <typename Products>
+Kernel bind_with(const Binding& binding, const char* name) {
+  const Attention<Products> attention(binding);
+  if (!attention.is_supported()) return {};
+  return {name, attention, binding.threads().count() * attention.worker_floats() * sizeof(float)};
+}
+
 }  // namespace
 
-Kernel bind_attention(const Binding& binding) {
-  const Attention attention(binding);
-  if (!attention.is_supported()) return {};
-  return {"attention", attention, binding.threads().count() * attention.worker_floats() * sizeof(float)};
+Kernel bind_attention(const Binding& binding) { return bind_with<FloatProducts>(binding, "attention"); }
+
+Kernel bfloat16::bind_attention(const Binding& binding) {
+  return bind_with<RoundedProducts>(binding, "attention_bf16");
 }
 
 }  // namespace doppio::cpu::tuned

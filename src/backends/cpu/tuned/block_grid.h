@@ -12,9 +12,10 @@ class BlockAxis {
  public:
   BlockAxis(int64_t size, int64_t unit) : size_(size), unit_(unit), units_(ceil_div(size, unit)) {}
 
+  int64_t size() const { return size_; }
   int64_t blocks() const { return blocks_; }
-  int64_t usual_size() const { return size_ / blocks_; }
   int64_t largest_padded_size() const { return ceil_div(units_, blocks_) * unit_; }
+  int64_t largest_size() const { return std::min(largest_padded_size(), size_); }
   int64_t start(int64_t block) const { return std::min(units_ * block / blocks_ * unit_, size_); }
 
   void limit_to(int64_t size) { blocks_ = ceil_div(units_, std::max<int64_t>(size / unit_, 1)); }
@@ -26,6 +27,13 @@ class BlockAxis {
   int64_t unit_;
   int64_t units_;
   int64_t blocks_ = 1;
+};
+
+struct BlockCosts {
+  double cycles_per_sum;  // For one element of the result.
+  double row_bytes;
+  double column_bytes;
+  double row_overlap = 1;  // How many rows share each of their elements, as a convolution's windows do.
 };
 
 struct BlockGrid {
@@ -40,23 +48,20 @@ struct BlockGrid {
   int64_t task_count() const { return batches * rows.blocks() * columns.blocks(); }
 
   Block block(int64_t task) const {
-    const int64_t column = task % columns.blocks();
-    const int64_t row = task / columns.blocks() % rows.blocks();
+    const int64_t column = (rows_are_inner ? task / rows.blocks() : task) % columns.blocks();
+    const int64_t row = (rows_are_inner ? task : task / columns.blocks()) % rows.blocks();
     return {task / columns.blocks() / rows.blocks(), rows.start(row), rows.start(row + 1) - rows.start(row),
             columns.start(column), columns.start(column + 1)};
   }
 
-  // Adds a block to the preferred side, or else to the other. Returns false if neither has room.
-  bool cut(bool prefers_rows) {
-    BlockAxis& axis = rows.can_cut() && (prefers_rows || !columns.can_cut()) ? rows : columns;
-    if (!axis.can_cut()) return false;
-    axis.cut();
-    return true;
-  }
+  // Cuts the blocks further, and orders them, so that these threads end soonest. Each cut of one side costs
+  // another read of the other.
+  void share(int thread_count, const BlockCosts& costs);
 
   int64_t batches;
   BlockAxis rows;
   BlockAxis columns;
+  bool rows_are_inner = false;
 };
 
 }  // namespace doppio::cpu::tuned

@@ -7,8 +7,6 @@
 namespace doppio::cpu::tuned {
 namespace {
 
-constexpr int64_t kFloatBytes = sizeof(float);
-
 // Weights as ONNX has them: [groups,columns,channels,taps].
 struct ConvWeights {
   int64_t groups;
@@ -86,11 +84,12 @@ Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool m
   }
 
   const bool gathers = !geometry.is_pointwise();
-  const Product product({groups, geometry.images * geometry.output_pixels(), layout.columns, layout.depth()},
-                        binding.threads().count());
+  const Patches patches(geometry, layout.channels, kFloatBytes);
+  const Product product(
+      {groups, geometry.images * geometry.output_pixels(), layout.columns, layout.depth(), patches.overlap()},
+      binding.threads().count());
   const size_t gather_bytes = gathers ? product.gather_bytes() : 0;
-  const auto run = [=, patches = Patches(geometry, layout.channels, kFloatBytes),
-                    epilogue = FusedEpilogue(binding)](const Frame& frame) {
+  const auto run = [=, epilogue = FusedEpilogue(binding)](const Frame& frame) {
     auto* fresh = reinterpret_cast<float*>(frame.scratch + gather_bytes);
     if (!kept) layout.pack(frame.threads, frame.input(1), fresh);
     const auto operands = [&](int64_t group) {
@@ -103,9 +102,16 @@ Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool m
                              epilogue.at(frame, column, column)};
     };
     const auto gather = [&](const RowBlock& block) {
-      patches.gather(frame.input(0) + block.batch * layout.channels * kFloatBytes,
-                     {block.first_row, block.rows, block.first_depth, block.depth,
-                      reinterpret_cast<std::byte*>(block.target), block.stride});
+      const float* input = frame.input<float>(0) + block.batch * layout.channels;
+      const Patches::Block part = {block.first_row,
+                                   block.rows,
+                                   block.first_depth,
+                                   block.depth,
+                                   reinterpret_cast<std::byte*>(block.target),
+                                   block.stride};
+      if (patches.piece_length() >= kLeastPiece) return patches.locate(input, part, block.starts);
+      patches.gather(reinterpret_cast<const std::byte*>(input), part);
+      return kernels::RowPieces();
     };
     if (!gathers) return product.run(frame.threads, operands);
     product.run(frame.threads, operands, gather, frame.scratch);

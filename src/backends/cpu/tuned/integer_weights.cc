@@ -17,7 +17,8 @@ struct Panel {
   int32_t* sums;
 };
 
-void pack_panel(const kernels::IntegerTable& kernels, const IntegerWeightLayout& layout, const Panel& panel) {
+void pack_integer_panel(const kernels::IntegerTable& kernels, const IntegerWeightLayout& layout,
+                        const Panel& panel) {
   const int64_t stride = layout.column_stride;
   const Panel local = panel;
   const uint8_t stored_flip = kernels.weight_flip;
@@ -52,10 +53,10 @@ std::shared_ptr<IntegerWeights> pack(const Binding& binding, const IntegerWeight
     const int64_t first = (index / panels * layout.columns + column) * layout.column_stride;
     auto* target = reinterpret_cast<int8_t*>(weights->panels.get()) + index * panel_bytes;
     std::memset(target, kernels.weight_flip, panel_bytes);
-    pack_panel(kernels, layout,
-               {reinterpret_cast<const uint8_t*>(source.bytes()) + first, flip,
-                std::min(kernels.panel_width, layout.columns - column), target,
-                &weights->column_sums[index * kernels.panel_width]});
+    pack_integer_panel(kernels, layout,
+                       {reinterpret_cast<const uint8_t*>(source.bytes()) + first, flip,
+                        std::min(kernels.panel_width, layout.columns - column), target,
+                        &weights->column_sums[index * kernels.panel_width]});
   });
   return weights;
 }

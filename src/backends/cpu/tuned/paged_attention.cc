@@ -14,14 +14,14 @@ static_assert(Op::kPageSize == kernels::kPagePositions);
 
 // The queries, scores and results of so many rows stay in the nearest cache.
 constexpr int64_t kBlockRows = 24;
-constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kAttentionTasksPerThread = 4;
 
 struct TokenBlock {
   int64_t first;
   int64_t count;
 };
 
-struct Geometry {
+struct PagedGeometry {
   Op op;
   int64_t tokens;
   int64_t sequences;
@@ -38,13 +38,13 @@ struct Geometry {
   int64_t worker_floats() const { return rows() * (result_stride() + kernels::kScoreStride); }
   int64_t partial_floats() const { return rows() * (result_stride() + 2); }
   int64_t total_floats() const {
-    return threads * (worker_floats() + 2 * kTasksPerThread * partial_floats());
+    return threads * (worker_floats() + 2 * kAttentionTasksPerThread * partial_floats());
   }
 };
 
 class Run {
  public:
-  Run(const Geometry& geometry, const Frame& frame)
+  Run(const PagedGeometry& geometry, const Frame& frame)
       : geometry_(geometry),
         op_(geometry.op),
         frame_(frame),
@@ -55,7 +55,7 @@ class Run {
     const int64_t longest = cut_blocks();
     const auto write = [&](int64_t block, int worker) { write_block(blocks_[block], worker); };
     // A few tokens are not worth waking the threads for.
-    if (geometry_.tokens <= kTasksPerThread) {
+    if (geometry_.tokens <= kAttentionTasksPerThread) {
       for (int64_t block = 0; block < block_count_; ++block) write(block, 0);
     } else {
       frame_.threads.for_each(block_count_, write);
@@ -63,7 +63,7 @@ class Run {
 
     const int64_t units = block_count_ * op_.kv_heads;
     if (geometry_.threads > 1 && units > 0) {
-      parts_ = std::min(ceil_div(kTasksPerThread * geometry_.threads, units),
+      parts_ = std::min(ceil_div(kAttentionTasksPerThread * geometry_.threads, units),
                         ceil_div(longest, kernels::kScoreBlock));
     }
     frame_.threads.for_each(units * parts_, [&](int64_t task, int worker) {
@@ -190,7 +190,7 @@ class Run {
     }
   }
 
-  const Geometry& geometry_;
+  const PagedGeometry& geometry_;
   const Op& op_;
   const Frame& frame_;
   float* floats_;
@@ -203,12 +203,12 @@ class Run {
 
 Kernel bind_paged_attention(const Binding& binding) {
   const Shape& table = binding.input(Op::kBlockTable).shape;
-  const Geometry geometry{Op::read(binding.attributes()),
-                          binding.output().shape[0],
-                          table[0],
-                          table[1],
-                          binding.has(Op::kCosines) ? binding.input(Op::kCosines).shape[1] : 0,
-                          binding.threads().count()};
+  const PagedGeometry geometry{Op::read(binding.attributes()),
+                               binding.output().shape[0],
+                               table[0],
+                               table[1],
+                               binding.has(Op::kCosines) ? binding.input(Op::kCosines).shape[1] : 0,
+                               binding.threads().count()};
   return {"paged_attention", [geometry](const Frame& frame) { Run(geometry, frame).run(); },
           geometry.total_floats() * sizeof(float) + geometry.tokens * sizeof(TokenBlock)};
 }

@@ -41,16 +41,19 @@ Patches::Patches(const Geometry& geometry, int64_t group_channels, int64_t eleme
   }
 }
 
-// The block is filled a piece at a time, down each run of pixels that lie in one row of the output.
-void Patches::gather(const std::byte* input, const Block& block, std::byte fill) const {
+double Patches::overlap() const {
+  const int64_t across = ceil_div(geometry_.kernel[2], geometry_.strides[2]);
+  return static_cast<double>(across *
+                             std::min<int64_t>(ceil_div(geometry_.kernel[1], geometry_.strides[1]), 2));
+}
+
+template <typename Visit>
+void Patches::for_each_strip(const Block& block, Visit visit) const {
   const Geometry& window = geometry_;
   const int64_t piece_bytes = piece_taps_ * tap_bytes_;
   const int64_t first_byte = block.first_depth * element_size_;
   const int64_t end_byte = first_byte + block.depth * element_size_;
-  const int64_t row_bytes = block.stride * element_size_;
-  const int64_t stride = window.strides[2];
-  const int64_t step_bytes = stride * window.channels * element_size_;
-  const int64_t width = window.input[2];
+  const int64_t first_piece = first_byte / piece_bytes;
 
   for (int64_t done = 0; done < block.rows;) {
     const int64_t row = (block.first_row + done) / window.output[2];
@@ -63,33 +66,69 @@ void Patches::gather(const std::byte* input, const Block& block, std::byte fill)
         (plane / window.output[0] * window.input_pixels() * window.channels + window.offset(start)) *
         element_size_;
 
-    for (int64_t index = first_byte / piece_bytes; index * piece_bytes < end_byte; ++index) {
+    for (int64_t index = first_piece; index * piece_bytes < end_byte; ++index) {
       const Piece& piece = pieces_[index];
       const int64_t begin = std::max<int64_t>(first_byte - index * piece_bytes, 0);
-      const int64_t end = std::min(end_byte - index * piece_bytes, piece_bytes);
-      const auto is_inside = [&](int axis) {
+      const auto exists = [&](int axis) {
         return start[axis] + piece.tap[axis] >= 0 && start[axis] + piece.tap[axis] < window.input[axis];
       };
-      const bool has_row = is_inside(0) && is_inside(1);
-
-      std::byte* target = block.target + done * row_bytes + (index * piece_bytes + begin - first_byte);
-      int64_t source = origin + piece.source + begin;
-      int64_t left = start[2] + piece.tap[2];
-      for (int64_t pixel = 0; pixel < pixels;
-           ++pixel, target += row_bytes, source += step_bytes, left += stride) {
-        if (has_row && left >= 0 && left + piece_taps_ <= width) {
-          copy_bytes(target, input + source, end - begin);
-          continue;
-        }
-        std::memset(target, static_cast<int>(fill), end - begin);
-        const int64_t inside = std::max(-left * tap_bytes_, begin);
-        const int64_t outside = std::min((width - left) * tap_bytes_, end);
-        if (has_row && inside < outside)
-          std::memcpy(target + (inside - begin), input + (source + inside - begin), outside - inside);
-      }
+      visit(Strip{
+          index - first_piece, done, pixels, begin, std::min(end_byte - index * piece_bytes, piece_bytes),
+          block.target + done * block.stride * element_size_ + (index * piece_bytes + begin - first_byte),
+          origin + piece.source + begin, start[2] + piece.tap[2], exists(0) && exists(1)});
     }
     done += pixels;
   }
+}
+
+inline bool Patches::is_inside(const Strip& strip, int64_t pixel) const {
+  const int64_t left = strip.left + pixel * geometry_.strides[2];
+  return strip.has_row && left >= 0 && left + piece_taps_ <= geometry_.input[2];
+}
+
+void Patches::copy_edge(const std::byte* input, const Strip& strip, int64_t pixel, std::byte* target,
+                        std::byte fill) const {
+  const int64_t left = strip.left + pixel * geometry_.strides[2];
+  const int64_t inside = std::max(-left * tap_bytes_, strip.begin) - strip.begin;
+  const int64_t outside = std::min((geometry_.input[2] - left) * tap_bytes_, strip.end) - strip.begin;
+  std::memset(target, static_cast<int>(fill), strip.end - strip.begin);
+  if (strip.has_row && inside < outside)
+    std::memcpy(target + inside, input + (strip.source + pixel * step_bytes() + inside), outside - inside);
+}
+
+void Patches::gather(const std::byte* input, const Block& block, std::byte fill) const {
+  const int64_t row_bytes = block.stride * element_size_;
+  for_each_strip(block, [&, step = step_bytes()](const Strip& strip) {
+    for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
+      std::byte* target = strip.target + pixel * row_bytes;
+      if (is_inside(strip, pixel)) {
+        copy_bytes(target, input + (strip.source + pixel * step), strip.end - strip.begin);
+      } else {
+        copy_edge(input, strip, pixel, target, fill);
+      }
+    }
+  });
+}
+
+kernels::RowPieces Patches::locate(const float* input, const Block& block, const float** starts) const {
+  alignas(64) static constexpr float kZeros[kMostLocated] = {};
+  const auto* bytes = reinterpret_cast<const std::byte*>(input);
+  for_each_strip(block, [&, step = step_bytes()](const Strip& strip) {
+    const float** start = starts + strip.piece * block.rows + strip.first_row;
+    for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
+      const std::byte* place = nullptr;
+      if (is_inside(strip, pixel)) {
+        place = bytes + (strip.source + pixel * step);
+      } else if (strip.has_row && piece_taps_ > 1) {
+        std::byte* copy = strip.target + pixel * block.stride * element_size_;
+        copy_edge(bytes, strip, pixel, copy, {});
+        place = copy;
+      }
+      start[pixel] = place != nullptr ? reinterpret_cast<const float*>(place) : kZeros;
+    }
+  });
+  const int64_t first_length = std::min(piece_length() - block.first_depth % piece_length(), block.depth);
+  return {starts, first_length, piece_length(), kZeros};
 }
 
 }  // namespace doppio::cpu::tuned

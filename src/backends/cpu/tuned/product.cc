@@ -1,13 +1,10 @@
 #include "backends/cpu/tuned/product.h"
 
 #include "backends/cpu/tuned/flush_subnormals.h"
-#include "core/memory.h"
+#include "backends/cpu/tuned/patches.h"
 
 namespace doppio::cpu::tuned {
 namespace {
-
-constexpr int64_t kFloatBytes = sizeof(float);
-constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
 
 // A longer step along the depth passes over the output less often; a shorter one lets more rows of the
 // left-hand matrix stay in the cache, so that the weights stream from memory less often.
@@ -20,11 +17,15 @@ constexpr int64_t kMostColumns = 256;
 // matrix in the nearest cache and write the output in order.
 constexpr int64_t kTilesWithCachedWeights = 4;
 
-// Fewer multiplications are not worth a task of their own.
-constexpr int64_t kLeastWork = 32768;
+static_assert(kMostDepth <= Patches::kMostLocated);
 
-// Several tasks for each thread even out their speeds.
-constexpr int64_t kTasksPerThread = 4;
+bool is_padding(const kernels::Gemm& gemm) {
+  const kernels::RowPieces& pieces = gemm.pieces;
+  if (pieces.starts == nullptr) return false;
+  const int64_t count = gemm.rows * (1 + ceil_div(gemm.depth - pieces.first_length, pieces.length));
+  return std::all_of(pieces.starts, pieces.starts + count,
+                     [&](const float* start) { return start == pieces.zeros; });
+}
 
 }  // namespace
 
@@ -55,35 +56,30 @@ Product::Product(const ProductSize& size, int thread_count)
   grid_.rows.limit_to(weights_stay_cached ? kTilesWithCachedWeights * table().tile_rows
                                           : cache_floats * 5 / 8 / depth_step_);
   if (!weights_stay_cached) grid_.columns.limit_to(kMostColumns);
-  if (thread_count == 1) return;
-
-  // Cutting the columns costs another read of the rows, and the other way about: cut the longer side.
-  const double work =
-      static_cast<double>(size.batches * size.rows) * static_cast<double>(size.columns * size.depth);
-  const auto wanted = static_cast<int64_t>(
-      std::min<double>(work / kLeastWork, static_cast<double>(thread_count * kTasksPerThread)));
-  const auto is_uneven = [&] {
-    return task_count() < 4 * wanted && task_count() % thread_count != 0 && wanted >= thread_count;
-  };
-  while (task_count() < wanted || is_uneven()) {
-    const bool is_tall = grid_.rows.usual_size() > 2 * grid_.columns.usual_size();
-    if (!grid_.cut(is_tall || weights_stay_cached)) break;
-  }
+  const auto depth = static_cast<double>(size.depth);
+  grid_.share(thread_count, {depth / static_cast<double>(2 * table().lanes), depth * kFloatBytes,
+                             depth * kFloatBytes, size.row_overlap});
 }
 
 // The extra line keeps rows from sharing a cache set.
 int64_t Product::gather_stride() const { return depth_step_ + kLineFloats; }
 
-int64_t Product::gather_floats() const { return grid_.rows.largest_padded_size() * gather_stride(); }
+int64_t Product::row_floats() const { return grid_.rows.largest_padded_size() * gather_stride(); }
+
+int64_t Product::gather_floats() const {
+  const int64_t starts = grid_.rows.largest_padded_size() * (depth_step_ / kLeastPiece + 2);
+  return row_floats() + round_up(starts * static_cast<int64_t>(sizeof(float*)) / kFloatBytes, kLineFloats);
+}
 
 size_t Product::gather_bytes() const { return thread_count_ * gather_floats() * kFloatBytes; }
 
 void Product::run(const Threads& threads, Operands operands) const {
-  threads.for_each(task_count(), [&](int64_t task, int) { run_task(task, operands); });
+  threads.for_each(grid_.task_count(),
+                   [&](int64_t task, int) { run_task(task, operands, nullptr, nullptr); });
 }
 
 void Product::run(const Threads& threads, Operands operands, Gather gather, std::byte* scratch) const {
-  threads.for_each(task_count(), [&](int64_t task, int worker) {
+  threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
     run_task(task, operands, &gather, reinterpret_cast<float*>(scratch) + worker * gather_floats());
   });
 }
@@ -110,7 +106,8 @@ void Product::run_task(int64_t task, Operands operands_of, const Gather* gather,
   for (int64_t first = 0; first < size_.depth; first += depth_step_) {
     gemm.depth = std::min(depth_step_, size_.depth - first);
     if (gather != nullptr) {
-      (*gather)({batch, row, rows, first, gemm.depth, buffer, gemm.a_stride});
+      gemm.pieces = (*gather)({batch, row, rows, first, gemm.depth, buffer, gemm.a_stride,
+                               reinterpret_cast<const float**>(buffer + row_floats())});
     } else {
       gemm.a = operands.a + row * operands.a_stride + first;
     }
@@ -118,6 +115,7 @@ void Product::run_task(int64_t task, Operands operands_of, const Gather* gather,
     // The first step adds the bias and the residual, the later ones what is there, and the last activates.
     const bool is_last = first + gemm.depth == size_.depth;
     if (is_last) gemm.epilogue.activation = operands.epilogue.activation;
+    if (first > 0 && !is_last && is_padding(gemm)) continue;
     gemm.b = operands.packed_b + column * size_.depth + first * kernels.panel_width;
     gemm.next_b = is_last ? operands.packed_b + packed_size(size_.depth, column_end)
                           : gemm.b + gemm.depth * kernels.panel_width;

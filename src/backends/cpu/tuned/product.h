@@ -3,9 +3,13 @@
 
 #include "backends/cpu/tuned/block_grid.h"
 #include "backends/cpu/tuned/tuned.h"
+#include "core/memory.h"
 #include "graph/operators/fused.h"
 
 namespace doppio::cpu::tuned {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
 
 // The floats in a matrix of this size once it is packed.
 int64_t packed_size(int64_t depth, int64_t columns);
@@ -20,6 +24,7 @@ struct ProductSize {
   int64_t rows;
   int64_t columns;
   int64_t depth;
+  double row_overlap = 1;  // As BlockCosts has it.
 };
 
 // The operands of one product of the batch.
@@ -41,12 +46,18 @@ struct RowBlock {
   int64_t depth;
   float* target;
   int64_t stride;
+  const float**
+      starts;  // Room for the starts of the rows' pieces, if each has at least kLeastPiece elements.
 };
+
+// Shorter pieces are better copied together.
+constexpr int64_t kLeastPiece = 8;
 
 class Product {
  public:
   using Operands = FunctionRef<ProductOperands(int64_t batch)>;
-  using Gather = FunctionRef<void(const RowBlock&)>;
+  // Either writes the rows to the block, and returns no starts, or says where their pieces are.
+  using Gather = FunctionRef<kernels::RowPieces(const RowBlock&)>;
 
   Product(const ProductSize& size, int thread_count);
 
@@ -58,13 +69,10 @@ class Product {
   void run(const Threads& threads, Operands operands, Gather gather, std::byte* scratch) const;
   size_t gather_bytes() const;
 
-  // One task of run(), for a caller that is a task itself.
-  int64_t task_count() const { return grid_.task_count(); }
-  void run_task(int64_t task, Operands operands) const { run_task(task, operands, nullptr, nullptr); }
-
  private:
   void run_task(int64_t task, Operands operands, const Gather* gather, float* buffer) const;
   int64_t gather_stride() const;
+  int64_t row_floats() const;
   int64_t gather_floats() const;
 
   ProductSize size_;

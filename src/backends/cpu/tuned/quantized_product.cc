@@ -17,7 +17,7 @@ namespace doppio::cpu::tuned {
 namespace {
 
 // Past this depth a sum could leave 32 bits.
-constexpr int64_t kMostDepth = 32768;
+constexpr int64_t kMostExactDepth = 32768;
 
 constexpr int64_t kLine = kHostAlignment;
 
@@ -128,15 +128,16 @@ class QuantizedProduct {
   void choose_blocks() {
     constexpr int64_t kMostRows = 144;
     constexpr int64_t kShallowRows = 36;
-    constexpr int64_t kTasksPerThread = 3;
     const auto cache_bytes = static_cast<int64_t>(processor().l2_bytes);
     const bool weights_stay_cached = weights_->padded_depth * weights_->padded_columns <= cache_bytes / 16;
     grid_.rows.limit_to(std::clamp(cache_bytes * 5 / 8 / prepared_stride_, kShallowRows,
                                    weights_stay_cached ? kShallowRows : kMostRows));
 
-    while (grid_.task_count() < kTasksPerThread * thread_count_ && grid_.task_count() % thread_count_ != 0) {
-      if (!grid_.cut(grid_.rows.usual_size() > grid_.columns.usual_size())) break;
-    }
+    // Against float32's, the 16-bit products are about twice as fast, and the others at least four times.
+    const int64_t products_per_cycle = 8 * table().lanes / kernels_.row_element_bytes;
+    const auto depth = static_cast<double>(weights_->padded_depth);
+    grid_.share(static_cast<int>(thread_count_),
+                {depth / static_cast<double>(products_per_cycle), depth, depth});
   }
 
   // The input's scale and zero point may be known only now.
@@ -239,7 +240,7 @@ class QuantizedProduct {
 
 Kernel bind_product(const Binding& binding, const IntegerWeightLayout& layout, int64_t rows,
                     std::optional<Patches> patches) {
-  if (layout.depth() > kMostDepth ||
+  if (layout.depth() > kMostExactDepth ||
       !FusedEpilogue::fits(binding, checked_multiply(rows, layout.groups * layout.columns)))
     return {};
   if (binding.has(fused::kOutputScale) && !has_simple_epilogue(binding)) return {};

@@ -11,7 +11,7 @@ constexpr int64_t kCost = 4;
 
 // `row(frame, index)` for each of input 0's rows of `length` elements.
 template <typename Row>
-std::function<void(const Frame&)> for_each_row(const Binding& binding, int64_t length, Row row) {
+std::function<void(const Frame&)> for_each_row_of(const Binding& binding, int64_t length, Row row) {
   return [=, rows = binding.input(0).size() / length](const Frame& frame) {
     frame.threads.for_ranges(rows, kCost * length, [&](int64_t begin, int64_t end) {
       [[maybe_unused]] const FlushSubnormals flush;
@@ -54,7 +54,7 @@ Kernel bind_softmax_gradient(const Binding& binding) {
                                       frame.output<float>() + index * length, length);
   };
   return {.name = "softmax_gradient",
-          .run = for_each_row(binding, input.shape.back(), row),
+          .run = for_each_row_of(binding, input.shape.back(), row),
           .overwritable = inputs_at(0, 1)};
 }
 
@@ -89,7 +89,7 @@ Kernel bind_norm_gradient(const Binding& binding) {
 Kernel bind_cross_entropy(const Binding& binding) {
   if (!has_logits_and_labels(binding)) return {};
   const int64_t classes = binding.input(0).shape[1];
-  return {"cross_entropy", for_each_row(binding, classes, [classes](const Frame& frame, int64_t row) {
+  return {"cross_entropy", for_each_row_of(binding, classes, [classes](const Frame& frame, int64_t row) {
             float& loss = frame.output<float>(0)[row] = 0;
             float& hit = frame.output<float>(1)[row] = 0;
             const int64_t label = label_at(frame, row, classes);
@@ -117,7 +117,7 @@ Kernel bind_cross_entropy_gradient(const Binding& binding) {
                    classes);
   };
   return {.name = "cross_entropy_gradient",
-          .run = for_each_row(binding, classes, row),
+          .run = for_each_row_of(binding, classes, row),
           .overwritable = inputs_at(0)};
 }
 

@@ -1,4 +1,6 @@
 // Operators along the last axes, and sums along any run of axes.
+#include <cmath>
+
 #include "backends/cpu/tuned/tuned.h"
 
 namespace doppio::cpu::tuned {
@@ -16,46 +18,51 @@ Kernel for_each_row(const Binding& binding, const char* name, int64_t length, Ro
   return {.name = name, .run = run, .overwritable = inputs_at(0)};
 }
 
-// The input as [outer,length,inner], summed along the middle. Rows of `inner` are added in blocks, so that
-// rounding stays small.
+// The input as [outer,length,inner], summed along the middle. Rows of `inner` are added in blocks, and then
+// the blocks' sums: that keeps the rounding small, and gives the threads tasks that do not depend on their
+// number.
 struct Sums {
-  static constexpr int64_t kColumns = 256;
-  static constexpr int64_t kBlockRows = 256;
+  static constexpr int64_t kColumns = 1024;
+  static constexpr int64_t kLeastBlockRows = 32;
 
   int64_t outer;
   int64_t length;
   int64_t inner;
   float divisor;
+  int64_t blocks =
+      inner == 1 ? 1 : std::min<int64_t>(ceil_div(length, kLeastBlockRows), std::llround(std::sqrt(length)));
+
+  size_t scratch_bytes() const { return blocks > 1 ? outer * blocks * inner * sizeof(float) : 0; }
 
   void operator()(const Frame& frame) const {
-    const int64_t strips = ceil_div(inner, kColumns);
-    frame.threads.for_ranges(
-        outer * strips, length * std::min(inner, kColumns), [&](int64_t begin, int64_t end) {
-          for (int64_t index = begin; index < end; ++index) {
-            const int64_t column = index % strips * kColumns;
-            const float* input = frame.input<float>(0) + index / strips * length * inner + column;
-            float* output = frame.output<float>() + index / strips * inner + column;
-            if (inner == 1) {
-              *output = table().sum(input, length) / divisor;
-            } else {
-              sum_columns(input, std::min(kColumns, inner - column), output);
-            }
-          }
-        });
+    const float* input = frame.input<float>(0);
+    if (blocks == 1) return add_rows(frame.threads, input, length, 1, frame.output<float>());
+    auto* partial = reinterpret_cast<float*>(frame.scratch);
+    add_rows(frame.threads, input, length, blocks, partial);
+    add_rows(frame.threads, partial, blocks, 1, frame.output<float>());
   }
 
-  void sum_columns(const float* input, int64_t columns, float* output) const {
-    const auto add = [&](float* total, const float* row) {
-      table().binary(kernels::Binary::kAdd, {total, false}, {row, false}, total, columns);
-    };
-    std::fill_n(output, columns, 0.0F);
-    for (int64_t first = 0; first < length; first += kBlockRows) {
-      float block[kColumns] = {};
-      for (int64_t row = first; row < std::min(first + kBlockRows, length); ++row)
-        add(block, input + row * inner);
-      add(output, block);
-    }
-    table().binary(kernels::Binary::kDiv, {output, false}, {&divisor, true}, output, columns);
+  // [outer,rows,inner] to [outer,parts,inner]. One part is the result.
+  void add_rows(const Threads& threads, const float* input, int64_t rows, int64_t parts,
+                float* output) const {
+    const int64_t strips = ceil_div(inner, kColumns);
+    const int64_t cost = rows / parts * std::min(inner, kColumns);
+    threads.for_ranges(outer * parts * strips, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        const int64_t part = index / strips;
+        const int64_t row = part / parts * rows + part % parts * rows / parts;
+        const int64_t count = (part % parts + 1) * rows / parts - part % parts * rows / parts;
+        const int64_t column = index % strips * kColumns;
+        const int64_t columns = std::min(kColumns, inner - column);
+        float* sums = output + part * inner + column;
+        if (inner == 1) {
+          *sums = table().sum(input + row, count) / divisor;
+          continue;
+        }
+        table().sum_rows(input + row * inner + column, count, inner, sums, columns);
+        if (parts == 1) table().binary(kernels::Binary::kDiv, {sums, false}, {&divisor, true}, sums, columns);
+      }
+    });
   }
 };
 
@@ -104,7 +111,7 @@ Kernel bind_reduction(const Binding& binding) {
                      element_count(shape, *last + 1, std::ssize(shape)),
                      binding.node().is("ReduceMean") ? static_cast<float>(length) : 1};
   if (sums.outer * sums.inner != binding.output().size()) return {};
-  return {.name = "sum", .run = sums, .captured = inputs_at(1)};
+  return {.name = "sum", .run = sums, .scratch_bytes = sums.scratch_bytes(), .captured = inputs_at(1)};
 }
 
 }  // namespace doppio::cpu::tuned

@@ -1,5 +1,6 @@
 #include "backends/cpu/tuned/tuned.h"
 
+#include "backends/cpu/tuned/bfloat16.h"
 #include "backends/cpu/tuned/language.h"
 #include "backends/cpu/tuned/quantization.h"
 #include "backends/cpu/tuned/training.h"
@@ -62,9 +63,16 @@ constexpr Entry kEntries[] = {
     {"doppio.MaxPoolGradient", bind_max_pool_gradient},
     {"doppio.Moments", bind_moments},
     {"doppio.NormGradient", bind_norm_gradient},
+    {"doppio.Recurrence", bind_recurrence},
     {"doppio.Sgd", bind_optimizer},
     {"doppio.SoftmaxGradient", bind_softmax_gradient},
     {"doppio.Unfold", bind_unfold},
+};
+
+constexpr Entry kBfloat16Entries[] = {
+    {"doppio.Attention", bfloat16::bind_attention},
+    {"doppio.Conv", bfloat16::bind_conv},
+    {"doppio.Linear", bfloat16::bind_linear},
 };
 
 bool has_float_data(const Binding& binding) {
@@ -103,7 +111,14 @@ constexpr Entry kMixedEntries[] = {
 }  // namespace
 }  // namespace tuned
 
-Kernel bind_tuned(const Binding& binding, bool may_round) {
+Kernel bind_tuned(const Binding& binding, Precision precision) {
+  for (const tuned::Entry& entry : tuned::kBfloat16Entries) {
+    if (precision != Precision::kBf16 || !binding.node().is(entry.op) || !tuned::has_float_data(binding))
+      continue;
+    if (Kernel kernel = entry.bind(binding)) return kernel;
+  }
+  // A product with block weights takes its activations in 8 bits, unless fp32 was asked for.
+  const bool may_round = precision != Precision::kFp32;
   if (binding.node().is("doppio.BlockLinear")) return tuned::bind_block_linear(binding, may_round);
   if (binding.node().is("com.microsoft.MatMulNBits")) return tuned::bind_n_bits(binding, may_round);
   for (const tuned::Entry& entry : tuned::kMixedEntries) {

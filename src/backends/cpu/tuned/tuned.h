@@ -6,11 +6,11 @@
 #include "graph/activation.h"
 #include "kernels/cpu/table.h"
 #include "runtime/kernel.h"
+#include "runtime/options.h"
 
 namespace doppio::cpu {
 
-// `may_round` lets a product with block weights take its activations in 8 bits.
-Kernel bind_tuned(const Binding& binding, bool may_round);
+Kernel bind_tuned(const Binding& binding, Precision precision);
 
 namespace tuned {
 
@@ -28,6 +28,7 @@ Kernel bind_matmul(const Binding& binding);
 Kernel bind_norm(const Binding& binding);
 Kernel bind_pool(const Binding& binding);
 Kernel bind_power(const Binding& binding);
+Kernel bind_recurrence(const Binding& binding);
 Kernel bind_reduction(const Binding& binding);
 Kernel bind_softmax(const Binding& binding);
 Kernel bind_transpose(const Binding& binding);

@@ -6,8 +6,6 @@
 namespace doppio::cpu::tuned {
 namespace {
 
-constexpr int64_t kFloatBytes = sizeof(float);
-
 std::optional<Geometry> geometry_of(const Binding& binding, size_t input) {
   const Integers& kernel = binding.attributes().integers("kernel_shape");
   if (std::ssize(kernel) > Geometry::kAxes) return std::nullopt;
@@ -96,6 +94,7 @@ Kernel bind_conv_weight_gradient(const Binding& binding) {
         },
         [&](const RowBlock& block) {
           gather_transposed(patches, frame.input(1) + block.batch * channels * kFloatBytes, block);
+          return kernels::RowPieces();
         },
         frame.scratch);
     for (int64_t first = 0; first < groups * length * outputs; first += length * outputs) {

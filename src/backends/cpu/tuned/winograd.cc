@@ -8,7 +8,6 @@
 
 #include "backends/cpu/tuned/conv.h"
 #include "backends/cpu/tuned/flush_subnormals.h"
-#include "core/memory.h"
 
 namespace doppio::cpu::tuned {
 namespace {
@@ -18,7 +17,6 @@ using kernels::kWinogradOutput;
 using kernels::kWinogradPlanes;
 
 constexpr int64_t kTaps = 9;
-constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
 
 // Below these, the transforms or the four times larger weights cost more than the multiplications saved.
 constexpr int64_t kLeastChannels = 16;
@@ -66,7 +64,8 @@ class Winograd {
         is_shared_(tiles_ < kChunkTiles * thread_count_ ||
                    (thread_count_ > 1 && geometry.channels * columns_ > kMostPrivateWeights)),
         chunks_(is_shared_ ? ceil_div(tiles_, kSharedChunkTiles)
-                           : tiles_ / kChunkTiles / thread_count_ * thread_count_) {}
+                           : tiles_ / kChunkTiles / thread_count_ * thread_count_),
+        products_{product_of(tiles_ / chunks_), product_of(tiles_ / chunks_ + 1)} {}
 
   size_t scratch_bytes() const { return (is_shared_ ? 1 : thread_count_) * chunk_floats() * sizeof(float); }
 
@@ -85,6 +84,11 @@ class Winograd {
   }
 
  private:
+  Product product_of(int64_t tiles) const {
+    return {{kWinogradPlanes, tiles, columns_, geometry_.channels},
+            is_shared_ ? static_cast<int>(thread_count_) : 1};
+  }
+
   // An odd number of lines keeps the 36 planes from sharing a cache set.
   int64_t plane_stride(int64_t channels) const {
     return (ceil_div(ceil_div(tiles_, chunks_) * channels, kLineFloats) | 1) * kLineFloats;
@@ -116,7 +120,7 @@ class Winograd {
       for (int64_t tile = begin; tile < end; ++tile)
         read_tile(frame, first + tile, inputs + tile * channels, input_stride);
     });
-    Product({kWinogradPlanes, count, columns_, channels}, threads.count()).run(threads, [&](int64_t plane) {
+    products_[count - tiles_ / chunks_].run(threads, [&](int64_t plane) {
       return ProductOperands{inputs + plane * input_stride, channels,
                              weights_.get() + plane * packed_size(channels, columns_),
                              products + plane * output_stride, columns_};
@@ -167,6 +171,7 @@ class Winograd {
   int64_t thread_count_;
   bool is_shared_;
   int64_t chunks_;
+  std::array<Product, 2> products_;  // Chunks differ by one tile.
 };
 
 }  // namespace
@@ -182,7 +187,7 @@ bool suits_winograd(const Binding& binding, const Geometry& geometry) {
 bool favors_winograd(const Geometry& geometry) {
   const int64_t tiles = geometry.images * ceil_div(geometry.output[1], kWinogradOutput) *
                         ceil_div(geometry.output[2], kWinogradOutput);
-  return tiles >= kLeastTiles &&
+  return tiles >= kLeastTiles && geometry.channels > kLeastChannels &&
          2 * tiles * kWinogradPlanes <= geometry.images * geometry.output_pixels() * kTaps;
 }
 
