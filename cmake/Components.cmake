@@ -30,6 +30,19 @@ function(doppio_expose_headers target scope)
   target_include_directories(${target} ${scope} "$<BUILD_INTERFACE:${root}>")
 endfunction()
 
+# Compiling several files as one reads their headers once, which nearly halves the build. So a name in an unnamed
+# namespace must be unique in its target. -DCMAKE_UNITY_BUILD=OFF compiles each file alone.
+set(joins_sources ON)
+if(DEFINED CMAKE_UNITY_BUILD)
+  set(joins_sources ${CMAKE_UNITY_BUILD})
+endif()
+set(CMAKE_UNITY_BUILD OFF)
+function(doppio_join_sources target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${joins_sources} UNITY_BUILD_BATCH_SIZE 10)
+  # GCC would take the files for headers, whose private types would differ in each file that included them.
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
+endfunction()
+
 # doppio_component(<name> SOURCES ... [USES <component>...] [LINKS <library>...])
 # Defines the object library doppio_<name> for the current folder.
 function(doppio_component name)
@@ -38,6 +51,7 @@ function(doppio_component name)
   add_library(doppio_${name} OBJECT ${arg_SOURCES})
   target_link_libraries(doppio_${name} PUBLIC ${arg_USES} PRIVATE ${arg_LINKS})
   doppio_expose_headers(doppio_${name} PUBLIC)
+  doppio_join_sources(doppio_${name})
 endfunction()
 
 # Links components into doppio_private, the library that libdoppio, the modules and the tests share. It

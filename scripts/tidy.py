@@ -76,14 +76,20 @@ def partition(files: list[Path]) -> Iterator[list[Path]]:
     yield from (members for members, _ in groups)
 
 
+def sources_of(file: Path) -> list[Path]:
+    """CMake's unity build compiles files of its own, which only include ours."""
+    if file.parent.name != "Unity":
+        return [file]
+    return [Path(name) for name in re.findall(r'^#include "(.*)"', file.read_text(), re.MULTILINE)]
+
+
 def plan(build: Path, wanted: set[Path]) -> list[Unit]:
     by_command = collections.defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(entry["file"])
-        if file.is_relative_to(build) or (wanted and file not in wanted):
-            continue
         words = shlex.split(entry["command"])
-        by_command[entry["directory"], tuple(words[1 : words.index("-o")]), file.suffix].append(file)
+        for file in sources_of(Path(entry["file"])):
+            if not file.is_relative_to(build) and (not wanted or file in wanted):
+                by_command[entry["directory"], tuple(words[1 : words.index("-o")]), file.suffix].append(file)
 
     units = [
         Unit(directory, flags, group)

@@ -12,7 +12,7 @@
 namespace doppio::cli {
 namespace {
 
-void print_json(const doppio_info& build) {
+void print_build_json(const doppio_info& build) {
   Json use = Json::object();
   for (const doppio_switch& entry : std::span(build.switches, build.switch_count)) {
     use.set(entry.use_flag, entry.is_enabled != 0);
@@ -35,7 +35,7 @@ void print_json(const doppio_info& build) {
       .print();
 }
 
-void print_text(const doppio_info& build) {
+void print_build_text(const doppio_info& build) {
   const auto print_row = [](std::string_view label, std::string_view value) {
     if (!value.empty()) fmt::print("{:15}{}\n", label, value);
   };
@@ -61,7 +61,7 @@ void print_text(const doppio_info& build) {
 }  // namespace
 
 int info(Operands /*operands*/) {
-  (FLAGS_json ? print_json : print_text)(doppio::info());
+  (FLAGS_json ? print_build_json : print_build_text)(doppio::info());
   return kExitDone;
 }
 

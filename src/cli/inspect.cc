@@ -41,7 +41,7 @@ Json ports_json(const std::vector<const Port*>& ports) {
   return list;
 }
 
-void print_json(const Model& model) {
+void print_model_json(const Model& model) {
   Json operators = Json::object();
   Json unsupported = Json::array();
   for (const OperatorUse* use : model.operators()) {
@@ -63,7 +63,7 @@ void print_ports(std::string_view heading, const std::vector<const Port*>& ports
   }
 }
 
-void print_text(const Model& model) {
+void print_model_text(const Model& model) {
   if (!model.engine().empty()) fmt::print("Engine\n  {}\n", model.engine());
   print_ports("Inputs", model.inputs());
   print_ports("Outputs", model.outputs());
@@ -150,7 +150,7 @@ int inspect(Operands operands) {
   if (FLAGS_dot) {
     print_plan(model, operands[0]);
   } else {
-    (FLAGS_json ? print_json : print_text)(model);
+    (FLAGS_json ? print_model_json : print_model_text)(model);
   }
   return kExitDone;
 }

@@ -38,7 +38,7 @@ void check_usage(Operands operands) {
   }
 }
 
-class Report {
+class QuantizeReport {
  public:
   void add(const QuantizeProgress& step) {
     tensors_.set(step.tensor,
@@ -86,7 +86,7 @@ class Report {
 int quantize_language_model(Operands operands) {
   check_usage(operands);
   ProgressBar bar;
-  Report report;
+  QuantizeReport report;
   QuantizeOptions options = {FLAGS_type, {}, model_options_from_flags(), FLAGS_bits, FLAGS_max_error};
   options.progress = [&](const QuantizeProgress& step) {
     if (step.tensor != nullptr) report.add(step);

@@ -72,7 +72,7 @@ void expect_tiling(const Entries& entries, Bytes data) {
   if (extra != 0) fail(Fault::kInvalidFile, "{} bytes follow the last tensor", extra);
 }
 
-Entries read_part(const std::string& folder, const std::string& name, std::vector<std::string>& files) {
+Entries read_shard(const std::string& folder, const std::string& name, std::vector<std::string>& files) {
   try {
     return read_file(files.emplace_back(text("{}/{}", folder, name)));
   } catch (const Error& error) {
@@ -164,12 +164,12 @@ Entries read_file(const std::string& path) {
 
 Entries read_folder(const std::string& folder, std::vector<std::string>& files) {
   const auto has = [&](const char* name) { return access(text("{}/{}", folder, name).c_str(), F_OK) == 0; };
-  if (has(kSingleName)) return read_part(folder, kSingleName, files);
+  if (has(kSingleName)) return read_shard(folder, kSingleName, files);
   if (!has(kIndexName)) fail(Fault::kIo, "there is neither {} nor {}", kSingleName, kIndexName);
 
   Entries entries;
   for (const auto& [name, tensors] : read_index(files.emplace_back(text("{}/{}", folder, kIndexName)))) {
-    Entries part = read_part(folder, name, files);
+    Entries part = read_shard(folder, name, files);
     for (const std::string& tensor : tensors) {
       if (!part.contains(tensor)) fail(Fault::kInvalidFile, "{}: tensor \"{}\" is missing", name, tensor);
     }

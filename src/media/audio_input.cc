@@ -9,14 +9,14 @@ namespace doppio::media {
 namespace {
 
 // [time], [batch,time], [batch,channels,time] or [batch,time,channels].
-struct Layout {
+struct SoundLayout {
   size_t rank;
   int64_t length;  // -1 if it is dynamic.
   int64_t channels = 1;
   bool is_channels_last = false;
 };
 
-Layout layout_of(const Input& input) {
+SoundLayout sound_layout_of(const Input& input) {
   const Shape shape = input.shape.value_or(Shape{1, -1});
   const auto is_channels = [](int64_t size) { return size == 1 || size == 2; };
   if (is_floating(input.dtype)) {
@@ -45,7 +45,7 @@ void normalize(std::span<float> samples) {
   for (float& sample : samples) sample = static_cast<float>((sample - mean) / deviation);
 }
 
-Tensor arrange(const Tensor& sound, const Layout& layout) {
+Tensor arrange_sound(const Tensor& sound, const SoundLayout& layout) {
   const int64_t given = sound.shape()[1];
   const int64_t length = std::max(given, layout.length);
   Shape shape =
@@ -69,7 +69,7 @@ int count_audio_channels(const AudioRecipe& recipe, const Input& input) {
     fail(Fault::kUnsupported, "the model's features ({}) are not supported; only samples and Whisper's are",
          recipe.unsupported);
   }
-  return recipe.spectrogram ? 1 : static_cast<int>(layout_of(input).channels);
+  return recipe.spectrogram ? 1 : static_cast<int>(sound_layout_of(input).channels);
 }
 
 Tensor prepare_audio(const Tensor& sound, const AudioRecipe& recipe, const Input& input) {
@@ -81,11 +81,11 @@ Tensor prepare_audio(const Tensor& sound, const AudioRecipe& recipe, const Input
         input.dtype);
   }
 
-  const Layout layout = layout_of(input);
+  const SoundLayout layout = sound_layout_of(input);
   if (layout.length >= 0) expect_room(length, layout.length, recipe.sample_rate);
   const Tensor samples = recipe.normalizes ? sound.clone() : sound;
   if (recipe.normalizes) normalize({samples.data<float>(), static_cast<size_t>(samples.size())});
-  return convert(arrange(samples, layout), input.dtype);
+  return convert(arrange_sound(samples, layout), input.dtype);
 }
 
 }  // namespace doppio::media

@@ -59,6 +59,7 @@ target_sources(doppio_server PRIVATE
 target_link_libraries(doppio_server PRIVATE
   doppio fmt::fmt httplib::httplib nlohmann_json::nlohmann_json Threads::Threads)
 doppio_expose_headers(doppio_server PRIVATE)
+doppio_join_sources(doppio_server)
 set_source_files_properties(module.cc PROPERTIES COMPILE_DEFINITIONS "${build_id}")
 
 set_source_files_properties(../cli/serve.cc TARGET_DIRECTORY doppio_commands PROPERTIES

@@ -158,7 +158,7 @@ void log_softmax(Backward& node) {
   node.give(0, node.gradient() - node.output().op("Exp") * total);
 }
 
-constexpr GradientRule kRules[] = {
+constexpr GradientRule kArithmeticRules[] = {
     {"Abs", unary<abs_slope>},
     {"Add", add},
     {"Cast", same},
@@ -207,6 +207,6 @@ constexpr GradientRule kRules[] = {
 
 }  // namespace
 
-GradientRules arithmetic_gradients() { return kRules; }
+GradientRules arithmetic_gradients() { return kArithmeticRules; }
 
 }  // namespace doppio::train

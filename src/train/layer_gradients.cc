@@ -195,7 +195,7 @@ void attention(Backward& node) {
   give(0, product(of_scores, key, Transposed::kNeither) * scale);
 }
 
-void cross_entropy(Backward& node) {
+void cross_entropy_rule(Backward& node) {
   node.give(0, node.input(0).op("doppio.CrossEntropyGradient", {node.input(1), node.gradient()}));
 }
 
@@ -203,7 +203,7 @@ void dropout(Backward& node) {
   node.give(0, node.gradient().op("doppio.Dropout", {node.input(1)}, node.attributes()));
 }
 
-constexpr GradientRule kRules[] = {
+constexpr GradientRule kLayerRules[] = {
     {"Col2Im", add_columns},
     {"LayerNormalization", norm},
     {"MatMul", matmul},
@@ -212,7 +212,7 @@ constexpr GradientRule kRules[] = {
     {"doppio.AveragePool", average_pool},
     {"doppio.BatchNorm", batch_norm},
     {"doppio.Conv", convolution},
-    {"doppio.CrossEntropy", cross_entropy},
+    {"doppio.CrossEntropy", cross_entropy_rule},
     {"doppio.Dropout", dropout},
     {"doppio.Linear", linear},
     {"doppio.MaxPool", max_pool},
@@ -221,6 +221,6 @@ constexpr GradientRule kRules[] = {
 
 }  // namespace
 
-GradientRules layer_gradients() { return kRules; }
+GradientRules layer_gradients() { return kLayerRules; }
 
 }  // namespace doppio::train

@@ -148,7 +148,7 @@ void resample(Backward& node) {
   node.give(0, scatter_along(node.gradient().unsqueeze({axis + 1}) * weights, node.input(1), shape, axis));
 }
 
-constexpr GradientRule kRules[] = {
+constexpr GradientRule kMovementRules[] = {
     {"Concat", concat},
     {"Expand", expand},
     {"Flatten", view},
@@ -169,6 +169,6 @@ constexpr GradientRule kRules[] = {
 
 }  // namespace
 
-GradientRules movement_gradients() { return kRules; }
+GradientRules movement_gradients() { return kMovementRules; }
 
 }  // namespace doppio::train

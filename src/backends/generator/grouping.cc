@@ -30,15 +30,15 @@ struct Use {
   double evaluations() const { return aligned_evaluations + unaligned_evaluations; }
 };
 
-Extent extent_of(const StepOutline& step) {
+Extent group_extent_of(const StepOutline& step) {
   const Recipe& recipe = *find_recipe(step);
   return recipe.extent != nullptr ? recipe.extent(step) : Extent();
 }
 
 Role role_of(const StepOutline& step) {
   const Role role = find_recipe(step)->role;
-  if (role == Role::kReduce && extent_of(step).length <= kLongestLoop) return Role::kLoop;
-  return role == Role::kRows && !extent_of(step).is_row ? Role::kLoop : role;
+  if (role == Role::kReduce && group_extent_of(step).length <= kLongestLoop) return Role::kLoop;
+  return role == Role::kRows && !group_extent_of(step).is_row ? Role::kLoop : role;
 }
 
 // A cast that widens makes its readers read less.
@@ -85,11 +85,13 @@ class Grouper {
   }
 
  private:
-  static int64_t rows_of(const StepOutline& step) { return step.inputs[0].size() / extent_of(step).length; }
+  static int64_t rows_of(const StepOutline& step) {
+    return step.inputs[0].size() / group_extent_of(step).length;
+  }
 
   bool can_share(const Group& group, const StepOutline& step) const {
     const int64_t stored = steps_[group.members.front()].output.size();
-    const Extent extent = extent_of(step);
+    const Extent extent = group_extent_of(step);
     const int64_t rows = rows_of(step);
     if (!group.shared.empty())
       return extent.is_row && group.extent.is_row && rows == group.rows &&
@@ -110,7 +112,8 @@ class Grouper {
     const Role role = role_of(step);
     if (role == Role::kReduce || role == Role::kRows) return use.is_aligned && can_share(group, step);
     const double repeated = use.evaluations() - static_cast<double>(step.output.size());
-    return is_free(step) || repeated * static_cast<double>(extent_of(step).length) <= kFreeEvaluations ||
+    return is_free(step) ||
+           repeated * static_cast<double>(group_extent_of(step).length) <= kFreeEvaluations ||
            (role == Role::kMap && repeated <= static_cast<double>(step.output.size()));
   }
 
@@ -121,7 +124,7 @@ class Grouper {
         return input.size() == step.output.size() || is_broadcast_along_rows(input, step.output);
       case Role::kReduce:
       case Role::kRows:
-        return position == 0 && extent_of(step).is_row;
+        return position == 0 && group_extent_of(step).is_row;
       default:
         return false;
     }
@@ -136,14 +139,14 @@ class Grouper {
     if (role == Role::kReduce || role == Role::kRows) {
       group.shared.push_back(index);
       group.rows = rows_of(step);
-      group.extent = extent_of(step);
+      group.extent = group_extent_of(step);
     }
 
     for (size_t position = 0; position < step.inputs.size(); ++position) {
       if (!is_read(step, position)) continue;
       const auto size = static_cast<double>(step.inputs[position].size());
       double evaluations =
-          use.evaluations() * (role == Role::kLoop ? static_cast<double>(extent_of(step).length) : 1);
+          use.evaluations() * (role == Role::kLoop ? static_cast<double>(group_extent_of(step).length) : 1);
       if (role == Role::kReduce) evaluations = size;
       if (step.node->is("Concat")) evaluations *= size / static_cast<double>(step.output.size());
 

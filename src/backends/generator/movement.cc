@@ -262,7 +262,7 @@ Results emit_range(Emitter& emitter, const StepOutline& step, const Places& plac
                {positions});
 }
 
-constexpr Recipe kRecipes[] = {
+constexpr Recipe kMovementRecipes[] = {
     {"Concat", Role::kMove, emit_concat, is_uniform},
     {"ConstantOfShape", Role::kMove, emit_constant, accepts_constant},
     {"Expand", Role::kMove, emit_expand},
@@ -278,6 +278,6 @@ constexpr Recipe kRecipes[] = {
 
 }  // namespace
 
-std::span<const Recipe> movement_recipes() { return kRecipes; }
+std::span<const Recipe> movement_recipes() { return kMovementRecipes; }
 
 }  // namespace doppio::generator

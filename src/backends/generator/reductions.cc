@@ -178,7 +178,7 @@ bool accepts_rows(const StepOutline& step) {
   return std::ranges::none_of(step.inputs, is_integral) && (extent.is_row || extent.length <= kLongestApart);
 }
 
-constexpr Recipe kRecipes[] = {
+constexpr Recipe kReductionsRecipes[] = {
     {"ArgMax", Role::kReduce, emit_arg_extremum, nullptr, extent_of},
     {"ArgMin", Role::kReduce, emit_arg_extremum, nullptr, extent_of},
     {"LayerNormalization", Role::kRows, emit_norm, accepts_rows, extent_of, prepare<norm_statistics>},
@@ -194,6 +194,6 @@ constexpr Recipe kRecipes[] = {
 
 }  // namespace
 
-std::span<const Recipe> reduction_recipes() { return kRecipes; }
+std::span<const Recipe> reduction_recipes() { return kReductionsRecipes; }
 
 }  // namespace doppio::generator

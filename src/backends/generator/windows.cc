@@ -31,7 +31,7 @@ Window window_of(const StepOutline& step) {
 }
 
 // A position is a sum of a few of these terms, so each gets a share of 32 bits.
-bool is_modest(const Window& window) {
+bool has_modest_window(const Window& window) {
   constexpr double kMostReach = INT32_MAX / 8.0;
   for (int axis = 0; axis < window.rank(); ++axis) {
     const auto at = [axis](const Integers& list) { return std::abs(static_cast<double>(list[axis])); };
@@ -83,7 +83,9 @@ Results read_taps(Emitter& emitter, const StepOutline& step, const Places& place
   return masked(emitter, register_type(step.output.dtype), tests, emitter.input(step, 0, sources), padding);
 }
 
-bool accepts_window(const StepOutline& step) { return is_uniform_float(step) && is_modest(window_of(step)); }
+bool accepts_window(const StepOutline& step) {
+  return is_uniform_float(step) && has_modest_window(window_of(step));
+}
 
 Extent pool_extent(const StepOutline& step) { return {element_count(window_of(step).kernel)}; }
 
@@ -169,7 +171,9 @@ Window spread_of(const StepOutline& step) {
                         step.inputs[2].constant.to_integers());
 }
 
-bool accepts_col2im(const StepOutline& step) { return is_uniform_float(step) && is_modest(spread_of(step)); }
+bool accepts_col2im(const StepOutline& step) {
+  return is_uniform_float(step) && has_modest_window(spread_of(step));
+}
 
 Extent col2im_extent(const StepOutline& step) { return {element_count(spread_of(step).kernel)}; }
 
@@ -310,7 +314,7 @@ Results emit_product(Emitter& emitter, const StepOutline& step, const Places& pl
                       });
 }
 
-constexpr Recipe kRecipes[] = {
+constexpr Recipe kWindowsRecipes[] = {
     {"Col2Im", Role::kLoop, emit_col2im, accepts_col2im, col2im_extent},
     {"CumSum", Role::kLoop, emit_scan, accepts_scan, scan_extent},
     {"MatMul", Role::kLoop, emit_product, accepts_product, product_extent},
@@ -323,6 +327,6 @@ constexpr Recipe kRecipes[] = {
 
 }  // namespace
 
-std::span<const Recipe> window_recipes() { return kRecipes; }
+std::span<const Recipe> window_recipes() { return kWindowsRecipes; }
 
 }  // namespace doppio::generator

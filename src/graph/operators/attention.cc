@@ -221,7 +221,7 @@ void infer_linear_recurrence(Inference& node) {
   node.set_shape(join(lanes, part(state, 2)), 2);
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kAttentionSchemas[] = {
     {.name = "Attention", .inputs = {3, 7}, .outputs = {1, 4}, .expand = expand_attention},
     {.name = "LinearAttention",
      .inputs = {3, 6},
@@ -302,6 +302,6 @@ Attended attend(Term query, Term key, Term value, const AttentionOptions& option
       nullptr};
 }
 
-Family attention() { return kSchemas; }
+Family attention() { return kAttentionSchemas; }
 
 }  // namespace doppio::operators

@@ -50,7 +50,7 @@ void infer_product(Inference& node) {
   node.set_shape(std::move(result));
 }
 
-Values expand_product(Builder& builder, const Node& node) {
+Values expand_transposed_product(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   const Term left = node.attributes.flag("left_transposed") ? in[0].transpose_matrices() : in[0];
   const bool is_transposed = node.attributes.flag("right_transposed");
@@ -110,7 +110,7 @@ Values expand_softmax_gradient(Builder& builder, const Node& node) {
   return {((gradient - mean) * y).cast_like(in[0])};
 }
 
-int axis_of(const Attributes& attributes, int rank) {
+int feature_axis_of(const Attributes& attributes, int rank) {
   return normalize_axis(attributes.integer("axis"), rank);
 }
 
@@ -121,14 +121,14 @@ void type_norm_gradient(Inference& node) {
 
 void infer_norm_gradient(Inference& node) {
   expect_same_shapes(node);
-  const Dims row = part(node.shape(0), axis_of(node.attributes(), node.rank(0)));
+  const Dims row = part(node.shape(0), feature_axis_of(node.attributes(), node.rank(0)));
   expect_shape(node, 2, row);
   node.set_shape(row, 1);
 }
 
 Values expand_norm_gradient(Builder& builder, const Node& node) {
   const Terms in(builder, node);
-  const int axis = axis_of(node.attributes, in[0]->rank());
+  const int axis = feature_axis_of(node.attributes, in[0]->rank());
   const auto mean = [&](const Term& term) { return term.reduce("ReduceMean", count_up(axis, term->rank())); };
   const auto centered = [&](const Term& term) {
     return node.attributes.flag("centered") ? term - mean(term) : term;
@@ -142,12 +142,12 @@ Values expand_norm_gradient(Builder& builder, const Node& node) {
 }
 
 const Dim& channels_of(const Inference& node) {
-  return node.shape(0)[axis_of(node.attributes(), node.rank(0))];
+  return node.shape(0)[feature_axis_of(node.attributes(), node.rank(0))];
 }
 
 void infer_moments(Inference& node) { node.set_shape({2, channels_of(node)}); }
 
-void infer_batch_norm(Inference& node) {
+void infer_batch_norm_step(Inference& node) {
   expect_shape(node, 1, {2, channels_of(node)});
   expect_shape(node, 2, {channels_of(node)});
   expect_shape(node, 3, {channels_of(node)});
@@ -167,7 +167,7 @@ class Channels {
  public:
   explicit Channels(const Node& node)
       : node_(node),
-        axis_(axis_of(node.attributes, node.input(0)->rank())),
+        axis_(feature_axis_of(node.attributes, node.input(0)->rank())),
         others_(count_up(0, node.input(0)->rank())) {
     others_.erase(others_.begin() + axis_);
   }
@@ -200,7 +200,7 @@ Values expand_moments(Builder& builder, const Node& node) {
   return {mean.reshape({1, -1}).concat(variance.reshape({1, -1}), 0)};
 }
 
-Values expand_batch_norm(Builder& builder, const Node& node) {
+Values expand_batch_norm_step(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   const Channels channels(node);
   const Term factor = channels.inverse_deviation(in[1]) * channels.spread(in[2]);
@@ -279,7 +279,7 @@ Term scramble(Term bits) {
   return bits;
 }
 
-Values expand_dropout(Builder& builder, const Node& node) {
+Values expand_seeded_dropout(Builder& builder, const Node& node) {
   constexpr double kGoldenRatio = 0x9e3779b9U;
   const Terms in(builder, node);
   const double ratio = node.attributes.real("ratio");
@@ -291,12 +291,15 @@ Values expand_dropout(Builder& builder, const Node& node) {
   return {is_kept.where((in[0].widened() * (1 / (1 - ratio))).cast_like(in[0]), in[0].scalar(0))};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kBackwardSchemas[] = {
     {.name = "doppio.ActivationGradient",
      .inputs = {2},
      .shapes = expect_same_shapes,
      .expand = expand_activation_gradient},
-    {.name = "doppio.BatchNorm", .inputs = {4}, .shapes = infer_batch_norm, .expand = expand_batch_norm},
+    {.name = "doppio.BatchNorm",
+     .inputs = {4},
+     .shapes = infer_batch_norm_step,
+     .expand = expand_batch_norm_step},
     {.name = "doppio.BatchNormGradient",
      .inputs = {4},
      .outputs = {3},
@@ -313,7 +316,7 @@ constexpr Schema kSchemas[] = {
      .inputs = {3},
      .shapes = infer_cross_entropy_gradient,
      .expand = expand_cross_entropy_gradient},
-    {.name = "doppio.Dropout", .inputs = {2}, .shapes = infer_dropout, .expand = expand_dropout},
+    {.name = "doppio.Dropout", .inputs = {2}, .shapes = infer_dropout, .expand = expand_seeded_dropout},
     {.name = "doppio.Moments",
      .types = gives<DType::kFloat32>,
      .shapes = infer_moments,
@@ -324,7 +327,7 @@ constexpr Schema kSchemas[] = {
      .types = type_norm_gradient,
      .shapes = infer_norm_gradient,
      .expand = expand_norm_gradient},
-    {.name = "doppio.Product", .inputs = {2}, .shapes = infer_product, .expand = expand_product},
+    {.name = "doppio.Product", .inputs = {2}, .shapes = infer_product, .expand = expand_transposed_product},
     {.name = "doppio.SoftmaxGradient",
      .inputs = {2},
      .shapes = expect_same_shapes,
@@ -333,6 +336,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family backward() { return kSchemas; }
+Family backward() { return kBackwardSchemas; }
 
 }  // namespace doppio::operators

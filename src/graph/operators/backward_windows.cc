@@ -23,7 +23,7 @@ Dims around(const Dim& first, const Dims& spatial, const Dim& last) {
 }
 
 // The shape of the forward operator's result.
-Dims slide(const Inference& node, const Dims& input, const Dim& channels) {
+Dims slide_back(const Inference& node, const Dims& input, const Dim& channels) {
   const Dims kernel = kernel_of(node);
   if (input.size() != kernel.size() + 2) reject("the kernel does not suit the input's rank");
   return around(input[0], window_output(node.attributes(), part(input, 1, input.size() - 1), kernel),
@@ -41,26 +41,26 @@ Dims weight_shape(const Inference& node, const Dim& outputs, const Dim& inputs) 
 void infer_bare_conv(Inference& node) {
   const Dim& outputs = shape_at_least(node, 1, 3)[0];
   expect_shape(node, 1, weight_shape(node, outputs, shape_at_least(node, 0, 3).back()));
-  node.set_shape(slide(node, node.shape(0), outputs));
+  node.set_shape(slide_back(node, node.shape(0), outputs));
 }
 
 void infer_input_gradient(Inference& node) {
   const Dims& weight = shape_at_least(node, 1, 3);
   const Dims input = around(shape_at_least(node, 0, 3)[0], to_dims(node.attributes().integers("input_shape")),
                             weight.back() * positive_attribute(node.attributes(), "group", 1));
-  expect_shape(node, 0, slide(node, input, weight[0]));
+  expect_shape(node, 0, slide_back(node, input, weight[0]));
   expect_shape(node, 1, weight_shape(node, weight[0], input.back()));
   node.set_shape(input);
 }
 
 void infer_weight_gradient(Inference& node) {
   const Dim& outputs = shape_at_least(node, 0, 3).back();
-  expect_shape(node, 0, slide(node, node.shape(1), outputs));
+  expect_shape(node, 0, slide_back(node, node.shape(1), outputs));
   node.set_shape(weight_shape(node, outputs, node.shape(1).back()));
 }
 
 void infer_pool_gradient(Inference& node) {
-  expect_shape(node, 0, slide(node, node.shape(1), shape_at_least(node, 1, 3).back()));
+  expect_shape(node, 0, slide_back(node, node.shape(1), shape_at_least(node, 1, 3).back()));
   node.set_shape(node.shape(1));
 }
 
@@ -243,7 +243,7 @@ Values expand_pool_gradient(Builder& builder, const Node& node) {
   return {phases.interleave(shares.reduce("ReduceSum", {-3}).reshape(shape), 1)};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kBackwardWindowsSchemas[] = {
     {.name = "doppio.BareConv", .inputs = {2}, .shapes = infer_bare_conv, .expand = expand_bare_conv},
     {.name = "doppio.ConvInputGradient",
      .inputs = {2},
@@ -261,6 +261,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family backward_windows() { return kSchemas; }
+Family backward_windows() { return kBackwardWindowsSchemas; }
 
 }  // namespace doppio::operators

@@ -29,7 +29,7 @@ void infer_scalar(Inference& node) { node.set_shape({}); }
 
 constexpr unsigned kOnAnyValue = kDynamic | kAcceptsUnranked;
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kContainersSchemas[] = {
     {.name = "ConcatFromSequence", .traits = kDynamic, .types = type_item},
     {.name = "Optional", .inputs = {0, 1}, .traits = kDynamic, .types = type_optional},
     {.name = "OptionalGetElement", .traits = kDynamic},
@@ -54,6 +54,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family containers() { return kSchemas; }
+Family containers() { return kContainersSchemas; }
 
 }  // namespace doppio::operators

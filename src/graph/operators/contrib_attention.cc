@@ -85,7 +85,7 @@ Values attend_projected(Builder& builder, const Node& node, const Term& projecte
   return outputs;
 }
 
-Values expand_attention(Builder& builder, const Node& node) {
+Values expand_contrib_attention(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   refuse_inputs_from(node, 6);
   const Term projected = in[0].op("MatMul", {in[1]});
@@ -198,7 +198,7 @@ Values expand_group_query_attention(Builder& builder, const Node& node) {
 }
 
 // (x, positions, cosines, sines). A single position is that of the first token.
-Values expand_rotary(Builder& builder, const Node& node) {
+Values expand_contrib_rotary(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   refuse_flags(node, {"is_packed_batching"});
   Attributes attributes = node.attributes;
@@ -211,8 +211,11 @@ Values expand_rotary(Builder& builder, const Node& node) {
   return {in[0].op("RotaryEmbedding", {in[2], in[3], positions}, attributes)};
 }
 
-constexpr Schema kSchemas[] = {
-    {.name = "com.microsoft.Attention", .inputs = {2, 7}, .outputs = {1, 2}, .expand = expand_attention},
+constexpr Schema kContribAttentionSchemas[] = {
+    {.name = "com.microsoft.Attention",
+     .inputs = {2, 7},
+     .outputs = {1, 2},
+     .expand = expand_contrib_attention},
     {.name = "com.microsoft.GroupQueryAttention",
      .inputs = {1, 17},
      .outputs = {1, 3},
@@ -227,7 +230,10 @@ constexpr Schema kSchemas[] = {
      .inputs = {5, 9},
      .outputs = {1, 2},
      .expand = expand_quantized_attention},
-    {.name = "com.microsoft.RotaryEmbedding", .inputs = {4}, .shapes = same_shape, .expand = expand_rotary},
+    {.name = "com.microsoft.RotaryEmbedding",
+     .inputs = {4},
+     .shapes = same_shape,
+     .expand = expand_contrib_rotary},
     {.name = "doppio.PaddingMask",
      .inputs = {2},
      .shape_inputs = inputs_at(1),
@@ -238,6 +244,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family contrib_attention() { return kSchemas; }
+Family contrib_attention() { return kContribAttentionSchemas; }
 
 }  // namespace doppio::operators

@@ -105,7 +105,7 @@ Values expand_fused_gemm(Builder& builder, const Node& node) {
                    node.attributes, parameters);
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kContribFusedSchemas[] = {
     {.name = "SimplifiedLayerNormalization",
      .inputs = {2},
      .outputs = {1, 2},
@@ -135,6 +135,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family contrib_fused() { return kSchemas; }
+Family contrib_fused() { return kContribFusedSchemas; }
 
 }  // namespace doppio::operators

@@ -54,7 +54,7 @@ void infer_loop(Inference& node) {
   }
 }
 
-void infer_scan(Inference& node) {
+void infer_scan_loop(Inference& node) {
   const Values& results = results_of(node, "body", node.input_count(), node.output_count());
   for (size_t index = 0; index < node.output_count(); ++index) node.output(index) = type_of(*results[index]);
 }
@@ -72,10 +72,10 @@ constexpr Arity kSome = {1, kVariadic};
 // A subgraph may draw random numbers, so none of these is folded or merged.
 constexpr unsigned kTraits = kControlFlow | kDynamic | kRandom;
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kControlFlowSchemas[] = {
     {.name = "If", .inputs = kSome, .outputs = kSome, .traits = kTraits, .types = infer_if},
     {.name = "Loop", .inputs = {0, kVariadic}, .outputs = kSome, .traits = kTraits, .types = infer_loop},
-    {.name = "Scan", .inputs = kSome, .outputs = kSome, .traits = kTraits, .types = infer_scan},
+    {.name = "Scan", .inputs = kSome, .outputs = kSome, .traits = kTraits, .types = infer_scan_loop},
     {.name = "SequenceMap",
      .inputs = kSome,
      .outputs = kSome,
@@ -85,6 +85,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family control_flow() { return kSchemas; }
+Family control_flow() { return kControlFlowSchemas; }
 
 }  // namespace doppio::operators

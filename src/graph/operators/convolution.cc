@@ -217,7 +217,7 @@ Values expand_deform_conv(Builder& builder, const Node& node) {
   return {result.cast_like(in[0])};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kConvolutionSchemas[] = {
     {.name = "CausalConvWithState",
      .inputs = {2, 4},
      .outputs = {1, 2},
@@ -246,6 +246,6 @@ void infer_convolution(Inference& node) {
       join({input[0], weight[0]}, window_output(node.attributes(), part(input, 2), part(weight, 2))));
 }
 
-Family convolution() { return kSchemas; }
+Family convolution() { return kConvolutionSchemas; }
 
 }  // namespace doppio::operators

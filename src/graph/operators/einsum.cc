@@ -175,12 +175,12 @@ Values expand_einsum(Builder& builder, const Node& node) {
   return {sum_all_but(result, equation.output).arranged(equation.output).cast_like(in[0])};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kEinsumSchemas[] = {
     {.name = "Einsum", .inputs = {1, kVariadic}, .shapes = infer_einsum, .expand = expand_einsum},
 };
 
 }  // namespace
 
-Family einsum() { return kSchemas; }
+Family einsum() { return kEinsumSchemas; }
 
 }  // namespace doppio::operators

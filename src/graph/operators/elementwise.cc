@@ -152,7 +152,7 @@ constexpr Schema extremum(std::string_view name) {
   return schema;
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kElementwiseSchemas[] = {
     unary("Abs"),
     unary("Acos"),
     unary("Acosh"),
@@ -243,6 +243,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family elementwise() { return kSchemas; }
+Family elementwise() { return kElementwiseSchemas; }
 
 }  // namespace doppio::operators

@@ -90,7 +90,7 @@ Dims slide(const Attributes& attributes, Dims shape, std::span<const Dim> kernel
   return shape;
 }
 
-void infer_conv(Inference& node) {
+void infer_fused_conv(Inference& node) {
   const Dims& weight = node.shape(1);
   if (weight.size() < 3) reject("the weight needs at least 3 dimensions");
   const int64_t groups = node.attributes().integer("group", 1);
@@ -103,7 +103,7 @@ void infer_conv(Inference& node) {
   infer_epilogue(node, std::move(result));
 }
 
-void infer_pool(Inference& node) {
+void infer_fused_pool(Inference& node) {
   node.set_shape(
       slide(node.attributes(), node.shape(0), to_dims(node.attributes().integers("kernel_shape"))));
 }
@@ -171,7 +171,7 @@ void infer_attention(Inference& node) {
   node.set_shape(permute(result, node.attributes().integers("output_perm")));
 }
 
-Values expand_attention(Builder& builder, const Node& node) {
+Values expand_fused_attention(Builder& builder, const Node& node) {
   const Attributes& attributes = node.attributes;
   const DType dtype = node.input(0)->dtype;
   Value* query = builder.transpose(node.input(0), attributes.integers("query_perm"));
@@ -192,7 +192,7 @@ Values expand_attention(Builder& builder, const Node& node) {
   return {builder.transpose(builder.op("MatMul", {weights, value}), attributes.integers("output_perm"))};
 }
 
-Value* dequantized(Builder& builder, const Node& node, size_t data, size_t scale, int axis = 0) {
+Value* dequantized_input(Builder& builder, const Node& node, size_t data, size_t scale, int axis = 0) {
   return builder.op("DequantizeLinear", {node.input(data), node.input(scale), node.input(scale + 1)},
                     {{"axis", axis}});
 }
@@ -206,8 +206,8 @@ Value* multiply_dequantized(Builder& builder, const Node& node) {
   const bool is_conv = node.is("doppio.QuantizedConv");
   const int axis = is_conv || node.attributes.flag("transposed") ? 0 : 1;
   return builder.op(is_conv ? "doppio.Conv" : "doppio.Linear",
-                    {dequantized(builder, node, 0, fused::kInputScale),
-                     dequantized(builder, node, 1, fused::kWeightScale, axis)},
+                    {dequantized_input(builder, node, 0, fused::kInputScale),
+                     dequantized_input(builder, node, 1, fused::kWeightScale, axis)},
                     node.attributes);
 }
 
@@ -222,16 +222,20 @@ Values expand_quantized_product(Builder& builder, const Node& node) {
 void infer_quantized_add(Inference& node) { node.set_shape(broadcast(node.shape(0), node.shape(3))); }
 
 Values expand_quantized_add(Builder& builder, const Node& node) {
-  Value* sum = builder.op("Add", {dequantized(builder, node, 0, 1), dequantized(builder, node, 3, 4)});
+  Value* sum =
+      builder.op("Add", {dequantized_input(builder, node, 0, 1), dequantized_input(builder, node, 3, 4)});
   return {builder.op("QuantizeLinear", {sum, node.input(6), node.input(7)})};
 }
 
-constexpr Schema kSchemas[] = {
-    {.name = "doppio.Attention", .inputs = {3, 5}, .shapes = infer_attention, .expand = expand_attention},
-    {.name = "doppio.AveragePool", .shapes = infer_pool, .expand = expand_pool},
-    {.name = "doppio.Conv", .inputs = {2, 4}, .shapes = infer_conv, .expand = expand_conv},
+constexpr Schema kFusedSchemas[] = {
+    {.name = "doppio.Attention",
+     .inputs = {3, 5},
+     .shapes = infer_attention,
+     .expand = expand_fused_attention},
+    {.name = "doppio.AveragePool", .shapes = infer_fused_pool, .expand = expand_pool},
+    {.name = "doppio.Conv", .inputs = {2, 4}, .shapes = infer_fused_conv, .expand = expand_conv},
     {.name = "doppio.Linear", .inputs = {2, 4}, .shapes = infer_linear, .expand = expand_linear},
-    {.name = "doppio.MaxPool", .shapes = infer_pool, .expand = expand_pool},
+    {.name = "doppio.MaxPool", .shapes = infer_fused_pool, .expand = expand_pool},
     {.name = "doppio.QuantizedAdd",
      .inputs = {2, 8},
      .types = type_quantized<7>,
@@ -240,7 +244,7 @@ constexpr Schema kSchemas[] = {
     {.name = "doppio.QuantizedConv",
      .inputs = {2, 10},
      .types = type_quantized<fused::kOutputScale + 1>,
-     .shapes = infer_conv,
+     .shapes = infer_fused_conv,
      .expand = expand_quantized_product},
     {.name = "doppio.QuantizedLinear",
      .inputs = {2, 10},
@@ -252,6 +256,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family fused() { return kSchemas; }
+Family fused() { return kFusedSchemas; }
 
 }  // namespace doppio::operators

@@ -104,7 +104,7 @@ Values expand_dropout(Builder& builder, const Node& node) {
   return outputs_for(node, {x * mask.cast_like(x) * scale, mask});
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kGeneratorsSchemas[] = {
     {.name = "Bernoulli",
      .traits = kRandom,
      .types = type_like,
@@ -138,6 +138,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family generators() { return kSchemas; }
+Family generators() { return kGeneratorsSchemas; }
 
 }  // namespace doppio::operators

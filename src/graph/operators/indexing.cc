@@ -207,7 +207,7 @@ void infer_unique(Inference& node) {
   for (size_t index = 1; index < node.output_count(); ++index) node.set_shape(unknown_dims(1), index);
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kIndexingSchemas[] = {
     {.name = "Compress", .inputs = {2}, .traits = kDynamic, .shapes = infer_compress},
     {.name = "Gather", .inputs = {2}, .shapes = infer_gather},
     {.name = "GatherElements", .inputs = {2}, .shapes = infer_gather_elements},
@@ -247,6 +247,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family indexing() { return kSchemas; }
+Family indexing() { return kIndexingSchemas; }
 
 }  // namespace doppio::operators

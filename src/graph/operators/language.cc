@@ -256,7 +256,7 @@ void infer_sample(Inference& node) {
   node.set_shape({logits[0]});
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kLanguageSchemas[] = {
     {.name = "doppio.BlockLinear",
      .inputs = {1, BlockLinear::kFirstWeight + BlockLinear::kMostWeights},
      .shapes = infer_block_linear,
@@ -278,7 +278,7 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family language() { return kSchemas; }
+Family language() { return kLanguageSchemas; }
 
 }  // namespace operators
 }  // namespace doppio

@@ -52,7 +52,7 @@ Values expand_with_typed_scalars(Builder& builder, const Node& node) {
   return {builder.op(modern_op(node), inputs, modern_attributes(node))};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kLegacySchemas[] = {
     {.name = "doppio.AlignedAt", .inputs = {2}, .expand = expand_aligned_at},
     {.name = "doppio.OnMatrix", .expand = expand_on_matrix},
     {.name = "doppio.WithTypedScalars", .inputs = {1, 3}, .expand = expand_with_typed_scalars},
@@ -60,6 +60,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family legacy() { return kSchemas; }
+Family legacy() { return kLegacySchemas; }
 
 }  // namespace doppio::operators

@@ -60,7 +60,7 @@ Values expand_grouped_matmul(Builder& builder, const Node& node) {
   return {(in.has(3) ? result + in[3].gather(in[2], 0).widened() : result).cast_like(in[0])};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kLinearAlgebraSchemas[] = {
     {.name = "GroupedMatMul",
      .inputs = {3, 4},
      .shapes = infer_grouped_matmul,
@@ -83,6 +83,6 @@ void infer_matmul(Inference& node) {
   node.set_shape(shape);
 }
 
-Family linear_algebra() { return kSchemas; }
+Family linear_algebra() { return kLinearAlgebraSchemas; }
 
 }  // namespace doppio::operators

@@ -289,7 +289,7 @@ Values expand_trilu(Builder& builder, const Node& node) {
   return {is_kept.where(x, builder.constant(Tensor::zeros(x->dtype, {})))};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kMovementSchemas[] = {
     {.name = "CenterCropPad",
      .inputs = {2},
      .shape_inputs = inputs_at(1),
@@ -326,7 +326,7 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family movement() { return kSchemas; }
+Family movement() { return kMovementSchemas; }
 
 }  // namespace operators
 }  // namespace doppio

@@ -160,7 +160,7 @@ Values expand_lrn(Builder& builder, const Node& node) {
   return {(x / base.op("Pow", {x.scalar(attributes.real("beta", 0.75F))})).cast_like(node.input(0))};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kNormalizationSchemas[] = {
     {.name = "BatchNormalization",
      .inputs = {5},
      .outputs = {1, 3},
@@ -190,6 +190,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family normalization() { return kSchemas; }
+Family normalization() { return kNormalizationSchemas; }
 
 }  // namespace doppio::operators

@@ -233,7 +233,7 @@ Values expand_dequantize_packed(Builder& builder, const Node& node) {
   return {matrix.op("doppio.BlockRows", {}, decoding.write()).reshape(shape).cast(node.outputs[0]->dtype)};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kPackingSchemas[] = {
     {.name = "DequantizePacked",
      .types = type_dequantize_packed,
      .shapes = infer_dequantize_packed,
@@ -258,6 +258,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family packing() { return kSchemas; }
+Family packing() { return kPackingSchemas; }
 
 }  // namespace doppio::operators

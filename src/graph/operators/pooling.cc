@@ -69,7 +69,7 @@ Values expand_max_unpool(Builder& builder, const Node& node) {
   return {zeros.op("ScatterElements", {in[1].reshape({count}), in[0].reshape({count})}).reshape(shape)};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kPoolingSchemas[] = {
     {.name = "AveragePool", .shapes = infer_pool},
     {.name = "GlobalAveragePool", .shapes = infer_global_pool, .expand = expand_global_pool},
     {.name = "GlobalLpPool", .shapes = infer_global_pool, .expand = expand_global_pool},
@@ -85,6 +85,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family pooling() { return kSchemas; }
+Family pooling() { return kPoolingSchemas; }
 
 }  // namespace doppio::operators

@@ -235,7 +235,7 @@ Values expand_matmul_to_float(Builder& builder, const Node& node) {
   return scaled_product(in[0].op("MatMulInteger", {in[1], in[4], in[5]}), in[2] * in[3], in[6]);
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kQuantizationSchemas[] = {
     {.name = "ConvInteger",
      .inputs = {2, 4},
      .types = gives<DType::kInt32>,
@@ -279,6 +279,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family quantization() { return kSchemas; }
+Family quantization() { return kQuantizationSchemas; }
 
 }  // namespace doppio::operators

@@ -69,7 +69,7 @@ Values expand_quantized_lstm(Builder& builder, const Node& node) {
                     node.attributes, node.outputs.size());
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kRecurrentSchemas[] = {
     {.name = "GRU", .inputs = {3, 6}, .outputs = {1, 2}, .expand = expand_recurrent<3>},
     {.name = "LSTM", .inputs = {3, 8}, .outputs = {1, 3}, .expand = expand_recurrent<4>},
     {.name = "RNN", .inputs = {3, 6}, .outputs = {1, 2}, .expand = expand_recurrent<1>},
@@ -82,6 +82,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family recurrent() { return kSchemas; }
+Family recurrent() { return kRecurrentSchemas; }
 
 }  // namespace doppio::operators

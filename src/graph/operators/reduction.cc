@@ -74,7 +74,7 @@ constexpr Schema reduce(std::string_view name, Values (*expand)(Builder&, const 
       .name = name, .inputs = {1, 2}, .shape_inputs = inputs_at(1), .shapes = infer_reduce, .expand = expand};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kReductionSchemas[] = {
     {.name = "ArgMax", .types = gives<DType::kInt64>, .shapes = infer_arg_extremum},
     {.name = "ArgMin", .types = gives<DType::kInt64>, .shapes = infer_arg_extremum},
     {.name = "CumProd", .inputs = {2}, .shape_inputs = inputs_at(1), .shapes = infer_scan},
@@ -97,6 +97,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family reduction() { return kSchemas; }
+Family reduction() { return kReductionSchemas; }
 
 }  // namespace doppio::operators

@@ -102,7 +102,7 @@ void infer_unsqueeze(Inference& node) {
   set_view(node, shape);
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kReshapingSchemas[] = {
     {.name = "Flatten", .traits = kView, .shapes = infer_flatten},
     {.name = "Identity", .traits = kView, .types = type_identity, .shapes = infer_identity},
     {.name = "Reshape",
@@ -126,6 +126,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family reshaping() { return kSchemas; }
+Family reshaping() { return kReshapingSchemas; }
 
 }  // namespace doppio::operators

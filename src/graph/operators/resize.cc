@@ -220,7 +220,7 @@ void infer_resample(Inference& node) {
   node.set_shape(shape);
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kResizeSchemas[] = {
     {.name = "Resize",
      .inputs = {1, 4},
      .shape_inputs = inputs_at(kRegion, kScales, kSizes),
@@ -231,6 +231,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family resize() { return kSchemas; }
+Family resize() { return kResizeSchemas; }
 
 }  // namespace doppio::operators

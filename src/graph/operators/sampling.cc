@@ -59,7 +59,7 @@ void infer_max_roi_pool(Inference& node) {
 
 void infer_suppression(Inference& node) { node.set_shape({Dim::unknown(), 3}); }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kSamplingSchemas[] = {
     {.name = "AffineGrid",
      .inputs = {2},
      .shape_inputs = inputs_at(1),
@@ -78,6 +78,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family sampling() { return kSchemas; }
+Family sampling() { return kSamplingSchemas; }
 
 }  // namespace doppio::operators

@@ -152,7 +152,7 @@ constexpr Schema window(std::string_view name) {
           .expand = expand_window};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kSignalsSchemas[] = {
     window("BlackmanWindow"),
     window("HammingWindow"),
     window("HannWindow"),
@@ -176,6 +176,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family signals() { return kSchemas; }
+Family signals() { return kSignalsSchemas; }
 
 }  // namespace doppio::operators

@@ -103,7 +103,7 @@ constexpr Schema optimizer(std::string_view name, Values (*expand)(Builder&, con
   return {.name = name, .inputs = {5, kVariadic}, .outputs = {2, kVariadic}, .expand = expand};
 }
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kTrainingSchemas[] = {
     {.name = "NegativeLogLikelihoodLoss", .inputs = {2, 3}, .expand = expand_likelihood_loss},
     {.name = "SoftmaxCrossEntropyLoss",
      .inputs = {2, 3},
@@ -116,6 +116,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family training() { return kSchemas; }
+Family training() { return kTrainingSchemas; }
 
 }  // namespace doppio::operators

@@ -43,7 +43,7 @@ void infer_optimizer(Inference& node) {
 constexpr unsigned kOptimizerStates =
     inputs_at(update::kWeights, update::kGradients, update::kFirstMoments, update::kSecondMoments);
 
-constexpr Schema kSchemas[] = {
+constexpr Schema kUpdatesSchemas[] = {
     {.name = "doppio.Accumulate", .inputs = {2}, .updates = inputs_at(0), .shapes = infer_accumulate},
     {.name = "doppio.AccumulateRows",
      .inputs = {3},
@@ -55,6 +55,6 @@ constexpr Schema kSchemas[] = {
 
 }  // namespace
 
-Family updates() { return kSchemas; }
+Family updates() { return kUpdatesSchemas; }
 
 }  // namespace doppio::operators

@@ -17,9 +17,10 @@ bool is_byte_spelling(std::string_view spelling) {
          spelling.find_first_not_of("0123456789ABCDEF", 3) == 5;
 }
 
-class Conversion {
+class VocabularyConversion {
  public:
-  Conversion(const Layout& layout, gguf::Metadata& metadata) : layout_(layout), metadata_(metadata) {}
+  VocabularyConversion(const Layout& layout, gguf::Metadata& metadata)
+      : layout_(layout), metadata_(metadata) {}
 
   void read_tokenizer(const Json& root) {
     constexpr std::string_view kBulk[] = {"vocab", "merges"};
@@ -210,7 +211,7 @@ class Conversion {
 gguf::Metadata convert_vocabulary(const Json& root) {
   const Layout layout;
   gguf::Metadata metadata;
-  Conversion conversion(layout, metadata);
+  VocabularyConversion conversion(layout, metadata);
   conversion.read_vocabulary(root);
   conversion.finish({});
   return metadata;
@@ -218,7 +219,7 @@ gguf::Metadata convert_vocabulary(const Json& root) {
 
 void convert_tokenizer(Folder& folder, const Layout& layout, gguf::Metadata& metadata) {
   if (!folder.has("tokenizer.json")) return;
-  Conversion conversion(layout, metadata);
+  VocabularyConversion conversion(layout, metadata);
   folder.use_json("tokenizer.json", [&](const Json& root) { conversion.read_tokenizer(root); });
   for (const char* name : {"special_tokens_map.json", "tokenizer_config.json", "chat_template.json"}) {
     if (folder.has(name)) folder.use_json(name, [&](const Json& root) { conversion.read_settings(root); });

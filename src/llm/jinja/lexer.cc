@@ -10,9 +10,9 @@
 namespace doppio::llm::jinja {
 namespace {
 
-using Kind = Token::Kind;
+using TokenKind = Token::Kind;
 
-constexpr size_t kNotFound = std::string_view::npos;
+constexpr size_t kNoMatch = std::string_view::npos;
 
 bool is_digit(char character) { return character >= '0' && character <= '9'; }
 
@@ -43,7 +43,7 @@ class Lexer {
         read_tag();
       }
     }
-    add(Kind::kEnd, "the end");
+    add(TokenKind::kEnd, "the end");
     return std::move(tokens_);
   }
 
@@ -62,7 +62,9 @@ class Lexer {
     return rest_.starts_with(spelling) && !take(spelling.size()).empty();
   }
   void skip_spaces() { take(rest_.size() - strip(rest_, Side::kLeft).size()); }
-  void add(Kind kind, std::string_view spelling) { tokens_.push_back({kind, std::string(spelling), line_}); }
+  void add(TokenKind kind, std::string_view spelling) {
+    tokens_.push_back({kind, std::string(spelling), line_});
+  }
 
   [[noreturn]] void fail_with(std::string_view problem) const {
     fail(Fault::kInvalidFile, "line {}: {}", line_, problem);
@@ -70,7 +72,7 @@ class Lexer {
 
   void read_text() {
     size_t size = rest_.find('{');
-    while (size != kNotFound && peek(size + 1) != '{' && peek(size + 1) != '%' && peek(size + 1) != '#') {
+    while (size != kNoMatch && peek(size + 1) != '{' && peek(size + 1) != '%' && peek(size + 1) != '#') {
       size = rest_.find('{', size + 1);
     }
     const bool started_line = is_at_line_start_;
@@ -84,7 +86,7 @@ class Lexer {
         content = content.substr(0, last_line);
       }
     }
-    if (!content.empty()) add(Kind::kText, content);
+    if (!content.empty()) add(TokenKind::kText, content);
   }
 
   void skip_sign() {
@@ -110,7 +112,7 @@ class Lexer {
 
   void read_tag() {
     const std::string_view end = peek(1) == '{' ? "}}" : "%}";
-    add(Kind::kSymbol, take(2));
+    add(TokenKind::kSymbol, take(2));
     skip_sign();
     int open_braces = 0;
     for (skip_spaces(); open_braces > 0 || !accept_end(end); skip_spaces()) {
@@ -118,7 +120,7 @@ class Lexer {
       open_braces += peek() == '{' ? 1 : peek() == '}' ? -1 : 0;
       read_token();
     }
-    add(Kind::kSymbol, end);
+    add(TokenKind::kSymbol, end);
   }
 
   void read_token() {
@@ -127,15 +129,15 @@ class Lexer {
     if (is_letter(peek())) {
       size_t size = 1;
       while (is_letter(peek(size)) || is_digit(peek(size))) ++size;
-      return add(Kind::kName, take(size));
+      return add(TokenKind::kName, take(size));
     }
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
-      if (accept(pair)) return add(Kind::kSymbol, pair);
+      if (accept(pair)) return add(TokenKind::kSymbol, pair);
     }
-    if (std::string_view("+-*/%~<>=()[]{}.,:|").find(peek()) == kNotFound) {
+    if (std::string_view("+-*/%~<>=()[]{}.,:|").find(peek()) == kNoMatch) {
       fail_with(text("\"{}\" is not expected", rest_.substr(0, first_character(rest_).size)));
     }
-    add(Kind::kSymbol, take(1));
+    add(TokenKind::kSymbol, take(1));
   }
 
   void read_number() {
@@ -145,13 +147,13 @@ class Lexer {
     };
     size_t size = end_of_digits(0);
     // In "rows.0.1" the numbers are indices.
-    if (tokens_.back().kind != Kind::kSymbol || tokens_.back().spelling != ".") {
+    if (tokens_.back().kind != TokenKind::kSymbol || tokens_.back().spelling != ".") {
       if (peek(size) == '.' && is_digit(peek(size + 1))) size = end_of_digits(size + 1);
       const size_t exponent = size + (peek(size + 1) == '-' || peek(size + 1) == '+' ? 2 : 1);
       if ((peek(size) == 'e' || peek(size) == 'E') && is_digit(peek(exponent)))
         size = end_of_digits(exponent);
     }
-    add(Kind::kNumber, take(size));
+    add(TokenKind::kNumber, take(size));
     std::erase(tokens_.back().spelling, '_');
   }
 
@@ -166,13 +168,13 @@ class Lexer {
         value += take(1);
       }
     }
-    add(Kind::kString, value);
+    add(TokenKind::kString, value);
   }
 
   void read_escape(std::string& value) {
     constexpr std::string_view kLetters = "\\'\"abfnrtv";
     constexpr std::string_view kMeanings = "\\'\"\a\b\f\n\r\t\v";
-    if (const size_t index = kLetters.find(peek()); index != kNotFound) {
+    if (const size_t index = kLetters.find(peek()); index != kNoMatch) {
       value += kMeanings[index];
       take(1);
     } else if (peek() == 'x' || peek() == 'u' || peek() == 'U') {

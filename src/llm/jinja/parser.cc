@@ -12,8 +12,8 @@ using Kind = Node::Kind;
 using Spellings = std::initializer_list<std::string_view>;
 
 constexpr size_t kMaxSourceBytes = size_t{1} << 20;
-constexpr int kMaxNesting = 64;  // Of brackets and blocks.
-constexpr int kMaxHeight = 256;  // Of the tree, in which a sum is as high as it is long.
+constexpr int kMaxSyntaxNesting = 64;  // Of brackets and blocks.
+constexpr int kMaxHeight = 256;        // Of the tree, in which a sum is as high as it is long.
 
 class Parser {
  public:
@@ -25,7 +25,7 @@ class Parser {
   class Nesting {
    public:
     explicit Nesting(Parser& parser) : depth_(parser.depth_) {
-      if (++depth_ > kMaxNesting) parser.fail_too_deep();
+      if (++depth_ > kMaxSyntaxNesting) parser.fail_too_deep();
     }
     Nesting(const Nesting&) = delete;
     Nesting& operator=(const Nesting&) = delete;

@@ -14,7 +14,7 @@ namespace {
 using Words = Steps::Words;
 
 // A file may chain steps that each lengthen the text. Real ones have under ten, and Unicode's worst is 18x.
-constexpr size_t kMaxSteps = 32;
+constexpr size_t kMaxPipelineSteps = 32;
 constexpr size_t kMaxGrowth = 32;
 constexpr size_t kMaxInsertion = 16;
 
@@ -142,7 +142,8 @@ std::vector<const Json*> flatten_steps(const Json& description) {
       for (const Json* step : flatten_steps(item)) steps.push_back(step);
     }
   }
-  if (steps.size() > kMaxSteps) fail(Fault::kLimit, "a sequence has more than {} steps", kMaxSteps);
+  if (steps.size() > kMaxPipelineSteps)
+    fail(Fault::kLimit, "a sequence has more than {} steps", kMaxPipelineSteps);
   return steps;
 }
 

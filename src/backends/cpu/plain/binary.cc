@@ -7,7 +7,7 @@ namespace doppio::cpu::plain {
 namespace {
 
 template <typename T, auto kFunction>
-void map_row(const void* const* inputs, void* output, int64_t count, const Parameters& /*parameters*/) {
+void combine_row(const void* const* inputs, void* output, int64_t count, const Parameters& /*parameters*/) {
   using Result = std::conditional_t<std::is_same_v<decltype(kFunction(T{}, T{})), bool>, uint8_t, T>;
   const T* left = static_cast<const T*>(inputs[0]);
   const T* right = static_cast<const T*>(inputs[1]);
@@ -17,31 +17,31 @@ void map_row(const void* const* inputs, void* output, int64_t count, const Param
 }
 
 template <auto kFunction>
-RowFunction of_numbers(DType dtype) {
-  return choose_number(dtype, []<typename T>(T) -> RowFunction { return map_row<T, kFunction>; });
+RowFunction of_two_numbers(DType dtype) {
+  return choose_number(dtype, []<typename T>(T) -> RowFunction { return combine_row<T, kFunction>; });
 }
 
 template <auto kFunction>
 RowFunction of_integers(DType dtype) {
-  return choose_integer(dtype, []<typename T>(T) -> RowFunction { return map_row<T, kFunction>; });
+  return choose_integer(dtype, []<typename T>(T) -> RowFunction { return combine_row<T, kFunction>; });
 }
 
 // For functions that give the same bits whether or not integers are signed.
 template <auto kFunction>
 RowFunction of_bits(DType dtype) {
   return choose_integer(
-      dtype, []<typename T>(T) -> RowFunction { return map_row<std::make_unsigned_t<T>, kFunction>; });
+      dtype, []<typename T>(T) -> RowFunction { return combine_row<std::make_unsigned_t<T>, kFunction>; });
 }
 
 template <auto kFunction>
 RowFunction of_reals_or_bits(DType dtype) {
   if (!is_floating(dtype)) return of_bits<kFunction>(dtype);
-  return choose_real(dtype, []<typename T>(T) -> RowFunction { return map_row<T, kFunction>; });
+  return choose_real(dtype, []<typename T>(T) -> RowFunction { return combine_row<T, kFunction>; });
 }
 
 template <auto kFunction>
 RowFunction of_bools(DType dtype) {
-  return dtype == DType::kBool ? map_row<uint8_t, kFunction> : nullptr;
+  return dtype == DType::kBool ? combine_row<uint8_t, kFunction> : nullptr;
 }
 
 constexpr auto kAdd = [](auto x, auto y) { return wrapping(x) + wrapping(y); };
@@ -129,22 +129,22 @@ struct Binary {
 };
 
 // Greater and GreaterOrEqual are bound as their mirror images.
-constexpr Binary kFunctions[] = {
+constexpr Binary kBinaryFunctions[] = {
     {"Add", of_reals_or_bits<kAdd>},
     {"And", of_bools<kAnd>},
     {"BitwiseAnd", of_bits<kBitwiseAnd>},
     {"BitwiseOr", of_bits<kBitwiseOr>},
     {"BitwiseXor", of_bits<kBitwiseXor>},
-    {"Div", of_numbers<kDivide>},
+    {"Div", of_two_numbers<kDivide>},
     {"Equal", or_bools<of_reals_or_bits<kEqual>>},
-    {"Less", of_numbers<kLess>},
-    {"LessOrEqual", of_numbers<kLessOrEqual>},
-    {"Max", or_bools<of_numbers<kLarger>>},
-    {"Min", or_bools<of_numbers<kSmaller>>},
+    {"Less", of_two_numbers<kLess>},
+    {"LessOrEqual", of_two_numbers<kLessOrEqual>},
+    {"Max", or_bools<of_two_numbers<kLarger>>},
+    {"Min", or_bools<of_two_numbers<kSmaller>>},
     {"Mul", of_reals_or_bits<kMultiply>},
     {"Or", of_bools<kOr>},
-    {"PRelu", of_numbers<kPRelu>},
-    {"Pow", of_numbers<kPower>},
+    {"PRelu", of_two_numbers<kPRelu>},
+    {"Pow", of_two_numbers<kPower>},
     {"Sub", of_reals_or_bits<kSubtract>},
     {"Xor", of_bools<kXor>},
 };
@@ -163,14 +163,14 @@ void equal_strings(const void* const* inputs, void* output, int64_t count, const
 RowKernel find_binary_row(std::string_view op, const Attributes& attributes, DType dtype) {
   if (op == "Equal" && dtype == DType::kString) return {equal_strings};
   if (op == "Mod") {
-    return {attributes.flag("fmod") ? of_numbers<kTruncatedRemainder>(dtype)
-                                    : of_numbers<kFlooredRemainder>(dtype)};
+    return {attributes.flag("fmod") ? of_two_numbers<kTruncatedRemainder>(dtype)
+                                    : of_two_numbers<kFlooredRemainder>(dtype)};
   }
   if (op == "BitShift") {
     const bool is_left = attributes.choice("direction", {"LEFT", "RIGHT"}) == 0;
     return {is_left ? of_bits<kShiftLeft>(dtype) : of_integers<kShiftRight>(dtype)};
   }
-  for (const Binary& binary : kFunctions) {
+  for (const Binary& binary : kBinaryFunctions) {
     if (binary.op == op) return {binary.choose(dtype)};
   }
   return {};

@@ -176,7 +176,7 @@ Kernel bind_bit_cast(const Binding& binding) {
   return {.name = "plain copy", .run = run};
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kElementwiseEntries[] = {
     {"Abs", bind_unary},
     {"Acos", bind_unary},
     {"Acosh", bind_unary},
@@ -248,6 +248,6 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Family elementwise() { return kEntries; }
+Family elementwise() { return kElementwiseEntries; }
 
 }  // namespace doppio::cpu::plain

@@ -89,7 +89,7 @@ Kernel bind_random(const Binding& binding) {
   return {.name = "random", .run = run};
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kGeneratorsEntries[] = {
     {"ConstantOfShape", bind_constant_of_shape}, {"RandomNormal", bind_random},
     {"RandomNormalLike", bind_random},           {"RandomUniform", bind_random},
     {"RandomUniformLike", bind_random},          {"Range", bind_range},
@@ -97,6 +97,6 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Family generators() { return kEntries; }
+Family generators() { return kGeneratorsEntries; }
 
 }  // namespace doppio::cpu::plain

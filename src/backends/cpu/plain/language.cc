@@ -202,7 +202,7 @@ Kernel bind_sample(const Binding& binding) {
   return {.name = "sample_plain", .run = run};
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kLanguageEntries[] = {
     {"doppio.BlockRows", bind_block_rows},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.Sample", bind_sample},
@@ -223,6 +223,6 @@ void penalize(const Sample& settings, std::span<int32_t> history, std::span<floa
   }
 }
 
-Family language() { return kEntries; }
+Family language() { return kLanguageEntries; }
 
 }  // namespace doppio::cpu::plain

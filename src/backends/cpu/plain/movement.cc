@@ -217,7 +217,7 @@ Kernel bind_pad(const Binding& binding) {
   return {.name = "pad", .run = run};
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kMovementEntries[] = {
     {"Concat", bind_concat},       {"Expand", bind_expand}, {"Pad", bind_pad},
     {"Slice", bind_slice},         {"Split", bind_split},   {"Tile", bind_tile},
     {"Transpose", bind_transpose},
@@ -225,6 +225,6 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Family movement() { return kEntries; }
+Family movement() { return kMovementEntries; }
 
 }  // namespace doppio::cpu::plain

@@ -115,10 +115,11 @@ Kernel bind_pool(const Binding& binding) {
   return over_ranges("plain pool", choose_pool(binding), pool, binding.output().size(), kWindowCost);
 }
 
-constexpr Entry kEntries[] = {{"AveragePool", bind_pool}, {"LpPool", bind_pool}, {"MaxPool", bind_pool}};
+constexpr Entry kPoolingEntries[] = {
+    {"AveragePool", bind_pool}, {"LpPool", bind_pool}, {"MaxPool", bind_pool}};
 
 }  // namespace
 
-Family pooling() { return kEntries; }
+Family pooling() { return kPoolingEntries; }
 
 }  // namespace doppio::cpu::plain

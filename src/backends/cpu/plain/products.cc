@@ -185,10 +185,10 @@ Kernel bind_col2im(const Binding& binding) {
                      sliding.kernel_size * sliding.window_count);
 }
 
-constexpr Entry kEntries[] = {{"Col2Im", bind_col2im}, {"Conv", bind_conv}, {"MatMul", bind_matmul}};
+constexpr Entry kProductsEntries[] = {{"Col2Im", bind_col2im}, {"Conv", bind_conv}, {"MatMul", bind_matmul}};
 
 }  // namespace
 
-Family products() { return kEntries; }
+Family products() { return kProductsEntries; }
 
 }  // namespace doppio::cpu::plain

@@ -323,11 +323,11 @@ Kernel bind_linear_recurrence(const Binding& binding) {
           .scratch_bytes = binding.threads().count() * scratch_size * sizeof(float)};
 }
 
-constexpr Entry kEntries[] = {{"doppio.LinearRecurrence", bind_linear_recurrence},
-                              {"doppio.Recurrence", bind_recurrence}};
+constexpr Entry kRecurrentEntries[] = {{"doppio.LinearRecurrence", bind_linear_recurrence},
+                                       {"doppio.Recurrence", bind_recurrence}};
 
 }  // namespace
 
-Family recurrent() { return kEntries; }
+Family recurrent() { return kRecurrentEntries; }
 
 }  // namespace doppio::cpu::plain

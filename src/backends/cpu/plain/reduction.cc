@@ -190,7 +190,7 @@ Kernel bind_softmax(const Binding& binding) {
   return over_ranges("plain softmax", function, along, along.lanes.count(), 32 * along.lanes.length);
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kReductionEntries[] = {
     {"ArgMax", bind_arg_extremum},
     {"ArgMin", bind_arg_extremum},
     {"CumProd", bind_scan<Combine::kProduct>},
@@ -207,6 +207,6 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Family reduction() { return kEntries; }
+Family reduction() { return kReductionEntries; }
 
 }  // namespace doppio::cpu::plain

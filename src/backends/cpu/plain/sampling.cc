@@ -296,13 +296,13 @@ Kernel bind_regions(const Binding& binding) {
                      64 * regions.output[2] * regions.output[3]);
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kSamplingEntries[] = {
     {"GridSample", bind_grid_sample},         {"MaxRoiPool", bind_regions},       {"RoiAlign", bind_regions},
     {"doppio.PixelSample", bind_grid_sample}, {"doppio.Resample", bind_resample},
 };
 
 }  // namespace
 
-Family sampling() { return kEntries; }
+Family sampling() { return kSamplingEntries; }
 
 }  // namespace doppio::cpu::plain

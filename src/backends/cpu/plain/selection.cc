@@ -232,7 +232,7 @@ Tensors suppress(const DynamicCall& call) {
   return {Tensor::from(selected, {std::ssize(selected) / 3, 3})};
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kSelectionEntries[] = {
     {"Compress", nullptr, compress}, {"NonMaxSuppression", nullptr, suppress},
     {"NonZero", nullptr, non_zero},  {"TopK", bind_top_k},
     {"Unique", nullptr, unique},
@@ -240,6 +240,6 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Family selection() { return kEntries; }
+Family selection() { return kSelectionEntries; }
 
 }  // namespace doppio::cpu::plain

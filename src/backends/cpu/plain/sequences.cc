@@ -129,7 +129,7 @@ Tensors get_element(const DynamicCall& call) {
   return {call.input(0)};
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kSequencesEntries[] = {
     {"ConcatFromSequence", nullptr, concatenate},
     {"Optional", nullptr, make_optional},
     {"OptionalGetElement", nullptr, get_element},
@@ -145,6 +145,6 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Family sequences() { return kEntries; }
+Family sequences() { return kSequencesEntries; }
 
 }  // namespace doppio::cpu::plain

@@ -29,7 +29,7 @@ Strings strings_of(const Tensor& tensor) {
   return strings;
 }
 
-Tensors concatenate(const DynamicCall& call) {
+Tensors concatenate_strings(const DynamicCall& call) {
   const Tensor& left = call.input(0);
   const Tensor& right = call.input(1);
   const Shape shape = *to_shape(broadcast(to_dims(left.shape()), to_dims(right.shape())));
@@ -64,7 +64,7 @@ Strings split_string(std::string_view rest, std::string_view delimiter, int64_t 
   }
 }
 
-Tensors split(const DynamicCall& call) {
+Tensors split_strings(const DynamicCall& call) {
   const std::string delimiter = call.attributes().string("delimiter", "");
   std::vector<Strings> rows;
   Integers counts;
@@ -290,14 +290,14 @@ Tensors match_fully(const DynamicCall& call) {
   return {result};
 }
 
-constexpr Entry kEntries[] = {
-    {"RegexFullMatch", nullptr, match_fully}, {"StringConcat", nullptr, concatenate},
-    {"StringNormalizer", nullptr, normalize}, {"StringSplit", nullptr, split},
+constexpr Entry kStringsEntries[] = {
+    {"RegexFullMatch", nullptr, match_fully}, {"StringConcat", nullptr, concatenate_strings},
+    {"StringNormalizer", nullptr, normalize}, {"StringSplit", nullptr, split_strings},
     {"TfIdfVectorizer", nullptr, vectorize},  {"doppio.CastString", nullptr, cast},
 };
 
 }  // namespace
 
-Family strings() { return kEntries; }
+Family strings() { return kStringsEntries; }
 
 }  // namespace doppio::cpu::plain

@@ -100,10 +100,10 @@ Kernel bind_dft(const Binding& binding) {
   return over_ranges("fft", function, fourier, fourier.target.count(), 32 * length);
 }
 
-constexpr Entry kEntries[] = {{"DFT", bind_dft}, {"Det", bind_det}};
+constexpr Entry kTransformsEntries[] = {{"DFT", bind_dft}, {"Det", bind_det}};
 
 }  // namespace
 
-Family transforms() { return kEntries; }
+Family transforms() { return kTransformsEntries; }
 
 }  // namespace doppio::cpu::plain

@@ -96,7 +96,7 @@ struct Unary {
   Parameter second = {};
 };
 
-constexpr Unary kFunctions[] = {
+constexpr Unary kUnaryFunctions[] = {
     {"Abs", of_numbers<kAbsolute>},
     {"Acos", simple<::acos>},
     {"Acosh", simple<::acosh>},
@@ -153,7 +153,7 @@ RowKernel find_unary_row(std::string_view op, const Attributes& attributes, DTyp
   const auto read = [&](const Parameter& parameter) {
     return parameter.name != nullptr ? attributes.real(parameter.name, parameter.fallback) : 0;
   };
-  for (const Unary& unary : kFunctions) {
+  for (const Unary& unary : kUnaryFunctions) {
     if (unary.op == op) return {unary.choose(dtype), {read(unary.first), read(unary.second)}};
   }
   return {};

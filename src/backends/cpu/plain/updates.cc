@@ -62,7 +62,7 @@ Kernel bind_optimizer(const Binding& binding) {
   return {"optimizer", run};
 }
 
-constexpr Entry kEntries[] = {
+constexpr Entry kUpdatesEntries[] = {
     {"doppio.Accumulate", bind_accumulate},
     {"doppio.AccumulateRows", bind_accumulate_rows},
     {"doppio.AdamW", bind_optimizer},
@@ -71,6 +71,6 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Family updates() { return kEntries; }
+Family updates() { return kUpdatesEntries; }
 
 }  // namespace doppio::cpu::plain
