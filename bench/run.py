@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs every benchmark that this machine can, and prints one Markdown table. Each one's own goes to stderr."""
+"""Runs every benchmark that this machine can, and prints one table. Their own tables go to stderr."""
 
 import argparse
 import json

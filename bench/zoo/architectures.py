@@ -65,7 +65,7 @@ class CrossStage(nn.Module):
 
 
 class Detector(nn.Module):
-    """In the manner of the smallest YOLO models: a pyramid that goes up and down, and a head on each level."""
+    """Like the smallest YOLO models: a pyramid that goes up and down, and a head on each level."""
 
     def __init__(self) -> None:
         super().__init__()
