@@ -167,6 +167,20 @@ def test_ranks_are_like_accumulated_batches_and_share_the_validation(
     assert together["epochs"][-1]["validation_loss"] == pytest.approx(loss.item(), rel=1e-5)
 
 
+@on_cpu
+def test_ranks_train_an_adapter(launcher, doppio, source_dir, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(source_dir / "tests/llm")
+    pytest.importorskip("tiny_models").write_model("llama", tmp_path / "model")
+    (tmp_path / "text.txt").write_text(
+        "The tide goes out twice a day, and twice a day it comes back in. " * 2
+    )
+    flags = ["train", "model", "text.txt", "--context=32", "--epochs=2", "--learning-rate=0.01"]
+    alone = doppio.json(*flags, "--accumulate=2", "--output=alone")
+    together = launcher.json([*flags, "--output=together"])
+    assert together["step_losses"] == pytest.approx(alone["step_losses"], rel=1e-5)
+    assert (tmp_path / "together/adapter_model.safetensors").exists()
+
+
 def test_buckets_start_during_the_backward_pass(launcher, arguments, export, tmp_path):
     module = nn.Sequential(*[part for _ in range(4) for part in (nn.Linear(260, 260), nn.Tanh())])
     export(module, torch.randn(8, 260), torch.randn(8, 260))
