@@ -11,8 +11,9 @@ namespace {
 
 using kernels::kSliceDepth;
 
-// `scratch` has room for a slice of floats, and then the kernel's own.
-void read_row(const PanelMatrix& matrix, int64_t row, float scale, std::byte* scratch, float* target) {
+// The rows lie in one panel. `scratch` has room for a slice of floats, and then the kernel's own.
+void read_rows(const PanelMatrix& matrix, int64_t row, int64_t count, float scale, std::byte* scratch,
+               float* target) {
   const int64_t width = block_table().panel_width;
   auto* floats = reinterpret_cast<float*>(scratch);
   for (int64_t first = 0; first < matrix.depth; first += kSliceDepth) {
@@ -23,26 +24,31 @@ void read_row(const PanelMatrix& matrix, int64_t row, float scale, std::byte* sc
     } else {
       language_table().widen(matrix.element, slice.headers, floats, depth * width);
     }
-    for (int64_t index = 0; index < depth; ++index)
-      target[first + index] = floats[index * width + row % width] * scale;
+    for (int64_t lane = 0; lane < count; ++lane) {
+      for (int64_t index = 0; index < depth; ++index)
+        target[lane * matrix.depth + first + index] = floats[index * width + row % width + lane] * scale;
+    }
   }
 }
 
 }  // namespace
 
 Kernel bind_block_rows(const Binding& binding) {
-  if (!binding.has(BlockRows::kRows)) return {};
   const BlockRows op = BlockRows::read(binding.attributes());
   const std::shared_ptr<const PanelMatrix> matrix = pack_input(binding, BlockRows::kWeight, op.encoding);
   if (!matrix) return {};
 
   const size_t worker_bytes = slice_bytes() + block_table().scratch_bytes;
-  const auto run = [=, count = binding.output().shape[0]](const Frame& frame) {
-    frame.threads.for_each(count, [&](int64_t index, int worker) {
-      const int64_t row = frame.input<int32_t>(BlockRows::kRows)[index];
+  const int64_t count = binding.output().shape[0];
+  const int64_t step = binding.has(BlockRows::kRows) ? 1 : block_table().panel_width;
+  const auto run = [=](const Frame& frame) {
+    const auto* rows = frame.input<int32_t>(BlockRows::kRows);
+    frame.threads.for_each(ceil_div(count, step), [&](int64_t task, int worker) {
+      const int64_t index = task * step;
+      const int64_t row = rows != nullptr ? rows[index] : index;
       if (row < 0 || row >= matrix->columns) reject("there is no row {} among {}", row, matrix->columns);
-      read_row(*matrix, row, op.scale, frame.scratch + worker * worker_bytes,
-               frame.output<float>() + index * matrix->depth);
+      read_rows(*matrix, row, std::min(step, count - index), op.scale, frame.scratch + worker * worker_bytes,
+                frame.output<float>() + index * matrix->depth);
     });
   };
   return {"panel_rows", run, binding.threads().count() * worker_bytes, inputs_at(BlockRows::kWeight)};
