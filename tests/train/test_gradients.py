@@ -246,3 +246,11 @@ def test_an_operator_without_a_gradient_is_named(doppio, export, arguments):
     x = torch.randn(4, *ROWS)
     export(Probe(ROWS, lambda x: x.cumsum(1).atan(), nn.Identity()), x, x)
     assert "(Atan): it has no gradient" in doppio.error(*arguments)
+
+
+def test_a_recurrent_layer_with_an_unusual_cell_is_named(doppio, arguments, write_model, tmp_path):
+    graph = """(float[1,1,1] x) => (float[1,1,1,1] y) { y = RNN<hidden_size=1, clip=0.5>(x, w, w) }"""
+    write_model(graph, weights={"w": np.full((1, 1, 1), 0.5, np.float32)})
+    for name in "xy":
+        np.save(tmp_path / f"{name}.npy", np.ones((2, 1, 1), np.float32))
+    assert "no gradient with peepholes, clip" in doppio.error(*arguments)

@@ -36,7 +36,7 @@ FAMILIES = {
 
 # The share of the loss that a move should change. Some losses curve so sharply that they need less.
 USUAL_CHANGE = 1e-4
-CHANGES = {"t5_small": 2e-6, "detr": 2e-6}
+CHANGES = {"t5_small": 2e-6, "detr": 1e-5}
 
 
 def first_output(model, inputs):
