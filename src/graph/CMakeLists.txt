@@ -16,6 +16,7 @@ doppio_component(graph
     operators/language.cc
     operators/legacy.cc
     operators/linear_algebra.cc
+    operators/linear_attention.cc
     operators/movement.cc
     operators/normalization.cc
     operators/packing.cc

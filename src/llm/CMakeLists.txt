@@ -19,6 +19,7 @@ target_sources(doppio_llm PRIVATE
   checkpoint.cc
   hugging_face/config.cc
   hugging_face/names.cc
+  hugging_face/ternary.cc
   hugging_face/vocabulary.cc
   hugging_face/weights.cc
   jinja/lexer.cc

@@ -25,6 +25,7 @@ Family indexing();
 Family language();
 Family legacy();
 Family linear_algebra();
+Family linear_attention();
 Family movement();
 Family normalization();
 Family packing();

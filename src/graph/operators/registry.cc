@@ -22,6 +22,7 @@ constexpr operators::Family (*kFamilies[])() = {
     operators::language,
     operators::legacy,
     operators::linear_algebra,
+    operators::linear_attention,
     operators::movement,
     operators::normalization,
     operators::packing,

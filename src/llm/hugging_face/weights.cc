@@ -19,12 +19,6 @@ Encoding encoding_of(DType dtype) {
   fail(Fault::kUnsupported, "weights of type {} are not supported", name_of(dtype));
 }
 
-std::vector<float> floats_of(const EncodedTensor& tensor) {
-  std::vector<float> numbers(element_count(tensor.shape));
-  decode(tensor.encoding, tensor.bytes.bytes(), std::ssize(numbers), numbers.data());
-  return numbers;
-}
-
 EncodedTensor interleave_heads(EncodedTensor tensor, int64_t head_size) {
   const Tensor source = tensor.bytes;
   const int64_t rows = tensor.shape[0];
@@ -60,62 +54,12 @@ EncodedTensor transpose(const EncodedTensor& source) {
   return {source.encoding, {columns, rows}, bytes};
 }
 
-// The weights are scale (code - 1). Rows that I2_S cannot hold become float32.
-EncodedTensor encode_ternary(const std::vector<uint8_t>& codes, const Shape& shape, float scale) {
-  const int block = info_of(Encoding::kI2S).block_size;
-  if (shape[1] % block != 0) {
-    std::vector<float> numbers(codes.size());
-    std::ranges::transform(codes, numbers.begin(),
-                           [&](int code) { return scale * static_cast<float>(code - 1); });
-    return encode_floats(numbers, shape);
-  }
-  const Tensor bytes = Tensor::allocate(DType::kUint8, {shape[0], row_bytes(Encoding::kI2S, shape[1])});
-  auto* target = bytes.data<uint8_t>();
-  const int quarter = block / 4;
-  for (const uint8_t* code = codes.data(); code != codes.data() + codes.size(); code += block) {
-    for (int index = 0; index < quarter; ++index) {
-      *target++ = static_cast<uint8_t>(code[index] << 6 | code[index + quarter] << 4 |
-                                       code[index + 2 * quarter] << 2 | code[index + 3 * quarter]);
-    }
-  }
-  return {Encoding::kI2S, shape, bytes, scale};
-}
-
-// A byte holds one code from each quarter of the rows, the first in its low bits.
-EncodedTensor unpack_ternary(const Entry& packed, float scale) {
-  const auto size = static_cast<size_t>(packed.bytes.size());
-  const auto* bytes = packed.bytes.data<uint8_t>();
-  std::vector<uint8_t> codes(4 * size);
-  for (size_t quarter = 0; quarter < 4; ++quarter) {
-    for (size_t index = 0; index < size; ++index)
-      codes[quarter * size + index] = bytes[index] >> 2 * quarter & 3;
-  }
-  packed.bytes.drop_pages();
-  return encode_ternary(codes, {4 * packed.shape[0], packed.shape[1]}, scale);
-}
-
-// BitNet's rounding: to the nearest of -1, 0 and 1 times the mean magnitude.
-EncodedTensor round_to_ternary(const EncodedTensor& source) {
-  constexpr double kSmallestScale = 1e-5;
-  const std::vector<float> numbers = floats_of(source);
-  source.bytes.drop_pages();
-  double sum = 0;
-  for (const float number : numbers) sum += std::abs(number);
-  const auto scale = static_cast<float>(std::max(sum / static_cast<double>(numbers.size()), kSmallestScale));
-
-  std::vector<uint8_t> codes(numbers.size());
-  std::ranges::transform(numbers, codes.begin(), [inverse = 1 / scale](float number) {
-    return number * inverse > 0.5F ? 2 : number * inverse < -0.5F ? 0 : 1;
-  });
-  return encode_ternary(codes, source.shape, scale);
-}
-
 PendingTensor convert_packed(const Entry& entry, const Entry& scale_entry, Ternary ternary) {
   if (entry.dtype != DType::kUint8 || entry.shape.size() != 2 || scale_entry.shape != Shape{1}) {
     fail(Fault::kUnsupported, "a packed matrix must be uint8 with one scale, but is {} with {}",
          describe(entry.dtype, entry.shape), describe(scale_entry.dtype, scale_entry.shape));
   }
-  const float stored = floats_of(view_of(scale_entry))[0];
+  const float stored = view_of(scale_entry).to_float32().to_floats()[0];
   const float scale = ternary == Ternary::kOverScale ? 1 / stored : stored;
   if (!std::isfinite(scale)) fail(Fault::kInvalidFile, "its scale cannot be {}", stored);
   return {{4 * entry.shape[0], entry.shape[1]}, [=] { return unpack_ternary(entry, scale); }};
@@ -127,7 +71,7 @@ PendingTensor convert_plain(const Entry& entry, const std::string& name, const L
     // Gemma's norms multiply by one more than they store.
     const bool adds_one = layout.architecture.starts_with("gemma") && name.ends_with("norm.weight");
     return {entry.shape, [=] {
-              std::vector<float> numbers = floats_of(view);
+              std::vector<float> numbers = view.to_float32().to_floats();
               for (float& number : numbers) number = adds_one ? number + 1 : number;
               return encode_floats(numbers, view.shape);
             }};

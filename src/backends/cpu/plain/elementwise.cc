@@ -177,76 +177,18 @@ Kernel bind_bit_cast(const Binding& binding) {
 }
 
 constexpr Entry kElementwiseEntries[] = {
-    {"Abs", bind_unary},
-    {"Acos", bind_unary},
-    {"Acosh", bind_unary},
-    {"Asin", bind_unary},
-    {"Asinh", bind_unary},
-    {"Atan", bind_unary},
-    {"Atanh", bind_unary},
-    {"BitwiseNot", bind_unary},
-    {"Ceil", bind_unary},
-    {"Celu", bind_unary},
-    {"Cos", bind_unary},
-    {"Cosh", bind_unary},
-    {"Elu", bind_unary},
-    {"Erf", bind_unary},
-    {"Exp", bind_unary},
-    {"Expm1", bind_unary},
-    {"Floor", bind_unary},
-    {"Gelu", bind_unary},
-    {"HardSigmoid", bind_unary},
-    {"HardSwish", bind_unary},
-    {"IsInf", bind_unary},
-    {"IsNaN", bind_unary},
-    {"LeakyRelu", bind_unary},
-    {"Log", bind_unary},
-    {"Log1p", bind_unary},
-    {"Mish", bind_unary},
-    {"Neg", bind_unary},
-    {"Not", bind_unary},
-    {"Reciprocal", bind_unary},
-    {"Relu", bind_unary},
-    {"Round", bind_unary},
-    {"Selu", bind_unary},
-    {"Sigmoid", bind_unary},
-    {"Sign", bind_unary},
-    {"Sin", bind_unary},
-    {"Sinh", bind_unary},
-    {"Softplus", bind_unary},
-    {"Softsign", bind_unary},
-    {"Sqrt", bind_unary},
-    {"Swish", bind_unary},
-    {"Tan", bind_unary},
-    {"Tanh", bind_unary},
-    {"ThresholdedRelu", bind_unary},
-    {"Add", bind_binary},
-    {"And", bind_binary},
-    {"BitShift", bind_binary},
-    {"BitwiseAnd", bind_binary},
-    {"BitwiseOr", bind_binary},
-    {"BitwiseXor", bind_binary},
-    {"Div", bind_binary},
-    {"Equal", bind_binary},
-    {"Greater", bind_binary},
-    {"GreaterOrEqual", bind_binary},
-    {"Less", bind_binary},
-    {"LessOrEqual", bind_binary},
-    {"Max", bind_binary},
-    {"Min", bind_binary},
-    {"Mod", bind_binary},
-    {"Mul", bind_binary},
-    {"Or", bind_binary},
-    {"PRelu", bind_binary},
-    {"Pow", bind_binary},
-    {"Sub", bind_binary},
-    {"Xor", bind_binary},
     {"BitCast", bind_bit_cast},
     {"Cast", bind_cast},
     {"Where", bind_where},
 };
 
 }  // namespace
+
+Kernel bind_row_function(const Binding& binding) {
+  const Arity inputs = binding.node().schema->inputs;
+  if (inputs.most == 1) return bind_unary(binding);
+  return inputs.most == 2 || inputs.most == kVariadic ? bind_binary(binding) : Kernel();
+}
 
 Family elementwise() { return kElementwiseEntries; }
 

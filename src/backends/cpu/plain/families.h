@@ -20,6 +20,7 @@ Family elementwise();
 Family generators();
 Family indexing();
 Family language();
+Family linear_attention();
 Family movement();
 Family pooling();
 Family products();
@@ -31,6 +32,9 @@ Family sequences();
 Family strings();
 Family transforms();
 Family updates();
+
+// An element-wise operator needs no entry: its row in unary.cc or binary.cc is enough.
+Kernel bind_row_function(const Binding& binding);
 
 template <typename Geometry>
 using RangeFunction = void (*)(const Geometry&, const Frame&, int64_t begin, int64_t end);

@@ -8,9 +8,10 @@ namespace doppio::cpu {
 namespace {
 
 constexpr plain::Family (*kFamilies[])() = {
-    plain::elementwise, plain::generators, plain::indexing,  plain::language,   plain::movement,
-    plain::pooling,     plain::products,   plain::recurrent, plain::reduction,  plain::sampling,
-    plain::selection,   plain::sequences,  plain::strings,   plain::transforms, plain::updates,
+    plain::elementwise,      plain::generators, plain::indexing,   plain::language,
+    plain::linear_attention, plain::movement,   plain::pooling,    plain::products,
+    plain::recurrent,        plain::reduction,  plain::sampling,   plain::selection,
+    plain::sequences,        plain::strings,    plain::transforms, plain::updates,
 };
 
 plain::Entry find_entry(std::string_view op) {
@@ -29,7 +30,8 @@ plain::Entry find_entry(std::string_view op) {
 
 Kernel bind_plain(const Binding& binding) {
   const auto bind = find_entry(binding.node().op()).bind;
-  return bind != nullptr ? bind(binding) : Kernel{};
+  if (bind != nullptr) return bind(binding);
+  return binding.node().schema->has(kElementwise) ? plain::bind_row_function(binding) : Kernel{};
 }
 
 DynamicKernel find_dynamic_kernel(std::string_view op) { return find_entry(op).dynamic; }

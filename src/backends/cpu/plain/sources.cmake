@@ -4,6 +4,7 @@ set(plain_sources
   plain/generators.cc
   plain/indexing.cc
   plain/language.cc
+  plain/linear_attention.cc
   plain/movement.cc
   plain/plain.cc
   plain/pooling.cc

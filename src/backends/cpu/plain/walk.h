@@ -19,8 +19,7 @@ class Walk {
 
   int64_t size() const { return size_; }
 
-  // The length of a whole row, and each operand's stride along it.
-  int64_t row_length() const { return axes_.back().size; }
+  // Each operand's stride along a row.
   const Offsets& steps() const { return axes_.back().strides; }
 
   // Calls `row` for each run of elements in [begin, end) that lies in one row, with the number of its first.
