@@ -18,6 +18,13 @@ MODELS = Path(os.environ.get("DOPPIO_MODELS", Path(__file__).parents[2] / "model
 FAMILIES = {
     "resnet50": 0,
     "mobilenetv2": 0,
+    "convnext": 0,
+    "densenet": 0,
+    "efficientnet": 0,
+    "regnet": 0,
+    "deeplab": 0,
+    "yolo": 0,
+    "swin": 0,
     "vit_b16": 0,
     "dinov2": 0,
     "detr": 0,
@@ -26,6 +33,7 @@ FAMILIES = {
     "minilm-hub": 0,
     "minilm-dynamo23": 0,
     "gpt2": 1,
+    "lstm": 0,
     "t5_small": 0,
     "whisper_encoder": 0,
     "whisper_decoder": 1,
@@ -36,7 +44,7 @@ FAMILIES = {
 
 # The share of the loss that a move should change. Some losses curve so sharply that they need less.
 USUAL_CHANGE = 1e-4
-CHANGES = {"t5_small": 2e-6, "detr": 1e-5}
+CHANGES = {"t5_small": 2e-6, "detr": 1e-5, "deeplab": 1e-5}
 
 
 def first_output(model, inputs):
@@ -67,6 +75,10 @@ def test_a_step_has_the_slope_that_onnx_runtime_measures(doppio, tmp_path, devic
     # A high rate keeps the gradient's digits from being lost in the weight's.
     rate = 1024
     flags = ["--loss=squared-error", "--optimizer=sgd", f"--learning-rate={rate}", f"--device={device}"]
+    # A batch norm that is trained uses its batch's moments, where ONNX Runtime uses the stored ones.
+    flags += [
+        f"--freeze={node.input[1]}" for node in model.graph.node if node.op_type == "BatchNormalization"
+    ]
     files = [f"{port}={port}.npy" for port in inputs]
     result = doppio.json(
         "train", MODELS / name / "model.onnx", *files, "--targets=targets.npy", "--output=out.onnx", *flags
