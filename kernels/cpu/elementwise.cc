@@ -15,6 +15,21 @@ HWY_FLATTEN void map(const float* input, float* output, int64_t count, Function 
   });
 }
 
+// A polynomial is one long chain, and the CPU looks too few instructions ahead to find the next vector's.
+template <typename Function>
+HWY_FLATTEN void map_interleaved(const float* input, float* output, int64_t count, Function function) {
+  constexpr int kChains = 4;
+  int64_t index = 0;
+  for (; index + kChains * kLanes <= count; index += kChains * kLanes) {
+    Vector results[kChains];
+    DOPPIO_UNROLL for (int chain = 0; chain < kChains; ++chain) results[chain] =
+        function(load(input + index + chain * kLanes));
+    DOPPIO_UNROLL for (int chain = 0; chain < kChains; ++chain)
+        store(results[chain], output + index + chain * kLanes);
+  }
+  map(input + index, output + index, count - index, function);
+}
+
 template <typename Function>
 HWY_FLATTEN void combine(RowInput left, RowInput right, float* output, int64_t count, Function function) {
   if (left.repeats) {
@@ -76,6 +91,7 @@ void activate(const Activation& activation, const float* input, float* output, i
   const float alpha = activation.alpha;
   const float beta = activation.beta;
   const auto apply = [=](auto function) { map(input, output, count, function); };
+  const auto apply_long = [=](auto function) { map_interleaved(input, output, count, function); };
   switch (activation.kind) {
     case Activation::kNone:
       return apply([](Vector x) { return x; });
@@ -89,15 +105,15 @@ void activate(const Activation& activation, const float* input, float* output, i
     case Activation::kHardSwish:
       return apply([](Vector x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); });
     case Activation::kSigmoid:
-      return apply([](Vector x) { return sigmoid(x); });
+      return apply_long([](Vector x) { return sigmoid(x); });
     case Activation::kSwish:
-      return apply([=](Vector x) { return gated(x, x, alpha); });
+      return apply_long([=](Vector x) { return gated(x, x, alpha); });
     case Activation::kTanh:
-      return apply([](Vector x) { return tanh(x); });
+      return apply_long([](Vector x) { return tanh(x); });
     case Activation::kGelu:
-      return apply([](Vector x) { return gelu(x); });
+      return apply_long([](Vector x) { return gelu(x); });
     case Activation::kGeluTanh:
-      return apply([](Vector x) { return gelu_tanh(x); });
+      return apply_long([](Vector x) { return gelu_tanh(x); });
   }
 }
 

@@ -15,17 +15,18 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 
-struct Tile {
-  int64_t depth;
-  RowPieces a;
-  int64_t piece_stride;
+// Tiles of one height, one below the other.
+struct Strip {
+  const Gemm& product;
+  Bounds bounds;
   const float* b;
-  int64_t panel_stride;
+  const float* bias;
+
+  // Those of the next tile.
+  int64_t row;
   float* c;
   int64_t c_stride;
-  const float* bias;
   const float* addend;
-  Bounds bounds;
 
   // Weights stream from memory, one panel after another. Each tile fetches its share of the next one
   // between its own multiplications, so that memory is busy all the time and is never waited for.
@@ -34,106 +35,146 @@ struct Tile {
 };
 
 template <int kRows, int kVectors>
-HWY_INLINE void finish_tile(const Tile& tile, const Vector (&sums)[kRows][kVectors]) {
-  const Vector low = splat(tile.bounds.low);
-  const Vector high = splat(tile.bounds.high);
-  const float* const bias = tile.bias;
-  const float* const addend = tile.addend;
-  float* const c = tile.c;
-  const int64_t stride = tile.c_stride;
-  DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
-    DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-      const int64_t offset = row * stride + vector * kLanes;
-      Vector result = sums[row][vector];
-      if (bias != nullptr) result = hn::Add(result, load(bias + vector * kLanes));
-      if (addend != nullptr) result = hn::Add(result, load(addend + offset));
-      store(clip(result, low, high), c + offset);
-    }
-  }
-}
-
-// Adds the products of one piece of the rows. A tile that is wider than a panel has only one row, and leaves
-// its several streams of weights to the CPU's own prefetcher.
-template <int kRows, int kVectors>
-HWY_INLINE void multiply_piece(const Tile& tile, const float* const* starts, int64_t length, const float* b,
-                               uintptr_t prefetch, Vector (&sums)[kRows][kVectors]) {
-  const float* a[kRows];
-  DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) a[row] = starts[row];
-  const int64_t prefetch_step = tile.prefetch_step;
-  const int64_t panel_stride = tile.panel_stride;
-#pragma GCC unroll 2
-  for (int64_t step = 0; step < length; ++step) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the weights; it is never read.
-    if (kVectors <= kTileVectors) __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
-    prefetch += prefetch_step;
-
-    Vector weights[kVectors];
-    DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-      weights[vector] = load(b + vector / kTileVectors * panel_stride + vector % kTileVectors * kLanes);
-    }
-    b += kPanelWidth;
+struct Tile {
+  template <typename Visit>
+  HWY_INLINE void for_each_sum(int64_t stride, Visit visit) {
     DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Vector element = splat(a[row][step]);
       DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-        sums[row][vector] = hn::MulAdd(element, weights[vector], sums[row][vector]);
+        visit(sums[row][vector], row * stride + vector * kLanes, vector);
       }
     }
   }
-}
+
+  // Adds the products over part of the depth. A tile that is wider than a panel has only one row, and leaves
+  // its several streams of weights to the CPU's own prefetcher.
+  HWY_INLINE void multiply(const Strip& strip, const float* const (&a)[kRows], int64_t first,
+                           int64_t length) {
+    const int64_t prefetch_step = strip.prefetch_step;
+    const int64_t panel_stride = strip.product.panel_stride;
+    const float* b = strip.b + first * kPanelWidth;
+    uintptr_t prefetch = strip.prefetch + first * prefetch_step;
+#pragma GCC unroll 2
+    for (int64_t step = 0; step < length; ++step) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the weights; it is never read.
+      if (kVectors <= kTileVectors) __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+      prefetch += prefetch_step;
+
+      Vector weights[kVectors];
+      DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+        weights[vector] = load(b + vector / kTileVectors * panel_stride + vector % kTileVectors * kLanes);
+      }
+      b += kPanelWidth;
+      DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
+        const Vector element = splat(a[row][step]);
+        DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+          sums[row][vector] = hn::MulAdd(element, weights[vector], sums[row][vector]);
+        }
+      }
+    }
+  }
+
+  HWY_INLINE void multiply_pieces(const Strip& strip) {
+    const Gemm& product = strip.product;
+    const RowPieces& pieces = product.pieces;
+    const float* const* starts = pieces.starts + strip.row;
+    for (int64_t first = 0, end = pieces.first_length; first < product.depth; starts += product.rows) {
+      const float* a[kRows];
+      DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) a[row] = starts[row];
+      int padding = 0;
+      while (padding < kRows && starts[padding] == pieces.zeros) ++padding;
+      if (padding < kRows) multiply(strip, a, first, end - first);
+      first = end;
+      end = smaller(end + pieces.length, product.depth);
+    }
+  }
+
+  HWY_INLINE void finish(const Strip& strip) {
+    float* const c = strip.c;
+    const int64_t stride = strip.c_stride;
+    if (const float* bias = strip.bias) {
+      for_each_sum(0, [=](Vector& sum, int64_t offset, int) { sum = hn::Add(sum, load(bias + offset)); });
+    }
+    if (const float* addend = strip.addend) {
+      for_each_sum(stride,
+                   [=](Vector& sum, int64_t offset, int) { sum = hn::Add(sum, load(addend + offset)); });
+    }
+    if (strip.product.epilogue.activation.kind == Activation::kClip) {
+      const Vector low = splat(strip.bounds.low);
+      const Vector high = splat(strip.bounds.high);
+      for_each_sum(0, [=](Vector& sum, int64_t, int) { sum = clip(sum, low, high); });
+    }
+    for_each_sum(stride, [=](Vector& sum, int64_t offset, int) { store(sum, c + offset); });
+  }
+
+  Vector sums[kRows][kVectors];
+};
 
 template <int kRows, int kVectors>
-void multiply_tile(const Tile& tile) {
-  Vector sums[kRows][kVectors];
-  DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
-    DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-      sums[row][vector] = splat(0);
-      if (vector * kLanes * sizeof(float) % kCacheLine != 0) continue;
-      __builtin_prefetch(tile.c + row * tile.c_stride + vector * kLanes);
-      if (tile.addend != nullptr) __builtin_prefetch(tile.addend + row * tile.c_stride + vector * kLanes);
+HWY_FLATTEN void multiply_tiles(Strip& strip, int64_t count) {
+  const Gemm& product = strip.product;
+  for (int64_t index = 0; index < count; ++index) {
+    Tile<kRows, kVectors> tile;
+    const float* addend = strip.addend;
+    tile.for_each_sum(strip.c_stride, [&, c = strip.c](Vector& sum, int64_t offset, int vector) {
+      sum = splat(0);
+      if (vector * kLanes * sizeof(float) % kCacheLine != 0) return;
+      __builtin_prefetch(c + offset);
+      if (addend != nullptr) __builtin_prefetch(addend + offset);
+    });
+    if (product.pieces.starts != nullptr) {
+      tile.multiply_pieces(strip);
+    } else {
+      const float* a[kRows];
+      DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) a[row] =
+          product.a + (strip.row + row) * product.a_stride;
+      tile.multiply(strip, a, 0, product.depth);
     }
-  }
+    tile.finish(strip);
 
-  const float* const* starts = tile.a.starts;
-  for (int64_t first = 0, end = tile.a.first_length; first < tile.depth; starts += tile.piece_stride) {
-    int padding = 0;
-    while (padding < kRows && starts[padding] == tile.a.zeros) ++padding;
-    if (padding < kRows) {
-      multiply_piece<kRows, kVectors>(tile, starts, end - first, tile.b + first * kPanelWidth,
-                                      tile.prefetch + first * tile.prefetch_step, sums);
-    }
-    first = end;
-    end = smaller(end + tile.a.length, tile.depth);
+    strip.row += kRows;
+    strip.c += kRows * strip.c_stride;
+    if (addend != nullptr) strip.addend += kRows * strip.c_stride;
+    strip.prefetch += strip.prefetch_step * product.depth;
   }
-  finish_tile<kRows, kVectors>(tile, sums);
 }
 
-using TileKernel = void (*)(const Tile&);
+using StripKernel = void (*)(Strip&, int64_t count);
 
 template <int kVectors>
-TileKernel tile_kernel(int64_t rows, int64_t vectors) {
+StripKernel strip_kernel(int64_t rows, int64_t vectors) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return tile_kernel<kVectors - 1>(rows, vectors);
+    if (vectors < kVectors) return strip_kernel<kVectors - 1>(rows, vectors);
   }
-  static constexpr TileKernel kByRows[kTileRows] = {multiply_tile<1, kVectors>, multiply_tile<2, kVectors>,
-                                                    multiply_tile<3, kVectors>, multiply_tile<4, kVectors>,
-                                                    multiply_tile<5, kVectors>, multiply_tile<6, kVectors>};
+  static constexpr StripKernel kByRows[kTileRows] = {
+      multiply_tiles<1, kVectors>, multiply_tiles<2, kVectors>, multiply_tiles<3, kVectors>,
+      multiply_tiles<4, kVectors>, multiply_tiles<5, kVectors>, multiply_tiles<6, kVectors>};
   return kByRows[rows - 1];
 }
 
-// A tile whose width is no whole number of vectors goes through a buffer.
-void multiply_ragged_tile(TileKernel kernel, const Tile& tile, int64_t rows, int64_t columns) {
+// Tiles whose width is no whole number of vectors go through a buffer.
+void multiply_ragged_tile(StripKernel kernel, Strip& strip, int64_t rows, int64_t columns) {
   float buffer[kTileRows * kPanelWidth];
-  kernel({tile.depth, tile.a, tile.piece_stride, tile.b, tile.panel_stride, buffer, kPanelWidth, nullptr,
-          nullptr, Bounds({}), tile.prefetch, tile.prefetch_step});
-  for (int64_t row = 0; row < rows; ++row) {
+  Strip whole = {strip.product, Bounds({}),  strip.b, nullptr,        strip.row,
+                 buffer,        kPanelWidth, nullptr, strip.prefetch, strip.prefetch_step};
+  kernel(whole, 1);
+  for (int64_t row = 0; row < rows; ++row, strip.c += strip.c_stride) {
     for_each_vector(columns, [&](int64_t column, int64_t lanes) {
-      const int64_t offset = row * tile.c_stride + column;
       Vector result = load(buffer + row * kPanelWidth + column);
-      if (tile.bias != nullptr) result = hn::Add(result, load(tile.bias + column, lanes));
-      if (tile.addend != nullptr) result = hn::Add(result, load(tile.addend + offset, lanes));
-      store(clip(result, splat(tile.bounds.low), splat(tile.bounds.high)), tile.c + offset, lanes);
+      if (strip.bias != nullptr) result = hn::Add(result, load(strip.bias + column, lanes));
+      if (strip.addend != nullptr) result = hn::Add(result, load(strip.addend + column, lanes));
+      store(clip(result, splat(strip.bounds.low), splat(strip.bounds.high)), strip.c + column, lanes);
     });
+    if (strip.addend != nullptr) strip.addend += strip.c_stride;
   }
+  strip.row = whole.row;
+  strip.prefetch = whole.prefetch;
+}
+
+void multiply_strip(Strip& strip, int64_t count, int64_t rows, int64_t columns) {
+  if (count == 0) return;
+  const StripKernel kernel = strip_kernel<kTileVectors>(rows, (columns + kLanes - 1) / kLanes);
+  if (columns % kLanes == 0) return kernel(strip, count);
+  for (int64_t index = 0; index < count; ++index) multiply_ragged_tile(kernel, strip, rows, columns);
 }
 
 }  // namespace
@@ -144,71 +185,44 @@ void gemm(const Gemm& product) {
   const int64_t least_rows = product.rows / tile_count;
   const int64_t longer_tiles = product.rows % tile_count;
   const int64_t panel_row_bytes = kPanelWidth * sizeof(float);
+  const int64_t prefetch_step = smaller((panel_row_bytes + tile_count - 1) / tile_count, kCacheLine);
   const Epilogue& epilogue = product.epilogue;
-
-  const bool is_in_pieces = product.pieces.starts != nullptr;
-  const float* starts[kTileRows] = {product.a};
-  Tile tile = {product.depth,
-               is_in_pieces ? product.pieces : RowPieces{starts, product.depth},
-               product.rows,
-               product.b,
-               product.panel_stride,
-               nullptr,
-               product.c_stride,
-               nullptr,
-               nullptr,
-               Bounds(epilogue.activation),
-               0,
-               smaller((panel_row_bytes + tile_count - 1) / tile_count, kCacheLine)};
+  const Bounds bounds(epilogue.activation);
 
   // One row of one panel has too few sums to hide their latency.
   constexpr int kRowVectors = 8;
-  int64_t column = 0;
-  for (; product.rows == 1 && column + kRowVectors * kLanes <= product.columns;
-       column += kRowVectors * kLanes) {
-    tile.c = product.c + column;
-    tile.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
-    tile.addend = epilogue.addend != nullptr ? epilogue.addend + column : nullptr;
-    multiply_tile<1, kRowVectors>(tile);
-    tile.b += kRowVectors / kTileVectors * product.panel_stride;
-  }
-
-  for (; column < product.columns; column += kPanelWidth) {
-    const int64_t width = smaller(kPanelWidth, product.columns - column);
-    const bool is_last = column + width == product.columns;
-    const float* next = !is_last                    ? tile.b + product.panel_stride
+  for (int64_t column = 0; column < product.columns;) {
+    const int64_t left = product.columns - column;
+    const bool is_wide = product.rows == 1 && left >= kRowVectors * kLanes;
+    const int64_t width = is_wide ? kRowVectors * kLanes : smaller(kPanelWidth, left);
+    const float* b = product.b + column / kPanelWidth * product.panel_stride;
+    const float* next = width < left                ? b + product.panel_stride
                         : product.next_b != nullptr ? product.next_b
-                                                    : tile.b;
-    tile.prefetch = reinterpret_cast<uintptr_t>(next);
-    tile.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
-
-    for (int64_t index = 0, row = 0; index < tile_count; ++index) {
-      const int64_t rows = least_rows + (index < longer_tiles ? 1 : 0);
-      const int64_t offset = row * product.c_stride + column;
-      if (is_in_pieces) {
-        tile.a.starts = product.pieces.starts + row;
-      } else {
-        for (int64_t line = 0; line < rows; ++line)
-          starts[line] = product.a + (row + line) * product.a_stride;
-      }
-      tile.c = product.c + offset;
-      tile.addend = epilogue.addend != nullptr ? epilogue.addend + offset : nullptr;
-
-      const TileKernel kernel = tile_kernel<kTileVectors>(rows, (width + kLanes - 1) / kLanes);
-      if (width % kLanes == 0) {
-        kernel(tile);
-      } else {
-        multiply_ragged_tile(kernel, tile, rows, width);
-      }
-      tile.prefetch += tile.prefetch_step * product.depth;
-      row += rows;
+                                                    : b;
+    Strip strip = {product,
+                   bounds,
+                   b,
+                   epilogue.bias != nullptr ? epilogue.bias + column : nullptr,
+                   0,
+                   product.c + column,
+                   product.c_stride,
+                   epilogue.addend != nullptr ? epilogue.addend + column : nullptr,
+                   reinterpret_cast<uintptr_t>(next),
+                   prefetch_step};
+    if (is_wide) {
+      multiply_tiles<1, kRowVectors>(strip, 1);
+    } else {
+      multiply_strip(strip, longer_tiles, least_rows + 1, width);
+      multiply_strip(strip, tile_count - longer_tiles, least_rows, width);
     }
-    tile.b = next;
+    column += width;
   }
 
-  for (int64_t row = 0; tile.bounds.needs_second_pass && row < product.rows; ++row) {
+  if (!bounds.needs_second_pass) return;
+  const bool is_dense = product.c_stride == product.columns;
+  for (int64_t row = 0; row < (is_dense ? 1 : product.rows); ++row) {
     float* c = product.c + row * product.c_stride;
-    activate(epilogue.activation, c, c, product.columns);
+    activate(epilogue.activation, c, c, (is_dense ? product.rows : 1) * product.columns);
   }
 }
 

@@ -16,6 +16,7 @@ constexpr int64_t kMostColumns = 256;
 // Weights that stay in the cache are cheap to pass over again, so short blocks of rows keep the left-hand
 // matrix in the nearest cache and write the output in order.
 constexpr int64_t kTilesWithCachedWeights = 4;
+constexpr int64_t kNearestFloats = 5120;
 
 static_assert(kMostDepth <= Patches::kMostLocated);
 
@@ -53,8 +54,9 @@ Product::Product(const ProductSize& size, int thread_count)
       depth_step_(round_up(ceil_div(size.depth, ceil_div(size.depth, kMostDepth)), kLineFloats)) {
   const auto cache_floats = static_cast<int64_t>(processor().l2_bytes) / kFloatBytes;
   const bool weights_stay_cached = packed_size(size.depth, size.columns) <= cache_floats / 2;
-  grid_.rows.limit_to(weights_stay_cached ? kTilesWithCachedWeights * table().tile_rows
-                                          : cache_floats * 5 / 8 / depth_step_);
+  const int64_t short_block =
+      std::max(kTilesWithCachedWeights * table().tile_rows, kNearestFloats / (size.depth + size.columns));
+  grid_.rows.limit_to(weights_stay_cached ? short_block : cache_floats * 5 / 8 / depth_step_);
   if (!weights_stay_cached) grid_.columns.limit_to(kMostColumns);
   const auto depth = static_cast<double>(size.depth);
   grid_.share(thread_count, {depth / static_cast<double>(2 * table().lanes), depth * kFloatBytes,

@@ -187,7 +187,7 @@ bool suits_winograd(const Binding& binding, const Geometry& geometry) {
 bool favors_winograd(const Geometry& geometry) {
   const int64_t tiles = geometry.images * ceil_div(geometry.output[1], kWinogradOutput) *
                         ceil_div(geometry.output[2], kWinogradOutput);
-  return tiles >= kLeastTiles && geometry.channels > kLeastChannels &&
+  return tiles >= kLeastTiles &&
          2 * tiles * kWinogradPlanes <= geometry.images * geometry.output_pixels() * kTaps;
 }
 
