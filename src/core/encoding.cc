@@ -227,7 +227,7 @@ void unpack(Encoding encoding, const std::byte* source, int64_t count, Unpacked&
   const auto& [info, unpack_block, dtype] = row_of(encoding);
   if (info.is_float()) reject("{} has no blocks", info.name);
   const int64_t blocks = count / info.block_size;
-  const int64_t groups = info.has_sub_scales() ? info.block_size / info.group_size : 0;
+  const int64_t groups = info.sub_scale_count();
   target.codes.resize(count * info.planes);
   target.scales.resize(blocks * info.planes);
   target.minimums.resize(info.has_minimum ? blocks : 0);

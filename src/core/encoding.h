@@ -59,6 +59,7 @@ struct EncodingInfo {
 
   bool is_float() const { return bits == 0; }
   bool has_sub_scales() const { return group_size < block_size; }
+  int sub_scale_count() const { return !is_float() && has_sub_scales() ? block_size / group_size : 0; }
 };
 
 const EncodingInfo& info_of(Encoding encoding);

@@ -11,9 +11,7 @@ namespace {
 uint64_t packed_bytes_of(const EncodedTensor& tensor) {
   constexpr int64_t kRowMultiple = 128;
   const EncodingInfo& info = info_of(tensor.encoding);
-  const int64_t terms =
-      (2 + (!info.is_float() && info.has_sub_scales() ? info.block_size / info.group_size : 0)) *
-      (info.has_minimum ? 2 : 1);
+  const int64_t terms = (2 + info.sub_scale_count()) * (info.has_minimum ? 2 : 1);
   const int64_t block_bytes =
       info.is_float() ? info.block_bytes : info.planes * (terms + info.block_size * info.bits / 8);
   const int64_t blocks =
