@@ -7,6 +7,7 @@ namespace doppio::kernels::DOPPIO_ISA {
 
 void gemm(const Gemm& product);
 void pack_panel(const Matrix& source, float* panel);
+void scaled_copy(const ScaledCopy& copy);
 void transpose(const Matrix& source, float* target, int64_t target_stride);
 
 void depthwise(const WindowRun& run, const float* weights, const Epilogue& epilogue);

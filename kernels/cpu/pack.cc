@@ -60,6 +60,20 @@ void transpose(const Matrix& source, float* target, int64_t target_stride) {
   }
 }
 
+HWY_FLATTEN void scaled_copy(const ScaledCopy& given) {
+  const ScaledCopy copy = given;
+  for (int64_t row = 0; row < copy.rows; ++row) {
+    const float* input = copy.input + row * copy.input_stride;
+    float* output = copy.output + row * copy.output_stride;
+    for_each_vector(copy.columns, [&](int64_t column, int64_t lanes) {
+      Vector value = load(input + column, lanes);
+      if (copy.scale != nullptr) value = hn::Mul(value, load(copy.scale + column, lanes));
+      if (copy.shift != nullptr) value = hn::Add(value, load(copy.shift + column, lanes));
+      store(clip(value, splat(copy.low), splat(kInfinity)), output + column, lanes);
+    });
+  }
+}
+
 void pack_panel(const Matrix& source, float* panel) {
   if (source.columns < kPanelWidth) __builtin_memset(panel, 0, source.rows * kPanelWidth * sizeof(float));
   if (source.column_stride != 1) {

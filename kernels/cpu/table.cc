@@ -11,6 +11,7 @@ constexpr Table make_table() {
   table.lanes = kLanes;
   table.gemm = gemm;
   table.pack_panel = pack_panel;
+  table.scaled_copy = scaled_copy;
   table.transpose = transpose;
   table.depthwise = depthwise;
   table.max_pool = max_pool;

@@ -113,6 +113,19 @@ struct NormRow {
   bool is_centered;
 };
 
+// Copies a matrix as max(x scale + shift, low), with a scale and a shift for each column.
+struct ScaledCopy {
+  int64_t rows;
+  int64_t columns;
+  const float* input;
+  int64_t input_stride;
+  float* output;
+  int64_t output_stride;
+  const float* scale;  // Or null.
+  const float* shift;  // Likewise.
+  float low;
+};
+
 // At most a panel's width of one sequence's hidden units, in one step.
 struct RecurrentRow {
   int64_t units;
@@ -181,6 +194,7 @@ struct Table {
   void (*gemm)(const Gemm&);
   // Packs at most panel_width columns.
   void (*pack_panel)(const Matrix& source, float* panel);
+  void (*scaled_copy)(const ScaledCopy&);
   void (*transpose)(const Matrix& source, float* target, int64_t target_stride);
 
   // The weights are [taps,channels]. The epilogue has no addend.

@@ -44,6 +44,7 @@ doppio_component(graph
     passes/fuse_epilogues.cc
     passes/fuse_norms.cc
     passes/fuse_operators.cc
+    passes/fuse_prologues.cc
     passes/merge_projections.cc
     passes/pattern.cc
     passes/precision.cc

@@ -19,6 +19,7 @@ doppio_component(cpu_backend
     tuned/panel_matrix.cc
     tuned/panel_product.cc
     tuned/patches.cc
+    tuned/pointwise_conv.cc
     tuned/pool.cc
     tuned/product.cc
     tuned/quantization.cc

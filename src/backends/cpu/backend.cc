@@ -19,8 +19,10 @@ class CpuBackend final : public Backend {
 
   void optimize(Graph& graph, const Folding& folding) const override {
     if (precision_ == Precision::kFp32) raise_precision(graph, folding);
-    if (!is_reference_ && processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
-    if (!is_reference_) fuse_scales_and_shifts(graph, folding);
+    if (is_reference_) return;
+    if (processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
+    if (precision_ != Precision::kBf16) fuse_prologues(graph, folding);
+    fuse_scales_and_shifts(graph, folding);
   }
 
   Kernel bind(const Binding& binding) const override {

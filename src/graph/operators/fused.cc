@@ -5,6 +5,8 @@
 //   With "transposed", the weight is [N,K]. The residual broadcasts as in Add.
 // doppio.Conv(x [N,spatial...,C], weight [M,C/group,kernel...], bias [M]?, residual?) -> [N,spatial...,M]
 //   Conv, with its attributes, on channels-last data; then the residual and the activation as above.
+// doppio.PointwiseConv(x [N,H,W,C], weight [M,all the C,1,1], bias?, residual?, scale?, shift?, more of x...)
+//   doppio.Conv of concat(x...) scale + shift, and with "rectifies" of that sum's Relu.
 // doppio.MaxPool(x), doppio.AveragePool(x)
 //   The ONNX operators on channels-last data.
 // doppio.Unfold(x [N,spatial...,C]) -> [N,windows...,taps x C]
@@ -101,6 +103,37 @@ void infer_fused_conv(Inference& node) {
   unify(result.back(), weight[1] * groups, "the input's and the weight's channels");
   result.back() = weight[0];
   infer_epilogue(node, std::move(result));
+}
+
+void infer_pointwise_conv(Inference& node) {
+  const Dims& weight = node.shape(fused::kWeight, 4);
+  Dims result = node.shape(0, 4);
+  for (size_t index = fused::kMoreParts; index < node.input_count(); ++index) {
+    const Dims& part = node.shape(index, 4);
+    for (size_t axis = 0; axis < 3; ++axis)
+      result[axis] = unify(result[axis], part[axis], "the parts' sizes");
+    result[3] = result[3] + part[3];
+  }
+  for (const size_t index : {fused::kScale, fused::kShift}) {
+    if (node.has(index)) result = broadcast(result, node.shape(index));
+  }
+  unify(result.back(), weight[1], "the input's and the weight's channels");
+  unify(weight[2] * weight[3], 1, "the kernel's size and 1");
+  result.back() = weight[0];
+  infer_epilogue(node, std::move(result));
+}
+
+Values expand_pointwise_conv(Builder& builder, const Node& node) {
+  Values parts = {node.input(0)};
+  for (size_t index = fused::kMoreParts; index < node.inputs.size(); ++index)
+    parts.push_back(node.input(index));
+  Value* x = parts.size() > 1 ? builder.op("Concat", parts, {{"axis", 3}}) : parts[0];
+  if (Value* scale = node.input(fused::kScale)) x = builder.op("Mul", {x, scale});
+  if (Value* shift = node.input(fused::kShift)) x = builder.op("Add", {x, shift});
+  if (node.attributes.flag("rectifies")) x = builder.op("Relu", {x});
+  return {builder.op("doppio.Conv",
+                     {x, node.input(fused::kWeight), node.input(fused::kBias), node.input(fused::kResidual)},
+                     node.attributes)};
 }
 
 void infer_fused_pool(Inference& node) {
@@ -236,6 +269,10 @@ constexpr Schema kFusedSchemas[] = {
     {.name = "doppio.Conv", .inputs = {2, 4}, .shapes = infer_fused_conv, .expand = expand_conv},
     {.name = "doppio.Linear", .inputs = {2, 4}, .shapes = infer_linear, .expand = expand_linear},
     {.name = "doppio.MaxPool", .shapes = infer_fused_pool, .expand = expand_pool},
+    {.name = "doppio.PointwiseConv",
+     .inputs = {2, kVariadic},
+     .shapes = infer_pointwise_conv,
+     .expand = expand_pointwise_conv},
     {.name = "doppio.QuantizedAdd",
      .inputs = {2, 8},
      .types = type_quantized<7>,

@@ -9,6 +9,11 @@ constexpr size_t kWeight = 1;
 constexpr size_t kBias = 2;
 constexpr size_t kResidual = 3;
 
+// doppio.PointwiseConv's.
+constexpr size_t kScale = 4;
+constexpr size_t kShift = 5;
+constexpr size_t kMoreParts = 6;
+
 // Each scale is followed by its zero point.
 constexpr size_t kInputScale = 4;
 constexpr size_t kWeightScale = 6;

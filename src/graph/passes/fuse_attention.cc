@@ -27,8 +27,8 @@ struct Scores {
 };
 
 bool has_known_size(const Value* value) {
-  return value->shape && std::all_of(value->shape->begin(), value->shape->end(),
-                                     [](const Dim& size) { return size.is_known() && size.value() > 0; });
+  const std::optional<Shape> shape = value->shape ? to_shape(*value->shape) : std::nullopt;
+  return shape && element_count(*shape) > 0;
 }
 
 Scores match_scores(Value* value, int steps = kMostSteps) {
@@ -64,11 +64,7 @@ Scores match_scores(Value* value, int steps = kMostSteps) {
 
 Value* fit_to_scores(Builder& builder, const Mask& mask) {
   if (mask.regrouping == nullptr) return mask.value;
-  const auto sizes_of = [&](const Value* value) {
-    Integers sizes;
-    for (const Dim& size : *value->shape) sizes.push_back(size.value());
-    return builder.integers(sizes);
-  };
+  const auto sizes_of = [&](const Value* value) { return builder.integers(shape_of(value)); };
   Value* whole = builder.op("Expand", {mask.value, sizes_of(mask.regrouping->outputs[0])});
   return builder.op("Reshape", {whole, sizes_of(mask.regrouping->input(0))});
 }

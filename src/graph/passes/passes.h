@@ -44,8 +44,10 @@ void arrange(Graph& graph, const Folding& folding);
 // Absorbs biases, scales, residuals and activations into doppio.Linear and doppio.Conv.
 void fuse_epilogues(Graph& graph, const Folding& folding);
 
-// For the CPU, which generates no kernels: a batch norm that no convolution absorbed becomes a 1x1 depthwise
-// one, with its activation.
+// For the CPU, which generates no kernels. The first makes a doppio.PointwiseConv of a 1x1 convolution and
+// the Concat, batch norm or gate before it. In the second, any other batch norm becomes a 1x1 depthwise
+// convolution.
+void fuse_prologues(Graph& graph, const Folding& folding);
 void fuse_scales_and_shifts(Graph& graph, const Folding& folding);
 
 // For a GPU, where a launch costs more than a small product: makes one doppio.Linear, and a Split, of those

@@ -122,6 +122,32 @@ TEST(Fusion, AttentionInWindowsTakesEachWindowsMask) {
   EXPECT_TRUE(counts.contains("attention"));
 }
 
+TEST(Fusion, AConcatABatchNormAndAReluJoinThePointwiseConvolutionAfterThem) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    Value* x = graph.input({2, 5, 6, 7});
+    Values parts;
+    for (const int64_t channels : {300, 3, 130})
+      parts.push_back(graph.op("Conv", {x, graph.weight({channels, 5, 1, 1})}));
+    Value* scaled = graph.op("Mul", {graph.op("Concat", parts, {{"axis", 1}}), graph.weight({433, 1, 1})});
+    Value* rectified = graph.op("Relu", {graph.op("Add", {scaled, graph.weight({433, 1, 1})})});
+    return {
+        graph.op("Tanh", {graph.op("Conv", {rectified, graph.weight({19, 433, 1, 1}), graph.weight({19})})})};
+  });
+  EXPECT_EQ(counts, (KernelCounts{{"conv_1x1", 3}, {"conv_1x1_prologue", 1}, {"transpose", 2}}));
+}
+
+// With one image and two gates, the image broadcasts, and the expansion runs.
+TEST(Fusion, EachImagesGateJoinsThePointwiseConvolutionAfterIt) {
+  for (const int64_t images : {1, 2}) {
+    const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
+      Value* x = graph.op("Conv", {graph.input({images, 5, 6, 7}), graph.weight({21, 5, 1, 1})});
+      Value* gated = graph.op("Mul", {graph.reshape(graph.input({42}), {2, 21, 1, 1}), x});
+      return {graph.op("Conv", {gated, graph.weight({19, 21, 1, 1})})};
+    });
+    EXPECT_EQ(counts.contains("conv_1x1_prologue"), images == 2);
+  }
+}
+
 TEST(Simplify, OnlyAPadOrASliceThatChangesNothingIsRemoved) {
   for (const int64_t change : {0, 1}) {
     const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {

@@ -8,12 +8,12 @@ namespace doppio::cpu::tuned {
 namespace {
 
 // What a core reads in a cycle from memory or another core's cache, and from its own second level.
-constexpr double kFarBytesPerCycle = 5;
+constexpr double kFarBytesPerCycle = 8;
 constexpr double kNearBytesPerCycle = 32;
 constexpr double kCyclesToStartATask = 300;
 
-// Cores differ in speed, and the others wait for about this much of the last task.
-constexpr double kStraggle = 0.3;
+// Cores differ in speed, and the others wait about this many tasks' time for the slowest.
+constexpr double kStraggle = 1;
 
 constexpr int64_t kMostTasksPerThread = 4;
 

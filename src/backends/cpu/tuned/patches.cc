@@ -81,32 +81,36 @@ void Patches::for_each_strip(const Block& block, Visit visit) const {
   }
 }
 
-inline bool Patches::is_inside(const Strip& strip, int64_t pixel) const {
-  const int64_t left = strip.left + pixel * geometry_.strides[2];
-  return strip.has_row && left >= 0 && left + piece_taps_ <= geometry_.input[2];
+inline std::pair<int64_t, int64_t> Patches::inside(const Strip& strip) const {
+  const int64_t stride = geometry_.strides[2];
+  int64_t first = 0;
+  int64_t end = strip.has_row ? strip.pixels : 0;
+  while (first < end && strip.left + first * stride < 0) ++first;
+  while (first < end && strip.left + (end - 1) * stride + piece_taps_ > geometry_.input[2]) --end;
+  return {first, end};
 }
 
 void Patches::copy_edge(const std::byte* input, const Strip& strip, int64_t pixel, std::byte* target,
                         std::byte fill) const {
   const int64_t left = strip.left + pixel * geometry_.strides[2];
-  const int64_t inside = std::max(-left * tap_bytes_, strip.begin) - strip.begin;
-  const int64_t outside = std::min((geometry_.input[2] - left) * tap_bytes_, strip.end) - strip.begin;
+  const int64_t start = std::max(-left * tap_bytes_, strip.begin) - strip.begin;
+  const int64_t stop = std::min((geometry_.input[2] - left) * tap_bytes_, strip.end) - strip.begin;
   std::memset(target, static_cast<int>(fill), strip.end - strip.begin);
-  if (strip.has_row && inside < outside)
-    std::memcpy(target + inside, input + (strip.source + pixel * step_bytes() + inside), outside - inside);
+  if (strip.has_row && start < stop)
+    std::memcpy(target + start, input + (strip.source + pixel * step_bytes() + start), stop - start);
 }
 
 void Patches::gather(const std::byte* input, const Block& block, std::byte fill) const {
   const int64_t row_bytes = block.stride * element_size_;
   for_each_strip(block, [&, step = step_bytes()](const Strip& strip) {
-    for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
-      std::byte* target = strip.target + pixel * row_bytes;
-      if (is_inside(strip, pixel)) {
-        copy_bytes(target, input + (strip.source + pixel * step), strip.end - strip.begin);
-      } else {
-        copy_edge(input, strip, pixel, target, fill);
-      }
-    }
+    const auto [first, end] = inside(strip);
+    const int64_t bytes = strip.end - strip.begin;
+    for (int64_t pixel = 0; pixel < first; ++pixel)
+      copy_edge(input, strip, pixel, strip.target + pixel * row_bytes, fill);
+    for (int64_t pixel = first; pixel < end; ++pixel)
+      copy_bytes(strip.target + pixel * row_bytes, input + (strip.source + pixel * step), bytes);
+    for (int64_t pixel = end; pixel < strip.pixels; ++pixel)
+      copy_edge(input, strip, pixel, strip.target + pixel * row_bytes, fill);
   });
 }
 
@@ -115,17 +119,17 @@ kernels::RowPieces Patches::locate(const float* input, const Block& block, const
   const auto* bytes = reinterpret_cast<const std::byte*>(input);
   for_each_strip(block, [&, step = step_bytes()](const Strip& strip) {
     const float** start = starts + strip.piece * block.rows + strip.first_row;
-    for (int64_t pixel = 0; pixel < strip.pixels; ++pixel) {
-      const std::byte* place = nullptr;
-      if (is_inside(strip, pixel)) {
-        place = bytes + (strip.source + pixel * step);
-      } else if (strip.has_row && piece_taps_ > 1) {
-        std::byte* copy = strip.target + pixel * block.stride * element_size_;
-        copy_edge(bytes, strip, pixel, copy, {});
-        place = copy;
-      }
-      start[pixel] = place != nullptr ? reinterpret_cast<const float*>(place) : kZeros;
-    }
+    const auto edge_at = [&](int64_t pixel) -> const float* {
+      if (!strip.has_row || piece_taps_ == 1) return kZeros;
+      std::byte* copy = strip.target + pixel * block.stride * element_size_;
+      copy_edge(bytes, strip, pixel, copy, {});
+      return reinterpret_cast<const float*>(copy);
+    };
+    const auto [first, end] = inside(strip);
+    for (int64_t pixel = 0; pixel < first; ++pixel) start[pixel] = edge_at(pixel);
+    for (int64_t pixel = first; pixel < end; ++pixel)
+      start[pixel] = reinterpret_cast<const float*>(bytes + (strip.source + pixel * step));
+    for (int64_t pixel = end; pixel < strip.pixels; ++pixel) start[pixel] = edge_at(pixel);
   });
   const int64_t first_length = std::min(piece_length() - block.first_depth % piece_length(), block.depth);
   return {starts, first_length, piece_length(), kZeros};

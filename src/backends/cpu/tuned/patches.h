@@ -55,7 +55,8 @@ class Patches {
 
   template <typename Visit>
   void for_each_strip(const Block& block, Visit visit) const;
-  bool is_inside(const Strip& strip, int64_t pixel) const;
+  // The pixels [first,end) whose piece has no padding.
+  std::pair<int64_t, int64_t> inside(const Strip& strip) const;
   void copy_edge(const std::byte* input, const Strip& strip, int64_t pixel, std::byte* target,
                  std::byte fill) const;
   int64_t step_bytes() const { return geometry_.strides[2] * geometry_.channels * element_size_; }

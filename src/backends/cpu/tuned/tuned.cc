@@ -63,6 +63,7 @@ constexpr Entry kEntries[] = {
     {"doppio.MaxPoolGradient", bind_max_pool_gradient},
     {"doppio.Moments", bind_moments},
     {"doppio.NormGradient", bind_norm_gradient},
+    {"doppio.PointwiseConv", bind_pointwise_conv},
     {"doppio.Recurrence", bind_recurrence},
     {"doppio.Sgd", bind_optimizer},
     {"doppio.SoftmaxGradient", bind_softmax_gradient},

@@ -26,6 +26,7 @@ Kernel bind_conv(const Binding& binding);
 Kernel bind_linear(const Binding& binding);
 Kernel bind_matmul(const Binding& binding);
 Kernel bind_norm(const Binding& binding);
+Kernel bind_pointwise_conv(const Binding& binding);
 Kernel bind_pool(const Binding& binding);
 Kernel bind_power(const Binding& binding);
 Kernel bind_recurrence(const Binding& binding);
