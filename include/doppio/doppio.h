@@ -1,9 +1,17 @@
 /* doppio's C API, which is also its ABI.
  *
- * A function that can fail returns a doppio_status and leaves its results untouched on failure;
- * doppio_last_error() then names the cause. Option structs start with their own size, so that they can
- * grow: zero one, set `struct_size`, then set what you need. Structs that the library hands out by pointer
- * may gain members at their end. */
+ * This header has tensors and models. Beside it are language.h, network.h, train.h, engine.h, quantize.h,
+ * tokenizer.h and media.h. In all of them:
+ *
+ * - A function that can fail returns a doppio_status and leaves its results untouched on failure;
+ *   doppio_last_error() then names the cause. No pointer may be NULL, unless its comment says so or it is a
+ *   list of nothing.
+ * - A result that is not const is the caller's, to be given to its type's _release function, which also takes
+ *   NULL. One that is const is the library's, and its comment says how long it lasts.
+ * - Option structs start with their own size, so that they can grow: zero one, set `struct_size`, then set
+ *   what you need. Zero is each option's default. A struct that the library hands out alone, by pointer, may
+ *   gain members at its end.
+ * - A callback is given the `user` pointer of its struct. */
 #ifndef DOPPIO_DOPPIO_H_
 #define DOPPIO_DOPPIO_H_
 
@@ -26,8 +34,8 @@ typedef enum doppio_status {
   DOPPIO_ERROR_UNSUPPORTED = 4,      /* Valid, but this build cannot do it. */
   DOPPIO_ERROR_DEVICE = 5,           /* A device is absent or failed. */
   DOPPIO_ERROR_LIMIT = 6,            /* Out of memory, or past a limit in doppio_model_options. */
-  DOPPIO_ERROR_CANCELLED = 7,
-  DOPPIO_ERROR_INTERNAL = 8
+  DOPPIO_ERROR_CANCELLED = 7,        /* A callback asked to stop. */
+  DOPPIO_ERROR_INTERNAL = 8          /* A fault in doppio, or an exception from a callback. */
 } doppio_status;
 
 /* The message of this thread's latest failure; valid until its next one. */
@@ -71,6 +79,7 @@ typedef enum doppio_dtype {
 /* "float32", "int64" and so on. */
 DOPPIO_API const char* doppio_dtype_name(doppio_dtype dtype);
 
+/* Bytes, which need not end in a NUL. */
 typedef struct doppio_string {
   const char* data;
   size_t size;
@@ -103,6 +112,7 @@ DOPPIO_API doppio_status doppio_tensor_convert(const doppio_tensor* source, dopp
                                                doppio_tensor** tensor);
 DOPPIO_API void doppio_tensor_release(doppio_tensor* tensor);
 
+/* What these point to lives as long as the tensor. */
 DOPPIO_API doppio_dtype doppio_tensor_dtype(const doppio_tensor* tensor);
 DOPPIO_API size_t doppio_tensor_rank(const doppio_tensor* tensor);
 DOPPIO_API const int64_t* doppio_tensor_shape(const doppio_tensor* tensor);
@@ -130,6 +140,9 @@ typedef struct doppio_port {
  * sequence or an optional, so it is read as `port` declares; with NULL, as a tensor. */
 DOPPIO_API doppio_status doppio_tensor_load(const char* path, const doppio_port* port,
                                             doppio_tensor** tensor);
+/* Like doppio_tensor_load(), but a .npy file stays on the disk, so it may be larger than memory. The tensor
+ * must not be written to, and its elements may be unaligned. */
+DOPPIO_API doppio_status doppio_tensor_map(const char* path, doppio_tensor** tensor);
 /* Writes ONNX's format if the path ends in .pb, otherwise NumPy's. The file is replaced atomically. */
 DOPPIO_API doppio_status doppio_tensor_save(const char* path, const doppio_tensor* tensor);
 
@@ -149,6 +162,7 @@ typedef struct doppio_operator {
   int keeps_type;
 } doppio_operator;
 
+/* The inputs include those that are omitted. */
 DOPPIO_API size_t doppio_call_input_count(const doppio_call* call);
 DOPPIO_API size_t doppio_call_output_count(const doppio_call* call);
 
@@ -166,6 +180,7 @@ DOPPIO_API void doppio_call_fail(doppio_call* call, const char* message);
 
 /* ---- Models ---- */
 
+/* What products are computed in. A model's inputs and outputs keep their types. */
 typedef enum doppio_precision {
   DOPPIO_PRECISION_MODEL = 0, /* Compute as the model says. */
   DOPPIO_PRECISION_FP32 = 1,
@@ -204,6 +219,7 @@ DOPPIO_API doppio_status doppio_model_load(const char* path, const doppio_model_
                                            doppio_model** model);
 DOPPIO_API void doppio_model_release(doppio_model* model);
 
+/* How many of a model's nodes have one operator. */
 typedef struct doppio_operator_use {
   const char* name; /* With its domain, unless that is ONNX's default. */
   size_t count;
@@ -217,6 +233,7 @@ DOPPIO_API size_t doppio_model_output_count(const doppio_model* model);
 DOPPIO_API const doppio_port* doppio_model_output(const doppio_model* model, size_t index);
 DOPPIO_API size_t doppio_model_operator_count(const doppio_model* model);
 DOPPIO_API const doppio_operator_use* doppio_model_operator(const doppio_model* model, size_t index);
+/* How many one run uses. */
 DOPPIO_API int doppio_model_threads(const doppio_model* model);
 /* "cpu", "cuda:0". */
 DOPPIO_API const char* doppio_model_device(const doppio_model* model);
@@ -257,6 +274,12 @@ typedef struct doppio_input {
   const doppio_tensor* tensor;
 } doppio_input;
 
+/* The inputs of one run. */
+typedef struct doppio_sample {
+  const doppio_input* inputs;
+  size_t input_count;
+} doppio_sample;
+
 /* Runs the model. `outputs` has an entry for each of the model's outputs, in order. A NULL entry receives a
  * new tensor, which outlives the model. Any other is written in place: it must have the result's type and
  * shape, and overlap no input or other output. `options` may be NULL. */
@@ -264,49 +287,9 @@ DOPPIO_API doppio_status doppio_model_run(const doppio_model* model, const doppi
                                           size_t input_count, doppio_tensor** outputs, size_t output_count,
                                           const doppio_run_options* options);
 
-/* ---- Quantising ---- */
-
-/* The inputs of one run. */
-typedef struct doppio_sample {
-  const doppio_input* inputs;
-  size_t input_count;
-} doppio_sample;
-
-typedef struct doppio_quantize_progress {
-  double fraction; /* Of the work, from 0 to 1. */
-  /* The rest is given once for each tensor, when it is written. In other reports `tensor` is NULL. */
-  const char* tensor;
-  const char* type;
-  uint64_t weights;
-  uint64_t bytes;
-  double error; /* The norm of the change, over the tensor's. */
-} doppio_quantize_progress;
-
-typedef struct doppio_quantize_options {
-  size_t struct_size;
-  /* For ONNX, "int8" (the default). For a language model, "f16", "q8_0", "q6_k", "q4_k", "q4_0", "tq2_0" or
-   * "adaptive". */
-  const char* type;
-  /* With samples, the ranges of the activations are fixed from them. With none, each run finds its own. */
-  const doppio_sample* samples;
-  size_t sample_count;
-  /* How the model is loaded to run the samples; may be NULL. A language model uses `threads` and `notice`. */
-  const doppio_model_options* model;
-  /* "adaptive" takes one budget: the mean size of the layers' weights, or the error of each matrix. */
-  double bits_per_weight;
-  double max_error;
-  /* For a language model; called on the caller's thread. A result that is not zero cancels. */
-  int (*progress)(void* user, const doppio_quantize_progress* progress);
-  void* user;
-} doppio_quantize_options;
-
-/* Writes a copy of a model with smaller weights: ONNX for ONNX, and GGUF for a language model. The output is
- * replaced atomically, and must not be one of the model's own files. `options` may be NULL. */
-DOPPIO_API doppio_status doppio_quantize(const char* path, const char* output_path,
-                                         const doppio_quantize_options* options);
-
 /* ---- This build and this machine ---- */
 
+/* A choice that was made when doppio was built: "cuda" and "USE_CUDA". */
 typedef struct doppio_switch {
   const char* use_flag;
   const char* cmake_option;
@@ -325,6 +308,7 @@ typedef struct doppio_info {
   int default_threads;
 } doppio_info;
 
+/* The result lasts as long as the process. */
 DOPPIO_API doppio_status doppio_get_info(const doppio_info** info);
 
 typedef struct doppio_device {

@@ -1,4 +1,4 @@
-// doppio's C++ API: inline wrappers over doppio.h, which documents the details. Needs C++17.
+// doppio's C++ API: inline wrappers over the C headers, which document the details. Needs C++17.
 #ifndef DOPPIO_DOPPIO_HPP_
 #define DOPPIO_DOPPIO_HPP_
 
@@ -32,6 +32,7 @@ struct Device {
   bool is_available = false;
 };
 
+// Those of each back end in this build.
 inline std::vector<Device> devices() {
   std::vector<Device> result;
   const auto visit = [](void* user, const doppio_device* device) {

@@ -1,5 +1,5 @@
 /* Engines: models that have been tuned for one machine, and then load at once. doppio_model_load() takes an
- * engine's path, and finds a model's engine by itself. */
+ * engine's path, and finds a model's engine by itself. doppio.h's conventions hold. */
 #ifndef DOPPIO_ENGINE_H_
 #define DOPPIO_ENGINE_H_
 

@@ -9,6 +9,7 @@
 namespace doppio {
 inline namespace v1 {
 
+// See doppio_find_model().
 inline std::string find_model(const std::string& name) {
   const char* path = nullptr;
   detail::check(doppio_find_model(name.c_str(), &path));
@@ -28,6 +29,7 @@ struct BuildResult {
   bool was_up_to_date = false;
 };
 
+// See doppio_build().
 inline BuildResult build(const std::string& path, const BuildOptions& options = {}) {
   const detail::RawModelOptions model(options.model);
   const detail::RawSamples samples(options.samples);

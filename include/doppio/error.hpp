@@ -10,6 +10,7 @@
 namespace doppio {
 inline namespace v1 {
 
+// What a C function's failure becomes.
 class Error : public std::runtime_error {
  public:
   Error(doppio_status status, const std::string& message) : std::runtime_error(message), status_(status) {}

@@ -50,7 +50,7 @@ typedef struct doppio_language_info {
 } doppio_language_info;
 
 /* It lives as long as the model. */
-DOPPIO_API const doppio_language_info* doppio_language_model_info(const doppio_language_model* model);
+DOPPIO_API const doppio_language_info* doppio_language_model_get_info(const doppio_language_model* model);
 
 /* ---- Text and tokens ---- */
 
@@ -146,8 +146,8 @@ typedef struct doppio_language_activity {
 } doppio_language_activity;
 
 /* Fills in as much of `activity` as its struct_size says that it has. */
-DOPPIO_API doppio_status doppio_language_model_activity(const doppio_language_model* model,
-                                                        doppio_language_activity* activity);
+DOPPIO_API doppio_status doppio_language_model_get_activity(const doppio_language_model* model,
+                                                            doppio_language_activity* activity);
 
 /* ---- Training an adapter ---- */
 

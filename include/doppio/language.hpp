@@ -50,6 +50,9 @@ struct Message {
   std::string content;
 };
 
+// Whether `path` is a GGUF file or a Hugging Face folder.
+inline bool is_language_model(const std::string& path) { return doppio_is_language_model(path.c_str()) != 0; }
+
 // A text as it is generated: while (generation.next()) std::cout << generation.text();
 class Generation {
  public:
@@ -88,8 +91,6 @@ class Generation {
 // Copies share it, and any number of threads may use it at once.
 class LanguageModel {
  public:
-  static bool recognizes(const std::string& path) { return doppio_is_language_model(path.c_str()) != 0; }
-
   static LanguageModel load(const std::string& path, const LanguageOptions& options = {}) {
     const auto model_options = std::make_shared<detail::RawModelOptions>(options.model);
     doppio_language_options raw{};
@@ -109,13 +110,13 @@ class LanguageModel {
     return model;
   }
 
-  const doppio_language_info& info() const { return *doppio_language_model_info(handle()); }
+  const doppio_language_info& info() const { return *doppio_language_model_get_info(handle()); }
   doppio_language_model* handle() const { return handle_.get(); }
 
   doppio_language_activity activity() const {
     doppio_language_activity result{};
     result.struct_size = sizeof result;
-    detail::check(doppio_language_model_activity(handle(), &result));
+    detail::check(doppio_language_model_get_activity(handle(), &result));
     return result;
   }
 
@@ -180,7 +181,7 @@ class LanguageModel {
   }
 
   // The assistant's next message.
-  Generation reply(const std::vector<Message>& messages, GenerationOptions options = {}) const {
+  Generation chat(const std::vector<Message>& messages, GenerationOptions options = {}) const {
     options.is_reply = true;
     return generate(encode_chat(messages), options);
   }

@@ -129,13 +129,13 @@ typedef struct doppio_placement {
 } doppio_placement;
 
 /* Makes a batch of one for `port`, in its type and layout. `placement` may be NULL. */
-DOPPIO_API doppio_status doppio_preprocess_image(const doppio_preprocessor* preprocessor,
-                                                 const doppio_tensor* image, const doppio_port* port,
-                                                 doppio_tensor** input, doppio_placement* placement);
+DOPPIO_API doppio_status doppio_preprocessor_image(const doppio_preprocessor* preprocessor,
+                                                   const doppio_tensor* image, const doppio_port* port,
+                                                   doppio_tensor** input, doppio_placement* placement);
 /* ffmpeg. Likewise from a file's sound. If the input's length is fixed, silence follows a shorter sound, and
  * a longer one is an error. */
-DOPPIO_API doppio_status doppio_preprocess_audio(const doppio_preprocessor* preprocessor, const char* path,
-                                                 const doppio_port* port, doppio_tensor** input);
+DOPPIO_API doppio_status doppio_preprocessor_audio(const doppio_preprocessor* preprocessor, const char* path,
+                                                   const doppio_port* port, doppio_tensor** input);
 
 #ifdef __cplusplus
 }

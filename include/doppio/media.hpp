@@ -147,13 +147,13 @@ class Preprocessor {
 
   Tensor image(const Tensor& pixels, const Port& port, Placement* placement = nullptr) const {
     doppio_tensor* input = nullptr;
-    detail::check(doppio_preprocess_image(handle(), pixels.handle(), &port, &input, placement));
+    detail::check(doppio_preprocessor_image(handle(), pixels.handle(), &port, &input, placement));
     return Tensor(input);
   }
 
   Tensor audio(const std::string& path, const Port& port) const {
     doppio_tensor* input = nullptr;
-    detail::check(doppio_preprocess_audio(handle(), path.c_str(), &port, &input));
+    detail::check(doppio_preprocessor_audio(handle(), path.c_str(), &port, &input));
     return Tensor(input);
   }
 

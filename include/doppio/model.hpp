@@ -138,6 +138,7 @@ class RawSamples {
 // A loaded model. Copies share it, and any number of threads may run it at once.
 class Model {
  public:
+  // An ONNX file or an engine; see doppio_model_load().
   static Model load(const std::string& path, const ModelOptions& options = {}) {
     Model model;
     model.options_ = std::make_shared<detail::RawModelOptions>(options);

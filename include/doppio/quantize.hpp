@@ -2,6 +2,8 @@
 #ifndef DOPPIO_QUANTIZE_HPP_
 #define DOPPIO_QUANTIZE_HPP_
 
+#include <doppio/quantize.h>
+
 #include <doppio/model.hpp>
 
 namespace doppio {
@@ -19,6 +21,7 @@ struct QuantizeOptions {
   std::function<bool(const QuantizeProgress&)> progress = nullptr;  // True cancels.
 };
 
+// See doppio_quantize().
 inline void quantize(const std::string& path, const std::string& output_path,
                      const QuantizeOptions& options = {}) {
   const detail::RawSamples samples(options.samples);

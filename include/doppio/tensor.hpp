@@ -60,6 +60,7 @@ class Tensor {
     return make(doppio_tensor_wrap_device, dtype, shape.data(), shape.size(), data, device.c_str());
   }
 
+  // Copies them.
   static Tensor strings(const std::vector<std::string>& elements, const Shape& shape) {
     if (zeros(DOPPIO_STRING, shape).size() != elements.size()) {
       throw Error(DOPPIO_ERROR_INVALID_ARGUMENT, "the number of strings does not match the shape");
@@ -70,6 +71,7 @@ class Tensor {
     return make(doppio_tensor_create_strings, views.data(), shape.data(), shape.size());
   }
 
+  // It shares the memory of `items`.
   static Tensor sequence(const std::vector<Tensor>& items) {
     std::vector<const doppio_tensor*> handles;
     handles.reserve(items.size());
@@ -81,7 +83,7 @@ class Tensor {
   static Tensor none() { return zeros(DOPPIO_NONE, {0}); }
 
   DType dtype() const { return doppio_tensor_dtype(handle()); }
-  std::size_t size() const { return doppio_tensor_element_count(handle()); }
+  std::size_t size() const { return doppio_tensor_element_count(handle()); }  // In elements.
   std::size_t byte_count() const { return doppio_tensor_byte_count(handle()); }
   void* bytes() const { return doppio_tensor_data(handle()); }
   std::string device() const { return doppio_tensor_device(handle()); }
@@ -142,6 +144,14 @@ inline Tensor load_tensor(const std::string& path, const Port* port = nullptr) {
   return Tensor(handle);
 }
 
+// The same, but a .npy file stays on the disk. The tensor must not be written to, and may be unaligned.
+inline Tensor map_tensor(const std::string& path) {
+  doppio_tensor* handle = nullptr;
+  detail::check(doppio_tensor_map(path.c_str(), &handle));
+  return Tensor(handle);
+}
+
+// Writes ONNX's format if the path ends in .pb, otherwise NumPy's.
 inline void save_tensor(const std::string& path, const Tensor& tensor) {
   detail::check(doppio_tensor_save(path.c_str(), tensor.handle()));
 }

@@ -1,4 +1,4 @@
-/* Training an ONNX model's weights. */
+/* doppio's C API for training an ONNX model's weights. doppio.h's conventions hold. */
 #ifndef DOPPIO_TRAIN_H_
 #define DOPPIO_TRAIN_H_
 
@@ -7,10 +7,6 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* Like doppio_tensor_load(), but a .npy file stays on the disk, so it may be larger than memory. The tensor
- * must not be written to, and its elements may be unaligned. */
-DOPPIO_API doppio_status doppio_tensor_map(const char* path, doppio_tensor** tensor);
 
 /* The processes that train one model together. One thread at a time may use it: if the host has started MPI,
  * one that may call MPI. */
@@ -48,6 +44,7 @@ typedef enum doppio_loss {
 
 typedef enum doppio_optimizer { DOPPIO_OPTIMIZER_ADAMW = 0, DOPPIO_OPTIMIZER_SGD = 1 } doppio_optimizer;
 
+/* After the warm-up, the learning rate stays, or falls towards zero. */
 typedef enum doppio_schedule { DOPPIO_SCHEDULE_CONSTANT = 0, DOPPIO_SCHEDULE_COSINE = 1 } doppio_schedule;
 
 /* Means over an epoch. A figure that was not measured is NaN. */
@@ -66,7 +63,7 @@ typedef struct doppio_train_report {
   const doppio_epoch* epochs; /* steps / steps_per_epoch of them. */
   double accuracy;            /* In the last step; NaN for squared error. */
   double learning_rate;       /* Likewise the last step's. */
-  uint64_t trained_weights;
+  uint64_t trained_weights;   /* Numbers, not tensors. */
 } doppio_train_report;
 
 typedef struct doppio_train_options {
@@ -78,20 +75,20 @@ typedef struct doppio_train_options {
   doppio_loss loss;
   doppio_optimizer optimizer;
   doppio_schedule schedule;
-  int in_order;         /* Not zero: the samples are not shuffled, and the last ones are those held back. */
-  double learning_rate; /* Zero means 0.001 for AdamW, and 0.01 for SGD. */
-  double momentum;      /* SGD's. For AdamW it is beta1, and zero means 0.9. */
-  double weight_decay;
-  double clip_norm; /* The most that the gradients' norm may be; zero for no limit. */
-  uint64_t warmup_steps;
-  double validation_share; /* Of the samples: these are held back, and measured after each epoch. */
-  uint64_t seed;
+  int in_order;          /* Not zero: the samples are not shuffled, and the last ones are those held back. */
+  double learning_rate;  /* Zero means 0.001 for AdamW, and 0.01 for SGD. */
+  double momentum;       /* SGD's. For AdamW it is beta1, and zero means 0.9. */
+  double weight_decay;   /* As PyTorch applies it, to every trained weight. */
+  double clip_norm;      /* The most that the gradients' norm may be; zero for no limit. */
+  uint64_t warmup_steps; /* Over these, the learning rate rises to its value. */
+  double validation_share;   /* Of the samples: these are held back, and measured after each epoch. */
+  uint64_t seed;             /* For the samples' order, dropout and a new last layer. */
   const char* const* frozen; /* Shell patterns for the names of weights that stay as they are. */
   size_t frozen_count;
   uint64_t new_classes;      /* Not zero: the last layer starts afresh, with this many outputs. */
   int head_only;             /* Not zero: only the last layer is trained. */
   int resume;                /* Not zero: go on from the checkpoint, if it exists. Otherwise it must not. */
-  const char* checkpoint;    /* May be NULL. */
+  const char* checkpoint;    /* The path of the file that a run is saved to; may be NULL. */
   uint64_t checkpoint_steps; /* Zero: after each epoch or minute, while that takes under 5% of the time. */
   /* Called on the caller's thread after each step. A result that is not zero saves a checkpoint, and cancels.
    */

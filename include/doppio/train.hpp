@@ -10,13 +10,7 @@ namespace doppio {
 inline namespace v1 {
 
 using Epoch = doppio_epoch;
-using TrainProgress = doppio_train_report;
-
-inline Tensor map_tensor(const std::string& path) {
-  doppio_tensor* handle = nullptr;
-  detail::check(doppio_tensor_map(path.c_str(), &handle));
-  return Tensor(handle);
-}
+using TrainReport = doppio_train_report;
 
 // See doppio_ranks. Copies share it, and a default-constructed one is this process alone.
 class Ranks {
@@ -69,7 +63,7 @@ struct TrainOptions {
   bool resume = false;
   std::string checkpoint = {};
   std::uint64_t checkpoint_steps = 0;
-  std::function<bool(const TrainProgress&)> progress = nullptr;  // True cancels.
+  std::function<bool(const TrainReport&)> progress = nullptr;  // True cancels.
   RunOptions run = {};
   Ranks ranks = {};
 };
@@ -128,7 +122,7 @@ class RawTrainOptions {
     raw_.ranks = options.ranks.handle();
     raw_.user = const_cast<TrainOptions*>(&options);
     if (options.progress) {
-      raw_.progress = [](void* user, const TrainProgress* progress) {
+      raw_.progress = [](void* user, const TrainReport* progress) {
         return static_cast<const TrainOptions*>(user)->progress(*progress) ? 1 : 0;
       };
     }
@@ -153,6 +147,7 @@ inline TrainResult to_result(const doppio_train_report& report) {
 
 }  // namespace detail
 
+// See doppio_train().
 inline TrainResult train(const std::string& path, const std::string& output_path, const Dataset& data,
                          const TrainOptions& options = {}) {
   std::vector<doppio_column> columns;

@@ -110,8 +110,8 @@ doppio_status doppio_generation_next(doppio_generation* generation, const doppio
 
 void doppio_generation_release(doppio_generation* generation) { delete generation; }
 
-doppio_status doppio_language_model_activity(const doppio_language_model* model,
-                                             doppio_language_activity* activity) {
+doppio_status doppio_language_model_get_activity(const doppio_language_model* model,
+                                                 doppio_language_activity* activity) {
   const auto body = [&] {
     const size_t size = required(activity, "result").struct_size;
     if (size < sizeof size) doppio::reject("the activity's struct_size is not set");

@@ -116,7 +116,7 @@ doppio_status doppio_language_model_load(const char* path, const doppio_language
 
 void doppio_language_model_release(doppio_language_model* model) { delete model; }
 
-const doppio_language_info* doppio_language_model_info(const doppio_language_model* model) {
+const doppio_language_info* doppio_language_model_get_info(const doppio_language_model* model) {
   return model != nullptr ? &model->info : nullptr;
 }
 

@@ -156,9 +156,9 @@ const doppio_preprocessor_info* doppio_preprocessor_get_info(const doppio_prepro
   return preprocessor != nullptr ? &preprocessor->info : nullptr;
 }
 
-doppio_status doppio_preprocess_image(const doppio_preprocessor* preprocessor, const doppio_tensor* image,
-                                      const doppio_port* port, doppio_tensor** input,
-                                      doppio_placement* placement) {
+doppio_status doppio_preprocessor_image(const doppio_preprocessor* preprocessor, const doppio_tensor* image,
+                                        const doppio_port* port, doppio_tensor** input,
+                                        doppio_placement* placement) {
   const auto body = [&] {
     doppio_tensor*& result = required(input, "result");
     const doppio_preprocessor& self = required(preprocessor, "preprocessor");
@@ -178,8 +178,8 @@ doppio_status doppio_preprocess_image(const doppio_preprocessor* preprocessor, c
   return guard(body, preprocessor != nullptr ? preprocessor->path.c_str() : nullptr);
 }
 
-doppio_status doppio_preprocess_audio(const doppio_preprocessor* preprocessor, const char* path,
-                                      const doppio_port* port, doppio_tensor** input) {
+doppio_status doppio_preprocessor_audio(const doppio_preprocessor* preprocessor, const char* path,
+                                        const doppio_port* port, doppio_tensor** input) {
   const auto body = [&] {
     doppio_tensor*& result = required(input, "result");
     const doppio_preprocessor& self = required(preprocessor, "preprocessor");

@@ -1,4 +1,6 @@
 // doppio_quantize().
+#include <doppio/quantize.h>
+
 #include "quantize/quantize.h"
 
 #include <cmath>

@@ -100,7 +100,7 @@ void print_text(const Tensors& inputs, const Measurement& result) {
 }  // namespace
 
 int bench(Operands operands) {
-  if (LanguageModel::recognizes(operands[0])) {
+  if (is_language_model(operands[0])) {
     refuse_flags({"resident", "engine-dir", "no-engine"}, "a language model");
     return bench_language(operands);
   }

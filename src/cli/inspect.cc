@@ -138,7 +138,7 @@ void inspect_language_model(const std::string& path) {
 int inspect(Operands operands) {
   if (FLAGS_dot && FLAGS_json) throw UsageError("--dot and --json exclude each other");
   if (!FLAGS_dot && was_given("shape")) throw UsageError("inspect uses --shape only with --dot");
-  if (LanguageModel::recognizes(operands[0])) {
+  if (is_language_model(operands[0])) {
     inspect_language_model(operands[0]);
     return kExitDone;
   }

@@ -130,7 +130,7 @@ void report(const std::string& path, bool is_calibrated, size_t sample_count, co
 }  // namespace
 
 int quantize(Operands operands) {
-  if (LanguageModel::recognizes(operands[0]) || operands[1].ends_with(".gguf") || FLAGS_type != "int8") {
+  if (is_language_model(operands[0]) || operands[1].ends_with(".gguf") || FLAGS_type != "int8") {
     return quantize_language_model(operands);
   }
   if (was_given("bits") || was_given("max-error"))

@@ -148,7 +148,7 @@ int run(Operands operands) {
   check_flags();
   const ModelOptions options = model_options_from_flags();  // Wrong usage is reported before a missing file.
   const std::string path = find_model(operands[0]);
-  if (LanguageModel::recognizes(path)) return run_language_model(path, operands.subspan(1));
+  if (is_language_model(path)) return run_language_model(path, operands.subspan(1));
   return run_model(path, options, operands.subspan(1));
 }
 

@@ -95,7 +95,7 @@ std::vector<serve::Source> read_sources(Operands operands) {
                     [&](const auto& other) { return other.name == source.name; })) {
       throw UsageError(fmt::format("two models are named \"{}\"; write NAME=MODEL for one", source.name));
     }
-    language_count += LanguageModel::recognizes(source.path) ? 1 : 0;
+    language_count += is_language_model(source.path) ? 1 : 0;
     sources.push_back(source);
   }
   if (language_count == 0) refuse_flags({"context", "cache", "cache-contexts", "adapter"}, "an ONNX model");

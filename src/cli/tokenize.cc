@@ -25,7 +25,7 @@ int print_tokens(const Tokens& tokens, const std::string& text) {
 
 int tokenize(Operands operands) {
   const std::string path = operands.size() > 1 ? operands[1] : "-";
-  if (LanguageModel::recognizes(operands[0])) {
+  if (is_language_model(operands[0])) {
     const LanguageModel model = load_for_text(operands[0]);
     const Tokens tokens = encode_document(model, read_document(path), path);
     return print_tokens(tokens, model.decode(tokens));

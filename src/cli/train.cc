@@ -119,7 +119,7 @@ std::string describe_figures(double loss, double accuracy) {
 // Shows each step and epoch, and times the steps.
 class Watcher {
  public:
-  void see(const TrainProgress& progress) {
+  void see(const TrainReport& progress) {
     if (last_step_) step_ms_.push_back(milliseconds_since(*last_step_));
     if (!FLAGS_profile.empty()) profiler_.end_run();
     if (progress.steps % progress.steps_per_epoch == 0 && !FLAGS_json) print_epoch(progress);
@@ -133,7 +133,7 @@ class Watcher {
   void wipe() { bar_.wipe(); }
 
  private:
-  void print_epoch(const TrainProgress& progress) {
+  void print_epoch(const TrainReport& progress) {
     const uint64_t number = progress.steps / progress.steps_per_epoch;
     const Epoch& epoch = progress.epochs[number - 1];
     bar_.wipe();
@@ -187,14 +187,14 @@ class Reported : public std::exception {};
 void train_and_report(Operands operands, TrainOptions options) {
   const bool leads = options.ranks.index() == 0;
   const std::string path = find_model(operands[0]);
-  const bool adapts = LanguageModel::recognizes(path);
+  const bool adapts = is_language_model(path);
   if (!adapts) refuse_adapter_flags();
   const AdapterJob job = adapts ? read_adapter_job(operands.subspan(1)) : AdapterJob();
   const TrainingData data =
       adapts ? TrainingData() : read_training_data(path, operands.subspan(1), FLAGS_targets);
 
   Watcher watcher;
-  options.progress = [&](const TrainProgress& progress) {
+  options.progress = [&](const TrainReport& progress) {
     if (leads) watcher.see(progress);
     return Interruption::has_happened();
   };

@@ -1,6 +1,7 @@
 // doppio._native: the C API's models, as plainly as can be. The package around it makes them Python's.
 #include <doppio/engine.h>
 #include <doppio/language.h>
+#include <doppio/quantize.h>
 #include <pybind11/stl.h>
 
 #include "options.h"
@@ -187,7 +188,7 @@ class LanguageModel {
   }
 
   py::tuple describe() const {
-    const doppio_language_info& info = *doppio_language_model_info(handle_.get());
+    const doppio_language_info& info = *doppio_language_model_get_info(handle_.get());
     return py::make_tuple(to_str(info.architecture), info.parameter_count, info.weight_bytes,
                           info.vocabulary_size, info.trained_context, info.context, info.cache_bytes,
                           info.has_chat_template != 0, info.threads);

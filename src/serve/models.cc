@@ -41,7 +41,7 @@ void load_onnx_model(const Settings& settings, ServedModel& served) {
 Models::Models(const Settings& settings) : load_time_(std::time(nullptr)) {
   for (const Source& source : settings.models) {
     ServedModel& served = models_.emplace_back(ServedModel{source, label("model", source.name)});
-    if (LanguageModel::recognizes(source.path)) {
+    if (is_language_model(source.path)) {
       load_language_model(settings, served);
     } else {
       load_onnx_model(settings, served);

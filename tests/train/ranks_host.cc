@@ -40,7 +40,7 @@ void train_twice(char** paths) {
     note(step.op);
     if (prints) std::this_thread::sleep_for(std::chrono::milliseconds(20));
   };
-  options.progress = [](const doppio::TrainProgress&) { return prints = false; };
+  options.progress = [](const doppio::TrainReport&) { return prints = false; };
   doppio::train(paths[0], paths[3], data, options);
 }
 
