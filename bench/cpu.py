@@ -161,7 +161,10 @@ def print_pairs(title: str, results: dict[str, Result], name: str, metrics: dict
 
 
 def record(model: str, threads: int, result: Result, share: float | None, precision: str) -> None:
-    family = next((family for family, names in FAMILIES.items() if model in names), "other models")
+    if model.endswith("-qdq"):
+        precision, family = "int8", "QDQ models"
+    else:
+        family = next((family for family, names in FAMILIES.items() if model in names), "other models")
     peers = {name: result[name]["median_ms"] for name in PEERS.values() if name in result}
     group = f"CPU {precision}, {threads} thread{'s' * (threads > 1)}, {family}"
     Comparison(group, model, result[OURS]["median_ms"], peers, share).record()

@@ -18,6 +18,7 @@ from harness import RESULTS_VARIABLE, Comparison, output_of, print_heading, prin
 HERE = Path(__file__).resolve().parent
 SUITES = ["cpu", "cpu-bf16", "cpu-int8", "language", "server", "train", "gpu", "gpu-language", "gpu-train"]
 INT8_MODELS = ["resnet50-qdq", "mobilenetv2-qdq", "bert_base-qdq"]
+BFLOAT16_FLAGS = ["--precision", "bf16", "--peers", "openvino", "--quick"]
 
 Command = list[object]
 
@@ -44,7 +45,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
     llama: Command = [*ours, *most, "--llama-cpp", arguments.llama_cpp]
     suites: dict[str, list[Command]] = {
         "cpu": [[*export, "benchmark", "general"], cpu],
-        "cpu-bf16": [[*export, "benchmark", "general"], [*cpu, "--precision", "bf16", "--peers", "openvino"]],
+        "cpu-bf16": [[*export, "benchmark", "general"], [*cpu, *BFLOAT16_FLAGS]],
         "cpu-int8": [[*export, *INT8_MODELS], [*cpu, *INT8_MODELS, "--quick", "--peers", ""]],
         "language": [["language.py", *llama, *models]],
         "server": [["server.py", *llama, arguments.models / "smollm2-q8_0.gguf"]],
