@@ -1,5 +1,6 @@
 """A wider range of architectures, with random weights: they show whether a kernel's speed is general."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -120,7 +121,7 @@ def lstm(_: Job) -> Network:
 
 
 EXPORTER = Exporter(dynamo=False, opset=17, dynamic=False)
-NETWORKS = {
+NETWORKS: dict[str, tuple[str, Callable[[Job], Network]]] = {
     **{name: (title, partial(classifier, model)) for name, (title, model) in CLASSIFIERS.items()},
     "deeplab": ("DeepLabV3 on MobileNetV3, 512x512", lambda job: image_network(job, Segmenter(), 512)),
     "yolo": ("A YOLO-style detector, 640x640", lambda job: image_network(job, Detector(), 640)),
