@@ -9,6 +9,7 @@ set(kernel_sources
   quantized.cc
   recurrent.cc
   rows.cc
+  sliding.cc
   table.cc
   training.cc
   windows.cc)

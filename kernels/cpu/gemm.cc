@@ -21,6 +21,7 @@ struct Strip {
   Bounds bounds;
   const float* b;
   const float* bias;
+  int64_t last_lanes;
 
   // Those of the next tile.
   int64_t row;
@@ -51,7 +52,8 @@ struct Tile {
                            int64_t length) {
     const int64_t prefetch_step = strip.prefetch_step;
     const int64_t panel_stride = strip.product.panel_stride;
-    const float* b = strip.b + first * kPanelWidth;
+    const int64_t panel_width = kVectors >= kTileVectors ? kPanelWidth : strip.product.panel_width;
+    const float* b = strip.b + first * panel_width;
     uintptr_t prefetch = strip.prefetch + first * prefetch_step;
 #pragma GCC unroll 2
     for (int64_t step = 0; step < length; ++step) {
@@ -63,7 +65,7 @@ struct Tile {
       DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         weights[vector] = load(b + vector / kTileVectors * panel_stride + vector % kTileVectors * kLanes);
       }
-      b += kPanelWidth;
+      b += panel_width;
       DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
         const Vector element = splat(a[row][step]);
         DOPPIO_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
@@ -88,22 +90,25 @@ struct Tile {
     }
   }
 
-  HWY_INLINE void finish(const Strip& strip) {
+  // The last vector of each row has only `last_lanes`.
+  HWY_INLINE void finish(const Strip& strip, int64_t last_lanes) {
     float* const c = strip.c;
     const int64_t stride = strip.c_stride;
-    if (const float* bias = strip.bias) {
-      for_each_sum(0, [=](Vector& sum, int64_t offset, int) { sum = hn::Add(sum, load(bias + offset)); });
-    }
-    if (const float* addend = strip.addend) {
-      for_each_sum(stride,
-                   [=](Vector& sum, int64_t offset, int) { sum = hn::Add(sum, load(addend + offset)); });
-    }
+    const auto lanes = [=](int vector) { return vector + 1 < kVectors ? kLanes : last_lanes; };
+    const auto add = [&](const float* addend, int64_t addend_stride) {
+      for_each_sum(addend_stride, [=](Vector& sum, int64_t offset, int vector) {
+        sum = hn::Add(sum, load(addend + offset, lanes(vector)));
+      });
+    };
+    if (strip.bias != nullptr) add(strip.bias, 0);
+    if (strip.addend != nullptr) add(strip.addend, stride);
     if (strip.product.epilogue.activation.kind == Activation::kClip) {
       const Vector low = splat(strip.bounds.low);
       const Vector high = splat(strip.bounds.high);
       for_each_sum(0, [=](Vector& sum, int64_t, int) { sum = clip(sum, low, high); });
     }
-    for_each_sum(stride, [=](Vector& sum, int64_t offset, int) { store(sum, c + offset); });
+    for_each_sum(stride,
+                 [=](Vector& sum, int64_t offset, int vector) { store(sum, c + offset, lanes(vector)); });
   }
 
   Vector sums[kRows][kVectors];
@@ -129,7 +134,7 @@ HWY_FLATTEN void multiply_tiles(Strip& strip, int64_t count) {
           product.a + (strip.row + row) * product.a_stride;
       tile.multiply(strip, a, 0, product.depth);
     }
-    tile.finish(strip);
+    strip.last_lanes == kLanes ? tile.finish(strip, kLanes) : tile.finish(strip, strip.last_lanes);
 
     strip.row += kRows;
     strip.c += kRows * strip.c_stride;
@@ -151,30 +156,8 @@ StripKernel strip_kernel(int64_t rows, int64_t vectors) {
   return kByRows[rows - 1];
 }
 
-// Tiles whose width is no whole number of vectors go through a buffer.
-void multiply_ragged_tile(StripKernel kernel, Strip& strip, int64_t rows, int64_t columns) {
-  float buffer[kTileRows * kPanelWidth];
-  Strip whole = {strip.product, Bounds({}),  strip.b, nullptr,        strip.row,
-                 buffer,        kPanelWidth, nullptr, strip.prefetch, strip.prefetch_step};
-  kernel(whole, 1);
-  for (int64_t row = 0; row < rows; ++row, strip.c += strip.c_stride) {
-    for_each_vector(columns, [&](int64_t column, int64_t lanes) {
-      Vector result = load(buffer + row * kPanelWidth + column);
-      if (strip.bias != nullptr) result = hn::Add(result, load(strip.bias + column, lanes));
-      if (strip.addend != nullptr) result = hn::Add(result, load(strip.addend + column, lanes));
-      store(clip(result, splat(strip.bounds.low), splat(strip.bounds.high)), strip.c + column, lanes);
-    });
-    if (strip.addend != nullptr) strip.addend += strip.c_stride;
-  }
-  strip.row = whole.row;
-  strip.prefetch = whole.prefetch;
-}
-
 void multiply_strip(Strip& strip, int64_t count, int64_t rows, int64_t columns) {
-  if (count == 0) return;
-  const StripKernel kernel = strip_kernel<kTileVectors>(rows, (columns + kLanes - 1) / kLanes);
-  if (columns % kLanes == 0) return kernel(strip, count);
-  for (int64_t index = 0; index < count; ++index) multiply_ragged_tile(kernel, strip, rows, columns);
+  if (count > 0) strip_kernel<kTileVectors>(rows, (columns + kLanes - 1) / kLanes)(strip, count);
 }
 
 }  // namespace
@@ -184,8 +167,8 @@ void gemm(const Gemm& product) {
   const int64_t tile_count = (product.rows + kTileRows - 1) / kTileRows;
   const int64_t least_rows = product.rows / tile_count;
   const int64_t longer_tiles = product.rows % tile_count;
-  const int64_t panel_row_bytes = kPanelWidth * sizeof(float);
-  const int64_t prefetch_step = smaller((panel_row_bytes + tile_count - 1) / tile_count, kCacheLine);
+  const int64_t panel_row_bytes = product.panel_width * static_cast<int64_t>(sizeof(float));
+  const int64_t prefetch_step = smaller((panel_row_bytes + tile_count - 1) / tile_count, 2 * kCacheLine);
   const Epilogue& epilogue = product.epilogue;
   const Bounds bounds(epilogue.activation);
 
@@ -193,9 +176,10 @@ void gemm(const Gemm& product) {
   constexpr int kRowVectors = 8;
   for (int64_t column = 0; column < product.columns;) {
     const int64_t left = product.columns - column;
-    const bool is_wide = product.rows == 1 && left >= kRowVectors * kLanes;
-    const int64_t width = is_wide ? kRowVectors * kLanes : smaller(kPanelWidth, left);
-    const float* b = product.b + column / kPanelWidth * product.panel_stride;
+    const bool is_wide =
+        product.rows == 1 && left >= kRowVectors * kLanes && product.panel_width == kPanelWidth;
+    const int64_t width = is_wide ? kRowVectors * kLanes : smaller(product.panel_width, left);
+    const float* b = product.b + column / product.panel_width * product.panel_stride;
     const float* next = width < left                ? b + product.panel_stride
                         : product.next_b != nullptr ? product.next_b
                                                     : b;
@@ -203,6 +187,7 @@ void gemm(const Gemm& product) {
                    bounds,
                    b,
                    epilogue.bias != nullptr ? epilogue.bias + column : nullptr,
+                   (width - 1) % kLanes + 1,
                    0,
                    product.c + column,
                    product.c_stride,

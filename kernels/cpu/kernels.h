@@ -6,15 +6,16 @@
 namespace doppio::kernels::DOPPIO_ISA {
 
 void gemm(const Gemm& product);
-void pack_panel(const Matrix& source, float* panel);
+void pack_panel(const Matrix& source, float* panel, int64_t width);
 void scaled_copy(const ScaledCopy& copy);
 void transpose(const Matrix& source, float* target, int64_t target_stride);
 
 void depthwise(const WindowRun& run, const float* weights, const Epilogue& epilogue);
+void slide(const SlidingRow& row);
 void max_pool(const WindowRun& run);
 void sum_pool(const WindowRun& run, float scale);
 
-void winograd_weights(const float* taps, float* planes, int64_t plane_stride);
+void winograd_weights(const float* taps, int64_t width, float* planes, int64_t plane_stride);
 void winograd_input(const float* const* pixels, int64_t channels, float* planes, int64_t plane_stride);
 bool winograd_output(const WinogradTile& tile);
 

@@ -51,9 +51,33 @@ void transpose_strip(const Matrix source, int64_t first_row, int64_t end_row, fl
   }
 }
 
+// A picture's three colours, from planes to pixels.
+constexpr int64_t kColours = 3;
+
+void interleave_colours(const Matrix source, float* target) {
+  const Matrix planes = {source.data, kColours, source.columns, source.row_stride, 1};
+  int64_t pixel = 0;
+  for (; pixel + kQuad <= source.columns; pixel += kQuad, target += kColours * kQuad) {
+    const auto red = read<Quad>(planes, 0, pixel);
+    const auto green = read<Quad>(planes, 1, pixel);
+    const auto blue = read<Quad>(planes, 2, pixel);
+    const Quad left = __builtin_shufflevector(red, green, 0, 4, 1, 5);
+    const Quad right = __builtin_shufflevector(red, green, 2, 6, 3, 7);
+    const Quad middle = __builtin_shufflevector(green, blue, 1, 5, 1, 5);
+    write(__builtin_shufflevector(left, blue, 0, 1, 4, 2), target);
+    write(__builtin_shufflevector(middle, right, 0, 1, 4, 5), target + kQuad);
+    write(__builtin_shufflevector(right, blue, 6, 2, 3, 7), target + 2 * kQuad);
+  }
+  for (; pixel < source.columns; ++pixel) {
+    for (int64_t colour = 0; colour < kColours; ++colour) *target++ = read<float>(planes, colour, pixel);
+  }
+}
+
 }  // namespace
 
 void transpose(const Matrix& source, float* target, int64_t target_stride) {
+  if (source.rows == kColours && target_stride == kColours && source.column_stride == 1)
+    return interleave_colours(source, target);
   constexpr int64_t kStripRows = 16;
   for (int64_t row = 0; row < source.rows; row += kStripRows) {
     transpose_strip(source, row, smaller(row + kStripRows, source.rows), target, target_stride);
@@ -62,32 +86,32 @@ void transpose(const Matrix& source, float* target, int64_t target_stride) {
 
 HWY_FLATTEN void scaled_copy(const ScaledCopy& given) {
   const ScaledCopy copy = given;
-  for (int64_t row = 0; row < copy.rows; ++row) {
-    const float* input = copy.input + row * copy.input_stride;
-    float* output = copy.output + row * copy.output_stride;
-    for_each_vector(copy.columns, [&](int64_t column, int64_t lanes) {
-      Vector value = load(input + column, lanes);
-      if (copy.scale != nullptr) value = hn::Mul(value, load(copy.scale + column, lanes));
-      if (copy.shift != nullptr) value = hn::Add(value, load(copy.shift + column, lanes));
-      store(clip(value, splat(copy.low), splat(kInfinity)), output + column, lanes);
-    });
-  }
+  for_each_vector(copy.columns, [&](int64_t column, int64_t lanes) {
+    const Vector scale = copy.scale != nullptr ? load(copy.scale + column, lanes) : splat(1);
+    const Vector shift = copy.shift != nullptr ? load(copy.shift + column, lanes) : splat(-0.0F);
+    for (int64_t row = 0; row < copy.rows; ++row) {
+      const Vector value =
+          hn::MulAdd(load(copy.input + row * copy.input_stride + column, lanes), scale, shift);
+      store(clip(value, splat(copy.low), splat(kInfinity)), copy.output + row * copy.output_stride + column,
+            lanes);
+    }
+  });
 }
 
-void pack_panel(const Matrix& source, float* panel) {
-  if (source.columns < kPanelWidth) __builtin_memset(panel, 0, source.rows * kPanelWidth * sizeof(float));
+void pack_panel(const Matrix& source, float* panel, int64_t width) {
+  if (source.columns < width) __builtin_memset(panel, 0, source.rows * width * sizeof(float));
   if (source.column_stride != 1) {
     transpose({source.data, source.columns, source.rows, source.column_stride, source.row_stride}, panel,
-              kPanelWidth);
+              width);
     return;
   }
   const int64_t row_bytes = source.row_stride * static_cast<int64_t>(sizeof(float));
   for (int64_t row = 0; row < source.rows; ++row) {
     const std::byte* first = source.data + row * row_bytes;
     if (source.columns == kPanelWidth) {
-      __builtin_memcpy(panel + row * kPanelWidth, first, kPanelWidth * sizeof(float));
+      __builtin_memcpy(panel + row * width, first, kPanelWidth * sizeof(float));
     } else {
-      __builtin_memcpy(panel + row * kPanelWidth, first, source.columns * sizeof(float));
+      __builtin_memcpy(panel + row * width, first, source.columns * sizeof(float));
     }
   }
 }

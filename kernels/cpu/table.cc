@@ -14,6 +14,7 @@ constexpr Table make_table() {
   table.scaled_copy = scaled_copy;
   table.transpose = transpose;
   table.depthwise = depthwise;
+  table.slide = slide;
   table.max_pool = max_pool;
   table.sum_pool = sum_pool;
   table.activate = activate;

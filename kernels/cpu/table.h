@@ -31,8 +31,8 @@ struct RowPieces {
   const float* zeros = nullptr;  // A piece that starts here is padding.
 };
 
-// c = epilogue(a b). `b` is packed in panels of Table::panel_width columns, each row-major and padded with
-// zeros; `a` is read where it lies.
+// c = epilogue(a b). `b` is packed in panels, each row-major and padded with zeros; `a` is read where it
+// lies.
 struct Gemm {
   int64_t rows;
   int64_t columns;
@@ -40,6 +40,7 @@ struct Gemm {
   const float* a;
   int64_t a_stride;
   const float* b;
+  int64_t panel_width;  // Whole vectors, and at most Table::panel_width.
   int64_t panel_stride;
   float* c;
   int64_t c_stride;
@@ -74,6 +75,45 @@ struct WindowRun {
   int64_t tap_count;
   void* output;
   int64_t output_offset;  // Of the first pixel.
+};
+
+// Where one vector of a convolution's outputs starts among the channels, and its group among the input's.
+struct ChannelVector {
+  int64_t output;
+  int64_t input;
+};
+
+// Pixels in one row of a convolution's output, whose windows may reach into the padding on both sides, but
+// not wholly. A position is an input pixel, counted in taps from the first window's start.
+struct SlidingRow {
+  // Where a vector's lanes get their inputs.
+  enum Reading {
+    kOwnChannel,  // Depthwise.
+    kOneGroup,    // They all read one channel at a time.
+    kManyGroups,  // Groups with as many outputs as inputs fill the vector.
+  };
+  static constexpr int64_t kLeastPixels = 7;
+
+  Reading reading;
+  int64_t taps;    // Along the row: 3 or, if it is depthwise, 5 or 7.
+  int64_t stride;  // 1 or 2.
+  int64_t group_inputs;
+  int64_t pixels;
+  int64_t first_position;  // Those from here to the next lie in the input.
+  int64_t end_position;
+  const float* input;
+  int64_t origin;  // Of position 0.
+  int64_t input_step;
+  const Tap* lines;  // The first tap of each of the window's rows that lies in the input.
+  int64_t line_count;
+  const ChannelVector* vectors;
+  int64_t vector_count;
+  const float* weights;  // [vectors,lines,group_inputs,taps,lanes]
+  int64_t vector_weights;
+  float* output;
+  int64_t output_step;
+  Epilogue
+      epilogue;  // The addend is not the output. An activation that is no clipping is left to the caller.
 };
 
 // Winograd's F(4x4, 3x3) turns a 6x6 tile into 36 values, which are kept in planes `plane_stride` apart.
@@ -192,19 +232,20 @@ struct Table {
   int64_t lanes;
 
   void (*gemm)(const Gemm&);
-  // Packs at most panel_width columns.
-  void (*pack_panel)(const Matrix& source, float* panel);
+  // Packs at most `width` columns.
+  void (*pack_panel)(const Matrix& source, float* panel, int64_t width);
   void (*scaled_copy)(const ScaledCopy&);
   void (*transpose)(const Matrix& source, float* target, int64_t target_stride);
 
   // The weights are [taps,channels]. The epilogue has no addend.
   void (*depthwise)(const WindowRun&, const float* weights, const Epilogue&);
+  void (*slide)(const SlidingRow&);
   void (*max_pool)(const WindowRun&);
   void (*sum_pool)(const WindowRun&, float scale);
 
   // Null without USE_NNPACK. The first transforms 9 panel rows, one for each tap; the second takes a pointer
   // to each pixel of a tile; the third returns whether all of its sums were finite.
-  void (*winograd_weights)(const float* taps, float* planes, int64_t plane_stride);
+  void (*winograd_weights)(const float* taps, int64_t width, float* planes, int64_t plane_stride);
   void (*winograd_input)(const float* const* pixels, int64_t channels, float* planes, int64_t plane_stride);
   bool (*winograd_output)(const WinogradTile&);
 

@@ -80,9 +80,9 @@ HWY_INLINE void transform_tile(Read read, Write write) {
 
 }  // namespace
 
-HWY_FLATTEN void winograd_weights(const float* taps, float* planes, int64_t plane_stride) {
-  for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
-    transform_tile<3, 6, transform_weights>([=](int tap) { return load(taps + tap * kPanelWidth + lane); },
+HWY_FLATTEN void winograd_weights(const float* taps, int64_t width, float* planes, int64_t plane_stride) {
+  for (int64_t lane = 0; lane < width; lane += kLanes) {
+    transform_tile<3, 6, transform_weights>([=](int tap) { return load(taps + tap * width + lane); },
                                             [=](int row, int column, Vector value) {
                                               store(value, planes + (row * 6 + column) * plane_stride + lane);
                                             });

@@ -14,8 +14,8 @@ import cases
 SEEDS = range(*map(int, os.environ.get("DOPPIO_DIFFERENTIAL_SEEDS", "0:1000").split(":")))
 # By the switch that they need.
 TUNED_KERNELS = {
-    "": "activation attention average_pool batched_gemm binary conv_1x1 conv_direct depthwise gemm"
-    " layer_norm max_pool narrow_product rms_norm softmax square sum transpose unary",
+    "": "activation attention average_pool batched_gemm binary conv_1x1 conv_direct conv_sliding depthwise"
+    " depthwise_sliding gemm layer_norm max_pool narrow_product rms_norm softmax square sum transpose unary",
     "nnpack": "conv_winograd",
     "qnnpack": "dequantize dynamic_quantize int8_depthwise int8_gemm quantize quantized_add",
 }

@@ -29,6 +29,7 @@ doppio_component(cpu_backend
     tuned/row_gradients.cc
     tuned/rows.cc
     tuned/sample.cc
+    tuned/sliding_conv.cc
     tuned/transpose.cc
     tuned/tuned.cc
     tuned/updates.cc

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/processor.h"
+#include "kernels/cpu/table.h"
 #include "test_graph.h"
 
 namespace doppio::testing {
@@ -18,7 +19,7 @@ class Tuned : public ::testing::Test {
 
 TEST_F(Tuned, LinearMatchesAtEveryEdgeOfATile) {
   for (const int64_t rows : {1, 5, 6, 7, 13}) {
-    for (const int64_t columns : {1, 7, 8, 17, 48, 65, 277}) {
+    for (const int64_t columns : {1, 7, 8, 17, 24, 48, 65, 90, 140, 277}) {
       for (const int64_t depth : {1, 19}) {
         const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
           Value* product = graph.op(
@@ -95,9 +96,9 @@ TEST_F(Tuned, EachKindOfConvolutionMatches) {
        {{"dilations", Integers{5, 9}}, {"pads", Integers{5, 9, 5, 9}}}},
       {"conv_direct", {1, 32, 9, 8}, {48, 16, 3, 3}, {{"group", 2}, {"pads", Integers{4, 1, 1, 4}}}},
       {"conv_direct", {2, 70, 30}, {9, 70, 11}, {{"pads", Integers{12, 5}}}},
-      {"depthwise", {1, 70, 9, 15}, {70, 1, 7, 7}, {{"group", 70}, {"pads", Integers{3, 3, 3, 3}}}},
-      {"depthwise", {2, 67, 7, 12}, {67, 1, 5, 5}, {{"group", 67}, {"pads", Integers{2, 2, 2, 2}}}},
-      {"depthwise", {2, 21, 9, 17}, {21, 1, 3, 3}, {{"group", 21}, {"pads", Integers{1, 1, 1, 1}}}},
+      {"depthwise", {1, 70, 9, 15}, {70, 1, 7, 7}, {{"group", 70}, {"pads", Integers{3, 3, 3, 7}}}},
+      {"depthwise", {2, 67, 7, 12}, {67, 1, 5, 5}, {{"group", 67}, {"pads", Integers{2, 5, 2, 2}}}},
+      {"depthwise", {2, 21, 9, 17}, {21, 1, 3, 3}, {{"group", 21}, {"pads", Integers{1, 3, 1, 1}}}},
       {"depthwise",
        {1, 32, 14, 13},
        {32, 1, 5, 5},
@@ -113,14 +114,62 @@ TEST_F(Tuned, EachKindOfConvolutionMatches) {
   }
 }
 
+TEST_F(Tuned, SlidingDepthwiseWindowsMatchAtEveryEdgeOfATile) {
+  for (const int64_t taps : {3, 5, 7}) {
+    for (const Integers& steps : {Integers{1, 1}, Integers{2, 1}, Integers{1, 3}}) {
+      for (const int64_t pixels : {7, 13, 14, 22, 59}) {
+        const int64_t reach = (taps - 1) * steps[1];
+        const int64_t left = pixels % 2 == 0 ? reach : reach / 2;
+        const int64_t right = pixels == 14 ? 0 : reach - pixels % 2;
+        const int64_t width =
+            (pixels * steps[1] + pixels % steps[1] - 1) * steps[0] + reach + 1 - left - right;
+        const int64_t channels = pixels < 14 ? 48 : 21;
+        const ConvCase conv = {"depthwise_sliding",
+                               {2, channels, 4, width},
+                               {channels, 1, 3, taps},
+                               {{"group", channels},
+                                {"strides", Integers{2, steps[0]}},
+                                {"dilations", Integers{1, steps[1]}},
+                                {"pads", Integers{3, left, 1, right}}}};
+        SCOPED_TRACE(describe(conv.input) + describe(conv.weight) + describe(steps));
+        EXPECT_TRUE(check_conv(conv, random_tensor(conv.input)).contains(conv.kernel));
+      }
+    }
+  }
+}
+
+TEST_F(Tuned, ThinGroupsSlideWithTheirResidual) {
+  const int64_t lanes = cpu::processor().kernels->lanes;
+  const int64_t most = cpu::processor().kernels->panel_width / 2;
+  if (lanes == 1) GTEST_SKIP() << "no group is thinner than a scalar";
+  // Groups, and each one's inputs and outputs.
+  for (const Shape& groups : {Shape{1, 3, lanes}, Shape{3, 5, most}, Shape{2, 1, std::max(most - 1, lanes)},
+                              Shape{9, 2, 2}, Shape{8, 4, 4}}) {
+    for (const int64_t stride : {1, 2}) {
+      const KernelCounts counts = check_against_reference([&](TestGraph& graph) -> Values {
+        const int64_t outputs = groups[0] * groups[2];
+        const auto convolve = [&] {
+          return graph.op("Conv",
+                          {graph.input({2, groups[0] * groups[1], 3, 4, 17 * stride}),
+                           graph.weight({outputs, groups[1], 2, 3, 3}), graph.weight({outputs})},
+                          {{"group", groups[0]},
+                           {"strides", Integers{1, 1, stride}},
+                           {"pads", Integers{1, 1, 1, 0, 1, 1}}});
+        };
+        return {graph.op(stride == 1 ? "Relu" : "Tanh", {graph.op("Add", {convolve(), convolve()})})};
+      });
+      EXPECT_EQ(counts.at("conv_sliding"), 2) << describe(groups);
+    }
+  }
+}
+
 TEST_F(Tuned, WinogradMatchesAndIsThereOnlyWithItsSwitch) {
   const ConvCase cases[] = {
       {"", {1, 17, 14, 14}, {16, 17, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}},
       {"", {2, 19, 29, 34}, {21, 19, 3, 3}, {{"pads", Integers{2, 0, 1, 1}}}},
   };
   for (const ConvCase& conv : cases) {
-    EXPECT_TRUE(check_conv(conv, random_tensor(conv.input))
-                    .contains(DOPPIO_USE_NNPACK ? "conv_winograd" : "conv_direct"));
+    EXPECT_EQ(check_conv(conv, random_tensor(conv.input)).contains("conv_winograd"), DOPPIO_USE_NNPACK != 0);
   }
 }
 

@@ -44,7 +44,8 @@ struct FloatProducts {
   }
 
   static void multiply(kernels::Gemm product, float* /*buffer*/) {
-    product.panel_stride = product.depth * table().panel_width;
+    product.panel_width = panel_width(product.columns);
+    product.panel_stride = product.depth * product.panel_width;
     table().gemm(product);
   }
 };
@@ -128,9 +129,7 @@ class Attention {
 
   int64_t key_floats() const { return Products::packed_floats(key_.shape[3], keys_); }
   int64_t value_floats() const { return Products::packed_floats(keys_, value_.shape[3]); }
-  int64_t padded_keys() const {
-    return std::min(round_up(keys_, kLineFloats), round_up(keys_, table().panel_width));
-  }
+  int64_t padded_keys() const { return round_up(keys_, table().lanes); }
   int64_t score_stride() const { return (ceil_div(padded_keys(), kLineFloats) | 1) * kLineFloats; }
 
   static void pack(const float* first, kernels::Matrix matrix, float* packed) {
@@ -155,7 +154,7 @@ class Attention {
       const int64_t rows = std::min(kBlockQueries, task.end_query - first);
       const float* queries = frame.input<float>(0) + query_.offset(task.batch, task.head, first);
       Products::multiply(
-          {rows, padded_keys(), depth, queries, query_.strides[2], packed_keys, 0, scores, score_stride()},
+          {rows, padded_keys(), depth, queries, query_.strides[2], packed_keys, 0, 0, scores, score_stride()},
           buffer);
 
       for (int64_t row = 0; row < rows; ++row) {
@@ -167,7 +166,7 @@ class Attention {
 
       float* output = frame.output<float>() + output_.offset(task.batch, task.head, first);
       Products::multiply(
-          {rows, value_depth, keys_, scores, score_stride(), packed_values, 0, output, output_.strides[2]},
+          {rows, value_depth, keys_, scores, score_stride(), packed_values, 0, 0, output, output_.strides[2]},
           buffer);
     }
   }

@@ -1,5 +1,5 @@
-// doppio.Conv: depthwise, or a product of the windows [pixels,taps x channels] with the weights. For a 1x1
-// kernel, channels-last data is that matrix already.
+// doppio.Conv: the choice of a way, and the general ones. Those are depthwise, and a product of the windows
+// [pixels,taps x channels] with the weights. For a 1x1 kernel, channels-last data is that matrix already.
 #include "backends/cpu/tuned/conv.h"
 
 #include "backends/cpu/tuned/patches.h"
@@ -19,7 +19,7 @@ struct ConvWeights {
 
   // A panel's rows go by tap, then by channel, as the patches' columns do.
   void pack(const Threads& threads, const std::byte* source, float* packed) const {
-    const int64_t width = table().panel_width;
+    const int64_t width = panel_width(columns);
     const int64_t panels = ceil_div(columns, width);
     threads.for_ranges(groups * panels, depth() * width, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) {
@@ -34,13 +34,13 @@ struct ConvWeights {
   // Contiguous weights transpose several times faster than one tap's, so a few rows at a time are packed in
   // the file's order and then dealt out.
   void pack_by_tap(kernels::Matrix matrix, float* panel) const {
-    if (taps == 1) return table().pack_panel(matrix, panel);
+    const int64_t width = panel_width(columns);
+    if (taps == 1) return table().pack_panel(matrix, panel, width);
     constexpr int64_t kBufferFloats = 4096;
     float buffer[kBufferFloats];
-    const int64_t width = table().panel_width;
     for (int64_t row = 0, channel = 0, tap = 0; row < depth(); row += matrix.rows) {
       matrix.rows = std::min(kBufferFloats / width, depth() - row);
-      table().pack_panel(matrix, buffer);
+      table().pack_panel(matrix, buffer, width);
       matrix.data += matrix.rows * kFloatBytes;
       for (int64_t index = 0; index < matrix.rows; ++index) {
         std::copy_n(buffer + index * width, width, panel + (tap * channels + channel) * width);
@@ -66,6 +66,15 @@ Kernel bind_depthwise(const Binding& binding, const Geometry& geometry) {
     });
   };
   return {.name = "depthwise", .run = run, .captured = inputs_at(1)};
+}
+
+Kernel bind_windows(const Binding& binding, const Geometry& geometry) {
+  if (Kernel kernel = bind_sliding_conv(binding, geometry)) return kernel;
+  const Operand& weight = binding.input(1);
+  const bool is_depthwise = weight.shape[1] == 1 && weight.shape[0] == geometry.channels;
+  if (!is_depthwise || !weight.constant || !WindowRuns::suits(geometry))
+    return bind_direct_conv(binding, geometry, true);
+  return binding.has(fused::kResidual) ? Kernel() : bind_depthwise(binding, geometry);
 }
 
 }  // namespace
@@ -133,16 +142,10 @@ Kernel bind_conv(const Binding& binding) {
                            checked_multiply(geometry.images * geometry.output_pixels(), weight.shape[0])))
     return {};
 
-  const bool is_depthwise = weight.shape[1] == 1 && weight.shape[0] == geometry.channels;
-  if (is_depthwise && weight.constant && WindowRuns::suits(geometry)) {
-    return binding.has(fused::kResidual) ? Kernel() : bind_depthwise(binding, geometry);
-  }
-
   // Variant 1 is the other of the two ways.
   const bool can_choose = suits_winograd(binding, geometry);
   const bool uses_winograd = can_choose && favors_winograd(geometry) == (binding.variant() == 0);
-  Kernel kernel =
-      uses_winograd ? bind_winograd_conv(binding, geometry) : bind_direct_conv(binding, geometry, true);
+  Kernel kernel = uses_winograd ? bind_winograd_conv(binding, geometry) : bind_windows(binding, geometry);
   kernel.variants = can_choose ? 2 : 1;
   kernel.is_size_specific = true;
   return kernel;

@@ -30,18 +30,24 @@ bool is_padding(const kernels::Gemm& gemm) {
 
 }  // namespace
 
-int64_t packed_size(int64_t depth, int64_t columns) { return depth * round_up(columns, table().panel_width); }
+int64_t panel_width(int64_t columns) {
+  return round_up(ceil_div(columns, ceil_div(columns, table().panel_width)), table().lanes);
+}
+
+int64_t packed_size(int64_t depth, int64_t columns) {
+  return depth * round_up(columns, panel_width(columns));
+}
 
 void pack_panel(const kernels::Matrix& matrix, int64_t panel, float* packed) {
-  const int64_t width = table().panel_width;
+  const int64_t width = panel_width(matrix.columns);
   kernels::Matrix part = matrix;
   part.data += panel * width * matrix.column_stride * kFloatBytes;
   part.columns = std::min(width, matrix.columns - panel * width);
-  table().pack_panel(part, packed + panel * width * matrix.rows);
+  table().pack_panel(part, packed + panel * width * matrix.rows, width);
 }
 
 void pack_matrix(const Threads& threads, const kernels::Matrix& matrix, float* packed) {
-  const int64_t width = table().panel_width;
+  const int64_t width = panel_width(matrix.columns);
   threads.for_ranges(ceil_div(matrix.columns, width), matrix.rows * width, [&](int64_t begin, int64_t end) {
     for (int64_t panel = begin; panel < end; ++panel) pack_panel(matrix, panel, packed);
   });
@@ -50,7 +56,8 @@ void pack_matrix(const Threads& threads, const kernels::Matrix& matrix, float* p
 Product::Product(const ProductSize& size, int thread_count)
     : size_(size),
       thread_count_(thread_count),
-      grid_{size.batches, {size.rows, table().tile_rows}, {size.columns, table().panel_width}},
+      panel_width_(panel_width(size.columns)),
+      grid_{size.batches, {size.rows, table().tile_rows}, {size.columns, panel_width_}},
       depth_step_(round_up(ceil_div(size.depth, ceil_div(size.depth, kMostDepth)), kLineFloats)) {
   const auto cache_floats = static_cast<int64_t>(processor().l2_bytes) / kFloatBytes;
   const bool weights_stay_cached = packed_size(size.depth, size.columns) <= cache_floats / 2;
@@ -98,7 +105,8 @@ void Product::run_task(int64_t task, Operands operands_of, const Gather* gather,
                         buffer,
                         gather != nullptr ? gather_stride() : operands.a_stride,
                         nullptr,
-                        size_.depth * kernels.panel_width,
+                        panel_width_,
+                        size_.depth * panel_width_,
                         operands.c + offset,
                         operands.c_stride};
   if (operands.epilogue.bias != nullptr) gemm.epilogue.bias = operands.epilogue.bias + column;
@@ -118,9 +126,9 @@ void Product::run_task(int64_t task, Operands operands_of, const Gather* gather,
     const bool is_last = first + gemm.depth == size_.depth;
     if (is_last) gemm.epilogue.activation = operands.epilogue.activation;
     if (first > 0 && !is_last && is_padding(gemm)) continue;
-    gemm.b = operands.packed_b + column * size_.depth + first * kernels.panel_width;
-    gemm.next_b = is_last ? operands.packed_b + packed_size(size_.depth, column_end)
-                          : gemm.b + gemm.depth * kernels.panel_width;
+    gemm.b = operands.packed_b + column * size_.depth + first * panel_width_;
+    gemm.next_b = is_last ? operands.packed_b + round_up(column_end, panel_width_) * size_.depth
+                          : gemm.b + gemm.depth * panel_width_;
     kernels.gemm(gemm);
     gemm.epilogue = {.addend = gemm.c};
   }

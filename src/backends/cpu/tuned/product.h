@@ -11,6 +11,9 @@ namespace doppio::cpu::tuned {
 constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kLineFloats = kHostAlignment / sizeof(float);
 
+// A matrix's panels are of one width, the least with which it needs no more of them.
+int64_t panel_width(int64_t columns);
+
 // The floats in a matrix of this size once it is packed.
 int64_t packed_size(int64_t depth, int64_t columns);
 
@@ -77,6 +80,7 @@ class Product {
 
   ProductSize size_;
   int thread_count_;
+  int64_t panel_width_;
   BlockGrid grid_;
   int64_t depth_step_;
 };

@@ -66,7 +66,7 @@ class Recurrence {
         const int64_t row = (panel / gates_ / blocks_ * gates_ + panel % gates_) * units_ + unit;
         const std::byte* first = binding.input(kWeights).constant.bytes() + row * units_ * sizeof(float);
         table().pack_panel({first, units_, std::min(width_, units_ - unit), 1, units_},
-                           packed + panel * units_ * width_);
+                           packed + panel * units_ * width_, width_);
       });
     });
   }
@@ -96,7 +96,7 @@ class Recurrence {
     const float* previous = hidden_after(frame, direction, step - 1);
     float* products = cells(frame) + 2 * state_size() + index * batch_ * columns;
     table().gemm({batch_, columns, units_, previous, units_, weights_.get() + index * columns * units_,
-                  units_ * width_, products, columns});
+                  width_, units_ * width_, products, columns});
 
     const int64_t unit = block * width_;
     const int64_t all_gates = gates_ * units_;

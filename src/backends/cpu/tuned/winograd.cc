@@ -26,6 +26,9 @@ constexpr int64_t kLeastTiles = 9;
 constexpr int64_t kChunkTiles = 24;
 constexpr int64_t kSharedChunkTiles = 192;
 
+// With few channels, more tiles fill this much of each plane, so that its product is worth a call.
+constexpr int64_t kPlaneFloats = 3072;
+
 // Larger weights, in channels times columns, are better split between the threads than streamed by each.
 constexpr int64_t kMostPrivateWeights = int64_t{128} * 128;
 
@@ -33,16 +36,17 @@ std::shared_ptr<const float> transform_weights(const Binding& binding) {
   const Operand& weight = binding.input(1);
   const int64_t columns = weight.shape[0];
   const int64_t channels = weight.shape[1];
-  const int64_t width = table().panel_width;
+  const int64_t width = panel_width(columns);
   const int64_t plane = packed_size(channels, columns);
   return binding.pack_floats(1, "winograd", kWinogradPlanes * plane, [&](float* planes) {
     binding.threads().for_each(ceil_div(columns, width), [&](int64_t panel, int) {
       const int64_t depth = channels * kTaps;
       std::vector<float> taps(depth * width);
       const std::byte* first = weight.constant.bytes() + panel * width * depth * sizeof(float);
-      table().pack_panel({first, depth, std::min(width, columns - panel * width), 1, depth}, taps.data());
+      table().pack_panel({first, depth, std::min(width, columns - panel * width), 1, depth}, taps.data(),
+                         width);
       for (int64_t channel = 0; channel < channels; ++channel) {
-        table().winograd_weights(&taps[channel * kTaps * width],
+        table().winograd_weights(&taps[channel * kTaps * width], width,
                                  planes + (panel * channels + channel) * width, plane);
       }
     });
@@ -64,7 +68,7 @@ class Winograd {
         is_shared_(tiles_ < kChunkTiles * thread_count_ ||
                    (thread_count_ > 1 && geometry.channels * columns_ > kMostPrivateWeights)),
         chunks_(is_shared_ ? ceil_div(tiles_, kSharedChunkTiles)
-                           : tiles_ / kChunkTiles / thread_count_ * thread_count_),
+                           : std::max<int64_t>(tiles_ / chunk_tiles() / thread_count_, 1) * thread_count_),
         products_{product_of(tiles_ / chunks_), product_of(tiles_ / chunks_ + 1)} {}
 
   size_t scratch_bytes() const { return (is_shared_ ? 1 : thread_count_) * chunk_floats() * sizeof(float); }
@@ -84,6 +88,10 @@ class Winograd {
   }
 
  private:
+  int64_t chunk_tiles() const {
+    return std::max(kChunkTiles, kPlaneFloats / (geometry_.channels + columns_));
+  }
+
   Product product_of(int64_t tiles) const {
     return {{kWinogradPlanes, tiles, columns_, geometry_.channels},
             is_shared_ ? static_cast<int>(thread_count_) : 1};
@@ -139,11 +147,14 @@ class Winograd {
     const Corner corner = corner_of(tile);
     const float* image = frame.input<float>(0) + corner.image * geometry_.input_pixels() * geometry_.channels;
     const float* pixels[kWinogradPlanes];
-    for (int index = 0; index < kWinogradPlanes; ++index) {
-      const int64_t y = geometry_.start(1, corner.y) + index / kWinogradInput;
-      const int64_t x = geometry_.start(2, corner.x) + index % kWinogradInput;
-      const bool is_inside = y >= 0 && y < geometry_.input[1] && x >= 0 && x < geometry_.input[2];
-      pixels[index] = is_inside ? image + geometry_.offset({0, y, x}) : zeros_.data();
+    const int64_t top = geometry_.start(1, corner.y);
+    const int64_t left = geometry_.start(2, corner.x);
+    const int64_t height = geometry_.input[1];
+    const int64_t width = geometry_.input[2];
+    std::fill_n(pixels, kWinogradPlanes, zeros_.data());
+    for (int64_t y = std::max<int64_t>(top, 0); y < std::min(top + kWinogradInput, height); ++y) {
+      for (int64_t x = std::max<int64_t>(left, 0); x < std::min(left + kWinogradInput, width); ++x)
+        pixels[(y - top) * kWinogradInput + x - left] = image + (y * width + x) * geometry_.channels;
     }
     table().winograd_input(pixels, geometry_.channels, planes, stride);
   }
