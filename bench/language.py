@@ -11,7 +11,9 @@ import os
 import statistics
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -110,7 +112,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both")
     parser.add_argument("--rounds", type=int, default=3, help="times that each runtime takes its turn")
     arguments = parser.parse_args()
-    paths = [prepare(name, arguments) for name in arguments.names]
+    # A child's peak memory starts from its parent's, so this process must stay small.
+    with ProcessPoolExecutor(1) as worker:
+        paths = list(worker.map(partial(prepare, arguments=arguments), arguments.names))
     bandwidth = run_probe("read_bandwidth", [arguments.threads])[arguments.threads]
 
     title = f"Tokens a second on {arguments.threads} thread(s), median of {arguments.rounds} rounds"
