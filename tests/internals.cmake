@@ -9,6 +9,7 @@ doppio_test(graph graph/dim_test.cc graph/passes/fusion_test.cc)
 doppio_test(runtime runtime/runtime_test.cc)
 doppio_test(allocation runtime/allocation_test.cc)
 doppio_test(polynomials kernels/cpu/polynomials_test.cc)
+doppio_test(sparse_gemm kernels/cpu/sparse_gemm_test.cc)
 doppio_test(tuned
   backends/cpu/bfloat16_test.cc backends/cpu/language_test.cc backends/cpu/quantized_test.cc backends/cpu/tuned_test.cc)
 doppio_test(scheduler llm/scheduler_test.cc)

@@ -6,6 +6,8 @@
 namespace doppio::kernels::DOPPIO_ISA {
 
 void gemm(const Gemm& product);
+void sparse_gemm(const Gemm& product, float* scratch);
+int64_t sparse_gemm_floats(int64_t rows, int64_t columns, int64_t depth);
 void pack_panel(const Matrix& source, float* panel, int64_t width);
 void scaled_copy(const ScaledCopy& copy);
 void transpose(const Matrix& source, float* target, int64_t target_stride);

@@ -38,6 +38,10 @@ constexpr Table make_table() {
   table.winograd_input = winograd_input;
   table.winograd_output = winograd_output;
 #endif
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  table.sparse_gemm = sparse_gemm;
+  table.sparse_gemm_floats = sparse_gemm_floats;
+#endif
 #if defined(__F16C__)
   table.from_float16 = from_float16;
   table.to_float16 = to_float16;

@@ -232,6 +232,10 @@ struct Table {
   int64_t lanes;
 
   void (*gemm)(const Gemm&);
+  // The same result, sooner if enough of `a` is zero. Both are null except for AVX2.
+  void (*sparse_gemm)(const Gemm&, float* scratch);
+  // Its scratch memory for products up to this size, or 0 if they are too small to gain.
+  int64_t (*sparse_gemm_floats)(int64_t rows, int64_t columns, int64_t depth);
   // Packs at most `width` columns.
   void (*pack_panel)(const Matrix& source, float* panel, int64_t width);
   void (*scaled_copy)(const ScaledCopy&);

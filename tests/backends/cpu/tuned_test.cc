@@ -114,6 +114,25 @@ TEST_F(Tuned, EachKindOfConvolutionMatches) {
   }
 }
 
+TEST_F(Tuned, ConvolutionsMatchWhenMostOfTheirInputIsZero) {
+  const ConvCase cases[] = {
+      {"conv_1x1", {2, 410, 9, 7}, {107, 410, 1, 1}, {}},
+      {"conv_1x1", {1, 70, 20, 19}, {130, 35, 1, 1}, {{"group", 2}}},
+      {"conv_direct", {1, 3, 30, 30}, {64, 3, 2, 2}, {}},
+      {"conv_direct",
+       {2, 75, 9, 11},
+       {300, 75, 3, 3},
+       {{"strides", Integers{2, 2}}, {"pads", Integers{1, 4, 1, 1}}}},
+  };
+  for (const ConvCase& conv : cases) {
+    SCOPED_TRACE(describe(conv.input) + describe(conv.weight));
+    const Tensor input = random_tensor(conv.input);
+    for (float& element : std::span(input.data<float>(), input.size()))
+      element = std::max(element - 0.3F, 0.0F);
+    EXPECT_TRUE(check_conv(conv, input).contains(conv.kernel));
+  }
+}
+
 TEST_F(Tuned, SlidingDepthwiseWindowsMatchAtEveryEdgeOfATile) {
   for (const int64_t taps : {3, 5, 7}) {
     for (const Integers& steps : {Integers{1, 1}, Integers{2, 1}, Integers{1, 3}}) {

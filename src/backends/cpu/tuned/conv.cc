@@ -94,12 +94,16 @@ Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool m
 
   const bool gathers = !geometry.is_pointwise();
   const Patches patches(geometry, layout.channels, kFloatBytes);
-  const Product product(
-      {groups, geometry.images * geometry.output_pixels(), layout.columns, layout.depth(), patches.overlap()},
-      binding.threads().count());
-  const size_t gather_bytes = gathers ? product.gather_bytes() : 0;
+  const Product product({.batches = groups,
+                         .rows = geometry.images * geometry.output_pixels(),
+                         .columns = layout.columns,
+                         .depth = layout.depth(),
+                         .row_overlap = patches.overlap(),
+                         .may_be_sparse = true},
+                        binding.threads().count());
+  const size_t product_bytes = gathers ? product.gather_bytes() : product.scratch_bytes();
   const auto run = [=, epilogue = FusedEpilogue(binding)](const Frame& frame) {
-    auto* fresh = reinterpret_cast<float*>(frame.scratch + gather_bytes);
+    auto* fresh = reinterpret_cast<float*>(frame.scratch + product_bytes);
     if (!kept) layout.pack(frame.threads, frame.input(1), fresh);
     const auto operands = [&](int64_t group) {
       const int64_t column = group * layout.columns;
@@ -122,12 +126,12 @@ Kernel bind_direct_conv(const Binding& binding, const Geometry& geometry, bool m
       patches.gather(reinterpret_cast<const std::byte*>(input), part);
       return kernels::RowPieces();
     };
-    if (!gathers) return product.run(frame.threads, operands);
+    if (!gathers) return product.run(frame.threads, operands, frame.scratch);
     product.run(frame.threads, operands, gather, frame.scratch);
   };
   return {.name = gathers ? "conv_direct" : "conv_1x1",
           .run = run,
-          .scratch_bytes = gather_bytes + (kept ? 0 : packed_floats * kFloatBytes),
+          .scratch_bytes = product_bytes + (kept ? 0 : packed_floats * kFloatBytes),
           .captured = kept ? inputs_at(1) : 0,
           .overwritable = inputs_at(fused::kResidual),
           .unaligned = inputs_at(1)};

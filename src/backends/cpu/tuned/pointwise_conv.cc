@@ -91,7 +91,9 @@ Kernel bind_pointwise_conv(const Binding& binding) {
       binding.pack_floats(fused::kWeight, "pointwise", packed_size(depth, columns), [&](float* panels) {
         pack_matrix(binding.threads(), {weight.constant.bytes(), depth, columns, 1, depth}, panels);
       });
-  const Product product({1, rows, columns, depth}, binding.threads().count());
+  const Product product(
+      {.batches = 1, .rows = rows, .columns = columns, .depth = depth, .may_be_sparse = true},
+      binding.threads().count());
   const auto run = [=, epilogue = FusedEpilogue(binding)](const Frame& frame) {
     const auto operands = [&](int64_t) {
       return ProductOperands{

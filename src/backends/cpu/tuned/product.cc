@@ -18,7 +18,15 @@ constexpr int64_t kMostColumns = 256;
 constexpr int64_t kTilesWithCachedWeights = 4;
 constexpr int64_t kNearestFloats = 5120;
 
+// Where zeros are skipped, it is the weights that must be in the nearest cache, so more rows share them.
+constexpr int64_t kSparseTilesWithCachedWeights = 8;
+
 static_assert(kMostDepth <= Patches::kMostLocated);
+
+int64_t sparse_floats(const ProductSize& size, int64_t rows, int64_t depth) {
+  if (!size.may_be_sparse || table().sparse_gemm == nullptr) return 0;
+  return round_up(table().sparse_gemm_floats(rows, size.columns, depth), kLineFloats);
+}
 
 bool is_padding(const kernels::Gemm& gemm) {
   const kernels::RowPieces& pieces = gemm.pieces;
@@ -61,13 +69,16 @@ Product::Product(const ProductSize& size, int thread_count)
       depth_step_(round_up(ceil_div(size.depth, ceil_div(size.depth, kMostDepth)), kLineFloats)) {
   const auto cache_floats = static_cast<int64_t>(processor().l2_bytes) / kFloatBytes;
   const bool weights_stay_cached = packed_size(size.depth, size.columns) <= cache_floats / 2;
+  const int64_t tiles =
+      sparse_floats(size, size.rows, 1) > 0 ? kSparseTilesWithCachedWeights : kTilesWithCachedWeights;
   const int64_t short_block =
-      std::max(kTilesWithCachedWeights * table().tile_rows, kNearestFloats / (size.depth + size.columns));
+      std::max(tiles * table().tile_rows, kNearestFloats / (size.depth + size.columns));
   grid_.rows.limit_to(weights_stay_cached ? short_block : cache_floats * 5 / 8 / depth_step_);
   if (!weights_stay_cached) grid_.columns.limit_to(kMostColumns);
   const auto depth = static_cast<double>(size.depth);
   grid_.share(thread_count, {depth / static_cast<double>(2 * table().lanes), depth * kFloatBytes,
                              depth * kFloatBytes, size.row_overlap});
+  sparse_floats_ = sparse_floats(size, grid_.rows.largest_padded_size(), depth_step_);
 }
 
 // The extra line keeps rows from sharing a cache set.
@@ -80,20 +91,27 @@ int64_t Product::gather_floats() const {
   return row_floats() + round_up(starts * static_cast<int64_t>(sizeof(float*)) / kFloatBytes, kLineFloats);
 }
 
-size_t Product::gather_bytes() const { return thread_count_ * gather_floats() * kFloatBytes; }
+size_t Product::scratch_bytes() const { return thread_count_ * sparse_floats_ * kFloatBytes; }
 
-void Product::run(const Threads& threads, Operands operands) const {
-  threads.for_each(grid_.task_count(),
-                   [&](int64_t task, int) { run_task(task, operands, nullptr, nullptr); });
+size_t Product::gather_bytes() const {
+  return scratch_bytes() + thread_count_ * gather_floats() * kFloatBytes;
+}
+
+void Product::run(const Threads& threads, Operands operands, std::byte* scratch) const {
+  threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
+    run_task(task, operands, nullptr, reinterpret_cast<float*>(scratch) + worker * sparse_floats_);
+  });
 }
 
 void Product::run(const Threads& threads, Operands operands, Gather gather, std::byte* scratch) const {
   threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
-    run_task(task, operands, &gather, reinterpret_cast<float*>(scratch) + worker * gather_floats());
+    run_task(task, operands, &gather,
+             reinterpret_cast<float*>(scratch) + worker * (sparse_floats_ + gather_floats()));
   });
 }
 
-void Product::run_task(int64_t task, Operands operands_of, const Gather* gather, float* buffer) const {
+void Product::run_task(int64_t task, Operands operands_of, const Gather* gather, float* scratch) const {
+  float* buffer = scratch + sparse_floats_;
   const kernels::Table& kernels = table();
   const auto [batch, row, rows, column, column_end] = grid_.block(task);
 
@@ -129,7 +147,7 @@ void Product::run_task(int64_t task, Operands operands_of, const Gather* gather,
     gemm.b = operands.packed_b + column * size_.depth + first * panel_width_;
     gemm.next_b = is_last ? operands.packed_b + round_up(column_end, panel_width_) * size_.depth
                           : gemm.b + gemm.depth * panel_width_;
-    kernels.gemm(gemm);
+    sparse_floats_ > 0 ? kernels.sparse_gemm(gemm, scratch) : kernels.gemm(gemm);
     gemm.epilogue = {.addend = gemm.c};
   }
 }

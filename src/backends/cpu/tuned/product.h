@@ -27,7 +27,8 @@ struct ProductSize {
   int64_t rows;
   int64_t columns;
   int64_t depth;
-  double row_overlap = 1;  // As BlockCosts has it.
+  double row_overlap = 1;      // As BlockCosts has it.
+  bool may_be_sparse = false;  // Whether to look for zeros to skip in the left-hand matrix.
 };
 
 // The operands of one product of the batch.
@@ -66,14 +67,16 @@ class Product {
 
   const ProductSize& size() const { return size_; }
 
-  void run(const Threads& threads, Operands operands) const;
+  // It needs scratch memory if it may be sparse.
+  void run(const Threads& threads, Operands operands, std::byte* scratch = nullptr) const;
+  size_t scratch_bytes() const;
 
   // With `gather` writing the rows, to gather_bytes() of scratch memory.
   void run(const Threads& threads, Operands operands, Gather gather, std::byte* scratch) const;
   size_t gather_bytes() const;
 
  private:
-  void run_task(int64_t task, Operands operands, const Gather* gather, float* buffer) const;
+  void run_task(int64_t task, Operands operands, const Gather* gather, float* scratch) const;
   int64_t gather_stride() const;
   int64_t row_floats() const;
   int64_t gather_floats() const;
@@ -83,6 +86,7 @@ class Product {
   int64_t panel_width_;
   BlockGrid grid_;
   int64_t depth_step_;
+  int64_t sparse_floats_ = 0;  // At the start of each thread's scratch memory; 0 if no zeros are skipped.
 };
 
 // The bias, residual and activation of a doppio.Linear or doppio.Conv.
