@@ -192,6 +192,16 @@ TEST_F(Tuned, WinogradMatchesAndIsThereOnlyWithItsSwitch) {
   }
 }
 
+TEST_F(Tuned, WinogradTakesWeightsThatChangeOnlyWithManyTiles) {
+  for (const int64_t images : {1, 7}) {
+    const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
+      return {graph.op("Conv", {graph.input({images, 75, 15, 16}), graph.input({70, 75, 3, 3})},
+                       {{"pads", Integers{1, 1, 1, 1}}, {"kernel_shape", Integers{3, 3}}})};
+    });
+    EXPECT_EQ(counts.contains("conv_winograd"), images > 1 && DOPPIO_USE_NNPACK != 0);
+  }
+}
+
 TEST_F(Tuned, AnInfinityOrNanReachesOnlyTheWindowsThatHoldIt) {
   const ConvCase conv = {"", {1, 24, 16, 16}, {16, 24, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}};
   const Tensor input = random_tensor(conv.input);

@@ -148,7 +148,7 @@ Kernel bind_conv(const Binding& binding) {
 
   // Variant 1 is the other of the two ways.
   const bool can_choose = suits_winograd(binding, geometry);
-  const bool uses_winograd = can_choose && favors_winograd(geometry) == (binding.variant() == 0);
+  const bool uses_winograd = can_choose && favors_winograd(binding, geometry) == (binding.variant() == 0);
   Kernel kernel = uses_winograd ? bind_winograd_conv(binding, geometry) : bind_windows(binding, geometry);
   kernel.variants = can_choose ? 2 : 1;
   kernel.is_size_specific = true;

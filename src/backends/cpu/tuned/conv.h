@@ -15,7 +15,7 @@ Kernel bind_sliding_conv(const Binding& binding, const Geometry& geometry);
 bool suits_winograd(const Binding& binding, const Geometry& geometry);
 
 // Whether there are enough tiles, and full enough, to halve the work.
-bool favors_winograd(const Geometry& geometry);
+bool favors_winograd(const Binding& binding, const Geometry& geometry);
 
 Kernel bind_winograd_conv(const Binding& binding, const Geometry& geometry);
 

@@ -21,6 +21,7 @@ constexpr int64_t kTaps = 9;
 // Below these, the transforms or the four times larger weights cost more than the multiplications saved.
 constexpr int64_t kLeastChannels = 16;
 constexpr int64_t kLeastTiles = 9;
+constexpr int64_t kLeastTilesForFreshWeights = 96;  // Which each run transforms, as in training.
 
 // Each chunk streams all of the weights, which takes about as long as multiplying a dozen tiles.
 constexpr int64_t kChunkTiles = 24;
@@ -32,35 +33,52 @@ constexpr int64_t kPlaneFloats = 3072;
 // Larger weights, in channels times columns, are better split between the threads than streamed by each.
 constexpr int64_t kMostPrivateWeights = int64_t{128} * 128;
 
-std::shared_ptr<const float> transform_weights(const Binding& binding) {
-  const Operand& weight = binding.input(1);
-  const int64_t columns = weight.shape[0];
-  const int64_t channels = weight.shape[1];
-  const int64_t width = panel_width(columns);
-  const int64_t plane = packed_size(channels, columns);
-  return binding.pack_floats(1, "winograd", kWinogradPlanes * plane, [&](float* planes) {
-    binding.threads().for_each(ceil_div(columns, width), [&](int64_t panel, int) {
-      const int64_t depth = channels * kTaps;
-      std::vector<float> taps(depth * width);
-      const std::byte* first = weight.constant.bytes() + panel * width * depth * sizeof(float);
-      table().pack_panel({first, depth, std::min(width, columns - panel * width), 1, depth}, taps.data(),
-                         width);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        table().winograd_weights(&taps[channel * kTaps * width], width,
-                                 planes + (panel * channels + channel) * width, plane);
+// Weights [columns,channels,3,3], which become a packed matrix for each plane.
+struct WinogradWeights {
+  int64_t columns;
+  int64_t channels;
+
+  int64_t plane_floats() const { return packed_size(channels, columns); }
+  int64_t floats() const { return kWinogradPlanes * plane_floats(); }
+
+  void transform(const Threads& threads, const std::byte* source, float* planes) const {
+    constexpr int64_t kBufferFloats = 4608;
+    const int64_t width = panel_width(columns);
+    const int64_t step = kBufferFloats / (kTaps * width);
+    const int64_t steps = ceil_div(channels, step);
+    threads.for_each(ceil_div(columns, width) * steps, [&](int64_t task, int) {
+      const int64_t column = task / steps * width;
+      const int64_t first = task % steps * step;
+      const int64_t count = std::min(step, channels - first);
+      alignas(kHostAlignment) float taps[kBufferFloats];
+      table().pack_panel({source + (column * channels + first) * kTaps * kFloatBytes, count * kTaps,
+                          std::min(width, columns - column), 1, channels * kTaps},
+                         taps, width);
+      for (int64_t channel = 0; channel < count; ++channel) {
+        table().winograd_weights(taps + channel * kTaps * width, width,
+                                 planes + column * channels + (first + channel) * width, plane_floats());
       }
     });
-  });
-}
+  }
+
+  // Null for those that may change between runs.
+  std::shared_ptr<const float> keep(const Binding& binding) const {
+    if (!binding.input(1).is_weight) return nullptr;
+    return binding.pack_floats(1, "winograd", floats(), [&](float* planes) {
+      transform(binding.threads(), binding.input(1).constant.bytes(), planes);
+    });
+  }
+};
 
 class Winograd {
  public:
   Winograd(const Binding& binding, const Geometry& geometry)
       : geometry_(geometry),
         epilogue_(binding),
-        weights_(transform_weights(binding)),
         zeros_(geometry.channels),
         columns_(binding.input(1).shape[0]),
+        weights_{columns_, geometry.channels},
+        kept_(weights_.keep(binding)),
         tiles_across_(ceil_div(geometry.output[2], kWinogradOutput)),
         tiles_down_(ceil_div(geometry.output[1], kWinogradOutput)),
         tiles_(geometry.images * tiles_down_ * tiles_across_),
@@ -71,17 +89,23 @@ class Winograd {
                            : std::max<int64_t>(tiles_ / chunk_tiles() / thread_count_, 1) * thread_count_),
         products_{product_of(tiles_ / chunks_), product_of(tiles_ / chunks_ + 1)} {}
 
-  size_t scratch_bytes() const { return (is_shared_ ? 1 : thread_count_) * chunk_floats() * sizeof(float); }
+  size_t scratch_bytes() const {
+    return (all_chunk_floats() + (kept_ ? 0 : weights_.floats())) * sizeof(float);
+  }
 
   // Returns whether the results are finite.
   bool run(const Frame& frame) const {
     static const Threads one_thread(1);
+    float* fresh = reinterpret_cast<float*>(frame.scratch) + all_chunk_floats();
+    if (!kept_) weights_.transform(frame.threads, frame.input(1), fresh);
+    const float* weights = kept_ ? kept_.get() : fresh;
     std::atomic<bool> is_finite = true;
     const auto run_chunk = [&](int64_t chunk, int worker) {
       float* planes = reinterpret_cast<float*>(frame.scratch) + worker * chunk_floats();
       const int64_t first = tiles_ * chunk / chunks_;
       const int64_t count = tiles_ * (chunk + 1) / chunks_ - first;
-      if (!convolve(frame, is_shared_ ? frame.threads : one_thread, first, count, planes)) is_finite = false;
+      if (!convolve(frame, is_shared_ ? frame.threads : one_thread, weights, first, count, planes))
+        is_finite = false;
     };
     (is_shared_ ? one_thread : frame.threads).for_each(chunks_, run_chunk);
     return is_finite;
@@ -106,6 +130,8 @@ class Winograd {
     return kWinogradPlanes * (plane_stride(geometry_.channels) + plane_stride(columns_));
   }
 
+  int64_t all_chunk_floats() const { return (is_shared_ ? 1 : thread_count_) * chunk_floats(); }
+
   struct Corner {
     int64_t image;
     int64_t y;
@@ -117,8 +143,8 @@ class Winograd {
     return {row / tiles_down_, row % tiles_down_ * kWinogradOutput, tile % tiles_across_ * kWinogradOutput};
   }
 
-  bool convolve(const Frame& frame, const Threads& threads, int64_t first, int64_t count,
-                float* inputs) const {
+  bool convolve(const Frame& frame, const Threads& threads, const float* weights, int64_t first,
+                int64_t count, float* inputs) const {
     const int64_t channels = geometry_.channels;
     const int64_t input_stride = plane_stride(channels);
     const int64_t output_stride = plane_stride(columns_);
@@ -130,8 +156,8 @@ class Winograd {
     });
     products_[count - tiles_ / chunks_].run(threads, [&](int64_t plane) {
       return ProductOperands{inputs + plane * input_stride, channels,
-                             weights_.get() + plane * packed_size(channels, columns_),
-                             products + plane * output_stride, columns_};
+                             weights + plane * weights_.plane_floats(), products + plane * output_stride,
+                             columns_};
     });
     std::atomic<bool> is_finite = true;
     threads.for_ranges(count, kWinogradPlanes * columns_, [&](int64_t begin, int64_t end) {
@@ -173,9 +199,10 @@ class Winograd {
 
   Geometry geometry_;
   FusedEpilogue epilogue_;
-  std::shared_ptr<const float> weights_;
   std::vector<float> zeros_;
   int64_t columns_;
+  WinogradWeights weights_;
+  std::shared_ptr<const float> kept_;
   int64_t tiles_across_;
   int64_t tiles_down_;
   int64_t tiles_;
@@ -190,15 +217,15 @@ class Winograd {
 bool suits_winograd(const Binding& binding, const Geometry& geometry) {
   const Operand& weight = binding.input(1);
   const Integers ones(Geometry::kAxes, 1);
-  return table().winograd_input != nullptr && weight.is_weight && weight.rank() == 4 &&
-         geometry.kernel == Integers{1, 3, 3} && geometry.strides == ones && geometry.dilations == ones &&
-         weight.shape[1] == geometry.channels && std::min(weight.shape[0], weight.shape[1]) >= kLeastChannels;
+  return table().winograd_input != nullptr && weight.rank() == 4 && geometry.kernel == Integers{1, 3, 3} &&
+         geometry.strides == ones && geometry.dilations == ones && weight.shape[1] == geometry.channels &&
+         std::min(weight.shape[0], weight.shape[1]) >= kLeastChannels;
 }
 
-bool favors_winograd(const Geometry& geometry) {
+bool favors_winograd(const Binding& binding, const Geometry& geometry) {
   const int64_t tiles = geometry.images * ceil_div(geometry.output[1], kWinogradOutput) *
                         ceil_div(geometry.output[2], kWinogradOutput);
-  return tiles >= kLeastTiles &&
+  return tiles >= (binding.input(1).is_weight ? kLeastTiles : kLeastTilesForFreshWeights) &&
          2 * tiles * kWinogradPlanes <= geometry.images * geometry.output_pixels() * kTaps;
 }
 
