@@ -138,6 +138,10 @@ def test_a_layer_computes_and_learns_as_pytorchs_with_its_weights(module, x, lay
         (lambda x: x.network.op("Clip", x, None, 0.5), lambda x: x.clamp(max=0.5)),
         (lambda x: x.network.op("Split", x, [1, 2], axis=1, outputs=2)[1], lambda x: x[:, 1:]),
         (lambda x: x.network.op("Pad", x, [1, 1], None, [3], mode="edge"), nn.ReplicationPad2d((1, 1, 0, 0))),
+        (
+            lambda x: x.network.op("Resize", x, None, [1, 1, 2, 1.5], mode="linear").layer_norm(),
+            nn.Sequential(nn.Upsample(scale_factor=(2, 1.5), mode="bilinear"), nn.LayerNorm(9)),
+        ),
         (lambda x: x.network.op("RMSNormalization", x, [1.0] * 6), nn.RMSNorm(6, 1e-5)),
         (lambda x: x.network.op("com.microsoft.Gelu", x) + x, lambda x: nn.functional.gelu(x) + x),
     ],

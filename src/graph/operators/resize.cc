@@ -37,6 +37,11 @@ int64_t to_size(double size) {
   return static_cast<int64_t>(size);
 }
 
+// The product is a float32 one, as the exporter's was.
+int64_t scaled_size(int64_t size, double scale) {
+  return to_size(static_cast<float>(scale * static_cast<double>(size)));
+}
+
 // One of `scales` and `sizes` is empty.
 std::vector<Scaling> resolve_scalings(const Attributes& attributes, const Shape& input,
                                       const std::vector<double>& scales, const Integers& sizes) {
@@ -47,8 +52,7 @@ std::vector<Scaling> resolve_scalings(const Attributes& attributes, const Shape&
   for (size_t index = 0; index < axes.size(); ++index) {
     Scaling scaling{static_cast<int>(axes[index]), input[axes[index]]};
     const auto from = static_cast<double>(scaling.from);
-    // The product is a float32 one, as the exporter's was.
-    scaling.to = sizes.empty() ? to_size(static_cast<float>(scales[index] * from)) : sizes[index];
+    scaling.to = sizes.empty() ? scaled_size(scaling.from, scales[index]) : sizes[index];
     scaling.scale = sizes.empty() ? scales[index] : static_cast<double>(scaling.to) / std::max(from, 1.0);
     if (scaling.to < 0 || (scaling.from == 0 && scaling.to > 0))
       reject("{} elements cannot be resized to {}", scaling.from, scaling.to);
@@ -82,7 +86,12 @@ void infer_resize(Inference& node) {
   const bool has_scales = sizes && sizes->empty() && scales && scales->size() == axes.size();
   for (size_t index = 0; index < axes.size(); ++index) {
     if (has_scales && (*scales)[index] == 1) continue;
-    shape[axes[index]] = has_sizes ? (*sizes)[index] : Dim::unknown();
+    Dim& dim = shape[axes[index]];
+    if (has_scales && dim.is_known()) {
+      dim = scaled_size(dim.value(), (*scales)[index]);
+    } else {
+      dim = has_sizes ? (*sizes)[index] : Dim::unknown();
+    }
   }
   node.set_shape(shape);
 }
