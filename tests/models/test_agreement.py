@@ -14,8 +14,8 @@ from huggingface_hub import hf_hub_download
 # last bit of difference grows, so they cannot be held to a float32 tolerance.
 MODELS = Path(os.environ.get("DOPPIO_MODELS", Path(__file__).parents[2] / "models")).resolve()
 ROUNDED_FORMS = ("-qdq", "-qoperator", "-dynamic", "int8", "-fp16")
-# Kokoro has a test of its own.
-EXPORTED = sorted({path.parent.name for path in MODELS.glob("[a-z]*/model.onnx")} - {"kokoro"})
+# Kokoro and Piper have tests of their own.
+EXPORTED = sorted({path.parent.name for path in MODELS.glob("[a-z]*/model.onnx")} - {"kokoro", "piper"})
 
 
 @pytest.mark.parametrize("name", [name for name in EXPORTED if not name.endswith(ROUNDED_FORMS)])
