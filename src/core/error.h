@@ -1,8 +1,9 @@
 // Errors. Code below the API throws Error; src/api turns it into a status and a message.
 #pragma once
 
+// Since fmt 11, which brought base.h, std::string_view's formatter is in format.h and has to precede its first use.
 #if __has_include(<fmt/base.h>)
-#include <fmt/base.h>
+#include <fmt/format.h>
 #else
 #include <fmt/core.h>
 #endif
@@ -55,7 +56,7 @@ fmt::string_view view_of(const Pattern& pattern) {
 
 }  // namespace detail
 
-// fmt::format without its heavy header.
+// fmt::format, out of line.
 template <typename... Arguments>
 std::string text(fmt::format_string<const Arguments&...> pattern, const Arguments&... arguments) {
   return detail::format_text(detail::view_of(pattern), fmt::make_format_args(arguments...));
