@@ -1,7 +1,7 @@
 // Errors. Code below the API throws Error; src/api turns it into a status and a message.
 #pragma once
 
-// Since fmt 11, which brought base.h, std::string_view's formatter is in format.h and has to precede its first use.
+// Since fmt 11, which brought base.h, std::string_view's formatter is in format.h and must precede its use.
 #if __has_include(<fmt/base.h>)
 #include <fmt/format.h>
 #else
