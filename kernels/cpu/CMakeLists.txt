@@ -10,6 +10,7 @@ set(kernel_sources
   recurrent.cc
   rows.cc
   sliding.cc
+  sparse_gemm.cc
   table.cc
   training.cc
   windows.cc)
@@ -50,7 +51,7 @@ add_instruction_set(baseline "${kernel_sources}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512cd -mavx512dq -mavx512vl)
-  add_instruction_set(avx2 "${kernel_sources};sparse_gemm.cc" ${avx2})
+  add_instruction_set(avx2 "${kernel_sources}" ${avx2})
   if(USE_QNNPACK)
     target_sources(doppio_kernels_avx2 PRIVATE small_products.cc)
   endif()

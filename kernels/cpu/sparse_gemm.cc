@@ -12,6 +12,8 @@
 // The sums are taken in gemm()'s order, so it does not show in a result which of the two ran.
 #include "kernels/cpu/vector.h"
 
+#if DOPPIO_SPARSE_GEMM
+
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {
 
@@ -290,3 +292,5 @@ void sparse_gemm(const Gemm& product, float* scratch) {
 }
 
 }  // namespace doppio::kernels::DOPPIO_ISA
+
+#endif

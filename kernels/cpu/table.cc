@@ -38,7 +38,7 @@ constexpr Table make_table() {
   table.winograd_input = winograd_input;
   table.winograd_output = winograd_output;
 #endif
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if DOPPIO_SPARSE_GEMM
   table.sparse_gemm = sparse_gemm;
   table.sparse_gemm_floats = sparse_gemm_floats;
 #endif

@@ -18,6 +18,11 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/unroll.h"
 
+// sparse_gemm.cc needs AVX2's vectors and tile. A builder's flags can give them to any set, or to none.
+#if HWY_TARGET == HWY_AVX2 && !defined(__AVX512F__)
+#define DOPPIO_SPARSE_GEMM 1
+#endif
+
 namespace doppio::kernels::DOPPIO_ISA {
 
 namespace hn = hwy::HWY_NAMESPACE;
