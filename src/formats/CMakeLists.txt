@@ -3,6 +3,7 @@ doppio_component(formats
     gguf/metadata.cc
     gguf/reader.cc
     gguf/writer.cc
+    harmless_keys.cc
     json.cc
     model_file.cc
     npy.cc
@@ -17,8 +18,10 @@ doppio_component(formats
     onnx/value_file.cc
     onnx/wire.cc
     onnx/writer.cc
+    python_json.cc
     safetensors.cc
     signature.cc
     tensor_file.cc
+    utf8.cc
   USES graph
   LINKS nlohmann_json::nlohmann_json ONNX::onnx_proto protobuf::libprotobuf)

@@ -1,10 +1,14 @@
 #include "formats/json.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/error.h"
 #include "core/file.h"
+#include "formats/python_json.h"
+#include "formats/utf8.h"
 
 namespace doppio {
 namespace {
@@ -17,17 +21,25 @@ constexpr size_t kMaxValues = size_t{1} << 24;  // The largest tokenisers have t
 // Receives the parser's events.
 class Json::Builder {
  public:
-  explicit Builder(Json& root) : root_(root) {}
+  explicit Builder(std::map<size_t, double> non_finite = {}) : non_finite_(std::move(non_finite)) {}
+
+  bool parse(std::string_view source) {
+    return nlohmann::json::sax_parse(source.data(), source.data() + source.size(), this);
+  }
+
+  Json take() { return std::move(root_); }
+  size_t error_position() const { return error_position_; }
 
   bool null() { return add(std::monostate()); }
   bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
-  bool number_float(double value, const std::string&) { return add(value); }
+  bool number_integer(int64_t value) { return add_number(value); }
+  bool number_float(double value, const std::string&) { return add_number(value); }
   bool string(std::string& value) { return add(std::move(value)); }
   static bool binary(nlohmann::json::binary_t&) { return false; }
 
   bool number_unsigned(uint64_t value) {
-    return value > INT64_MAX ? add(static_cast<double>(value)) : add(static_cast<int64_t>(value));
+    return value > INT64_MAX ? add_number(static_cast<double>(value))
+                             : add_number(static_cast<int64_t>(value));
   }
 
   bool start_object(size_t) { return open<Member>(); }
@@ -40,8 +52,9 @@ class Json::Builder {
     return true;
   }
 
-  static bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) {
-    fail(Fault::kInvalidFile, "the JSON is malformed or truncated at byte {}", position);
+  bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) {
+    error_position_ = position;
+    return false;
   }
 
  private:
@@ -58,6 +71,12 @@ class Json::Builder {
     return true;
   }
 
+  template <typename T>
+  bool add_number(T value) {
+    const auto replaced = non_finite_.find(number_count_++);
+    return replaced == non_finite_.end() ? add(value) : add(replaced->second);
+  }
+
   template <typename Element>
   bool open() {
     if (open_.size() == kMaxDepth) fail(Fault::kLimit, "the JSON is nested more than {} deep", kMaxDepth);
@@ -70,16 +89,23 @@ class Json::Builder {
     return true;
   }
 
-  Json& root_;
+  std::map<size_t, double> non_finite_;
+  Json root_;
   std::vector<Json*> open_;  // Only the last one grows, so the others stay in place.
   size_t count_ = 0;
+  size_t number_count_ = 0;
+  size_t error_position_ = 0;
 };
 
 Json Json::parse(std::string_view source) {
-  Json root;
-  Builder builder(root);
-  nlohmann::json::sax_parse(source.data(), source.data() + source.size(), &builder);
-  return root;
+  // Nearly every file is standard, and a tokeniser's is too large to go over twice for nothing.
+  if (Builder builder; builder.parse(source)) return builder.take();
+
+  text_of_file(source);
+  StandardJson standard = standardize_json(source);
+  Builder builder(std::move(standard.non_finite));
+  if (builder.parse(standard.source)) return builder.take();
+  fail(Fault::kInvalidFile, "the JSON is malformed or truncated at byte {}", builder.error_position());
 }
 
 Json Json::read(const std::string& path) {
@@ -95,11 +121,18 @@ const T& Json::as(std::string_view what, const char* wanted) const {
   fail(Fault::kInvalidFile, "\"{}\" must be {}", what, wanted);
 }
 
+bool Json::is_number() const {
+  const auto* number = std::get_if<double>(&value_);
+  return number != nullptr ? std::isfinite(*number) : std::holds_alternative<int64_t>(value_);
+}
+
 int64_t Json::as_integer(std::string_view what) const { return as<int64_t>(what, "an integer"); }
 
 double Json::as_real(std::string_view what) const {
   if (const auto* whole = std::get_if<int64_t>(&value_)) return static_cast<double>(*whole);
-  return as<double>(what, "a number");
+  const double number = as<double>(what, "a number");
+  if (!std::isfinite(number)) fail(Fault::kInvalidFile, "\"{}\" cannot be {}", what, serialize());
+  return number;
 }
 
 bool Json::as_flag(std::string_view what) const { return as<bool>(what, "true or false"); }
@@ -116,19 +149,38 @@ std::span<const Json::Member> Json::as_members(std::string_view what) const {
   return as<std::vector<Member>>(what, "an object");
 }
 
-const Json& Json::operator[](std::string_view key) const {
-  static const Json kNull;
-  const Json* found = &kNull;
-  // The last of a repeated key counts, as in Python.
+// The last of a repeated key counts, as in Python.
+const Json* Json::find(std::string_view key) const {
+  const Json* found = nullptr;
   for (const Member& member : is_object() ? as_members(key) : std::span<const Member>()) {
     if (member.key == key) found = &member.value;
   }
+  return found;
+}
+
+const Json& Json::operator[](std::string_view key) const {
+  static const Json kNull;
+  const Json* found = find(key);
+  if (found == nullptr) return kNull;
+  found->was_read_ = true;
   return *found;
 }
 
-bool Json::mentions(std::string_view key) const {
-  const auto matches = [&](const Member& member) { return member.key == key; };
-  return is_object() && std::ranges::any_of(as_members(key), matches);
+bool Json::has(std::string_view key) const {
+  const Json* found = find(key);
+  return found != nullptr && !found->is_null();
+}
+
+bool Json::mentions(std::string_view key) const { return find(key) != nullptr; }
+
+void Json::refuse_unread(HarmlessKeys harmless) const {
+  std::set<std::string_view> seen;
+  const std::span<const Member> all = as_members("the settings");
+  for (auto member = all.rbegin(); member != all.rend(); ++member) {
+    const auto& [key, value] = *member;
+    if (seen.insert(key).second && !value.was_read_ && !value.is_null())
+      expect_harmless("", key, value.serialize(), harmless);
+  }
 }
 
 std::span<const Json::Member> Json::members(std::string_view key) const {
@@ -154,7 +206,10 @@ std::string Json::serialize(std::span<const std::string_view> omitted) const {
   if (is_string()) return quote_json(std::get<std::string>(value_));
   if (const auto* value = std::get_if<bool>(&value_)) return *value ? "true" : "false";
   if (const auto* value = std::get_if<int64_t>(&value_)) return text("{}", *value);
-  if (const auto* value = std::get_if<double>(&value_)) return text("{}", *value);
+  if (const auto* value = std::get_if<double>(&value_)) {
+    if (std::isinf(*value)) return *value < 0 ? "-Infinity" : "Infinity";
+    return std::isnan(*value) ? "NaN" : text("{}", *value);
+  }
 
   std::string body;
   if (is_array()) {

@@ -1,4 +1,5 @@
-// JSON documents. The parser's heavy header stays in json.cc.
+// JSON documents, as the standard has them or as Python writes them. The parser's heavy header stays in
+// json.cc.
 #pragma once
 
 #include <cstdint>
@@ -9,24 +10,29 @@
 #include <variant>
 #include <vector>
 
+#include "formats/harmless_keys.h"
+
 namespace doppio {
 
 // A value of the wrong type is an error that names it: by its key, or as `what`. A member that is null counts
-// as missing, and so does any member of a value that is no object.
+// as missing, and so does any member of a value that is no object. Members record that they were read, so
+// only one thread at a time may use a document.
 class Json {
  public:
   struct Member;
 
+  // The text is UTF-8, perhaps after a byte order mark.
   static Json parse(std::string_view source);
   static Json read(const std::string& path);  // Its errors do not name the path.
 
   bool is_null() const { return std::holds_alternative<std::monostate>(value_); }
   bool is_string() const { return std::holds_alternative<std::string>(value_); }
+  bool is_number() const;  // And finite.
   bool is_array() const { return std::holds_alternative<std::vector<Json>>(value_); }
   bool is_object() const { return std::holds_alternative<std::vector<Member>>(value_); }
 
   int64_t as_integer(std::string_view what) const;
-  double as_real(std::string_view what) const;
+  double as_real(std::string_view what) const;  // Rejects NaN and the infinities.
   bool as_flag(std::string_view what) const;
   const std::string& as_string(std::string_view what) const;
   std::span<const Json> as_items(std::string_view what) const;      // None if this is null.
@@ -34,7 +40,9 @@ class Json {
 
   // A linear search: walk a large object with members().
   const Json& operator[](std::string_view key) const;
-  bool has(std::string_view key) const { return !(*this)[key].is_null(); }
+
+  // These two do not count as reading the member.
+  bool has(std::string_view key) const;
   bool mentions(std::string_view key) const;  // Even as null.
 
   int64_t integer(std::string_view key) const { return (*this)[key].as_integer(key); }
@@ -48,17 +56,24 @@ class Json {
   bool flag(std::string_view key, bool fallback) const;
   std::string string(std::string_view key, std::string_view fallback) const;
 
+  // Fails on a member that is not null, was never asked for by its key, and is not among `harmless`. It does
+  // not look inside the members.
+  void refuse_unread(HarmlessKeys harmless) const;
+
   // Compact text, without the members of any object that have one of these keys.
   std::string serialize(std::span<const std::string_view> omitted = {}) const;
 
  private:
   class Builder;
 
+  const Json* find(std::string_view key) const;
+
   template <typename T>
   const T& as(std::string_view what, const char* wanted) const;
 
   std::variant<std::monostate, bool, int64_t, double, std::string, std::vector<Json>, std::vector<Member>>
       value_;
+  mutable bool was_read_ = false;  // As a member, by its key.
 };
 
 struct Json::Member {

@@ -39,6 +39,5 @@ target_sources(doppio_llm PRIVATE
   tokenizer/tokenizer.cc
   tokenizer/unigram.cc
   tokenizer/word_pieces.cc
-  tokenizer_file.cc
-  utf8.cc)
+  tokenizer_file.cc)
 target_link_libraries(doppio_llm PRIVATE system::pcre2-8 system::utf8proc)

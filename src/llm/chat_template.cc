@@ -1,11 +1,11 @@
 #include "llm/chat_template.h"
 
 #include "core/error.h"
+#include "formats/utf8.h"
 #include "llm/checkpoint.h"
 #include "llm/jinja/template.h"
 #include "llm/tokenizer.h"
 #include "llm/tokenizer/keys.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm {
 namespace {

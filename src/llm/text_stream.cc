@@ -1,7 +1,7 @@
 #include "llm/text_stream.h"
 
 #include "core/error.h"
-#include "llm/utf8.h"
+#include "formats/utf8.h"
 
 namespace doppio::llm {
 

@@ -38,10 +38,10 @@ void TokenizerFile::read_settings(const Json& settings) {
         tokenizer_.find(token.is_string() ? token.as_string("pad_token") : token.string("content"));
     if (id != kNoToken) pad_token_ = id;
   }
-  read_limit(settings.real("model_max_length", 0));
+  if (settings["model_max_length"].is_number()) read_limit(settings.real("model_max_length"));
 }
 
-// transformers writes 1e30 for "no limit".
+// transformers writes 1e30 or Infinity for "no limit".
 void TokenizerFile::read_limit(double limit) {
   if (limit >= 1 && limit <= INT32_MAX) max_tokens_ = static_cast<uint32_t>(limit);
 }

@@ -12,12 +12,12 @@
 #include "core/error.h"
 #include "formats/json.h"
 #include "formats/tensor_file.h"
+#include "formats/utf8.h"
 #include "llm/chat_template.h"
 #include "llm/checkpoint.h"
 #include "llm/jinja/strings.h"
 #include "llm/jinja/template.h"
 #include "llm/tokenizer.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "formats/json.h"
 
 namespace doppio::gguf {
 namespace {
@@ -10,6 +11,15 @@ bool is_number(DType dtype) { return is_integer(dtype) || is_floating(dtype); }
 bool is_flag(DType dtype) { return dtype == DType::kBool; }
 bool is_whole(DType dtype) { return is_integer(dtype) || is_flag(dtype); }
 bool is_string(DType dtype) { return dtype == DType::kString; }
+
+// As JSON, but for an array, which gives its type and size.
+std::string spell_value(const Tensor& value) {
+  if (value.rank() != 0) return describe(value);
+  if (is_string(value.dtype())) return quote_json(value.string(0));
+  if (is_flag(value.dtype())) return *value.data<bool>() ? "true" : "false";
+  if (is_integer(value.dtype())) return text("{}", value.to_integers()[0]);
+  return text("{}", value.to_floats()[0]);
+}
 
 }  // namespace
 
@@ -22,6 +32,7 @@ const Tensor& Metadata::find(std::string_view key, int rank, bool (*accepts)(DTy
     fail(Fault::kInvalidFile, "the key \"{}\" must be {}, but is {}", key, wanted,
          value.rank() == 0 ? name_of(value.dtype()) : describe(value));
   }
+  read_keys_.emplace(key);
   return value;
 }
 
@@ -72,6 +83,13 @@ std::vector<std::string_view> Metadata::strings(std::string_view key) const {
   std::vector<std::string_view> views(value.size());
   for (int64_t index = 0; index < value.size(); ++index) views[index] = value.string(index);
   return views;
+}
+
+void Metadata::refuse_unread(std::string_view prefix, HarmlessKeys harmless) const {
+  for (const auto& [key, value] : entries_) {
+    if (key.starts_with(prefix) && !read_keys_.contains(key))
+      expect_harmless(prefix, key.substr(prefix.size()), spell_value(value), harmless);
+  }
 }
 
 void Metadata::set_integer(std::string_view key, int64_t value) {

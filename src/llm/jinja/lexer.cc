@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "formats/utf8.h"
 #include "llm/jinja/strings.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm::jinja {
 namespace {

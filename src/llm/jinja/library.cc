@@ -6,9 +6,9 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "formats/json.h"
+#include "formats/utf8.h"
 #include "llm/jinja/operators.h"
 #include "llm/jinja/strings.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm::jinja {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "core/error.h"
 #include "core/shape.h"
+#include "formats/utf8.h"
 #include "llm/jinja/strings.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm::jinja {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "llm/utf8.h"
+#include "formats/utf8.h"
 
 namespace doppio::llm::jinja {
 namespace {

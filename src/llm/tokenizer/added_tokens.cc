@@ -3,7 +3,7 @@
 #include <utf8proc.h>
 
 #include "core/error.h"
-#include "llm/utf8.h"
+#include "formats/utf8.h"
 
 namespace doppio::llm {
 namespace {

@@ -5,8 +5,8 @@
 #include <queue>
 
 #include "core/error.h"
+#include "formats/utf8.h"
 #include "llm/tokenizer/vocabulary.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/function_ref.h"
-#include "llm/utf8.h"
+#include "formats/utf8.h"
 
 namespace doppio::llm {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "core/error.h"
-#include "llm/utf8.h"
+#include "formats/utf8.h"
 
 namespace doppio::llm {
 namespace {

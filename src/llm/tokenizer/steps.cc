@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "formats/utf8.h"
 #include "llm/tokenizer/character_map.h"
 #include "llm/tokenizer/normalizers.h"
 #include "llm/tokenizer/pattern.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm {
 namespace {

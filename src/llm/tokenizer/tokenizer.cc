@@ -4,12 +4,12 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "formats/utf8.h"
 #include "llm/checkpoint.h"
 #include "llm/tokenizer/added_tokens.h"
 #include "llm/tokenizer/families.h"
 #include "llm/tokenizer/steps.h"
 #include "llm/tokenizer/vocabulary.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "formats/utf8.h"
 #include "llm/tokenizer/vocabulary.h"
-#include "llm/utf8.h"
 
 namespace doppio::llm {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace doppio::llm {
+namespace doppio {
 
 // The length of `text` without a last character that more bytes could still complete.
 size_t complete_prefix(std::string_view text);
@@ -15,6 +15,10 @@ std::string replace_invalid(std::string_view text);
 
 // Rejects invalid text, naming it `what` and giving the offset.
 void expect_utf8(std::string_view text, std::string_view what);
+
+// A text file's contents without their byte order mark. Fails, giving the offset, unless they are UTF-8 with
+// no NUL, which is how UTF-16 shows.
+std::string_view text_of_file(std::string_view contents);
 
 struct Character {
   char32_t code;  // U+FFFD if it is not valid.
@@ -33,4 +37,4 @@ void append_character(std::string& text, char32_t code);
 // Unicode's White_Space property.
 bool is_space(char32_t code);
 
-}  // namespace doppio::llm
+}  // namespace doppio

@@ -1,10 +1,10 @@
-#include "llm/utf8.h"
+#include "formats/utf8.h"
 
 #include <gtest/gtest.h>
 
 #include "core/error.h"
 
-namespace doppio::llm {
+namespace doppio {
 namespace {
 
 TEST(Utf8, HoldsBackOnlyWhatCouldStillBecomeACharacter) {
@@ -37,5 +37,14 @@ TEST(Utf8, AnErrorGivesTheOffset) {
   }
 }
 
+TEST(Utf8, EncodesAndDecodesTheFirstAndLastCharacterOfEachLength) {
+  std::string encoded;
+  for (const char32_t code : std::u32string(U"\x7F\x80\u07FF\u0800\uFFFF\U00010000\U0010FFFF")) {
+    append_character(encoded, code);
+    EXPECT_EQ(last_character(encoded).code, code);
+  }
+  EXPECT_EQ(encoded, "\x7F\xC2\x80\u07FF\u0800\uFFFF\U00010000\U0010FFFF");
+}
+
 }  // namespace
-}  // namespace doppio::llm
+}  // namespace doppio

@@ -1,14 +1,14 @@
-#include "llm/utf8.h"
+#include "formats/utf8.h"
 
-#include <utf8proc.h>
+#include <algorithm>
 
 #include "core/error.h"
 
-namespace doppio::llm {
+namespace doppio {
 namespace {
 
 constexpr char32_t kReplacement = 0xFFFD;
-constexpr size_t kLongest = 4;
+constexpr size_t kLongestCharacter = 4;
 
 bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 
@@ -29,8 +29,18 @@ bool may_follow(unsigned char lead, unsigned char second) {
 
 size_t start_of_last(std::string_view text) {
   size_t start = text.size() - 1;
-  while (start > 0 && text.size() - start < kLongest && is_continuation(text[start])) --start;
+  while (start > 0 && text.size() - start < kLongestCharacter && is_continuation(text[start])) --start;
   return start;
+}
+
+size_t valid_length(std::string_view text) {
+  size_t offset = 0;
+  while (offset < text.size()) {
+    const Character character = first_character(text.substr(offset));
+    if (!character.is_valid) break;
+    offset += character.size;
+  }
+  return offset;
 }
 
 }  // namespace
@@ -73,26 +83,33 @@ std::string replace_invalid(std::string_view text) {
 }
 
 void expect_utf8(std::string_view text, std::string_view what) {
-  for (size_t offset = 0; offset < text.size();) {
-    const Character character = first_character(text.substr(offset));
-    if (!character.is_valid) {
-      reject("{} is not valid UTF-8: byte 0x{:02X} at offset {}", what, text[offset] & 0xFF, offset);
-    }
-    offset += character.size;
+  const size_t offset = valid_length(text);
+  if (offset < text.size()) {
+    reject("{} is not valid UTF-8: byte 0x{:02X} at offset {}", what, text[offset] & 0xFF, offset);
   }
 }
 
+std::string_view text_of_file(std::string_view contents) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const size_t offset = std::min(valid_length(contents), contents.find('\0'));
+  if (offset < contents.size()) {
+    fail(Fault::kInvalidFile, "it is not UTF-8 text: byte 0x{:02X} at offset {}; save it as UTF-8",
+         contents[offset] & 0xFF, offset);
+  }
+  return contents.substr(contents.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+}
+
 void append_character(std::string& text, char32_t code) {
-  utf8proc_uint8_t bytes[kLongest];
-  const utf8proc_ssize_t size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes);
-  text.append(reinterpret_cast<const char*>(bytes), size);
+  constexpr unsigned char kLeads[] = {0x00, 0xC0, 0xE0, 0xF0};
+  int following = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text += static_cast<char>(kLeads[following] | code >> 6 * following);
+  while (following-- > 0) text += static_cast<char>(0x80 | (code >> 6 * following & 0x3F));
 }
 
 bool is_space(char32_t code) {
-  if ((code >= '\t' && code <= '\r') || code == 0x85) return true;
-  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
-  return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
-         category == UTF8PROC_CATEGORY_ZP;
+  constexpr std::u32string_view kOthers = U" \x85\xA0\u1680\u2028\u2029\u202F\u205F\u3000";
+  return (code >= '\t' && code <= '\r') || (code >= 0x2000 && code <= 0x200A) ||
+         kOthers.find(code) != std::u32string_view::npos;
 }
 
-}  // namespace doppio::llm
+}  // namespace doppio
