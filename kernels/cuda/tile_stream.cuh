@@ -7,6 +7,14 @@ namespace doppio::cuda {
 
 #if __CUDA_ARCH__ >= 900
 
+// A copy to shared::cluster might be to another block. On sm_120 that makes it a call into the driver, which
+// then sets gigabytes aside. shared::cta needs PTX 8.6, which came with CUDA 12.8, as sm_120 did.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define DOPPIO_BULK_DESTINATION "shared::cta"
+#else
+#define DOPPIO_BULK_DESTINATION "shared::cluster"
+#endif
+
 // The copy engine keeps a ring of stages full in shared memory. It starts before the earlier kernel has
 // ended, and so keeps memory busy while this one waits for its activations.
 class TileStream {
@@ -69,7 +77,8 @@ class TileStream {
           "elect.sync _|one, 0xffffffff;\n"
           "createpolicy.fractional.L2::evict_first.b64 policy, 1.0;\n"
           "@one mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
-          "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+          "@one cp.async.bulk." DOPPIO_BULK_DESTINATION
+          ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
           " [%0], [%1], %2, [%3], policy; }" ::"r"(shared_address(slots_ + stage * ring_.stage_words)),
           "l"(source_), "r"(min(unrequested_, ring_.stage_words) * 4), "r"(barrier(stage))
           : "memory");
