@@ -12,10 +12,10 @@ include(Components)
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 add_compile_options("SHELL:-include \"${PROJECT_SOURCE_DIR}/src/wasm/missing_standard.h\"")
 
-foreach(folder kernels/cpu src/core src/graph src/formats src/runtime src/engine src/backends/cpu)
+foreach(folder kernels/cpu src/core src/graph src/formats src/runtime src/engine src/hub src/backends/cpu)
   add_subdirectory(${folder})
 endforeach()
 # Kernels work their scratch sizes out in 64 bits.
 target_compile_options(doppio_cpu_backend PRIVATE -Wno-c++11-narrowing)
-doppio_core_library(core graph formats runtime engine cpu_backend)
+doppio_core_library(core graph formats runtime engine hub cpu_backend)
 add_subdirectory(src/wasm)

@@ -38,7 +38,7 @@ typedef enum doppio_status {
   DOPPIO_ERROR_INTERNAL = 8          /* A fault in doppio, or an exception from a callback. */
 } doppio_status;
 
-/* The message of this thread's latest failure; valid until its next one. */
+/* The message of this thread's latest failure; valid until its next one. Control codes are spelled out. */
 DOPPIO_API const char* doppio_last_error(void);
 
 /* ---- Tensors ---- */
@@ -213,8 +213,8 @@ typedef struct doppio_model_options {
 /* A loaded model. Any number of threads may run one at once. */
 typedef struct doppio_model doppio_model;
 
-/* `path` is an ONNX file, an engine, or a name for doppio_find_model(). `options` may be NULL. The file is
- * mapped: do not change it in place while the model lives. */
+/* `path` is an ONNX file, an engine, or a name for doppio_find_model(). `options` may be NULL. Its files are
+ * mapped: if one is overwritten in place, runs fail with DOPPIO_ERROR_IO. */
 DOPPIO_API doppio_status doppio_model_load(const char* path, const doppio_model_options* options,
                                            doppio_model** model);
 DOPPIO_API void doppio_model_release(doppio_model* model);

@@ -2,7 +2,10 @@
  *
  * An image is a tensor uint8[height,width,3] of red, green and blue. Sound is float32[channels,samples], from
  * -1 to 1. A function marked "opencv" or "ffmpeg" gives DOPPIO_ERROR_UNSUPPORTED in a build without that
- * switch. A path always names a local file, never a URL. */
+ * switch. A path always names one local file, never a URL or a playlist.
+ *
+ * A `memory_limit` is the most bytes for one decoded image, frame or sound, and gives DOPPIO_ERROR_LIMIT.
+ * 0: 1 GiB for an image or a frame, and 4 GiB for a sound. */
 #ifndef DOPPIO_MEDIA_H_
 #define DOPPIO_MEDIA_H_
 
@@ -19,6 +22,8 @@ DOPPIO_API int doppio_is_image(const char* path);
 
 /* opencv. The image is upright, and what is transparent lies on white. */
 DOPPIO_API doppio_status doppio_image_load(const char* path, doppio_tensor** image);
+DOPPIO_API doppio_status doppio_image_load_within(const char* path, uint64_t memory_limit,
+                                                  doppio_tensor** image);
 /* opencv. The path's extension names the format. The file is replaced atomically. */
 DOPPIO_API doppio_status doppio_image_save(const char* path, const doppio_tensor* image);
 
@@ -41,6 +46,7 @@ typedef struct doppio_stream_options {
   /* Told of damaged parts that were skipped. */
   void (*notice)(void* user, const char* message);
   void* user;
+  uint64_t memory_limit;
 } doppio_stream_options;
 
 /* ffmpeg. A file's main sound, resampled, and mixed to 1 or 2 channels. `options` may be NULL. */
@@ -98,13 +104,14 @@ typedef struct doppio_preprocessor_options {
   /* Told of what had to be assumed, and of damaged sound, on the thread that is preparing an input. */
   void (*notice)(void* user, const char* message);
   void* user;
+  uint64_t memory_limit;
 } doppio_preprocessor_options;
 
 /* What a model's files say about its inputs and classes. Any number of threads may use one at once. */
 typedef struct doppio_preprocessor doppio_preprocessor;
 
-/* Reads preprocessor_config.json and config.json, if they are beside the model or in the folder above.
- * `options` may be NULL; its `user` data must outlive the preprocessor. */
+/* Reads preprocessor_config.json and config.json, if the model carries them, or they are beside it or in the
+ * folder above. `options` may be NULL; its `user` data must outlive the preprocessor. */
 DOPPIO_API doppio_status doppio_preprocessor_load(const char* model_path,
                                                   const doppio_preprocessor_options* options,
                                                   doppio_preprocessor** preprocessor);
@@ -115,6 +122,7 @@ typedef struct doppio_preprocessor_info {
   uint32_t sample_rate;      /* 0 if nothing says. */
   const char* const* labels; /* By class; "" for one without a name. */
   size_t label_count;
+  int scores_are_independent; /* Not zero: a class's probability is a sigmoid, not a share of a softmax. */
 } doppio_preprocessor_info;
 
 /* It lives as long as the preprocessor. */

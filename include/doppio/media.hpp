@@ -20,6 +20,7 @@ using Placement = doppio_placement;
 // See doppio_stream_options.
 struct StreamOptions {
   std::function<void(const char* message)> notice = nullptr;
+  std::uint64_t memory_limit = 0;
 };
 
 // See doppio_preprocessor_options.
@@ -35,15 +36,17 @@ struct PreprocessorOptions {
   bool is_bgr = false;
   std::uint32_t sample_rate = 0;
   std::function<void(const char* message)> notice = nullptr;
+  std::uint64_t memory_limit = 0;
 };
 
 namespace detail {
 
-// A C struct that has only its size and the notice of `options`, which it points to.
+// A C struct that has only its size, and the limit and the notice of `options`, which it points to.
 template <typename Raw, typename Options>
 Raw with_notice(const Options& options) {
   Raw raw{};
   raw.struct_size = sizeof raw;
+  raw.memory_limit = options.memory_limit;
   raw.user = const_cast<Options*>(&options);
   if (options.notice) {
     raw.notice = [](void* user, const char* message) { static_cast<Options*>(user)->notice(message); };
@@ -56,9 +59,9 @@ Raw with_notice(const Options& options) {
 inline bool is_image(const std::string& path) { return doppio_is_image(path.c_str()) != 0; }
 
 // Gives uint8[height,width,3].
-inline Tensor load_image(const std::string& path) {
+inline Tensor load_image(const std::string& path, std::uint64_t memory_limit = 0) {
   doppio_tensor* image = nullptr;
-  detail::check(doppio_image_load(path.c_str(), &image));
+  detail::check(doppio_image_load_within(path.c_str(), memory_limit, &image));
   return Tensor(image);
 }
 

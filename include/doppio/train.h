@@ -3,6 +3,7 @@
 #define DOPPIO_TRAIN_H_
 
 #include <doppio/doppio.h>
+#include <doppio/media.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -98,6 +99,11 @@ typedef struct doppio_train_options {
   /* May be NULL. Each of these ranks must make the same call, with all the samples, and takes its own batches
    * in each step. Only rank 0 writes files. If one fails or cancels, all do. */
   doppio_ranks* ranks;
+  /* The result carries the names of its classes, and how its inputs are prepared. By default those are the
+   * model's own, but a new last layer has no names. Neither is for a language model. */
+  const char* const* labels;
+  size_t label_count;
+  const doppio_preprocessor* preprocessor; /* What prepared the images that it is trained on; may be NULL. */
 } doppio_train_options;
 
 /* Trains the model at `path` so that its first output predicts `targets`, and atomically writes the result as

@@ -4,6 +4,7 @@
 
 #include <doppio/train.h>
 
+#include <doppio/media.hpp>
 #include <doppio/model.hpp>
 
 namespace doppio {
@@ -66,6 +67,8 @@ struct TrainOptions {
   std::function<bool(const TrainReport&)> progress = nullptr;  // True cancels.
   RunOptions run = {};
   Ranks ranks = {};
+  std::vector<std::string> labels = {};
+  std::optional<Preprocessor> preprocessor = std::nullopt;
 };
 
 struct TrainResult {
@@ -95,6 +98,7 @@ class RawTrainOptions {
  public:
   explicit RawTrainOptions(const TrainOptions& options) : model_(options.model), run_(to_c(options.run)) {
     for (const std::string& pattern : options.frozen) frozen_.push_back(pattern.c_str());
+    for (const std::string& label : options.labels) labels_.push_back(label.c_str());
     raw_.struct_size = sizeof raw_;
     raw_.model = model_.get();
     raw_.epochs = options.epochs;
@@ -120,6 +124,9 @@ class RawTrainOptions {
     raw_.checkpoint_steps = options.checkpoint_steps;
     raw_.run = &run_;
     raw_.ranks = options.ranks.handle();
+    raw_.labels = labels_.data();
+    raw_.label_count = labels_.size();
+    raw_.preprocessor = options.preprocessor ? options.preprocessor->handle() : nullptr;
     raw_.user = const_cast<TrainOptions*>(&options);
     if (options.progress) {
       raw_.progress = [](void* user, const TrainReport* progress) {
@@ -136,6 +143,7 @@ class RawTrainOptions {
   RawModelOptions model_;
   doppio_run_options run_;
   std::vector<const char*> frozen_;
+  std::vector<const char*> labels_;
   doppio_train_options raw_{};
 };
 

@@ -45,10 +45,10 @@ class ByteReader {
 // point.
 class ByteWriter {
  public:
-  // `bounds` are in the same units as the scale.
+  // `bounds` are in the same units as the scale. A negative scale swaps them.
   explicit ByteWriter(const Quantization& type, const Bounds& bounds = Bounds({}))
-      : low_(limit(bounds.low / type.scale, type.zero)),
-        high_(limit(bounds.high / type.scale, type.zero)),
+      : low_(limit((__builtin_signbit(type.scale) ? bounds.high : bounds.low) / type.scale, type.zero)),
+        high_(limit((__builtin_signbit(type.scale) ? bounds.low : bounds.high) / type.scale, type.zero)),
         zero_(type.zero),
         flip_(type.flip) {}
 

@@ -28,7 +28,6 @@ configure_file(configuration.cc.in configuration.cc @ONLY)
 
 add_library(doppio
   "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
-  companions.cc
   custom_operators.cc
   engine.cc
   generation.cc
@@ -60,7 +59,7 @@ target_include_directories(doppio PUBLIC
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
 doppio_join_sources(doppio)
-doppio_use_headers(doppio doppio_engine doppio_llm doppio_media doppio_network doppio_quantize doppio_train
+doppio_use_headers(doppio doppio_engine doppio_hub doppio_llm doppio_media doppio_network doppio_quantize doppio_train
   doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 

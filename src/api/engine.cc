@@ -7,8 +7,11 @@
 
 #include "api/modules.h"
 #include "core/convert.h"
+#include "core/file_ledger.h"
 #include "engine/engine.h"
 #include "engine/folders.h"
+#include "formats/printable.h"
+#include "hub/companions.h"
 
 namespace doppio::api {
 namespace {
@@ -16,7 +19,7 @@ namespace {
 using engine::Engine;
 
 void tell(const doppio_model_options& given, const std::string& message) {
-  if (given.notice != nullptr) given.notice(given.user, message.c_str());
+  if (given.notice != nullptr) given.notice(given.user, printable(message).c_str());
 }
 
 // A folder stands for its model.onnx.
@@ -138,7 +141,8 @@ class Build {
   std::string run(bool& was_up_to_date) {
     const engine::Shelf shelf = shelf_for(path_, loader_, given_);
     engine::Description description = describe_build();
-    std::string target = options_.force == 0 ? find_current(shelf, description) : "";
+    const hub::CarriedFiles carried = hub::Companions(path_).collect();
+    std::string target = options_.force == 0 ? find_current(shelf, description, carried) : "";
     was_up_to_date = !target.empty();
     if (was_up_to_date) return target;
 
@@ -147,7 +151,7 @@ class Build {
         shelf.claim([&](const std::string& other) { return belongs_elsewhere(other, description.source); });
     const std::unique_ptr<doppio_model> model = loader_.finish(path_, file);
     tune(*model);
-    engine::save(target, description, file, *model->session);
+    engine::save(target, description, file, *model->session, carried);
     return target;
   }
 
@@ -176,12 +180,14 @@ class Build {
             shapes};
   }
 
-  std::string find_current(const engine::Shelf& shelf, const engine::Description& wanted) const {
+  std::string find_current(const engine::Shelf& shelf, const engine::Description& wanted,
+                           const hub::CarriedFiles& carried) const {
+    const FileLedger::OwnState engines;
     doppio_model_options checking = given_;
     checking.check_weights = 1;
     std::string found;
     visit_engines(shelf, path_, checking, [&](const Engine& engine, const std::string& path) {
-      if (engine.description().shapes == wanted.shapes &&
+      if (engine.description().shapes == wanted.shapes && engine.carried_files() == carried &&
           find_obstacle(engine.description(), loader_).empty())
         found = path;
       return !found.empty();
@@ -198,6 +204,7 @@ class Build {
 
   bool belongs_elsewhere(const std::string& engine_path, const std::string& source) const {
     try {
+      const FileLedger::OwnState engines;
       const Engine other(engine_path);
       engine::SourceMatcher model(path_);
       return other.description().source != source && !other.is_built_from(model);

@@ -20,6 +20,9 @@ namespace doppio::api {
 // Runs `body`. If it throws, records the message, after `subject` if there is one, and returns its status.
 doppio_status guard(FunctionRef<void()> body, const char* subject = nullptr) noexcept;
 
+// Makes the file that a tensor came from, if any, an input of this call. `tensor` may be null.
+void add_to_ledger(const doppio_tensor* tensor);
+
 // Rejects a null argument.
 template <typename T>
 T& required(T* pointer, const char* name) {

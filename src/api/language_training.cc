@@ -1,10 +1,10 @@
 // doppio_train_adapter(): a language model and a text, as a subject for the training loop.
-#include <filesystem>
 #include <set>
 
 #include "api/language_model.h"
 #include "api/options.h"
 #include "api/train.h"
+#include "core/file_ledger.h"
 #include "llm/architectures.h"
 #include "train/random.h"
 
@@ -27,16 +27,10 @@ void check_adapter_options(const doppio_adapter_options& given, const doppio_tra
     reject("the adapter to start from has its own rank, alpha and modules");
   if (training.frozen_count != 0 || training.new_classes != 0 || training.head_only != 0)
     reject("an adapter's weights are chosen by its modules, and there is no new head");
+  if (training.label_count != 0 || training.preprocessor != nullptr)
+    reject("a language model has no labels and no preprocessor");
   if (training.loss != DOPPIO_LOSS_AUTOMATIC && training.loss != DOPPIO_LOSS_CROSS_ENTROPY)
     reject("a language model's loss is the cross-entropy");
-}
-
-void expect_model_kept(const llm::Checkpoint& checkpoint, const std::string& path) {
-  for (const std::string& file : checkpoint.files) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(file, path, ignored))
-      reject("{} is a part of this model; write elsewhere", path);
-  }
 }
 
 llm::Adapter start_adapter(const llm::Checkpoint& checkpoint, const doppio_adapter_options& given,
@@ -112,7 +106,6 @@ train::Subject open_adapted(train::Job& job, std::string_view characters, const 
                             const ModelOptions& options) {
   const auto model = std::make_shared<Adapted>(Adapted{llm::open_checkpoint(job.model_path)});
   const llm::Checkpoint& checkpoint = model->checkpoint;
-  expect_model_kept(checkpoint, job.settings.checkpoint);
   const llm::Architecture architecture = llm::find_architecture(llm::Settings(checkpoint).architecture());
   const llm::Dimensions sizes = llm::Dimensions::read(checkpoint);
   if (given.context > sizes.trained_context)
@@ -132,13 +125,18 @@ train::Subject open_adapted(train::Job& job, std::string_view characters, const 
   llm::Network network(checkpoint, sizes, model->adapter, llm::WholeSequences{length});
   const std::shared_ptr<Graph> graph = network.finish(architecture(network));
   const Value& input = *graph->inputs()[0];
-  return {
-      .inputs = {{input.name, input, {}}},
-      .weights = list_weights(*graph, model->adapter),
-      .graph = [graph] { return graph; },
-      .fingerprint = [model] { return fingerprint_adapted(*model); },
-      .check_output = [&job] { llm::prepare_adapter_folder(job.output_path); },
-      .write = [&job, model](auto value_of) { write_trained_adapter(*model, job.output_path, value_of); }};
+  return {.inputs = {{input.name, input, {}}},
+          .weights = list_weights(*graph, model->adapter),
+          .graph = [graph] { return graph; },
+          .fingerprint = [model] { return fingerprint_adapted(*model); },
+          .check_output =
+              [&job] {
+                for (const char* name : {"", "/adapter_config.json", "/adapter_model.safetensors"})
+                  FileLedger::claim_output(job.output_path + name);
+                llm::prepare_adapter_folder(job.output_path);
+              },
+          .write = [&job, model](auto value_of,
+                                 int64_t) { write_trained_adapter(*model, job.output_path, value_of); }};
 }
 
 }  // namespace

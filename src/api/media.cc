@@ -5,9 +5,11 @@
 #include "api/modules.h"
 #include "core/build_hints.h"
 #include "core/pending_file.h"
+#include "formats/printable.h"
 #include "formats/signature.h"
 #include "media/audio_recipe.h"
 #include "media/image_file.h"
+#include "media/image_header.h"
 #include "media/wav.h"
 
 struct doppio_video {
@@ -39,7 +41,7 @@ const media::StreamModule& ffmpeg_for(const std::string& path) {
   return *static_cast<const media::StreamModule*>(require_module("ffmpeg", "USE_FFMPEG", "audio or video"));
 }
 
-Tensor read_image(const std::string& path) {
+Tensor read_image(const std::string& path, media::MemoryLimit limit) {
   const auto file = MappedFile::open(path);
   const Bytes bytes = file->bytes();
   if (const std::string_view found = recognize(bytes); !found.empty() && !media::is_image_file(bytes)) {
@@ -47,6 +49,8 @@ Tensor read_image(const std::string& path) {
   }
   const media::ImageModule& module = opencv();
   const media::Orientation orientation = media::read_orientation(bytes);
+  const auto [extent, pixel_bytes] = media::read_image_header(bytes);
+  limit.check_image(extent.height, extent.width, std::max(pixel_bytes, media::kColors));
   const std::optional<std::string> stripped = media::without_png_profile(bytes);
   const Tensor stored = module.decode(stripped ? bytes_of(*stripped) : bytes, media::read_pixel_hints(bytes));
   return media::turn_upright(stored, orientation);
@@ -57,21 +61,21 @@ const Tensor& image_of(const doppio_tensor* image) {
   return image->value;
 }
 
-media::Notice stream_notice(const doppio_stream_options* options, const std::string& path) {
+media::StreamSource source_of(const char* path, const doppio_stream_options* options) {
   const doppio_stream_options given = read_options(options);
-  return notice_of(given.notice, given.user, path);
+  return {&required(path, "path"), {given.memory_limit}, notice_of(given.notice, given.user, path)};
 }
 
 }  // namespace
 
 media::Notice notice_of(void (*notice)(void*, const char*), void* user, const std::string& subject) {
   return [=](const std::string& message) {
-    if (notice != nullptr) notice(user, text("{}: {}", subject, message).c_str());
+    if (notice != nullptr) notice(user, printable(text("{}: {}", subject, message)).c_str());
   };
 }
 
-Tensor read_audio(const std::string& path, int64_t sample_rate, int channels, const media::Notice& notice) {
-  return ffmpeg_for(path).read_audio(path, media::checked_sample_rate(sample_rate), channels, notice);
+Tensor read_audio(const media::StreamSource& source, int64_t sample_rate, int channels) {
+  return ffmpeg_for(source.path).read_audio(source, media::checked_sample_rate(sample_rate), channels);
 }
 
 }  // namespace doppio::api
@@ -86,9 +90,13 @@ int doppio_is_image(const char* path) {
 }
 
 doppio_status doppio_image_load(const char* path, doppio_tensor** image) {
+  return doppio_image_load_within(path, 0, image);
+}
+
+doppio_status doppio_image_load_within(const char* path, uint64_t memory_limit, doppio_tensor** image) {
   const auto body = [&] {
     doppio_tensor*& result = required(image, "result");
-    result = new doppio_tensor{read_image(&required(path, "path"))};
+    result = new doppio_tensor{read_image(&required(path, "path"), {memory_limit})};
   };
   return guard(body, path);
 }
@@ -115,10 +123,8 @@ doppio_status doppio_audio_load(const char* path, uint32_t sample_rate, uint32_t
                                 const doppio_stream_options* options, doppio_tensor** sound) {
   const auto body = [&] {
     doppio_tensor*& result = required(sound, "result");
-    const std::string name = &required(path, "path");
     if (channels != 1 && channels != 2) reject("sound can be mixed to 1 or 2 channels, not {}", channels);
-    result = new doppio_tensor{
-        read_audio(name, sample_rate, static_cast<int>(channels), stream_notice(options, name))};
+    result = new doppio_tensor{read_audio(source_of(path, options), sample_rate, static_cast<int>(channels))};
   };
   return guard(body, path);
 }
@@ -134,8 +140,8 @@ doppio_status doppio_video_open(const char* path, const doppio_stream_options* o
                                 doppio_video** video) {
   const auto body = [&] {
     doppio_video*& result = required(video, "result");
-    const std::string name = &required(path, "path");
-    result = new doppio_video{name, ffmpeg_for(name).open_video(name, stream_notice(options, name))};
+    const media::StreamSource source = source_of(path, options);
+    result = new doppio_video{source.path, ffmpeg_for(source.path).open_video(source)};
   };
   return guard(body, path);
 }

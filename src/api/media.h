@@ -3,14 +3,18 @@
 
 #include <doppio/media.h>
 
+#include "hub/companions.h"
 #include "media/modules.h"
 
 namespace doppio::api {
+
+// What a model that is trained on this preprocessor's images must carry.
+hub::CarriedFiles files_of(const doppio_preprocessor& preprocessor);
 
 media::Notice notice_of(void (*notice)(void* user, const char* message), void* user,
                         const std::string& subject);
 
 // Its errors do not name the path.
-Tensor read_audio(const std::string& path, int64_t sample_rate, int channels, const media::Notice& notice);
+Tensor read_audio(const media::StreamSource& source, int64_t sample_rate, int channels);
 
 }  // namespace doppio::api

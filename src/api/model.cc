@@ -5,6 +5,7 @@
 #include "api/modules.h"
 #include "api/options.h"
 #include "backends/cpu/backend.h"
+#include "core/file_ledger.h"
 
 namespace doppio::api {
 namespace {
@@ -68,7 +69,9 @@ doppio_status doppio_model_load(const char* path, const doppio_model_options* op
   using namespace doppio::api;
   const auto body = [&] {
     doppio_model*& result = required(model, "result");
-    result = load_model_or_engine(&required(path, "path"), read_options(options)).release();
+    auto loaded = load_model_or_engine(&required(path, "path"), read_options(options));
+    doppio::FileLedger::expect_inputs_unchanged();
+    result = loaded.release();
   };
   return guard(body, path);
 }

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/memory.h"
 #include "core/threads.h"
+#include "formats/printable.h"
 
 namespace doppio::api {
 namespace {
@@ -28,7 +29,7 @@ ModelOptions resolve(const doppio_model_options& given) {
   options.memory_limit = given.memory_limit != 0 ? given.memory_limit : physical_memory();
   if (given.notice != nullptr) {
     options.notice = [notice = given.notice, user = given.user](const std::string& message) {
-      notice(user, message.c_str());
+      notice(user, printable(message).c_str());
     };
   }
   return options;

@@ -1,17 +1,18 @@
 // doppio_preprocessor.
-#include <unistd.h>
-
 #include <atomic>
 #include <charconv>
 
-#include "api/companions.h"
 #include "api/handles.h"
 #include "api/media.h"
 #include "media/input.h"
 
 struct doppio_preprocessor {
+  explicit doppio_preprocessor(const std::string& model) : path(model), files(model) {}
+
   std::string path;
+  doppio::hub::Companions files;
   doppio_preprocessor_options options = {};
+  doppio::media::ImageChoices choices;
   doppio::media::ImageRecipe image = doppio::media::ImageRecipe::for_imagenet();
   doppio::media::AudioRecipe audio;
   std::vector<std::string> labels;
@@ -42,6 +43,9 @@ std::vector<std::string> read_labels(const Json& config) {
 
 void read_model_config(const Json& config, doppio_preprocessor& target) {
   target.labels = read_labels(config);
+  const std::string problem = config.string("problem_type", "");
+  target.info.scores_are_independent =
+      problem == "multi_label_classification" || target.labels.size() == 1 ? 1 : 0;
   if (config.has("sampling_rate"))
     target.audio.sample_rate = media::checked_sample_rate(config.integer("sampling_rate"));
   if (config.has("pretrained_cfg")) {
@@ -61,55 +65,58 @@ void read_processor(const Json& config, const std::string& model_type, doppio_pr
 
 // Each file overrides those before it.
 void read_files(doppio_preprocessor& target) {
-  const auto read = [&](const std::string& path, FunctionRef<void(const Json&)> use) {
-    if (access(path.c_str(), F_OK) == 0) read_companion(path, use);
+  const auto read = [&](const char* name, FunctionRef<void(const Json&)> use) {
+    target.files.read(name, [&](const Json& root) {
+      if (!root.is_object()) fail(Fault::kInvalidFile, "expected a JSON object");
+      use(root);
+    });
   };
   std::string model_type;
-  read(find_companion(target.path, "config.json"), [&](const Json& config) {
+  read("config.json", [&](const Json& config) {
     model_type = config.string("model_type", "");
     read_model_config(config, target);
   });
-  read(find_companion(target.path, "preprocessor_config.json"),
-       [&](const Json& config) { read_processor(config, model_type, target); });
-  read(find_companion(target.path, "processor_config.json"), [&](const Json& config) {
+  read("preprocessor_config.json", [&](const Json& config) { read_processor(config, model_type, target); });
+  read("processor_config.json", [&](const Json& config) {
     for (const char* key : {"image_processor", "feature_extractor"})
       read_processor(config[key], model_type, target);
   });
-  read(target.path + ".json", [&](const Json& voice) {  // Piper's.
+  read(hub::kVoiceFile, [&](const Json& voice) {
     const Json& audio = voice["audio"];
     if (audio.has("sample_rate"))
       target.audio.sample_rate = media::checked_sample_rate(audio.integer("sample_rate"));
   });
+  read(hub::kImageChoicesFile, [&](const Json& saved) {
+    target.choices = media::ImageChoices::from_json(saved);
+    target.info.has_image_config = 1;
+  });
 }
 
-void apply_options(const doppio_preprocessor_options& given, doppio_preprocessor& target) {
-  if (static_cast<unsigned>(given.fit) > DOPPIO_FIT_KEEP)
-    reject("there is no fit {}", static_cast<int>(given.fit));
-  if (static_cast<unsigned>(given.filter) > DOPPIO_FILTER_LANCZOS)
-    reject("there is no filter {}", static_cast<int>(given.filter));
-  if (given.crop_fraction != 0 && given.fit != DOPPIO_FIT_CONFIG && given.fit != DOPPIO_FIT_CROP) {
-    reject("a crop's fraction is of no use with another fit");
-  }
-
-  media::ImageRecipe& image = target.image;
-  if (given.filter != DOPPIO_FILTER_CONFIG) image.filter = static_cast<media::Filter>(given.filter);
-  if (given.rescale != 0) image.rescale = given.rescale;
-  if (given.mean != nullptr) std::copy_n(given.mean, image.mean.size(), image.mean.begin());
-  if (given.deviation != nullptr)
-    std::copy_n(given.deviation, image.deviation.size(), image.deviation.begin());
-  image.is_bgr = image.is_bgr || given.is_bgr != 0;
-  if (given.sample_rate != 0) target.audio.sample_rate = media::checked_sample_rate(given.sample_rate);
-  target.owes_notice =
-      target.info.has_image_config == 0 && (given.mean == nullptr || given.deviation == nullptr);
+media::ImageChoices choices_of(const doppio_preprocessor_options& given) {
+  const auto colors = [](const float* values) {
+    return values != nullptr ? std::optional(media::PerColor{values[0], values[1], values[2]}) : std::nullopt;
+  };
+  const media::ImageChoices choices = {
+      {{given.height, given.width}, static_cast<media::Fit>(given.fit), given.crop_fraction},
+      static_cast<media::Filter>(given.filter),
+      given.rescale,
+      colors(given.mean),
+      colors(given.deviation),
+      given.is_bgr != 0};
+  choices.check();
+  return choices;
 }
 
 std::unique_ptr<doppio_preprocessor> load_preprocessor(const std::string& path,
                                                        const doppio_preprocessor_options& given) {
-  auto result = std::make_unique<doppio_preprocessor>();
-  result->path = path;
+  auto result = std::make_unique<doppio_preprocessor>(path);
   result->options = given;
   read_files(*result);
-  apply_options(given, *result);
+  result->choices.override_with(choices_of(given));
+  result->choices.apply_to(result->image);
+  if (given.sample_rate != 0) result->audio.sample_rate = media::checked_sample_rate(given.sample_rate);
+  result->owes_notice =
+      result->info.has_image_config == 0 && (given.mean == nullptr || given.deviation == nullptr);
 
   for (const std::string& label : result->labels) result->label_pointers.push_back(label.c_str());
   result->info.labels = result->label_pointers.data();
@@ -118,11 +125,12 @@ std::unique_ptr<doppio_preprocessor> load_preprocessor(const std::string& path,
   return result;
 }
 
-media::Input input_of(const doppio_port& port) {
+media::Input input_of(const doppio_port& port, const doppio_preprocessor& preprocessor) {
   media::Input input = {text("input \"{}\" is {}", port.name != nullptr ? port.name : "",
                              port.description != nullptr ? port.description : "of another type"),
                         port.dtype == DOPPIO_UNDEFINED ? DType::kFloat32 : static_cast<DType>(port.dtype),
-                        std::nullopt};
+                        std::nullopt,
+                        {preprocessor.options.memory_limit}};
   if (port.rank >= 0) input.shape.emplace(port.shape, port.shape + port.rank);
   return input;
 }
@@ -137,6 +145,15 @@ doppio_placement placement_of(const media::Window& window) {
 }
 
 }  // namespace
+
+hub::CarriedFiles files_of(const doppio_preprocessor& preprocessor) {
+  hub::CarriedFiles files = preprocessor.files.collect();
+  for (const char* name : {"config.json", "preprocessor_config.json", "processor_config.json"})
+    files.try_emplace(name);
+  files[hub::kImageChoicesFile] = preprocessor.choices.to_json();
+  return files;
+}
+
 }  // namespace doppio::api
 
 using namespace doppio;
@@ -163,10 +180,9 @@ doppio_status doppio_preprocessor_image(const doppio_preprocessor* preprocessor,
     doppio_tensor*& result = required(input, "result");
     const doppio_preprocessor& self = required(preprocessor, "preprocessor");
     const doppio_preprocessor_options& given = self.options;
-    const media::Sizing sizing = {
-        {given.height, given.width}, static_cast<media::Fit>(given.fit), given.crop_fraction};
-    const media::PreparedImage prepared = media::prepare_image(required(image, "image").value, self.image,
-                                                               sizing, input_of(required(port, "port")));
+    const media::PreparedImage prepared =
+        media::prepare_image(required(image, "image").value, self.image, self.choices.sizing,
+                             input_of(required(port, "port"), self));
 
     if (prepared.input.dtype() != DType::kUint8 && self.owes_notice.exchange(false)) {
       notice_of(given.notice, given.user,
@@ -184,14 +200,15 @@ doppio_status doppio_preprocessor_audio(const doppio_preprocessor* preprocessor,
     doppio_tensor*& result = required(input, "result");
     const doppio_preprocessor& self = required(preprocessor, "preprocessor");
     const std::string name = &required(path, "path");
-    const media::Input wanted = input_of(required(port, "port"));
+    const media::Input wanted = input_of(required(port, "port"), self);
     const int channels = media::count_audio_channels(self.audio, wanted);
     if (self.audio.sample_rate == 0) {
       reject("to read it as sound, give a sample rate: {} has no preprocessor_config.json with one",
              self.path);
     }
-    const Tensor sound = read_audio(name, self.audio.sample_rate, channels,
-                                    notice_of(self.options.notice, self.options.user, name));
+    const Tensor sound =
+        read_audio({name, wanted.limit, notice_of(self.options.notice, self.options.user, name)},
+                   self.audio.sample_rate, channels);
     result = new doppio_tensor{media::prepare_audio(sound, self.audio, wanted)};
   };
   return guard(body, path);

@@ -7,8 +7,11 @@
 
 #include "api/model.h"
 #include "core/file.h"
+#include "core/file_ledger.h"
 #include "core/pending_file.h"
 #include "core/threads.h"
+#include "formats/printable.h"
+#include "hub/companions.h"
 #include "llm/checkpoint.h"
 #include "quantize/language.h"
 
@@ -30,7 +33,6 @@ std::vector<Range> calibrate(const doppio_model& model, std::span<const doppio_s
   for (size_t number = 0; number < samples.size(); ++number) {
     try {
       const doppio_sample& sample = samples[number];
-      if (sample.input_count > 0) required(sample.inputs, "list of inputs");
       Tensors inputs(model.inputs.size());
       model.inputs.match({sample.inputs, sample.input_count}, inputs);
 
@@ -58,8 +60,13 @@ std::string rewrite(const std::string& path, const std::string& output_path,
   load_model(path, model_options);
 
   quantize::Document document(path);
-  if (document.is_made_of(output_path))
-    reject("{} is a part of this model; write the result elsewhere", output_path);
+  document.carry(hub::Companions(path).collect());
+  for (const doppio_sample& sample : std::span(options.samples, options.sample_count)) {
+    if (sample.input_count > 0) required(sample.inputs, "list of inputs");
+    for (const doppio_input& input : std::span(sample.inputs, sample.input_count))
+      add_to_ledger(input.tensor);
+  }
+  FileLedger::claim_output(output_path);
   if (options.sample_count == 0) return document.serialize(quantize::quantize_dynamically(document));
 
   const auto measure = [&](const std::vector<std::string>& names) {
@@ -77,7 +84,7 @@ void convert_language_model(const std::string& path, const std::string& output_p
   }
 
   const auto notice = [&](const std::string& message) {
-    if (model.notice != nullptr) model.notice(model.user, message.c_str());
+    if (model.notice != nullptr) model.notice(model.user, printable(message).c_str());
   };
   const auto progress = [&](const quantize::Progress& step) {
     const doppio_quantize_progress report = {step.fraction,
@@ -105,16 +112,14 @@ void convert_language_model(const std::string& path, const std::string& output_p
 doppio_status doppio_quantize(const char* path, const char* output_path,
                               const doppio_quantize_options* options) {
   using namespace doppio::api;
-  std::optional<std::string> result;
   const auto make = [&] {
     const std::string source = &required(path, "path");
     const std::string target = &required(output_path, "output's path");
     if (doppio::llm::is_checkpoint(source) || target.ends_with(".gguf")) {
       convert_language_model(source, target, read_options(options));
     } else {
-      result = rewrite(source, target, read_options(options));
+      doppio::write_file(target, {doppio::bytes_of(rewrite(source, target, read_options(options)))});
     }
   };
-  if (const doppio_status status = guard(make, path); status != DOPPIO_OK || !result) return status;
-  return guard([&] { doppio::write_file(output_path, {doppio::bytes_of(*result)}); });
+  return guard(make, path);
 }

@@ -62,8 +62,10 @@ class Call {
 
   void collect(std::span<Tensor> results, const Device* wanted) const {
     std::vector<std::unique_ptr<doppio_tensor>> created;
+    bool has_copied = false;
     for (size_t index = 0; index < results.size(); ++index) {
       const Tensor& result = results[index];
+      has_copied |= result.file() != nullptr;
       if (outputs_[index] != nullptr) {
         write_into(outputs_[index]->value, result, model_.outputs[index].name);
         continue;
@@ -73,6 +75,8 @@ class Call {
       created.push_back(
           std::make_unique<doppio_tensor>(doppio_tensor{is_ready ? result : copy_to(place, result)}));
     }
+
+    if (has_copied) model_.session->expect_files_unchanged();  // A constant output is copied from its file.
 
     // Nothing fails from here on, so the caller gets all of the new tensors or none.
     auto next = created.begin();

@@ -1,6 +1,8 @@
 #include <new>
 
 #include "api/handles.h"
+#include "core/file_ledger.h"
+#include "formats/printable.h"
 
 namespace doppio::api {
 namespace {
@@ -11,7 +13,7 @@ thread_local std::string last_error;
 
 doppio_status record(Fault fault, const char* subject, const char* message) noexcept {
   try {
-    last_error = subject != nullptr ? text("{}: {}", subject, message) : message;
+    last_error = printable(subject != nullptr ? text("{}: {}", subject, message) : message);
   } catch (const std::bad_alloc&) {
     last_error = "out of memory";  // Short enough to need none.
   }
@@ -22,7 +24,9 @@ doppio_status record(Fault fault, const char* subject, const char* message) noex
 
 doppio_status guard(FunctionRef<void()> body, const char* subject) noexcept {
   try {
+    const FileLedger ledger(FileLedger::Scope::kThread);
     body();
+    FileLedger::expect_inputs_unchanged();
     return DOPPIO_OK;
   } catch (const Error& error) {
     return record(error.fault(), subject, error.what());

@@ -4,6 +4,8 @@
 #include "api/handles.h"
 #include "api/modules.h"
 #include "core/convert.h"
+#include "core/file.h"
+#include "core/file_ledger.h"
 #include "formats/tensor_file.h"
 
 namespace doppio::api {
@@ -50,6 +52,13 @@ void check_kept(const Tensor& source, const Tensor& result) {
 }
 
 }  // namespace
+
+void add_to_ledger(const doppio_tensor* tensor) {
+  if (tensor == nullptr || tensor->origin.empty()) return;
+  FileLedger::add_input(tensor->origin);
+  if (const MappedFile* file = tensor->value.file()) FileLedger::add_watch(file->watch());
+}
+
 }  // namespace doppio::api
 
 using doppio::DType;
@@ -121,7 +130,7 @@ doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, s
       }
       values.push_back(on_host(item).aligned());
     }
-    return {Tensor::sequence(std::move(values))};
+    return {Tensor::sequence(values)};
   });
 }
 
@@ -169,7 +178,7 @@ const char* doppio_tensor_device(const doppio_tensor* tensor) {
 
 doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index, doppio_tensor** item) {
   return create(item, [&]() -> doppio_tensor {
-    const doppio::Tensors& items = required(sequence, "sequence").value.items();
+    const std::span<const Tensor> items = required(sequence, "sequence").value.items();
     if (index >= items.size()) doppio::reject("a sequence of {} has no item {}", items.size(), index);
     return {items[index]};
   });

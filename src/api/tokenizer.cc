@@ -1,10 +1,8 @@
 // doppio_tokenizer.
 #include <doppio/tokenizer.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "api/companions.h"
 #include "api/language_model.h"
+#include "hub/companions.h"
 #include "llm/tokenizer_file.h"
 
 struct doppio_tokenizer {
@@ -15,27 +13,12 @@ struct doppio_tokenizer {
 namespace doppio::api {
 namespace {
 
-std::string find_tokenizer(const std::string& path) {
-  struct stat status {};
-  const bool exists = stat(path.c_str(), &status) == 0;
-  if (exists && S_ISDIR(status.st_mode)) return path + "/tokenizer.json";
-  if (!exists || path.ends_with(".json")) return path;
-
-  const std::string found = find_companion(path, "tokenizer.json");
-  if (found.empty())
-    fail(Fault::kIo, "{}: there is no tokenizer.json beside it, or in the folder above", path);
-  return found;
-}
-
 std::unique_ptr<doppio_tokenizer> load_tokenizer(const std::string& path) {
   auto tokenizer = std::make_unique<doppio_tokenizer>();
   std::optional<llm::TokenizerFile>& file = tokenizer->file;
-  read_companion(path, [&](const Json& root) { file.emplace(root); });
-
-  const std::string settings = path.substr(0, path.rfind('/') + 1) + "tokenizer_config.json";
-  if (access(settings.c_str(), F_OK) == 0) {
-    read_companion(settings, [&](const Json& root) { file->read_settings(root); });
-  }
+  const hub::Companions files = hub::Companions::of_tokenizer(path);
+  files.read("tokenizer.json", [&](const Json& root) { file.emplace(root); });
+  files.read("tokenizer_config.json", [&](const Json& root) { file->read_settings(root); });
   tokenizer->info = {static_cast<uint32_t>(file->size()), file->pad_token(), file->max_tokens()};
   return tokenizer;
 }
@@ -49,7 +32,7 @@ using namespace doppio::api;
 doppio_status doppio_tokenizer_load(const char* path, doppio_tokenizer** tokenizer) {
   return guard([&] {
     doppio_tokenizer*& result = required(tokenizer, "result");
-    result = load_tokenizer(find_tokenizer(&required(path, "path"))).release();
+    result = load_tokenizer(&required(path, "path")).release();
   });
 }
 

@@ -3,10 +3,12 @@
 
 #include <cmath>
 
+#include "api/media.h"
 #include "api/model.h"
 #include "api/options.h"
 #include "formats/npy.h"
 #include "formats/tensor_file.h"
+#include "formats/utf8.h"
 
 namespace doppio::api {
 namespace {
@@ -66,6 +68,7 @@ train::Column column_of(const doppio_column& given) {
   column.origin = given.array != nullptr && !given.array->origin.empty() ? given.array->origin
                                                                          : text("\"{}\"", column.name);
   if (given.array != nullptr) {
+    add_to_ledger(given.array);
     column.array = given.array->value;
     return column;
   }
@@ -77,6 +80,21 @@ train::Column column_of(const doppio_column& given) {
     return tensor->value;
   };
   return column;
+}
+
+void choose_carried_files(train::Job& job, const doppio_train_options& given) {
+  std::vector<std::string> labels;
+  for (size_t index = 0; index < given.label_count; ++index) {
+    labels.emplace_back(&required((&required(given.labels, "list of labels"))[index], "label"));
+    expect_utf8(labels.back(), text("label {}", index));
+  }
+  job.carried_files = [files = given.preprocessor != nullptr ? files_of(*given.preprocessor)
+                                                             : hub::Companions(job.model_path).collect(),
+                       labels, has_new_head = given.new_classes != 0](int64_t classes) mutable {
+    if (!labels.empty() && std::ssize(labels) < classes) labels.resize(classes);
+    if (!labels.empty() || has_new_head) hub::replace_labels(files, labels);
+    return files;
+  };
 }
 
 // Keeps what a doppio_train_report points to.
@@ -176,7 +194,13 @@ doppio_status doppio_train(const char* path, const char* output_path, const dopp
     for (size_t index = 0; index < input_count; ++index)
       job.inputs.push_back(column_of((&required(inputs, "list of inputs"))[index]));
     job.targets = column_of({"targets", &required(targets, "tensor of targets"), nullptr, nullptr});
-    const doppio_train_report* result = train_model(std::move(job), read_options(options));
+    const doppio_train_options given = read_options(options);
+    job.open = [&](doppio::train::Job& running) {
+      doppio::train::Subject subject = doppio::train::open_onnx(running);
+      choose_carried_files(running, given);
+      return subject;
+    };
+    const doppio_train_report* result = train_model(std::move(job), given);
     if (report != nullptr) *report = result;
   });
 }

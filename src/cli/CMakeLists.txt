@@ -9,6 +9,7 @@ doppio_component(commands
     commands.cc
     compare.cc
     detections.cc
+    display.cc
     elements.cc
     flags.cc
     generate.cc
@@ -42,10 +43,12 @@ doppio_component(commands
     train_data.cc
     verify.cc
   LINKS nlohmann_json::nlohmann_json)
-target_link_libraries(doppio_commands PUBLIC doppio fmt::fmt gflags)
+target_link_libraries(doppio_commands PUBLIC doppio doppio_private fmt::fmt gflags)
+doppio_use_headers(doppio_commands doppio_formats)
 
 add_executable(doppio_cli main.cc)
 target_link_libraries(doppio_cli PRIVATE doppio_commands)
+doppio_use_headers(doppio_cli doppio_formats)
 set_target_properties(doppio_cli PROPERTIES OUTPUT_NAME doppio)
 
 if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)

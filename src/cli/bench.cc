@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/elements.h"
 #include "cli/flags.h"
 #include "cli/inputs.h"
@@ -87,13 +88,13 @@ void print_json(const Tensors& inputs, const Measurement& result) {
 }
 
 void print_text(const Tensors& inputs, const Measurement& result) {
-  for (const auto& [name, tensor] : inputs) fmt::print("Input         {}: {}\n", name, format_type(tensor));
-  fmt::print("Device        {}\nThreads       {}\n", result.device, result.threads);
-  if (!result.engine.empty()) fmt::print("Engine        {}\n", result.engine);
-  fmt::print("Load          {:.1f} ms\nFirst result  {:.1f} ms\n", result.load_ms, result.first_result_ms);
-  fmt::print("Latency       {:.3f} ms (median of {} runs, from {:.3f} to {:.3f})\n", median(result.times_ms),
-             result.times_ms.size(), result.times_ms.front(), result.times_ms.back());
-  fmt::print("Peak memory   {:.1f} MiB\n", result.peak_rss_mb);
+  for (const auto& [name, tensor] : inputs) display("Input         {}: {}\n", name, format_type(tensor));
+  display("Device        {}\nThreads       {}\n", result.device, result.threads);
+  if (!result.engine.empty()) display("Engine        {}\n", result.engine);
+  display("Load          {:.1f} ms\nFirst result  {:.1f} ms\n", result.load_ms, result.first_result_ms);
+  display("Latency       {:.3f} ms (median of {} runs, from {:.3f} to {:.3f})\n", median(result.times_ms),
+          result.times_ms.size(), result.times_ms.front(), result.times_ms.back());
+  display("Peak memory   {:.1f} MiB\n", result.peak_rss_mb);
   print_kernels(result.kernels);
 }
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/language_flags.h"
 #include "cli/measurement.h"
@@ -129,14 +130,14 @@ int bench_language(Operands operands) {
         .print();
     return kExitDone;
   }
-  fmt::print("Device        {}\nThreads       {}\nBatch         {}\n", FLAGS_device, model.info().threads,
-             FLAGS_batch);
-  fmt::print("First token   {:.1f} ms, with the load\n", load_ms);
-  fmt::print("Prefill       {:.1f} tokens/s ({} tokens, median of {} runs)\n", median(prefills),
-             FLAGS_prompt_tokens, runs);
+  display("Device        {}\nThreads       {}\nBatch         {}\n", FLAGS_device, model.info().threads,
+          FLAGS_batch);
+  display("First token   {:.1f} ms, with the load\n", load_ms);
+  display("Prefill       {:.1f} tokens/s ({} tokens, median of {} runs)\n", median(prefills),
+          FLAGS_prompt_tokens, runs);
   if (FLAGS_gen_tokens > 0)
-    fmt::print("Decode        {:.1f} tokens/s ({} more)\n", median(decodes), FLAGS_gen_tokens);
-  fmt::print("Peak memory   {:.1f} MiB\n", peak);
+    display("Decode        {:.1f} tokens/s ({} more)\n", median(decodes), FLAGS_gen_tokens);
+  display("Peak memory   {:.1f} MiB\n", peak);
   print_kernels(kernels);
   return kExitDone;
 }

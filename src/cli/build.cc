@@ -8,6 +8,7 @@
 #include <set>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/inputs.h"
 #include "cli/interruption.h"
@@ -166,8 +167,8 @@ Json build_one(const std::string& path, const Model& outline, const ShapeRanges&
   Interruption::deliver();
 
   const double seconds = milliseconds_since(start) / 1000;
-  if (!FLAGS_json && result.was_up_to_date) fmt::print("{} is up to date\n", result.path);
-  if (!FLAGS_json && !result.was_up_to_date) fmt::print("Built {} in {:.1f} s\n", result.path, seconds);
+  if (!FLAGS_json && result.was_up_to_date) display("{} is up to date\n", result.path);
+  if (!FLAGS_json && !result.was_up_to_date) display("Built {} in {:.1f} s\n", result.path, seconds);
   return Json::object(
       {{"model", path}, {"path", result.path}, {"up_to_date", result.was_up_to_date}, {"seconds", seconds}});
 }

@@ -13,9 +13,13 @@ namespace doppio::cli {
 namespace {
 
 // A row that is a distribution already stays as it is; any other is taken for logits.
-std::vector<double> probabilities(std::span<const double> row) {
+std::vector<double> probabilities(std::span<const double> row, bool are_independent) {
   constexpr double kSumTolerance = 1e-2;  // Room for a softmax in 16 bits.
   std::vector<double> result(row.begin(), row.end());
+  if (are_independent) {
+    for (double& value : result) value = 1 / (1 + std::exp(-value));
+    return result;
+  }
   const auto sum = [&] { return std::accumulate(result.begin(), result.end(), 0.0); };
   const auto [lowest, highest] = std::minmax_element(row.begin(), row.end());
   if (*lowest >= 0 && std::abs(sum() - 1) < kSumTolerance) return result;
@@ -58,7 +62,8 @@ std::vector<std::vector<RankedClass>> best_classes(const Tensors::Entry& scores,
   std::vector<std::vector<RankedClass>> rows(values.size() / class_count);
   for (size_t number = 0; number < rows.size(); ++number) {
     const std::span<const double> row(values.data<double>() + number * class_count, class_count);
-    const std::vector<double> shares = probabilities(row);
+    const std::vector<double> shares =
+        probabilities(row, names.are_independent() && names.size() == class_count);
     for (const size_t index : best_indices(row, count)) {
       rows[number].push_back({index, labels[index], row[index], shares[index]});
     }

@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/interruption.h"
 #include "cli/json.h"
@@ -33,7 +34,7 @@ std::string write_completion(const LanguageModel& model, const Tokens& prompt,
     while (generation.next(run)) {
       text += generation.text();
       tokens.push_back(generation.token());
-      if (!FLAGS_json) fmt::print("{}", generation.text());
+      if (!FLAGS_json) print_generated(generation.text());
       flush();
     }
   } catch (const Error& error) {
@@ -48,12 +49,12 @@ std::string write_completion(const LanguageModel& model, const Tokens& prompt,
                   {"finish", kFinishNames[generation.finish()]}})
         .print();
   } else if (!text.ends_with('\n')) {
-    fmt::print("\n");
+    display("\n");
   }
   flush();
   if (generation.finish() == DOPPIO_FINISH_CONTEXT_FULL) {
-    fmt::print(stderr, "doppio: note: the text is cut short: the context of {} tokens is full\n",
-               model.info().context);
+    display(stderr, "doppio: note: the text is cut short: the context of {} tokens is full\n",
+            model.info().context);
   }
   return text;
 }
@@ -73,7 +74,7 @@ std::vector<Message> start_conversation() {
 // The next line that is not blank.
 bool read_message(std::string& line, bool is_interactive) {
   do {
-    if (is_interactive) fmt::print(stderr, "> ");
+    if (is_interactive) display(stderr, "> ");
     if (!std::getline(std::cin, line)) return false;
     line = without_byte_order_mark(line);
     if (line.ends_with('\r')) line.pop_back();
@@ -118,7 +119,7 @@ int chat(Operands operands) {
     } catch (const Error& error) {
       // Someone at a terminal keeps the conversation, and can try a shorter message.
       if (!is_interactive) throw;
-      fmt::print(stderr, "doppio: {}\n", error.what());
+      print_error(error.what());
       messages.pop_back();
     }
   }

@@ -5,6 +5,7 @@
 #include <doppio/doppio.hpp>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/json.h"
 #include "cli/text.h"
@@ -37,7 +38,7 @@ void print_build_json(const doppio_info& build) {
 
 void print_build_text(const doppio_info& build) {
   const auto print_row = [](std::string_view label, std::string_view value) {
-    if (!value.empty()) fmt::print("{:15}{}\n", label, value);
+    if (!value.empty()) display("{:15}{}\n", label, value);
   };
 
   std::string use;

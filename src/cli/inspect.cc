@@ -5,6 +5,7 @@
 #include <map>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
@@ -57,25 +58,25 @@ void print_model_json(const Model& model) {
 }
 
 void print_ports(std::string_view heading, const std::vector<const Port*>& ports) {
-  fmt::print("{}\n", heading);
+  display("{}\n", heading);
   for (const Port* port : ports) {
-    fmt::print("  {:24} {}{}\n", port->name, port->description, port->is_optional != 0 ? " (optional)" : "");
+    display("  {:24} {}{}\n", port->name, port->description, port->is_optional != 0 ? " (optional)" : "");
   }
 }
 
 void print_model_text(const Model& model) {
-  if (!model.engine().empty()) fmt::print("Engine\n  {}\n", model.engine());
+  if (!model.engine().empty()) display("Engine\n  {}\n", model.engine());
   print_ports("Inputs", model.inputs());
   print_ports("Outputs", model.outputs());
-  fmt::print("Operators\n");
+  display("Operators\n");
   for (const OperatorUse* use : model.operators()) {
-    fmt::print("  {:24} {}{}\n", use->name, use->count, use->is_supported != 0 ? "" : " (unsupported)");
+    display("  {:24} {}{}\n", use->name, use->count, use->is_supported != 0 ? "" : " (unsupported)");
   }
 }
 
 // A plan exists only for given shapes, and some shapes depend on data, so this draws the steps of a run.
 void print_plan(const Model& model, const std::string& path) {
-  const auto label = [](std::string_view text) { return escape(text, "\\\""); };
+  const auto label = [](std::string_view text) { return escape(printable(text), "\\\""); };
   std::string dot = "digraph plan {\n  node [shape=box];\n";
   std::map<std::string, size_t> producers;
   size_t node_count = 0;
@@ -113,10 +114,10 @@ void inspect_language_model(const std::string& path) {
   const LanguageModel model = load_for_text(path);
   const doppio_language_info& info = model.info();
   if (!FLAGS_json) {
-    fmt::print("Architecture   {}\nParameters     {}\nWeights        {} bytes\n", info.architecture,
-               info.parameter_count, info.weight_bytes);
-    fmt::print("Vocabulary     {}\nContext        {}\nChat template  {}\n", info.vocabulary_size,
-               info.trained_context, info.has_chat_template != 0 ? "yes" : "no");
+    display("Architecture   {}\nParameters     {}\nWeights        {} bytes\n", info.architecture,
+            info.parameter_count, info.weight_bytes);
+    display("Vocabulary     {}\nContext        {}\nChat template  {}\n", info.vocabulary_size,
+            info.trained_context, info.has_chat_template != 0 ? "yes" : "no");
     return;
   }
   const std::array<int64_t, 2> shape = {-1, info.vocabulary_size};

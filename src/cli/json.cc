@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "formats/printable.h"
+
 namespace doppio::cli {
 
 using Value = nlohmann::ordered_json;
@@ -46,7 +48,7 @@ std::optional<double> Json::number(const std::string& key) const {
 
 std::string Json::text() const {
   // Names come from model files, and need not be UTF-8.
-  return value_->dump(-1, ' ', false, Value::error_handler_t::replace) + '\n';
+  return printable_json(value_->dump(-1, ' ', false, Value::error_handler_t::replace)) + '\n';
 }
 
 void Json::print() const { std::fputs(text().c_str(), stdout); }

@@ -11,21 +11,17 @@ namespace doppio::cli {
 
 Labels Labels::find(const std::string& model_path) {
   Labels labels;
+  const Preprocessor files = Preprocessor::load(model_path);
+  labels.are_independent_ = files.info().scores_are_independent != 0;
   if (!FLAGS_labels.empty()) {
-    std::string text = without_byte_order_mark(read_text(FLAGS_labels));
+    std::string text = read_text(FLAGS_labels);
     std::erase(text, '\r');
     text.erase(text.find_last_not_of('\n') + 1);
     labels.names_ = split(text, '\n');
     return labels;
   }
 
-  // The file may be some other program's, which must not stop a run.
-  try {
-    const Preprocessor files = Preprocessor::load(model_path);
-    labels.names_.assign(files.info().labels, files.info().labels + files.info().label_count);
-  } catch (const Error& error) {
-    print_note(fmt::format("there are no labels: {}", error.what()));
-  }
+  labels.names_.assign(files.info().labels, files.info().labels + files.info().label_count);
   return labels;
 }
 

@@ -15,12 +15,16 @@ class Labels {
 
   size_t size() const { return names_.size(); }
 
+  // Whether an input may be of several of the classes, or of none.
+  bool are_independent() const { return are_independent_; }
+
   // One for each class. If they are not as many, a file's are an error, and a config's are left out: it may
   // describe another head of the model.
   std::vector<std::string> of_output(const std::string& output, size_t class_count) const;
 
  private:
   std::vector<std::string> names_;
+  bool are_independent_ = false;
 };
 
 // The label, or "class 7" if it is empty.

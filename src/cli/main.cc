@@ -9,9 +9,11 @@
 #include <system_error>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/help.h"
 #include "cli/usage_error.h"
+#include "core/file_ledger.h"
 
 namespace doppio::cli {
 namespace {
@@ -65,6 +67,13 @@ int run_command(const Command& command, Operands words) {
   if (operands.size() > command.most_operands) {
     throw UsageError(fmt::format("{} has no use for \"{}\"", command.name, operands[command.most_operands]));
   }
+
+  // The outputs that flags name are claimed before anything is read, so a clash costs no work.
+  const FileLedger ledger(FileLedger::Scope::kProcess);
+  FileLedger::claim_output("/dev/stdout");
+  for (const std::string& output : {FLAGS_profile, FLAGS_wav}) {
+    if (!output.empty()) FileLedger::claim_output(output);
+  }
   return command.run(operands);
 }
 
@@ -97,11 +106,11 @@ int main(int argc, char** argv) {
     return status;
   } catch (const UsageError& error) {
     const bool in_command = find_command(argv[1]) != nullptr;
-    std::fprintf(stderr, "doppio: %s\nTry `doppio %s%s--help`.\n", error.what(), in_command ? argv[1] : "",
-                 in_command ? " " : "");
+    print_error(error.what());
+    display(stderr, "Try `doppio {}{}--help`.\n", in_command ? argv[1] : "", in_command ? " " : "");
     return kExitUsage;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "doppio: %s\n", error.what());
+    print_error(error.what());
     return kExitFailed;
   }
 }

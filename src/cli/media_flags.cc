@@ -6,8 +6,10 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/language_flags.h"
+#include "cli/model_flags.h"
 #include "cli/text.h"
 #include "cli/usage_error.h"
 
@@ -84,6 +86,7 @@ PreprocessorOptions preprocessor_options_from_flags() {
   options.is_bgr = FLAGS_bgr;
   options.sample_rate = FLAGS_sample_rate;
   options.notice = print_note;
+  options.memory_limit = memory_limit_from_flag();
   return options;
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cli/display.h"
 #include "cli/elements.h"
 #include "cli/text.h"
 #include "cli/usage_error.h"

@@ -1,9 +1,9 @@
 #include "cli/model_flags.h"
 
 #include <array>
-#include <cstdio>
 #include <utility>
 
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/usage_error.h"
 
@@ -28,17 +28,19 @@ Precision precision_from_flag() {
 
 }  // namespace
 
+uint64_t memory_limit_from_flag() { return FLAGS_memory_limit * kMebibyte; }
+
 ModelOptions model_options_from_flags() {
   ModelOptions options;
   if (was_given("device")) options.device = FLAGS_device;
   options.threads = FLAGS_threads;
   options.precision = precision_from_flag();
   options.reference = FLAGS_reference;
-  options.memory_limit = FLAGS_memory_limit * kMebibyte;
+  options.memory_limit = memory_limit_from_flag();
   options.nesting_limit = FLAGS_nesting_limit;
   options.engine_dir = FLAGS_engine_dir;
   options.ignore_engines = FLAGS_no_engine;
-  options.notice = [](const char* message) { std::fprintf(stderr, "doppio: note: %s\n", message); };
+  options.notice = print_note;
   return options;
 }
 

@@ -7,6 +7,9 @@ namespace doppio::cli {
 
 constexpr uint64_t kMebibyte = uint64_t{1} << 20;
 
+// In bytes; zero if it is not given.
+uint64_t memory_limit_from_flag();
+
 ModelOptions model_options_from_flags();
 
 }  // namespace doppio::cli

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/json.h"
 #include "cli/language_flags.h"
@@ -73,10 +74,9 @@ int perplexity(Operands operands) {
     Tokens chunk(&tokens[index * length], &tokens[index * length] + length);
     if (has_opening) chunk.front() = around.front();
     scores.add(model, chunk);
-    if (shows_progress)
-      fmt::print(stderr, "\rChunk {} of {}: {:.4f} ", index + 1, chunks, scores.perplexity());
+    if (shows_progress) display(stderr, "\rChunk {} of {}: {:.4f} ", index + 1, chunks, scores.perplexity());
   }
-  if (shows_progress) fmt::print(stderr, "\n");
+  if (shows_progress) display(stderr, "\n");
   if (!std::isfinite(scores.sum)) throw std::runtime_error(operands[0] + ": its logits are not finite");
 
   if (FLAGS_json) {
@@ -86,8 +86,8 @@ int perplexity(Operands operands) {
                   {"tokens", tokens.size()}})
         .print();
   } else {
-    fmt::print("Perplexity {:.4f} ({} chunks of {} from {} tokens; {} scored)\n", scores.perplexity(), chunks,
-               length, tokens.size(), scores.count);
+    display("Perplexity {:.4f} ({} chunks of {} from {} tokens; {} scored)\n", scores.perplexity(), chunks,
+            length, tokens.size(), scores.count);
   }
   return kExitDone;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cli/display.h"
 #include "cli/text.h"
 
 namespace doppio::cli {
@@ -103,10 +104,10 @@ void print_kernels(const std::vector<KernelTime>& kernels) {
   double total_ms = 0;
   for (const KernelTime& kernel : kernels) total_ms += kernel.total_ms;
 
-  fmt::print("\n{:>9} {:>6} {:>6}  {:24} {:8} {}\n", "ms", "Share", "Calls", "Operator", "Device", "Kernel");
+  display("\n{:>9} {:>6} {:>6}  {:24} {:8} {}\n", "ms", "Share", "Calls", "Operator", "Device", "Kernel");
   for (const KernelTime& kernel : kernels) {
-    fmt::print("{:9.3f} {:5.1f}% {:6}  {:24} {:8} {}\n", kernel.total_ms, 100 * kernel.total_ms / total_ms,
-               kernel.calls, kernel.op, kernel.device, kernel.kernel);
+    display("{:9.3f} {:5.1f}% {:6}  {:24} {:8} {}\n", kernel.total_ms, 100 * kernel.total_ms / total_ms,
+            kernel.calls, kernel.op, kernel.device, kernel.kernel);
   }
 }
 

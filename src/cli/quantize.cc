@@ -8,6 +8,7 @@
 #include <map>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
@@ -116,14 +117,13 @@ void report(const std::string& path, bool is_calibrated, size_t sample_count, co
     return;
   }
 
-  fmt::print("Wrote {}: {} {}, {:.1f} MiB\n", path, method, FLAGS_type,
-             static_cast<double>(bytes) / kMebibyte);
-  fmt::print("Error on {}:\n", sample_count == 0
-                                   ? "a generated input"
-                                   : fmt::format("{} sample{}", sample_count, sample_count == 1 ? "" : "s"));
+  display("Wrote {}: {} {}, {:.1f} MiB\n", path, method, FLAGS_type, static_cast<double>(bytes) / kMebibyte);
+  display("Error on {}:\n", sample_count == 0
+                                ? "a generated input"
+                                : fmt::format("{} sample{}", sample_count, sample_count == 1 ? "" : "s"));
   for (const auto& [name, deviation] : deviations) {
-    fmt::print("  {}: {:.2f}% of its norm, and at most {:.3g} in one value\n", name,
-               100 * deviation.relative(), deviation.largest());
+    display("  {}: {:.2f}% of its norm, and at most {:.3g} in one value\n", name, 100 * deviation.relative(),
+            deviation.largest());
   }
 }
 

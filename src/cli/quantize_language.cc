@@ -7,6 +7,7 @@
 #include <map>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/interruption.h"
 #include "cli/json.h"
@@ -58,12 +59,12 @@ class QuantizeReport {
           .print();
       return;
     }
-    fmt::print("Wrote {}: {:.1f} MiB, {:.2f} bits a weight\n", path, static_cast<double>(size) / kMebibyte,
-               bits);
-    fmt::print("  {:<9}{:>8}{:>10}{:>15}\n", "type", "tensors", "MiB", "largest error");
+    display("Wrote {}: {:.1f} MiB, {:.2f} bits a weight\n", path, static_cast<double>(size) / kMebibyte,
+            bits);
+    display("  {:<9}{:>8}{:>10}{:>15}\n", "type", "tensors", "MiB", "largest error");
     for (const auto& [type, total] : totals_) {
-      fmt::print("  {:<9}{:>8}{:>10.1f}{:>14.2f}%\n", type, total.tensors,
-                 static_cast<double>(total.bytes) / kMebibyte, 100 * total.error);
+      display("  {:<9}{:>8}{:>10.1f}{:>14.2f}%\n", type, total.tensors,
+              static_cast<double>(total.bytes) / kMebibyte, 100 * total.error);
     }
   }
 

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 
+#include "cli/display.h"
 #include "cli/elements.h"
 #include "cli/flags.h"
+#include "core/file_ledger.h"
+#include "formats/utf8.h"
 
 namespace doppio::cli {
 namespace {
@@ -14,15 +17,12 @@ constexpr size_t kPreviewLength = 8;
 constexpr int kDefaultTop = 5;
 constexpr size_t kLongestStem = 200;
 
-std::string save(const std::string& stem, const Tensor& tensor) {
-  try {
-    save_tensor(stem + ".npy", tensor);
-    return stem + ".npy";
-  } catch (const Error& error) {
-    if (error.status() == DOPPIO_ERROR_IO) throw;
+// NumPy's strings are text.
+bool fits_npy(const Tensor& tensor) {
+  for (size_t index = 0; tensor.dtype() == DOPPIO_STRING && index < tensor.size(); ++index) {
+    if (replace_invalid(tensor.string(index)) != tensor.string(index)) return false;
   }
-  save_tensor(stem + ".pb", tensor);
-  return stem + ".pb";
+  return tensor.dtype() <= DOPPIO_COMPLEX128;
 }
 
 std::vector<std::string> save_outputs(const Tensors& outputs, const std::string& subfolder) {
@@ -33,7 +33,11 @@ std::vector<std::string> save_outputs(const Tensors& outputs, const std::string&
 
   std::vector<std::string> files;
   std::set<std::string> used;
-  for (const auto& [name, tensor] : outputs) files.push_back(save(folder / unused_stem(name, used), tensor));
+  for (const auto& [name, tensor] : outputs) {
+    files.push_back(folder / (unused_stem(name, used) + (fits_npy(tensor) ? ".npy" : ".pb")));
+    FileLedger::check_output(files.back());
+  }
+  for (size_t index = 0; index < files.size(); ++index) save_tensor(files[index], outputs[index]);
   return files;
 }
 
@@ -137,14 +141,14 @@ void Report::print_json(Json record, bool is_one_of_many) const {
 void Report::print_outputs() const {
   auto file = files_.begin();
   for (const auto& [name, tensor] : outputs_) {
-    fmt::print("{}: {}", name, format_type(tensor));
+    display("{}: {}", name, format_type(tensor));
     if (!file->empty()) {
-      fmt::print(" in {}", *file);
+      display(" in {}", *file);
     } else if (tensor.dtype() != DOPPIO_SEQUENCE && tensor.dtype() != DOPPIO_NONE) {
-      for (const std::string& element : format_elements(tensor, kPreviewLength)) fmt::print(" {}", element);
-      if (tensor.size() > kPreviewLength) fmt::print(" ...");
+      for (const std::string& element : format_elements(tensor, kPreviewLength)) display(" {}", element);
+      if (tensor.size() > kPreviewLength) display(" ...");
     }
-    fmt::print("\n");
+    display("\n");
     ++file;
   }
 }
@@ -152,16 +156,16 @@ void Report::print_outputs() const {
 void Report::print_text() const {
   if (!is_digested() || !FLAGS_output_dir.empty()) print_outputs();
   for (size_t row = 0; row < ranking_.size(); ++row) {
-    if (ranking_.size() > 1) fmt::print("Row {}\n", row);
+    if (ranking_.size() > 1) display("Row {}\n", row);
     for (const RankedClass& entry : ranking_[row]) {
-      fmt::print("{:5.1f}%  {}\n", 100 * entry.probability, name_of_class(entry.label, entry.index));
+      display("{:5.1f}%  {}\n", 100 * entry.probability, name_of_class(entry.label, entry.index));
     }
   }
   if (!detections_) return;
-  if (detections_->empty()) fmt::print("Nothing scores {} or more.\n", FLAGS_min_score);
+  if (detections_->empty()) display("Nothing scores {} or more.\n", FLAGS_min_score);
   for (const auto& [index, score, box, label] : *detections_) {
-    fmt::print("{:5.1f}%  {} from ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})\n", 100 * score,
-               name_of_class(label, index), box.left, box.top, box.right, box.bottom);
+    display("{:5.1f}%  {} from ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})\n", 100 * score,
+            name_of_class(label, index), box.left, box.top, box.right, box.bottom);
   }
 }
 

@@ -73,7 +73,7 @@ void add_media(const Model& model, const Preprocessor& preprocessor, const Media
                Tensors& inputs) {
   const Port& port = *input.port;
   if (input.medium == Medium::kImage) {
-    inputs.add(port.name, preprocessor.image(load_image(input.paths[0]), port));
+    inputs.add(port.name, preprocessor.image(load_image(input.paths[0], memory_limit_from_flag()), port));
     return;
   }
   if (preprocessor.info().sample_rate == 0) {

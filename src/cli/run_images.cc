@@ -7,12 +7,15 @@
 #include <cstring>
 #include <future>
 
+#include "cli/display.h"
 #include "cli/elements.h"
 #include "cli/flags.h"
+#include "cli/model_flags.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
 #include "cli/text.h"
 #include "cli/usage_error.h"
+#include "core/file_ledger.h"
 
 namespace doppio::cli {
 namespace {
@@ -109,7 +112,8 @@ class Runner {
   }
 
   int run_video() {
-    Video video = Video::open(run_.source.paths[0], {.notice = print_note});
+    Video video =
+        Video::open(run_.source.paths[0], {.notice = print_note, .memory_limit = memory_limit_from_flag()});
     for (int64_t number = 0; const std::optional<Frame> frame = next_frame(video); ++number) {
       Picture picture = prepare(frame->image);
       picture.frame = number;
@@ -135,12 +139,14 @@ class Runner {
 
   void expect_originals_kept() const {
     for (const fs::path path : run_.source.paths) {
+      FileLedger::add_input(path);  // A later image is not read yet when the first result is written.
       std::error_code ignored;
       if (FLAGS_draw.empty() ||
           !fs::equivalent(is_single() ? path : path.parent_path() / ".", FLAGS_draw, ignored))
         continue;
       throw UsageError(fmt::format("--draw {} would replace {}", FLAGS_draw, path.string()));
     }
+    if (is_single() && !FLAGS_draw.empty()) FileLedger::claim_output(FLAGS_draw);
   }
 
   Picture prepare(const Tensor& image) const {
@@ -155,9 +161,10 @@ class Runner {
   Picture load(const std::string& path) const {
     Picture picture;
     try {
-      picture = prepare(load_image(path));
+      picture = prepare(load_image(path, memory_limit_from_flag()));
     } catch (const Error& error) {
-      if (is_single() || (error.status() != DOPPIO_ERROR_IO && error.status() != DOPPIO_ERROR_INVALID_FILE))
+      if (is_single() || (error.status() != DOPPIO_ERROR_IO && error.status() != DOPPIO_ERROR_INVALID_FILE &&
+                          error.status() != DOPPIO_ERROR_LIMIT))
         throw;
       picture.failure = error.what();
     }
@@ -181,7 +188,7 @@ class Runner {
   void add(Picture picture) {
     if (!picture.failure.empty()) {
       bar_.wipe();
-      fmt::print(stderr, "doppio: {}\n", picture.failure);
+      print_error(picture.failure);
       has_failed_ = true;
       return;
     }
@@ -221,7 +228,10 @@ class Runner {
     }
     create_folder(FLAGS_draw);
     const bool is_writable = name.ends_with(".jpg") || name.ends_with(".png");
-    save_image(fs::path(FLAGS_draw) / (is_writable ? name : name + ".jpg"), picture.image);
+    const fs::path path = fs::path(FLAGS_draw) / (is_writable ? name : name + ".jpg");
+    // "a.bmp" and "a.bmp.jpg" may both be images' names, but a video's frames cannot clash, and may be many.
+    (picture.path.empty() ? FileLedger::check_output : FileLedger::claim_output)(path);
+    save_image(path, picture.image);
   }
 
   void report(const Picture& picture, const Tensors& outputs) {
@@ -241,7 +251,7 @@ class Runner {
     } else if (FLAGS_json) {
       result.print_json(Json::object({{"file", picture.path}}), true);
     } else {
-      fmt::print("{}\n", picture.path);
+      display("{}\n", picture.path);
       result.print_text();
     }
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cli/display.h"
 #include "cli/elements.h"
 #include "cli/flags.h"
 #include "cli/text.h"

@@ -7,6 +7,10 @@
 #include <memory>
 #include <system_error>
 
+#include "core/file_ledger.h"
+#include "core/pending_file.h"
+#include "formats/utf8.h"
+
 namespace doppio::cli {
 namespace {
 
@@ -27,7 +31,11 @@ std::string read_all(std::FILE* file, const std::string& path) {
     text.append(block.data(), count);
   }
   if (std::ferror(file) != 0) fail(path);
-  return text;
+  try {
+    return std::string(text_of_file(text));
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(path + ": " + error.what());
+  }
 }
 
 }  // namespace
@@ -35,6 +43,7 @@ std::string read_all(std::FILE* file, const std::string& path) {
 std::string read_text(const std::string& path) {
   const File file(std::fopen(path.c_str(), "rb"));
   if (!file) fail(path);
+  FileLedger::add_input(path);
   return read_all(file.get(), path);
 }
 
@@ -46,19 +55,12 @@ std::string read_start(const std::string& path, size_t count) {
   return start;
 }
 
-void print_note(std::string_view message) {
-  std::fprintf(stderr, "doppio: note: %.*s\n", static_cast<int>(message.size()), message.data());
-}
-
-void write_text(const std::string& path, std::string_view text) {
-  const File file(std::fopen(path.c_str(), "wb"));
-  if (!file) fail(path);
-  if (std::fwrite(text.data(), 1, text.size(), file.get()) != text.size()) fail(path);
-  if (std::fflush(file.get()) != 0) fail(path);
-}
+void write_text(const std::string& path, std::string_view text) { write_file(path, {bytes_of(text)}); }
 
 std::string read_document(const std::string& path) {
-  return without_byte_order_mark(path == "-" ? read_all(stdin, "standard input") : read_text(path));
+  if (path != "-") return read_text(path);
+  FileLedger::add_input("/dev/stdin");
+  return read_all(stdin, "standard input");
 }
 
 std::string without_byte_order_mark(const std::string& text) {

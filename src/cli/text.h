@@ -7,15 +7,12 @@
 
 namespace doppio::cli {
 
-// Both throw an error that names the file and the cause.
+// Both throw an error that names the file and the cause. A text is UTF-8, and loses its byte order mark.
 std::string read_text(const std::string& path);
 void write_text(const std::string& path, std::string_view text);
 
 // At most `count` bytes.
 std::string read_start(const std::string& path, size_t count);
-
-// On standard error.
-void print_note(std::string_view message);
 
 // A text that a person saved, or standard input for "-".
 std::string read_document(const std::string& path);

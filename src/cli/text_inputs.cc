@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "cli/display.h"
 #include "cli/elements.h"
 #include "cli/flags.h"
 #include "cli/json.h"
@@ -135,8 +136,8 @@ void print_similarities(const Tensors& outputs, const std::vector<size_t>& lengt
   std::ranges::sort(ranking);
 
   if (!FLAGS_json) {
-    fmt::print("{}\n", texts[0]);
-    for (const auto& [negated, row] : ranking) fmt::print("{:6.2f}  {}\n", -negated, texts[row]);
+    display("{}\n", texts[0]);
+    for (const auto& [negated, row] : ranking) display("{:6.2f}  {}\n", -negated, texts[row]);
     return;
   }
   Json list = Json::array();

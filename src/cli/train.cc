@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/interruption.h"
 #include "cli/json.h"
@@ -21,6 +22,7 @@
 #include "cli/train_adapter.h"
 #include "cli/train_data.h"
 #include "cli/usage_error.h"
+#include "core/file_ledger.h"
 
 DEFINE_string(targets, "", "FILE: each sample's class, or the values wanted for it");
 DEFINE_string(output, "", "FILE: where to write the trained model, or a language model's adapter");
@@ -98,19 +100,6 @@ TrainOptions options_from_flags() {
           .checkpoint_steps = FLAGS_checkpoint_every};
 }
 
-void expect_inputs_kept(Operands operands) {
-  std::vector<std::string> inputs(operands.begin(), operands.end());
-  inputs.push_back(FLAGS_targets);
-  for (const std::string& input : inputs) {
-    for (const std::string& output : {FLAGS_output, FLAGS_curve}) {
-      std::error_code ignored;
-      if (std::filesystem::equivalent(input, output, ignored) ||
-          std::filesystem::equivalent(input.substr(input.find('=') + 1), output, ignored))
-        throw std::runtime_error(output + " is an input; write elsewhere");
-    }
-  }
-}
-
 std::string describe_figures(double loss, double accuracy) {
   return fmt::format("loss {:.4f}", loss) +
          (std::isnan(accuracy) ? "" : fmt::format(", accuracy {:.1f}%", 100 * accuracy));
@@ -137,11 +126,11 @@ class Watcher {
     const uint64_t number = progress.steps / progress.steps_per_epoch;
     const Epoch& epoch = progress.epochs[number - 1];
     bar_.wipe();
-    fmt::print("Epoch {} of {}: {}{}\n", number, progress.total_steps / progress.steps_per_epoch,
-               describe_figures(epoch.loss, epoch.accuracy),
-               FLAGS_validation > 0
-                   ? "; validation " + describe_figures(epoch.validation_loss, epoch.validation_accuracy)
-                   : "");
+    display("Epoch {} of {}: {}{}\n", number, progress.total_steps / progress.steps_per_epoch,
+            describe_figures(epoch.loss, epoch.accuracy),
+            FLAGS_validation > 0
+                ? "; validation " + describe_figures(epoch.validation_loss, epoch.validation_accuracy)
+                : "");
     std::fflush(stdout);
   }
 
@@ -156,8 +145,8 @@ void report(const TrainResult& result, const std::vector<std::string>& classes, 
       FLAGS_profile.empty() ? std::vector<KernelTime>() : watcher.profiler().result().save(FLAGS_profile);
   if (!FLAGS_json) {
     if (!kernels.empty()) print_kernels(kernels);
-    fmt::print("Wrote {}, with {} weights trained for {} step{}\n", FLAGS_output, result.trained_weights,
-               result.losses.size(), result.losses.size() == 1 ? "" : "s");
+    display("Wrote {}, with {} weights trained for {} step{}\n", FLAGS_output, result.trained_weights,
+            result.losses.size(), result.losses.size() == 1 ? "" : "s");
     return;
   }
   std::vector<double> losses;
@@ -192,6 +181,10 @@ void train_and_report(Operands operands, TrainOptions options) {
   const AdapterJob job = adapts ? read_adapter_job(operands.subspan(1)) : AdapterJob();
   const TrainingData data =
       adapts ? TrainingData() : read_training_data(path, operands.subspan(1), FLAGS_targets);
+  options.labels = data.classes;
+  options.preprocessor = data.preprocessor;
+  if (!FLAGS_curve.empty()) FileLedger::claim_output(FLAGS_curve);
+  if (!data.classes.empty()) FileLedger::claim_output(FLAGS_output + ".labels");
 
   Watcher watcher;
   options.progress = [&](const TrainReport& progress) {
@@ -234,14 +227,13 @@ int train_with_others(Operands operands, TrainOptions options) {
     throw;
   } catch (const std::exception& error) {
     const int rank = options.ranks.index();
-    fmt::print(stderr, "doppio: {}{}\n", rank > 0 ? fmt::format("rank {}: ", rank) : "", error.what());
+    display(stderr, "doppio: {}{}\n", rank > 0 ? fmt::format("rank {}: ", rank) : "", error.what());
     return kExitFailed;
   }
 }
 
 int train(Operands operands) {
   const TrainOptions options = options_from_flags();
-  expect_inputs_kept(operands);
   const int status = train_with_others(operands, options);
   if (status != kExitDone) Interruption::deliver();
   return status;

@@ -8,7 +8,9 @@
 #include "cli/inputs.h"
 #include "cli/media_flags.h"
 #include "cli/media_inputs.h"
+#include "cli/model_flags.h"
 #include "cli/usage_error.h"
+#include "core/file_ledger.h"
 
 namespace doppio::cli {
 namespace {
@@ -37,10 +39,12 @@ TrainingData read_folder(const Model& model, const std::string& model_path, cons
   const Tensor targets = Tensor::zeros(DOPPIO_INT64, {std::ssize(labels)});
   std::ranges::copy(labels, targets.data<int64_t>());
 
-  const auto load =
-      [model, paths, preprocessor = Preprocessor::load(model_path, preprocessor_options_from_flags())](
-          uint64_t sample) { return preprocessor.image(load_image(paths[sample]), *model.inputs()[0]); };
-  return {{{}, targets, {{model.inputs()[0]->name, load}}}, classes};
+  for (const std::string& path : paths) FileLedger::add_input(path);
+  const Preprocessor preprocessor = Preprocessor::load(model_path, preprocessor_options_from_flags());
+  const auto load = [model, paths, preprocessor](uint64_t sample) {
+    return preprocessor.image(load_image(paths[sample], memory_limit_from_flag()), *model.inputs()[0]);
+  };
+  return {{{}, targets, {{model.inputs()[0]->name, load}}}, classes, preprocessor};
 }
 
 }  // namespace

@@ -9,7 +9,8 @@ namespace doppio::cli {
 
 struct TrainingData {
   Dataset samples;
-  std::vector<std::string> classes = {};  // For a folder.
+  std::vector<std::string> classes = {};  // For a folder, as is the next.
+  std::optional<Preprocessor> preprocessor = std::nullopt;
 };
 
 // `targets` is empty for a folder.

@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/compare.h"
+#include "cli/display.h"
 #include "cli/flags.h"
 #include "cli/json.h"
 #include "cli/model_flags.h"
@@ -104,11 +105,11 @@ int verify(Operands operands) {
     try {
       check_folder(folder, options);
       passed.push_back(name);
-      if (!FLAGS_json) fmt::print("ok    {}\n", name);
+      if (!FLAGS_json) display("ok    {}\n", name);
     } catch (const std::exception& error) {
       failed.push_back(name);
       reasons.set(name, error.what());
-      if (!FLAGS_json) fmt::print("FAIL  {}: {}\n", name, error.what());
+      if (!FLAGS_json) display("FAIL  {}: {}\n", name, error.what());
     }
     std::fflush(stdout);
   }
@@ -116,7 +117,7 @@ int verify(Operands operands) {
   if (FLAGS_json) {
     Json::object({{"passed", passed}, {"failed", failed}, {"reasons", reasons}}).print();
   } else {
-    fmt::print("{} passed, {} failed\n", passed.size(), failed.size());
+    display("{} passed, {} failed\n", passed.size(), failed.size());
   }
   return failed.empty() ? kExitDone : kExitFailed;
 }

@@ -7,6 +7,9 @@ doppio_component(core
     encoding.cc
     error.cc
     file.cc
+    file_ledger.cc
+    file_watch.cc
+    guarded_mapping.cc
     memory.cc
     pending_file.cc
     shape.cc

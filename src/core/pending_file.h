@@ -10,6 +10,9 @@ namespace doppio {
 
 // Until commit() the file has no name, so even a killed process leaves nothing behind. On a file system that
 // cannot do that, it has a temporary name, which the destructor removes.
+//
+// A symbolic link is followed. A file that is replaced passes on its permissions, and may not be one of the
+// FileLedger's inputs.
 class PendingFile {
  public:
   explicit PendingFile(std::string path);
@@ -25,8 +28,10 @@ class PendingFile {
  private:
   std::string proc_path() const;
   bool link_as(const std::string& name) const;
+  void inherit_permissions() const;
 
   std::string path_;
+  std::string target_;
   std::string temporary_;
   bool has_temporary_name_ = false;
   int descriptor_ = -1;

@@ -1,5 +1,6 @@
 #include "core/tensor.h"
 
+#include <atomic>
 #include <cstring>
 
 #include "core/convert.h"
@@ -18,8 +19,29 @@ struct StringStorage {
   std::vector<const StringView*> elements;
 };
 
+// Each sequence that shares this is a start of it. The first to append to the longest takes the next slot.
+struct SequenceStorage {
+  explicit SequenceStorage(size_t room) : slots(room), footprints(room + 1) {}
+
+  void put(size_t index, Tensor item) {
+    footprints[index + 1] = footprints[index] + kBytesPerItem + item.footprint();
+    slots[index] = std::move(item);
+  }
+
+  Tensors slots;
+  std::vector<uint64_t> footprints;  // Of each start.
+  std::atomic<size_t> used = 0;
+};
+
+std::shared_ptr<SequenceStorage> store_items(std::span<const Tensor> items, size_t room) {
+  auto storage = std::make_shared<SequenceStorage>(room);
+  for (const Tensor& item : items) storage->put(storage->used++, item);
+  return storage;
+}
+
 template <typename T>
 std::vector<T> to_vector(const Tensor& tensor) {
+  tensor.verify(nullptr);
   std::vector<T> elements(tensor.size());
   convert_elements(tensor.bytes(), tensor.dtype(), elements.data(), dtype_of<T>(), tensor.size());
   return elements;
@@ -93,9 +115,8 @@ Tensor Tensor::from_strings(std::vector<std::string> elements, Shape shape) {
   return tensor;
 }
 
-Tensor Tensor::sequence(std::vector<Tensor> items) {
-  const auto length = static_cast<int64_t>(items.size());
-  return wrap(DType::kSequence, {length}, nullptr, std::make_shared<const Tensors>(std::move(items)));
+Tensor Tensor::sequence(const std::vector<Tensor>& items) {
+  return wrap(DType::kSequence, {std::ssize(items)}, nullptr, store_items(items, items.size()));
 }
 
 Tensor Tensor::none() { return wrap(DType::kNone, {0}, nullptr); }
@@ -106,9 +127,30 @@ std::string_view Tensor::string(int64_t index) const {
   return {view->data, view->size};
 }
 
-const std::vector<Tensor>& Tensor::items() const {
+std::span<const Tensor> Tensor::items() const {
   expect_dtype(DType::kSequence);
-  return *static_cast<const Tensors*>(state_->owner.get());
+  return std::span(static_cast<const SequenceStorage*>(state_->owner.get())->slots).first(size());
+}
+
+Tensor Tensor::appended(Tensor item) const {
+  const size_t length = items().size();
+  auto storage = std::static_pointer_cast<SequenceStorage>(std::const_pointer_cast<void>(state_->owner));
+  if (size_t used = length;
+      length == storage->slots.size() || !storage->used.compare_exchange_strong(used, length + 1)) {
+    storage = store_items(items(), 2 * length + 1);
+    ++storage->used;
+  }
+  storage->put(length, std::move(item));
+  return wrap(DType::kSequence, {size() + 1}, nullptr, std::move(storage));
+}
+
+uint64_t Tensor::footprint() const {
+  if (dtype() == DType::kSequence)
+    return static_cast<const SequenceStorage*>(state_->owner.get())->footprints[size()];
+  if (dtype() != DType::kString) return byte_count();
+  uint64_t bytes = 0;
+  for (int64_t index = 0; index < size(); ++index) bytes += kBytesPerString + string(index).size();
+  return bytes;
 }
 
 Integers Tensor::to_integers() const {
@@ -128,12 +170,22 @@ Tensor Tensor::reshaped(Shape shape) const {
   return Tensor(std::move(state));
 }
 
+Tensor Tensor::reinterpreted(DType dtype, Shape shape) const {
+  if (is_boxed(dtype) || is_boxed(this->dtype()) || doppio::byte_count(dtype, shape) != byte_count())
+    reject("{} cannot be read as {}", describe(*this), describe(dtype, shape));
+  State state = *state_;
+  state.dtype = dtype;
+  state.size = element_count(shape);
+  state.shape = std::move(shape);
+  return Tensor(std::move(state));
+}
+
 Tensor Tensor::clone() const {
   if (dtype() == DType::kNone) return *this;
   if (dtype() == DType::kSequence) {
     Tensors copies;
     for (const Tensor& item : items()) copies.push_back(item.clone());
-    return sequence(std::move(copies));
+    return sequence(copies);
   }
   if (dtype() == DType::kString) {
     std::vector<std::string> copies;
@@ -164,6 +216,11 @@ Tensor Tensor::rows(int64_t begin, int64_t end) const {
 
 void Tensor::drop_pages() const {
   if (state_->file != nullptr) state_->file->drop_pages({bytes(), byte_count()});
+}
+
+void Tensor::verify(const Threads* threads) const {
+  if (file() != nullptr && file()->check() != nullptr)
+    file()->check()->verify({bytes(), byte_count()}, threads);
 }
 
 void Tensor::expect_dtype(DType wanted) const {

@@ -16,12 +16,17 @@ namespace doppio {
 
 class Device;
 class MappedFile;
+class Threads;
 
 // What an element of a string tensor points to. It has doppio_string's layout.
 struct StringView {
   const char* data;
   size_t size;
 };
+
+// What a string, and a tensor in a list, cost beside their contents.
+constexpr uint64_t kBytesPerString = 64;
+constexpr uint64_t kBytesPerItem = 256;
 
 // Copies are cheap and share their elements. A default-constructed tensor is null, and must only be tested.
 //
@@ -60,7 +65,7 @@ class Tensor {
 
   static Tensor scalar(double value, DType dtype);
   static Tensor from_strings(std::vector<std::string> elements, Shape shape);
-  static Tensor sequence(std::vector<Tensor> items);
+  static Tensor sequence(const std::vector<Tensor>& items);
   static Tensor none();
 
   explicit operator bool() const { return state_ != nullptr; }
@@ -81,7 +86,13 @@ class Tensor {
   }
 
   std::string_view string(int64_t index) const;
-  const std::vector<Tensor>& items() const;
+  std::span<const Tensor> items() const;
+
+  // A sequence with one more item at its end. A chain of these takes linear time.
+  Tensor appended(Tensor item) const;
+
+  // The bytes that a clone takes, with its strings or its items.
+  uint64_t footprint() const;
 
   // Copies of the elements. to_integers() rejects a tensor that is not of integers or bools.
   Integers to_integers() const;
@@ -90,6 +101,9 @@ class Tensor {
 
   // The same elements with another shape.
   Tensor reshaped(Shape shape) const;
+
+  // The same bytes as numbers of another type.
+  Tensor reinterpreted(DType dtype, Shape shape) const;
 
   // The same elements, from index `begin` to `end` of the first axis.
   Tensor rows(int64_t begin, int64_t end) const;
@@ -102,6 +116,12 @@ class Tensor {
 
   // Says that the elements are not needed soon. Mapped ones leave memory, but stay readable.
   void drop_pages() const;
+
+  // Null unless it is mapped.
+  const MappedFile* file() const { return state_->file; }
+
+  // Fails if it is mapped from a file with checksums, and is damaged. `threads` may be null.
+  void verify(const Threads* threads) const;
 
  private:
   struct State {

@@ -13,6 +13,7 @@ add_custom_command(OUTPUT release.cc
 doppio_component(engine
   SOURCES
     "${CMAKE_CURRENT_BINARY_DIR}/release.cc"
+    chunks.cc
     container.cc
     engine.cc
     folders.cc

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <utility>
 
 #include "core/pending_file.h"
+#include "engine/chunks.h"
 #include "engine/records.h"
 
 namespace doppio::engine {
@@ -14,6 +16,7 @@ namespace {
 
 constexpr std::string_view kMagic = "DOPPIOEN";
 constexpr uint64_t kVersion = 1;
+constexpr const char* kChunksPrefix = "chunks:";
 
 // The magic, the version, and the index's size and checksum.
 constexpr size_t kHeaderBytes = 32;
@@ -55,7 +58,13 @@ Summary summarize(const std::vector<Bytes>& parts) {
 
 uint64_t checksum_of(Bytes bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
-void write_container(const std::string& path, const Sections& sections) {
+void write_container(const std::string& path, Sections sections, const Sections& mapped) {
+  std::list<std::string> checksums;
+  for (const auto& [name, parts] : mapped) {
+    sections[name] = parts;
+    sections[kChunksPrefix + name] = {bytes_of(checksums.emplace_back(checksum_chunks(with_padding(parts))))};
+  }
+
   Writer index;
   index.list(sections, [&](const auto& section) {
     const Summary summary = summarize(section.second);
@@ -86,7 +95,7 @@ bool Container::recognizes(const std::string& path) {
   }
 }
 
-Container::Container(const std::string& path) : file_(MappedFile::open(path)) {
+Container::Container(const std::string& path) : path_(path), file_(MappedFile::open(path)) {
   const Bytes bytes = file_->bytes();
   uint64_t offset = 0;
   const auto take = [&](uint64_t size) {
@@ -130,7 +139,17 @@ std::vector<std::string> Container::names() const {
 }
 
 std::shared_ptr<const MappedFile> Container::map(const std::string& name) const {
-  return MappedFile::within(file_, find(name).bytes);
+  return MappedFile::within(*file_, find(name).bytes);
+}
+
+std::shared_ptr<const MappedFile> Container::map_with_checksums(const std::string& name) const {
+  const Bytes bytes = find(name).bytes;
+  std::string complaint = text(
+      "the engine {} is damaged: section \"{}\" does not match its checksum; "
+      "remove it, or run `doppio build` again",
+      path_, name);
+  return MappedFile::within(*file_, bytes,
+                            check_by_chunks(bytes, read(kChunksPrefix + name), std::move(complaint)));
 }
 
 std::string_view Container::read(const std::string& name) const {

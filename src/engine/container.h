@@ -16,8 +16,8 @@ constexpr size_t kPartAlignment = 64;
 
 using Sections = std::map<std::string, std::vector<Bytes>>;
 
-// Replaces the file atomically.
-void write_container(const std::string& path, const Sections& sections);
+// Replaces the file atomically. The sections in `mapped` are those for Container::map_with_checksums().
+void write_container(const std::string& path, Sections sections, const Sections& mapped);
 
 // Errors do not name the path.
 class Container {
@@ -34,6 +34,9 @@ class Container {
   // Unread, and so unchecked.
   std::shared_ptr<const MappedFile> map(const std::string& name) const;
 
+  // Its tensors are checked as they are used: see Tensor::verify().
+  std::shared_ptr<const MappedFile> map_with_checksums(const std::string& name) const;
+
   // Fails if it does not match its checksum.
   std::string_view read(const std::string& name) const;
 
@@ -45,6 +48,7 @@ class Container {
 
   const Section& find(const std::string& name) const;
 
+  std::string path_;
   std::shared_ptr<const MappedFile> file_;
   std::map<std::string, Section> sections_;
 };

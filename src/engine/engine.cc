@@ -9,6 +9,7 @@ namespace {
 constexpr const char* kDescription = "description";
 constexpr const char* kPlan = "plan";
 constexpr const char* kWeights = "weights";
+constexpr std::string_view kFilePrefix = "file:";
 constexpr std::string_view kStampPrefix = "stamp:";
 
 using Texts = std::map<std::string, std::string>;
@@ -102,7 +103,7 @@ std::string describe_tools(const Backend& backend, const ImportOptions& options)
 }
 
 void save(const std::string& path, const Description& description, const ModelFile& file,
-          const Session& session) {
+          const Session& session, const Texts& carried) {
   Writer plan;
   GraphWriter graphs(plan, file.files);
   plan.list(file.inputs, [&](const Port& port) { graphs.write(port); });
@@ -118,30 +119,40 @@ void save(const std::string& path, const Description& description, const ModelFi
   });
 
   const std::string described = encode(description);
-  Sections sections = {
-      {kDescription, {bytes_of(described)}}, {kPlan, {bytes_of(plan.bytes())}}, {kWeights, graphs.blocks()}};
-  for (const auto& [location, mapped] : file.files) sections[section_of(location)] = {mapped->bytes()};
-  write_container(path, sections);
+  Sections mapped = {{kWeights, graphs.blocks()}};
+  for (const auto& [location, source] : file.files) mapped[section_of(location)] = {source->bytes()};
+  Sections sections = {{kDescription, {bytes_of(described)}}, {kPlan, {bytes_of(plan.bytes())}}};
+  for (const auto& [name, contents] : carried)
+    sections[std::string(kFilePrefix) + name] = {bytes_of(contents)};
+  write_container(path, sections, mapped);
 }
 
 Engine::Engine(const std::string& path)
     : container_(path), description_(decode(container_.read(kDescription))) {}
 
+Texts Engine::carried_files() const {
+  Texts files;
+  for (const std::string& name : container_.names()) {
+    if (name.starts_with(kFilePrefix)) files[name.substr(kFilePrefix.size())] = container_.read(name);
+  }
+  return files;
+}
+
 void Engine::check_every_section() const {
   for (const std::string& name : container_.names()) container_.read(name);
 }
 
-ModelFiles Engine::map_files() const {
-  ModelFiles files = {{"", container_.map(section_of(""))}};
+ModelFiles Engine::map_files(Mapper map) const {
+  ModelFiles files = {{"", (container_.*map)(section_of(""))}};
   for (const std::string& name : container_.names()) {
-    if (const std::optional<std::string> location = location_of(name))
-      files[*location] = container_.map(name);
+    const std::optional<std::string> location = location_of(name);
+    if (location && !location->empty()) files[*location] = (container_.*map)(name);
   }
   return files;
 }
 
 ModelFile Engine::import(const ImportOptions& options) const {
-  const ModelFiles files = map_files();
+  const ModelFiles files = map_files(&Container::map);
   for (const auto& [location, file] : files) {
     container_.read(section_of(location));
     file->drop_pages(file->bytes());
@@ -151,7 +162,8 @@ ModelFile Engine::import(const ImportOptions& options) const {
 
 StoredPlan Engine::read_plan(const ImportOptions& options) const {
   Reader records(container_.read(kPlan));
-  GraphReader graphs(records, map_files(), container_.map(kWeights), options);
+  GraphReader graphs(records, map_files(&Container::map_with_checksums),
+                     container_.map_with_checksums(kWeights), options);
   StoredPlan plan;
   ModelFile& file = plan.file;
   records.list([&] { file.inputs.push_back(graphs.port()); });
@@ -167,7 +179,7 @@ StoredPlan Engine::read_plan(const ImportOptions& options) const {
   plan.findings = read_findings(records);
   records.list([&] {
     const PackedArray& array =
-        plan.arrays.emplace_back(PackedArray{graphs.tensor(), records.text(), graphs.tensor()});
+        plan.arrays.emplace_back(PackedArray{graphs.tensor(true), records.text(), graphs.tensor(true)});
     if (!array.source || !array.floats || !array.floats.is_aligned())
       fail(Fault::kInvalidFile, "the engine's packed weights are malformed");
   });

@@ -25,8 +25,9 @@ struct Description {
 std::string describe_tools(const Backend& backend, const ImportOptions& options);
 
 // `file` has the model's ports, operators and files; the graph and what was found are the session's.
+// `carried` has the files that are published with the model, by name.
 void save(const std::string& path, const Description& description, const ModelFile& file,
-          const Session& session);
+          const Session& session, const std::map<std::string, std::string>& carried);
 
 struct StoredPlan {
   ModelFile file;  // Its graph has been through the passes.
@@ -42,17 +43,21 @@ class Engine {
   const Description& description() const { return description_; }
   bool is_built_from(SourceMatcher& model) const { return model.matches(container_, description_.stamps); }
 
+  std::map<std::string, std::string> carried_files() const;
+
   // Reads all of the file.
   void check_every_section() const;
 
   // The original graph, which is checked.
   ModelFile import(const ImportOptions& options) const;
 
-  // Only if it was made with the same tools. The weights are not checked.
+  // Only if it was made with the same tools. Large weights are checked when they are first used.
   StoredPlan read_plan(const ImportOptions& options) const;
 
  private:
-  ModelFiles map_files() const;
+  using Mapper = decltype(&Container::map);
+
+  ModelFiles map_files(Mapper map) const;
 
   Container container_;
   Description description_;

@@ -153,7 +153,7 @@ Integers GraphReader::integers() {
   return values;
 }
 
-Tensor GraphReader::tensor() {
+Tensor GraphReader::tensor(bool is_verified_later) {
   const Nesting nesting(*this);
   const DType dtype = dtype_from(records_.number());
   if (dtype == DType::kUndefined) return {};
@@ -163,7 +163,7 @@ Tensor GraphReader::tensor() {
     records_.list([&] {
       if (!items.emplace_back(tensor())) fail_malformed();
     });
-    return Tensor::sequence(std::move(items));
+    return Tensor::sequence(items);
   }
 
   const Shape shape = integers();
@@ -180,7 +180,9 @@ Tensor GraphReader::tensor() {
   }
   const auto file = place == Place::kBlocks ? blocks_ : files_[records_.text()];
   if (!file) fail_malformed();
-  return Tensor::map(dtype, shape, file, records_.number<uint64_t>());
+  const Tensor mapped = Tensor::map(dtype, shape, file, records_.number<uint64_t>());
+  if (!is_verified_later) mapped.verify(nullptr);
+  return mapped;
 }
 
 Facts GraphReader::facts() {
@@ -192,7 +194,7 @@ Facts GraphReader::facts() {
   Dims dims;
   for (const int64_t size : integers()) dims.push_back(size < 0 ? Dim::unknown() : size);
   if (has_shape) facts.shape = std::move(dims);
-  facts.constant = tensor();
+  facts.constant = tensor(true);
   return facts;
 }
 
@@ -259,7 +261,7 @@ std::shared_ptr<Graph> GraphReader::graph() {
     if (number >= 0 && number < std::ssize(values)) return values[number];
     if (number != kNewConstant) fail_malformed();
     std::string name = records_.text();
-    const Tensor constant = tensor();
+    const Tensor constant = tensor(true);
     if (!constant) fail_malformed();
     return values.emplace_back(result->add_constant(constant, std::move(name)));
   };

@@ -39,7 +39,9 @@ class GraphReader {
   // Its values have no facts until infer_graph() has run.
   std::shared_ptr<Graph> graph();
   Port port();
-  Tensor tensor();
+
+  // The runtime verifies a graph's constants and packed weights when it uses them, and no other tensor.
+  Tensor tensor(bool is_verified_later = false);
 
  private:
   class Nesting;

@@ -8,6 +8,7 @@ doppio_component(formats
     model_file.cc
     npy.cc
     npy_header.cc
+    onnx/carried_files.cc
     onnx/document.cc
     onnx/external_path.cc
     onnx/importer.cc
@@ -18,6 +19,7 @@ doppio_component(formats
     onnx/value_file.cc
     onnx/wire.cc
     onnx/writer.cc
+    printable.cc
     python_json.cc
     safetensors.cc
     signature.cc

@@ -28,6 +28,8 @@ bool is_worth_folding(const Node& node, const Folding& folding) {
     if (input != nullptr && !input->constant) return false;
   }
   if (node.schema->has(kView)) return true;
+  const DType dtype = node.outputs[0]->dtype;
+  if (!folding.folds_halves && (dtype == DType::kFloat16 || dtype == DType::kBfloat16)) return false;
   // Quantised weights stay as they are, so that integer kernels can take them. A bias is 32 bits.
   if (node.is("DequantizeLinear") && node.input(0)->dtype != DType::kInt32) return false;
 

@@ -15,6 +15,7 @@ struct Folding {
   Evaluator evaluate = nullptr;
   size_t small_bytes = 0;      // Results up to this size are always folded.
   bool folds_weights = false;  // So are larger ones, unless they are much larger than their inputs.
+  bool folds_halves = true;    // Whether results in float16 or bfloat16 are, which rounds them.
 };
 
 class Builder {

@@ -1,6 +1,9 @@
 #include "graph/subgraph.h"
 
-#include "core/error.h"
+#include <unordered_map>
+
+#include "core/trace.h"
+#include "graph/schema.h"
 
 namespace doppio {
 namespace {
@@ -24,6 +27,13 @@ void describe_scan_inputs(const Node& node, const Values& formals) {
   }
 }
 
+void complete_shape(Facts& facts, const Integers& declared) {
+  if (!facts.shape) facts.shape.emplace(declared.size(), Dim::unknown());
+  for (size_t axis = 0; facts.shape->size() == declared.size() && axis < declared.size(); ++axis) {
+    if (!(*facts.shape)[axis].is_known() && declared[axis] >= 0) (*facts.shape)[axis] = declared[axis];
+  }
+}
+
 }  // namespace
 
 size_t own_input_count(const Node& node) {
@@ -44,6 +54,35 @@ void describe_subgraph_inputs(const Node& node) {
     for (size_t index = 0; index < own; ++index) describe_carried(*formals[index], node.inputs[index]);
     if (node.is("Scan")) describe_scan_inputs(node, formals);
   }
+}
+
+std::string declared_shape_key(size_t output) { return text("declared_shape_{}", output); }
+
+std::vector<Facts> infer_body(const Node& node, std::span<const Facts> inputs) {
+  const Graph& body = node.attributes.graph("body");
+  std::unordered_map<const Facts*, Facts> found;
+  for (size_t index = 0; index < inputs.size(); ++index) found[body.inputs()[index]] = inputs[index];
+  const auto facts_of = [&](const Facts* value) { return found.contains(value) ? &found.at(value) : value; };
+
+  for (const Node& part : body.nodes()) {
+    std::vector<const Facts*> operands;
+    for (const Value* input : part.inputs) operands.push_back(facts_of(input));
+    try {
+      const std::vector<Facts> results = infer(part, operands);
+      for (size_t index = 0; index < results.size(); ++index) found[part.outputs[index]] = results[index];
+    } catch (const Error& error) {
+      // It need not make sense for inputs that it never gets.
+      trace("{} is not inferred: {}", describe(part), error.what());
+    }
+  }
+
+  std::vector<Facts> results;
+  for (const Value* output : body.outputs()) {
+    const std::string key = declared_shape_key(results.size());
+    results.push_back(*facts_of(output));
+    if (node.attributes.has(key)) complete_shape(results.back(), node.attributes.integers(key));
+  }
+  return results;
 }
 
 ScanLayout ScanLayout::of(const Node& node) {

@@ -4,9 +4,13 @@ doppio_component(media
     audio_input.cc
     audio_recipe.cc
     image.cc
+    image_choices.cc
     image_file.cc
+    image_header.cc
     image_input.cc
+    image_processors.cc
     image_recipe.cc
+    image_syntax.cc
     log_mel.cc
     resize.cc
     wav.cc

@@ -66,8 +66,7 @@ Tensor arrange_sound(const Tensor& sound, const SoundLayout& layout) {
 
 int count_audio_channels(const AudioRecipe& recipe, const Input& input) {
   if (!recipe.unsupported.empty()) {
-    fail(Fault::kUnsupported, "the model's features ({}) are not supported; only samples and Whisper's are",
-         recipe.unsupported);
+    fail(Fault::kUnsupported, "in the model's settings for sound, {}", recipe.unsupported);
   }
   return recipe.spectrogram ? 1 : static_cast<int>(sound_layout_of(input).channels);
 }
@@ -83,6 +82,7 @@ Tensor prepare_audio(const Tensor& sound, const AudioRecipe& recipe, const Input
 
   const SoundLayout layout = sound_layout_of(input);
   if (layout.length >= 0) expect_room(length, layout.length, recipe.sample_rate);
+  input.limit.check_sound(static_cast<double>(layout.length) * static_cast<double>(layout.channels));
   const Tensor samples = recipe.normalizes ? sound.clone() : sound;
   if (recipe.normalizes) normalize({samples.data<float>(), static_cast<size_t>(samples.size())});
   return convert(arrange_sound(samples, layout), input.dtype);

@@ -1,6 +1,7 @@
 #include "media/audio_recipe.h"
 
 #include "core/error.h"
+#include "media/unread_settings.h"
 
 namespace doppio::media {
 namespace {
@@ -30,11 +31,28 @@ AudioRecipe AudioRecipe::from_transformers(const Json& config) {
                           .window = read_count(config, "n_fft", 400, 16, 1000),
                           .hop = read_count(config, "hop_length", 160, 16, 1000),
                           .seconds = read_count(config, "chunk_length", 30, 1, 60)};
-  } else if (config.integer("feature_size", 1) > 2 || config.has("num_mel_bins")) {
-    recipe.unsupported = kind.empty() ? "spectrogram" : kind;
-  } else {
+  } else if (kind.empty() || kind == "Wav2Vec2FeatureExtractor" || kind == "EncodecFeatureExtractor") {
     recipe.normalizes = config.flag("do_normalize", kind == "Wav2Vec2FeatureExtractor");
+  } else {
+    recipe.unsupported = text("its feature extractor, {}, is not supported", kind);
+    return recipe;
   }
+
+  // Whisper's extractor works out the last three again, whatever its file says.
+  static constexpr std::string_view kHarmless[] = {"_*",
+                                                   "dither=0",
+                                                   "do_normalize=false",
+                                                   "feature_size=1",
+                                                   "feature_size=2",
+                                                   "padding_side=\"right\"",
+                                                   "padding_value=0",
+                                                   "processor_class",
+                                                   "return_attention_mask",
+                                                   "transformers_version",
+                                                   "mel_filters",
+                                                   "n_samples",
+                                                   "nb_max_frames"};
+  recipe.unsupported = find_unread(config, kHarmless);
   return recipe;
 }
 

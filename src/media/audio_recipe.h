@@ -19,7 +19,7 @@ struct AudioRecipe {
   int sample_rate = 0;
   bool normalizes = false;  // To a mean of 0 and a variance of 1.
   std::optional<LogMel> spectrogram = {};
-  std::string unsupported = {};  // The name of features that are not here.
+  std::string unsupported = {};  // Names a setting that is not obeyed.
 };
 
 }  // namespace doppio::media

@@ -47,8 +47,7 @@ Geometry choose_geometry(const ImageRecipe& recipe, const Sizing& sizing, Extent
   Fit fit = sizing.fit == Fit::kConfig && sizing.crop_fraction != 0 ? Fit::kCrop : sizing.fit;
   if (fit == Fit::kKeep) return {};
   if (fit == Fit::kConfig && !recipe.unsupported.empty()) {
-    fail(Fault::kUnsupported,
-         "the model's \"{}\" setting for images is not supported: choose a fit and a size instead",
+    fail(Fault::kUnsupported, "in its settings for images, {}; choose a fit and a size instead",
          recipe.unsupported);
   }
   if (fit == Fit::kConfig && (target == Extent{} || target == own.result())) return own;
@@ -102,10 +101,13 @@ PreparedImage prepare_image(const Tensor& image, const ImageRecipe& recipe, cons
   const Layout layout = layout_of(input);
   const Geometry geometry = choose_geometry(recipe, sizing, target_of(sizing, layout, input));
   const Window window = geometry.place(extent_of(image));
-  if (window.extent.height > kLongestSide * kLongestSide / window.extent.width) {
-    fail(Fault::kLimit, "the image would be resized to {}x{}, which is too large", window.extent.height,
-         window.extent.width);
-  }
+  input.limit.check_image(window.extent.height, window.extent.width, kColors * sizeof(float),
+                          "the resized image");
+  // The rows are resized first.
+  const double shown =
+      std::min(1.0, static_cast<double>(window.extent.height) / static_cast<double>(window.resized.height));
+  input.limit.check_image(std::llround(shown * static_cast<double>(image.shape()[0])), window.extent.width,
+                          kColors, "the image, with its rows resized,");
   const Tensor resized =
       resize(layout.channels == 1 ? to_grey(image) : image, window, recipe.filter, geometry.fill);
   return {convert(arrange(resized, recipe, layout, input.dtype != DType::kUint8), input.dtype), window};

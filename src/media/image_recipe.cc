@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "media/image_processors.h"
+#include "media/unread_settings.h"
 
 namespace doppio::media {
 namespace {
@@ -61,10 +63,124 @@ Extent read_extent(const Json& value, std::string_view key) {
   return {read_side(sides.last(2)[0], key), read_side(sides.back(), key)};
 }
 
-PerColor read_per_color(const Json& config, std::string_view key, const PerColor& fallback) {
-  if (!config.has(key)) return fallback;
-  const std::span<const Json> values =
-      config[key].is_array() ? config.items(key) : std::span(&config[key], 1);
+PerColor read_colors(const Json& value, std::string_view key, const PerColor& fallback) {
+  return value.is_null() ? fallback : read_per_color(value, key);
+}
+
+// A processor's file, over its class's defaults.
+class ProcessorConfig {
+ public:
+  ProcessorConfig(const Json& file, const ImageProcessor* processor)
+      : file_(file),
+        traits_(processor != nullptr ? processor->traits : 0),
+        defaults_(Json::parse(processor != nullptr ? processor->all_defaults() : "{}")) {}
+
+  ImageRecipe read() const {
+    ImageRecipe recipe = {.filter = read_filter()};
+    const bool resizes = flag("do_resize", true);
+    const bool is_sized = has_known_size();
+    if (resizes && is_sized)
+      recipe.geometry = has(kCropsSmallSizes) ? read_cropped_resizing() : read_resizing();
+    if (flag("do_center_crop", false) && !has(kCropsSmallSizes))
+      recipe.geometry.window = read_extent(at("crop_size"), "crop_size");
+    read_levels(recipe);
+    recipe.is_bgr = flag("do_flip_channel_order", flag("do_flip_channels", false));
+    if (has(kDetector)) flag("do_pad", true);
+    recipe.unsupported =
+        resizes && !is_sized ? "its \"size\" is not supported" : find_unread(file_, kHarmless);
+    return recipe;
+  }
+
+ private:
+  using enum ImageProcessor::Trait;
+
+  static constexpr std::string_view kHarmless[] = {
+      // These name the file's writer, or say how it computes.
+      "_*", "feature_extractor_type", "image_processor_type", "auto_map", "data_format", "device",
+      "disable_grouping", "input_data_format", "processor_class", "return_tensors", "transformers_version",
+      "use_fast",
+      // These concern labels, masks and text.
+      "do_convert_annotations", "do_reduce_labels", "format", "ignore_index", "image_seq_length",
+      "mask_*size", "num_labels", "reduce_labels", "return_segmentation_masks",
+      // These are read if their step is on.
+      "crop_size", "image_mean", "image_std", "rescale_factor", "size", "max_size", "default_to_square",
+      "pan_and_scan_*",
+      // Every image is RGB, and these steps are off.
+      "do_convert_rgb", "do_*=false", "ensure_multiple_of=1", "include_top=false", "keep_aspect_ratio=false",
+      "rescale_offset=false", "use_square_size=false"};
+
+  bool has(ImageProcessor::Trait trait) const { return (traits_ & trait) != 0; }
+  const Json& at(std::string_view key) const { return file_.has(key) ? file_[key] : defaults_[key]; }
+  bool flag(std::string_view key, bool fallback) const {
+    return file_.flag(key, defaults_.flag(key, fallback));
+  }
+
+  bool has_known_size() const {
+    const Json& size = at("size");
+    if (!size.is_object()) return !size.is_null();
+    // Some classes count pixels with these two.
+    return size.has("height") ||
+           (size.has("shortest_edge") && size.integer("longest_edge", 0) <= kLongestSide);
+  }
+
+  Geometry read_resizing() const {
+    constexpr int64_t kDetrLongestSide = 1333;
+    constexpr int64_t kYolosPatch = 16;
+    const Json& size = at("size");
+    if (!size.has("shortest_edge") &&
+        (!size.is_number() || flag("default_to_square", !has(kSizeIsShortestEdge))))
+      return {.scaling = Scaling::kExact, .size = read_extent(size, "size")};
+
+    Geometry geometry = {.scaling = Scaling::kCover,
+                         .size = read_extent(size.is_number() ? size : size["shortest_edge"], "size")};
+    if (size.is_number() && has(kDetector)) geometry.longest_side = kDetrLongestSide;
+    if (file_.has("max_size")) geometry.longest_side = read_side(file_["max_size"], "max_size");
+    if (size.has("longest_edge")) geometry.longest_side = read_side(size["longest_edge"], "longest_edge");
+    if (has(kRoundsToPatches)) geometry.multiple = kYolosPatch;
+    return geometry;
+  }
+
+  Geometry read_cropped_resizing() const {
+    constexpr int64_t kSmallestStretched = 384;
+    const Extent size = read_resizing().size;
+    const Fit fit = size.height < kSmallestStretched ? Fit::kCrop : Fit::kStretch;
+    Geometry geometry = Geometry::fitted(fit, size, file_.real("crop_pct", kImagenetCrop));
+    geometry.centering = Centering::kFloor;
+    return geometry;
+  }
+
+  Filter read_filter() const {
+    constexpr Filter kByNumber[] = {Filter::kNearest, Filter::kLanczos, Filter::kBilinear, Filter::kBicubic};
+    if (at("resample").is_null()) return Filter::kBilinear;
+    const int64_t number = at("resample").as_integer("resample");
+    if (number < 0 || number >= std::ssize(kByNumber))
+      fail(Fault::kUnsupported, "\"resample\": {} is not supported", number);
+    return kByNumber[number];
+  }
+
+  void read_levels(ImageRecipe& recipe) const {
+    const bool rescales = flag("do_rescale", true);
+    recipe.rescale = rescales ? file_.real("rescale_factor", recipe.rescale) : 1;
+    const PerColor deviation = read_colors(at("image_std"), "image_std", kHalves);
+    if (flag("do_normalize", file_.has("image_mean")) && !has(kNeverNormalizes)) {
+      recipe.mean = read_colors(at("image_mean"), "image_mean", kHalves);
+      recipe.deviation = deviation;
+    }
+    for (size_t color = 0; has(kHasTop) && color < kColors; ++color) {
+      if (flag("rescale_offset", false) && rescales) recipe.mean[color] += 1;
+      if (flag("include_top", true)) recipe.deviation[color] *= deviation[color];
+    }
+  }
+
+  const Json& file_;
+  unsigned traits_;
+  Json defaults_;
+};
+
+}  // namespace
+
+PerColor read_per_color(const Json& value, std::string_view key) {
+  const std::span<const Json> values = value.is_array() ? value.as_items(key) : std::span(&value, 1);
   if (values.size() != 1 && values.size() != kColors)
     fail(Fault::kInvalidFile, "\"{}\" must have 1 or 3 numbers", key);
   PerColor result{};
@@ -73,89 +189,6 @@ PerColor read_per_color(const Json& config, std::string_view key, const PerColor
   }
   return result;
 }
-
-// Such as "convnextimageprocessor".
-std::string read_family(const Json& config, const std::string& model_type) {
-  std::string name =
-      config.string("image_processor_type", config.string("feature_extractor_type", model_type));
-  std::erase(name, '_');
-  for (char& letter : name)
-    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return name;
-}
-
-bool is_among(const std::string& family, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(parts,
-                             [&](std::string_view part) { return family.find(part) != std::string::npos; });
-}
-
-Geometry read_resizing(const Json& config, const std::string& family) {
-  constexpr int64_t kDetrLongestSide = 1333;
-  constexpr int64_t kYolosPatch = 16;
-  const Json& size = config["size"];
-  const bool is_number = !size.is_object() && !size.is_array();
-  const bool is_detector = is_among(family, {"detr", "yolos"});
-  const bool means_shortest =
-      is_detector || is_among(family, {"clip", "bit", "dinov2", "convnext", "mobile"});
-  if (!size.has("shortest_edge") && !(is_number && means_shortest)) {
-    return {.scaling = Scaling::kExact, .size = read_extent(size, "size")};
-  }
-
-  Geometry geometry = {.scaling = Scaling::kCover,
-                       .size = read_extent(is_number ? size : size["shortest_edge"], "size")};
-  if (is_number && is_detector) geometry.longest_side = kDetrLongestSide;
-  if (config.has("max_size")) geometry.longest_side = read_side(config["max_size"], "max_size");
-  if (size.has("longest_edge")) geometry.longest_side = read_side(size["longest_edge"], "longest_edge");
-  if (is_among(family, {"yolos"})) geometry.multiple = kYolosPatch;
-  return geometry;
-}
-
-// ConvNeXT's processor, which ResNet shares, crops small sizes and stretches large ones.
-Geometry read_convnext_resizing(const Json& config, const std::string& family) {
-  constexpr int64_t kSmallestStretched = 384;
-  const Extent size = read_resizing(config, family).size;
-  const Fit fit = size.height < kSmallestStretched ? Fit::kCrop : Fit::kStretch;
-  Geometry geometry = Geometry::fitted(fit, size, config.real("crop_pct", kImagenetCrop));
-  geometry.centering = Centering::kFloor;
-  return geometry;
-}
-
-// A step that is skipped in silence would give wrong numbers.
-std::string find_unsupported(const Json& config, const std::string& family) {
-  constexpr std::string_view kHandled[] = {"do_resize",        "do_center_crop",         "do_rescale",
-                                           "do_normalize",     "do_flip_channel_order",  "do_convert_rgb",
-                                           "do_reduce_labels", "do_convert_annotations", "do_flip_channels"};
-  for (const auto& [key, value] : config.as_members("the file")) {
-    const bool is_switch = key.starts_with("do_") || key == "keep_aspect_ratio" || key == "rescale_offset";
-    // A detector's padding only evens out a batch.
-    const bool is_harmless = key == "do_pad" && is_among(family, {"detr", "yolos"});
-    if (is_switch && config.flag(key, false) && !is_harmless && std::ranges::count(kHandled, key) == 0)
-      return key;
-  }
-  for (const char* key : {"pad_size", "size_divisor"}) {
-    if (config.has(key)) return key;
-  }
-  if (config.has("crop_pct") && !is_among(family, {"convnext"})) return "crop_pct";
-  if (family.starts_with("levit")) return "image_processor_type";  // It resizes to 256/224 of its size.
-  const Json& size = config["size"];
-  const bool is_known =
-      !size.is_null() && (!size.is_object() || size.has("height") || size.has("shortest_edge"));
-  return is_known || !config.flag("do_resize", true) ? "" : "size";
-}
-
-Filter read_filter(const Json& config, const std::string& family) {
-  constexpr Filter kByNumber[] = {Filter::kNearest, Filter::kLanczos, Filter::kBilinear, Filter::kBicubic};
-  if (!config.has("resample")) {
-    return is_among(family, {"clip", "bit", "convnext", "deit", "beit", "siglip"}) ? Filter::kBicubic
-                                                                                   : Filter::kBilinear;
-  }
-  const int64_t number = config.integer("resample");
-  if (number < 0 || number >= std::ssize(kByNumber))
-    fail(Fault::kUnsupported, "\"resample\": {} is not supported", number);
-  return kByNumber[number];
-}
-
-}  // namespace
 
 Geometry Geometry::fitted(Fit fit, Extent target, double crop_fraction) {
   constexpr uint8_t kYoloGrey = 114;
@@ -201,22 +234,12 @@ ImageRecipe ImageRecipe::for_imagenet() {
 }
 
 ImageRecipe ImageRecipe::from_transformers(const Json& config, const std::string& model_type) {
-  const std::string family = read_family(config, model_type);
-  ImageRecipe recipe = {.filter = read_filter(config, family),
-                        .unsupported = find_unsupported(config, family)};
-  if (recipe.unsupported.empty() && config.flag("do_resize", true)) {
-    recipe.geometry =
-        (is_among(family, {"convnext"}) ? read_convnext_resizing : read_resizing)(config, family);
-  }
-  if (config.flag("do_center_crop", false))
-    recipe.geometry.window = read_extent(config["crop_size"], "crop_size");
-
-  recipe.rescale = config.flag("do_rescale", true) ? config.real("rescale_factor", recipe.rescale) : 1;
-  if (config.flag("do_normalize", config.has("image_mean"))) {
-    recipe.mean = read_per_color(config, "image_mean", kHalves);
-    recipe.deviation = read_per_color(config, "image_std", kHalves);
-  }
-  recipe.is_bgr = config.flag("do_flip_channel_order", config.flag("do_flip_channels", false));
+  const std::string name = config.string("image_processor_type", config.string("feature_extractor_type", ""));
+  const ImageProcessor* processor = find_image_processor(name.empty() ? model_type : name);
+  ImageRecipe recipe = ProcessorConfig(config, processor).read();
+  // A class may have steps that no setting shows.
+  if (processor == nullptr && !name.empty() && recipe.unsupported.empty())
+    recipe.unsupported = text("its image processor, {}, is not supported", name);
   return recipe;
 }
 
@@ -224,15 +247,24 @@ ImageRecipe ImageRecipe::from_timm(const Json& config) {
   const Extent size = read_extent(config["input_size"], "input_size");
   ImageRecipe recipe = {
       .geometry = Geometry::fitted(Fit::kCrop, size, config.real("crop_pct", kImagenetCrop)),
-      .mean = read_per_color(config, "mean", kImagenetMean),
-      .deviation = read_per_color(config, "std", kImagenetDeviation)};
+      .mean = read_colors(config["mean"], "mean", kImagenetMean),
+      .deviation = read_colors(config["std"], "std", kImagenetDeviation)};
   const std::string filter = config.string("interpolation", "bicubic");
   if (filter == "bicubic") recipe.filter = Filter::kBicubic;
-  if (filter != "bicubic" && filter != "bilinear") recipe.unsupported = "interpolation";
-
   const std::string mode = config.string("crop_mode", "center");
   if (mode == "squash") recipe.geometry.scaling = Scaling::kExact;
-  if (mode != "squash" && mode != "center") recipe.unsupported = "crop_mode";
+
+  // timm uses the sizes for testing only when it is asked to.
+  static constexpr std::string_view kHarmless[] = {
+      "classifier",      "custom_load", "description", "file",           "first_conv", "fixed_input_size",
+      "hf_hub_*",        "label_*",     "license",     "min_input_size", "notes",      "num_classes",
+      "origin_url",      "paper_*",     "pool_size",   "source",         "tag",        "test_crop_pct",
+      "test_input_size", "url",         "architecture"};
+  recipe.unsupported = find_unread(config, kHarmless);
+  if (filter != "bicubic" && filter != "bilinear")
+    recipe.unsupported = text("\"interpolation\": {} is not supported", filter);
+  if (mode != "squash" && mode != "center")
+    recipe.unsupported = text("\"crop_mode\": {} is not supported", mode);
   return recipe;
 }
 

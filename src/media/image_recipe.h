@@ -40,6 +40,9 @@ struct Geometry {
 
 using PerColor = std::array<float, kColors>;
 
+// From one number, or three.
+PerColor read_per_color(const Json& value, std::string_view key);
+
 struct ImageRecipe {
   // torchvision's.
   static ImageRecipe for_imagenet();
@@ -56,7 +59,7 @@ struct ImageRecipe {
   PerColor mean = {0, 0, 0};
   PerColor deviation = {1, 1, 1};
   bool is_bgr = false;
-  std::string unsupported = {};  // A key that asks for a step that is not here. A chosen fit overrides it.
+  std::string unsupported = {};  // Names a setting that is not obeyed. A chosen fit overrides it.
 };
 
 }  // namespace doppio::media

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "media/audio_recipe.h"
-#include "media/image_recipe.h"
+#include "media/image_choices.h"
+#include "media/limits.h"
 
 namespace doppio::media {
 
@@ -11,13 +12,7 @@ struct Input {
   std::string description;  // Such as: input "pixels" is float32[batch,3,224,224].
   DType dtype;
   std::optional<Shape> shape;  // -1 where a dimension is dynamic.
-};
-
-// What a user says about the size, over the recipe.
-struct Sizing {
-  Extent size;
-  Fit fit = Fit::kConfig;
-  double crop_fraction = 0;
+  MemoryLimit limit = {};
 };
 
 struct PreparedImage {

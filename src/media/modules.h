@@ -9,6 +9,7 @@
 #include "core/file.h"
 #include "core/tensor.h"
 #include "media/image_file.h"
+#include "media/limits.h"
 
 namespace doppio::media {
 
@@ -34,10 +35,16 @@ class VideoReader {
   virtual std::optional<Frame> next() = 0;
 };
 
+struct StreamSource {
+  std::string path;
+  MemoryLimit limit;
+  Notice notice;
+};
+
 struct StreamModule {
   const char* build_id;
-  Tensor (*read_audio)(const std::string& path, int sample_rate, int channels, const Notice& notice);
-  std::unique_ptr<VideoReader> (*open_video)(const std::string& path, const Notice& notice);
+  Tensor (*read_audio)(const StreamSource& source, int sample_rate, int channels);
+  std::unique_ptr<VideoReader> (*open_video)(const StreamSource& source);
 };
 
 }  // namespace doppio::media

@@ -95,11 +95,14 @@ class Training {
   Training(const py::dict& settings, py::handle observer, bool follows)
       : model_(read_model_options(settings)),
         frozen_(find_texts(settings, "frozen")),
+        labels_(find_texts(settings, "labels")),
         observer_(observer),
         follows_(follows) {
     options_.model = &model_;
     options_.frozen = frozen_.data();
     options_.frozen_count = frozen_.size();
+    options_.labels = labels_.data();
+    options_.label_count = labels_.size();
     options_.checkpoint = find_text(settings, "checkpoint");
     options_.progress = on_step;
     options_.user = this;
@@ -157,6 +160,7 @@ class Training {
 
   doppio_model_options model_;
   std::vector<const char*> frozen_;
+  std::vector<const char*> labels_;
   doppio_train_options options_ = zeroed<doppio_train_options>();
   py::handle observer_;
   bool follows_;

@@ -1,7 +1,5 @@
 #include "quantize/language.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -66,17 +64,6 @@ Encoding fitting(Encoding wanted, int64_t length) {
   return wanted == Encoding::kQ4K ? Encoding::kQ5_0 : Encoding::kQ8_0;
 }
 
-void expect_other_file(const std::string& output_path, const std::vector<std::string>& inputs) {
-  struct stat output {};
-  if (stat(output_path.c_str(), &output) != 0) return;
-  for (const std::string& path : inputs) {
-    struct stat input {};
-    if (stat(path.c_str(), &input) == 0 && input.st_dev == output.st_dev && input.st_ino == output.st_ino) {
-      reject("{} is a part of this model; write the result elsewhere", output_path);
-    }
-  }
-}
-
 struct Loss {
   double error_squares = 0;
   double squares = 0;
@@ -131,7 +118,6 @@ class Job {
         threads_(options.threads) {}
 
   void run(const std::string& output_path) {
-    expect_other_file(output_path, index_.header.files);
     if (index_.tensors.empty()) fail(Fault::kInvalidFile, "there are no tensors");
     const PendingFile rehearsal(output_path);  // Choosing planes is slow, so fail before it.
     check_tokenizer();

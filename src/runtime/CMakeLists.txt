@@ -7,6 +7,7 @@ doppio_component(runtime
     environment.cc
     evaluate.cc
     kernel.cc
+    mapped_weights.cc
     plan_cache.cc
     planner.cc
     program.cc

@@ -33,6 +33,9 @@ class Backend {
 
   virtual Tuned tuned_for() const { return {}; }
 
+  // Whether products are faster in float16 and bfloat16. Without that, such a model is computed in float32.
+  virtual bool has_narrow_products() const { return false; }
+
   // Its own passes, which run after the shared ones.
   virtual void optimize(Graph& /*graph*/, const Folding& /*folding*/) const {}
 

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "graph/subgraph.h"
+#include "runtime/evaluate.h"
 #include "runtime/program.h"
 
 namespace doppio {
@@ -35,26 +36,27 @@ Tensor slice_of(const Tensor& whole, int axis, int64_t position) {
 // Collects one tensor from each iteration.
 class Stack {
  public:
-  Stack(const Facts& facts, uint64_t memory_limit) : facts_(facts), memory_limit_(memory_limit) {}
+  explicit Stack(uint64_t memory_limit) : memory_limit_(memory_limit) {}
 
   void push(const Tensor& slice) {
-    // Counting a tensor's overhead too stops an endless loop that yields empty ones.
-    constexpr uint64_t kOverhead = 256;
     if (!slices_.empty() && (slice.dtype() != slices_[0].dtype() || slice.shape() != slices_[0].shape())) {
       reject("an output changed from {} to {} between iterations", describe(slices_[0]), describe(slice));
     }
-    bytes_ += slice.byte_count() + kOverhead;
+    // Counting a tensor's overhead too stops an endless loop that yields empty ones.
+    bytes_ += slice.footprint() + kBytesPerItem;
     check_memory(bytes_, memory_limit_, "the output of all iterations");
     slices_.push_back(slice);
   }
 
-  Tensor join(int64_t new_axis, bool is_reversed) {
+  // `expected` describes a slice, for when there is none. A size that is not known is then zero.
+  Tensor join(int64_t new_axis, bool is_reversed, const Facts& expected) {
     if (is_reversed) std::reverse(slices_.begin(), slices_.end());
-    Shape shape = slices_.empty() ? expected_shape() : slices_[0].shape();
+    Shape shape = slices_.empty() ? Shape() : slices_[0].shape();
+    for (const Dim& dim : expected.shape.value_or(Dims())) shape.push_back(dim.is_known() ? dim.value() : 0);
     const int axis = normalize_axis(new_axis, std::ssize(shape) + 1);
     shape.insert(shape.begin() + axis, std::ssize(slices_));
 
-    const Tensor whole = Tensor::allocate(slices_.empty() ? facts_.dtype : slices_[0].dtype(), shape);
+    const Tensor whole = Tensor::allocate(slices_.empty() ? expected.dtype : slices_[0].dtype(), shape);
     for (int64_t position = 0; position < std::ssize(slices_); ++position) {
       for_each_run(whole, axis, position, [&](size_t in_whole, size_t in_slice, size_t bytes) {
         std::memcpy(whole.bytes() + in_whole, slices_[position].bytes() + in_slice, bytes);
@@ -64,14 +66,6 @@ class Stack {
   }
 
  private:
-  // With no iteration to look at, a size that is not known is zero.
-  Shape expected_shape() const {
-    Shape shape;
-    for (const Dim& dim : facts_.shape.value_or(Dims())) shape.push_back(dim.is_known() ? dim.value() : 0);
-    return shape;
-  }
-
-  const Facts& facts_;
   uint64_t memory_limit_;
   uint64_t bytes_ = 0;
   Tensors slices_;
@@ -90,19 +84,26 @@ class ControlFlow {
   Tensors run_loop() const {
     const size_t carried = own_ - 2;
     const int64_t trips = inputs_[0] ? only_element(inputs_[0], "the trip count") : INT64_MAX;
-    std::vector<Stack> stacks = stacks_from(1 + carried, std::max(node_.outputs.size(), carried) - carried);
+    std::vector<Stack> stacks(std::max(node_.outputs.size(), carried) - carried, Stack(memory_limit()));
 
     Tensors arguments = inputs_;
     if (!inputs_[1]) arguments[1] = Tensor::scalar(1, DType::kBool);
-    for (int64_t trip = 0; trip < trips && only_element(arguments[1], "the condition") != 0; ++trip) {
+    int64_t trip = 0;
+    for (; trip < trips && only_element(arguments[1], "the condition") != 0; ++trip) {
       arguments[0] = Tensor::from(Integers{trip}, {});
       const Tensors results = call("body", arguments);
       std::copy_n(results.begin(), 1 + carried, arguments.begin() + 1);
       for (size_t index = 0; index < stacks.size(); ++index) stacks[index].push(results[1 + carried + index]);
     }
 
+    std::vector<Facts> expected(1 + carried + stacks.size());
+    if (trip == 0 && !stacks.empty()) {
+      arguments[0] = Tensor::from(Integers{trip}, {});
+      expected = infer_body(node_, facts_of(arguments));
+    }
     Tensors outputs(arguments.begin() + 2, arguments.begin() + static_cast<ptrdiff_t>(own_));
-    for (Stack& stack : stacks) outputs.push_back(stack.join(0, false));
+    for (size_t index = 0; index < stacks.size(); ++index)
+      outputs.push_back(stacks[index].join(0, false, expected[1 + carried + index]));
     return outputs;
   }
 
@@ -117,7 +118,7 @@ class ControlFlow {
       unify(tensor_at(index).shape()[axis_of(index)], length, "the lengths of the scanned inputs");
     }
 
-    std::vector<Stack> stacks = stacks_from(states, layout.output_axes.size());
+    std::vector<Stack> stacks(layout.output_axes.size(), Stack(memory_limit()));
     Tensors arguments = inputs_;
     for (int64_t step = 0; step < length; ++step) {
       for (size_t index = states; index < own_; ++index) {
@@ -129,17 +130,26 @@ class ControlFlow {
       for (size_t index = 0; index < stacks.size(); ++index) stacks[index].push(results[states + index]);
     }
 
+    std::vector<Facts> expected(states + stacks.size());
+    if (length == 0) {
+      std::vector<Facts> facts = facts_of(inputs_);
+      for (size_t index = states; index < own_; ++index) {
+        facts[index].constant = {};
+        facts[index].shape->erase(facts[index].shape->begin() + axis_of(index));
+      }
+      expected = infer_body(node_, facts);
+    }
     arguments.resize(states);
     for (size_t index = 0; index < stacks.size(); ++index) {
-      arguments.push_back(
-          stacks[index].join(layout.output_axes[index], layout.output_directions[index] != 0));
+      arguments.push_back(stacks[index].join(layout.output_axes[index], layout.output_directions[index] != 0,
+                                             expected[states + index]));
     }
     return arguments;
   }
 
   Tensors run_sequence_map() const {
     const int64_t length = std::ssize(tensor_at(0).items());
-    std::vector<Tensors> mapped(node_.outputs.size());
+    Tensors mapped(node_.outputs.size(), Tensor::sequence({}));
     Tensors arguments = inputs_;
     for (int64_t item = 0; item < length; ++item) {
       for (size_t index = 0; index < own_; ++index) {
@@ -148,12 +158,12 @@ class ControlFlow {
         arguments[index] = inputs_[index].items()[item];
       }
       const Tensors results = call("body", arguments);
-      for (size_t index = 0; index < mapped.size(); ++index) mapped[index].push_back(results[index]);
+      for (size_t index = 0; index < mapped.size(); ++index) {
+        mapped[index] = mapped[index].appended(results[index]);
+        check_memory(mapped[index].footprint(), memory_limit(), "the output of all iterations");
+      }
     }
-
-    Tensors outputs;
-    for (Tensors& items : mapped) outputs.push_back(Tensor::sequence(std::move(items)));
-    return outputs;
+    return mapped;
   }
 
  private:
@@ -170,15 +180,7 @@ class ControlFlow {
     return results;
   }
 
-  // A stack for each of `count` outputs of the body.
-  std::vector<Stack> stacks_from(size_t first, size_t count) const {
-    const Values& results = node_.attributes.graph("body").outputs();
-    std::vector<Stack> stacks;
-    for (size_t index = first; index < first + count; ++index) {
-      stacks.emplace_back(*results[index], program_.environment().options().memory_limit);
-    }
-    return stacks;
-  }
+  uint64_t memory_limit() const { return program_.environment().options().memory_limit; }
 
   const Program& program_;
   Context& context_;

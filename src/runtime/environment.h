@@ -51,7 +51,7 @@ class Environment {
   Threads threads_;
   std::unique_ptr<Backend> cpu_;
   std::unique_ptr<Backend> preferred_;
-  mutable WeightCache weights_;  // After the back ends: it holds their devices' memory.
+  mutable WeightCache weights_{&threads_};  // After the back ends: it holds their devices' memory.
   mutable Tuning tuning_;
   mutable std::mutex mutex_;
   mutable std::map<const Value*, State> states_;

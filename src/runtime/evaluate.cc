@@ -41,10 +41,7 @@ Tensors run_kernel(const Environment& environment, const Kernel& kernel, const T
   const Tensors aligned = align(inputs, kernel.captured | kernel.unaligned);
   kernel.run({addresses_of(aligned), addresses_of(results), scratch.get(), environment.threads(), nullptr});
 
-  // A kernel moved only the handles, which belong to its inputs.
-  for (Tensor& result : results) {
-    if (result.dtype() == DType::kString) result = result.clone();
-  }
+  for (Tensor& result : results) result = own_strings(result, environment.options().memory_limit);
   return results;
 }
 
@@ -72,6 +69,9 @@ Tensors evaluate_dynamic(const Environment& environment, const Node& node, const
   Tensors results =
       kernel({node, align(inputs, 0), environment.threads(), environment.options().memory_limit});
   results.resize(node.outputs.size());
+  for (const Tensor& result : results) {
+    if (result) check_memory(result.footprint(), environment.options().memory_limit, "its result");
+  }
   return results;
 }
 
@@ -102,9 +102,10 @@ Tensors evaluate_static(const Environment& environment, const Node& node, const 
 }  // namespace
 
 Tensors evaluate(const Environment& environment, const Node& node, const Tensors& inputs) {
-  std::vector<Facts> facts;
-  facts.reserve(inputs.size());
-  for (const Tensor& input : inputs) facts.push_back(input ? Facts::of(input) : Facts());
+  for (const Tensor& input : inputs) {
+    if (input) input.verify(&environment.threads());
+  }
+  const std::vector<Facts> facts = facts_of(inputs);
   const std::vector<const Facts*> pointers = present(facts);
   try {
     if (node.schema->is_expanded_at_load()) return evaluate_expansion(environment, node, pointers);
@@ -185,6 +186,13 @@ Values expand_node(const Environment& environment, const Node& node, std::span<c
   }
   graph.sweep();
   return results;
+}
+
+std::vector<Facts> facts_of(const Tensors& tensors) {
+  std::vector<Facts> facts;
+  facts.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) facts.push_back(tensor ? Facts::of(tensor) : Facts());
+  return facts;
 }
 
 std::vector<const Facts*> present(const std::vector<Facts>& facts) {

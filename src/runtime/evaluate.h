@@ -31,6 +31,9 @@ std::vector<Operand> infer_operands(const Environment& environment, const Node& 
 Values expand_node(const Environment& environment, const Node& node, std::span<const Facts* const> inputs,
                    Graph& graph);
 
+// A null tensor has no dtype.
+std::vector<Facts> facts_of(const Tensors& tensors);
+
 // Pointers to `facts`, with null for those that have no dtype.
 std::vector<const Facts*> present(const std::vector<Facts>& facts);
 

@@ -63,4 +63,10 @@ void check_memory(uint64_t bytes, uint64_t limit, std::string_view what) {
   if (bytes > limit) fail(Fault::kLimit, "{} needs {} bytes, but the memory limit is {}", what, bytes, limit);
 }
 
+Tensor own_strings(const Tensor& tensor, uint64_t memory_limit) {
+  if (tensor.dtype() != DType::kString) return tensor;
+  check_memory(tensor.footprint(), memory_limit, "its result");
+  return tensor.clone();
+}
+
 }  // namespace doppio

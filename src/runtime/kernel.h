@@ -171,4 +171,8 @@ using DynamicKernel = Tensors (*)(const DynamicCall&);
 // Fails, naming `what`, if `bytes` is past the model's memory limit.
 void check_memory(uint64_t bytes, uint64_t limit, std::string_view what);
 
+// Moving a tensor's elements moves only the handles of strings, which still belong to their source. This
+// copies them, within the limit. Any other tensor is returned as it is.
+Tensor own_strings(const Tensor& tensor, uint64_t memory_limit);
+
 }  // namespace doppio

@@ -1,6 +1,7 @@
 // The operator side of planning: works out each node's sizes, then folds it, aliases it, or finds it a
 // kernel.
 #include "runtime/evaluate.h"
+#include "runtime/mapped_weights.h"
 #include "runtime/schedule.h"
 
 namespace doppio {
@@ -33,7 +34,11 @@ class Planner {
       if (const auto action = environment_.followers().find(&node); action != environment_.followers().end())
         schedule_.add_step(node, environment_.cpu(), action->second, {}, {});
     }
-    for (const Value* output : stage_.outputs) schedule_.add_output(item_of(output));
+    for (const Value* output : stage_.outputs) {
+      const Item item = item_of(output);
+      if (item.operand.constant) item.operand.constant.verify(&environment_.threads());
+      schedule_.add_output(item);
+    }
     return schedule_.finish();
   }
 
@@ -94,7 +99,7 @@ class Planner {
     const Backend& preferred = environment_.preferred();
     const Backend& cpu = environment_.cpu();
     if (Kernel kernel = environment_.tuning().bind(preferred, binding)) {
-      return schedule_.add_step(node, preferred, std::move(kernel), inputs, binding.outputs());
+      return add_step(preferred, binding, std::move(kernel), inputs);
     }
 
     // The parts of an expansion are likely to stay on a device, which beats copying to the host and back.
@@ -107,11 +112,16 @@ class Planner {
     if (&preferred != &cpu) {
       if (Kernel kernel = cpu.bind(binding)) {
         environment_.notice(text("{} left a {} to the CPU", preferred.name(), node.op()));
-        return schedule_.add_step(node, cpu, std::move(kernel), inputs, binding.outputs());
+        return add_step(cpu, binding, std::move(kernel), inputs);
       }
     }
     if (!can_expand) fail(Fault::kUnsupported, "there is no kernel for these types");
     return add_parts(node, expand(node, facts), inputs);
+  }
+
+  Items add_step(const Backend& backend, const Binding& binding, Kernel kernel, const Items& inputs) {
+    verify_constants(environment_, backend, binding, kernel);
+    return schedule_.add_step(binding.node(), backend, std::move(kernel), inputs, binding.outputs());
   }
 
   struct Expansion {

@@ -69,6 +69,7 @@ void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Te
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (graph_.inputs()[index]->constant) continue;
     if (!inputs[index]) reject("input {} of a subgraph is omitted", index);
+    inputs[index].verify(&environment_.threads());
     lists.slots[index] = inputs[index].aligned();
   }
   for (size_t index = 0; index < outputs.size(); ++index) {
@@ -90,6 +91,7 @@ void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Te
 
   for (size_t index = 0; index < outputs.size(); ++index) {
     const Tensor& constant = graph_.outputs()[index]->constant;
+    if (constant) constant.verify(&environment_.threads());
     outputs[index] = constant ? constant : lists.slots[output_slots_[index]];
   }
 }
@@ -138,9 +140,11 @@ void Program::run_unplanned(Context& context, const Unit& unit, Context::Lists& 
     bind_outputs(*node, results, bindings);
   }
   for (size_t index = 0; index < unit.output_slots.size(); ++index) {
-    // A result may be a view of an input, and a planned stage's outputs are counted on to be private.
+    // A result may be a view of an input, and a planned stage's typed outputs are counted on to be private.
+    const bool is_counted_on = unit.stage.is_planned && unit.stage.outputs[index]->dtype != DType::kUndefined;
     const Tensor& result = bindings[unit.stage.outputs[index]];
-    lists.slots[unit.output_slots[index]] = unit.stage.is_planned ? result.clone() : result.aligned();
+    result.verify(&environment_.threads());
+    lists.slots[unit.output_slots[index]] = is_counted_on ? result.clone() : result.aligned();
   }
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/session.h"
 
+#include "core/file.h"
 #include "graph/passes/passes.h"
 #include "runtime/evaluate.h"
 
@@ -8,11 +9,15 @@ namespace {
 
 std::shared_ptr<Graph> optimize(std::shared_ptr<Graph> graph, const Environment& environment) {
   const Folding folding = load_time_folding(environment);
-  infer_graph(*graph, without_weights(folding));
+  const bool is_fp32 = environment.options().precision == Precision::kFp32;
+  const bool stays_narrow = environment.preferred().has_narrow_products() && !is_fp32;
+  infer_graph(*graph, without_halves(without_weights(folding)));
+  if (!stays_narrow) raise_precision(*graph, folding, is_fp32 ? Raising::kCastsToo : Raising::kOperators);
   if (!environment.options().reference) {
     arrange(*graph, folding);
     fuse_epilogues(*graph, folding);
   }
+  if (stays_narrow) raise_precision(*graph, folding, Raising::kAroundProducts);
   environment.preferred().optimize(*graph, folding);
   if (!environment.options().reference) dequantize_weights(*graph, folding);
   return graph;
@@ -68,7 +73,12 @@ Session::Session(std::shared_ptr<Graph> graph, ModelOptions options, std::unique
                  std::unique_ptr<Backend> preferred, bool is_optimized)
     : environment_(make_environment(std::move(options), std::move(cpu), std::move(preferred))),
       graph_(is_optimized ? std::move(graph) : optimize(std::move(graph), environment_)),
-      program_(environment_, *graph_) {}
+      program_(environment_, *graph_),
+      watches_(watches_of(*graph_)) {}
+
+void Session::expect_files_unchanged() const {
+  for (const auto& watch : watches_) watch->expect_unchanged();
+}
 
 void Session::run(const RunOptions& options, Exchange fill, Exchange collect) const {
   const Lease lease(*this);
@@ -77,9 +87,14 @@ void Session::run(const RunOptions& options, Exchange fill, Exchange collect) co
   lists.outputs.resize(graph_->outputs().size());
   fill(lists.inputs, lists.outputs);
 
+  expect_files_unchanged();
   lease.context().begin(options);
   program_.run(lease.context(), lists.inputs, lists.outputs, options.outputs_on_device);
   lease.context().settle();
+  expect_files_unchanged();
+  for (const Tensor& input : lists.inputs) {
+    if (input && input.file() != nullptr && input.file()->watch()) input.file()->watch()->expect_unchanged();
+  }
   collect(lists.inputs, lists.outputs);
 }
 

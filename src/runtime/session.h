@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "runtime/mapped_weights.h"
 #include "runtime/program.h"
 
 namespace doppio {
@@ -22,6 +23,9 @@ class Session {
   // The same, for callers that can spare the allocations.
   Tensors run(const Tensors& inputs, const RunOptions& options = {}) const;
 
+  // A run does this before its kernels and after them.
+  void expect_files_unchanged() const;
+
   const Environment& environment() const { return environment_; }
   const Graph& graph() const { return *graph_; }
   const Program& program() const { return program_; }
@@ -32,6 +36,7 @@ class Session {
   Environment environment_;
   std::shared_ptr<Graph> graph_;
   Program program_;
+  std::vector<std::shared_ptr<const FileWatch>> watches_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Context>> idle_contexts_;
 };

@@ -12,6 +12,7 @@ std::shared_ptr<const void> WeightCache::find_or_make(const Tensor& weight, std:
   const std::lock_guard lock(mutex_);
   if (const auto match = entries_.find(key); match != entries_.end()) return match->second.derived;
 
+  weight.verify(threads_);
   std::shared_ptr<const void> derived = make();
   weight.drop_pages();
   entries_.emplace(std::move(key), Entry{weight, derived});
@@ -22,12 +23,22 @@ Tensor WeightCache::find_or_make_array(const Tensor& weight, std::string_view la
                                        FunctionRef<Tensor()> make) {
   const std::lock_guard lock(mutex_);
   const auto match = arrays_.find(key_of(weight, layout));
-  if (match != arrays_.end() && match->second.floats.size() == count) return match->second.floats;
+  if (match != arrays_.end() && match->second.floats.size() == count) {
+    match->second.floats.verify(threads_);
+    return match->second.floats;
+  }
 
+  weight.verify(threads_);
   Tensor floats = make();
   weight.drop_pages();
   adopt({weight, std::string(layout), floats});
   return floats;
+}
+
+bool WeightCache::has_array_of(const Tensor& weight) const {
+  const std::lock_guard lock(mutex_);
+  const auto next = arrays_.lower_bound({weight.bytes(), ""});
+  return next != arrays_.end() && next->first.first == weight.bytes();
 }
 
 std::vector<PackedArray> WeightCache::arrays() const {

@@ -20,6 +20,8 @@ struct PackedArray {
 
 class WeightCache {
  public:
+  explicit WeightCache(const Threads* threads = nullptr) : threads_(threads) {}
+
   // Calls `make` once for each weight and layout, then drops the weight's mapped pages.
   std::shared_ptr<const void> find_or_make(const Tensor& weight, std::string_view layout,
                                            FunctionRef<std::shared_ptr<const void>()> make);
@@ -28,6 +30,7 @@ class WeightCache {
   Tensor find_or_make_array(const Tensor& weight, std::string_view layout, int64_t count,
                             FunctionRef<Tensor()> make);
 
+  bool has_array_of(const Tensor& weight) const;
   std::vector<PackedArray> arrays() const;
   void adopt(PackedArray array);
 
@@ -41,6 +44,7 @@ class WeightCache {
 
   static Key key_of(const Tensor& weight, std::string_view layout);
 
+  const Threads* threads_;  // For Tensor::verify().
   mutable std::recursive_mutex mutex_;
   std::map<Key, Entry> entries_;
   std::map<Key, PackedArray> arrays_;

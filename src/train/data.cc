@@ -54,6 +54,9 @@ Data::Data(const std::vector<Port>& ports, std::vector<Column> inputs, Column ta
   if (!inputs.empty()) reject("there is no input \"{}\", or it is given twice", inputs[0].name);
   const DType dtype = is_floating(array.dtype()) ? DType::kFloat32 : DType::kInt64;
   add({"training targets", {.dtype = dtype}, {}}, std::move(targets));
+  for (size_t index = 0; index < columns_.size(); ++index) {
+    if (!columns_[index].array) hashes_.try_emplace(index, size());
+  }
 }
 
 void Data::add(const Port& port, Column column) {
@@ -73,6 +76,19 @@ void Data::add(const Port& port, Column column) {
   columns_.push_back(std::move(column));
 }
 
+// Several threads call it at once, and a batch may hold a sample twice.
+Tensor Data::fetch(size_t index, int64_t sample) {
+  const Column& column = columns_[index];
+  const Facts& row = rows_[index].facts;
+  Tensor source = column.array ? column.array.rows(sample, sample + 1) : column.load(sample);
+  if (to_dims(source.shape()) != *row.shape || source.device() != nullptr)
+    reject("sample {} of {} is {}, but the first is {}", sample, column.origin, describe(source),
+           describe(row));
+  if (!column.array && hashes_.at(index)[sample] == 0)
+    hashes_.at(index)[sample] = XXH3_64bits(source.bytes(), source.byte_count());
+  return source;
+}
+
 std::vector<Port> Data::describe_batch(int64_t samples) const {
   std::vector<Port> ports = rows_;
   for (Port& port : ports) port.facts.shape->front() = samples;
@@ -82,7 +98,6 @@ std::vector<Port> Data::describe_batch(int64_t samples) const {
 const Tensors& Data::gather(std::span<const int64_t> samples, const Threads& threads) {
   batch_.resize(columns_.size());
   for (size_t index = 0; index < columns_.size(); ++index) {
-    const Column& column = columns_[index];
     const Facts& row = rows_[index].facts;
     Shape shape;
     for (const Dim& size : *row.shape) shape.push_back(size.value());
@@ -93,11 +108,7 @@ const Tensors& Data::gather(std::span<const int64_t> samples, const Threads& thr
 
     const auto fill = [&](int64_t begin, int64_t end) {
       for (int64_t place = begin; place < end; ++place) {
-        const int64_t sample = samples[place];
-        const Tensor source = column.array ? column.array.rows(sample, sample + 1) : column.load(sample);
-        if (to_dims(source.shape()) != *row.shape || source.device() != nullptr)
-          reject("sample {} of {} is {}, but the first is {}", sample, column.origin, describe(source),
-                 describe(row));
+        const Tensor source = fetch(index, samples[place]);
         convert_elements(source.bytes(), source.dtype(),
                          result.bytes() + place * length * element_size(row.dtype), row.dtype, length);
       }
@@ -128,6 +139,33 @@ std::string Data::fingerprint() const {
   for (const Port& port : describe_batch(size())) result += describe(port.facts) + ' ';
   const Tensor& targets = columns_.back().array;
   return result + text("{:016x}", XXH3_64bits(targets.bytes(), targets.byte_count()));
+}
+
+std::string Data::hash_arrays() const {
+  constexpr size_t kPartBytes = size_t{64} << 20;  // An array may be larger than memory.
+  uint64_t hash = 0;
+  for (const Column& column : std::span(columns_).first(columns_.size() - 1)) {
+    const Tensor& array = column.array;
+    for (size_t done = 0; array && done < array.byte_count(); done += kPartBytes) {
+      const Bytes part = {array.bytes() + done, std::min(kPartBytes, array.byte_count() - done)};
+      hash = XXH3_64bits_withSeed(part.data(), part.size(), hash);
+      if (array.file() != nullptr) array.file()->drop_pages(part);
+    }
+  }
+  return text("{:016x}", hash);
+}
+
+std::string Data::hash_loaded(const Threads& threads, bool afresh) {
+  uint64_t hash = 0;
+  for (auto& entry : hashes_) {
+    threads.for_each(size(), [&](int64_t sample, int) {
+      if (afresh) entry.second[sample] = 0;
+      if (entry.second[sample] == 0) fetch(entry.first, sample);
+    });
+    const std::vector<uint64_t> samples(entry.second.begin(), entry.second.end());
+    hash = XXH3_64bits_withSeed(samples.data(), samples.size() * sizeof(uint64_t), hash);
+  }
+  return text("{:016x}", hash);
 }
 
 Order::Order(int64_t samples, const Settings& settings) : settings_(settings), training_(samples) {

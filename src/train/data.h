@@ -1,6 +1,7 @@
 // The samples that a model is trained on, and the order that they come in.
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "core/threads.h"
@@ -39,12 +40,21 @@ class Data {
   // The same for the same targets and sizes.
   std::string fingerprint() const;
 
+  // Of the elements of the inputs that are arrays.
+  std::string hash_arrays() const;
+
+  // Of the samples that loaders make. It loads those that gather() has not, or with `afresh` all of them.
+  std::string hash_loaded(const Threads& threads, bool afresh = false);
+
  private:
   void add(const Port& port, Column column);
+  Tensor fetch(size_t column, int64_t sample);
 
   std::vector<Column> columns_;
   std::vector<Port> rows_;  // Each with a first size of 1.
   Tensors batch_;
+  std::map<size_t, std::vector<std::atomic<uint64_t>>>
+      hashes_;  // By a loader's column, for each sample; zero until it is loaded.
   int64_t fixed_batch_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <numbers>
 
+#include "core/file_ledger.h"
 #include "core/pending_file.h"
 #include "train/random.h"
 #include "train/trainer.h"
@@ -84,6 +85,7 @@ class Run {
     const bool is_cosine = given.schedule == Schedule::kCosine;
     return {{"model", model},
             {"data", data_.fingerprint()},
+            {kArraysKey, data_.hash_arrays()},
             {"choice of weights", text("{:016x}", XXH3_64bits(trained.data(), trained.size()))},
             {"loss", std::array{"automatic", "cross-entropy", "binary cross-entropy",
                                 "squared error"}[static_cast<int>(given.loss)]},
@@ -122,6 +124,7 @@ class Run {
   void start() {
     subject_.check_output();
     if (settings_.checkpoint.empty()) return;
+    FileLedger::claim_output(settings_.checkpoint);
     static_cast<void>(PendingFile(settings_.checkpoint));  // A wrong folder is found out before the work.
     std::error_code failure;
     if (!std::filesystem::exists(settings_.checkpoint, failure)) {
@@ -130,13 +133,28 @@ class Run {
       return;
     }
     if (!settings_.resumes) reject("{} holds an earlier run: resume it, or remove it", settings_.checkpoint);
-    history_ = load_checkpoint(settings_.checkpoint, identity_, trainer_->lasting_state());
+    Checkpoint saved = load_checkpoint(settings_.checkpoint, identity_, trainer_->lasting_state());
+    expect_same_samples(saved.loaded_hash);
+    history_ = std::move(saved.history);
     saved_step_ = history_.step_count();
     if (std::ssize(history_.epochs) != saved_step_ / progress_.steps_per_epoch * History::kEpochFigures)
       fail(Fault::kInvalidFile, "{}: its steps and its epochs disagree", settings_.checkpoint);
     if (saved_step_ > progress_.step_count)
       reject("{} is at step {}, but these epochs end at step {}", settings_.checkpoint, saved_step_,
              progress_.step_count);
+  }
+
+  // A loader that draws random changes of its samples gives another hash each time.
+  void expect_same_samples(const std::string& saved) {
+    if (saved.empty()) {
+      environment_.notice(
+          text("{} is of format 1, so damage and changed inputs may go unnoticed", settings_.checkpoint));
+      return;
+    }
+    const std::string now = data_.hash_loaded(environment_.threads());
+    if (now != saved && now == data_.hash_loaded(environment_.threads(), true))
+      reject("{}: it is of another run: its data has changed, or is prepared differently",
+             settings_.checkpoint);
   }
 
   // `step` counts from 0.
@@ -254,9 +272,11 @@ class Run {
 
   void save() {
     if (settings_.checkpoint.empty()) return;
+    safetensors::Metadata identity = identity_;
+    identity[kLoadedKey] = data_.hash_loaded(environment_.threads());
     const Clock::time_point start = Clock::now();
     check_state();
-    save_checkpoint(settings_.checkpoint, identity_, trainer_->lasting_state(), history_);
+    save_checkpoint(settings_.checkpoint, identity, trainer_->lasting_state(), history_);
     saved_step_ = history_.step_count();
     saved_at_ = Clock::now();
     saving_took_ = saved_at_ - start;
@@ -269,8 +289,10 @@ class Run {
     // Only the weights are needed now, and the file is about to take twice their memory.
     State state = trainer_->lasting_state();
     std::erase_if(state, [](const auto& entry) { return !entry.first.starts_with(kBanks[0]); });
+    const int64_t classes = trainer_->objective().classes;
     trainer_.reset();
-    subject_.write([&](const Weight& weight) { return on_host(state.at(state_name(0, weight.name))); });
+    subject_.write([&](const Weight& weight) { return on_host(state.at(state_name(0, weight.name))); },
+                   classes);
   }
 
   Job& job_;

@@ -29,6 +29,9 @@ struct Job {
   Column targets = {};
   RunOptions run = {};
 
+  // What an ONNX result carries, given its number of classes, which is zero unless the targets are classes.
+  std::function<std::map<std::string, std::string>(int64_t classes)> carried_files = nullptr;
+
   // Called once, first. It may fill in the inputs, the targets and the settings' batch.
   std::function<Subject(Job&)> open = open_onnx;
 

@@ -5,6 +5,7 @@
 #include <climits>
 #include <utility>
 
+#include "core/file_ledger.h"
 #include "core/pending_file.h"
 #include "train/fit.h"
 
@@ -23,10 +24,15 @@ ModelFile import_trainable(const Job& job) {
 }
 
 // The document holds a copy of every weight, so it is not kept while training.
-void write_model(const Job& job, const Weights& weights, FunctionRef<Tensor(const Weight&)> value_of) {
+void write_model(const Job& job, const ModelFiles& trained, const Weights& weights,
+                 FunctionRef<Tensor(const Weight&)> value_of, int64_t classes) {
   std::string bytes;
   try {
     onnx_format::Document document(job.model_path);
+    // Another model may have been renamed over it meanwhile.
+    if (fingerprint(import_trainable(job).files) != fingerprint(trained))
+      fail(Fault::kIo, "it was replaced during training");
+    if (job.carried_files) document.carry(job.carried_files(classes));
     bytes = serialize_model(document, weights, value_of);
   } catch (const Error& error) {
     error.rethrow_in(job.model_path);
@@ -48,20 +54,23 @@ std::string fingerprint(const ModelFiles& files) {
 Subject open_onnx(Job& job) {
   const ModelFile file = import_trainable(job);
   const onnx_format::Document document(job.model_path, /*is_outline=*/true);
-  for (const std::string& path : {job.output_path, job.settings.checkpoint}) {
-    if (document.is_made_of(path)) reject("{} is a part of this model; write elsewhere", path);
-  }
   const Weights weights = choose_weights(*file.graph, document, job.settings);
 
-  return {.inputs = file.inputs,
-          .weights = weights,
-          .graph =
-              [&job, unused = file.graph]() mutable {
-                return unused ? std::exchange(unused, nullptr) : import_trainable(job).graph;
-              },
-          .fingerprint = [files = file.files] { return fingerprint(files); },
-          .check_output = [&job] { const PendingFile probe(job.output_path); },
-          .write = [&job, weights](auto value_of) { write_model(job, weights, value_of); }};
+  return {
+      .inputs = file.inputs,
+      .weights = weights,
+      .graph =
+          [&job, unused = file.graph]() mutable {
+            return unused ? std::exchange(unused, nullptr) : import_trainable(job).graph;
+          },
+      .fingerprint = [files = file.files] { return fingerprint(files); },
+      .check_output =
+          [&job] {
+            FileLedger::claim_output(job.output_path);
+            const PendingFile probe(job.output_path);
+          },
+      .write = [&job, files = file.files, weights](
+                   auto value_of, int64_t classes) { write_model(job, files, weights, value_of, classes); }};
 }
 
 }  // namespace doppio::train

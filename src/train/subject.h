@@ -24,7 +24,7 @@ struct Subject {
   std::function<void()> check_output;
 
   // The values are on the host.
-  std::function<void(FunctionRef<Tensor(const Weight&)> value_of)> write;
+  std::function<void(FunctionRef<Tensor(const Weight&)> value_of, int64_t classes)> write;
 };
 
 std::string fingerprint(const ModelFiles& files);

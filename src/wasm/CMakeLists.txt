@@ -8,7 +8,7 @@ set(api_sources custom_operators engine model modules options run signature stat
 list(TRANSFORM api_sources REPLACE ".+" "../api/\\0.cc")
 add_executable(doppio_wasm "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc" ${api_sources})
 target_include_directories(doppio_wasm PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
-doppio_use_headers(doppio_wasm doppio_engine doppio_cpu_backend)
+doppio_use_headers(doppio_wasm doppio_engine doppio_hub doppio_cpu_backend)
 target_link_libraries(doppio_wasm PRIVATE doppio_private)
 
 # The module exports what doppio.mjs calls.

@@ -118,6 +118,18 @@ TEST(Threads, ALoopFinishesInTheChildOfAFork) {
   EXPECT_EQ(status, 0);
 }
 
+TEST(Tensor, AppendingToASequenceSeldomMovesItsItems) {
+  Tensor sequence = Tensor::sequence({});
+  int moves = 0;
+  for (int index = 0; index < 1000; ++index) {
+    const Tensor longer = sequence.appended(Tensor::scalar(index, DType::kInt64));
+    moves += longer.items().data() != sequence.items().data() ? 1 : 0;
+    sequence = longer;
+  }
+  EXPECT_LE(moves, 10);
+  EXPECT_EQ(sequence.items()[777].to_integers(), Integers{777});
+}
+
 TEST(File, AMappedTensorStaysReadableAfterItsPagesAreDropped) {
   const std::string path = ::testing::TempDir() + text("mapped-{}", getpid());
   const std::vector<float> values(100000, 1.5F);

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from engine_sections import sections_of
 from onnx import TensorProto, helper, numpy_helper
 
 PIXELS = np.random.default_rng(1).standard_normal((3, 16, 12, 12), np.float32)
@@ -70,21 +71,6 @@ def check_run(doppio, path, expected, *flags, **options):
 
 def engine_of(doppio, path, *flags, **options):
     return doppio.json("bench", path, "--runs", 1, *flags, **options)["engine"]
-
-
-def sections_of(data):
-    """Each section's offset and size, read as docs/engines.md says."""
-    magic, version, index_size, _, count = struct.unpack_from("<8s4Q", data)
-    assert (magic, version) == (b"DOPPIOEN", 1)
-    sections, at, end = {}, 40, 32 + index_size
-    for _ in range(count):
-        (length,) = struct.unpack_from("<Q", data, at)
-        name, size, _ = struct.unpack_from(f"<{length}s2Q", data, at + 8)
-        at += length + 24
-        sections[name.decode()] = (-(-end // 64) * 64, size)
-        end = sum(sections[name.decode()])
-    assert end == len(data)
-    return sections
 
 
 @pytest.fixture
@@ -253,6 +239,41 @@ def test_damage_is_found_and_never_hides_the_model(doppio, built):
         assert "truncated" in doppio.error("run", engine)
     assert "is not used: the engine is truncated" in check_run(doppio, "net/model.onnx", expected)
     assert doppio.json("build", "net/model.onnx")["path"] == str(engine)
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_flipped_bit_is_an_error_if_it_is_used_and_harmless_if_not(doppio, write_model, tmp_path, is_named):
+    random = np.random.default_rng(0)
+    shapes = {
+        "table": (4096, 32),
+        "filters": (32, 32, 3, 3),
+        "wide": (32, 512),
+        "shift": (4, 512),
+        "shown": (9000,),
+    }
+    path = write_model(
+        """(int64[1,12,12] ids) => (y, z) <int64[2] axes = {2, 3}> {
+            rows = Gather(table, ids) planes = Transpose<perm=[0,3,1,2]>(rows) c = Conv<pads=[1,1,1,1]>(planes, filters)
+            flat = ReduceMean<keepdims=0>(c, axes) p = MatMul(flat, wide) y = Add(p, shift) z = Identity(shown) }""",
+        weights={name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()},
+    )
+    np.save(tmp_path / "ids.npy", np.arange(-72, 72).reshape(1, 12, 12))
+    engine = Path(doppio.json("build", path, "ids.npy")["path"])
+    command = [doppio.path, "run", engine if is_named else path, "ids.npy", "--output-dir=."]
+
+    def run():
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert result.returncode == 0 or f"the engine {engine} is damaged" in result.stderr
+        return result.returncode or [(tmp_path / name).read_bytes() for name in ("y.npy", "z.npy")]
+
+    data, sound, outcomes = engine.read_bytes(), run(), []
+    for section in ("model", "weights"):
+        offset, size = sections_of(data)[section]
+        for position in range(offset + 3, offset + size, 6000):
+            engine.write_bytes(data[:position] + bytes([data[position] ^ 0x40]) + data[position + 1 :])
+            outcomes.append(run())
+    assert outcomes.count(1) + outcomes.count(sound) == len(outcomes)
+    assert min(outcomes.count(1), outcomes.count(sound)) > 20
 
 
 def test_a_full_disk_a_kill_or_a_rival_leaves_a_whole_engine(doppio, built):

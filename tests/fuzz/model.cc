@@ -1,4 +1,6 @@
 // Fuzzes loading an ONNX model and running it, with the tuned kernels and with the plain ones.
+#include <doppio/media.h>
+
 #include <vector>
 
 #include "results.h"
@@ -69,5 +71,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     run(model);
     doppio_model_release(model);
   }
+  doppio_preprocessor* files = nullptr;  // It reads those that the model carries.
+  if (succeeded(doppio_preprocessor_load(path, nullptr, &files))) doppio_preprocessor_release(files);
   return 0;
 }

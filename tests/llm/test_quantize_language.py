@@ -157,7 +157,7 @@ def test_no_input_is_ever_replaced(doppio, tmp_path):
     (tmp_path / "link.gguf").symlink_to(first)
     cases = [(first, first), (first, second), (first, "link.gguf")]
     for source, target in cases + [(folder, path) for path in folder.iterdir()]:
-        assert "is a part of this model" in doppio.error("quantize", source, target, "--type", "q8_0")
+        assert "an input; write elsewhere" in doppio.error("quantize", source, target, "--type", "q8_0")
 
 
 def test_a_full_disk_leaves_nothing(doppio, tmp_path):

@@ -101,23 +101,37 @@ def playlist(*parts):
     return f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n{entries}#EXT-X-ENDLIST\n"
 
 
-def test_playlists_of_local_files_and_odd_names_are_read(ffmpeg, input_of, tmp_path):
-    sound = write_wav(tmp_path / "a.wav", hiss(500))
-    (tmp_path / "list.ffconcat").write_text("ffconcat version 1.0\nfile a.wav\nfile a.wav\n")
-    np.testing.assert_array_equal(input_of("float[t]", "list.ffconcat", *RATE), np.tile(sound[:, 0], 2))
-    (tmp_path / "a.wav").rename(tmp_path / "pipe:0 %d.wav")
+def test_an_odd_name_is_only_a_name(ffmpeg, input_of, tmp_path):
+    sound = write_wav(tmp_path / "pipe:0 %d.wav", hiss(500))
     np.testing.assert_array_equal(input_of("float[t]", "pipe:0 %d.wav", *RATE), sound[:, 0])
+
+
+@pytest.mark.parametrize("name", ["list.ffconcat", "list.m3u8", "list.mpd", "song.mp3"])
+def test_a_media_file_reads_no_other(ffmpeg, doppio, echo, tmp_path, name):
     ffmpeg(f"{TONES} a.ts")
+    ffmpeg(f"{TONES} list.mpd")
     (tmp_path / "list.m3u8").write_text(playlist("a.ts"))
-    np.testing.assert_array_equal(
-        input_of("float[t]", "list.m3u8", *RATE), input_of("float[t]", "a.ts", *RATE)
+    for concat in ("list.ffconcat", "song.mp3"):
+        (tmp_path / concat).write_text("ffconcat version 1.0\nfile a.ts\n")
+    assert "a media file may read no other" in doppio.error("run", echo(WAVEFORM), name, *RATE)
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("dither", 0.1),
+        ("padding_value", 1.0),
+        ("padding_side", "left"),
+        ("do_normalize", True),
+        ("new_step", 1),
+    ],
+)
+def test_a_setting_that_is_not_obeyed_is_named(doppio, ffmpeg, echo, write_json, tmp_path, setting, value):
+    write_wav(tmp_path / "a.wav", hiss(500))
+    write_json(
+        "preprocessor_config.json", transformers.WhisperFeatureExtractor().to_dict() | {setting: value}
     )
-
-
-def test_a_playlist_with_a_missing_part_is_an_error(ffmpeg, doppio, echo, tmp_path):
-    ffmpeg(f"{TONES} a.ts")
-    (tmp_path / "list.m3u8").write_text(playlist("a.ts", "gone.ts", "a.ts"))
-    assert "gone.ts, which cannot be opened" in doppio.error("run", echo(WAVEFORM), "list.m3u8", *RATE)
+    assert f'"{setting}"' in doppio.error("run", echo("float[1,80,3000]"), "a.wav")
 
 
 def test_no_url_is_opened(ffmpeg, doppio, echo, tmp_path):
@@ -132,7 +146,7 @@ def test_no_url_is_opened(ffmpeg, doppio, echo, tmp_path):
         manifest = (tmp_path / "remote.mpd").read_text()
         (tmp_path / "remote.mpd").write_text(manifest.replace("<BaseURL>", f"<BaseURL>{url}/"))
         for name in ("remote.m3u8", "mixed.m3u8", "remote.ffconcat"):
-            assert "only local files" in doppio.error("run", echo(WAVEFORM), name, *RATE, timeout=30)
+            assert "it is a playlist" in doppio.error("run", echo(WAVEFORM), name, *RATE, timeout=30)
         for name in (url, "remote.mpd", "nested.ffconcat"):
             assert name in doppio.error("run", echo(WAVEFORM), name, *RATE, timeout=30)
         server.setblocking(False)

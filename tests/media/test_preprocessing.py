@@ -42,6 +42,9 @@ def test_each_filter_gives_pillows_pixels(input_of, tmp_path, name, height, widt
         ("CLIP", {"size": 32, "do_center_crop": True, "crop_size": 32, **IMAGENET}),
         ("Bit", {"size": {"shortest_edge": 27}, "do_center_crop": True, "crop_size": 36, **IMAGENET}),
         ("Detr", {"size": {"shortest_edge": 40, "longest_edge": 67}, "do_pad": True, **IMAGENET}),
+        ("EfficientNet", {"size": 32, "rescale_offset": True, "rescale_factor": 2 / 255}),
+        ("EfficientNet", {"size": 32, "include_top": False, "do_center_crop": True, "crop_size": 28}),
+        ("EfficientNet", {"size": 32, "do_normalize": False, **IMAGENET}),
         ("Yolos", {"size": {"shortest_edge": 70, "longest_edge": 120}, **IMAGENET}),
         (
             "MobileViT",
@@ -60,6 +63,30 @@ def test_a_config_gives_transformers_numbers(input_of, write_json, tmp_path, fam
     write_json("preprocessor_config.json", {"image_processor_type": f"{family}ImageProcessor", **settings})
     processor = getattr(transformers, f"{family}ImageProcessorPil")(**settings)
     assert_close(input_of(ANY, "a.png"), processor(image, return_tensors="np")["pixel_values"])
+
+
+FOLLOWED = """Beit Bit Blip CLIP ChineseCLIP ConditionalDetr ConvNext DPT DeformableDetr DeiT Detr EfficientNet Gemma3
+    GroundingDino Llava MobileNetV1 MobileNetV2 MobileViT OwlViT Pvt RTDetr Segformer Siglip ViT Yolos""".split()
+
+
+@pytest.mark.parametrize("family", FOLLOWED)
+def test_a_class_has_transformers_defaults(input_of, write_json, tmp_path, family):
+    image = save_noise(tmp_path / "a.png", 50, 70)
+    processor = getattr(transformers, f"{family}ImageProcessorPil")()
+    expected = processor(image, return_tensors="np")["pixel_values"]
+    processor.save_pretrained(tmp_path)
+    assert_close(input_of(ANY, "a.png"), expected)
+    write_json("preprocessor_config.json", {"feature_extractor_type": f"{family}FeatureExtractor"})
+    assert_close(input_of(ANY, "a.png"), expected)
+
+
+@pytest.mark.parametrize(
+    "family", ["Levit", "Owlv2", "Perceiver", "PoolFormer", "Qwen2VL", "Siglip2", "SuperPoint"]
+)
+def test_a_class_with_steps_of_its_own_is_refused(doppio, echo, tmp_path, family):
+    save_noise(tmp_path / "a.png", 9, 9)
+    getattr(transformers, f"{family}ImageProcessorPil")().save_pretrained(tmp_path)
+    assert "is not supported" in doppio.error("run", echo(ANY), "a.png")
 
 
 def test_without_a_config_imagenets_settings_are_assumed_aloud(doppio, echo, tmp_path):
@@ -146,6 +173,8 @@ def test_a_step_that_is_not_supported_is_refused_until_a_fit_is_chosen(doppio, e
         ({"size": 8, "image_mean": 0, "image_std": 0}, "a deviation of 0"),
         ({"size": 8, "resample": 9}, '"resample": 9'),
         ({"size": 8, "crop_pct": 0, "image_processor_type": "ConvNextImageProcessor"}, "a crop must keep"),
+        ({"size": 8, "new_step": 2}, '"new_step": 2 is not supported'),
+        ({"size": 8, "include_top": True}, '"include_top": true is not supported'),
         ([], "preprocessor_config.json"),
     ],
 )

@@ -169,7 +169,7 @@ def test_external_data_is_inlined_and_never_overwritten(doppio, cnn, images, tmp
     before = {path: path.read_bytes() for path in (cnn, tmp_path / "weights")}
     os.symlink(cnn, tmp_path / "link.onnx")
     for target in (cnn, "weights", "link.onnx"):
-        assert "is a part of this model" in doppio.error("quantize", cnn, target)
+        assert "an input; write elsewhere" in doppio.error("quantize", cnn, target)
     assert before == {path: path.read_bytes() for path in before}
 
     (tmp_path / "elsewhere").mkdir()

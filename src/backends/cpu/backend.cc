@@ -18,7 +18,6 @@ class CpuBackend final : public Backend {
   Tuned tuned_for() const override { return {processor().isa, ""}; }
 
   void optimize(Graph& graph, const Folding& folding) const override {
-    if (precision_ == Precision::kFp32) raise_precision(graph, folding);
     if (is_reference_) return;
     if (processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
     if (precision_ != Precision::kBf16) fuse_prologues(graph, folding);

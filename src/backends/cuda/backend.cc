@@ -83,6 +83,8 @@ class CudaBackend final : public Backend {
   std::string name() const override { return target_.gpu.name(); }
   const Device* device() const override { return &target_.gpu; }
 
+  bool has_narrow_products() const override { return true; }
+
   Tuned tuned_for() const override {
     std::string details = text("{}, {}, {}", target_.gpu.description(), describe_compiler(), describe_blas());
     if constexpr (kHasCudnn) details += ", " + describe_cudnn();
@@ -92,7 +94,6 @@ class CudaBackend final : public Backend {
   void optimize(Graph& graph, const Folding& folding) const override {
     if (precision_ == Precision::kFp16) lower_precision(graph, folding, DType::kFloat16);
     if (precision_ == Precision::kBf16) lower_precision(graph, folding, DType::kBfloat16);
-    if (precision_ == Precision::kFp32) raise_precision(graph, folding);
     if (!is_reference_) arrange_for_gpu(graph, folding);
   }
 

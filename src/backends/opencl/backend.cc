@@ -22,7 +22,6 @@ class OpenClBackend final : public Backend {
   Tuned tuned_for() const override { return {"opencl", device_.description()}; }
 
   void optimize(Graph& graph, const Folding& folding) const override {
-    raise_precision(graph, folding);
     const Rule rules[] = {uncover_product};
     rewrite(graph, folding, rules);
   }

@@ -4,6 +4,7 @@
 
 #include "backends/generator/generator.h"
 #include "backends/opencl/bindings.h"
+#include "core/file_ledger.h"
 #include "core/pending_file.h"
 #include "core/trace.h"
 #include "runtime/cache_folder.h"
@@ -58,6 +59,7 @@ class CachedBinary {
 
   std::string read() const {
     try {
+      const FileLedger::OwnState cache;
       const auto file = MappedFile::open(path_);
       const std::string_view contents = characters_of(file->bytes());
       const std::string_view binary =

@@ -1,13 +1,11 @@
 #include "formats/onnx/document.h"
 
-#include <sys/stat.h>
-
 #include <climits>
 #include <set>
 
 #include "core/error.h"
 #include "core/function_ref.h"
-#include "formats/onnx/external_path.h"
+#include "formats/onnx/carried_files.h"
 #include "formats/onnx/protos.h"
 #include "formats/onnx/tensor_reader.h"
 #include "formats/onnx/wire.h"
@@ -133,7 +131,6 @@ void write_new_node(const NodeEntry& entry, onnx::NodeProto& node) {
 struct Document::State {
   onnx::ModelProto model;
   TensorReader external;
-  std::set<std::string> files;
   std::set<std::string> names;
   Counts readers;
   std::map<std::string, const onnx::TensorProto*> constants;
@@ -185,12 +182,6 @@ Document::Document(const std::string& path, bool is_outline) : state_(std::make_
     fail(Fault::kLimit, "it is too large, or nests too deeply, to be rewritten");
   }
   state_->external = {path, {{"", file}}, 0};
-  state_->files = {path};
-  for_each_external_tensor(state_->model, [&](const onnx::TensorProto& tensor) {
-    for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
-      if (entry.key() == "location") state_->files.insert(resolve_external_path(path, entry.value()));
-    }
-  });
   state_->readers = count_all_readers(*state_->model.mutable_graph());
   state_->find_names();
   state_->find_constants();
@@ -253,13 +244,14 @@ bool Document::is_output(const std::string& name) const {
                      [&](const auto& output) { return output.name() == name; });
 }
 
-bool Document::is_made_of(const std::string& path) const {
-  struct stat given = {};
-  if (stat(path.c_str(), &given) != 0) return false;
-  return std::any_of(state_->files.begin(), state_->files.end(), [&](const std::string& file) {
-    struct stat own = {};
-    return stat(file.c_str(), &own) == 0 && own.st_dev == given.st_dev && own.st_ino == given.st_ino;
-  });
+void Document::carry(const std::map<std::string, std::string>& files) {
+  erase_where(*state_->model.mutable_metadata_props(),
+              [](const auto& entry) { return entry.key().starts_with(kCarriedFilePrefix); });
+  for (const auto& [name, contents] : files) {
+    onnx::StringStringEntryProto& entry = *state_->model.add_metadata_props();
+    entry.set_key(std::string(kCarriedFilePrefix) + name);
+    entry.set_value(contents);
+  }
 }
 
 std::string Document::fresh_name(const std::string& stem) {

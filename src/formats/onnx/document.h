@@ -2,6 +2,7 @@
 // names, functions and metadata, so what it writes suits any runtime that the original did.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -51,8 +52,8 @@ class Document {
   int count_readers(const std::string& name) const;
   bool is_output(const std::string& name) const;
 
-  // Whether `path` is the model's file, or holds some of its external data.
-  bool is_made_of(const std::string& path) const;
+  // Replaces the files that it carries: see carried_files.h.
+  void carry(const std::map<std::string, std::string>& files);
 
   // A name that no value has.
   std::string fresh_name(const std::string& stem);

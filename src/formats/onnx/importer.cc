@@ -10,6 +10,7 @@
 #include "formats/onnx/wire.h"
 #include "formats/signature.h"
 #include "graph/schema.h"
+#include "graph/subgraph.h"
 
 namespace doppio {
 namespace onnx_format {
@@ -43,6 +44,16 @@ Tensor constant_of(const Attributes& attributes) {
   if (!attributes.has("value_strings")) reject("it has no value");
   const Attribute::Strings strings = attributes.strings("value_strings");
   return Tensor::from_strings(strings, {std::ssize(strings)});
+}
+
+void keep_declared_shapes(const onnx::GraphProto& body, Attributes& attributes) {
+  for (int index = 0; index < body.output_size(); ++index) {
+    const Facts declared = read_type(body.output(index).type());
+    if (!declared.shape) continue;
+    Integers sizes;
+    for (const Dim& dim : *declared.shape) sizes.push_back(dim.is_known() ? dim.value() : -1);
+    attributes.set({declared_shape_key(index), sizes});
+  }
 }
 
 class Importer {
@@ -210,6 +221,7 @@ class Importer {
       }
       subgraphs.emplace_back(import_subgraph(value->g(), scope, captures, body), value->g().input_size());
       draft.attributes.set({attribute.name(), subgraphs.back().first});
+      if (attribute.name() == "body") keep_declared_shapes(value->g(), draft.attributes);
     }
     if (subgraphs.empty()) return;
 

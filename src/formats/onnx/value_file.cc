@@ -29,7 +29,7 @@ Tensor read_sequence(const onnx::SequenceProto& proto) {
   }
   Tensors items;
   for (const onnx::TensorProto& item : proto.tensor_values()) items.push_back(TensorReader().read(item));
-  return Tensor::sequence(std::move(items));
+  return Tensor::sequence(items);
 }
 
 std::string serialize(const google::protobuf::MessageLite& message) {

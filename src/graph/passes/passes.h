@@ -19,6 +19,12 @@ void rewrite(Graph& graph, const Folding& folding, std::span<const Rule> rules);
 // For the passes before the layout. The fusions absorb most of the weights' transposes without a copy.
 inline Folding without_weights(const Folding& folding) { return {folding.evaluate, size_t{64} << 10, false}; }
 
+// For the passes up to raise_precision().
+inline Folding without_halves(Folding folding) {
+  folding.folds_halves = false;
+  return folding;
+}
+
 inline bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::find(ops.begin(), ops.end(), node.op()) != ops.end();
 }
@@ -64,7 +70,15 @@ void dequantize_weights(Graph& graph, const Folding& folding);
 // operators that widen the range stay float32, as do the graph's inputs and outputs.
 void lower_precision(Graph& graph, const Folding& folding, DType narrow);
 
-// Computes in float32 what the graph computes in float16 or bfloat16.
-void raise_precision(Graph& graph, const Folding& folding);
+enum class Raising {
+  kAroundProducts,  // Only float16's element-wise arithmetic and sums, for a device with faster narrow
+                    // products.
+  kOperators,       // All arithmetic. The model's own casts still round.
+  kCastsToo,
+};
+
+// Computes in float32 what the graph computes in float16 or bfloat16, so that nothing overflows or is rounded
+// between operators. Elements that are only moved stay narrow, as an embedding table does.
+void raise_precision(Graph& graph, const Folding& folding, Raising extent);
 
 }  // namespace doppio

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "core/function_ref.h"
 #include "graph/passes/passes.h"
 
 namespace doppio {
@@ -15,50 +16,44 @@ constexpr size_t kAttentionMask = 3;
 const std::initializer_list<std::string_view> kProducts = {"doppio.Attention", "doppio.Conv",
                                                            "doppio.Linear"};
 
-// These stay narrow if their inputs are: their results are about as large as their inputs, and kernels keep
-// their sums in float32. Powers, exponentials, logarithms, angles and long sums are not among them.
-const std::initializer_list<std::string_view> kFollowers = {"Abs",
-                                                            "Add",
-                                                            "Clip",
-                                                            "Concat",
-                                                            "Erf",
-                                                            "Expand",
-                                                            "Gather",
-                                                            "GatherElements",
-                                                            "GatherND",
-                                                            "Gelu",
-                                                            "HardSigmoid",
-                                                            "HardSwish",
-                                                            "IsNaN",
-                                                            "LayerNormalization",
-                                                            "LeakyRelu",
-                                                            "Max",
-                                                            "Min",
-                                                            "Mul",
-                                                            "Neg",
-                                                            "PRelu",
-                                                            "Pad",
-                                                            "RMSNormalization",
-                                                            "ReduceMax",
-                                                            "ReduceMean",
-                                                            "ReduceMin",
-                                                            "Relu",
-                                                            "Sigmoid",
-                                                            "Slice",
-                                                            "Softmax",
-                                                            "Split",
-                                                            "Sub",
-                                                            "Swish",
-                                                            "Tanh",
-                                                            "Tile",
-                                                            "Transpose",
-                                                            "Where",
-                                                            "doppio.AveragePool",
-                                                            "doppio.BatchNorm",
-                                                            "doppio.CrossEntropy",
-                                                            "doppio.Dropout",
-                                                            "doppio.MaxPool",
-                                                            "doppio.Moments"};
+// These only choose among their inputs' elements, so any type holds their results exactly.
+const std::initializer_list<std::string_view> kMovers = {"Concat",   "Expand",    "Gather", "GatherElements",
+                                                         "GatherND", "Pad",       "Slice",  "Split",
+                                                         "Tile",     "Transpose", "Where"};
+
+// The results of these are no larger than their inputs, or bounded, and kernels keep their sums in float32.
+const std::initializer_list<std::string_view> kBounded = {"Abs",
+                                                          "Clip",
+                                                          "Erf",
+                                                          "Gelu",
+                                                          "HardSigmoid",
+                                                          "HardSwish",
+                                                          "IsNaN",
+                                                          "LayerNormalization",
+                                                          "LeakyRelu",
+                                                          "Max",
+                                                          "Min",
+                                                          "Neg",
+                                                          "PRelu",
+                                                          "RMSNormalization",
+                                                          "ReduceMax",
+                                                          "ReduceMean",
+                                                          "ReduceMin",
+                                                          "Relu",
+                                                          "Sigmoid",
+                                                          "Softmax",
+                                                          "Swish",
+                                                          "Tanh",
+                                                          "doppio.AveragePool",
+                                                          "doppio.MaxPool"};
+
+// Those of these are about as large. Powers, exponentials, logarithms, angles and long sums are in no list.
+const std::initializer_list<std::string_view> kModerate = {
+    "Add", "Mul", "Sub", "doppio.BatchNorm", "doppio.CrossEntropy", "doppio.Dropout", "doppio.Moments"};
+
+bool only_moves(const Node& node) {
+  return is_one_of(node, kMovers) || node.schema->has(kView) || node.schema->has(kReadsShapeOnly);
+}
 
 // What `value` was cast from, if that has the type `dtype`; otherwise null.
 Value* cast_source(const Value* value, DType dtype) {
@@ -67,22 +62,15 @@ Value* cast_source(const Value* value, DType dtype) {
   return is_cast ? producer->input(0) : nullptr;
 }
 
-// The node again, with the inputs of type `from` (but for those in `spared`) converted to `to`.
-Values convert_node(Builder& builder, const Node& node, DType from, DType to, unsigned spared = 0) {
-  Values inputs = node.inputs;
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    Value*& input = inputs[index];
-    if (input == nullptr || input->dtype != from) continue;
-    if (Value* source = cast_source(input, to)) {
-      input = source;
-    } else if (!contains(spared, index)) {
-      input = builder.cast(input, to);
-    }
-  }
-
+// The node again, on other inputs, with its results cast back to their types. `mark` goes on those casts.
+Values rebuild(Builder& builder, const Node& node, Values inputs, const Attributes& mark = {}) {
   Values outputs = builder.op(node.op(), std::move(inputs), node.attributes, node.outputs.size());
   for (size_t index = 0; index < outputs.size(); ++index) {
-    if (outputs[index] != nullptr) outputs[index] = builder.cast(outputs[index], node.outputs[index]->dtype);
+    const DType dtype = node.outputs[index]->dtype;
+    if (outputs[index] == nullptr || outputs[index]->dtype == dtype) continue;
+    Attributes attributes = mark;
+    attributes.set({"to", static_cast<int>(dtype)});
+    outputs[index] = builder.op("Cast", {outputs[index]}, attributes);
   }
   return outputs;
 }
@@ -132,7 +120,7 @@ Values lower_node(Builder& builder, const Node& node, DType narrow) {
   } else if (node.is("MatMul")) {
     // With no narrow operand it may be making rotary angles.
     lowers = has_narrow;
-  } else if (is_one_of(node, kFollowers) || node.schema->has(kView) || node.schema->has(kReadsShapeOnly)) {
+  } else if (only_moves(node) || is_one_of(node, kBounded) || is_one_of(node, kModerate)) {
     const bool squares = node.is("Mul") && node.input(0) == node.input(1);
     lowers = has_narrow && !squares && std::none_of(floats.begin(), floats.end(), is_wide);
   }
@@ -141,34 +129,98 @@ Values lower_node(Builder& builder, const Node& node, DType narrow) {
     return value->constant && !fits(value->constant, narrow);
   };
   if (!lowers || std::any_of(floats.begin(), floats.end(), is_misfit)) return {};
-  return convert_node(builder, node, DType::kFloat32, narrow, spared);
-}
 
-Values raise_node(Builder& builder, const Node& node) {
-  // A cast names its own types, and a dynamic operator's subgraphs and sequences have theirs.
-  if (node.is("Cast") || node.is("BitCast") || node.is("doppio.CastLike") || node.schema->has(kDynamic))
-    return {};
-  for (const Value* input : node.inputs) {
-    if (input != nullptr && (input->dtype == DType::kFloat16 || input->dtype == DType::kBfloat16)) {
-      return convert_node(builder, node, input->dtype, DType::kFloat32);
+  Values inputs = node.inputs;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    Value*& input = inputs[index];
+    if (input == nullptr || input->dtype != DType::kFloat32) continue;
+    if (is_narrow(input)) {
+      input = cast_source(input, narrow);
+    } else if (!contains(spared, index)) {
+      input = builder.cast(input, narrow);
     }
   }
-  return {};
+  return rebuild(builder, node, inputs);
 }
 
-void apply(Graph& graph, const Folding& folding, const Rule& rule) {
-  rewrite(graph, folding, std::span(&rule, 1));
-  // Each reader of a value made its own cast.
-  simplify(graph, folding);
+class Raiser {
+ public:
+  explicit Raiser(Raising extent) : extent_(extent) {}
+
+  bool is_narrow(const Value* value) const {
+    return value != nullptr && (value->dtype == DType::kFloat16 ||
+                                (value->dtype == DType::kBfloat16 && extent_ != Raising::kAroundProducts));
+  }
+
+  bool raises(const Node& node) const {
+    // A dynamic operator's subgraphs and sequences have their own types, and a custom one's code does.
+    if (node.is("BitCast") || node.is("doppio.CastLike") || node.schema->has(kDynamic) ||
+        find_schema(node.op()) != node.schema ||
+        std::ranges::none_of(node.inputs, [&](auto* input) { return is_narrow(input); }) ||
+        std::ranges::any_of(node.inputs,
+                            [](const Value* input) { return input != nullptr && input->is_state; })) {
+      return false;
+    }
+    const bool has_wide =
+        std::ranges::any_of(node.inputs, [&](auto* input) { return wide_source(input) != nullptr; });
+    if (node.is("Cast") || only_moves(node)) return has_wide;
+    if (extent_ != Raising::kAroundProducts) return true;
+    if (is_one_of(node, kBounded)) return has_wide;
+    return node.schema->has(kElementwise) || node.op().starts_with("Reduce") || node.is("CumSum");
+  }
+
+  Values operator()(Builder& builder, const Node& node) const {
+    if (!raises(node)) return {};
+    Values inputs = node.inputs;
+    for (Value*& input : inputs) {
+      if (!is_narrow(input)) continue;
+      Value* wide = wide_source(input);
+      input = wide != nullptr ? wide : builder.cast(input, DType::kFloat32);
+    }
+    return rebuild(builder, node, inputs, {{kRaisedMark, 1}});
+  }
+
+ private:
+  // On a cast that is not the model's own.
+  static constexpr const char* kRaisedMark = "raised";
+
+  // The float32 value that stands for a narrow one; null if there is none.
+  Value* wide_source(const Value* value) const {
+    Value* source = is_narrow(value) ? cast_source(value, DType::kFloat32) : nullptr;
+    const bool is_skipped =
+        source != nullptr && (extent_ == Raising::kCastsToo || value->producer->attributes.has(kRaisedMark));
+    return is_skipped ? source : nullptr;
+  }
+
+  Raising extent_;
+};
+
+bool any_node(const Graph& graph, FunctionRef<bool(const Node&)> holds) {
+  const auto is_inside = [&](const Attribute& attribute) {
+    return attribute.graph() != nullptr && any_node(*attribute.graph(), holds);
+  };
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return holds(node) || std::any_of(node.attributes.begin(), node.attributes.end(), is_inside);
+  });
 }
 
 }  // namespace
 
 void lower_precision(Graph& graph, const Folding& folding, DType narrow) {
-  apply(graph, folding,
-        [narrow](Builder& builder, const Node& node) { return lower_node(builder, node, narrow); });
+  const Rule rule = [narrow](Builder& builder, const Node& node) {
+    return lower_node(builder, node, narrow);
+  };
+  rewrite(graph, folding, std::span(&rule, 1));
+  // Each reader of a value made its own cast.
+  simplify(graph, folding);
 }
 
-void raise_precision(Graph& graph, const Folding& folding) { apply(graph, folding, raise_node); }
+void raise_precision(Graph& graph, const Folding& folding, Raising extent) {
+  const Raiser raiser(extent);
+  if (!any_node(graph, [&](const Node& node) { return raiser.raises(node); })) return;
+  const Rule rule = raiser;
+  rewrite(graph, without_halves(folding), std::span(&rule, 1));
+  simplify(graph, folding);
+}
 
 }  // namespace doppio

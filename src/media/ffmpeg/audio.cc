@@ -35,7 +35,8 @@ void set_usual_layout(AVFrame& frame, int channels) {
 
 class Mixer {
  public:
-  Mixer(int sample_rate, int channels) : sample_rate_(sample_rate), channels_(channels) {}
+  Mixer(int sample_rate, int channels, MemoryLimit limit)
+      : limit_(limit), sample_rate_(sample_rate), channels_(channels) {}
 
   // A stream may change its format midway.
   void add(AVFrame& frame) {
@@ -62,6 +63,10 @@ class Mixer {
   static constexpr size_t kMostChannels = 2;
 
   void start(AVFrame& frame) {
+    // The resampler's filter grows with the ratio of the rates.
+    constexpr int kHighestRate = 1 << 23;
+    if (frame.sample_rate < 1 || frame.sample_rate > kHighestRate)
+      fail(Fault::kLimit, "its sample rate is {}, but can be at most {}", frame.sample_rate, kHighestRate);
     const int sources = count_channels(frame);
     const bool has_places = names_channels(frame);
     if (!has_places) set_usual_layout(frame, sources);
@@ -85,8 +90,11 @@ class Mixer {
   void convert(const AVFrame* frame) {
     if (!resampler_) return;
     const int count = frame != nullptr ? frame->nb_samples : 0;
-    const int room = check(swr_get_out_samples(resampler_.get(), count), "resample it");
     const size_t before = channels_[0].size();
+    const double coming =
+        frame != nullptr ? static_cast<double>(count) * sample_rate_ / frame->sample_rate : 0;
+    limit_.check_sound((static_cast<double>(before) + coming) * static_cast<double>(channels_.size()));
+    const int room = check(swr_get_out_samples(resampler_.get(), count), "resample it");
     std::array<uint8_t*, kMostChannels> targets{};
     for (size_t index = 0; index < channels_.size(); ++index) {
       channels_[index].resize(before + room);
@@ -98,6 +106,7 @@ class Mixer {
     for (std::vector<float>& channel : channels_) channel.resize(before + made);
   }
 
+  MemoryLimit limit_;
   int sample_rate_;
   std::vector<std::vector<float>> channels_;
   std::array<int, 3> format_ = {};
@@ -106,9 +115,10 @@ class Mixer {
 
 }  // namespace
 
-Tensor read_audio(const std::string& path, int sample_rate, int channels, const Notice& notice) {
-  Decoder decoder(path, AVMEDIA_TYPE_AUDIO, notice);
-  Mixer mixer(sample_rate, channels);
+Tensor read_audio(const StreamSource& source, int sample_rate, int channels) {
+  Decoder decoder(source, AVMEDIA_TYPE_AUDIO);
+  source.limit.check_sound(decoder.stated_seconds() * sample_rate * channels);
+  Mixer mixer(sample_rate, channels, source.limit);
   while (AVFrame* frame = decoder.next()) mixer.add(*frame);
   return mixer.finish();
 }

@@ -1,7 +1,8 @@
 #include "media/ffmpeg/decoder.h"
 
-#include <cstring>
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "core/build.h"
 #include "core/error.h"
@@ -13,22 +14,16 @@ namespace {
 // Each decoding thread holds a frame, and a model is slower than a few of them.
 constexpr int kMostThreads = 4;
 
-constexpr std::pair<const char*, const char*> kOpeningOptions[] = {
-    {"protocol_whitelist", "file"},  // Whatever a playlist opens inherits this.
-    {"pattern_type", "none"},        // A "%d" in a name is no sequence of images.
-    {"live_start_index", "0"},       // A playlist without an end is read from its start,
-    {"m3u8_hold_counters", "2"},     // and not waited for.
-};
+// Formats that list other files, or are scripts. A format that is missing here still cannot open one.
+constexpr std::string_view kLists[] = {"avisynth", "concat", "dash",        "hls",
+                                       "imf",      "sdp",    "vapoursynth", "vobsub"};
 
-// Before FFmpeg 8, some releases' DASH reader ignores the whitelist of protocols.
-std::string list_safe_formats() {
-  const bool trusts_dash = avformat_version() >= AV_VERSION_INT(62, 0, 0);
-  std::string names;
-  void* position = nullptr;
-  while (const AVInputFormat* format = av_demuxer_iterate(&position)) {
-    if (trusts_dash || std::string_view(format->name) != "dash") names.append(format->name).append(",");
-  }
-  return names;
+int refuse_to_open(AVFormatContext*, AVIOContext**, const char*, int, AVDictionary**) {
+  return AVERROR(EPERM);
+}
+
+int64_t most_pixels(const MemoryLimit& limit) {
+  return static_cast<int64_t>(std::min<uint64_t>(limit.for_images() / kColors, INT_MAX));
 }
 
 }  // namespace
@@ -41,9 +36,16 @@ int check(int status, const char* action) {
   fail(Fault::kInvalidFile, "cannot {}: {}", action, std::string_view(reason));
 }
 
-Decoder::Decoder(const std::string& path, AVMediaType type, Notice notice) : notice_(std::move(notice)) {
-  open_file(path);
+Decoder::Decoder(StreamSource source, AVMediaType type) : source_(std::move(source)) {
+  open_file();
+  const auto check_frames = [&](const AVStream& stream) {
+    if (type == AVMEDIA_TYPE_VIDEO && stream.codecpar->codec_type == type)
+      source_.limit.check_image(stream.codecpar->height, stream.codecpar->width, kColors, "a frame");
+  };
+  for (const AVStream* stream : std::span(format_->streams, format_->nb_streams)) check_frames(*stream);
+  describe_streams();
   choose_stream(type);
+  check_frames(*stream_);
 
   const AVCodec* codec = avcodec_find_decoder(stream_->codecpar->codec_id);
   if (codec == nullptr) {
@@ -52,53 +54,55 @@ Decoder::Decoder(const std::string& path, AVMediaType type, Notice notice) : not
   }
   codec_.reset(allocated(avcodec_alloc_context3(codec)));
   check(avcodec_parameters_to_context(codec_.get(), stream_->codecpar), "start the decoder");
+  codec_->max_pixels = most_pixels(source_.limit);
   codec_->pkt_timebase = stream_->time_base;
   codec_->thread_count = type == AVMEDIA_TYPE_VIDEO ? std::min(available_cores(), kMostThreads) : 1;
   check(avcodec_open2(codec_.get(), codec, nullptr), "start the decoder");
 }
 
-// The whitelist alone would refuse a URL, but a playlist would then go on without that part, in silence.
-int Decoder::open_part(AVFormatContext* format, AVIOContext** file, const char* url, int flags,
-                       AVDictionary** options) {
-  auto* self = static_cast<Decoder*>(format->opaque);
-  if (self == nullptr) return AVERROR(EPERM);
-  const char* protocol = avio_find_protocol_name(url);
-  if (protocol == nullptr || std::strcmp(protocol, "file") != 0) {
-    self->missing_part_ = text("it refers to {}, but only local files are opened", url);
-    return AVERROR(EPERM);
-  }
-  const int status = self->usual_opener_(format, file, url, flags, options);
-  // Other formats look for files that need not be there.
-  if (status < 0 && format->iformat != nullptr && std::string_view(format->iformat->name) == "hls") {
-    self->missing_part_ = text("it refers to {}, which cannot be opened", url);
-  }
-  return status;
-}
+// FFmpeg gets the one file already open, and neither a protocol nor a way to open another.
+void Decoder::open_file() {
+  constexpr const char* kAction = "read it as a tensor, an image, audio or video";
+  const std::string url = "file:" + source_.path;
+  AVIOContext* file = nullptr;
+  check(avio_open(&file, url.c_str(), AVIO_FLAG_READ), "open it");
+  file_.reset(file);
+  const AVInputFormat* kind = nullptr;
+  check(av_probe_input_buffer2(file, &kind, url.c_str(), nullptr, 0, 0), kAction);
+  if (std::ranges::count(kLists, kind->name) > 0)
+    fail(Fault::kUnsupported,
+         "it is a playlist ({}), and a media file may read no other; name the parts themselves", kind->name);
 
-void Decoder::expect_every_part() const {
-  if (!missing_part_.empty()) fail(Fault::kIo, "{}", missing_part_);
-}
-
-void Decoder::open_file(const std::string& path) {
-  const std::string url = "file:" + path;
-  static const std::string formats = list_safe_formats();
   AVFormatContext* format = allocated(avformat_alloc_context());
-  usual_opener_ = format->io_open;
-  format->io_open = open_part;
-  format->opaque = this;
-
+  format->pb = file;
+  format->io_open = refuse_to_open;
   AVDictionary* options = nullptr;
-  int status = av_dict_set(&options, "format_whitelist", formats.c_str(), 0);
-  for (const auto& [key, value] : kOpeningOptions)
-    status = std::min(status, av_dict_set(&options, key, value, 0));
-  if (status >= 0) status = avformat_open_input(&format, url.c_str(), nullptr, &options);
+  int status =
+      std::min(av_dict_set(&options, "protocol_whitelist", "none", 0),
+               av_dict_set(&options, "pattern_type", "none", 0));  // A "%d" is no sequence of images.
+  if (status >= 0) status = avformat_open_input(&format, url.c_str(), kind, &options);
   av_dict_free(&options);
   format_.reset(format);
+  check(status, kAction);
+}
 
-  if (status >= 0) status = avformat_find_stream_info(format, nullptr);
-  expect_every_part();
-  if (status == AVERROR(EPERM)) fail(Fault::kIo, "it may list only local files, by plain relative paths");
-  check(status, "read it as a tensor, an image, audio or video");
+// This decodes a few frames of every stream.
+void Decoder::describe_streams() {
+  std::vector<AVDictionary*> options(format_->nb_streams);
+  int status = 0;
+  for (AVDictionary*& own : options)
+    status = std::min(status, av_dict_set_int(&own, "max_pixels", most_pixels(source_.limit), 0));
+  if (status >= 0) status = avformat_find_stream_info(format_.get(), options.data());
+  for (AVDictionary*& own : options) av_dict_free(&own);
+  check(status, "read its streams");
+}
+
+double Decoder::stated_seconds() const {
+  const bool is_raw = av_get_exact_bits_per_sample(stream_->codecpar->codec_id) > 0;
+  const bool is_guess = format_->duration_estimation_method == AVFMT_DURATION_FROM_BITRATE && !is_raw;
+  return is_guess || stream_->duration <= 0
+             ? 0
+             : static_cast<double>(stream_->duration) * av_q2d(stream_->time_base);
 }
 
 void Decoder::choose_stream(AVMediaType type) {
@@ -114,6 +118,9 @@ void Decoder::choose_stream(AVMediaType type) {
 void Decoder::check_decoding(int status) {
   if (status == AVERROR_INVALIDDATA || status == AVERROR(EPERM)) {  // Some decoders just say -1.
     ++damaged_packets_;
+  } else if (status == AVERROR(EINVAL) && codec_->codec_type == AVMEDIA_TYPE_VIDEO) {
+    fail(Fault::kLimit, "a frame is damaged, or larger than the memory limit of {} bytes allows",
+         source_.limit.for_images());
   } else {
     check(status, "decode it");
   }
@@ -122,7 +129,6 @@ void Decoder::check_decoding(int status) {
 void Decoder::feed() {
   av_packet_unref(packet_.get());
   const int status = av_read_frame(format_.get(), packet_.get());
-  expect_every_part();
   if (status < 0) {
     last_read_ = status;
     check_decoding(avcodec_send_packet(codec_.get(), nullptr));  // It gives up the frames that it holds.
@@ -152,8 +158,8 @@ AVFrame* Decoder::next() {
   }
   expect_whole();
   const int64_t skipped = std::exchange(damaged_packets_, 0);
-  if (skipped > 0 && notice_)
-    notice_(text("{} damaged {} skipped", skipped, skipped == 1 ? "packet was" : "packets were"));
+  if (skipped > 0)
+    source_.notice(text("{} damaged {} skipped", skipped, skipped == 1 ? "packet was" : "packets were"));
   return nullptr;
 }
 

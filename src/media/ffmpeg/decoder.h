@@ -19,6 +19,8 @@ struct Free {
 template <typename T, void (*kFree)(T**)>
 using Owned = std::unique_ptr<T, Free<T, kFree>>;
 
+inline void close_file(AVIOContext** file) { avio_closep(file); }
+
 using OwnedFrame = Owned<AVFrame, av_frame_free>;
 
 template <typename T>
@@ -32,7 +34,7 @@ int check(int status, const char* action);
 
 class Decoder {
  public:
-  Decoder(const std::string& path, AVMediaType type, Notice notice);
+  Decoder(StreamSource source, AVMediaType type);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
@@ -41,24 +43,21 @@ class Decoder {
 
   const AVStream& stream() const { return *stream_; }
 
+  // Zero unless the file says how long it is.
+  double stated_seconds() const;
+
  private:
-  using Opener = decltype(AVFormatContext::io_open);
-
-  static int open_part(AVFormatContext* format, AVIOContext** file, const char* url, int flags,
-                       AVDictionary** options);
-
-  void open_file(const std::string& path);
+  void open_file();
+  void describe_streams();
   void choose_stream(AVMediaType type);
   void feed();
-  void expect_every_part() const;
   void expect_whole() const;
   void check_decoding(int status);
 
-  Notice notice_;
-  Opener usual_opener_ = nullptr;
-  std::string missing_part_;  // Why a playlist's part was not opened.
-  int last_read_ = 0;         // Why there are no more packets.
+  StreamSource source_;
+  int last_read_ = 0;  // Why there are no more packets.
   int64_t damaged_packets_ = 0;
+  Owned<AVIOContext, close_file> file_;
   Owned<AVFormatContext, avformat_close_input> format_;
   AVStream* stream_ = nullptr;
   Owned<AVCodecContext, avcodec_free_context> codec_;
@@ -66,7 +65,7 @@ class Decoder {
   OwnedFrame frame_{allocated(av_frame_alloc())};
 };
 
-Tensor read_audio(const std::string& path, int sample_rate, int channels, const Notice& notice);
-std::unique_ptr<VideoReader> open_video(const std::string& path, const Notice& notice);
+Tensor read_audio(const StreamSource& source, int sample_rate, int channels);
+std::unique_ptr<VideoReader> open_video(const StreamSource& source);
 
 }  // namespace doppio::media::ffmpeg

@@ -41,7 +41,7 @@ Orientation orientation_of(const AVStream& stream, const AVFrame& frame) {
 
 class Video : public VideoReader {
  public:
-  Video(const std::string& path, const Notice& notice) : decoder_(path, AVMEDIA_TYPE_VIDEO, notice) {}
+  explicit Video(const StreamSource& source) : decoder_(source, AVMEDIA_TYPE_VIDEO) {}
 
   std::optional<Frame> next() override {
     const AVFrame* frame = decoder_.next();
@@ -121,8 +121,8 @@ class Video : public VideoReader {
 
 }  // namespace
 
-std::unique_ptr<VideoReader> open_video(const std::string& path, const Notice& notice) {
-  return std::make_unique<Video>(path, notice);
+std::unique_ptr<VideoReader> open_video(const StreamSource& source) {
+  return std::make_unique<Video>(source);
 }
 
 }  // namespace doppio::media::ffmpeg

@@ -162,6 +162,7 @@ def train(
     inputs: Mapping[str, Any],
     targets: Any,
     *,
+    labels: Iterable[str] | None = None,
     progress: Progress | None = None,
     **options: Unpack[TrainOptions],
 ) -> TrainReport:
@@ -169,6 +170,7 @@ def train(
 
     The targets, and each input, are an array with a row for each sample, or the path of a .npy file, which is
     mapped. An input may also be a function from a sample's number to its row; several threads may call it.
+    `labels` are the classes' names, which the result carries.
     `progress` is called after each step. What it raises, like Ctrl-C, saves a checkpoint and ends the call.
     """
     if not hasattr(inputs, "items"):
@@ -177,6 +179,7 @@ def train(
     samples = _to_rows("the targets", targets)
     observer = _Observer(progress)
     with _settings_for(output_path, options) as settings, as_file(source) as path:
+        settings["labels"] = _encode_names(() if labels is None else labels)
         _native.train(path, encode_path(output_path), columns, samples, settings, observer, bool(progress))
     return observer.report
 

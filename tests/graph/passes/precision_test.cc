@@ -97,7 +97,7 @@ TEST_F(PrecisionPass, LeavesAttentionsMaskInFloat32) {
 
 TEST_F(PrecisionPass, RaisesAFloat16GraphBetweenItsEnds) {
   graph_.add_output(builder_.op("Exp", {builder_.op("Neg", {input({4}, kHalf)})}));
-  raise_precision(graph_, folding_);
+  raise_precision(graph_, folding_, Raising::kOperators);
   EXPECT_EQ(listing(), "Cast:float32 Neg:float32 Exp:float32 Cast:float16 ");
 }
 

@@ -28,20 +28,27 @@ Tensors construct(const DynamicCall& call) {
   return {Tensor::sequence(items)};
 }
 
+Tensors items_of(const DynamicCall& call) {
+  return {call.input(0).items().begin(), call.input(0).items().end()};
+}
+
 Tensors insert(const DynamicCall& call) {
-  Tensors items = call.input(0).items();
-  items.insert(items.begin() + position_in(call, 2, std::ssize(items)), tensor_input(call, 1));
+  const int64_t length = std::ssize(call.input(0).items());
+  const int64_t position = position_in(call, 2, length);
+  if (position == length) return {call.input(0).appended(tensor_input(call, 1))};
+  Tensors items = items_of(call);
+  items.insert(items.begin() + position, tensor_input(call, 1));
   return {Tensor::sequence(items)};
 }
 
 Tensors erase(const DynamicCall& call) {
-  Tensors items = call.input(0).items();
+  Tensors items = items_of(call);
   items.erase(items.begin() + position_in(call, 1, std::ssize(items) - 1));
   return {Tensor::sequence(items)};
 }
 
 Tensors item_at(const DynamicCall& call) {
-  const Tensors& items = call.input(0).items();
+  const std::span<const Tensor> items = call.input(0).items();
   return {items[position_in(call, 1, std::ssize(items) - 1)]};
 }
 
@@ -49,11 +56,7 @@ Tensors length(const DynamicCall& call) {
   return {Tensor::from(Integers{std::ssize(call.input(0).items())}, {})};
 }
 
-// Strings that were copied as handles still belong to their source.
-Tensor owning(const Tensor& tensor) { return tensor.dtype() == DType::kString ? tensor.clone() : tensor; }
-
 Integers piece_sizes(const DynamicCall& call, int64_t total) {
-  constexpr uint64_t kBytesPerItem = 256;
   if (call.has(1) && call.input(1).rank() > 0) {
     const Integers sizes = call.input(1).to_integers();
     int64_t sum = 0;
@@ -84,13 +87,13 @@ Tensors split(const DynamicCall& call) {
                                                                                  call.threads);
     source.offset += size * source.strides[axis];
     if (!call.has(1) && !call.attributes().flag("keepdims", true)) shape.erase(shape.begin() + axis);
-    items.push_back(owning(item.reshaped(shape)));
+    items.push_back(own_strings(item.reshaped(shape), call.memory_limit));
   }
   return {Tensor::sequence(items)};
 }
 
 Tensors concatenate(const DynamicCall& call) {
-  Tensors items = call.input(0).items();
+  Tensors items = items_of(call);
   if (items.empty()) reject("the sequence is empty");
   const bool adds_axis = call.attributes().flag("new_axis");
   const int axis = normalize_axis(call.attributes().integer("axis"), items[0].rank() + (adds_axis ? 1 : 0));
@@ -115,7 +118,7 @@ Tensors concatenate(const DynamicCall& call) {
         item.bytes(), result.bytes(), call.threads);
     target.offset += item.shape()[axis] * target.strides[axis];
   }
-  return {owning(result)};
+  return {own_strings(result, call.memory_limit)};
 }
 
 bool is_full(const DynamicCall& call) { return call.has(0) && call.input(0).dtype() != DType::kNone; }

@@ -20,8 +20,6 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-constexpr uint64_t kBytesPerString = 64;
-
 Strings strings_of(const Tensor& tensor) {
   if (tensor.dtype() != DType::kString) reject("expected strings, found {}", describe(tensor));
   Strings strings;
@@ -48,7 +46,8 @@ Tensors concatenate_strings(const DynamicCall& call) {
 }
 
 // Without a delimiter, runs of white space separate, and are dropped at the ends.
-Strings split_string(std::string_view rest, std::string_view delimiter, int64_t most_splits) {
+Strings split_string(std::string_view rest, std::string_view delimiter, int64_t most_splits,
+                     FunctionRef<void()> count_piece) {
   constexpr std::string_view kSpace = " \t\n\v\f\r";
   Strings pieces;
   while (true) {
@@ -58,6 +57,7 @@ Strings split_string(std::string_view rest, std::string_view delimiter, int64_t 
     }
     size_t end = delimiter.empty() ? rest.find_first_of(kSpace) : rest.find(delimiter);
     if (std::ssize(pieces) == most_splits) end = std::string_view::npos;
+    count_piece();
     pieces.emplace_back(rest.substr(0, end));
     if (end == std::string_view::npos) return pieces;
     rest.remove_prefix(end + delimiter.size());
@@ -69,9 +69,11 @@ Tensors split_strings(const DynamicCall& call) {
   std::vector<Strings> rows;
   Integers counts;
   int64_t width = 0;
+  uint64_t bytes = 0;
+  const auto count_piece = [&] { check_memory(bytes += kBytesPerString, call.memory_limit, "the strings"); };
   for (const std::string& string : strings_of(call.input(0))) {
-    counts.push_back(std::ssize(
-        rows.emplace_back(split_string(string, delimiter, call.attributes().integer("maxsplit", -1)))));
+    counts.push_back(std::ssize(rows.emplace_back(
+        split_string(string, delimiter, call.attributes().integer("maxsplit", -1), count_piece))));
     width = std::max(width, counts.back());
   }
   Shape shape = call.input(0).shape();
@@ -90,7 +92,7 @@ Tensors split_strings(const DynamicCall& call) {
 std::string change_case(std::string_view rest, bool to_upper) {
   static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   std::string result;
-  result.reserve(MB_LEN_MAX * rest.size());
+  result.reserve(rest.size());
   const locale_t previous = uselocale(unicode);
   while (!rest.empty()) {
     std::mbstate_t state{};

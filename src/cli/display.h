@@ -1,0 +1,46 @@
+// Printing. Names, labels and messages come from files, so no argument can hold a control code or a new line.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <string_view>
+
+#include "formats/printable.h"
+
+namespace doppio::cli {
+namespace detail {
+
+template <typename T>
+decltype(auto) printable_argument(const T& value) {
+  if constexpr (std::is_convertible_v<const T&, std::string_view>) {
+    return printable(value);
+  } else {
+    return (value);
+  }
+}
+
+}  // namespace detail
+
+template <typename... Arguments>
+void display(std::FILE* stream, fmt::format_string<const Arguments&...> pattern,
+             const Arguments&... arguments) {
+  [&](const auto&... safe) {
+    fmt::vprint(stream, pattern, fmt::make_format_args(safe...));
+  }(detail::printable_argument(arguments)...);
+}
+
+template <typename... Arguments>
+void display(fmt::format_string<const Arguments&...> pattern, const Arguments&... arguments) {
+  display<Arguments...>(stdout, pattern, arguments...);
+}
+
+// On standard error.
+void print_note(std::string_view message);
+void print_error(std::string_view message);
+
+// A model's text, on standard output. A terminal gets its tabs and line ends, but no other control code. A
+// pipe or a file gets it unchanged.
+void print_generated(std::string_view text);
+
+}  // namespace doppio::cli

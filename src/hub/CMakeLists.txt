@@ -1,0 +1,4 @@
+doppio_component(hub
+  SOURCES
+    companions.cc
+  USES engine formats)

@@ -1,0 +1,17 @@
+// Keeping weights that stay in their files from giving a wrong result: a file may be damaged, or overwritten.
+#pragma once
+
+#include "core/file_watch.h"
+#include "runtime/environment.h"
+
+namespace doppio {
+
+// One for each file that the graph's constants, or its subgraphs', are mapped from.
+std::vector<std::shared_ptr<const FileWatch>> watches_of(const Graph& graph);
+
+// Verifies the constants that a kernel of `backend` reads. It leaves a weight that an engine stores packed
+// to the WeightCache, and changes a lookup in a table so that it verifies just the rows that it takes.
+void verify_constants(const Environment& environment, const Backend& backend, const Binding& binding,
+                      Kernel& kernel);
+
+}  // namespace doppio

@@ -1,0 +1,35 @@
+// Fuzzes what doppio itself reads of an image file, and the settings of a processor, which start with a
+// brace.
+#include "attempt.h"
+#include "media/image_file.h"
+#include "media/image_header.h"
+#include "media/input.h"
+
+namespace {
+
+using namespace doppio;
+using namespace doppio::media;
+
+void prepare(const ImageRecipe& recipe, const Sizing& sizing = {}) {
+  constexpr MemoryLimit kLimit = {1 << 20};
+  prepare_image(Tensor::zeros(DType::kUint8, {5, 9, kColors}), recipe, sizing,
+                {"", DType::kFloat32, {}, kLimit});
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const Bytes file = std::as_bytes(std::span(data, size));
+  attempt([&] { read_image_header(file); });
+  attempt([&] { read_orientation(file); });
+  attempt([&] { read_pixel_hints(file); });
+  attempt([&] { without_png_profile(file); });
+  attempt([&] {
+    const Json config = Json::parse(characters_of(file));
+    attempt([&] { prepare(ImageRecipe::from_transformers(config, "")); });
+    attempt([&] { prepare(ImageRecipe::from_timm(config)); });
+    attempt([&] { prepare(ImageRecipe::for_imagenet(), ImageChoices::from_json(config).sizing); });
+    AudioRecipe::from_transformers(config);
+  });
+  return 0;
+}

@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""Writes the first inputs of the fuzzers of engines, checkpoints and media: stored_seeds.py FOLDER"""
+
+import io
+import json
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+TESTS = Path(__file__).parent.parent
+sys.path.append(str(TESTS / "engine"))
+from engine_sections import sections_of
+
+SETTINGS = [
+    {"image_processor_type": "ConvNextImageProcessor", "size": 8, "crop_pct": 0.9, "resample": 1},
+    {"image_processor_type": "YolosImageProcessor", "size": {"shortest_edge": 20, "longest_edge": 40}},
+    {
+        "feature_extractor_type": "EfficientNetFeatureExtractor",
+        "size": [4, 6],
+        "do_center_crop": True,
+        "crop_size": 5,
+    },
+    {"input_size": [3, 8, 8], "crop_pct": 0.5, "crop_mode": "squash", "mean": 0.5},
+    {"height": 4, "width": 4, "fit": 3, "crop_fraction": 0, "filter": 1, "rescale": 1},
+    {"feature_extractor_type": "WhisperFeatureExtractor", "sampling_rate": 16000, "n_fft": 400},
+]
+
+
+def engines():
+    for path in TESTS.glob("release/*/classifier.engine"):
+        data = path.read_bytes()
+        places = [
+            sections_of(data)[name]
+            for name in ("description", "plan", "weights", "model", "data:classifier.data")
+        ]
+        yield from (data, b"\n--\n".join(data[offset : offset + size] for offset, size in places))
+
+
+def media():
+    exif = Image.Exif()
+    exif[0x112] = 6
+    for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "JPEG2000", "PPM"):
+        for options in ({}, {"exif": exif, "lossless": True, "big_tiff": True, "icc_profile": b"profile"}):
+            stream = io.BytesIO()
+            Image.new("RGB", (3, 2)).save(stream, kind, **options)
+            yield stream.getvalue()
+    yield from (json.dumps(settings).encode() for settings in SETTINGS)
+
+
+def main():
+    checkpoints = (path.read_bytes() for path in TESTS.glob("release/*/classifier.checkpoint"))
+    for name, seeds in {"engine": engines(), "resume": checkpoints, "media": media()}.items():
+        folder = Path(sys.argv[1], name)
+        folder.mkdir(parents=True, exist_ok=True)
+        for index, seed in enumerate(seeds):
+            (folder / f"seed_{index}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main()
