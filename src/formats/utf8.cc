@@ -91,7 +91,7 @@ void expect_utf8(std::string_view text, std::string_view what) {
 
 std::string_view text_of_file(std::string_view contents) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  const size_t offset = std::min(valid_length(contents), contents.find('\0'));
+  const size_t offset = std::min(valid_length(contents), contents.substr(0, 2).find('\0'));
   if (offset < contents.size()) {
     fail(Fault::kInvalidFile, "it is not UTF-8 text: byte 0x{:02X} at offset {}; save it as UTF-8",
          contents[offset] & 0xFF, offset);
