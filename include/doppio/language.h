@@ -59,11 +59,12 @@ typedef struct doppio_message {
   doppio_string content;
 } doppio_message;
 
-/* The next two give int32[count], with the tokens that the model wants around a text, such as BOS. Special
- * tokens that are spelled out in the text are recognised. */
+/* Gives int32[count], with the tokens that the model wants around a text, such as BOS. Special tokens that
+ * are spelled out in the text are recognised. */
 DOPPIO_API doppio_status doppio_language_model_encode(const doppio_language_model* model, doppio_string text,
                                                       doppio_tensor** tokens);
-/* Applies the model's chat template, up to the start of the assistant's reply. */
+/* Gives int32[count]: the model's chat template, up to the start of the assistant's reply. Its only control
+ * tokens are those that the template writes; one that a message spells out stays text. */
 DOPPIO_API doppio_status doppio_language_model_encode_chat(const doppio_language_model* model,
                                                            const doppio_message* messages, size_t count,
                                                            doppio_tensor** tokens);

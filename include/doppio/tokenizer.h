@@ -13,7 +13,8 @@ extern "C" {
 typedef struct doppio_tokenizer doppio_tokenizer;
 
 /* `path` is a .json file, a folder with a tokenizer.json, or a model that has one beside it or in the folder
- * above. If there is none, the status is DOPPIO_ERROR_IO. */
+ * above. If there is none, the status is DOPPIO_ERROR_IO. transformers' files beside it, such as
+ * tokenizer_config.json, add their tokens and options. */
 DOPPIO_API doppio_status doppio_tokenizer_load(const char* path, doppio_tokenizer** tokenizer);
 DOPPIO_API void doppio_tokenizer_release(doppio_tokenizer* tokenizer);
 

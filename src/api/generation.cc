@@ -56,11 +56,12 @@ doppio_generation* start(const doppio_language_model& model, std::span<const int
   }
 
   std::vector<std::string> stops;
+  if (given.ignore_end == 0 && model.tokenizer) stops = model.tokenizer->stop_strings();
   for (const doppio_string& stop : span_of(given.stops, given.stop_count, "list of stop strings")) {
     model.require_tokenizer();
     stops.push_back(string_of(stop));
   }
-  const bool trims_space = given.is_reply != 0 && model.tokenizer && model.tokenizer->adds_space_prefix();
+  const bool trims_space = given.is_reply != 0 && model.tokenizer && model.tokenizer->drops_first_space();
   return new doppio_generation{
       model, {std::move(stops), trims_space}, model.require_scheduler().submit(std::move(request))};
 }
@@ -72,8 +73,9 @@ const doppio_piece* next(doppio_generation& generation, const RunOptions& option
   ++generation.delivered;
 
   const bool has_text = model.tokenizer && finish != llm::Finish::kEndToken;
-  generation.text =
-      generation.stream.add(has_text ? model.tokenizer->piece(token) : "", finish != llm::Finish::kNot);
+  const std::string_view bytes = has_text ? model.tokenizer->piece(token) : "";
+  if (has_text && bytes.empty()) generation.stream.add_control(model.tokenizer->spelling(token));
+  generation.text = generation.stream.add(bytes, finish != llm::Finish::kNot);
   if (generation.stream.has_stopped()) finish = llm::Finish::kStopString;
   if (finish != llm::Finish::kNot) generation.sequence = nullptr;
   generation.piece = {token,

@@ -4,7 +4,6 @@
 #include "api/modules.h"
 #include "api/options.h"
 #include "backends/cpu/backend.h"
-#include "formats/utf8.h"
 
 namespace doppio::api {
 namespace {
@@ -136,10 +135,8 @@ doppio_status doppio_language_model_encode_chat(const doppio_language_model* mod
     std::vector<llm::Message> conversation;
     for (const doppio_message& message : span_of(messages, count, "list of messages")) {
       conversation.push_back({&required(message.role, "role"), string_of(message.content)});
-      expect_utf8(conversation.back().content, text("message {}", conversation.size()));
     }
-    return Tensor::from(
-        self.require_tokenizer().encode(self.chat_template->render(conversation, true), true));
+    return Tensor::from(self.chat_template->encode(conversation));
   });
 }
 

@@ -6,21 +6,20 @@
 #include "llm/tokenizer_file.h"
 
 struct doppio_tokenizer {
-  std::optional<doppio::llm::TokenizerFile> file;
-  doppio_tokenizer_info info = {};
+  doppio::llm::TokenizerFile file;
+  doppio_tokenizer_info info;
 };
 
 namespace doppio::api {
 namespace {
 
 std::unique_ptr<doppio_tokenizer> load_tokenizer(const std::string& path) {
-  auto tokenizer = std::make_unique<doppio_tokenizer>();
-  std::optional<llm::TokenizerFile>& file = tokenizer->file;
   const hub::Companions files = hub::Companions::of_tokenizer(path);
-  files.read("tokenizer.json", [&](const Json& root) { file.emplace(root); });
-  files.read("tokenizer_config.json", [&](const Json& root) { file->read_settings(root); });
-  tokenizer->info = {static_cast<uint32_t>(file->size()), file->pad_token(), file->max_tokens()};
-  return tokenizer;
+  const llm::TokenizerFile file = llm::TokenizerFile::load(
+      path, [&](std::string_view name, FunctionRef<void(Json)> use) { files.read(name, use); });
+  const doppio_tokenizer_info info = {static_cast<uint32_t>(file.size()), file.pad_token(),
+                                      file.max_tokens()};
+  return std::make_unique<doppio_tokenizer>(doppio_tokenizer{file, info});
 }
 
 }  // namespace
@@ -47,7 +46,7 @@ doppio_status doppio_tokenizer_encode(const doppio_tokenizer* tokenizer, doppio_
                                       doppio_tensor** types) {
   return guard([&] {
     doppio_tensor*& result = required(tokens, "result");
-    const llm::TokenizerFile& file = *required(tokenizer, "tokeniser").file;
+    const llm::TokenizerFile& file = required(tokenizer, "tokeniser").file;
     const llm::TokenizerFile::Encoded encoded = second != nullptr
                                                     ? file.encode(string_of(text), string_of(*second))
                                                     : file.encode(string_of(text), std::nullopt);
@@ -61,7 +60,7 @@ doppio_status doppio_tokenizer_decode(const doppio_tokenizer* tokenizer, const i
                                       doppio_tensor** text) {
   return guard([&] {
     doppio_tensor*& result = required(text, "result");
-    const llm::TokenizerFile& file = *required(tokenizer, "tokeniser").file;
+    const llm::TokenizerFile& file = required(tokenizer, "tokeniser").file;
     result =
         new doppio_tensor{Tensor::from_strings({file.decode(span_of(tokens, count, "list of tokens"))}, {})};
   });

@@ -114,6 +114,12 @@ Json Json::read(const std::string& path) {
   return root;
 }
 
+Json Json::array(std::vector<Json> items) {
+  Json result;
+  result.value_ = std::move(items);
+  return result;
+}
+
 template <typename T>
 const T& Json::as(std::string_view what, const char* wanted) const {
   if (const T* value = std::get_if<T>(&value_)) return *value;
@@ -172,6 +178,13 @@ bool Json::has(std::string_view key) const {
 }
 
 bool Json::mentions(std::string_view key) const { return find(key) != nullptr; }
+
+void Json::set(std::string_view key, Json value) {
+  as<std::vector<Member>>("the settings", "an object");
+  auto& members = std::get<std::vector<Member>>(value_);
+  std::erase_if(members, [&](const Member& member) { return member.key == key; });
+  members.push_back({std::string(key), std::move(value)});
+}
 
 void Json::refuse_unread(HarmlessKeys harmless) const {
   std::set<std::string_view> seen;

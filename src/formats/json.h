@@ -25,6 +25,8 @@ class Json {
   static Json parse(std::string_view source);
   static Json read(const std::string& path);  // Its errors do not name the path.
 
+  static Json array(std::vector<Json> items);
+
   bool is_null() const { return std::holds_alternative<std::monostate>(value_); }
   bool is_string() const { return std::holds_alternative<std::string>(value_); }
   bool is_number() const;  // And finite.
@@ -55,6 +57,9 @@ class Json {
   double real(std::string_view key, double fallback) const;
   bool flag(std::string_view key, bool fallback) const;
   std::string string(std::string_view key, std::string_view fallback) const;
+
+  // Replaces or adds a member of an object.
+  void set(std::string_view key, Json value);
 
   // Fails on a member that is not null, was never asked for by its key, and is not among `harmless`. It does
   // not look inside the members.

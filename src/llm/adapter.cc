@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "core/pending_file.h"
+#include "formats/utf8.h"
 #include "llm/adapter_config.h"
 #include "llm/hugging_face/folder.h"
 #include "llm/hugging_face/names.h"
@@ -185,7 +186,7 @@ Adapter read_adapter(const Checkpoint& checkpoint, const std::string& path) {
     Adapter adapter;
     std::optional<AdapterConfig> config;
     folder.use(kConfigFile, [&](const std::string& file) {
-      adapter.config = characters_of(MappedFile::open(file)->bytes());
+      adapter.config = text_of_file(characters_of(MappedFile::open(file)->bytes()));
       config.emplace(Json::parse(adapter.config));
     });
     folder.use(kWeightsFile, [&](const std::string& file) {

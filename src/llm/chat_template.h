@@ -1,10 +1,14 @@
 // A conversation, written the way that a model was trained to read it.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
+
+#include "llm/marked_text.h"
 
 namespace doppio::llm {
 
@@ -22,8 +26,10 @@ class ChatTemplate {
   // Nothing if the model has no template. Fails if it has one that cannot be parsed.
   static std::optional<ChatTemplate> load(const Checkpoint& checkpoint, const Tokenizer& tokenizer);
 
-  // Fails if the template refuses the conversation, or passes a limit.
-  std::string render(std::span<const Message> messages, bool add_generation_prompt) const;
+  // These end with the start of the assistant's reply. They fail if the template refuses the conversation, or
+  // passes a limit.
+  MarkedText render(std::span<const Message> messages) const;
+  std::vector<int32_t> encode(std::span<const Message> messages) const;
 
  private:
   struct Parts;

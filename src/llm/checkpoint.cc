@@ -7,6 +7,7 @@
 #include "formats/gguf/layout.h"
 #include "formats/gguf/reader.h"
 #include "llm/checkpoint_index.h"
+#include "llm/dialects.h"
 #include "llm/hugging_face/folder.h"
 
 namespace doppio::llm {
@@ -22,6 +23,7 @@ CheckpointIndex index_folder(const std::string& path) {
   CheckpointIndex index;
   hugging_face::Layout layout = hugging_face::convert_config(folder, index);
   hugging_face::convert_weights(folder, layout, index);
+  hugging_face::convert_generation_config(folder, layout, index.header.metadata);
   hugging_face::convert_tokenizer(folder, layout, index.header.metadata);
   index.header.files = folder.files();
   return index;
@@ -36,6 +38,7 @@ CheckpointIndex index_checkpoint(const std::string& path) {
   for (const auto& entry : contents.tensors) {
     index.tensors[entry.first] = {entry.second.shape, [tensor = entry.second] { return tensor; }};
   }
+  translate_dialect(index);
   return index;
 }
 

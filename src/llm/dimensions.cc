@@ -1,5 +1,6 @@
 #include "llm/dimensions.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
@@ -21,13 +22,29 @@ uint64_t packed_bytes_of(const EncodedTensor& tensor) {
 
 }  // namespace
 
-int64_t Settings::size(std::string_view key) const {
+int64_t Settings::checked_size(std::string_view key, int64_t value) const {
   constexpr int64_t kLargest = int64_t{1} << 24;
-  const int64_t value = metadata_.integer(full(key));
   if (value < 1 || value > kLargest) {
     fail(Fault::kInvalidFile, "{} must be from 1 to {}, but is {}", full(key), kLargest, value);
   }
   return value;
+}
+
+int64_t Settings::size(std::string_view key) const { return checked_size(key, metadata_.integer(full(key))); }
+
+Integers Settings::layer_list(std::string_view key, int64_t layers) const {
+  Integers listed = metadata_.integers(full(key));
+  if (std::ssize(listed) != layers) {
+    fail(Fault::kInvalidFile, "{} has {} entries for {} layers", full(key), listed.size(), layers);
+  }
+  return listed;
+}
+
+Integers Settings::layer_sizes(std::string_view key, int64_t layers) const {
+  if (!metadata_.is_array(full(key))) return Integers(layers, size(key));
+  Integers sizes = layer_list(key, layers);
+  for (const int64_t value : sizes) checked_size(key, value);
+  return sizes;
 }
 
 float Settings::real(std::string_view key) const {
@@ -38,17 +55,34 @@ float Settings::real(std::string_view key) const {
 }
 
 std::vector<bool> Settings::layer_pattern(std::string_view key, int64_t layers, int64_t period) const {
-  if (has(key) && metadata_.is_array(full(key))) {
-    const Integers listed = metadata_.integers(full(key));
-    if (std::ssize(listed) != layers) {
-      fail(Fault::kInvalidFile, "{} has {} entries for {} layers", full(key), listed.size(), layers);
-    }
+  if (metadata_.is_array(full(key))) {
+    const Integers listed = layer_list(key, layers);
     return {listed.begin(), listed.end()};
   }
   period = metadata_.integer(full(key), period);
   std::vector<bool> chosen(layers);
   for (int64_t layer = 0; layer < layers; ++layer) chosen[layer] = period <= 0 || (layer + 1) % period != 0;
   return chosen;
+}
+
+void Settings::refuse_unread() const {
+  constexpr std::string_view kHarmless[] = {
+      // What is read wherever it applies.
+      "attention.layer_norm_*epsilon", "attention.sliding_window=0", "attention.sliding_window_pattern",
+      "rope.scaling.original_context_length", "rope.scaling.yarn_beta_*", "rope.scaling.yarn_attn_factor",
+      "rope.scaling.yarn_truncate",
+      // Notes, and what is for images and embeddings.
+      "vocab_size", "tensor_data_layout", "rope.scaling.finetuned", "vision.*", "mm.*", "mm_tokens_per_image",
+      "rope.mrope_section", "pooling_type",
+      // What is off.
+      "attention.causal=true", "attention.clamp_kqv=0", "attention.max_alibi_bias=0", "expert_*count=0",
+      "nextn_predict_layers=0", "use_parallel_residual=false", "*_softcapping=0", "embedding_scale=1",
+      "logit_scale=1", "residual_scale=1", "rope.scaling.yarn_log_multiplier=0",
+      "rope.scaling.yarn_ext_factor=1", "rope.scaling.extrapolation_factor=1"};
+  metadata_.refuse_unread(full(""), kHarmless);
+
+  // Any tool may keep notes under a name of its own, but llama.cpp computes with these.
+  for (const char* prefix : {"adapter.", "prism.", "xielu."}) metadata_.refuse_unread(prefix, {});
 }
 
 Dimensions Dimensions::read(const Checkpoint& checkpoint) {
@@ -59,22 +93,29 @@ Dimensions Dimensions::read(const Checkpoint& checkpoint) {
     fail(Fault::kInvalidFile, "it has no matrix token_embd.weight");
   }
 
+  const int64_t layers = settings.size("block_count");
+  if (layers > std::ssize(checkpoint.tensors)) {
+    fail(Fault::kInvalidFile, "it has {} tensors for {} layers", checkpoint.tensors.size(), layers);
+  }
   const int64_t width = settings.size("embedding_length");
-  const int64_t heads = settings.size("attention.head_count");
+  const Integers hidden = settings.layer_sizes("feed_forward_length", layers);
+  const Integers heads = settings.layer_sizes("attention.head_count", layers);
+  const Integers kv_heads = settings.has("attention.head_count_kv")
+                                ? settings.layer_sizes("attention.head_count_kv", layers)
+                                : heads;
   const int64_t context = settings.size("context_length");
   const bool has_two_ranges = checkpoint.tensors.contains("rope_factors_long.weight");
-  Dimensions sizes{settings.size("block_count"),
+  Dimensions sizes{layers,
                    width,
-                   settings.size("feed_forward_length"),
-                   heads,
-                   settings.size("attention.head_count_kv", heads),
-                   settings.size("attention.key_length", std::max<int64_t>(width / heads, 1)),
+                   std::ranges::max(hidden),
+                   std::ranges::max(heads),
+                   std::ranges::max(kv_heads),
+                   settings.size("attention.key_length", std::max<int64_t>(width / heads[0], 1)),
                    embedding->second.shape[0],
                    context,
                    has_two_ranges ? settings.size("rope.scaling.original_context_length") : context};
-  if (sizes.layers > std::ssize(checkpoint.tensors)) {
-    fail(Fault::kInvalidFile, "it has {} tensors for {} layers", checkpoint.tensors.size(), sizes.layers);
-  }
+  for (int64_t layer = 0; layer < layers; ++layer)
+    sizes.by_layer.push_back({hidden[layer], heads[layer], kv_heads[layer]});
   if (settings.size("attention.value_length", sizes.head_depth) != sizes.head_depth) {
     fail(Fault::kUnsupported, "keys and values of different lengths are not supported");
   }

@@ -22,6 +22,11 @@ class Settings {
   float real(std::string_view key) const;
   float real(std::string_view key, float fallback) const { return has(key) ? real(key) : fallback; }
 
+  bool flag(std::string_view key, bool fallback) const { return metadata_.flag(full(key), fallback); }
+
+  // One size for all layers, or a list with an entry for each.
+  Integers layer_sizes(std::string_view key, int64_t layers) const;
+
   std::string string(std::string_view key, std::string_view fallback) const {
     return metadata_.string(full(key), fallback);
   }
@@ -30,17 +35,28 @@ class Settings {
   // layer but each so-manieth is chosen; 0 chooses all.
   std::vector<bool> layer_pattern(std::string_view key, int64_t layers, int64_t period) const;
 
+  // Fails on a key that nothing has read, unless it cannot change a result.
+  void refuse_unread() const;
+
  private:
+  Integers layer_list(std::string_view key, int64_t layers) const;
+  int64_t checked_size(std::string_view key, int64_t value) const;
   std::string full(std::string_view key) const { return architecture_ + '.' + std::string(key); }
 
   const gguf::Metadata& metadata_;
   std::string architecture_;
 };
 
+struct LayerSizes {
+  int64_t feed_forward_width;
+  int64_t heads;
+  int64_t kv_heads;
+};
+
 struct Dimensions {
   int64_t layers;
   int64_t width;
-  int64_t feed_forward_width;
+  int64_t feed_forward_width;  // This and the next two are the largest of any layer.
   int64_t heads;
   int64_t kv_heads;
   int64_t head_depth;
@@ -50,6 +66,7 @@ struct Dimensions {
   int64_t parameter_count = 0;
   uint64_t weight_bytes = 0;
   uint64_t packed_bytes = 0;  // At most, as a back end keeps them.
+  std::vector<LayerSizes> by_layer = {};
 
   static Dimensions read(const Checkpoint& checkpoint);
 };

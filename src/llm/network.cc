@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "llm/tokenizer/keys.h"
+
 namespace doppio::llm {
 namespace {
 
@@ -89,6 +91,17 @@ Network::Matrix Network::matrix(std::string_view name, int64_t rows, int64_t col
   return result;
 }
 
+std::vector<float> Network::bias(std::string_view name, int64_t size) {
+  return has(full(name, ".bias")) ? take(full(name, ".bias"), {size}).to_float32().to_floats()
+                                  : std::vector<float>();
+}
+
+Network::Matrix Network::projection(std::string_view name, int64_t rows, int64_t columns) {
+  Matrix result = matrix(name, rows, columns);
+  result.bias = bias(name, rows);
+  return result;
+}
+
 Term Network::op(const std::string& name, std::string_view op, Values inputs, Attributes attributes) {
   Builder named(*graph_, graph_->nodes().end(), folding_, name);
   Value* result = named.op(op, std::move(inputs), std::move(attributes));
@@ -131,7 +144,7 @@ Rotation Network::tabulate(const Frequencies& frequencies, bool is_interleaved) 
   return {angles.op("Cos") * frequencies.amplitude, angles.op("Sin") * frequencies.amplitude, is_interleaved};
 }
 
-Rotation Network::rotation(bool is_interleaved) {
+Rotation Network::rotation(bool is_interleaved, std::optional<float> base) {
   const int64_t count = rotated_count();
   const auto read = [&](const char* name) {
     return has(full(name)) ? take(full(name), {count / 2}).to_float32().to_floats() : std::vector<float>();
@@ -140,22 +153,23 @@ Rotation Network::rotation(bool is_interleaved) {
   const std::vector<float> far = read("rope_factors_long");
   std::vector<float> divisors = read("rope_freqs");
   if (divisors.empty()) divisors = context_ > dimensions_.usual_context ? far : near;
-  return tabulate(scaled_frequencies(settings_, count, divisors), is_interleaved);
+  if (!base) base = settings_.real("rope.freq_base", 10000);
+  return tabulate(scaled_frequencies(settings_, *base, count, divisors), is_interleaved);
 }
 
 Rotation Network::rotation_with_base(float base) {
   return tabulate(plain_frequencies(base, rotated_count()), false);
 }
 
-Integers Network::windows(std::optional<int64_t> period) const {
+Integers Network::windows(int64_t period, int64_t usual) const {
   Integers windows(dimensions_.layers);
-  const bool is_listed = settings_.has("attention.sliding_layers");
-  if ((!is_listed && !period) || settings_.real("attention.sliding_window", 0) == 0) return windows;
+  if (settings_.real("attention.sliding_window", static_cast<float>(usual)) == 0) return windows;
 
+  const bool is_listed = settings_.has("attention.sliding_layers");
   const std::vector<bool> slides =
       settings_.layer_pattern(is_listed ? "attention.sliding_layers" : "attention.sliding_window_pattern",
-                              dimensions_.layers, period.value_or(0));
-  const int64_t window = settings_.size("attention.sliding_window");
+                              dimensions_.layers, period);
+  const int64_t window = settings_.size("attention.sliding_window", usual);
   std::transform(slides.begin(), slides.end(), windows.begin(),
                  [&](bool is_sliding) { return is_sliding ? window : 0; });
   return windows;
@@ -183,25 +197,26 @@ Term Network::product(const Term& x, const std::vector<Matrix>& matrices, const 
   std::vector<float> biases;
   bool has_bias = false;
   bool is_fused = cache_.has_value();
-  for (const auto& [name, weight, down, up] : matrices) {
+  for (const auto& [name, weight, bias, down, up] : matrices) {
     is_fused &= down == nullptr;
     linear.encodings.push_back(weight.encoding);
     linear.scales.push_back(weight.scale);
     inputs.push_back(graph_->add_constant(weight.bytes, name));
 
-    std::vector<float> bias(weight.shape[0]);
-    if (!is_gated && has(name + ".bias")) {
-      bias = take(name + ".bias", {weight.shape[0]}).to_float32().to_floats();
-      has_bias = true;
-    }
+    has_bias |= !bias.empty();
     biases.insert(biases.end(), bias.begin(), bias.end());
+    if (bias.empty()) biases.resize(biases.size() + weight.shape[0]);
   }
-  if (has_bias) inputs[BlockLinear::kBias] = graph_->add_constant(Tensor::from(biases));
+  // A gated BlockLinear takes no bias, so each of its two products gets its own.
+  if (has_bias && is_gated) is_fused = false;
+  if (has_bias && !is_gated) inputs[BlockLinear::kBias] = graph_->add_constant(Tensor::from(biases));
   if (is_fused) return op(matrices[0].name, "doppio.BlockLinear", std::move(inputs), linear.write());
 
   Builder named(*graph_, graph_->nodes().end(), folding_, matrices[0].name);
   return term(linear.spell(named, inputs, [&](Value* normalized, size_t index) -> Value* {
-    return multiply(term(normalized), matrices[index], inputs[BlockLinear::kFirstWeight + index]);
+    const Matrix& matrix = matrices[index];
+    const Term result = multiply(term(normalized), matrix, inputs[BlockLinear::kFirstWeight + index]);
+    return is_gated && !matrix.bias.empty() ? result + result.constant(Tensor::from(matrix.bias)) : result;
   }));
 }
 
@@ -219,18 +234,19 @@ Term Network::multiply(const Term& x, const Matrix& matrix, Value* bytes) {
 
 Term Network::attention(Term& x, const Term& source, std::string_view norm, const AttentionStyle& style) {
   const int64_t width = dimensions_.width;
-  const int64_t heads = dimensions_.heads;
-  const int64_t kv_heads = dimensions_.kv_heads;
+  const int64_t heads = layer_sizes().heads;
+  const int64_t kv_heads = layer_sizes().kv_heads;
   const int64_t depth = dimensions_.head_depth;
   const std::vector<Matrix> matrices =
-      has(full("attn_qkv"))
-          ? std::vector{matrix("attn_qkv", (heads + 2 * kv_heads) * depth, width)}
-          : std::vector{matrix("attn_q", heads * depth, width), matrix("attn_k", kv_heads * depth, width),
-                        matrix("attn_v", kv_heads * depth, width)};
+      has(full("attn_qkv")) ? std::vector{projection("attn_qkv", (heads + 2 * kv_heads) * depth, width)}
+                            : std::vector{projection("attn_q", heads * depth, width),
+                                          projection("attn_k", kv_heads * depth, width),
+                                          projection("attn_v", kv_heads * depth, width)};
+  const float scale = settings_.real("attention.scale", style.scale);
   const PagedAttention attention{heads,
                                  kv_heads,
                                  depth,
-                                 style.scale != 0 ? style.scale : 1 / std::sqrt(static_cast<float>(depth)),
+                                 scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(depth)),
                                  style.window,
                                  style.soft_cap,
                                  style.rotation.is_interleaved,
@@ -263,27 +279,30 @@ Term Network::attention(Term& x, const Term& source, std::string_view norm, cons
 }
 
 Term Network::attention_output(const Term& x, const Around& around) {
-  return product(x, {matrix("attn_output", dimensions_.width, dimensions_.heads * dimensions_.head_depth)},
+  return product(x,
+                 {projection("attn_output", dimensions_.width, layer_sizes().heads * dimensions_.head_depth)},
                  around);
 }
 
 Term Network::feed_forward_up(const Term& x, const Around& around) {
-  return product(x, {matrix("ffn_up", dimensions_.feed_forward_width, dimensions_.width)}, around);
+  return product(x, {projection("ffn_up", layer_sizes().feed_forward_width, dimensions_.width)}, around);
 }
 
 Term Network::feed_forward_gated(const Term& x, const Around& around) {
-  const int64_t rows = dimensions_.feed_forward_width;
+  const int64_t rows = layer_sizes().feed_forward_width;
   if (has(full("ffn_gate"))) {
-    return product(x,
-                   {matrix("ffn_gate", rows, dimensions_.width), matrix("ffn_up", rows, dimensions_.width)},
-                   around, true);
+    return product(
+        x, {projection("ffn_gate", rows, dimensions_.width), projection("ffn_up", rows, dimensions_.width)},
+        around, true);
   }
   // One matrix holds the gate's rows, then the others.
-  std::vector<Matrix> halves(2, matrix("ffn_up", 2 * rows, dimensions_.width));
+  std::vector<Matrix> halves(2, projection("ffn_up", 2 * rows, dimensions_.width));
   for (int64_t half = 0; half < 2; ++half) {
     EncodedTensor& weight = halves[half].weight;
     weight.shape[0] = rows;
     weight.bytes = weight.bytes.rows(half * rows, (half + 1) * rows);
+    std::vector<float>& biases = halves[half].bias;
+    if (!biases.empty()) biases = {biases.begin() + half * rows, biases.begin() + (half + 1) * rows};
     Value*& up = halves[half].up;
     if (up != nullptr) up = term(up).slice(0, half * rows, (half + 1) * rows);
   }
@@ -291,14 +310,25 @@ Term Network::feed_forward_gated(const Term& x, const Around& around) {
 }
 
 Term Network::feed_forward_down(const Term& x, const Around& around) {
-  return product(x, {matrix("ffn_down", dimensions_.width, dimensions_.feed_forward_width)}, around);
+  return product(x, {projection("ffn_down", dimensions_.width, layer_sizes().feed_forward_width)}, around);
 }
 
 Term Network::logits(const Term& x, std::string_view norm) {
   const char* name = has("output.weight") ? "output" : "token_embd";
   Matrix head = matrix(name, dimensions_.vocabulary, dimensions_.width);
   head.name = "output";
+  head.bias = bias("output", dimensions_.vocabulary);
   return product(x, {head}, {.norm = norm});
+}
+
+Term Network::without_suppressed(const Term& logits) {
+  constexpr float kHopeless = -1e9;  // Sample takes an infinite logit for a fault.
+  if (!checkpoint_.metadata.has(keys::kSuppressed)) return logits;
+  std::vector<float> penalties(dimensions_.vocabulary);
+  for (const int64_t id : checkpoint_.metadata.integers(keys::kSuppressed)) {
+    if (id >= 0 && id < dimensions_.vocabulary) penalties[id] = kHopeless;
+  }
+  return logits + logits.constant(Tensor::from(penalties));
 }
 
 std::shared_ptr<Graph> Network::finish(const Term& logits) {
@@ -308,12 +338,14 @@ std::shared_ptr<Graph> Network::finish(const Term& logits) {
          "it has a tensor {}, which is no part of the {} architecture as doppio knows it", name,
          settings_.architecture());
   }
+  settings_.refuse_unread();
   if (!cache_) {
     graph_->add_output(logits.reshape({-1, context_, dimensions_.vocabulary}));
     graph_->sweep();
     return graph_;
   }
-  graph_->add_output(op("sampled", "doppio.Sample", {logits, input(kSampling), input(kHistory)}, {}));
+  graph_->add_output(
+      op("sampled", "doppio.Sample", {without_suppressed(logits), input(kSampling), input(kHistory)}, {}));
   graph_->add_output(op("logits", "Gather", {logits, input(kExposedRows)}, {}));
   return graph_;
 }

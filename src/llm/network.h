@@ -51,7 +51,7 @@ struct Rotation {
 struct AttentionStyle {
   Rotation rotation = {};
   int64_t window = 0;
-  float scale = 0;  // By default, one over the root of the head's depth.
+  float scale = 0;  // Unless the checkpoint has its own. By default, one over the root of the head's depth.
   float soft_cap = 0;
   bool normalizes_heads = false;  // With attn_q_norm and attn_k_norm.
 };
@@ -80,13 +80,13 @@ class Network {
   Term embed_tokens(float scale = 1);
   Term embed_positions();
 
-  // The checkpoint's own frequencies, or unscaled ones of another base.
-  Rotation rotation(bool is_interleaved = false);
+  // The checkpoint's own frequencies, perhaps from another base; or unscaled ones.
+  Rotation rotation(bool is_interleaved = false, std::optional<float> base = {});
   Rotation rotation_with_base(float base);
 
   // Each layer's sliding window, or 0. Unless the checkpoint lists the layers that slide, all but every
-  // `period`th do; with no period, none.
-  Integers windows(std::optional<int64_t> period = {}) const;
+  // `period`th do; with a period of 0, all. `usual` is the window if the checkpoint does not say.
+  Integers windows(int64_t period = 0, int64_t usual = 0) const;
 
   Term rms_norm(const Term& x, std::string_view name);
   Term layer_norm(const Term& x, std::string_view name);
@@ -101,13 +101,14 @@ class Network {
   Term feed_forward_down(const Term& x, const Around& around);
   Term logits(const Term& x, std::string_view norm);
 
-  // Adds the outputs. Fails if the checkpoint has a tensor that nothing used.
+  // Adds the outputs. Fails if the checkpoint has a tensor or a setting that nothing used.
   std::shared_ptr<Graph> finish(const Term& logits);
 
  private:
   struct Matrix {
     std::string name;
     EncodedTensor weight;
+    std::vector<float> bias = {};
     Value* down = nullptr;  // Of its Update, if it has one.
     Value* up = nullptr;
   };
@@ -120,6 +121,8 @@ class Network {
   const EncodedTensor& take(const std::string& name, const Shape& shape);
   Value* vector(const std::string& name, int64_t size);
   Matrix matrix(std::string_view name, int64_t rows, int64_t columns);
+  Matrix projection(std::string_view name, int64_t rows, int64_t columns);  // With its bias.
+  std::vector<float> bias(std::string_view name, int64_t size);
 
   Term term(Value* value) { return {builder_, value}; }
   Term input(StepInput index) { return term(graph_->inputs()[index]); }
@@ -129,7 +132,9 @@ class Network {
                bool is_gated = false);
   Term multiply(const Term& x, const Matrix& matrix, Value* bytes);
   Rotation tabulate(const Frequencies& frequencies, bool is_interleaved);
+  Term without_suppressed(const Term& logits);
   int64_t rotated_count() const;
+  const LayerSizes& layer_sizes() const { return dimensions_.by_layer[layer_.value_or(0)]; }
   float epsilon() const { return settings_.real("attention.layer_norm_rms_epsilon"); }
 
   const Checkpoint& checkpoint_;

@@ -8,6 +8,14 @@
 namespace doppio::llm {
 namespace {
 
+float yarn_amplitude(const Settings& settings, float factor) {
+  const float implied = factor > 1 ? 1 + 0.1F * std::log(factor) : 1;
+  const float given = settings.real("rope.scaling.yarn_attn_factor", implied);
+  // llama.cpp's converter puts two settings under that key: transformers' own, which replaces the implied
+  // amplitude, and a reciprocal of it that some files have for vLLM, which transformers ignores.
+  return std::abs(given * implied - 1) < 1e-3F ? implied : given;
+}
+
 // YaRN keeps the pairs that turn many times within the original context, slows those that turn less than
 // once by the whole factor, and blends the ones between.
 void apply_yarn(const Settings& settings, float base, float factor, Frequencies& frequencies) {
@@ -17,21 +25,24 @@ void apply_yarn(const Settings& settings, float base, float factor, Frequencies&
   const auto pair_with = [&](double turns) {
     return pairs * std::log(original / (2 * std::numbers::pi * turns)) / std::log(base);
   };
-  const double first = std::max(std::floor(pair_with(settings.real("rope.scaling.yarn_beta_fast", 32))), 0.0);
-  const double last =
-      std::min(std::ceil(pair_with(settings.real("rope.scaling.yarn_beta_slow", 1))), 2 * pairs - 1);
+  const bool truncates = settings.flag("rope.scaling.yarn_truncate", true);
+  const double fast = pair_with(settings.real("rope.scaling.yarn_beta_fast", 32));
+  const double slow = pair_with(settings.real("rope.scaling.yarn_beta_slow", 1));
+  const double first = std::max(truncates ? std::floor(fast) : fast, 0.0);
+  const double last = std::min(truncates ? std::ceil(slow) : slow, 2 * pairs - 1);
 
   double pair = 0;
   for (float& radians : frequencies.radians) {
     const double slowed = std::clamp((pair++ - first) / std::max(last - first, 0.001), 0.0, 1.0);
     radians *= static_cast<float>(1 - slowed + slowed / factor);
   }
-  frequencies.amplitude = factor > 1 ? 1 + 0.1F * std::log(factor) : 1;
+  frequencies.amplitude = yarn_amplitude(settings, factor);
 }
 
 }  // namespace
 
 Frequencies plain_frequencies(float base, int64_t count) {
+  if (base == 0) fail(Fault::kInvalidFile, "a rotary base (rope.freq_base) cannot be 0");
   Frequencies frequencies;
   for (int64_t index = 0; index + 1 < count; index += 2) {
     frequencies.radians.push_back(1 / std::pow(base, static_cast<float>(index) / static_cast<float>(count)));
@@ -39,8 +50,8 @@ Frequencies plain_frequencies(float base, int64_t count) {
   return frequencies;
 }
 
-Frequencies scaled_frequencies(const Settings& settings, int64_t count, const std::vector<float>& divisors) {
-  const float base = settings.real("rope.freq_base", 10000);
+Frequencies scaled_frequencies(const Settings& settings, float base, int64_t count,
+                               const std::vector<float>& divisors) {
   Frequencies frequencies = plain_frequencies(base, count);
   for (size_t pair = 0; pair < divisors.size(); ++pair) frequencies.radians[pair] /= divisors[pair];
 

@@ -13,7 +13,9 @@ struct Frequencies {
 // base^(-2i / count) for pair i.
 Frequencies plain_frequencies(float base, int64_t count);
 
-// The checkpoint's own, for `count` numbers of a head. `divisors` is empty, or has one for each pair.
-Frequencies scaled_frequencies(const Settings& settings, int64_t count, const std::vector<float>& divisors);
+// With the checkpoint's scaling, for `count` numbers of a head. `divisors` is empty, or has one for each
+// pair.
+Frequencies scaled_frequencies(const Settings& settings, float base, int64_t count,
+                               const std::vector<float>& divisors);
 
 }  // namespace doppio::llm

@@ -1,5 +1,7 @@
 #include "llm/text_stream.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "formats/utf8.h"
 
@@ -13,15 +15,28 @@ TextStream::TextStream(std::vector<std::string> stops, bool trims_space)
   }
 }
 
-// The longest end of the held bytes that a stop string starts with.
-size_t TextStream::undecided_length() const {
-  size_t longest = 0;
-  for (const std::string_view stop : stops_) {
-    for (size_t length = std::min(stop.size(), held_.size()); length > longest; --length) {
-      if (held_.ends_with(stop.substr(0, length))) longest = length;
+std::optional<TextStream::Match> TextStream::find(std::string_view stop) const {
+  std::string seen;             // The held bytes, with the control tokens that `stop` spells.
+  std::vector<size_t> offsets;  // Of each of its bytes among the held ones.
+  auto control = controls_.begin();
+  for (size_t offset = 0; offset <= held_.size(); ++offset) {
+    for (; control != controls_.end() && control->offset == offset; ++control) {
+      if (stop.find(control->spelling) != std::string_view::npos) seen += control->spelling;
     }
+    seen.append(held_, offset, 1);
+    offsets.resize(seen.size(), offset);
   }
-  return longest;
+
+  if (const size_t found = seen.find(stop); found != std::string::npos) return Match{offsets[found], true};
+  for (size_t length = std::min(stop.size(), seen.size()); length > 0; --length) {
+    if (seen.ends_with(stop.substr(0, length))) return Match{offsets[seen.size() - length], false};
+  }
+  return std::nullopt;
+}
+
+void TextStream::add_control(std::string_view spelling) {
+  const auto spells_it = [&](const std::string& stop) { return stop.find(spelling) != std::string::npos; };
+  if (std::ranges::any_of(stops_, spells_it)) controls_.push_back({held_.size(), std::string(spelling)});
 }
 
 std::string TextStream::add(std::string_view bytes, bool is_last) {
@@ -31,14 +46,22 @@ std::string TextStream::add(std::string_view bytes, bool is_last) {
   }
   held_ += bytes;
 
-  size_t ready = std::string::npos;
-  for (const std::string& stop : stops_) ready = std::min(ready, held_.find(stop));
-  has_stopped_ = ready != std::string::npos;
-  if (!has_stopped_ && !is_last) {
-    ready = complete_prefix(std::string_view(held_).substr(0, held_.size() - undecided_length()));
+  size_t stopped = std::string::npos;
+  size_t undecided = held_.size();
+  for (const std::string& stop : stops_) {
+    const std::optional<Match> match = find(stop);
+    if (!match) continue;
+    size_t& earliest = match->is_whole ? stopped : undecided;
+    earliest = std::min(earliest, match->offset);
   }
+  has_stopped_ = stopped != std::string::npos;
+  const size_t ready =
+      has_stopped_ || is_last ? stopped : complete_prefix(std::string_view(held_).substr(0, undecided));
+
   std::string text = replace_invalid(std::string_view(held_).substr(0, ready));
   held_.erase(0, ready);
+  std::erase_if(controls_, [&](const Control& control) { return control.offset < ready; });
+  for (Control& control : controls_) control.offset -= ready;
   return text;
 }
 

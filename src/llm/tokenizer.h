@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -19,6 +20,7 @@ class Metadata;
 namespace doppio::llm {
 
 struct Checkpoint;
+class MarkedText;
 
 // Copies are cheap, and any number of threads may use one at once.
 class Tokenizer {
@@ -35,6 +37,13 @@ class Tokenizer {
   // they are not there already. Rejects invalid UTF-8.
   std::vector<int32_t> encode(std::string_view text, bool add_special) const;
 
+  // For each token, whether it gives a conversation its structure: the special ones, and the added ones that
+  // are markers in `template_text` or name a role.
+  std::vector<bool> find_controls(std::string_view template_text) const;
+
+  // Adds nothing. What would be one of `controls` is encoded as plain text if any of it is quoted.
+  std::vector<int32_t> encode_chat(const MarkedText& text, const std::vector<bool>& controls) const;
+
   // A token's bytes, which need not be whole characters. Empty for control tokens and unknown ids.
   std::string_view piece(int32_t token) const;
 
@@ -44,15 +53,18 @@ class Tokenizer {
   // The token that is spelled so, or -1.
   int32_t find(std::string_view spelling) const;
 
-  // Whether encode() puts a space before the text.
-  bool adds_space_prefix() const;
+  // Empty for an unknown id.
+  std::string_view spelling(int32_t token) const;
+
+  // Whether decode() drops a space at the start.
+  bool drops_first_space() const;
 
   bool ends_generation(int32_t token) const;
+  const std::vector<std::string>& stop_strings() const;
   int32_t size() const;
 
-  // Empty if the model has no such token.
-  std::string_view bos_text() const;
-  std::string_view eos_text() const;
+  // Spellings by transformers' names, such as "bos_token".
+  const std::map<std::string, std::string>& special_tokens() const;
 
  private:
   struct Parts;

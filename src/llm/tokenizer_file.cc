@@ -1,6 +1,5 @@
 #include "llm/tokenizer_file.h"
 
-#include "llm/hugging_face/folder.h"
 #include "llm/tokenizer/steps.h"
 #include "llm/tokenizer/vocabulary.h"
 
@@ -32,13 +31,19 @@ TokenizerFile::TokenizerFile(const Json& root)
   read_limit(root["truncation"].real("max_length", 0));
 }
 
-void TokenizerFile::read_settings(const Json& settings) {
-  if (const Json& token = settings["pad_token"]; !token.is_null()) {
-    const int32_t id =
-        tokenizer_.find(token.is_string() ? token.as_string("pad_token") : token.string("content"));
-    if (id != kNoToken) pad_token_ = id;
+TokenizerFile TokenizerFile::load(const std::string& origin, hugging_face::JsonSource source) {
+  // The model's type is not known here, so neither is the class that transformers would choose.
+  const hugging_face::TokenizerFiles files = hugging_face::read_tokenizer_files(source, {"AutoTokenizer"});
+  try {
+    TokenizerFile file(files.pipeline);
+    if (const auto pad = files.special_tokens.find("pad_token"); pad != files.special_tokens.end())
+      file.pad_token_ = file.tokenizer_.find(pad->second);
+    if (files.settings["model_max_length"].is_number())
+      file.read_limit(files.settings.real("model_max_length"));
+    return file;
+  } catch (const Error& error) {
+    error.rethrow_in(origin);
   }
-  if (settings["model_max_length"].is_number()) read_limit(settings.real("model_max_length"));
 }
 
 // transformers writes 1e30 or Infinity for "no limit".

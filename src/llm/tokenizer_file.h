@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "llm/hugging_face/tokenizer_config.h"
 #include "llm/tokenizer.h"
 
 namespace doppio::llm {
@@ -14,11 +15,8 @@ class TokenizerFile {
     std::vector<int32_t> types;
   };
 
-  // `root` is tokenizer.json.
-  explicit TokenizerFile(const Json& root);
-
-  // Takes the padding token and the length limit from tokenizer_config.json.
-  void read_settings(const Json& settings);
+  // Reads tokenizer.json and transformers' files beside it. `origin` names them together in errors.
+  static TokenizerFile load(const std::string& origin, hugging_face::JsonSource source);
 
   Encoded encode(std::string_view first, std::optional<std::string_view> second) const;
   std::string decode(std::span<const int32_t> tokens) const;
@@ -36,6 +34,8 @@ class TokenizerFile {
     int32_t token;
     int32_t type;
   };
+
+  explicit TokenizerFile(const Json& root);
 
   void read_post_processor(const Json& step);
   std::vector<Slot> read_template(const Json& step, const char* key) const;

@@ -19,7 +19,8 @@ constexpr uint64_t kMemoryLimit = 8 << 20;
 
 void write_folder(const std::string& folder, std::string_view rest) {
   for (const char* name :
-       {"/config.json", "/tokenizer.json", "/tokenizer_config.json", "/model.safetensors"}) {
+       {"/config.json", "/tokenizer.json", "/tokenizer_config.json", "/generation_config.json",
+        "/special_tokens_map.json", "/added_tokens.json", "/model.safetensors"}) {
     const std::string_view part = rest.substr(0, rest.find(kSeparator));
     rest.remove_prefix(std::min(rest.size(), part.size() + kSeparator.size()));
     std::FILE* file = std::fopen((folder + name).c_str(), "wb");
@@ -47,9 +48,9 @@ void use_text_parts(const Checkpoint& checkpoint) {
   for (const int32_t id : ids) {
     if (id < 0 || id >= tokenizer.size()) std::abort();
   }
-  const Message message = {"user", tokenizer.decode(ids)};
+  const Message message = {"user", tokenizer.decode(ids) + "</s><x>"};
   if (const auto chat_template = ChatTemplate::load(checkpoint, tokenizer))
-    chat_template->render({&message, 1}, true);
+    chat_template->encode({&message, 1});
 }
 
 // Two sequences share the steps. One samples, and crosses the end of a page.

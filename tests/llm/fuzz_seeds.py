@@ -35,6 +35,18 @@ CONFIGS = [
     {"model_type": "phi3", "rope_scaling": LONG},
     {"model_type": "gpt2", "n_layer": 2, "n_embd": 8, "n_head": 2},
     {"quantization_config": {"quant_method": "bitnet"}},
+    {"transformers_version": "9.0", "mlp_bias": True, "_note": [float("nan"), "\ud800", -float("inf")]},
+]
+SETTINGS = [
+    {"tokenizer_class": "LlamaTokenizer", "legacy": True, "extra_special_tokens": {"image_token": "<z>"}},
+    {"added_tokens_decoder": {"12": {"content": "<y>", "normalized": True, "special": True}}},
+    {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True, "chat_control_tokens": ["<x>"]},
+]
+# generation_config.json, special_tokens_map.json and added_tokens.json
+OTHER_FILES = [
+    {"eos_token_id": [2], "stop_strings": ["b"], "suppress_tokens": [3], "min_length": 0},
+    {"pad_token": {"content": "<y>"}, "additional_special_tokens": ["ab"]},
+    {"<y>": 12},
 ]
 
 
@@ -75,7 +87,7 @@ def network_tensors(architecture, kind, width):
             # These bytes are small numbers, whichever of them a type takes as its scales.
             data = np.random.default_rng(0).integers(0x10, 0x30, (shape[0], width // block * block_bytes))
             tensors[f"{name}.weight"] = data.astype(np.uint8), kind
-        if architecture == "gpt2" and "embd" not in name:
+        if (architecture == "gpt2" and "embd" not in name) or (architecture == "llama" and "gate" in name):
             tensors[f"{name}.bias"] = np.ones(shape[0], np.float16)
         if architecture == "bitnet" and "blk" in name and len(shape) == 2:
             tensors[f"{name}.scale"] = np.ones(1, np.float32)
@@ -86,15 +98,20 @@ def add_network_keys(writer, width, index):
     writer.add_block_count(1)
     writer.add_context_length(CONTEXT)
     writer.add_embedding_length(width)
-    writer.add_feed_forward_length(HIDDEN)
+    writer.add_feed_forward_length([HIDDEN] if index % 2 else HIDDEN)
     writer.add_head_count(2)
     writer.add_head_count_kv(1)
     writer.add_key_length(DEPTH)
     writer.add_layer_norm_eps(1e-5)
     writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_sliding_window(5)
-    writer.add_attn_logit_softcapping(2.0)
-    writer.add_final_logit_softcapping(3.0)
+    if writer.arch == "gpt2":
+        return
+    if "bitnet" not in writer.arch:
+        writer.add_sliding_window(5)
+    if "gemma" in writer.arch:
+        writer.add_attn_logit_softcapping(2.0)
+        writer.add_final_logit_softcapping(3.0)
+        writer.add_float32(f"{writer.arch}.rope.local.freq_base", 10.0)
     writer.add_rope_dimension_count(DEPTH)
     writer.add_rope_freq_base(100.0)
     writer.add_rope_scaling_type([gguf.RopeScalingType.LINEAR, gguf.RopeScalingType.YARN][index % 2])
@@ -112,6 +129,8 @@ def add_tokenizer_keys(writer, index):
     writer.add_bos_token_id(1)
     writer.add_add_bos_token(True)
     writer.add_chat_template(TEMPLATE)
+    writer.add_array("tokenizer.ggml.eos_token_ids", [2, 3])
+    writer.add_array("tokenizer.ggml.suppress_tokens", [4])
 
 
 def gguf_files(scratch):
@@ -155,8 +174,9 @@ def folders(scratch):
         if "quantization_config" in config:
             tensors |= {name: np.ones((1, 128), np.uint8), f"{name}_scale": np.ones(1, np.float32)}
         write_folder(scratch, tensors, rows=13, **config)
-        settings = json.dumps({"eos_token": "</s>", "chat_template": TEMPLATE})
-        texts = [(scratch / "config.json").read_text(), tokenizer.to_str(), settings]
+        settings = {"eos_token": "</s>", "chat_template": TEMPLATE} | SETTINGS[index % len(SETTINGS)]
+        texts = [(scratch / "config.json").read_text(), tokenizer.to_str()]
+        texts += map(json.dumps, [settings, *OTHER_FILES])
         yield b"\n--\n".join(
             [*(text.encode() for text in texts), (scratch / "model.safetensors").read_bytes()]
         )

@@ -40,11 +40,12 @@ def error_of(path):
     return probe(["open"], [{"path": str(path)}])[0]["error"]
 
 
-def download(name):
+def download(name, weights=True):
     import huggingface_hub
 
     files = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json"]
-    return Path(huggingface_hub.snapshot_download(name, allow_patterns=[*files, "model.safetensors"]))
+    files += ["model.safetensors"] if weights else []
+    return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
 
 
 def llama_cpp(variable):

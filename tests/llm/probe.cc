@@ -1,10 +1,10 @@
 // Shows the Python tests what the command does not, so that they can compare it with their peers' results.
 // It reads a JSON list of requests from standard input, and prints a line of JSON for each:
 //
-//   llm_probe open             {"path", "folder"}: the keys and encodings; each tensor goes to
-//   folder/NAME.npy llm_probe tokenize MODEL   a text: its ids, with and without special tokens, and their
-//   decoding llm_probe chat MODEL       a list of messages: the prompt llm_probe render {"template",
-//   "variables"}: the text
+//   llm_probe open            {"path", "folder"}: the keys and encodings; each tensor goes to folder/NAME.npy
+//   llm_probe tokenize MODEL  a text: its ids, with and without special tokens, and their decoding
+//   llm_probe chat MODEL      a list of messages: the prompt, and its ids
+//   llm_probe render          {"template", "variables"}: the text
 //
 // A request that fails is answered with {"error"}.
 #include <cstdio>
@@ -67,7 +67,8 @@ std::string chat(const ChatTemplate& chat_template, const Json& request) {
   std::vector<Message> messages;
   for (const Json& item : request.as_items("messages"))
     messages.push_back({item.string("role"), item.string("content")});
-  return text(R"({{"text":{}}})", quote(chat_template.render(messages, true)));
+  return text(R"({{"text":{},"ids":{}}})", quote(chat_template.render(messages).view()),
+              list_of(chat_template.encode(messages)));
 }
 
 Value to_value(const Json& json) {
@@ -88,7 +89,7 @@ Value to_value(const Json& json) {
 
 std::string render(const Json& request) {
   const jinja::Node root = jinja::parse(request.string("template"));
-  return text(R"({{"text":{}}})", quote_json(jinja::render(root, to_value(request["variables"]))));
+  return text(R"({{"text":{}}})", quote_json(jinja::render(root, to_value(request["variables"])).view()));
 }
 
 std::function<std::string(const Json&)> choose(std::string_view command, const char* model) {

@@ -1,14 +1,11 @@
-"""Templates against Jinja2, set up as transformers sets it up."""
+"""Templates against Jinja2, as transformers sets it up."""
 
-import datetime
-import functools
 import itertools
-import json
 import random
 
-import jinja2.sandbox
 import pytest
-from model_files import SMOLLM, download, llama_cpp, probe
+from model_files import llama_cpp, probe
+from transformers.utils.chat_template_utils import _compile_jinja_template as compile_template
 
 VARIABLES = {
     "messages": [
@@ -20,25 +17,6 @@ VARIABLES = {
     "tool": {"name": "f", "Zeta": [1, 2.5, None, True, {}], "alpha": {"text": "é\n\x01🙂", "empty": []}},
     "nothing": None,
 }
-
-
-@functools.cache
-def compile_template(template):
-    def raise_exception(message):
-        raise jinja2.TemplateError(message)
-
-    def tojson(value, ensure_ascii=False, indent=None, separators=None, sort_keys=False):
-        return json.dumps(
-            value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-        )
-
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = tojson
-    environment.globals["raise_exception"] = raise_exception
-    environment.globals["strftime_now"] = lambda pattern: datetime.datetime.now().strftime(pattern)
-    return environment.from_string(template)
 
 
 def jinja(template, variables):
@@ -96,6 +74,36 @@ messages | rejectattr('role', 'in', ['user']) | list | count, messages | selecta
 missing is iterable, 1 is not iterable
 nothing is none, 0 is false, false is false, 6 is divisibleby 3, 2 is in [2], 2 is gt(1), true is sameas true
 range(3) | list, range(5, 0, -2) | list, dict(a=1), strftime_now('%Y') | length, strftime_now is defined
+' a b  c '.rsplit(none, 1), 'a,b,,c'.rsplit(',', 2), 'aaa'.rsplit('aa'), 'éaéb'.rsplit('é', 1), ''.rsplit()
+'a\r\nb\x0b\n\u2028c\n'.splitlines(), 'a\r\nb\r'.splitlines(true), ''.splitlines(), 'a\r\nb' | indent(1)
+'a=b=c'.partition('='), 'a=b=c'.rpartition('='), 'a'.partition('='), 'a'.rpartition('=')
+'abé'.removeprefix('ab'), 'abé'.removesuffix('é'), 'a'.removesuffix(''), 'a'.removeprefix('b')
+'éabab'.rfind('ab'), 'éabab'.find('ab', 2), 'éabab'.index('b', -2), 'abab'.rindex('a', 0, 2), 'a'.rfind('x')
+'aaaa'.count('aa'), 'é'.count(''), 'abab'.count('b', 2), 'abc'.startswith('b', 1), 'abc'.endswith('b', 0, 2)
+'ab'.center(5), 'a'.center(4, 'é'), 'ab'.center(1), 'é'.ljust(3, '.'), 'a'.rjust(3), 'a' | center(5)
+'-7'.zfill(4), '7'.zfill(0), 'a\tbc\t\n\td'.expandtabs(4), 'a\tb'.expandtabs()
+'ΟΔΟΣ Σ İ'.lower(), 'ﬁn ŉ ǆ'.upper(), 'ﬁn ǆa ßa'.title(), 'aÉß'.swapcase(), 'Straße ﬁ'.casefold()
+'a1'.isalnum(), 'é'.isalpha(), ''.isalpha(), ''.isascii(), '²'.isdigit(), '²'.isdecimal(), '½'.isnumeric()
+'_a1'.isidentifier(), '1a'.isidentifier(), ' \n'.isspace(), 'a\n'.isprintable(), '½'.isdigit()
+'a1'.islower(), '1'.islower(), 'AB c'.isupper(), 'Ab Cd'.istitle(), 'AB'.istitle(), 'a' is lower, 'A' is upper
+'%s|%5s|%-3s|%r|%%|%.1s' % (1, 'é', 'a', 'b', 'xy'), '%03d %+i %x %.2f %g' % (-7, 2.9, 255, 1.005, 1e-5)
+'%(a)s' % {'a': 1}, '%s' % [1], '%s-%d' | format('a', 2), '%(a)e' | format(a=1234.5)
+'{:>4}|{:é^5}|{:<3}|{:04d}|{:+.1f}|{:,}|{:.0%}|{:b}'.format('a', 'b', 1, -7, 2.25, 1234567, 0.5, 5)
+'{0[1]}{1.name}{0!r}{2!s:3}'.format('ab', tool, none), '{a}'.format_map({'a': 1}), '{}'.format(true)
+[1, 2.5] | sum, [[1], [2]] | sum(start=[]), [{'a': 2}] | sum('a', 1), 2.675 | round(2), 2.5 | round
+25 | round(-1), 7 | round, 2.11 | round(1, 'ceil'), 2.19 | round(1, 'floor'), 0x1F + 0o17 + 0b11
+'+1_0' | int, 'ff' | int(base=16), '0b11' | int(0, 2), '1e3' | int, none | int, 'x' | float, ' 2 ' | float
+range(5) | batch(2, 'x') | list, range(5) | slice(3) | list, range(4) | slice(3, 0) | list
+messages | groupby('role') | map(attribute='grouper') | list, (messages | groupby('role'))[2].list | length
+messages | sort(attribute='role,content') | map(attribute='content') | first
+messages | map(attribute='x', default=1) | sum
+'one two three four' | truncate(11, leeway=0), 'one two three' | truncate(9, true, '!', 0)
+'a_b, é 1' | wordcount
+['<a>' | e, '<'|safe + '<' + '>'|safe, '"' + '&'|safe, '<'|safe ~ '<'] | join
+['<'|e|e, '<'|e|forceescape, 'a'|safe is escaped, 'a' is escaped] | join
+['<%s>'|safe % '&', ('<'|safe).join('&&'), ('<{}'|safe).format('<'), (' <'|safe).strip() + '<'] | join
+[1, 2, 1].count(1), (1, 2).index(2), tool.copy() == tool, dict([('a', 1)], b=2), dict(**tool.alpha)
+tool.items is callable, tool['keys'] is defined, {'items': 1}['items'], tool | attr('name') is defined
 """
 
 STATEMENTS = [
@@ -113,6 +121,16 @@ STATEMENTS = [
     "{% macro f(n) %}{{ n }}{{ f(n - 1) if n }}{% endmacro %}{{ f(3) | length }}",
     "{% set text %} a{{ 1 }} {% endset %}{{ text | trim }}{{ {'a': {'b': 1}} }}",
     "a\r\nb\r{# {{ no }} #}\nc\n\n",
+    "{% filter trim | replace('A', 'b') | upper %} a{{ 1 }}A {% endfilter %}{% print 1 + 1 %}",
+    "{% set text | trim | center(5) %} a {% endset %}{{ text }}{% generation %}b{% endgeneration %}",
+    "{% raw %}{{ a }}{% endif %}{# b #}{% raw %}{% endraw %}",
+    "{% set a = 1 %}{% with a = 2, (b, c) = (a, 3) %}{{ a }}{{ b }}{% set d = 4 %}{% endwith %}{{ a }}{{ d }}",
+    "{% macro f(a) %}<{{ caller(a) }}>{% endmacro %}{% call(x) f(1) %}{{ x }}{{ nothing }}{% endcall %}",
+    "{% macro f(a) %}{{ a }}{{ varargs }}{{ kwargs }}{% endmacro %}{{ f(1, 2, b=3) }}{{ f(*[4], **{'c': 5}) }}",
+    "{% for x in [1, [2, [3]]] recursive %}{{ loop(x) if x is iterable else x }}@{{ loop.depth }}{% endfor %}",
+    "{% for x in 'aab' %}{{ loop.cycle(1, 2) }}{{ loop.changed(x) }}{{ loop.depth0 }}{% endfor %}",
+    "{% set comma = joiner('|') %}{% for k, v in messages | groupby('role') %}{{ comma() }}{{ k }}{% endfor %}",
+    "{% set strip = messages[0].content.strip %}{{ strip() }}",
 ]
 
 MISTAKES = [
@@ -125,6 +143,8 @@ MISTAKES = [
         "{{ 1 in 2 }}",
     ),
     *("{{ nothing | length }}", "{{ [1].append(2) }}", "{{ missing() }}", "{% for x in 1 %}{% endfor %}"),
+    *("{{ 'a'.index('b') }}", "{{ '%s %s' % 1 }}", "{{ '%s' % (1, 2) }}", "{{ '{'.format() }}", "{% raw %}a"),
+    *("{% macro f() %}{% endmacro %}{{ f(1) }}", "{{ 'a'.center(3, 'ab') }}", "{% filter %}{% endfilter %}"),
     *("{% set a, b = [1] %}", "{% set tool.x = 1 %}", "{{ 1 | nonsense }}", "{{ missing | tojson }}"),
     *(
         "{{ 1",
@@ -161,6 +181,10 @@ def test_white_space_is_trimmed_as_jinja_trims_it():
         for left, right in itertools.product(["", "-", "+"], repeat=2)
         if (right, end) != ("+", "}}")
     ]
+    signs = itertools.product(
+        ["", "-", "+"], ["", "-"], [" ", "\n", "\n a\n "], ["", "-", "+"], ["", "-", "+"]
+    )
+    tags += ["{{%{} raw {}%}}{}{{%{} endraw {}%}}".format(*each) for each in list(signs)[::5]]
     gaps = ["", " ", "\n", "\n\n", " \t", "\n  ", " \n ", "a", "a ", "\r\n"]
     templates = ["".join(generator.choice(pool) for pool in [gaps, tags] * 3 + [gaps]) for _ in range(1000)]
     assert expect_agreement(templates) == len(templates)
@@ -170,10 +194,12 @@ def test_white_space_is_trimmed_as_jinja_trims_it():
     ("template", "message"),
     [
         ("\n{% include 'other' %}", 'line 2: the statement "include"'),
-        ("{% raw %}{% endraw %}", 'the statement "raw"'),
-        ("{% for x in [] recursive %}{% endfor %}", 'found "recursive"'),
-        ("{{ 'a' | center(9) }}", 'the filter "center"'),
-        ("{{ '%d' % 1 }}", "formatting with %"),
+        ("{{ 'a' | urlize }}", 'the filter "urlize"'),
+        ("{{ '%c' % 65 }}", 'the format "%c"'),
+        ("{{ '99999999999999999999' | int }}", "too large"),
+        ("{{ 'a' | center(10 ** 12) }}", "larger than 16 MiB"),
+        ("{{ '%999999999999d' % 1 }}", "larger than 16 MiB"),
+        ("{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "recurses more than"),
         ("{{ 2 ** 64 }}", "overflow"),
         (
             "\n\n{{ raise_exception('Roles must alternate') }}",
@@ -198,18 +224,34 @@ def test_what_is_outside_the_subset_or_a_limit_is_an_error(template, message):
     assert message in render([template])[0]["error"]
 
 
-def test_a_models_own_template_is_applied():
-    folder = download(SMOLLM)
-    template = json.loads((folder / "tokenizer_config.json").read_text())["chat_template"]
-    conversations = [VARIABLES["messages"], VARIABLES["messages"][1:2]]
-    for messages, answer in zip(conversations, probe(["chat", folder], conversations), strict=True):
-        assert answer["text"] == jinja(template, {"messages": messages, "add_generation_prompt": True})
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "city": {"type": "string", "description": "A <city>'s name", "enum": ["Oslo", "Ça"]},
+        "days": {"type": "array", "description": "Which", "items": {"type": "integer"}},
+        "tags": {"type": "array", "description": "Any"},
+    },
+    "required": ["city"],
+}
+TOOLS = [
+    {"type": "function", "function": {"name": "f", "description": "Rain & sun", "parameters": PARAMETERS}}
+]
+CALL = {
+    "id": "call00001",
+    "type": "function",
+    "function": {"name": "f", "arguments": {"city": "Ça", "days": [1]}},
+}
+CALLS = [
+    {"role": "user", "content": "Rain?"},
+    {"role": "assistant", "content": "", "reasoning_content": "hm", "tool_calls": [CALL]},
+    {"role": "tool", "name": "f", "tool_call_id": "call00001", "content": '{"rain": 1}'},
+]
 
 
-def test_the_templates_that_llama_cpp_collects_give_jinjas_text():
+@pytest.mark.parametrize("tools", [None, TOOLS])
+def test_the_templates_that_llama_cpp_collects_give_jinjas_text(tools):
     paths = sorted((llama_cpp("LLAMA_CPP_SOURCE") / "models" / "templates").glob("*.jinja"))
-    # Plain Jinja2 does not know transformers' generation tag.
-    templates = [text for path in paths if "endgeneration" not in (text := path.read_text())]
-    fixed = {"add_generation_prompt": True, "bos_token": "<s>", "eos_token": "</s>", "tools": None}
-    for messages in (VARIABLES["messages"], VARIABLES["messages"][1:], VARIABLES["messages"][1:2]):
+    templates = [path.read_text() for path in paths]
+    fixed = {"add_generation_prompt": True, "bos_token": "<s>", "eos_token": "</s>", "tools": tools}
+    for messages in (VARIABLES["messages"], VARIABLES["messages"][1:], VARIABLES["messages"][1:2], CALLS):
         assert expect_agreement(templates, fixed | {"messages": messages}) > 60

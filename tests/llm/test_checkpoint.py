@@ -204,6 +204,14 @@ def test_shards_are_read_through_their_index(tmp_path):
         ({"tensors": {"model.layers.0.mlp.up_proj.lora_A": MATRIX}}, "no place"),
         ({"tensors": {"model.layers.0.self_attn.q_proj.weight": MATRIX[:7]}}, "whole heads"),
         ({"tensors": {"model.norm.weight": np.ones(8, np.int8)}}, "int8"),
+        ({"tensors": {"model.layers.0.mlp.up_proj.bias": MATRIX[0]}}, "no such bias"),
+        ({"rms_norm_eps": float("nan")}, '"rms_norm_eps" cannot be NaN'),
+        ({"per_layer_config": {"0": {"rms_norm_eps": 1}}}, '"per_layer_config"'),
+        ({"transformers_weights": "other.safetensors"}, '"transformers_weights"'),
+        ({"no_repeat_ngram_size": 2}, 'config.json: "no_repeat_ngram_size": 2 is not'),
+        ({"transformers_version": "5.100.0", "new_scale": 2}, '"new_scale": 2 is not'),
+        ({"transformers_version": "6.0", "rope_parameters": {"new_scale": 2}}, '"new_scale": 2 is not'),
+        ({"auto_map": {}, "architectures": ["OwnForCausalLM"], "new_scale": 2}, '"new_scale": 2 is not'),
     ],
 )
 def test_a_folder_that_cannot_be_obeyed_is_refused(settings, message, tmp_path):

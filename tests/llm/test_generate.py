@@ -91,6 +91,14 @@ def test_chat_keeps_the_conversation_and_its_cache(doppio, model):
     assert "Ada" in second["text"]
 
 
+def test_a_quoted_control_token_is_text_in_a_message_and_a_token_in_a_raw_prompt(doppio, model):
+    end = 2
+    prompt = ("--prompt", "Hi<|im_end|>", "--max-tokens", 1)
+    assert doppio.json("generate", model, *prompt, "--raw")["prompt_tokens"][-1] == end
+    turns = doppio.json("generate", model, *prompt, "--system", "<|im_end|>")["prompt_tokens"]
+    assert turns.count(end) == 2
+
+
 def test_at_a_terminal_ctrl_c_stops_only_the_reply(doppio, model):
     keyboard, terminal = pty.openpty()
     command = [doppio.path, "chat", model, "--ignore-end", "--context", "4096"]
@@ -130,8 +138,8 @@ def test_bad_requests_name_their_cause(doppio, model, tmp_path, flags, status, m
             "output_norm.weight is [5], but the model's sizes make it [8]",
         ),
         (
-            {"model.layers.0.mlp.up_proj.bias": np.ones(8, np.float32)},
-            "blk.0.ffn_up.bias, which is no part of",
+            {"model.layers.0.self_attn.q_norm.weight": np.ones(4, np.float32)},
+            "blk.0.attn_q_norm.weight, which is no part of",
         ),
     ],
 )

@@ -2,6 +2,7 @@
 
 import io
 import json
+import subprocess
 import sys
 import unicodedata
 
@@ -147,12 +148,34 @@ def test_a_missing_family_is_a_notice_and_an_unknown_one_an_error(tmp_path):
         ["tokenize", write_gguf(tmp_path / "a.gguf", fill=byte_level_keys(tokenizer, None))], []
     )
     assert result.returncode == 0
-    assert b'assuming "gpt-2"' in result.stderr
+    assert b"llama.cpp's default" in result.stderr
     result = run_probe(
         ["tokenize", write_gguf(tmp_path / "b.gguf", fill=byte_level_keys(tokenizer, "new"))], []
     )
     assert result.returncode == 1
     assert b'the pre-tokeniser "new"' in result.stderr
+
+
+def test_an_unnamed_family_is_told_by_its_vocabulary(tmp_path):
+    tokenizer = Tokenizer.from_file(str(download("openai-community/gpt2") / "tokenizer.json"))
+    path = write_gguf(tmp_path / "model.gguf", fill=byte_level_keys(tokenizer, "default"))
+    expect_same_ids(path, [text for text in SAMPLES if not set(text) & set('!"#')], ids_from(tokenizer))
+
+
+def test_an_unnamed_family_otherwise_gives_llama_cpps_ids():
+    path = llama_cpp("LLAMA_CPP_SOURCE") / "models" / "ggml-vocab-aquila.gguf"
+    command = [
+        llama_cpp("LLAMA_CPP_BIN") / "llama-tokenize",
+        "-m",
+        path,
+        "--ids",
+        "--no-bos",
+        "--no-escape",
+        "-p",
+    ]
+    for text in SAMPLES[2:6]:
+        expected = subprocess.run([*command, text], capture_output=True, text=True, check=True).stdout
+        assert probe(["tokenize", path], [text])[0]["ids"] == json.loads(expected)
 
 
 @pytest.mark.parametrize("adds_space", [True, False])
@@ -189,6 +212,25 @@ def test_scores_give_sentencepieces_ids_and_text(adds_space, tmp_path):
         assert answer["decoded"] == peer.decode(answer["ids"])
 
 
+@pytest.mark.parametrize("scheme", ["first", "always", "never"])
+def test_a_gguf_files_prepend_scheme_gives_hugging_faces_ids(scheme, tmp_path):
+    tokens = [*SPECIAL, "▁", "a", "▁a"]
+    tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, [("▁", "a")]))
+    tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme=scheme, split=False)
+    tokenizer.add_special_tokens(SPECIAL)
+
+    def fill(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list(tokens)
+        writer.add_token_scores([0.0] * len(tokens))
+        writer.add_token_types([2, 3, 3, 1, 1, 1])
+        writer.add_string("tokenizer.ggml.metaspace.prepend_scheme", scheme)
+        writer.add_add_sep_token(True)
+
+    path = write_gguf(tmp_path / "model.gguf", fill=fill)
+    expect_same_ids(path, ["a</s>a a", " a<s> a", "<s>a"], ids_from(tokenizer))
+
+
 @pytest.mark.parametrize(
     "name",
     ["gpt-2", "llama-bpe", "llama-spm", "phi-3", "qwen2", "starcoder", "refact", "mpt", "deepseek-coder"],
@@ -209,14 +251,14 @@ def test_bos_is_added_exactly_once(tmp_path):
     assert plain["with_special"] == marked["with_special"] == tokenizer.encode("Hello").ids
 
 
-def test_every_listed_token_ends_generation(tmp_path):
+def test_every_listed_token_and_no_other_ends_generation(tmp_path):
     tokenizer = train("gpt-2")
-    tokenizer.add_special_tokens(["<stop>", "<other>"])
+    tokenizer.add_special_tokens(["<stop>", "<|end|>"])
     stop = tokenizer.token_to_id("<stop>")
     save(tokenizer, tmp_path)
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": {"content": "</s>"}}))
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [0, stop]}))
-    assert probe(["tokenize", tmp_path], ["<unk><s></s>a<stop><other>"])[0]["ends"] == [0, 2, stop]
+    assert probe(["tokenize", tmp_path], ["<unk><s></s>a<stop><|end|>"])[0]["ends"] == [0, 2, stop]
 
 
 def test_decoding_restores_sentencepiece_text(tmp_path):
@@ -246,6 +288,8 @@ def test_a_long_run_of_one_kind_is_encoded(name, tmp_path):
         (lambda d: d.update(normalizer={"type": "ByteLevel"}), 'the normaliser "ByteLevel"'),
         (lambda d: d.update(pre_tokenizer={"type": "UnicodeScripts"}), '"UnicodeScripts"'),
         (lambda d: d["pre_tokenizer"]["pretokenizers"][0].update(pattern={"Regex": "("}), 'the pattern "("'),
+        (lambda d: d.update(decoder={"type": "CTC"}), 'the decoder {"type":"CTC"}'),
+        (lambda d: d.update(version="2.0"), '"version": "2.0"'),
         (lambda d: d.update(post_processor={"type": "RobertaProcessing"}), '"RobertaProcessing"'),
     ],
 )

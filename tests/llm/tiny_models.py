@@ -35,6 +35,7 @@ def long_rope(original):
 
 CASES = {
     "llama": ("llama", {"attention_bias": True}),
+    "llama-mlp-bias": ("llama", {"mlp_bias": True}),
     "llama-tied": ("llama", {"tie_word_embeddings": True, "head_dim": 24}),
     "qwen3-deep": ("qwen3", {"head_dim": 64}),  # Deep enough for a GPU's tensor cores.
     "llama-linear": ("llama", rope("linear", factor=4.0)),

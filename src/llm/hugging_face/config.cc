@@ -1,9 +1,11 @@
 // config.json as GGUF's keys.
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <numbers>
 
 #include "llm/hugging_face/folder.h"
+#include "llm/tokenizer/normalizers.h"
 
 namespace doppio::llm::hugging_face {
 namespace {
@@ -17,31 +19,88 @@ struct ModelType {
   const char* architecture;
   const char* activation_key;
   const char* activation;
-  // What transformers assumes for a key that is left out. Sizes that every file states are not among them.
+  TokenizerClass tokenizer_class;
+  // What transformers assumes for a key that is left out. Sizes that every file states are not among them,
+  // but every key about biases and sliding windows that the type has is.
   const char* defaults;
+  const char* fixed_biases = "";
 };
 
+constexpr TokenizerClass kPlainTokenizer = {.is_forced = true};
+
 constexpr ModelType kModelTypes[] = {
-    {"llama", "llama", "hidden_act", "silu", R"({"max_position_embeddings":2048})"},
-    {"mistral", "llama", "hidden_act", "silu",
-     R"({"max_position_embeddings":131072,"num_key_value_heads":8,"sliding_window":4096})"},
-    {"qwen2", "qwen2", "hidden_act", "silu",
-     R"({"max_position_embeddings":32768,"num_key_value_heads":32,"sliding_window":4096})"},
-    {"qwen3", "qwen3", "hidden_act", "silu",
-     R"({"max_position_embeddings":32768,"num_key_value_heads":32,"sliding_window":4096,"head_dim":128})"},
-    {"gemma2", "gemma2", "hidden_activation", "gelu_pytorch_tanh",
+    {"llama",
+     "llama",
+     "hidden_act",
+     "silu",
+     {},
+     R"({"max_position_embeddings":2048,"attention_bias":false,"mlp_bias":false})"},
+    {"mistral", "llama", "hidden_act", "silu", kPlainTokenizer,
+     R"({"max_position_embeddings":131072,"num_key_value_heads":8,"sliding_window":4096,"layer_types":null})"},
+    {"qwen2",
+     "qwen2",
+     "hidden_act",
+     "silu",
+     {"Qwen2Tokenizer", true},
+     R"({"max_position_embeddings":32768,"num_key_value_heads":32,"sliding_window":4096,"layer_types":null,
+         "use_sliding_window":false,"max_window_layers":28})",
+     "blk.*.attn_[qkv].bias"},
+    {"qwen3",
+     "qwen3",
+     "hidden_act",
+     "silu",
+     {"Qwen2Tokenizer"},
+     R"({"max_position_embeddings":32768,"num_key_value_heads":32,"sliding_window":4096,"layer_types":null,
+         "use_sliding_window":false,"max_window_layers":28,"head_dim":128,"attention_bias":false})"},
+    {"gemma2",
+     "gemma2",
+     "hidden_activation",
+     "gelu_pytorch_tanh",
+     {"GemmaTokenizer"},
      R"({"max_position_embeddings":8192,"num_attention_heads":8,"num_key_value_heads":4,"head_dim":256,
-         "sliding_window":4096,"query_pre_attn_scalar":256,"tie_word_embeddings":true,
-         "attn_logit_softcapping":50,"final_logit_softcapping":30})"},
-    {"gemma3_text", "gemma3", "hidden_activation", "gelu_pytorch_tanh",
+         "sliding_window":4096,"layer_types":null,"query_pre_attn_scalar":256,"tie_word_embeddings":true,
+         "attn_logit_softcapping":50,"final_logit_softcapping":30,"attention_bias":false})"},
+    {"gemma3_text",
+     "gemma3",
+     "hidden_activation",
+     "gelu_pytorch_tanh",
+     {"GemmaTokenizer"},
      R"({"max_position_embeddings":131072,"num_attention_heads":8,"num_key_value_heads":4,"head_dim":256,
-         "sliding_window":4096,"query_pre_attn_scalar":256,"tie_word_embeddings":true,"rope_theta":1000000})"},
-    {"phi3", "phi3", "hidden_act", "silu",
-     R"({"max_position_embeddings":4096,"original_max_position_embeddings":4096,"rms_norm_eps":1e-5})"},
-    {"gpt2", "gpt2", "activation_function", "gelu_new", R"({"n_positions":1024,"tie_word_embeddings":true})"},
-    {"bitnet", "bitnet-b1.58", "hidden_act", "relu2",
-     R"({"max_position_embeddings":2048,"num_key_value_heads":5,"rms_norm_eps":1e-5,"rope_theta":500000})"},
+         "sliding_window":4096,"layer_types":null,"sliding_window_pattern":6,"query_pre_attn_scalar":256,
+         "tie_word_embeddings":true,"rope_theta":1000000,"attention_bias":false})"},
+    {"phi3", "phi3", "hidden_act", "silu", kPlainTokenizer,
+     R"({"max_position_embeddings":4096,"original_max_position_embeddings":4096,"rms_norm_eps":1e-5,
+         "sliding_window":null})"},
+    {"gpt2",
+     "gpt2",
+     "activation_function",
+     "gelu_new",
+     {"GPT2Tokenizer"},
+     R"({"n_positions":1024,"tie_word_embeddings":true})",
+     "*_*.bias"},
+    {"bitnet",
+     "bitnet-b1.58",
+     "hidden_act",
+     "relu2",
+     {},
+     R"({"max_position_embeddings":2048,"num_key_value_heads":5,"rms_norm_eps":1e-5,"rope_theta":500000,
+         "attention_bias":false})"},
 };
+
+// For a file whose unknown keys may mean something.
+constexpr std::string_view kHarmlessConfigKeys[] = {
+    // Notes, and how transformers computes.
+    "_*", "architectures", "auto_map", "model_type", "*_version", "transformers.js_config", "unsloth*",
+    "*dtype", "use_cache", "*_implementation", "output_*", "return_dict", "chunk_size_feed_forward",
+    "pretraining_tp", "reorder_and_upcast_attn", "is_llama_config",
+    // Training, and other tasks.
+    "*dropout", "*pdrop", "initializer_range", "gradient_checkpointing", "id2label", "label2id", "num_labels",
+    "problem_type", "summary_*", "task_specific_params", "*_token_id", "*_token_index", "vision_config",
+    "mm_*",
+    // What is off, or follows from other keys and the tensors.
+    "is_encoder_decoder=false", "*_bias=false", "use_mrope=false", "vocab_size", "n_ctx",
+    "original_max_position_embeddings", "hidden_act", "sliding_window*", "layer_types", "max_window_layers",
+    "modules_to_not_convert", "quantization_mode"};
 
 const ModelType& find_model_type(const Json& root) {
   const std::string& name = root.string("model_type");
@@ -91,11 +150,15 @@ class Conversion {
  public:
   Conversion(const Json& root, CheckpointIndex& index)
       : type_(find_model_type(root)),
-        config_(root.has("text_config") ? root["text_config"] : root),
+        root_(root),
+        config_(root.has("text_config") && root.string("model_type") != type_.name ? root["text_config"]
+                                                                                   : root),
         defaults_(Json::parse(type_.defaults)),
         index_(index) {
     layout_.architecture = type_.architecture;
     layout_.is_tied = root.flag("tie_word_embeddings", flag("tie_word_embeddings"));
+    layout_.tokenizer_class = type_.tokenizer_class;
+    layout_.stated_tokenizer_class = root.string("tokenizer_class", type_.tokenizer_class.usual);
     layout_.ternary = read_quantization(root["quantization_config"]);
     layout_.bos_tokens = read_token_ids(root.has("bos_token_id") ? root : config_, "bos_token_id");
     layout_.end_tokens = read_token_ids(root.has("eos_token_id") ? root : config_, "eos_token_id");
@@ -104,14 +167,16 @@ class Conversion {
   Layout run() {
     index_.header.metadata.set_string("general.architecture", type_.architecture);
     refuse_variants();
+    allow_biases();
     if (is("gpt2")) {
       convert_gpt2();
-      return layout_;
+    } else {
+      convert_sizes();
+      convert_sliding_window();
+      convert_rotary();
     }
-    convert_sizes();
-    convert_sliding_window();
-    convert_rotary();
     if (is("gemma2") || is("gemma3")) convert_gemma();
+    if (is_from_later_transformers(root_) || has_own_code()) refuse_unknown_keys();
     return layout_;
   }
 
@@ -144,13 +209,16 @@ class Conversion {
   }
 
   void refuse_variants() const {
-    for (const char* key : {"use_bidirectional_attention", "rope_interleaved", "add_cross_attention",
-                            "scale_attn_by_inverse_layer_idx"}) {
-      if (flag(key)) refuse(key, get(key));
-    }
-    for (const char* key : {"scale_attn_weights", "is_causal"}) {
-      if (!config_.flag(key, true)) refuse(key, get(key));
-    }
+    constexpr std::string_view kOff[] = {"*=false", "*={}"};
+    constexpr std::string_view kOn[] = {"*=true"};
+    constexpr std::string_view kUsualWeights[] = {R"(*="model.safetensors")",
+                                                  R"(*="model.safetensors.index.json")"};
+    refuse_set(config_,
+               {"use_bidirectional_attention", "rope_interleaved", "add_cross_attention",
+                "scale_attn_by_inverse_layer_idx", "per_layer_config", "attention_chunk_size"},
+               kOff);
+    refuse_set(config_, {"scale_attn_weights", "is_causal"}, kOn);
+    refuse_set(root_, {"transformers_weights"}, kUsualWeights);
     const auto plain_name = [](const std::string& name) {
       return name == "swish" ? "silu" : name == "gelu_new" ? "gelu_pytorch_tanh" : name;
     };
@@ -159,13 +227,43 @@ class Conversion {
     }
   }
 
+  // Whether the folder brings a class that is not transformers' own for the type.
+  bool has_own_code() const {
+    const std::string_view family = type_.name.substr(0, type_.name.find('_'));
+    return root_.has("auto_map") && std::ranges::any_of(root_.items("architectures"), [&](const Json& name) {
+             return !to_lower_case(name.as_string("architectures")).starts_with(family);
+           });
+  }
+
+  void refuse_unknown_keys() const {
+    const Json& rotary = config_["rope_parameters"];
+    for (const Json* settings :
+         {&root_["quantization_config"], &config_["rope_scaling"], &rotary["full_attention"],
+          &rotary["sliding_attention"], &rotary, &config_, &root_}) {
+      settings->refuse_unread(kHarmlessConfigKeys);
+    }
+  }
+
+  void allow_biases() {
+    layout_.biases = {type_.fixed_biases};
+    for (const auto& [key, names] :
+         {std::pair("attention_bias", "blk.*.attn_*.bias"), std::pair("mlp_bias", "blk.*.ffn_*.bias")}) {
+      if (defaults_.mentions(key) && flag(key)) layout_.biases.emplace_back(names);
+    }
+  }
+
   void convert_gpt2() {
-    layout_.layers = size("n_layer", kMaxLayers);
+    // The name that other models use overrides GPT-2's own.
+    const auto either = [&](const char* common, const char* own, int64_t largest = kMaxSize) {
+      return size(has(common) ? common : own, largest);
+    };
+    const int64_t width = either("hidden_size", "n_embd");
+    layout_.layers = either("num_hidden_layers", "n_layer", kMaxLayers);
     set_integer("block_count", layout_.layers);
-    set_integer("context_length", size("n_positions"));
-    set_integer("embedding_length", size("n_embd"));
-    set_integer("feed_forward_length", has("n_inner") ? size("n_inner") : 4 * size("n_embd"));
-    set_integer("attention.head_count", size("n_head"));
+    set_integer("context_length", either("max_position_embeddings", "n_positions"));
+    set_integer("embedding_length", width);
+    set_integer("feed_forward_length", has("n_inner") ? size("n_inner") : 4 * width);
+    set_integer("attention.head_count", either("num_attention_heads", "n_head"));
     set_real("attention.layer_norm_epsilon", positive("layer_norm_epsilon", 1e-5));
   }
 
@@ -189,8 +287,7 @@ class Conversion {
   }
 
   bool slides(int64_t layer) const {
-    if (type_.name == "mistral" || is("phi3")) return true;
-    if (has("layer_types")) {
+    if (defaults_.mentions("layer_types") && has("layer_types")) {
       const auto types = config_.items("layer_types");
       if (std::ssize(types) != layout_.layers) {
         fail(Fault::kInvalidFile, "\"layer_types\" lists {} of {} layers", types.size(), layout_.layers);
@@ -200,15 +297,15 @@ class Conversion {
       return type == "sliding_attention";
     }
     if (is("gemma2")) return layer % 2 == 0;
-    if (is("gemma3"))
-      return (layer + 1) % (has("sliding_window_pattern") ? size("sliding_window_pattern") : 6) != 0;
-    return layer >= config_.integer("max_window_layers", 28);
+    if (defaults_.mentions("sliding_window_pattern"))
+      return (layer + 1) % size("sliding_window_pattern") != 0;
+    return !defaults_.mentions("max_window_layers") ||
+           layer >= config_.integer("max_window_layers", defaults_.integer("max_window_layers"));
   }
 
   void convert_sliding_window() {
-    const bool is_qwen = is("qwen2") || is("qwen3");
-    const bool can_slide =
-        is_qwen ? flag("use_sliding_window") : type_.name != "llama" && type_.name != "bitnet";
+    const bool can_slide = defaults_.mentions("use_sliding_window") ? flag("use_sliding_window")
+                                                                    : defaults_.mentions("sliding_window");
     Integers sliding(layout_.layers);
     if (can_slide && has("sliding_window")) {
       for (int64_t layer = 0; layer < layout_.layers; ++layer) sliding[layer] = slides(layer) ? 1 : 0;
@@ -249,8 +346,8 @@ class Conversion {
     }
 
     const Json& global = parameters.has("full_attention") ? parameters["full_attention"] : parameters;
-    const Json& rotary = config_.has("rope_scaling") ? config_["rope_scaling"] : global;
-    rotary.as_members("rope_scaling");
+    const Json& rotary = config_.members("rope_scaling").empty() ? global : config_["rope_scaling"];
+    rotary.as_members("rope_parameters");
     const double base =
         positive_or(rotary, "rope_theta", positive_or(global, "rope_theta", positive("rope_theta", 10000)));
     const double share = positive_or(rotary, "partial_rotary_factor", positive("partial_rotary_factor", 1));
@@ -337,7 +434,8 @@ class Conversion {
   }
 
   const ModelType& type_;
-  const Json& config_;
+  const Json& root_;
+  const Json& config_;  // The text model's.
   Json defaults_;
   CheckpointIndex& index_;
   Layout layout_;
@@ -351,6 +449,23 @@ Integers read_token_ids(const Json& config, std::string_view key) {
   Integers ids;
   for (const Json& item : config.items(key)) ids.push_back(item.as_integer(key));
   return ids;
+}
+
+bool is_from_later_transformers(const Json& root) {
+  constexpr std::pair kFollowed(5, 27);
+  if (!root["transformers_version"].is_string()) return false;
+  const std::string& spelled = root.string("transformers_version");
+  const char* end = spelled.data() + spelled.size();
+  std::pair version(0, 0);
+  const char* dot = std::from_chars(spelled.data(), end, version.first).ptr;
+  if (dot != end) std::from_chars(dot + 1, end, version.second);
+  return version > kFollowed;
+}
+
+void refuse_set(const Json& settings, std::initializer_list<std::string_view> keys, HarmlessKeys neutral) {
+  for (const std::string_view key : keys) {
+    if (settings.has(key)) expect_harmless("", key, settings[key].serialize(), neutral);
+  }
 }
 
 Layout convert_config(Folder& folder, CheckpointIndex& index) {

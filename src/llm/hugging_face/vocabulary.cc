@@ -3,7 +3,8 @@
 #include <unordered_map>
 
 #include "core/file.h"
-#include "llm/hugging_face/folder.h"
+#include "formats/utf8.h"
+#include "llm/hugging_face/tokenizer_config.h"
 #include "llm/tokenizer/families.h"
 #include "llm/tokenizer/keys.h"
 #include "llm/tokenizer/steps.h"
@@ -15,6 +16,29 @@ namespace {
 bool is_byte_spelling(std::string_view spelling) {
   return spelling.size() == 6 && spelling.starts_with("<0x") && spelling.ends_with('>') &&
          spelling.find_first_not_of("0123456789ABCDEF", 3) == 5;
+}
+
+// A template, or the default one of a list or an object of several. Empty if there is none.
+std::string default_template(const Json& settings) {
+  const Json& given = settings["chat_template"];
+  if (given.is_string()) return given.as_string("chat_template");
+  if (given.is_object()) return given.string("default", "");
+  for (const Json& entry : given.as_items("chat_template")) {
+    if (entry.string("name") == "default") return entry.string("template");
+  }
+  return {};
+}
+
+// chat_template.json is a processor's, so it serves only where the tokeniser has no template.
+void convert_chat_template(Folder& folder, std::string source, gguf::Metadata& metadata) {
+  if (folder.has("chat_template.jinja")) {
+    folder.use("chat_template.jinja", [&](const std::string& path) {
+      source = text_of_file(characters_of(MappedFile::open(path)->bytes()));
+    });
+  } else if (source.empty() && folder.has("chat_template.json")) {
+    folder.use_json("chat_template.json", [&](const Json& root) { source = default_template(root); });
+  }
+  if (!source.empty()) metadata.set_string(keys::kChatTemplate, std::move(source));
 }
 
 class VocabularyConversion {
@@ -36,7 +60,7 @@ class VocabularyConversion {
     metadata_.set_flag(keys::kAddsSpace, steps.adds_space_prefix());
 
     read_vocabulary(root);
-    set_token(keys::kUnknown, model["unk_token"]);
+    if (model.has("unk_token")) set_token(keys::kUnknown, model.string("unk_token"));
     for (const int64_t id : layout_.bos_tokens) set_token(keys::kBos, id);
     if (!layout_.end_tokens.empty()) set_token(keys::kEos, layout_.end_tokens[0]);
     for (const Json* step : flatten_steps(root["post_processor"])) read_post_processor(*step);
@@ -48,35 +72,38 @@ class VocabularyConversion {
     read_merges(root["model"]);
   }
 
-  // tokenizer_config.json, or special_tokens_map.json, which has some of the same keys.
-  void read_settings(const Json& settings) {
-    set_token(keys::kBos, settings["bos_token"]);
-    set_token(keys::kEos, settings["eos_token"]);
-    set_token(keys::kUnknown, settings["unk_token"]);
-    set_token(keys::kPadding, settings["pad_token"]);
-    adds_bos_ = settings.flag("add_bos_token", adds_bos_);
-    adds_eos_ = settings.flag("add_eos_token", adds_eos_);
-    if (settings.has("clean_up_tokenization_spaces")) {
-      metadata_.set_flag(keys::kCleansSpaces, settings.flag("clean_up_tokenization_spaces", false));
+  void name_special_tokens(const std::map<std::string, std::string>& spellings) {
+    std::string members;
+    for (const auto& [name, spelling] : spellings) {
+      members += text("{}{}:{}", members.empty() ? "" : ",", quote_json(name), quote_json(spelling));
     }
-
-    if (settings["chat_template"].is_string()) {
-      metadata_.set_string(keys::kChatTemplate, settings.string("chat_template"));
-      return;
-    }
-    for (const Json& entry : settings.items("chat_template")) {
-      if (entry.string("name") == "default")
-        metadata_.set_string(keys::kChatTemplate, entry.string("template"));
+    metadata_.set_string(keys::kSpecialTokens, text("{{{}}}", members));
+    for (const auto& [name, key] : keys::kSpecialTokenIds) {
+      if (spellings.contains(name)) set_token(key, spellings.at(name));
     }
   }
 
-  void finish(Integers end_tokens) {
+  void read_settings(const Json& settings) {
+    adds_bos_ = settings.flag("add_bos_token", false);
+    adds_eos_ = settings.flag("add_eos_token", false);
+    if (settings.has("clean_up_tokenization_spaces")) {
+      metadata_.set_flag(keys::kCleansSpaces, settings.flag("clean_up_tokenization_spaces", false));
+    }
+    if (!settings.has("chat_control_tokens")) return;
+    std::vector<std::string> controls;
+    for (const Json& token : settings.items("chat_control_tokens"))
+      controls.push_back(token.as_string("chat_control_tokens"));
+    metadata_.set_strings(keys::kControlTokens, std::move(controls));
+  }
+
+  void finish() {
     // The post-processor is what Hugging Face's library obeys, so it has the last word.
     metadata_.set_flag(keys::kAddsBos, has_template_ ? !before_.empty() : adds_bos_);
     metadata_.set_flag(keys::kAddsEos, has_template_ ? !after_.empty() : adds_eos_);
     for (const int64_t id : before_) set_token(keys::kBos, id);
     for (const int64_t id : after_) set_token(keys::kEos, id);
 
+    Integers end_tokens = layout_.end_tokens;
     std::erase_if(end_tokens, [&](int64_t id) { return id < 0 || id >= std::ssize(spellings_); });
     if (!end_tokens.empty()) metadata_.set_integers(keys::kEndTokens, end_tokens);
     metadata_.set_integers(keys::kTypes, types_);
@@ -185,9 +212,8 @@ class VocabularyConversion {
     if (id >= 0 && id < std::ssize(spellings_)) metadata_.set_integer(key, id);
   }
 
-  void set_token(const char* key, const Json& token) {
-    if (token.is_null()) return;
-    const auto found = ids_.find(token.is_string() ? token.as_string(key) : token.string("content"));
+  void set_token(const char* key, const std::string& spelling) {
+    const auto found = ids_.find(spelling);
     if (found != ids_.end()) set_token(key, found->second);
   }
 
@@ -213,30 +239,28 @@ gguf::Metadata convert_vocabulary(const Json& root) {
   gguf::Metadata metadata;
   VocabularyConversion conversion(layout, metadata);
   conversion.read_vocabulary(root);
-  conversion.finish({});
+  conversion.finish();
   return metadata;
 }
 
 void convert_tokenizer(Folder& folder, const Layout& layout, gguf::Metadata& metadata) {
   if (!folder.has("tokenizer.json")) return;
+  TokenizerClass tokenizer_class = layout.tokenizer_class;
+  if (!tokenizer_class.is_forced) tokenizer_class.usual = layout.stated_tokenizer_class;
+  const auto source = [&](std::string_view name, FunctionRef<void(Json)> use) {
+    if (folder.has(name)) folder.use_json(name, use);
+  };
+  const TokenizerFiles files = read_tokenizer_files(source, tokenizer_class);
   VocabularyConversion conversion(layout, metadata);
-  folder.use_json("tokenizer.json", [&](const Json& root) { conversion.read_tokenizer(root); });
-  for (const char* name : {"special_tokens_map.json", "tokenizer_config.json", "chat_template.json"}) {
-    if (folder.has(name)) folder.use_json(name, [&](const Json& root) { conversion.read_settings(root); });
-  }
-  if (folder.has("chat_template.jinja")) {
-    folder.use("chat_template.jinja", [&](const std::string& path) {
-      metadata.set_string(keys::kChatTemplate, std::string(characters_of(MappedFile::open(path)->bytes())));
-    });
-  }
-
-  Integers end_tokens = layout.end_tokens;
-  if (folder.has("generation_config.json")) {
-    folder.use_json("generation_config.json", [&](const Json& root) {
-      if (root.has("eos_token_id")) end_tokens = read_token_ids(root, "eos_token_id");
-    });
-  }
-  conversion.finish(std::move(end_tokens));
+  std::string chat_template;
+  in_file("tokenizer.json", [&] { conversion.read_tokenizer(files.pipeline); });
+  in_file("tokenizer_config.json", [&] {
+    conversion.read_settings(files.settings);
+    chat_template = default_template(files.settings);
+  });
+  conversion.name_special_tokens(files.special_tokens);
+  conversion.finish();
+  convert_chat_template(folder, std::move(chat_template), metadata);
 }
 
 }  // namespace doppio::llm::hugging_face

@@ -1,4 +1,6 @@
 // safetensors' tensors under GGUF's names, and in its layouts.
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -101,6 +103,34 @@ PendingTensor convert_tensor(const Entry& entry, const Entry* scale, const std::
           [read = tensor.read, size = layout.head_size] { return interleave_heads(read(), size); }};
 }
 
+// transformers would leave the bias out, though the model was trained with it.
+void expect_place_for_bias(const std::string& name, const Layout& layout) {
+  const auto allows = [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  };
+  if (name.ends_with(".bias") && std::ranges::none_of(layout.biases, allows)) {
+    fail(Fault::kInvalidFile,
+         "config.json gives the model no such bias; see attention_bias and mlp_bias there");
+  }
+}
+
+bool are_equal(const EncodedTensor& left, const EncodedTensor& right) {
+  const bool is_same = left.encoding == right.encoding && left.shape == right.shape &&
+                       std::memcmp(left.bytes.bytes(), right.bytes.bytes(), left.bytes.byte_count()) == 0;
+  left.bytes.drop_pages();
+  right.bytes.drop_pages();
+  return is_same;
+}
+
+// A file may keep a tied matrix under either name, or both. If the two differ, transformers does not tie
+// them.
+void tie_embeddings(std::map<std::string, PendingTensor>& tensors) {
+  const auto head = tensors.find("output.weight");
+  if (head == tensors.end()) return;
+  const auto [embeddings, was_missing] = tensors.try_emplace("token_embd.weight", head->second);
+  if (was_missing || are_equal(embeddings->second.read(), head->second.read())) tensors.erase(head);
+}
+
 }  // namespace
 
 EncodedTensor view_of(const Entry& entry) {
@@ -124,7 +154,8 @@ void convert_weights(Folder& folder, Layout& layout, CheckpointIndex& index) {
       if (is_packed && original.ends_with(".weight_scale")) continue;
       const std::optional<std::string> name = rename(original, layout.architecture, layout.layers);
       index.header.has_unused_image_encoder |= original.find("vision_tower.") != std::string::npos;
-      if (!name || (layout.is_tied && name == "output.weight")) continue;
+      if (!name) continue;
+      expect_place_for_bias(*name, layout);
       if (index.tensors.contains(*name)) fail(Fault::kInvalidFile, "another tensor is {} too", *name);
 
       const auto scale = is_packed ? entries.find(original + "_scale") : entries.end();
@@ -135,6 +166,7 @@ void convert_weights(Folder& folder, Layout& layout, CheckpointIndex& index) {
     }
   }
 
+  if (layout.is_tied) tie_embeddings(index.tensors);
   if (!layout.is_tied && !index.tensors.contains("output.weight")) {
     fail(Fault::kInvalidFile, "\"lm_head.weight\" is missing, but config.json does not tie the embeddings");
   }

@@ -36,9 +36,11 @@ class Lexer {
 
   std::vector<Token> run() {
     while (!rest_.empty()) {
-      read_text();
+      read_text(next_tag());
       if (accept("{#")) {
         skip_comment();
+      } else if (const size_t word = end_of_tag_word(0, "raw"); word != kNoMatch) {
+        read_raw(word);
       } else if (!rest_.empty()) {
         read_tag();
       }
@@ -70,11 +72,38 @@ class Lexer {
     fail(Fault::kInvalidFile, "line {}: {}", line_, problem);
   }
 
-  void read_text() {
+  size_t next_tag() const {
     size_t size = rest_.find('{');
     while (size != kNoMatch && peek(size + 1) != '{' && peek(size + 1) != '%' && peek(size + 1) != '#') {
       size = rest_.find('{', size + 1);
     }
+    return size;
+  }
+
+  // If a statement's tag starts at `offset` and holds only `word`, where its end starts.
+  size_t end_of_tag_word(size_t offset, std::string_view word) const {
+    if (!rest_.substr(offset).starts_with("{%")) return kNoMatch;
+    const bool has_sign = peek(offset + 2) == '-' || peek(offset + 2) == '+';
+    std::string_view inside = strip(rest_.substr(offset + (has_sign ? 3 : 2)), Side::kLeft);
+    if (!inside.starts_with(word)) return kNoMatch;
+    inside = strip(inside.substr(word.size()), Side::kLeft);
+    const bool ends = inside.starts_with("%}") || inside.starts_with("-%}") || inside.starts_with("+%}");
+    return ends ? rest_.size() - inside.size() : kNoMatch;
+  }
+
+  void read_raw(size_t end_of_word) {
+    take(end_of_word);
+    // Unlike other tags, this one keeps the line break after it.
+    if (!accept("%}")) accept_end("%}");
+    size_t size = rest_.find("{%");
+    while (size != kNoMatch && end_of_tag_word(size, "endraw") == kNoMatch) size = rest_.find("{%", size + 2);
+    if (size == kNoMatch) fail_with("a raw block is not closed");
+    read_text(size);
+    take(end_of_tag_word(0, "endraw"));
+    accept_end("%}");
+  }
+
+  void read_text(size_t size) {
     const bool started_line = is_at_line_start_;
     std::string_view content = take(size);
 
@@ -140,7 +169,20 @@ class Lexer {
     add(TokenKind::kSymbol, take(1));
   }
 
+  // As in 0x1F, 0o17 and 0b11. The token is in decimal.
+  void read_prefixed_number(int base) {
+    take(2);
+    int64_t number = 0;
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number, base);
+    if (error != std::errc() || peek() == '-') fail_with("expected a number that fits in 64 bits");
+    take(end - rest_.data());
+    add(TokenKind::kNumber, text("{}", number));
+  }
+
   void read_number() {
+    for (const auto& [prefix, base] : {std::pair("0x", 16), std::pair("0o", 8), std::pair("0b", 2)}) {
+      if (rest_.starts_with(prefix)) return read_prefixed_number(base);
+    }
     const auto end_of_digits = [&](size_t offset) {
       while (is_digit(peek(offset)) || (peek(offset) == '_' && is_digit(peek(offset + 1)))) ++offset;
       return offset;

@@ -6,6 +6,8 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "formats/utf8.h"
+#include "llm/jinja/formatting.h"
+#include "llm/jinja/library.h"
 #include "llm/jinja/strings.h"
 
 namespace doppio::llm::jinja {
@@ -41,21 +43,22 @@ double combine_reals(std::string_view symbol, double left, double right) {
   return symbol == "%" ? remainder : std::round((left - remainder) / right);
 }
 
-Value repeat(const Value& pattern, int64_t times) {
+Value multiply(const Value& pattern, int64_t times) {
+  if (pattern.is(Type::kString)) return Value::string(repeat(pattern.as_text(), times), pattern.is_markup());
   const auto count =
       static_cast<size_t>(pattern.is_true() ? std::clamp<int64_t>(times, 0, kMaxWeight + 1) : 0);
   expect_weight(count * (pattern.weight() - sizeof(Value)));
-  std::string characters;
   Values items;
   for (size_t index = 0; index < count; ++index) {
-    if (pattern.is_sequence()) {
-      items.insert(items.end(), pattern.as_items().begin(), pattern.as_items().end());
-    } else {
-      characters += pattern.as_string();
-    }
+    items.insert(items.end(), pattern.as_items().begin(), pattern.as_items().end());
   }
-  return pattern.is_sequence() ? Value::list(std::move(items), pattern.type())
-                               : Value::string(std::move(characters));
+  return Value::list(std::move(items), pattern.type());
+}
+
+Value concatenate(const Value& left, const Value& right) {
+  const MarkedText& second = right.as_text();
+  if (!left.is_markup() && !right.is_markup()) return Value::string(left.as_text() + second);
+  return Value::string(escape(left).as_text() + escape(right).as_text(), true);
 }
 
 bool contains(const Value& container, const Value& part) {
@@ -98,17 +101,16 @@ Value combine(std::string_view symbol, const Value& left, const Value& right) {
     return value.is(Type::kString) || value.is_sequence();
   };
   if (symbol == "~") return Value::string(left.to_text() + right.to_text());
-  if (symbol == "+" && left.is(Type::kString)) return Value::string(left.as_string() + right.as_string());
+  if (symbol == "+" && left.is(Type::kString)) return concatenate(left, right);
   if (symbol == "+" && left.is_sequence()) {
     if (right.type() != left.type()) right.fail_expecting(left.is(Type::kList) ? "a list" : "a tuple");
     Values items = left.as_items();
     items.insert(items.end(), right.as_items().begin(), right.as_items().end());
     return Value::list(std::move(items), left.type());
   }
-  if (symbol == "*" && is_repeatable(left)) return repeat(left, right.as_integer());
-  if (symbol == "*" && is_repeatable(right)) return repeat(right, left.as_integer());
-  if (symbol == "%" && left.is(Type::kString))
-    fail(Fault::kUnsupported, "formatting with % is not supported");
+  if (symbol == "*" && is_repeatable(left)) return multiply(left, right.as_integer());
+  if (symbol == "*" && is_repeatable(right)) return multiply(right, left.as_integer());
+  if (symbol == "%" && left.is(Type::kString)) return format_percent(left, right);
 
   const double first = left.as_real();
   const double second = right.as_real();
@@ -119,6 +121,12 @@ Value combine(std::string_view symbol, const Value& left, const Value& right) {
   const double result = combine_reals(symbol, first, second);
   if (!std::isfinite(result)) reject("{} {} {} is not a finite number", first, symbol, second);
   return Value::real(result);
+}
+
+Value truncate(double number) {
+  constexpr double kLargest = 9e18;
+  if (!(std::abs(number) < kLargest)) reject("{} is too large for an integer", number);
+  return Value::integer(static_cast<int64_t>(number));
 }
 
 bool compare(std::string_view symbol, const Value& left, const Value& right) {
@@ -143,17 +151,24 @@ Value subscript(const Value& object, const Value& key) {
       return slice(object, Value::integer(index), Value::integer(index + 1), Value::none());
     }
   }
-  return Value::undefined(key.is(Type::kString) || key.is_number() ? key.to_text() : "an item");
+  if (key.is(Type::kString)) return find_method(object, key.as_string());
+  return Value::undefined(key.is_number() ? key.to_text().string() : "an item");
+}
+
+Value attribute(const Value& object, const std::string& name) {
+  const Value method = find_method(object, name);
+  return method.is(Type::kFunction) ? method : subscript(object, Value::string(name));
 }
 
 Value slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
   if (object.is(Type::kString)) {
     const std::vector<uint32_t> offsets = character_offsets(object.as_string());
-    std::string part;
+    const MarkedText& whole = object.as_text();
+    MarkedText part;
     for_each_index(std::ssize(offsets) - 1, start, stop, step, [&](int64_t index) {
-      part.append(object.as_string(), offsets[index], offsets[index + 1] - offsets[index]);
+      part += whole.part(whole.view().substr(offsets[index], offsets[index + 1] - offsets[index]));
     });
-    return Value::string(std::move(part));
+    return Value::string(std::move(part), object.is_markup());
   }
   const Values& items = object.as_items();
   Values part;

@@ -127,11 +127,30 @@ class Parser {
     return node;
   }
 
+  // The filters come first in the source, but their operand is the body.
+  Node filtered_body(std::string_view end, bool starts_with_filter) {
+    const size_t filters = position_;
+    while (peek().kind != Token::Kind::kEnd && !sees({"%}"})) ++position_;
+    Node node = captured_body(end);
+
+    const size_t after = std::exchange(position_, filters);
+    if (starts_with_filter) node = filter(std::move(node));
+    while (accept("|")) node = filter(std::move(node));
+    accept(":");
+    expect("%}");
+    position_ = after;
+    return node;
+  }
+
   Node statement() {
     if (accept("if")) return if_statement();
     if (accept("for")) return for_statement();
     if (accept("set")) return set_statement();
     if (accept("macro")) return macro_statement();
+    if (accept("call")) return call_statement();
+    if (accept("with")) return with_statement();
+    if (accept("filter")) return wrap(Kind::kPrint, {}, filtered_body("endfilter", true));
+    if (accept("print")) return wrap(Kind::kPrint, {}, expression());
     if (accept("generation")) return wrap(Kind::kPrint, {}, captured_body("endgeneration"));
     if (is_in_loop_ && accept("break")) return make(Kind::kBreak);
     if (is_in_loop_ && accept("continue")) return make(Kind::kContinue);
@@ -158,6 +177,7 @@ class Parser {
     expect("in");
     adopt(node, tuple(&Parser::disjunction));
     adopt(node, accept("if") ? expression() : constant(Value::boolean(true)));
+    if (sees({"recursive"})) node.name = take();
     const bool was_in_loop = std::exchange(is_in_loop_, true);
     adopt(node, body({"endfor", "else"}));
     is_in_loop_ = was_in_loop;
@@ -170,19 +190,64 @@ class Parser {
     Node place = tuple(&Parser::target);
     if (accept(".")) place = wrap(Kind::kAttribute, name(), std::move(place));
     Node node = wrap(Kind::kSet, {}, std::move(place));
-    adopt(node, accept("=") ? tuple(&Parser::expression) : captured_body("endset"));
+    adopt(node, accept("=") ? tuple(&Parser::expression) : filtered_body("endset", false));
     return node;
   }
 
   Node macro_statement() {
-    Node node = make(Kind::kMacro, name());
+    Node macro = make(Kind::kMacro, name());
     expect("(");
-    while (has_item(node.children.empty(), ")")) {
+    read_parameters(macro);
+    Node node = wrap(Kind::kSet, {}, make(Kind::kVariable, macro.name));
+    adopt(node, with_body(std::move(macro), "endmacro"));
+    return node;
+  }
+
+  // The body is a macro, which the call gets as its argument `caller`.
+  Node call_statement() {
+    Node caller = make(Kind::kMacro, "caller");
+    if (accept("(")) read_parameters(caller);
+    Node call = expression();
+    if (call.kind != Kind::kCall) fail_expecting("a call");
+    adopt(call, wrap(Kind::kNamed, "caller", with_body(std::move(caller), "endcall")));
+    return wrap(Kind::kPrint, {}, std::move(call));
+  }
+
+  void read_parameters(Node& macro) {
+    while (has_item(macro.children.empty(), ")")) {
       const std::string parameter = name();
-      adopt(node, wrap(Kind::kNamed, parameter,
-                       accept("=") ? expression() : constant(Value::undefined(parameter))));
+      adopt(macro, wrap(Kind::kNamed, parameter,
+                        accept("=") ? expression() : constant(Value::undefined(parameter))));
     }
-    adopt(node, captured_body("endmacro"));
+  }
+
+  // A macro takes further arguments only if its body mentions the variable that collects them.
+  Node with_body(Node macro, std::string_view end) {
+    const size_t first = position_;
+    Node body = captured_body(end);
+    for (const auto& [variable, stars] : {std::pair("varargs", "*"), std::pair("kwargs", "**")}) {
+      const auto names_it = [name = variable](const Token& token) {
+        return token.kind == Token::Kind::kName && token.spelling == name;
+      };
+      if (std::any_of(&tokens_[first], &tokens_[position_], names_it))
+        adopt(macro, make(Kind::kSpread, stars));
+    }
+    adopt(macro, std::move(body));
+    return macro;
+  }
+
+  Node with_statement() {
+    Node targets = make(Kind::kTuple);
+    Node values = make(Kind::kTuple);
+    while (!sees({"%}"})) {
+      if (!targets.children.empty()) expect(",");
+      adopt(targets, target());
+      expect("=");
+      adopt(values, expression());
+    }
+    Node node = wrap(Kind::kWith, {}, std::move(targets));
+    adopt(node, std::move(values));
+    adopt(node, closed_body("endwith"));
     return node;
   }
 
@@ -206,7 +271,7 @@ class Parser {
     Node first = (this->*item)();
     if (!sees({","})) return first;
     Node node = wrap(Kind::kTuple, {}, std::move(first));
-    while (accept(",") && !sees({")", "}}", "%}", "in", "="})) adopt(node, (this->*item)());
+    while (accept(",") && !sees({")", "}}", "%}", "in", "=", "recursive"})) adopt(node, (this->*item)());
     return node;
   }
 
@@ -268,9 +333,14 @@ class Parser {
         continue;
       }
       expect("|");
-      node = wrap(Kind::kFilter, name(), std::move(node));
-      if (accept("(")) read_arguments(node);
+      node = filter(std::move(node));
     }
+    return node;
+  }
+
+  Node filter(Node operand) {
+    Node node = wrap(Kind::kFilter, name(), std::move(operand));
+    if (accept("(")) read_arguments(node);
     return node;
   }
 
@@ -299,11 +369,7 @@ class Parser {
       if (accept("[")) {
         node = subscript(std::move(node));
       } else if (accept("(")) {
-        if (node.kind == Kind::kAttribute) {
-          node.kind = Kind::kMethod;
-        } else {
-          node = wrap(Kind::kCall, {}, std::move(node));
-        }
+        node = wrap(Kind::kCall, {}, std::move(node));
         read_arguments(node);
       } else if (accept(".") && peek().kind == Token::Kind::kNumber) {
         node = wrap(Kind::kSubscript, {}, std::move(node));
@@ -330,7 +396,10 @@ class Parser {
 
   void read_arguments(Node& call) {
     for (bool is_first = true; has_item(is_first, ")"); is_first = false) {
-      if (sees({"="}, 1)) {
+      if (sees({"*", "**"})) {
+        const std::string stars = take();
+        adopt(call, wrap(Kind::kSpread, stars, expression()));
+      } else if (sees({"="}, 1)) {
         const std::string keyword = name();
         expect("=");
         adopt(call, wrap(Kind::kNamed, keyword, expression()));
@@ -385,6 +454,12 @@ class Parser {
 };
 
 }  // namespace
+
+std::string literal_text(const Node& root) {
+  std::string literals = root.constant.is(Value::Type::kString) ? root.constant.as_string() + '\0' : "";
+  for (const Node& child : root.children) literals += literal_text(child);
+  return literals;
+}
 
 Node parse(std::string_view source) {
   if (source.size() > kMaxSourceBytes) fail(Fault::kLimit, "it is longer than {} bytes", kMaxSourceBytes);

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <map>
 
 #include "core/error.h"
+#include "llm/jinja/library.h"
 #include "llm/jinja/operators.h"
 #include "llm/jinja/template.h"
 
@@ -24,7 +26,7 @@ enum class Flow { kOnward, kBreak, kContinue };
 
 class Renderer {
  public:
-  std::string run(const Node& root, const Value& variables) {
+  MarkedText run(const Node& root, const Value& variables) {
     scope_ = std::make_shared<Scope>();
     for (const auto& [name, value] : variables.as_entries()) scope_->variables[name.as_string()] = value;
     try {
@@ -100,12 +102,13 @@ class Renderer {
       case Kind::kComparison:
         return Value::boolean(compare_all(node));
       case Kind::kCall:
-      case Kind::kMethod:
       case Kind::kFilter:
       case Kind::kTest:
         return call(node);
       case Kind::kCapture:
-        return capture(children[0]);
+        return capture([&] { execute(children[0]); });
+      case Kind::kMacro:
+        return make_macro(node);
       default:
         return operate(node, evaluate_all(node));
     }
@@ -125,7 +128,7 @@ class Renderer {
         return Value::dictionary(entries);
       }
       case Kind::kAttribute:
-        return subscript(operands[0], Value::string(node.name));
+        return attribute(operands[0], node.name);
       case Kind::kSubscript:
         return subscript(paid_if_string(operands[0]), paid(operands[1]));
       case Kind::kSlice: {
@@ -153,26 +156,45 @@ class Renderer {
     return true;
   }
 
-  Value call(const Node& node) {
-    const Value subject = evaluate(node.children[0]);
+  Arguments evaluate_arguments(const Node& call, size_t& weight) {
     Arguments arguments;
-    size_t weight = 0;
-    for (size_t index = 1; index < node.children.size(); ++index) {
-      const Node& child = node.children[index];
-      const Value value = evaluate(child.kind == Kind::kNamed ? child.children[0] : child);
+    for (const Node& child : std::span(call.children).subspan(1)) {
+      const bool is_wrapped = child.kind == Kind::kNamed || child.kind == Kind::kSpread;
+      const Value value = evaluate(is_wrapped ? child.children[0] : child);
       weight += value.weight();
-      if (child.kind == Kind::kNamed) {
-        arguments.named.emplace_back(child.name, value);
-      } else {
+      if (!is_wrapped) {
         arguments.positional.push_back(value);
+      } else if (child.kind == Kind::kNamed) {
+        arguments.named.emplace_back(child.name, value);
+      } else if (child.name == "*") {
+        for (const Value& item : paid(value).elements()) arguments.positional.push_back(item);
+        expect_weight(arguments.positional.size() * sizeof(Value));
+      } else {
+        for (const auto& [key, item] : value.as_entries())
+          arguments.named.emplace_back(key.as_string(), item);
+        spend(value.weight() * arguments.named.size());
       }
     }
+    return arguments;
+  }
+
+  Value call(const Node& node) {
+    const Value subject = evaluate(node.children[0]);
+    size_t weight = 0;
+    const Arguments arguments = evaluate_arguments(node, weight);
 
     line_ = node.line;
-    if (node.kind == Kind::kCall) return paid(subject.as_function()(arguments));
+    if (node.kind == Kind::kCall) {
+      const Value* recursion = subject.find(Value::none());
+      const size_t before = steps_;
+      const Value result = (recursion != nullptr ? *recursion : subject).as_function()(arguments);
+      // A macro has paid as it ran. Anything else may have read all of its object and its arguments.
+      if (steps_ == before) spend(subject.weight() + weight);
+      return paid(result);
+    }
     spend(weight);
-    if (node.kind == Kind::kTest) return Value::boolean(apply_test(node.name, subject, arguments));
-    if (node.kind == Kind::kMethod) return paid(call_method(paid_if_string(subject), node.name, arguments));
+    if (node.kind == Kind::kTest)
+      return Value::boolean(apply_test(node.name, paid_if_string(subject), arguments));
     if (node.name == "length" || node.name == "count")
       return apply_filter(node.name, paid_if_string(subject), arguments);
 
@@ -181,10 +203,10 @@ class Renderer {
     return paid(apply_filter(node.name, paid(subject), arguments));
   }
 
-  Value capture(const Node& block) {
-    std::string outer = std::exchange(output_, {});
+  Value capture(FunctionRef<void()> write) {
+    MarkedText outer = std::exchange(output_, {});
     const auto outer_scope = open_scope(scope_);
-    execute(block);
+    write();
     scope_ = outer_scope;
     return Value::string(std::exchange(output_, std::move(outer)));
   }
@@ -210,13 +232,12 @@ class Renderer {
         }
         break;
       case Kind::kFor:
-        return loop(node);
+        return loop(node, evaluate(children[1]), 0);
       case Kind::kSet:
         assign(children[0], evaluate(children[1]));
         break;
-      case Kind::kMacro:
-        define_macro(node);
-        break;
+      case Kind::kWith:
+        return with(node);
       case Kind::kPrint:
         print(evaluate(children[0]));
         break;
@@ -226,9 +247,16 @@ class Renderer {
     return Flow::kOnward;
   }
 
-  void print(const Value& value) {
-    output_ += paid(value).to_text();
-    expect_weight(output_.size());
+  void print(const Value& value) { append(output_, paid(value).to_text()); }
+
+  Flow with(const Node& node) {
+    const Values values = evaluate_all(node.children[1]);
+    const auto outer = open_scope(scope_);
+    for (size_t index = 0; index < values.size(); ++index)
+      assign(node.children[0].children[index], values[index]);
+    const Flow flow = execute(node.children[2]);
+    scope_ = outer;
+    return flow;
   }
 
   void assign(const Node& target, const Value& value) {
@@ -246,15 +274,50 @@ class Renderer {
     }
   }
 
-  Value describe_turn(const Values& items, int64_t index) {
+  // A function that runs `body` in a scope within the present one. That scope owns the function, so the
+  // function must not own the scope.
+  Value closure(const Node& node, Function body) {
+    const std::weak_ptr<const Scope> home = scope_;
+    return Value::function([this, &node, home, body = std::move(body)](const Arguments& arguments) {
+      if (home.expired()) fail(Fault::kUnsupported, "the macro \"{}\" is used outside its block", node.name);
+      enter(node);
+      const auto caller = open_scope(home.lock());
+      Value result = body(arguments);
+      scope_ = caller;
+      --depth_;
+      return result;
+    });
+  }
+
+  // The part of `loop` that is the same in every turn. A recursive loop's own function has the key none.
+  Entries describe_loop(const Node& node, int64_t depth) {
+    const auto changed = [this, start = steps_](const Arguments& arguments) {
+      const Value now = Value::list(arguments.positional);
+      return Value::boolean(std::exchange(last_changed_[start], now) != now);
+    };
+    Entries entries = {{Value::string("depth0"), Value::integer(depth)},
+                       {Value::string("depth"), Value::integer(depth + 1)},
+                       {Value::string("changed"), Value::function(changed)}};
+    if (node.name.empty()) return entries;
+    entries.emplace_back(Value::none(), closure(node, [this, &node, depth](const Arguments& arguments) {
+                           return capture([&] { loop(node, arguments.bind({"iterable"})[0], depth + 1); });
+                         }));
+    return entries;
+  }
+
+  Value describe_turn(Entries entries, const Values& items, int64_t index) {
     static const Value kKeys = Value::list([] {
       Values keys;
-      for (const char* key :
-           {"index0", "index", "first", "last", "length", "revindex", "revindex0", "previtem", "nextitem"}) {
+      for (const char* key : {"index0", "index", "first", "last", "length", "revindex", "revindex0",
+                              "previtem", "nextitem", "cycle"}) {
         keys.push_back(Value::string(key));
       }
       return keys;
     }());
+    const auto cycle = [index](const Arguments& arguments) {
+      if (arguments.positional.empty()) reject("there is nothing to cycle through");
+      return arguments.positional[index % std::ssize(arguments.positional)];
+    };
     const int64_t size = std::ssize(items);
     const Value values[] = {Value::integer(index),
                             Value::integer(index + 1),
@@ -264,20 +327,21 @@ class Renderer {
                             Value::integer(size - index),
                             Value::integer(size - index - 1),
                             index > 0 ? items[index - 1] : Value(),
-                            index + 1 < size ? items[index + 1] : Value()};
-    Entries entries;
-    for (const Value& key : kKeys.as_items()) entries.emplace_back(key, values[entries.size()]);
+                            index + 1 < size ? items[index + 1] : Value(),
+                            Value::function(cycle)};
+    for (size_t key = 0; key < std::size(values); ++key)
+      entries.emplace_back(kKeys.as_items()[key], values[key]);
     spend(entries.size() * kBytesPerStep);
     return Value::dictionary(entries);
   }
 
   // Each turn has a scope of its own, which is why templates need namespaces.
-  Flow loop(const Node& node) {
+  Flow loop(const Node& node, const Value& source, int64_t depth) {
     const Node& target = node.children[0];
-    const Values candidates = evaluate(node.children[1]).elements();
+    const Entries common = describe_loop(node, depth);
     const auto outer = open_scope(scope_);
     Values items;
-    for (const Value& item : candidates) {
+    for (const Value& item : source.elements()) {
       assign(target, item);
       if (evaluate(node.children[2]).is_true()) items.push_back(item);
     }
@@ -285,7 +349,7 @@ class Renderer {
     for (int64_t index = 0; index < std::ssize(items); ++index) {
       open_scope(outer);
       assign(target, items[index]);
-      scope_->variables["loop"] = describe_turn(items, index);
+      scope_->variables["loop"] = describe_turn(common, items, index);
       if (execute(node.children[3]) == Flow::kBreak) break;
     }
     open_scope(outer);
@@ -294,24 +358,48 @@ class Renderer {
     return flow;
   }
 
-  void define_macro(const Node& node) {
-    // The scope owns the macro, so the macro must not own the scope.
-    const std::weak_ptr<const Scope> home = scope_;
-    scope_->variables[node.name] = Value::function([this, &node, home](const Arguments& arguments) {
-      if (home.expired()) fail(Fault::kUnsupported, "the macro \"{}\" is used outside its block", node.name);
-      const auto caller = open_scope(home.lock());
+  Value make_macro(const Node& node) {
+    return closure(node, [this, &node](const Arguments& arguments) {
       bind_parameters(node, arguments);
-      Value result = evaluate(node.children.back());
-      scope_ = caller;
-      return result;
+      return evaluate(node.children.back());
     });
   }
 
-  void bind_parameters(const Node& macro, const Arguments& arguments) {
+  // Sets `caller`, `varargs` and `kwargs`, and returns the arguments that are left for the parameters.
+  Arguments collect_extras(const Node& macro, const std::vector<std::string_view>& names,
+                           Arguments arguments) {
+    const auto collects = [&](std::string_view stars) {
+      return std::ranges::any_of(macro.children, [&](const Node& child) { return child.name == stars; });
+    };
+    Values& positional = arguments.positional;
+    if (collects("*")) {
+      const auto extra = positional.begin() + std::min(std::ssize(names), std::ssize(positional));
+      scope_->variables["varargs"] = Value::list({extra, positional.end()}, Type::kTuple);
+      positional.erase(extra, positional.end());
+    }
+    const bool has_kwargs = collects("**");
+    Entries others;
+    for (auto& named : std::exchange(arguments.named, {})) {
+      const bool is_parameter = std::ranges::count(names, named.first) != 0;
+      if (!is_parameter && named.first == "caller") {
+        scope_->variables["caller"] = named.second;
+      } else if (!is_parameter && has_kwargs) {
+        others.emplace_back(Value::string(named.first), named.second);
+      } else {
+        arguments.named.push_back(std::move(named));
+      }
+    }
+    if (has_kwargs) scope_->variables["kwargs"] = Value::dictionary(others);
+    return arguments;
+  }
+
+  void bind_parameters(const Node& macro, const Arguments& all) {
     std::vector<std::string_view> names;
-    for (size_t index = 0; index + 1 < macro.children.size(); ++index)
-      names.push_back(macro.children[index].name);
-    spend(names.size() * (kBytesPerStep + arguments.named.size()));
+    for (const Node& child : macro.children) {
+      if (child.kind == Kind::kNamed) names.push_back(child.name);
+    }
+    spend((names.size() + all.named.size()) * (kBytesPerStep + all.named.size()));
+    const Arguments arguments = collect_extras(macro, names, all);
     const Values bound = arguments.bind(names);
     for (size_t index = 0; index < names.size(); ++index) {
       const Node& parameter = macro.children[index];
@@ -323,7 +411,9 @@ class Renderer {
   }
 
   std::shared_ptr<Scope> scope_;
-  std::string output_;
+  MarkedText output_;
+  std::map<size_t, Value>
+      last_changed_;  // What loop.changed() last saw, by the step at which its loop began.
   size_t steps_ = 0;
   int depth_ = 0;
   int line_ = 1;
@@ -331,6 +421,6 @@ class Renderer {
 
 }  // namespace
 
-std::string render(const Node& root, const Value& variables) { return Renderer().run(root, variables); }
+MarkedText render(const Node& root, const Value& variables) { return Renderer().run(root, variables); }
 
 }  // namespace doppio::llm::jinja

@@ -1,140 +1,67 @@
 #include "llm/jinja/strings.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstring>
 
 #include "core/error.h"
 #include "formats/utf8.h"
+#include "llm/jinja/letters.h"
 
 namespace doppio::llm::jinja {
 namespace {
 
 constexpr size_t kNotFound = std::string_view::npos;
 
-// Python adds ASCII's four separators to Unicode's white space.
-bool is_blank(char32_t code) { return is_space(code) || (code >= 0x1C && code <= 0x1F); }
+using Views = std::vector<std::string_view>;
 
-int64_t limit_from(const Value& count) {
-  return count.is_absent() || count.as_integer() < 0 ? INT64_MAX : count.as_integer();
-}
-
-void add_part(Values& parts, std::string_view part) {
+void add_part(Views& parts, std::string_view part) {
   expect_weight(parts.size() * sizeof(Value));
-  parts.push_back(Value::string(std::string(part)));
+  parts.push_back(part);
 }
 
-Value split_at_blanks(std::string_view rest, int64_t limit) {
-  Values parts;
-  while (!(rest = strip(rest, Side::kLeft)).empty()) {
+Values strings_of(const MarkedText& subject, const Views& parts) {
+  Values strings;
+  for (const std::string_view part : parts) strings.push_back(Value::string(subject.part(part)));
+  return strings;
+}
+
+std::string reversed_bytes(std::string_view subject) { return {subject.rbegin(), subject.rend()}; }
+
+Views split_at_blanks(std::string_view rest, int64_t limit, Side from) {
+  const bool is_forward = from == Side::kLeft;
+  Views parts;
+  while (!(rest = strip(rest, from)).empty()) {
     size_t size = std::ssize(parts) == limit ? rest.size() : 0;
     while (size < rest.size()) {
-      const Character character = first_character(rest.substr(size));
-      if (is_blank(character.code)) break;
-      size += character.size;
+      const Character next = is_forward ? first_character(rest.substr(size))
+                                        : last_character(rest.substr(0, rest.size() - size));
+      if (is_blank(next.code)) break;
+      size += next.size;
     }
-    add_part(parts, rest.substr(0, size));
-    rest.remove_prefix(size);
+    add_part(parts, rest.substr(is_forward ? 0 : rest.size() - size, size));
+    rest = rest.substr(is_forward ? size : 0, rest.size() - size);
   }
-  return Value::list(std::move(parts));
+  return parts;
 }
 
-Value split(std::string_view rest, const Value& separator, int64_t limit) {
-  if (separator.is_absent()) return split_at_blanks(rest, limit);
-  if (separator.as_string().empty()) reject("the separator is empty");
-  Values parts;
-  for (size_t found = 0;
-       std::ssize(parts) < limit && (found = search(rest, separator.as_string())) != kNotFound;) {
-    add_part(parts, rest.substr(0, found));
-    rest.remove_prefix(found + separator.as_string().size());
-  }
-  add_part(parts, rest);
-  return Value::list(std::move(parts));
-}
-
-std::string replace(std::string_view rest, std::string_view old_part, std::string_view new_part,
-                    int64_t limit) {
-  std::string result;
-  for (size_t found = 0; limit > 0 && (found = search(rest, old_part)) != kNotFound; --limit) {
-    result.append(rest.substr(0, found)).append(new_part);
-    expect_weight(result.size());
-    rest.remove_prefix(found + old_part.size());
-    if (!old_part.empty()) continue;
-
-    // The empty string is found before each character, and at the end.
-    if (rest.empty()) break;
-    const size_t size = first_character(rest).size;
-    result += rest.substr(0, size);
-    rest.remove_prefix(size);
-  }
-  return result.append(rest);
-}
-
-// `name` is "upper", "lower", "capitalize" or "title".
-std::string change_case(std::string_view rest, std::string_view name) {
-  std::string result;
-  for (bool wants_capital = name != "lower"; !rest.empty();) {
-    const Character character = first_character(rest);
-    const auto code = static_cast<utf8proc_int32_t>(character.code);
-    if (wants_capital && character.code == U'\u00DF') {
-      result += name == "upper" ? "SS" : "Ss";
-    } else {
-      append_character(result, wants_capital ? utf8proc_toupper(code) : utf8proc_tolower(code));
+Views split_at(std::string_view subject, std::string_view separator, int64_t limit, Side from) {
+  if (separator.empty()) reject("the separator is empty");
+  Views parts;
+  if (from == Side::kRight) {
+    const std::string backwards = reversed_bytes(subject);
+    for (const std::string_view part : split_at(backwards, reversed_bytes(separator), limit, Side::kLeft)) {
+      parts.push_back(
+          subject.substr(subject.size() - (part.data() - backwards.data()) - part.size(), part.size()));
     }
-    const bool has_case = utf8proc_toupper(code) != utf8proc_tolower(code);
-    wants_capital = name == "upper" || (name == "title" && !has_case);
-    rest.remove_prefix(character.size);
+    return parts;
   }
-  return result;
-}
-
-bool has_affix(std::string_view subject, const Value& affixes, bool is_prefix) {
-  const Values candidates = affixes.is(Value::Type::kTuple) ? affixes.as_items() : Values{affixes};
-  return std::ranges::any_of(candidates, [&](const Value& affix) {
-    return is_prefix ? subject.starts_with(affix.as_string()) : subject.ends_with(affix.as_string());
-  });
-}
-
-// Only bare fields are filled: "{}", "{0}" and "{name}".
-std::string format(std::string_view rest, const Arguments& arguments) {
-  std::string result;
-  size_t next = 0;
-  for (size_t brace = 0; (brace = rest.find_first_of("{}")) != kNotFound;) {
-    result += rest.substr(0, brace);
-    rest.remove_prefix(brace);
-    if (rest.starts_with("{{") || rest.starts_with("}}")) {
-      result += rest[0];
-      rest.remove_prefix(2);
-      continue;
-    }
-    const size_t end = rest.find('}');
-    if (end == 0 || end == kNotFound) reject("a brace of the format has no partner");
-    const std::string_view field = rest.substr(1, end - 1);
-    const std::optional<Value> number = parse_number(field);
-    const size_t index = field.empty() ? next++
-                         : number      ? static_cast<size_t>(number->as_integer())
-                                       : kNotFound;
-
-    const Value* value = index < arguments.positional.size() ? &arguments.positional[index] : nullptr;
-    for (const auto& named : arguments.named) value = named.first == field ? &named.second : value;
-    if (value == nullptr) fail(Fault::kUnsupported, "cannot fill the field \"{:.40}\"", field);
-    result += value->to_text();
-    expect_weight(result.size());
-    rest.remove_prefix(end + 1);
+  for (size_t found = 0; std::ssize(parts) != limit && (found = search(subject, separator)) != kNotFound;) {
+    add_part(parts, subject.substr(0, found));
+    subject.remove_prefix(found + separator.size());
   }
-  return result.append(rest);
-}
-
-std::string join(const std::string& separator, const Values& parts) {
-  std::string result;
-  for (const Value& part : parts) {
-    if (&part != parts.data()) result += separator;
-    result += part.as_string();
-    expect_weight(result.size());
-  }
-  return result;
+  add_part(parts, subject);
+  return parts;
 }
 
 }  // namespace
@@ -162,7 +89,11 @@ std::string_view strip(std::string_view subject, Side side, const Value& charact
   return subject;
 }
 
-size_t search(std::string_view subject, std::string_view part) {
+size_t search(std::string_view subject, std::string_view part, Side from) {
+  if (from == Side::kRight) {
+    const size_t found = search(reversed_bytes(subject), reversed_bytes(part));
+    return found == kNotFound ? kNotFound : subject.size() - found - part.size();
+  }
   if (part.size() <= 1) return subject.find(part);
   const void* found = memmem(subject.data(), subject.size(), part.data(), part.size());
   return found == nullptr ? kNotFound : static_cast<const char*>(found) - subject.data();
@@ -183,36 +114,84 @@ std::optional<Value> parse_number(std::string_view digits) {
   return std::nullopt;
 }
 
-std::optional<Value> call_string_method(const std::string& subject, std::string_view name,
-                                        const Arguments& arguments) {
-  if (name == "strip" || name == "lstrip" || name == "rstrip") {
-    const Side side = name[0] == 'l' ? Side::kLeft : name[0] == 'r' ? Side::kRight : Side::kBoth;
-    const Value characters = arguments.bind({"chars"})[0];
-    if (!characters.is_absent()) characters.as_string();
-    return Value::string(std::string(strip(subject, side, characters)));
+Values split(const MarkedText& subject, const Value& separator, int64_t limit, Side from) {
+  Views parts = separator.is_absent() ? split_at_blanks(subject.view(), limit, from)
+                                      : split_at(subject.view(), separator.as_string(), limit, from);
+  if (from == Side::kRight) std::reverse(parts.begin(), parts.end());
+  return strings_of(subject, parts);
+}
+
+MarkedText replace(const MarkedText& subject, std::string_view old_part, const MarkedText& new_part,
+                   int64_t limit) {
+  MarkedText result;
+  std::string_view rest = subject.view();
+  for (size_t found = 0; limit != 0 && (found = search(rest, old_part)) != kNotFound;) {
+    append(result, subject.part(rest.substr(0, found)) + new_part);
+    rest.remove_prefix(found + old_part.size());
+    if (limit > 0) --limit;
+    if (!old_part.empty()) continue;
+
+    // The empty string is found before each character, and at the end.
+    if (rest.empty()) break;
+    const size_t size = first_character(rest).size;
+    result += subject.part(rest.substr(0, size));
+    rest.remove_prefix(size);
   }
-  if (name == "startswith" || name == "endswith") {
-    return Value::boolean(has_affix(subject, arguments.bind({"affix"})[0], name == "startswith"));
+  return result + subject.part(rest);
+}
+
+Values split_lines(const MarkedText& subject, bool keeps_ends) {
+  constexpr std::u32string_view kEnds = U"\n\r\v\f\x1C\x1D\x1E\x85\u2028\u2029";
+  Views lines;
+  std::string_view rest = subject.view();
+  for (size_t size = 0; !rest.empty();) {
+    const Character next = size < rest.size() ? first_character(rest.substr(size)) : Character{'\n', 0, true};
+    if (kEnds.find(next.code) == kNotFound) {
+      size += next.size;
+      continue;
+    }
+    const size_t end = size + (rest.substr(size).starts_with("\r\n") ? 2 : next.size);
+    add_part(lines, rest.substr(0, keeps_ends ? end : size));
+    rest.remove_prefix(end);
+    size = 0;
   }
-  if (name == "upper" || name == "lower" || name == "capitalize" || name == "title") {
-    arguments.bind({});
-    return Value::string(change_case(subject, name));
+  return strings_of(subject, lines);
+}
+
+MarkedText join(const MarkedText& separator, const Values& parts) {
+  MarkedText result;
+  for (const Value& part : parts) {
+    if (&part != parts.data()) append(result, separator);
+    append(result, part.as_text());
   }
-  if (name == "split") {
-    const Values bound = arguments.bind({"sep", "maxsplit"});
-    return split(subject, bound[0], limit_from(bound[1]));
-  }
-  if (name == "replace") {
-    const Values bound = arguments.bind({"old", "new", "count"});
-    return Value::string(replace(subject, bound[0].as_string(), bound[1].as_string(), limit_from(bound[2])));
-  }
-  if (name == "find") {
-    const size_t found = search(subject, arguments.bind({"sub"})[0].as_string());
-    return Value::integer(found == kNotFound ? -1 : count_characters({subject.data(), found}));
-  }
-  if (name == "join") return Value::string(join(subject, arguments.bind({"iterable"})[0].elements()));
-  if (name == "format") return Value::string(format(subject, arguments));
-  return std::nullopt;
+  return result;
+}
+
+// By doubling, so that the work is that of copying the result.
+MarkedText repeat(const MarkedText& subject, int64_t times) {
+  if (times <= 0 || subject.size() == 0) return {};
+  expect_weight(std::min<size_t>(times, kMaxWeight + 1) * subject.size());
+  const MarkedText half = repeat(subject, times / 2);
+  return half + half + (times % 2 == 1 ? subject : MarkedText());
+}
+
+MarkedText pad(const MarkedText& subject, int64_t width, Side side, const MarkedText& fill) {
+  if (count_characters(fill.view()) != 1) reject("the fill must be one character");
+  const int64_t margin = std::max<int64_t>(width, 0) - count_characters(subject.view());
+  const int64_t left = side == Side::kBoth ? margin / 2 : side == Side::kLeft ? margin : 0;
+  return repeat(fill, left) + subject + repeat(fill, margin - left);
+}
+
+Value escape(const Value& value) {
+  if (value.is_markup()) return value;
+  constexpr std::u32string_view kSpecial = U"&<>\"'";
+  constexpr const char* kEntities[] = {"&amp;", "&lt;", "&gt;", "&#34;", "&#39;"};
+  const auto write = [&](char32_t code, std::string_view, std::string& result) {
+    const size_t index = kSpecial.find(code);
+    if (index == kNotFound) return append_character(result, code);
+    result += kEntities[index];
+  };
+  return Value::string(value.to_text().rewrite(write), true);
 }
 
 }  // namespace doppio::llm::jinja

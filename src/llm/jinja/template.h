@@ -28,18 +28,19 @@ struct Node {
     kComparison,   // The first operand, then a kNamed for each operator and operand.
     kConditional,  // Value, condition, alternative.
     kNamed,        // A keyword or a parameter; its value or default.
+    kSpread,       // "*" or "**"; arguments to unpack, or none for a macro's parameter that collects them.
     kCall,         // Function, arguments.
-    kMethod,       // Its name; object, arguments.
     kFilter,       // Its name; operand, arguments.
     kTest,         // Its name; operand, arguments.
     kCapture,      // A block, whose output is the value.
+    kMacro,        // Its name; parameters, capture.
 
     kBlock,  // Statements.
     kPrint,  // Value.
     kIf,     // Conditions and blocks, alternately.
-    kFor,    // Target, items, condition, block, block for no items.
+    kFor,    // "recursive" if it is; target, items, condition, block, block for no items.
     kSet,    // Target, value.
-    kMacro,  // Its name; parameters, capture.
+    kWith,   // Targets, values, block.
     kBreak,
     kContinue,
   };
@@ -55,7 +56,10 @@ struct Node {
 // `source` must be valid UTF-8. Errors give the line.
 Node parse(std::string_view source);
 
+// The template's own text and its strings, each followed by a NUL.
+std::string literal_text(const Node& root);
+
 // `variables` is a dictionary.
-std::string render(const Node& root, const Value& variables);
+MarkedText render(const Node& root, const Value& variables);
 
 }  // namespace doppio::llm::jinja

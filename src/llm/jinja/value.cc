@@ -1,11 +1,10 @@
 #include "llm/jinja/value.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 
 #include "core/error.h"
 #include "formats/utf8.h"
+#include "llm/jinja/letters.h"
 
 namespace doppio::llm::jinja {
 namespace {
@@ -20,38 +19,31 @@ constexpr const char* kTypeNames[] = {"undefined",   "none",         "a boolean"
                                       "a float",     "a string",     "a list",      "a tuple",
                                       "a generator", "a dictionary", "a namespace", "a function"};
 
-bool is_printable(char32_t code) {
-  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
-  return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
-}
-
-std::string quote(std::string_view rest) {
+MarkedText quote(const MarkedText& subject) {
   constexpr std::u32string_view kSpecial = U"\\\n\r\t";
-  const bool has_only_single = rest.find('\'') != rest.npos && rest.find('"') == rest.npos;
-  const char mark = has_only_single ? '"' : '\'';
-  std::string result(1, mark);
-  while (!rest.empty()) {
-    const Character character = first_character(rest);
-    const uint32_t code = character.code;
-    rest.remove_prefix(character.size);
-    if (const size_t index = kSpecial.find(character.code); index != kSpecial.npos) {
+  const bool has_only_single =
+      subject.view().find('\'') != std::string::npos && subject.view().find('"') == std::string::npos;
+  const char* mark = has_only_single ? "\"" : "'";
+  const MarkedText escaped = subject.rewrite([&](uint32_t code, std::string_view, std::string& result) {
+    if (const size_t index = kSpecial.find(code); index != kSpecial.npos) {
       result += {'\\', "\\nrt"[index]};
     } else if (is_printable(code)) {
-      if (code == static_cast<uint32_t>(mark)) result += '\\';
+      if (code == static_cast<uint32_t>(*mark)) result += '\\';
       append_character(result, code);
     } else {
       result += code < 0x100     ? text("\\x{:02x}", code)
                 : code < 0x10000 ? text("\\u{:04x}", code)
                                  : text("\\U{:08x}", code);
     }
-  }
-  return result += mark;
+  });
+  return mark + escaped + mark;
 }
 
 }  // namespace
 
 struct Value::Body {
-  std::string characters;  // Or an undefined value's name.
+  MarkedText characters;  // Or an undefined value's name.
+  bool is_markup = false;
   Values items;
   Entries entries;
   Function function;
@@ -84,6 +76,16 @@ void expect_weight(size_t weight) {
     fail(Fault::kLimit, "a value or the output is larger than {} MiB", kMaxWeight >> 20);
 }
 
+void append(MarkedText& target, const MarkedText& part) {
+  expect_weight(target.size() + part.size());
+  target += part;
+}
+
+const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name) {
+  const auto found = std::ranges::find(table, name, &Builtin::name);
+  return found == table.end() ? nullptr : &*found;
+}
+
 Value::Value(Type type, std::shared_ptr<Body> body) : type_(type), body_(std::move(body)) {}
 
 Value Value::undefined(std::string name) {
@@ -112,11 +114,12 @@ Value Value::real(double value) {
   return result;
 }
 
-Value Value::string(std::string value) {
+Value Value::string(MarkedText value, bool is_markup) {
   expect_weight(value.size());
   auto body = std::make_shared<Body>();
   body->weight += value.size();
   body->characters = std::move(value);
+  body->is_markup = is_markup;
   return {Type::kString, std::move(body)};
 }
 
@@ -133,24 +136,35 @@ Value Value::dictionary(const Entries& entries, Type type) {
   return {type, std::move(body)};
 }
 
-Value Value::function(Function function) {
+Value Value::named_tuple(const Entries& entries) {
+  Value tuple = dictionary(entries, Type::kTuple);
+  for (const auto& entry : entries) tuple.body_->items.push_back(entry.second);
+  return tuple;
+}
+
+Value Value::function(Function function) { return Value::function(std::move(function), {}); }
+
+Value Value::function(Function function, const Value& captured) {
   auto body = std::make_shared<Body>();
+  body->account_for(captured);
   body->function = std::move(function);
   return {Type::kFunction, std::move(body)};
 }
 
 void Value::fail_expecting(std::string_view wanted) const {
-  if (is(Type::kUndefined) && body_ != nullptr) reject("\"{:.100}\" is undefined", body_->characters);
+  if (is(Type::kUndefined) && body_ != nullptr) reject("\"{:.100}\" is undefined", body_->characters.view());
   reject("expected {}, found {}", wanted, kTypeNames[static_cast<int>(type_)]);
 }
 
 bool Value::is_true() const {
   if (is_absent()) return false;
   if (is_number()) return as_real() != 0;
-  if (is(Type::kString)) return !body_->characters.empty();
+  if (is(Type::kString)) return body_->characters.size() != 0;
   if (is_sequence()) return !body_->items.empty();
   return !is(Type::kDictionary) || !body_->entries.empty();
 }
+
+bool Value::is_markup() const { return is(Type::kString) && body_->is_markup; }
 
 int64_t Value::as_integer() const {
   if (!is_whole()) fail_expecting("an integer");
@@ -162,7 +176,7 @@ double Value::as_real() const {
   return is_whole() ? static_cast<double>(whole_) : real_;
 }
 
-const std::string& Value::as_string() const {
+const MarkedText& Value::as_text() const {
   if (!is(Type::kString)) fail_expecting("a string");
   return body_->characters;
 }
@@ -188,10 +202,10 @@ Values Value::elements() const {
   if (is(Type::kDictionary)) {
     for (const auto& entry : body_->entries) result.push_back(entry.first);
   } else if (is(Type::kString)) {
-    for (std::string_view rest = body_->characters; !rest.empty();) {
+    for (std::string_view rest = as_string(); !rest.empty();) {
       const size_t size = first_character(rest).size;
       expect_weight(result.size() * kOwnWeight);
-      result.push_back(string(std::string(rest.substr(0, size))));
+      result.push_back(string(as_text().part(rest.substr(0, size))));
       rest.remove_prefix(size);
     }
   } else if (!is(Type::kUndefined)) {
@@ -215,12 +229,12 @@ void Value::assign(const Value& key, Value value) const {
 
 size_t Value::weight() const { return body_ == nullptr ? kOwnWeight : body_->weight; }
 
-std::string Value::to_text() const {
+MarkedText Value::to_text() const {
   if (is(Type::kUndefined)) return {};
   return is(Type::kString) ? body_->characters : to_literal();
 }
 
-std::string Value::to_literal() const {
+MarkedText Value::to_literal() const {
   if (is_absent()) return is(Type::kNone) ? "None" : "Undefined";
   if (is(Type::kBoolean)) return whole_ != 0 ? "True" : "False";
   if (is(Type::kInteger)) return text("{}", whole_);
@@ -231,13 +245,12 @@ std::string Value::to_literal() const {
   }
   if (!is_sequence() && !is(Type::kDictionary)) fail_expecting("something to print");
 
-  std::string parts;
-  for (const Value& item : body_->items) parts.append(parts.empty() ? "" : ", ").append(item.to_literal());
-  for (const auto& [key, value] : body_->entries) {
-    parts += text("{}{}: {}", parts.empty() ? "" : ", ", key.to_literal(), value.to_literal());
-  }
-  if (is(Type::kTuple)) return text("({}{})", parts, body_->items.size() == 1 ? "," : "");
-  return is(Type::kList) ? text("[{}]", parts) : text("{{{}}}", parts);
+  MarkedText parts;
+  const auto add = [&](const MarkedText& part) { append(parts, parts.size() == 0 ? part : ", " + part); };
+  for (const Value& item : body_->items) add(item.to_literal());
+  if (is(Type::kTuple)) return "(" + parts + (body_->items.size() == 1 ? ",)" : ")");
+  for (const auto& [key, value] : body_->entries) add(key.to_literal() + ": " + value.to_literal());
+  return is(Type::kList) ? "[" + parts + "]" : "{" + parts + "}";
 }
 
 bool Value::operator==(const Value& other) const {
@@ -245,7 +258,7 @@ bool Value::operator==(const Value& other) const {
   if (is_number() && other.is_number()) return as_real() == other.as_real();
   if (type_ != other.type_) return false;
   if (is_absent() || body_ == other.body_) return true;
-  if (is(Type::kString)) return body_->characters == other.body_->characters;
+  if (is(Type::kString)) return as_string() == other.as_string();
   if (is_sequence()) return body_->items == other.body_->items;
   if (!is(Type::kDictionary) || body_->entries.size() != other.body_->entries.size()) return false;
   return std::ranges::all_of(body_->entries, [&](const auto& entry) {

@@ -5,10 +5,13 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "llm/marked_text.h"
 
 namespace doppio::llm::jinja {
 
@@ -47,10 +50,12 @@ class Value {
   static Value boolean(bool value);
   static Value integer(int64_t value);
   static Value real(double value);
-  static Value string(std::string value);
+  static Value string(MarkedText value, bool is_markup = false);
   static Value list(Values items, Type type = Type::kList);
   static Value dictionary(const Entries& entries, Type type = Type::kDictionary);
+  static Value named_tuple(const Entries& entries);
   static Value function(Function function);
+  static Value function(Function function, const Value& captured);  // Which then counts as a part of it.
 
   Type type() const { return type_; }
   bool is(Type type) const { return type_ == type; }
@@ -59,11 +64,13 @@ class Value {
   bool is_sequence() const { return is(Type::kList) || is(Type::kTuple); }
   bool is_absent() const { return is(Type::kUndefined) || is(Type::kNone); }
   bool is_true() const;
+  bool is_markup() const;  // A string that `safe` or `escape` gave, which escapes what is added to it.
 
   // These fail on another type.
   int64_t as_integer() const;
   double as_real() const;
-  const std::string& as_string() const;
+  const MarkedText& as_text() const;
+  const std::string& as_string() const { return as_text().string(); }
   const Values& as_items() const;
   const Entries& as_entries() const;
   const Function& as_function() const;
@@ -71,14 +78,14 @@ class Value {
   // What a loop visits: items, keys or characters.
   Values elements() const;
 
-  const Value* find(const Value& key) const;         // In a dictionary or a namespace; null if it is absent.
+  const Value* find(const Value& key) const;         // By key or name; null if it is absent.
   void assign(const Value& key, Value value) const;  // In a namespace.
 
   // Roughly the bytes that it would take if nothing were shared, which bounds the work of reading it.
   size_t weight() const;
 
-  std::string to_text() const;     // str()
-  std::string to_literal() const;  // repr()
+  MarkedText to_text() const;     // str()
+  MarkedText to_literal() const;  // repr()
 
   bool operator==(const Value& other) const;
   bool operator<(const Value& other) const;
@@ -104,7 +111,20 @@ struct Arguments {
   Values bind(const std::vector<std::string_view>& parameters) const;
 };
 
+// An entry of a table of filters or methods.
+struct Builtin {
+  std::string_view name;
+  std::vector<std::string_view> parameters;
+  Value (*apply)(const Value& subject, const Values& bound);
+};
+
+// Null if there is none of that name.
+const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name);
+
 // Fails if a value or an output would weigh this much. Call it before allocating.
 void expect_weight(size_t weight);
+
+// `target += part`, within that limit.
+void append(MarkedText& target, const MarkedText& part);
 
 }  // namespace doppio::llm::jinja

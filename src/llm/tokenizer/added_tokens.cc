@@ -39,23 +39,24 @@ void AddedTokens::add(std::string_view content, const Token& token) {
   if (nodes_[node].id < 0) nodes_[node] = token;
 }
 
-AddedTokens::Match AddedTokens::longest_prefix(std::string_view subject) const {
+AddedTokens::Match AddedTokens::longest_prefix(std::string_view subject, Filter accepts) const {
   Match longest = {nullptr, 0};
   size_t node = 0;
   for (size_t index = 0; index < subject.size(); ++index) {
     const auto edge = edges_.find(edge_key(node, subject[index]));
     if (edge == edges_.end()) break;
     node = edge->second;
-    if (nodes_[node].id >= 0) longest = {&nodes_[node], index + 1};
+    const int32_t id = nodes_[node].id;
+    if (id >= 0 && accepts(id, subject.substr(0, index + 1))) longest = {&nodes_[node], index + 1};
   }
   return longest;
 }
 
-void AddedTokens::split(std::string_view subject, std::vector<int32_t>& ids,
+void AddedTokens::split(std::string_view subject, Filter accepts, std::vector<int32_t>& ids,
                         FunctionRef<void(std::string_view)> visit) const {
   size_t done = 0;
   for (size_t position = 0; position < subject.size();) {
-    const auto [token, size] = longest_prefix(subject.substr(position));
+    const auto [token, size] = longest_prefix(subject.substr(position), accepts);
     size_t begin = position;
     position += token == nullptr ? 1 : size;
     if (token == nullptr) continue;

@@ -19,11 +19,16 @@ class AddedTokens {
     bool is_whole_word = false;
   };
 
+  // Whether a token may be taken where it is spelled.
+  using Filter = FunctionRef<bool(int32_t id, std::string_view spelled)>;
+
+  bool is_empty() const { return edges_.empty(); }
+
   // `content` must be valid UTF-8.
   void add(std::string_view content, const Token& token);
 
   // Appends the leftmost, longest matches to `ids`, and hands each stretch between them to `visit` in turn.
-  void split(std::string_view subject, std::vector<int32_t>& ids,
+  void split(std::string_view subject, Filter accepts, std::vector<int32_t>& ids,
              FunctionRef<void(std::string_view stretch)> visit) const;
 
  private:
@@ -32,7 +37,7 @@ class AddedTokens {
     size_t size;
   };
 
-  Match longest_prefix(std::string_view subject) const;
+  Match longest_prefix(std::string_view subject, Filter accepts) const;
 
   // A trie. An edge's key is its node's number and its byte; a node that ends no token has the id -1.
   std::unordered_map<uint64_t, size_t> edges_;

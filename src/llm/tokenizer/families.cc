@@ -44,7 +44,7 @@ std::vector<Family> families() {
       {.names = {"gpt-2", "phi-2"}, .patterns = {gpt2}},
       {.names = {"olmo", "mpt"}, .patterns = {gpt2}, .is_composed = true},
       {.names = {"smollm", "starcoder", "refact", "codeshell"}, .patterns = {kDigit, gpt2}},
-      {.names = {"llama-bpe", "llama3", "llama-v3"},
+      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon_e"},
        .patterns = {plain_words(kDigits)},
        .takes_whole_words = true,
        .adds_bos = true},
@@ -58,6 +58,7 @@ std::vector<Family> families() {
       {.names = {"deepseek-coder"},
        .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)",
                     R"([\x{4E00}-\x{9FA5}\x{800}-\x{4E00}\x{AC00}-\x{D7FF}]+)", kDigit}},
+      {.names = {keys::kNoFamily}, .patterns = {R"([\p{P}$+<=>^~|]+)", gpt2, R"(\p{N}+)", "[0-9]{3}"}},
   };
 }
 
@@ -72,34 +73,49 @@ std::string describe(const Family& family) {
               family.is_composed ? R"({"type":"NFC"})" : "null", family.takes_whole_words, steps);
 }
 
+// Older files and some writers name no family. The place of a token tells the common vocabularies.
+std::string_view recognize_family(const std::vector<std::string_view>& tokens) {
+  constexpr struct {
+    size_t id;
+    std::string_view spelling;
+    std::string_view family;
+  } kLandmarks[] = {{128000, "<|begin_of_text|>", "llama-bpe"},
+                    {151643, "<|endoftext|>", "qwen2"},
+                    {50256, "<|endoftext|>", "gpt-2"}};
+  for (const auto& [id, spelling, family] : kLandmarks) {
+    if (id < tokens.size() && tokens[id] == spelling) return family;
+  }
+  return keys::kNoFamily;
+}
+
 Implied imply_byte_level(const gguf::Metadata& metadata,
                          const std::function<void(const std::string&)>& notice) {
-  constexpr size_t kLlama3Tokens = 128256;
   std::string name = metadata.string(keys::kFamily, "");
-  if (name.empty() || name == keys::kNoFamily) {
-    name = metadata.strings(keys::kTokens).size() == kLlama3Tokens ? "llama-bpe" : "gpt-2";
-    if (notice) {
-      notice(
-          text("the file does not name its pre-tokeniser ({}); assuming \"{}\", which may split text wrongly",
-               keys::kFamily, name));
-    }
+  if (name.empty() || name == keys::kNoFamily) name = recognize_family(metadata.strings(keys::kTokens));
+  if (name == keys::kNoFamily && notice) {
+    notice(text("the file does not name its pre-tokeniser ({}); using llama.cpp's default", keys::kFamily));
   }
-  for (const Family& family : families()) {
-    if (std::ranges::count(family.names, name) != 0) return {describe(family), family.adds_bos};
+  for (Family& family : families()) {
+    if (std::ranges::count(family.names, name) == 0) continue;
+    family.is_composed = metadata.flag(keys::kIsComposed, family.is_composed);
+    return {describe(family), family.adds_bos};
   }
   fail(Fault::kUnsupported, "the pre-tokeniser \"{}\" ({}) is not supported", name, keys::kFamily);
 }
 
 Implied imply_sentence_piece(const gguf::Metadata& metadata) {
-  if (metadata.flag(keys::kSqueezesSpaces, false)) {
-    fail(Fault::kUnsupported, "{} is not supported", keys::kSqueezesSpaces);
-  }
-  const char* prefix = metadata.flag(keys::kAddsSpace, true) ? R"({"type":"Prepend","prepend":" "},)" : "";
-  return {text(R"({{"model":{{"by_score":true,"byte_fallback":true,"fuse_unk":true,"unk_token":"<unk>"}},)"
-               R"("normalizer":{{"type":"Sequence","normalizers":[{})"
-               R"({{"type":"Replace","pattern":{{"String":" "}},"content":"{}"}}]}}}})",
-               prefix, kSpaceMark),
-          true};
+  const bool adds_space = metadata.flag(keys::kAddsSpace, true);
+  const bool has_scheme = metadata.has(keys::kPrependScheme);
+  // Without a scheme, the space comes before every stretch of text, even one that starts with a space.
+  const char* prefix = adds_space && !has_scheme ? R"(,{"type":"Prepend","prepend":" "})" : "";
+  const std::string scheme = metadata.string(keys::kPrependScheme, "never");
+  return {
+      text(R"({{"model":{{"by_score":true,"byte_fallback":true,"fuse_unk":true,"unk_token":"<unk>"}},)"
+           R"("normalizer":{{"type":"Sequence","normalizers":[{}{}]}},)"
+           R"("pre_tokenizer":{{"type":"Metaspace","replacement":"{}","prepend_scheme":{},"split":false}}}})",
+           metadata.flag(keys::kIsComposed, false) ? R"({"type":"NFC"})" : "null", prefix, kSpaceMark,
+           quote_json(adds_space ? scheme : "never")),
+      true};
 }
 
 // Nothing, if a step does more than isolate matches.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 namespace doppio::llm {
 
@@ -18,6 +19,7 @@ constexpr const char* kScores = "tokenizer.ggml.scores";
 constexpr const char* kMerges = "tokenizer.ggml.merges";
 constexpr const char* kBos = "tokenizer.ggml.bos_token_id";
 constexpr const char* kEos = "tokenizer.ggml.eos_token_id";
+constexpr const char* kAllEos = "tokenizer.ggml.eos_token_ids";  // Ollama's.
 constexpr const char* kEndOfTurn = "tokenizer.ggml.eot_token_id";
 constexpr const char* kEndOfMessage = "tokenizer.ggml.eom_token_id";
 constexpr const char* kUnknown = "tokenizer.ggml.unknown_token_id";
@@ -25,13 +27,28 @@ constexpr const char* kPadding = "tokenizer.ggml.padding_token_id";
 constexpr const char* kAddsBos = "tokenizer.ggml.add_bos_token";
 constexpr const char* kAddsEos = "tokenizer.ggml.add_eos_token";
 constexpr const char* kAddsSpace = "tokenizer.ggml.add_space_prefix";
-constexpr const char* kSqueezesSpaces = "tokenizer.ggml.remove_extra_whitespaces";
+constexpr const char* kPrependScheme = "tokenizer.ggml.metaspace.prepend_scheme";
+constexpr const char* kIsComposed = "tokenizer.ggml.normalizer.nfc";
+constexpr const char* kSuppressed = "tokenizer.ggml.suppress_tokens";
 constexpr const char* kCleansSpaces = "tokenizer.ggml.clean_spaces";  // Only written, for llama.cpp.
 constexpr const char* kChatTemplate = "tokenizer.chat_template";
 
-// Ours: tokenizer.json without its vocabulary and merges, and every token that ends generation.
+// By transformers' names.
+constexpr std::pair<const char*, const char*> kSpecialTokenIds[] = {
+    {"bos_token", kBos},
+    {"eos_token", kEos},
+    {"unk_token", kUnknown},
+    {"pad_token", kPadding},
+    {"sep_token", "tokenizer.ggml.seperator_token_id"},
+    {"cls_token", "tokenizer.ggml.cls_token_id"},
+    {"mask_token", "tokenizer.ggml.mask_token_id"}};
+
+// Ours; docs/model-files.md describes them.
 constexpr const char* kPipeline = "tokenizer.doppio.pipeline";
 constexpr const char* kEndTokens = "tokenizer.doppio.end_token_ids";
+constexpr const char* kSpecialTokens = "tokenizer.doppio.special_tokens";
+constexpr const char* kControlTokens = "tokenizer.doppio.chat_control_tokens";
+constexpr const char* kStopStrings = "tokenizer.doppio.stop_strings";
 
 // kModel's values, and kFamily's when the writer did not know it.
 constexpr const char* kByteLevel = "gpt2";

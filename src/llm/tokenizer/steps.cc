@@ -98,6 +98,16 @@ std::string replace_matches(std::string_view subject, const Pattern& pattern, st
   return result.append(subject.substr(done));
 }
 
+std::string prepend_scheme(const Json& metaspace) {
+  return metaspace.flag("add_prefix_space", true) ? metaspace.string("prepend_scheme", "always") : "never";
+}
+
+bool drops_space(const Json* decoder) {
+  const std::string& type = decoder->string("type");
+  return type == "Strip" ? decoder->integer("start", 0) > 0
+                         : type == "Metaspace" && prepend_scheme(*decoder) != "never";
+}
+
 // The 68 bytes that Latin-1 does not print take the characters from U+0100 on, in order.
 constexpr char32_t kFirstStandIn = 0x100;
 constexpr char32_t kSoftHyphen = 0xAD;
@@ -137,7 +147,7 @@ std::vector<const Json*> flatten_steps(const Json& description) {
   if (description.is_null()) return {};
   if (description.string("type") != "Sequence") return {&description};
   std::vector<const Json*> steps;
-  for (const char* key : {"normalizers", "pretokenizers", "processors"}) {
+  for (const char* key : {"normalizers", "pretokenizers", "processors", "decoders"}) {
     for (const Json& item : description.items(key)) {
       for (const Json* step : flatten_steps(item)) steps.push_back(step);
     }
@@ -150,6 +160,9 @@ std::vector<const Json*> flatten_steps(const Json& description) {
 Steps::Steps(const Json& pipeline) {
   for (const Json* step : flatten_steps(pipeline["normalizer"])) add_normalizer(*step);
   for (const Json* step : flatten_steps(pipeline["pre_tokenizer"])) add_splitter(*step);
+  drops_first_space_ = pipeline.has("decoder")
+                           ? std::ranges::any_of(flatten_steps(pipeline["decoder"]), drops_space)
+                           : adds_space_prefix_;
 }
 
 void Steps::add_normalizer(const Json& step) {
@@ -238,8 +251,7 @@ void Steps::add_byte_level(const Json& step) {
 
 void Steps::add_metaspace(const Json& step) {
   if (step.string("replacement") != kSpaceMark) fail(Fault::kUnsupported, "Metaspace must use U+2581");
-  const std::string scheme =
-      step.flag("add_prefix_space", true) ? step.string("prepend_scheme", "always") : "never";
+  const std::string scheme = prepend_scheme(step);
   if (scheme != "always" && scheme != "first" && scheme != "never") {
     fail(Fault::kUnsupported, "the prepend scheme \"{}\" is unknown", scheme);
   }
@@ -261,6 +273,27 @@ std::string Steps::normalize(std::string_view subject) const {
     result = normalizer(result);
     expect_modest_growth(subject.size(), result.size());
   }
+  return result;
+}
+
+// A run of one mark gets as many bytes of the result as it adds to the normal form of the two runs before it.
+MarkedText Steps::normalize_marked(const MarkedText& subject) const {
+  const std::string whole = normalize(subject.view());
+  if (whole == subject.view()) return subject;
+
+  MarkedText result;
+  size_t starts[] = {0, 0, 0};  // Of those two, and of the run itself.
+  while (starts[2] < subject.size()) {
+    const size_t end = subject.end_of_run(starts[2]);
+    const auto size_up_to = [&](size_t offset) {
+      return normalize(subject.view().substr(starts[0], offset - starts[0])).size();
+    };
+    const size_t size = size_up_to(end) - size_up_to(starts[2]);
+    if (size > whole.size() - result.size()) break;
+    result += {whole.substr(result.size(), size), subject.quotes_any(subject.view().substr(starts[2], 1))};
+    starts[0] = std::exchange(starts[1], std::exchange(starts[2], end));
+  }
+  if (result.size() != whole.size()) reject("the normaliser mixes a message with the text around it");
   return result;
 }
 

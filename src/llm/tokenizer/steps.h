@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "formats/json.h"
+#include "llm/marked_text.h"
 
 namespace doppio::llm {
 
@@ -24,7 +25,7 @@ std::optional<char> byte_of_character(char32_t code);
 
 std::string replace_all(std::string_view subject, std::string_view old_part, std::string_view new_part);
 
-// The steps of a "normalizer", "pre_tokenizer" or "post_processor", with each Sequence opened.
+// The steps of a "normalizer", "pre_tokenizer", "post_processor" or "decoder", with each Sequence opened.
 std::vector<const Json*> flatten_steps(const Json& description);
 
 class Steps {
@@ -35,11 +36,13 @@ class Steps {
   explicit Steps(const Json& pipeline);
 
   std::string normalize(std::string_view subject) const;
+  MarkedText normalize_marked(const MarkedText& subject) const;
 
   // No token spans two words. `is_start` says that nothing precedes `subject`.
   Words split(std::string_view subject, bool is_start) const;
 
   bool adds_space_prefix() const { return adds_space_prefix_; }
+  bool drops_first_space() const { return drops_first_space_; }  // When it decodes.
   bool is_byte_level() const { return is_byte_level_; }
 
  private:
@@ -51,6 +54,7 @@ class Steps {
   std::vector<std::function<std::string(std::string_view)>> normalizers_;
   std::vector<std::function<void(std::string_view word, bool is_start, Words& parts)>> splitters_;
   bool adds_space_prefix_ = false;
+  bool drops_first_space_ = false;
   bool is_byte_level_ = false;
 };
 

@@ -134,7 +134,10 @@ class LanguageModel:
         return _to_list(self._native.encode(text.encode()))
 
     def encode_chat(self, messages: str | Iterable[Mapping[str, str]]) -> list[int]:
-        """The tokens of the chat template, up to the start of the assistant's reply."""
+        """The tokens of the chat template, up to the start of the assistant's reply.
+
+        A control token that a message spells out stays text.
+        """
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         try:
