@@ -15,17 +15,22 @@ if(NOT "$ENV{CUDA_HOME}" STREQUAL "")
 endif()
 find_program(DOPPIO_NVCC nvcc PATHS ENV PATH "${DOPPIO_CUDA_FALLBACK}/bin" NO_DEFAULT_PATH)
 
-set(DOPPIO_CUDA_ROOTS $ENV{CUDA_HOME} "${DOPPIO_CUDA_FALLBACK}")
+set(cuda_roots $ENV{CUDA_HOME} "${DOPPIO_CUDA_FALLBACK}")
 if(DOPPIO_NVCC)
   cmake_path(GET DOPPIO_NVCC PARENT_PATH cuda_programs)
   cmake_path(GET cuda_programs PARENT_PATH cuda_root)
-  list(PREPEND DOPPIO_CUDA_ROOTS "${cuda_root}")
+  list(PREPEND cuda_roots "${cuda_root}")
 endif()
 
-list(TRANSFORM DOPPIO_CUDA_ROOTS APPEND "/targets/${CMAKE_SYSTEM_PROCESSOR}-linux" OUTPUT_VARIABLE cuda_targets)
-doppio_find_library(cublasLt cublasLt.h NEEDED_BY USE_CUDA HINTS ${DOPPIO_CUDA_ROOTS} ${cuda_targets})
+# All of one toolkit is searched before the next, so that CUDA 12's libraries never get CUDA 13's headers.
+set(DOPPIO_CUDA_ROOTS "")
+foreach(root IN LISTS cuda_roots)
+  list(APPEND DOPPIO_CUDA_ROOTS "${root}" "${root}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux")
+endforeach()
+
+doppio_find_library(cublasLt cublasLt.h NEEDED_BY USE_CUDA HINTS ${DOPPIO_CUDA_ROOTS})
 if(USE_CUDNN)
-  doppio_find_library(cudnn cudnn.h NEEDED_BY USE_CUDNN HINTS ${DOPPIO_CUDA_ROOTS} ${cuda_targets})
+  doppio_find_library(cudnn cudnn.h NEEDED_BY USE_CUDNN HINTS ${DOPPIO_CUDA_ROOTS})
 endif()
 
 function(doppio_choose_cuda_architectures result)

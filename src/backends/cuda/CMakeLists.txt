@@ -1,5 +1,4 @@
-list(TRANSFORM DOPPIO_CUDA_ROOTS APPEND "/targets/${CMAKE_SYSTEM_PROCESSOR}-linux" OUTPUT_VARIABLE targets)
-doppio_find_library(nvrtc nvrtc.h NEEDED_BY USE_CUDA HINTS ${DOPPIO_CUDA_ROOTS} ${targets})
+doppio_find_library(nvrtc nvrtc.h NEEDED_BY USE_CUDA HINTS ${DOPPIO_CUDA_ROOTS})
 
 doppio_module(cuda
   SOURCES
