@@ -9,6 +9,7 @@ macro(doppio_switch use_flag option default description)
 endmacro()
 
 doppio_switch(cuda USE_CUDA OFF "The CUDA back end")
+doppio_switch(cudnn USE_CUDNN ON "With USE_CUDA, convolve with cuDNN instead of im2col and cuBLASLt")
 doppio_switch(ffmpeg USE_FFMPEG OFF "Audio and video as input")
 doppio_switch(mpi USE_MPI OFF "Data-parallel training under mpirun")
 doppio_switch(nccl USE_NCCL OFF "Summing gradients between GPUs with NCCL")
@@ -22,8 +23,12 @@ doppio_switch(server USE_SERVER OFF "The HTTP server")
 doppio_switch(test BUILD_TESTING OFF "The tests that need no network")
 doppio_switch(xnnpack USE_XNNPACK OFF "The XNNPACK back end")
 
-option(USE_CUDNN "With USE_CUDA, convolve with cuDNN instead of im2col and cuBLASLt" ON)
 option(BUILD_SHARED_LIBS "Build shared libraries" ON)
+
+# The cache keeps the choice, for when USE_CUDA is turned on.
+if(NOT USE_CUDA)
+  set(USE_CUDNN OFF)
+endif()
 
 if(USE_NCCL AND NOT (USE_CUDA AND USE_MPI))
   message(FATAL_ERROR "USE_NCCL needs USE_CUDA and USE_MPI")

@@ -1,5 +1,7 @@
-# rpmbuild --with cuda adds the CUDA module. It needs NVIDIA's toolkit and cuDNN, and reads TORCH_CUDA_ARCH_LIST.
+# rpmbuild --with cuda adds the CUDA module. It needs NVIDIA's toolkit, and reads TORCH_CUDA_ARCH_LIST.
 %bcond_with cuda
+# With it, --without cudnn drops the need for cuDNN.
+%bcond_without cudnn
 # With it, --with nccl adds the NCCL module. It needs NVIDIA's NCCL.
 %bcond_with nccl
 %bcond_without xnnpack
@@ -141,6 +143,7 @@ The module that sums gradients between GPUs with NCCL.
 %cmake \
   -DBUILD_TESTING=ON \
   -DUSE_CUDA=%{with cuda} \
+  -DUSE_CUDNN=%{with cudnn} \
   -DUSE_FFMPEG=ON \
   -DUSE_MPI=ON \
   -DUSE_NCCL=%{with nccl} \

@@ -22,6 +22,7 @@ expect() {
 }
 
 expect cuda 'cublasLt|nvrtc' cuda.so
+expect cudnn cudnn cuda.so
 expect ffmpeg 'avcodec|avformat|avutil|swresample|swscale' ffmpeg.so
 expect mpi 'mpi|mpich' mpi.so
 expect nccl nccl nccl.so

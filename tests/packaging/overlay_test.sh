@@ -20,7 +20,7 @@ expect_same IUSE "$(sed -n 's/^IUSE="\(.*\)"/\1/p' "$ebuild" | tr ' ' '\n')" \
   "$(switches '\3\1' | sed 's/^ON/+/; s/^OFF//')"
 
 expect_same src_configure "$(grep -oE -- '-D\w+=\$\(usex \w+\)' "$ebuild")" \
-  "$(switches "-D\\2=\$(usex \\1)" && echo "-DUSE_CUDNN=\$(usex cuda)")"
+  "$(switches "-D\\2=\$(usex \\1)")"
 
 # Gentoo describes `test` itself.
 expect_same metadata.xml "$(sed -n 's/.*<flag name="\(\w*\)".*/\1/p' $package/metadata.xml)" \

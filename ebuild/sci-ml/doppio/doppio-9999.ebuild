@@ -21,8 +21,10 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda ffmpeg mpi nccl +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
+IUSE="cuda +cudnn ffmpeg mpi nccl +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
+# CLBlast and XNNPACK have no arm64 keyword.
 REQUIRED_USE="
+	arm64? ( !opencl !xnnpack )
 	cuda? ( elibc_glibc )
 	ffmpeg? ( opencv )
 	nccl? ( cuda mpi )
@@ -31,6 +33,7 @@ REQUIRED_USE="
 RESTRICT+=" !test? ( test )"
 
 # NCCL has no package to depend on; see profiles/package.use.mask.
+# CLBlast is built for either OpenCL or CUDA. Saying both lets autounmask override a global cuda.
 COMMON_DEPEND="
 	dev-cpp/abseil-cpp:=
 	dev-cpp/gflags:=
@@ -45,26 +48,28 @@ COMMON_DEPEND="
 	>=dev-libs/xxhash-0.8
 	>=sci-ml/onnx-1.12:=
 	cuda? (
-		>=dev-libs/cudnn-9:=
 		>=dev-util/nvidia-cuda-toolkit-12:=
+		cudnn? ( >=dev-libs/cudnn-9:= )
 	)
 	ffmpeg? ( >=media-video/ffmpeg-5:= )
 	mpi? ( virtual/mpi )
 	numpy? ( ${PYTHON_DEPS} )
 	opencl? (
-		sci-libs/clblast
 		virtual/opencl
+		!arm64? ( sci-libs/clblast[-cuda(-),opencl] )
 	)
-	opencv? ( >=media-libs/opencv-4:=[jpeg,png,tiff,webp] )
+	opencv? ( >=media-libs/opencv-4:=[jpeg,jpeg2k,png,tiff,webp] )
 	!openmp? ( dev-libs/pthreadpool )
 	server? ( dev-cpp/cpp-httplib:= )
 	xnnpack? (
 		dev-libs/pthreadpool
-		sci-ml/XNNPACK
+		!arm64? ( sci-ml/XNNPACK )
 	)
 "
+# The toolkit does not pull in a driver. CUDA 13 needs the 580 series, which also runs Pascal and Volta.
 RDEPEND="
 	${COMMON_DEPEND}
+	cuda? ( >=x11-drivers/nvidia-drivers-580 )
 	numpy? ( dev-python/numpy[${PYTHON_USEDEP}] )
 	server? (
 		acct-group/doppio
@@ -191,7 +196,7 @@ src_configure() {
 		-DBUILD_TESTING=$(usex test)
 		-DCMAKE_INSTALL_LOCALSTATEDIR="${EPREFIX}/var"
 		-DUSE_CUDA=$(usex cuda)
-		-DUSE_CUDNN=$(usex cuda)
+		-DUSE_CUDNN=$(usex cudnn)
 		-DUSE_FFMPEG=$(usex ffmpeg)
 		-DUSE_MPI=$(usex mpi)
 		-DUSE_NCCL=$(usex nccl)
@@ -218,8 +223,13 @@ src_configure() {
 }
 
 src_test() {
-	# The tests that need a GPU skip themselves when they see none.
-	use cuda && cuda_add_sandbox
+	# The drivers look for GPUs, and must find none without breaking the sandbox's rules.
+	# The tests that need one then skip themselves.
+	if use cuda || use opencl; then
+		cuda_add_sandbox
+		addpredict /dev/dri
+		addpredict /dev/kfd
+	fi
 	local -x CUDA_VISIBLE_DEVICES=""
 	cmake_src_test
 }

@@ -11,7 +11,8 @@
 		<subslots>The version in the SONAME of libdoppio.so</subslots>
 	</slots>
 	<use>
-		<flag name="cuda">Build the CUDA back end, with <pkg>dev-libs/cudnn</pkg>, for the GPUs in TORCH_CUDA_ARCH_LIST</flag>
+		<flag name="cuda">Build the CUDA back end, for the GPUs in TORCH_CUDA_ARCH_LIST</flag>
+		<flag name="cudnn">With cuda, convolve with <pkg>dev-libs/cudnn</pkg>; turn it off for Pascal and Volta</flag>
 		<flag name="ffmpeg">Read audio and video with <pkg>media-video/ffmpeg</pkg></flag>
 		<flag name="mpi">Let doppio train share each step among the processes that mpirun starts</flag>
 		<flag name="nccl">Sum gradients between GPUs with NVIDIA's NCCL, which you must install yourself</flag>
