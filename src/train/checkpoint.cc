@@ -94,20 +94,18 @@ void save_checkpoint(const std::string& path, const safetensors::Metadata& ident
                             [&](const std::string& name) { return on_host(tensors.at(name)); });
 }
 
-Checkpoint load_checkpoint(const std::string& path, safetensors::Metadata identity, const State& state) {
+Checkpoint load_checkpoint(const std::string& path, const safetensors::Metadata& identity, const State& state) {
   try {
     const FileLedger::OwnState own;
     safetensors::Metadata found = safetensors::read_metadata(path);
     if (!found.contains(kFormatKey))
       fail(Fault::kInvalidFile, "it is damaged, or is not a checkpoint of doppio's");
     const State tensors = read_tensors(path);
-    if (found[kFormatKey] == kFormatWithoutHashes && !found.contains(kChecksumKey)) {
-      identity.erase(kArraysKey);
-    } else if (found[kFormatKey] != kFormat) {
+    if (found[kFormatKey] != kFormat && found[kFormatKey] != kFormatWithoutHashes)
       fail(Fault::kUnsupported, "its format, {}, is newer than this release", found[kFormatKey]);
-    } else if (found[kChecksumKey] != checksum_of(found, tensors)) {
+    const bool has_checksum = found[kFormatKey] == kFormat || found.contains(kChecksumKey);
+    if (has_checksum && found[kChecksumKey] != checksum_of(found, tensors))
       fail(Fault::kInvalidFile, "it is damaged: it does not match its checksum");
-    }
     check_identity(found, identity);
 
     for (const auto& [name, tensor] : state) {
@@ -120,7 +118,7 @@ Checkpoint load_checkpoint(const std::string& path, safetensors::Metadata identi
       fail(Fault::kInvalidFile, "it is damaged: \"{}\" is not finite", name);
     return {{read_figures(tensors, kSteps, History::kStepFigures),
              read_figures(tensors, kEpochs, History::kEpochFigures)},
-            found[kLoadedKey]};
+            found};
   } catch (const Error& error) {
     error.rethrow_in(path);
   }

@@ -22,20 +22,16 @@ using State = std::map<std::string, Tensor>;
 // The name of a tensor that holds an infinity or a NaN; empty if there is none.
 std::string find_non_finite(const State& state);
 
-// The keys of a run's hashes of its inputs, which format 1 lacks.
-constexpr const char* kArraysKey = "input data";
-constexpr const char* kLoadedKey = "loaded data";
-
 // `identity` is whatever a run must share with this one to go on from it.
 void save_checkpoint(const std::string& path, const safetensors::Metadata& identity, const State& state,
                      const History& history);
 
 struct Checkpoint {
   History history;
-  std::string loaded_hash;  // For the caller to compare. Empty in format 1.
+  safetensors::Metadata metadata;
 };
 
 // Fills the state's tensors. Its errors name the path.
-Checkpoint load_checkpoint(const std::string& path, safetensors::Metadata identity, const State& state);
+Checkpoint load_checkpoint(const std::string& path, const safetensors::Metadata& identity, const State& state);
 
 }  // namespace doppio::train

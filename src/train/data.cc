@@ -20,6 +20,11 @@ void shuffle(Integers& items, Random random) {
   for (size_t left = items.size(); left > 1; --left) std::swap(items[left - 1], items[random.next() % left]);
 }
 
+uint64_t hash_sample(size_t column, int64_t sample, Bytes elements) {
+  constexpr int kSampleBits = 48;
+  return XXH3_64bits_withSeed(elements.data(), elements.size(), (uint64_t{column} << kSampleBits) + sample);
+}
+
 // What is wrong with a target, or null.
 const char* find_fault(double value, const Objective& objective) {
   if (!std::isfinite(value)) return "is not finite";
@@ -85,7 +90,7 @@ Tensor Data::fetch(size_t index, int64_t sample) {
     reject("sample {} of {} is {}, but the first is {}", sample, column.origin, describe(source),
            describe(row));
   if (!column.array && hashes_.at(index)[sample] == 0)
-    hashes_.at(index)[sample] = XXH3_64bits(source.bytes(), source.byte_count());
+    hashes_.at(index)[sample] = hash_sample(index, sample, {source.bytes(), source.byte_count()});
   return source;
 }
 
@@ -141,31 +146,34 @@ std::string Data::fingerprint() const {
   return result + text("{:016x}", XXH3_64bits(targets.bytes(), targets.byte_count()));
 }
 
-std::string Data::hash_arrays() const {
-  constexpr size_t kPartBytes = size_t{64} << 20;  // An array may be larger than memory.
+uint64_t Data::hash_arrays() const {
+  constexpr int64_t kResidentBytes = int64_t{64} << 20;  // An array may be larger than memory.
   uint64_t hash = 0;
-  for (const Column& column : std::span(columns_).first(columns_.size() - 1)) {
-    const Tensor& array = column.array;
-    for (size_t done = 0; array && done < array.byte_count(); done += kPartBytes) {
-      const Bytes part = {array.bytes() + done, std::min(kPartBytes, array.byte_count() - done)};
-      hash = XXH3_64bits_withSeed(part.data(), part.size(), hash);
-      if (array.file() != nullptr) array.file()->drop_pages(part);
+  for (size_t index = 0; index + 1 < columns_.size(); ++index) {
+    const Tensor& array = columns_[index].array;
+    if (!array) continue;
+    const size_t row_bytes = array.byte_count() / size();
+    const int64_t step = ceil_div(kResidentBytes, static_cast<int64_t>(row_bytes));
+    for (int64_t first = 0; first < size(); first += step) {
+      const int64_t end = std::min(first + step, size());
+      for (int64_t sample = first; sample < end; ++sample)
+        hash += hash_sample(index, sample, {array.bytes() + sample * row_bytes, row_bytes});
+      array.rows(first, end).drop_pages();
     }
   }
-  return text("{:016x}", hash);
+  return hash;
 }
 
-std::string Data::hash_loaded(const Threads& threads, bool afresh) {
+uint64_t Data::hash_loaded(const Threads& threads, bool afresh) {
   uint64_t hash = 0;
   for (auto& entry : hashes_) {
     threads.for_each(size(), [&](int64_t sample, int) {
       if (afresh) entry.second[sample] = 0;
       if (entry.second[sample] == 0) fetch(entry.first, sample);
     });
-    const std::vector<uint64_t> samples(entry.second.begin(), entry.second.end());
-    hash = XXH3_64bits_withSeed(samples.data(), samples.size() * sizeof(uint64_t), hash);
+    for (const uint64_t sample : entry.second) hash += sample;
   }
-  return text("{:016x}", hash);
+  return hash;
 }
 
 Order::Order(int64_t samples, const Settings& settings) : settings_(settings), training_(samples) {

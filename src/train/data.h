@@ -40,11 +40,10 @@ class Data {
   // The same for the same targets and sizes.
   std::string fingerprint() const;
 
-  // Of the elements of the inputs that are arrays.
-  std::string hash_arrays() const;
-
-  // Of the samples that loaders make. It loads those that gather() has not, or with `afresh` all of them.
-  std::string hash_loaded(const Threads& threads, bool afresh = false);
+  // The hash of the inputs is the sum of these two, so it does not depend on which of them are arrays. The
+  // second loads the samples that gather() has not, or with `afresh` all of them.
+  uint64_t hash_arrays() const;
+  uint64_t hash_loaded(const Threads& threads, bool afresh = false);
 
  private:
   void add(const Port& port, Column column);

@@ -17,6 +17,11 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr const char* kInputsKey = "hash of the inputs";
+constexpr const char* kArraysKey = "hash of the input arrays";
+
+std::string hexadecimal(uint64_t hash) { return text("{:016x}", hash); }
+
 template <typename Body>
 auto about(const std::string& path, Body body) {
   try {
@@ -55,7 +60,9 @@ class Run {
         ceil_div(order_.training_size(),
                  checked_multiply(settings_.batch, checked_multiply(settings_.accumulate, settings_.ranks)));
     progress_.step_count = checked_multiply(progress_.steps_per_epoch, settings_.epochs);
-    if (!settings_.checkpoint.empty() || ranks.count() > 1) identity_ = identify(subject_.fingerprint());
+    if (settings_.checkpoint.empty() && ranks.count() == 1) return;
+    identity_ = identify(subject_.fingerprint());
+    arrays_hash_ = data_.hash_arrays();
   }
 
   Progress run() {
@@ -85,8 +92,7 @@ class Run {
     const bool is_cosine = given.schedule == Schedule::kCosine;
     return {{"model", model},
             {"data", data_.fingerprint()},
-            {kArraysKey, data_.hash_arrays()},
-            {"choice of weights", text("{:016x}", XXH3_64bits(trained.data(), trained.size()))},
+            {"choice of weights", hexadecimal(XXH3_64bits(trained.data(), trained.size()))},
             {"loss", std::array{"automatic", "cross-entropy", "binary cross-entropy",
                                 "squared error"}[static_cast<int>(given.loss)]},
             {"optimizer", given.optimizer == Optimizer::kAdamW
@@ -105,6 +111,7 @@ class Run {
     safetensors::Metadata own = identity_;
     own["learning rate, decay and clipping"] =
         text("{}, {}, {}", settings_.rate, settings_.decay, settings_.clip);
+    own[kArraysKey] = hexadecimal(arrays_hash_);
     own["number of epochs"] = text("{}", settings_.epochs);
     own["start"] = settings_.resumes ? "resumed" : "afresh";
     for (const auto& [key, value] : own) {
@@ -134,7 +141,7 @@ class Run {
     }
     if (!settings_.resumes) reject("{} holds an earlier run: resume it, or remove it", settings_.checkpoint);
     Checkpoint saved = load_checkpoint(settings_.checkpoint, identity_, trainer_->lasting_state());
-    expect_same_samples(saved.loaded_hash);
+    expect_same_samples(saved.metadata);
     history_ = std::move(saved.history);
     saved_step_ = history_.step_count();
     if (std::ssize(history_.epochs) != saved_step_ / progress_.steps_per_epoch * History::kEpochFigures)
@@ -144,17 +151,20 @@ class Run {
              progress_.step_count);
   }
 
-  // A loader that draws random changes of its samples gives another hash each time.
-  void expect_same_samples(const std::string& saved) {
-    if (saved.empty()) {
-      environment_.notice(
-          text("{} is of format 1, so damage and changed inputs may go unnoticed", settings_.checkpoint));
+  std::string hash_inputs(bool afresh = false) {
+    return hexadecimal(arrays_hash_ + data_.hash_loaded(environment_.threads(), afresh));
+  }
+
+  void expect_same_samples(safetensors::Metadata& saved) {
+    if (!saved.contains(kInputsKey)) {
+      environment_.notice(text("{} is of format 1, so damage and changed inputs may go unnoticed", settings_.checkpoint));
       return;
     }
-    const std::string now = data_.hash_loaded(environment_.threads());
-    if (now != saved && now == data_.hash_loaded(environment_.threads(), true))
-      reject("{}: it is of another run: its data has changed, or is prepared differently",
-             settings_.checkpoint);
+    const std::string now = hash_inputs();
+    if (now == saved[kInputsKey]) return;
+    // A loader that changes its samples at random gives another hash each time.
+    if (saved[kArraysKey] == hexadecimal(arrays_hash_) && now != hash_inputs(true)) return;
+    reject("{}: it is of another run: its data has changed, or is prepared differently", settings_.checkpoint);
   }
 
   // `step` counts from 0.
@@ -273,7 +283,8 @@ class Run {
   void save() {
     if (settings_.checkpoint.empty()) return;
     safetensors::Metadata identity = identity_;
-    identity[kLoadedKey] = data_.hash_loaded(environment_.threads());
+    identity[kArraysKey] = hexadecimal(arrays_hash_);
+    identity[kInputsKey] = hash_inputs();
     const Clock::time_point start = Clock::now();
     check_state();
     save_checkpoint(settings_.checkpoint, identity, trainer_->lasting_state(), history_);
@@ -304,6 +315,7 @@ class Run {
   Order order_;
   Progress progress_;
   safetensors::Metadata identity_;
+  uint64_t arrays_hash_ = 0;
   std::unique_ptr<Trainer> trainer_;
   History& history_ = progress_.history;
   int64_t saved_step_ = 0;

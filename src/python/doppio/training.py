@@ -69,6 +69,7 @@ class TrainOptions(DeviceOptions, total=False):
     checkpoint: FilePath | None
     checkpoint_steps: int | None
     ranks: Ranks | None
+    labels: Iterable[str] | None
     nesting_limit: int | None
 
 
@@ -128,7 +129,8 @@ def _settings_for(output_path: FilePath, options: TrainOptions) -> Iterator[dict
     settings = native_options(options)
     for name, choices in _CHOICES.items():
         settings[name] = choose(name, settings.get(name), choices)
-    settings["frozen"] = _encode_names(settings.get("frozen", ()))
+    for name in ("frozen", "labels"):
+        settings[name] = _encode_names(settings.get(name, ()))
     usual = Path(f"{Path(output_path)}.checkpoint")
     settings["checkpoint"] = encode_path(settings.get("checkpoint", usual))
     if ranks := options.get("ranks"):
@@ -162,7 +164,6 @@ def train(
     inputs: Mapping[str, Any],
     targets: Any,
     *,
-    labels: Iterable[str] | None = None,
     progress: Progress | None = None,
     **options: Unpack[TrainOptions],
 ) -> TrainReport:
@@ -170,7 +171,6 @@ def train(
 
     The targets, and each input, are an array with a row for each sample, or the path of a .npy file, which is
     mapped. An input may also be a function from a sample's number to its row; several threads may call it.
-    `labels` are the classes' names, which the result carries.
     `progress` is called after each step. What it raises, like Ctrl-C, saves a checkpoint and ends the call.
     """
     if not hasattr(inputs, "items"):
@@ -179,7 +179,6 @@ def train(
     samples = _to_rows("the targets", targets)
     observer = _Observer(progress)
     with _settings_for(output_path, options) as settings, as_file(source) as path:
-        settings["labels"] = _encode_names(() if labels is None else labels)
         _native.train(path, encode_path(output_path), columns, samples, settings, observer, bool(progress))
     return observer.report
 
