@@ -305,10 +305,10 @@ TEST_F(Tuned, Float16IsComputedInFloat32) {
     Value* weight = graph.constant(random_tensor({37, 21}, DType::kFloat16));
     return {graph.op("MatMul", {graph.input(random_tensor({9, 37}, DType::kFloat16)), weight})};
   };
-  EXPECT_EQ(check_against_reference(recipe, 0x1p-10), (KernelCounts{{"gemm", 1}}));
+  EXPECT_EQ(check_against_reference(recipe, 0x1p-10), (KernelCounts{{"cast_float16", 2}, {"gemm", 1}}));
 }
 
-TEST_F(Tuned, OnlyPrecisionFp32SkipsTheRoundingBetweenFloat16Operators) {
+TEST_F(Tuned, NothingIsRoundedBetweenFloat16Operators) {
   const auto recipe = [](TestGraph& graph) -> Values {
     Value* large = graph.scalar(4096, DType::kFloat16);
     return {
@@ -316,7 +316,7 @@ TEST_F(Tuned, OnlyPrecisionFp32SkipsTheRoundingBetweenFloat16Operators) {
   };
   for (const Precision precision : {Precision::kModel, Precision::kFp32}) {
     const TestModel model = load(recipe, {.precision = precision});
-    EXPECT_EQ(model.session->run(model.feeds)[0].to_floats()[0], precision == Precision::kFp32 ? 1 : 0);
+    EXPECT_EQ(model.session->run(model.feeds)[0].to_floats()[0], 1);
   }
 }
 
