@@ -36,7 +36,8 @@ run_model() {
 }
 
 check_installation() {
-  refuse "QA Notice" "$(build_logs | grep -A9 "QA Notice")"
+  # No package owns the host's libraries.
+  refuse . "$(build_logs | grep "QA Notice" | grep -v "Unresolved soname dependencies")"
   expect "^$prefix/" "$(command -v doppio)"
   check_flags
   run_model
