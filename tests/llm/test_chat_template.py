@@ -124,12 +124,16 @@ STATEMENTS = [
     "{% filter trim | replace('A', 'b') | upper %} a{{ 1 }}A {% endfilter %}{% print 1 + 1 %}",
     "{% set text | trim | center(5) %} a {% endset %}{{ text }}{% generation %}b{% endgeneration %}",
     "{% raw %}{{ a }}{% endif %}{# b #}{% raw %}{% endraw %}",
-    "{% set a = 1 %}{% with a = 2, (b, c) = (a, 3) %}{{ a }}{{ b }}{% set d = 4 %}{% endwith %}{{ a }}{{ d }}",
+    "{% set a = 1 %}{% with a = 2, (b, c) = (a, 3) %}{{ a }}{{ b }}"
+    "{% set d = 4 %}{% endwith %}{{ a }}{{ d }}",
     "{% macro f(a) %}<{{ caller(a) }}>{% endmacro %}{% call(x) f(1) %}{{ x }}{{ nothing }}{% endcall %}",
-    "{% macro f(a) %}{{ a }}{{ varargs }}{{ kwargs }}{% endmacro %}{{ f(1, 2, b=3) }}{{ f(*[4], **{'c': 5}) }}",
-    "{% for x in [1, [2, [3]]] recursive %}{{ loop(x) if x is iterable else x }}@{{ loop.depth }}{% endfor %}",
+    "{% macro f(a) %}{{ a }}{{ varargs }}{{ kwargs }}{% endmacro %}"
+    "{{ f(1, 2, b=3) }}{{ f(*[4], **{'c': 5}) }}",
+    "{% for x in [1, [2, [3]]] recursive %}"
+    "{{ loop(x) if x is iterable else x }}@{{ loop.depth }}{% endfor %}",
     "{% for x in 'aab' %}{{ loop.cycle(1, 2) }}{{ loop.changed(x) }}{{ loop.depth0 }}{% endfor %}",
-    "{% set comma = joiner('|') %}{% for k, v in messages | groupby('role') %}{{ comma() }}{{ k }}{% endfor %}",
+    "{% set comma = joiner('|') %}"
+    "{% for k, v in messages | groupby('role') %}{{ comma() }}{{ k }}{% endfor %}",
     "{% set strip = messages[0].content.strip %}{{ strip() }}",
 ]
 
@@ -199,6 +203,8 @@ def test_white_space_is_trimmed_as_jinja_trims_it():
         ("{{ '99999999999999999999' | int }}", "too large"),
         ("{{ 'a' | center(10 ** 12) }}", "larger than 16 MiB"),
         ("{{ '%999999999999d' % 1 }}", "larger than 16 MiB"),
+        ("{{ ('{0:.0}' * 10 ** 6).format('a' * 10 ** 7) }}", "larger than 16 MiB"),
+        ("{{ dict([(1, 2)] * 9999) }}", "over 4096 pairs"),
         ("{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "recurses more than"),
         ("{{ 2 ** 64 }}", "overflow"),
         (

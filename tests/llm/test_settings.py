@@ -1,4 +1,4 @@
-"""Files as each of the field's tools writes them, against transformers: a setting is obeyed, harmless or refused."""
+"""A setting in a model's files is obeyed as transformers obeys it, is harmless, or is refused."""
 
 import json
 
@@ -217,7 +217,8 @@ def test_ollamas_gemma_3_agrees(doppio, tmp_path, is_multimodal):
     assert VOCABULARY not in answer["ids"]
     messages = [{"role": role, "content": f" {role} "} for role in ("system", "user", "assistant", "user")]
     assert probe(["chat", path], [messages])[0]["text"] == (
-        "<bos><start_of_turn>user\n system \n\nuser<end_of_turn>\n<start_of_turn>model\nassistant<end_of_turn>\n"
+        "<bos><start_of_turn>user\n system \n\nuser<end_of_turn>\n"
+        "<start_of_turn>model\nassistant<end_of_turn>\n"
         "<start_of_turn>user\nuser<end_of_turn>\n<start_of_turn>model\n"
     )
 

@@ -135,20 +135,34 @@ Value inserted(const Value& value, const Value& pattern) {
   return pattern.is_markup() && !value.is_number() ? escape(value) : value;
 }
 
+// Where the next field's value comes from, and how much the fields have read: each may read a whole value,
+// and write little of it.
+struct FieldCursor {
+  size_t next = 0;
+  size_t weight = 0;
+
+  const Value& read(const Value& value) {
+    expect_weight(weight += value.weight());
+    return value;
+  }
+};
+
 // An argument's number or name, then any ".name" and "[key]".
-Value take_argument(std::string_view& rest, const Arguments& arguments, size_t& next) {
+Value take_argument(std::string_view& rest, const Arguments& arguments, FieldCursor& cursor) {
   const std::string_view name = take_until(rest, ".[!:");
   const std::optional<Value> number = parse_number(name);
-  const size_t index = name.empty() ? next++ : number ? static_cast<size_t>(number->as_integer()) : SIZE_MAX;
+  const size_t index = name.empty() ? cursor.next++
+                       : number     ? static_cast<size_t>(number->as_integer())
+                                    : SIZE_MAX;
   const Value* found = index < arguments.positional.size() ? &arguments.positional[index] : nullptr;
   for (const auto& named : arguments.named) found = named.first == name ? &named.second : found;
   if (found == nullptr) reject("cannot fill the field \"{:.40}\"", name);
 
-  Value value = *found;
+  Value value = cursor.read(*found);
   while (const char opening = take_any(rest, ".[")) {
     const std::string key(take_until(rest, opening == '[' ? "]" : ".[!:"));
     take_any(rest, "]");
-    value = subscript(value, parse_number(key).value_or(Value::string(key)));
+    value = subscript(cursor.read(value), parse_number(key).value_or(Value::string(key)));
   }
   return value;
 }
@@ -158,7 +172,7 @@ Value take_argument(std::string_view& rest, const Arguments& arguments, size_t& 
 Value format_percent(const Value& pattern, const Value& values) {
   const MarkedText& source = pattern.as_text();
   const Values positional = values.is(Type::kTuple) ? values.as_items() : Values{values};
-  size_t next = 0;
+  FieldCursor cursor;
   MarkedText result;
   for (std::string_view rest = source.view();;) {
     append(result, source.part(take_until(rest, "%")));
@@ -172,19 +186,20 @@ Value format_percent(const Value& pattern, const Value& values) {
     if (take_any(rest, "(") != '\0') {
       found = values.find(Value::string(std::string(take_until(rest, ")"))));
       take_any(rest, ")");
-    } else if (next < positional.size()) {
-      found = &positional[next++];
+    } else if (cursor.next < positional.size()) {
+      found = &positional[cursor.next++];
     }
     if (found == nullptr) reject("the format \"{:.40}\" lacks a value", source.view());
 
     Field field = take_percent_field(rest);
     if (field.type == '\0') refuse_format(source.view());
-    Value value = field.type == 'r' ? Value::string(found->to_literal()) : *found;
+    Value value = cursor.read(*found);
+    if (field.type == 'r') value = Value::string(value.to_literal());
     if (field.type == 'r') field.type = 's';
     if ((field.type == 'd' || field.type == 'i') && value.is(Type::kFloat)) value = truncate(value.as_real());
     append(result, write_field(inserted(value, pattern), field));
   }
-  if (next < positional.size() && !values.is(Type::kDictionary)) {
+  if (cursor.next < positional.size() && !values.is(Type::kDictionary)) {
     reject("the format \"{:.40}\" has too many values", source.view());
   }
   return Value::string(std::move(result), pattern.is_markup());
@@ -192,7 +207,7 @@ Value format_percent(const Value& pattern, const Value& values) {
 
 Value format_braces(const Value& pattern, const Arguments& arguments) {
   const MarkedText& source = pattern.as_text();
-  size_t next = 0;
+  FieldCursor cursor;
   MarkedText result;
   for (std::string_view rest = source.view();;) {
     append(result, source.part(take_until(rest, "{}")));
@@ -206,7 +221,7 @@ Value format_braces(const Value& pattern, const Arguments& arguments) {
     std::string_view inside = take_until(rest, "{}");
     if (take_any(rest, "}") == '\0') refuse_format(source.view());
 
-    Value value = take_argument(inside, arguments, next);
+    Value value = take_argument(inside, arguments, cursor);
     if (inside.starts_with("!r") || inside.starts_with("!s")) {
       value = Value::string(inside[1] == 'r' ? value.to_literal() : value.to_text());
       inside.remove_prefix(2);

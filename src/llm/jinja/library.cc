@@ -85,10 +85,13 @@ Value get_entry(const Value& dictionary, const Arguments& arguments) {
 // From a dictionary or from pairs, and from keywords.
 Entries entries_of(const Arguments& arguments) {
   const Value source = Arguments{arguments.positional}.bind({"mapping"})[0];
+  constexpr size_t kMostPairs = 4096;  // Each is searched for among the others.
   Entries entries;
   for (const Value& pair : source.is(Type::kDictionary) ? pairs_of(source) : source.elements()) {
     if (pair.as_items().size() != 2)
       reject("expected a key and a value, found {} items", pair.as_items().size());
+    if (entries.size() == kMostPairs)
+      fail(Fault::kLimit, "a dictionary is made of over {} pairs", kMostPairs);
     entries.emplace_back(pair.as_items()[0], pair.as_items()[1]);
   }
   for (const auto& [name, value] : arguments.named) entries.emplace_back(Value::string(name), value);
