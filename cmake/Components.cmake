@@ -63,7 +63,8 @@ function(doppio_core_library)
   target_link_libraries(doppio_private PRIVATE ${components} ${kernels})
   set_target_properties(doppio_private PROPERTIES OUTPUT_NAME doppio-core-${PROJECT_VERSION})
   if(BUILD_SHARED_LIBS)
-    target_link_options(doppio_private PRIVATE "LINKER:-Bsymbolic-functions")
+    # nodelete: its handlers for SIGBUS and fork outlive a dlclose.
+    target_link_options(doppio_private PRIVATE "LINKER:-Bsymbolic-functions" "LINKER:-z,nodelete")
   endif()
 endfunction()
 

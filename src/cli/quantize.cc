@@ -14,6 +14,7 @@
 #include "cli/json.h"
 #include "cli/model_flags.h"
 #include "cli/usage_error.h"
+#include "core/file_ledger.h"
 
 namespace doppio::cli {
 namespace {
@@ -127,6 +128,20 @@ void report(const std::string& path, bool is_calibrated, size_t sample_count, co
   }
 }
 
+// When OUT is forgotten, the first sample stands in its place.
+void check_is_no_sample(const fs::path& output) {
+  if (!fs::exists(output)) return;
+  if (!fs::is_regular_file(output)) throw std::runtime_error(output.string() + " is not a regular file");
+  try {
+    const FileLedger::OwnState not_an_input;
+    load_tensor(output);
+  } catch (const Error&) {
+    return;
+  }
+  throw std::runtime_error(
+      output.string() + " holds a tensor, so it is an input; write elsewhere: OUT comes before the samples");
+}
+
 }  // namespace
 
 int quantize(Operands operands) {
@@ -137,9 +152,7 @@ int quantize(Operands operands) {
     throw UsageError("--bits and --max-error need --type adaptive");
   const std::string& path = operands[0];
   const std::string& output_path = operands[1];
-  if (fs::exists(output_path) && !fs::is_regular_file(output_path)) {
-    throw std::runtime_error(output_path + " is not a regular file");
-  }
+  check_is_no_sample(output_path);
 
   QuantizeOptions options = {FLAGS_type, {}, model_options_from_flags()};
   const Model original = Model::load(path, options.model);

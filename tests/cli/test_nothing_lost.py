@@ -145,3 +145,9 @@ def test_a_replaced_file_keeps_its_mode_and_its_link(doppio, files, tmp_path, co
     after = kept.stat()
     assert (stat.S_IMODE(after.st_mode), after.st_uid, after.st_gid) == (mode, before.st_uid, before.st_gid)
     assert after.st_size > 0 and (tmp_path / "link").is_symlink()
+
+
+def test_a_sample_is_not_taken_for_a_forgotten_output(doppio, files):
+    before = files()
+    assert "OUT comes before the samples" in doppio.error("quantize", "classifier.onnx", "x.npy")
+    assert files() == before
