@@ -129,9 +129,9 @@ class Run {
   }
 
   void start() {
+    if (!settings_.checkpoint.empty()) FileLedger::claim_output(settings_.checkpoint);
     subject_.check_output();
     if (settings_.checkpoint.empty()) return;
-    FileLedger::claim_output(settings_.checkpoint);
     static_cast<void>(PendingFile(settings_.checkpoint));  // A wrong folder is found out before the work.
     std::error_code failure;
     if (!std::filesystem::exists(settings_.checkpoint, failure)) {
