@@ -9,6 +9,7 @@ doppio_component(core
     file.cc
     file_ledger.cc
     file_watch.cc
+    fork.cc
     guarded_mapping.cc
     memory.cc
     pending_file.cc
@@ -18,6 +19,14 @@ doppio_component(core
     trace.cc
   LINKS glog::glog Threads::Threads)
 target_link_libraries(doppio_core PUBLIC fmt::fmt)
+
+# In a static build the final link is the host program's.
+if(BUILD_SHARED_LIBS)
+  target_sources(doppio_core PRIVATE fork_hooks.cc)
+  set_source_files_properties(fork_hooks.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  cmake_language(DEFER DIRECTORY "${PROJECT_SOURCE_DIR}" CALL target_link_options doppio_private PUBLIC
+    "LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort,--wrap=dlopen")
+endif()
 
 if(USE_OPENMP)
   target_compile_definitions(doppio_core PRIVATE DOPPIO_USE_OPENMP=1)

@@ -1,6 +1,5 @@
 #include "core/threads.h"
 
-#include <pthread.h>
 #include <semaphore.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "core/fork.h"
 #include "core/shape.h"
 
 #if !DOPPIO_USE_OPENMP
@@ -20,13 +20,6 @@
 
 namespace doppio {
 namespace {
-
-// A fork copies the thread library's state but not its threads, so a child must not use either.
-std::atomic<unsigned> fork_count{0};
-
-void watch_forks() {
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
-}
 
 // One loop's tasks, dealt out as a contiguous share for each worker: neighbouring tasks touch neighbouring
 // memory, and consecutive loops give a worker the same part of a tensor.
@@ -184,7 +177,8 @@ class Threads::Workers {
     leader_.join();
   }
 
-  bool are_alive() const { return fork_count == generation_; }
+  // A fork copies the thread library's state but not its threads, so a child must not use either.
+  bool are_alive() const { return fork_count() == generation_; }
 
   void run(Loop& loop) {
     // While the helpers have another caller's loop, the cores are in use anyway.
@@ -224,7 +218,7 @@ class Threads::Workers {
   std::atomic<bool> is_over_ = false;
   alignas(64) std::atomic<bool> is_taken_ = false;
   std::atomic<int> helper_count_ = 0;
-  unsigned generation_ = fork_count;
+  unsigned generation_ = fork_count();
   Waiting helpers_;
   Waiting caller_;
   Team team_;
@@ -235,9 +229,7 @@ Threads::Threads(int count) : count_(count) {
   if (count < 1 || count > kMaxThreads) {
     reject("the number of threads must be from 1 to {}, not {}", kMaxThreads, count);
   }
-  if (count == 1) return;
-  watch_forks();
-  workers_ = std::make_unique<Workers>(count);
+  if (count > 1) workers_ = std::make_unique<Workers>(count);
 }
 
 Threads::~Threads() {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 
+#include "core/fork.h"
 #include "runtime/backend.h"
 #include "runtime/tuning.h"
 #include "runtime/weight_cache.h"
@@ -53,7 +53,7 @@ class Environment {
   std::unique_ptr<Backend> preferred_;
   mutable WeightCache weights_{&threads_};  // After the back ends: it holds their devices' memory.
   mutable Tuning tuning_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::map<const Value*, State> states_;
   mutable std::set<std::string> noticed_;
   std::map<const Node*, Kernel> followers_;

@@ -1,8 +1,7 @@
 // The plans of one stage, by the shapes of its inputs.
 #pragma once
 
-#include <mutex>
-
+#include "core/fork.h"
 #include "runtime/plan.h"
 
 namespace doppio {
@@ -22,7 +21,7 @@ class PlanCache {
     std::shared_ptr<const Plan> plan;
   };
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<Entry> entries_;  // The latest first.
 };
 

@@ -1,9 +1,9 @@
 #include "runtime/recycler.h"
 
 #include <array>
-#include <mutex>
 #include <utility>
 
+#include "core/fork.h"
 #include "core/memory.h"
 
 namespace doppio {
@@ -37,7 +37,7 @@ struct Recycler::Spares {
     }
   }
 
-  std::mutex mutex;
+  Mutex mutex;
   std::array<Block, kMostSpares> blocks;
 };
 

@@ -1,8 +1,7 @@
 // A model ready to run, from any number of threads.
 #pragma once
 
-#include <mutex>
-
+#include "core/fork.h"
 #include "runtime/mapped_weights.h"
 #include "runtime/program.h"
 
@@ -37,7 +36,7 @@ class Session {
   std::shared_ptr<Graph> graph_;
   Program program_;
   std::vector<std::shared_ptr<const FileWatch>> watches_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<Context>> idle_contexts_;
 };
 

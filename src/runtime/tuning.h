@@ -4,9 +4,9 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 
+#include "core/fork.h"
 #include "runtime/backend.h"
 
 namespace doppio {
@@ -51,7 +51,7 @@ class Tuning {
   std::optional<int> recall(const std::string& kind, int64_t size) const;
 
   std::function<void(double)> progress_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Findings findings_;
   bool is_adopted_ = false;  // Set before any run, so it is read without the lock.
 };

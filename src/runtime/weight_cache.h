@@ -3,9 +3,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
+#include "core/fork.h"
 #include "core/function_ref.h"
 #include "core/tensor.h"
 
@@ -45,7 +45,7 @@ class WeightCache {
   static Key key_of(const Tensor& weight, std::string_view layout);
 
   const Threads* threads_;  // For Tensor::verify().
-  mutable std::recursive_mutex mutex_;
+  mutable Mutex mutex_;
   std::map<Key, Entry> entries_;
   std::map<Key, PackedArray> arrays_;
 };

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <mutex>
 
+#include "core/fork.h"
 #include "core/memory.h"
 
 namespace doppio::xnnpack {
@@ -90,7 +90,7 @@ class Runtime {
   std::vector<Input> inputs_;
   std::vector<std::shared_ptr<const Tensor>> constants_;  // XNNPACK asks that they outlive the runtime.
   std::unique_ptr<xnn_runtime, decltype(&xnn_delete_runtime)> handle_ = {nullptr, xnn_delete_runtime};
-  std::mutex mutex_;
+  Mutex mutex_;
   Addresses addresses_ = {};
 };
 

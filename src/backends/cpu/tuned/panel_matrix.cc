@@ -1,8 +1,8 @@
 #include "backends/cpu/tuned/panel_matrix.h"
 
 #include <cstring>
-#include <mutex>
 
+#include "core/fork.h"
 #include "core/memory.h"
 
 namespace doppio::cpu::tuned {
@@ -17,7 +17,7 @@ std::shared_ptr<std::byte> allocate_panels(int64_t bytes) {
   constexpr int64_t kSlabBytes = int64_t{64} << 20;
   if (bytes > kSlabBytes / 4) return allocate_bytes(bytes);
 
-  static std::mutex mutex;
+  static Mutex mutex;
   static std::weak_ptr<std::byte> latest;
   static int64_t used = 0;
   const std::lock_guard lock(mutex);
