@@ -100,6 +100,12 @@ typedef struct doppio_generation_options {
   int ignore_end;    /* Not zero: go on after a token that ends a text. */
   int is_reply;      /* Not zero: the text starts afresh, so it lacks the space that starts a first token. */
   int spares_prompt; /* Not zero: the penalties count only generated tokens. */
+  /* Generations with the same number get one share of the steps and of the cache between them, as the choices
+   * of one request should. 0: it has a share of its own. */
+  uint64_t group;
+  /* It reuses only the cached pages of generations with the same key, so those with another cannot tell what
+   * it read. NULL is the empty key. */
+  const char* cache_key;
 } doppio_generation_options;
 
 typedef enum doppio_finish {

@@ -43,6 +43,8 @@ struct GenerationOptions {
   bool ignore_end = false;
   bool is_reply = false;
   bool spares_prompt = false;
+  std::uint64_t group = 0;
+  std::string cache_key = {};
 };
 
 struct Message {
@@ -173,6 +175,8 @@ class LanguageModel {
     raw.ignore_end = options.ignore_end ? 1 : 0;
     raw.is_reply = options.is_reply ? 1 : 0;
     raw.spares_prompt = options.spares_prompt ? 1 : 0;
+    raw.group = options.group;
+    raw.cache_key = options.cache_key.c_str();
 
     doppio_generation* generation = nullptr;
     detail::check(doppio_generation_start(handle(), prompt.data(), prompt.size(), &raw, &generation));

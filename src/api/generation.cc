@@ -44,7 +44,9 @@ doppio_generation* start(const doppio_language_model& model, std::span<const int
                        .max_tokens = given.max_tokens,
                        .sampling = resolve_sampling(given),
                        .seed = given.seed,
-                       .spares_prompt = given.spares_prompt != 0};
+                       .spares_prompt = given.spares_prompt != 0,
+                       .group = given.group,
+                       .cache_key = given.cache_key != nullptr ? given.cache_key : ""};
   const Sample& sampling = request.sampling;
   if (sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
     request.penalty_window = given.penalty_window != 0 ? given.penalty_window : kDefaultPenaltyWindow;

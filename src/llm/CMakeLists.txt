@@ -8,6 +8,7 @@ doppio_component(llm
     pages.cc
     rotary.cc
     scheduler.cc
+    step_plan.cc
     text_stream.cc
   USES runtime formats)
 

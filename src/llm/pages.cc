@@ -35,23 +35,24 @@ void PagePool::release(Page page) {
   }
 }
 
-PagePool::Key PagePool::key_of(Page previous, Tokens tokens) const {
-  Key key{previous == kNone ? 0 : entries_[previous].prefix, {}};
-  std::copy(tokens.begin(), tokens.end(), key.second.begin());
-  return key;
+PagePool::Key PagePool::key_of(const Content& content) const {
+  std::array<int32_t, kPageSize> tokens{};
+  std::copy(content.tokens.begin(), content.tokens.end(), tokens.begin());
+  if (content.previous == kNone) return {0, std::string(content.cache_key), tokens};
+  return {entries_[content.previous].prefix, std::string(), tokens};
 }
 
-PagePool::Page PagePool::share(Page previous, Tokens tokens) {
-  const auto match = index_.find(key_of(previous, tokens));
+PagePool::Page PagePool::share(const Content& content) {
+  const auto match = index_.find(key_of(content));
   if (match == index_.end()) return kNone;
   Entry& entry = entries_[match->second];
   if (entry.holders++ == 0) idle_.erase(entry.in_idle);
   return match->second;
 }
 
-void PagePool::remember(Page page, Page previous, Tokens tokens) {
+void PagePool::remember(Page page, const Content& content) {
   Entry& entry = entries_[page];
-  std::tie(entry.in_index, entry.is_indexed) = index_.emplace(key_of(previous, tokens), page);
+  std::tie(entry.in_index, entry.is_indexed) = index_.emplace(key_of(content), page);
   // A twin that was computed meanwhile keeps the index, and lends its name to the pages that follow.
   entry.prefix = entry.is_indexed ? ++last_prefix_ : entries_[entry.in_index->second].prefix;
 }

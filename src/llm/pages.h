@@ -6,6 +6,8 @@
 #include <list>
 #include <map>
 #include <span>
+#include <string>
+#include <tuple>
 #include <vector>
 
 #include "graph/operators/language.h"
@@ -20,6 +22,13 @@ class PagePool {
   using Tokens = std::span<const int32_t, kPageSize>;
   static constexpr Page kNone = -1;
 
+  // What a full page holds: `tokens` after the page `previous`. Only sequences with one key share a page.
+  struct Content {
+    Page previous;
+    Tokens tokens;
+    std::string_view cache_key;
+  };
+
   explicit PagePool(int64_t page_count) : capacity_(page_count) {}
 
   // Pages that nobody holds.
@@ -30,15 +39,16 @@ class PagePool {
   Page take();
   void release(Page page);
 
-  // Takes a share of the page that holds `tokens` after `previous`, if there is one.
-  Page share(Page previous, Tokens tokens);
+  // Takes a share of the page with this content, if there is one.
+  Page share(const Content& content);
 
-  // Says that `page` now holds `tokens` after `previous`, which the caller also holds.
-  void remember(Page page, Page previous, Tokens tokens);
+  // Says that `page` now has this content. The caller also holds the previous page.
+  void remember(Page page, const Content& content);
 
  private:
   // A prefix is named by a number that is never used again, so forgetting a page orphans those after it.
-  using Key = std::pair<uint64_t, std::array<int32_t, kPageSize>>;
+  // A first page has the prefix zero, and the cache key.
+  using Key = std::tuple<uint64_t, std::string, std::array<int32_t, kPageSize>>;
 
   struct Entry {
     int holders = 0;
@@ -48,7 +58,7 @@ class PagePool {
     std::list<Page>::iterator in_idle = {};
   };
 
-  Key key_of(Page previous, Tokens tokens) const;
+  Key key_of(const Content& content) const;
 
   int64_t capacity_;
   uint64_t last_prefix_ = 0;

@@ -2,31 +2,12 @@
 // all of them, unless another caller is running one already.
 #pragma once
 
-#include <condition_variable>
-#include <exception>
-#include <list>
+#include <future>
 
-#include "llm/decoder.h"
+#include "core/fork.h"
+#include "llm/step_plan.h"
 
 namespace doppio::llm {
-
-// The numbers are doppio_finish's.
-enum class Finish { kNot, kEndToken, kStopString, kMaxTokens, kContextFull };
-
-struct Request {
-  std::vector<int32_t> prompt;
-  int64_t max_tokens = 0;  // Zero for as many as fit.
-  Sample sampling = {};    // But for its draw.
-  int64_t penalty_window = 0;
-  uint64_t seed = 0;
-  bool spares_prompt = false;  // From the penalties.
-  std::function<bool(int32_t)> is_end = nullptr;
-
-  // If given, nothing is generated, and the result is the logits of the prompt's tokens from this one on.
-  std::optional<int64_t> logits_from = {};
-};
-
-struct Sequence;
 
 class Scheduler {
  public:
@@ -60,29 +41,26 @@ class Scheduler {
   Activity activity() const;
 
  private:
-  struct Batch {
-    std::vector<std::shared_ptr<Sequence>> sequences;
-    std::vector<Work> work;
-    StepLimits room;
-  };
+  using Lock = std::unique_lock<Mutex>;
 
+  bool is_stepping() const { return stepper_ != 0 && !was_left_behind(stepper_); }
+  void join_group(Sequence& sequence) const;
   void end(Sequence& sequence);
-  void wait(std::unique_lock<std::mutex>& lock, const Sequence& sequence, FunctionRef<bool()> is_ready,
-            const RunOptions& options);
-  void run_step(std::unique_lock<std::mutex>& lock, const RunOptions& options);
-  Batch plan_step();
-  bool admit(Sequence& sequence);
-  bool grow(Sequence& sequence);
+  void wait(Lock& lock, const Sequence& sequence, FunctionRef<bool()> is_ready, const RunOptions& options);
+  void await_step(Lock& lock, const RunOptions& options) const;
+  void run_step(Lock& lock, const Sequence& own, RunOptions options);
   void commit(Sequence& sequence, const Work& work);
-  void evict(Sequence& sequence);
   void retire();
 
   const Decoder& decoder_;
-  mutable std::mutex mutex_;
-  std::condition_variable step_ended_;
-  bool is_stepping_ = false;
+  mutable Mutex mutex_;
+  ThreadNumber stepper_ = 0;
+  std::shared_future<void>
+      step_ended_;              // A condition variable would not survive a fork that it had waiters at.
+  bool was_cancelled_ = false;  // The latest step.
+  int64_t step_count_ = 0;
   PagePool pool_;
-  std::list<std::shared_ptr<Sequence>> active_;  // The oldest first.
+  Sequences active_;
   int64_t preemptions_ = 0;
 };
 

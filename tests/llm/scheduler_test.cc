@@ -179,6 +179,89 @@ TEST(Scheduler, CountsWhoRunsAndWhoWaitsForPages) {
   EXPECT_EQ(std::tuple(now.running, now.waiting, now.pages, now.held_pages), std::tuple(1, 1, 4, 3));
 }
 
+// Counts steps.
+struct Stopwatch {
+  int steps = 0;
+  RunOptions options = {.observe = [this](const StepReport& step) { steps += step.op == "doppio.Sample"; }};
+};
+
+struct Load {
+  int64_t context;
+  int64_t contexts;  // In the cache.
+  int sequences;
+  size_t prompt_length;
+  uint64_t group;
+  int head_start;  // In steps.
+};
+
+class SchedulerUnderLoad : public ::testing::TestWithParam<Load> {};
+
+TEST_P(SchedulerUnderLoad, GivesAShortRequestATokenInEveryStepOrTwo) {
+  const Load& load = GetParam();
+  Engine engine(load.context, load.contexts);
+  std::vector<Scheduler::Handle> others;
+  for (int index = 0; index < load.sequences; ++index) {
+    Request request = sampled(prompt_of(load.prompt_length, index), 0);
+    request.group = load.group;
+    others.push_back(engine.scheduler.submit(request));
+  }
+  Stopwatch lead;
+  for (int index = 0; lead.steps < load.head_start; ++index)
+    engine.scheduler.token(others[0], index, lead.options);
+
+  const Request request = sampled(prompt_of(20, 1000), 4);
+  Stopwatch watch;
+  EXPECT_EQ(engine.collect(engine.scheduler.submit(request), watch.options), Engine(64).generate(request));
+  EXPECT_LE(watch.steps, 8);
+}
+
+INSTANTIATE_TEST_SUITE_P(, SchedulerUnderLoad,
+                         ::testing::Values(Load{256, 128, 128, 2, 1, 5},  // Every row of a step.
+                                           Load{256, 128, 200, 2, 0, 5},  // The same, from many callers.
+                                           Load{4096, 8, 8, 4000, 1, 0},  // Every token of a step.
+                                           Load{4096, 8, 8, 4000, 0, 1},  // The same, from many callers.
+                                           Load{4096, 1, 1, 4090, 0, 0},  // One prompt for the whole cache.
+                                           Load{256, 1, 128, 2, 1, 5},    // Every page, with a line for them.
+                                           Load{256, 2, 50, 100, 0, 20}));  // The same, from many callers.
+
+TEST(Scheduler, EndsALongRequestAmongShortOnesThatKeepComing) {
+  Engine engine(1024);
+  const Request request = sampled(prompt_of(1000, 1), 20);
+  const Scheduler::Handle sequence = engine.scheduler.submit(request);
+  std::list<Scheduler::Handle> others;
+  Stopwatch watch;
+  watch.options.cancelled = [&] {
+    while (std::ssize(others) < 64 * (watch.steps + 1))
+      others.push_back(engine.scheduler.submit(sampled(prompt_of(10, others.size()), 2)));
+    return watch.steps > 200;
+  };
+  EXPECT_EQ(engine.collect(sequence, watch.options), Engine(1024).generate(request));
+}
+
+TEST(Scheduler, LetsCallersThatLeaveCancelOnlyEveryOtherStep) {
+  Engine engine(64, 2);
+  const Scheduler::Handle patient = engine.scheduler.submit(sampled({1, 2}, 4));
+  for (int turn = 0; turn < 8; ++turn) {
+    const auto leave = [&] {
+      engine.collect(engine.scheduler.submit(sampled({3}, 0)), {.cancelled = [] { return true; }});
+    };
+    message_of(Fault::kCancelled, leave);
+  }
+  Stopwatch watch;
+  EXPECT_EQ(engine.collect(patient, watch.options).size(), 4U);
+  EXPECT_EQ(watch.steps, 0);
+}
+
+TEST(Scheduler, SharesPagesOnlyUnderOneCacheKey) {
+  Engine engine(128, 4);
+  Request request = sampled(prompt_of(100, 1), 1);
+  for (const auto& [key, reused] : {std::pair("a", 0), {"b", 0}, {"", 0}, {"a", 96}, {"", 96}}) {
+    request.cache_key = key;
+    engine.generate(request);
+    EXPECT_EQ(Engine::last.reused, reused) << key;
+  }
+}
+
 TEST(Scheduler, CanSpareThePromptFromPenalties) {
   Request request = {Tokens(kVocabulary - 1), 30, {.presence_penalty = 1000}, 1000};
   std::iota(request.prompt.begin(), request.prompt.end(), 0);
