@@ -2,33 +2,25 @@
 #pragma once
 
 #include <doppio/doppio.h>
-#include <pybind11/pybind11.h>
-#include <unistd.h>
 
-#include <chrono>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
-#include <utility>
 #include <vector>
+
+#include "interpreter.h"
 
 namespace doppio::python {
 
-namespace py = pybind11;
-
 // Names and messages come from files, so they need not be UTF-8.
 inline py::str to_str(const char* text, size_t size) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(size), "surrogateescape");
-  if (decoded == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::str>(decoded);
+  return own_result(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(size), "surrogateescape"));
 }
 
 inline py::str to_str(const std::string& text) { return to_str(text.data(), text.size()); }
 
 [[noreturn]] inline void raise_error(doppio_status status, const py::str& message) {
-  const py::object type = py::module_::import("doppio.errors").attr("_type_for")(static_cast<int>(status));
+  const py::object type = call_python(import_from("doppio.errors", "_type_for"), static_cast<int>(status));
   PyErr_SetObject(type.ptr(), message.ptr());
   throw py::error_already_set();
 }
@@ -37,38 +29,29 @@ inline void check(doppio_status status) {
   if (status != DOPPIO_OK) raise_error(status, to_str(doppio_last_error()));
 }
 
-// Before 3.14, Python ends a daemon thread that asks for the GIL during shutdown by unwinding it. That would
-// release Python's objects without the GIL, so the thread waits for the process to end instead.
-inline void take_gil(PyThreadState* state) {
-  try {
-    PyEval_RestoreThread(state);
-  } catch (...) {
-    while (true) pause();
-  }
-}
-
-// The library gives notices while the GIL is released, so they wait here for Python to fetch them.
+// The library gives notices while the GIL is released, so they wait here for Python to fetch them. There is
+// no lock, which a fork could leave locked.
 class Notices {
  public:
   static void post(void* /*user*/, const char* message) {
-    const std::lock_guard lock(mutex_);
-    waiting_.emplace_back(message);
+    auto* notice = new Notice{message, latest_};
+    while (!latest_.compare_exchange_weak(notice->earlier, notice)) continue;
   }
 
   static py::list take() {
-    std::vector<std::string> taken;
-    {
-      const std::lock_guard lock(mutex_);
-      taken.swap(waiting_);
-    }
     py::list messages;
-    for (const std::string& message : taken) messages.append(to_str(message));
+    for (std::unique_ptr<Notice> notice(latest_.exchange(nullptr)); notice; notice.reset(notice->earlier))
+      messages.insert(0, to_str(notice->message));
     return messages;
   }
 
  private:
-  static inline std::mutex mutex_;
-  static inline std::vector<std::string> waiting_;
+  struct Notice {
+    std::string message;
+    Notice* earlier;
+  };
+
+  static inline std::atomic<Notice*> latest_ = nullptr;
 };
 
 // One call into the library, during which other Python threads run.
@@ -88,9 +71,9 @@ class Call {
   // `function` returns a status, and must not touch Python.
   template <typename Function>
   void operator()(Function function) {
-    state_ = PyEval_SaveThread();
+    state_ = enter_library();
     const doppio_status status = function();
-    take_gil(state_);
+    leave_library(state_);
     if (raised_) throw std::move(*raised_);
     check(status);
   }
@@ -100,15 +83,26 @@ class Call {
   template <typename Function>
   int call_back(Function function) {
     if (is_stopped_) return 1;
-    take_gil(state_);
+    leave_library(state_);
     try {
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();
       function();
     } catch (py::error_already_set& error) {
       stop_with(std::move(error));
     }
-    state_ = PyEval_SaveThread();
+    state_ = enter_library();
     return is_stopped_ ? 1 : 0;
+  }
+
+  // From a callback that may be on any of the library's threads: runs `function`, which must not throw, with
+  // the GIL. The call cannot go on while one of them is in Python.
+  template <typename Function>
+  auto call_back_from_any_thread(Function function) {
+    if (threads_in_python_++ == 0) Shutdown::count_calls(-1);
+    const HeldGil gil;
+    const auto result = function();
+    if (--threads_in_python_ == 0) Shutdown::count_calls(1);
+    return result;
   }
 
   // With the GIL: makes the next callback stop the work, and the call raise `error`. False if one came first.
@@ -128,7 +122,7 @@ class Call {
   static int should_stop(void* user) {
     Call& call = *static_cast<Call*>(user);
     if (std::this_thread::get_id() != call.thread_) return 0;
-    if (!call.is_stopped_ && Clock::now() < call.next_poll_) return 0;
+    if (!call.is_stopped_ && Clock::now() < call.next_poll_ && !Shutdown::has_begun()) return 0;
     return call.call_back([&] { call.poll(); });
   }
 
@@ -136,15 +130,15 @@ class Call {
   void poll() {
     next_poll_ = Clock::now() + kPollPeriod;
     if (!cancelled_.is_none()) {
-      is_stopped_ = py::bool_(cancelled_());
+      is_stopped_ = is_true(call_python(cancelled_));
     } else if (!is_main_thread()) {
       next_poll_ = Clock::time_point::max();
     }
   }
 
   static bool is_main_thread() {
-    const py::object main = py::module_::import("threading").attr("main_thread")();
-    return py::int_(PyThread_get_thread_ident()).equal(py::int_(main.attr("ident")));
+    const py::object main = call_python(import_from("threading", "main_thread"));
+    return py::int_(PyThread_get_thread_ident()).equal(attribute_of(main, "ident"));
   }
 
   py::handle cancelled_;
@@ -153,6 +147,7 @@ class Call {
   PyThreadState* state_ = nullptr;
   std::optional<py::error_already_set> raised_;
   bool is_stopped_ = false;
+  std::atomic<int> threads_in_python_ = 0;
 };
 
 // Owns a handle of the C API. Making or releasing one may wait for another thread's step, and that thread for
@@ -172,9 +167,9 @@ class Handle {
  private:
   struct Release {
     void operator()(Object* object) const {
-      PyThreadState* state = PyEval_SaveThread();
+      PyThreadState* state = enter_library();
       kRelease(object);
-      take_gil(state);
+      leave_library(state);
     }
   };
 

@@ -30,6 +30,8 @@ doppio_generation_options read_generation_options(const py::dict& settings) {
   read(settings, "ignore_end", options.ignore_end);
   read(settings, "spares_prompt", options.spares_prompt);
   read(settings, "is_reply", options.is_reply);
+  read(settings, "group", options.group);
+  options.cache_key = find_text(settings, "cache_key");
   return options;
 }
 
@@ -100,7 +102,7 @@ py::bytes build(const std::string& path, const py::dict& settings, const py::lis
   Call call;
   auto report = [&](double fraction) {
     return call.call_back([&] {
-      if (!progress.is_none()) progress(fraction);
+      if (!progress.is_none()) call_python(progress, fraction);
     });
   };
   const doppio_model_options model = read_model_options(settings);
@@ -125,8 +127,9 @@ void quantize(const std::string& path, const std::string& output_path, const py:
   Call call;
   auto report = [&](const doppio_quantize_progress& now) {
     return call.call_back([&] {
-      if (now.tensor == nullptr) return progress(now.fraction);
-      return progress(now.fraction, to_str(now.tensor), now.type, now.weights, now.bytes, now.error);
+      if (now.tensor == nullptr) return call_python(progress, now.fraction);
+      return call_python(progress, now.fraction, to_str(now.tensor), now.type, now.weights, now.bytes,
+                         now.error);
     });
   };
   const doppio_model_options model = read_model_options(settings);
@@ -263,6 +266,7 @@ auto list_devices() {
 
 PYBIND11_MODULE(_native, module) {
   using namespace doppio::python;
+  Shutdown::watch();
   bind_tensor(module);
   bind_training(module);
   py::class_<Model>(module, "Model", py::module_local())

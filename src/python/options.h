@@ -24,7 +24,8 @@ void read(const py::dict& settings, const char* name, Value& target) {
       target = value.cast<Value>();
     }
   } catch (const py::cast_error&) {
-    raise_error(DOPPIO_ERROR_INVALID_ARGUMENT, py::str("{} cannot be {!r}").format(name, value));
+    raise_error(DOPPIO_ERROR_INVALID_ARGUMENT,
+                call_python(py::str("{} cannot be {!r}").attr("format"), name, value));
   }
 }
 

@@ -28,7 +28,7 @@ Tensor wrap_address(const std::string& device, int dtype, const Shape& shape, ui
   Tensor tensor = device == "cpu" ? Tensor::make(doppio_tensor_wrap, type, shape.data(), shape.size(), data)
                                   : Tensor::make(doppio_tensor_wrap_device, type, shape.data(), shape.size(),
                                                  data, device.c_str());
-  tensor.owner = std::move(owner);
+  tensor.keep(std::move(owner));
   return tensor;
 }
 
@@ -56,7 +56,7 @@ Tensor create_sequence(const py::tuple& items) {
   std::vector<const doppio_tensor*> handles;
   for (const py::handle item : items) handles.push_back(item.cast<const Tensor&>().get());
   Tensor sequence = Tensor::make(doppio_tensor_create_sequence, handles.data(), handles.size());
-  sequence.owner = items;
+  sequence.keep(items);
   return sequence;
 }
 
@@ -152,9 +152,8 @@ dlpack::Array describe_array(const Tensor& tensor) {
 template <typename Managed>
 void release_export(Managed* managed) {
   if (Py_IsInitialized() != 0) {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF(static_cast<PyObject*>(managed->owner));
-    PyGILState_Release(state);
+    const HeldGil gil;
+    release_reference(static_cast<PyObject*>(managed->owner));
   }
   delete[] managed->array.strides;
   delete managed;

@@ -8,8 +8,7 @@
 namespace doppio::python {
 
 struct Tensor {
-  explicit Tensor(doppio_tensor* handle, py::object memory_owner = {})
-      : owner(std::move(memory_owner)), pointer(handle, doppio_tensor_release) {}
+  explicit Tensor(doppio_tensor* handle) : pointer(handle, doppio_tensor_release) {}
 
   // Calls a function of the C API whose last parameter receives a new tensor.
   template <typename Function, typename... Arguments>
@@ -20,8 +19,9 @@ struct Tensor {
   }
 
   doppio_tensor* get() const { return pointer.get(); }
+  void keep(py::object memory_owner) { owner.reset(memory_owner.release().ptr()); }
 
-  py::object owner;
+  std::unique_ptr<PyObject, void (*)(PyObject*)> owner = {nullptr, release_reference};
   std::unique_ptr<doppio_tensor, void (*)(doppio_tensor*)> pointer;
 };
 

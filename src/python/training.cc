@@ -153,9 +153,9 @@ class Training {
       epochs.append(
           py::make_tuple(epoch.loss, epoch.accuracy, epoch.validation_loss, epoch.validation_accuracy));
     }
-    observer_(is_last, losses, epochs,
-              py::make_tuple(report.steps, report.total_steps, report.steps_per_epoch, report.accuracy,
-                             report.learning_rate, report.trained_weights));
+    call_python(observer_, is_last, losses, epochs,
+                py::make_tuple(report.steps, report.total_steps, report.steps_per_epoch, report.accuracy,
+                               report.learning_rate, report.trained_weights));
   }
 
   doppio_model_options model_;
@@ -176,10 +176,17 @@ struct Loader {
 
   static doppio_tensor* load(void* user, uint64_t sample, const char** message) {
     const Loader& self = *static_cast<const Loader*>(user);
-    const py::gil_scoped_acquire gil;
+    doppio_tensor* tensor = nullptr;
+    if (Py_IsInitialized() != 0)
+      tensor = self.call->call_back_from_any_thread([&] { return self.make(sample); });
+    if (tensor == nullptr) *message = "its function raised an exception";
+    return tensor;
+  }
+
+  doppio_tensor* make(uint64_t sample) const {
     while (true) {
       try {
-        const py::object made = self.function(sample);
+        const py::object made = call_python(function, sample);
         const doppio_tensor* tensor = made.cast<const Tensor&>().get();
         doppio_tensor* copy = nullptr;
         check(doppio_tensor_convert(tensor, doppio_tensor_dtype(tensor), &copy));
@@ -187,9 +194,7 @@ struct Loader {
       } catch (py::error_already_set& error) {
         // Ctrl-C lets the step end, so that there is a checkpoint to save.
         const bool is_interrupt = error.matches(PyExc_KeyboardInterrupt);
-        if (self.call->stop_with(std::move(error)) && is_interrupt) continue;
-        *message = "its function raised an exception";
-        return nullptr;
+        if (!call->stop_with(std::move(error)) || !is_interrupt) return nullptr;
       }
     }
   }

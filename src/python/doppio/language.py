@@ -1,5 +1,6 @@
 """Language models: GGUF files and Hugging Face folders."""
 
+import os
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,13 +15,14 @@ from ._options import (
     DeviceOptions,
     FilePath,
     choose,
+    encode_name,
     encode_path,
     log_notices,
     native_options,
     refuse_unknown,
     refuse_zeros,
 )
-from .errors import InvalidArgumentError
+from .errors import InvalidArgumentError, UnsupportedError
 from .tensor import to_numpy
 
 Finish = Literal["end", "stop", "max_tokens", "context"]
@@ -45,6 +47,8 @@ class Sampling(TypedDict, total=False):
     stops: str | Iterable[str]
     ignore_end: bool
     spares_prompt: bool
+    group: int
+    cache_key: str
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Generation(Iterator[str]):
     def __init__(self, native: _native.Generation) -> None:
         self._native: _native.Generation | None = native
         self._reading = threading.Lock()
+        self._readers: list[int] = []  # The process of each thread that holds the lock or waits for it.
         self._pieces: list[tuple[int, str, int]] = []
         self._read_count = 0
 
@@ -88,6 +93,16 @@ class Generation(Iterator[str]):
 
     def __next__(self) -> str:
         """The next piece: whole characters, and never empty."""
+        process = os.getpid()
+        if set(self._readers) - {process}:
+            raise UnsupportedError("another thread was reading this generation during fork()")
+        self._readers.append(process)
+        try:
+            return self._read_piece()
+        finally:
+            self._readers.pop()
+
+    def _read_piece(self) -> str:
         with self._reading:
             while self._read_count < len(self._pieces) or self._advance():
                 self._read_count += 1
@@ -171,6 +186,7 @@ class LanguageModel:
         stops = [text.encode() for text in ([stop] if isinstance(stop, str) else stop)]
         settings = {"seed": secrets.randbits(64), "is_reply": is_reply}
         given = {name: value for name, value in sampling.items() if value is not None}
+        given["cache_key"] = encode_name(sampling.get("cache_key") or "")
         return Generation(self._native.start(tokens, settings | given, stops))
 
 
