@@ -287,6 +287,14 @@ DOPPIO_API doppio_status doppio_model_run(const doppio_model* model, const doppi
                                           size_t input_count, doppio_tensor** outputs, size_t output_count,
                                           const doppio_run_options* options);
 
+/* Succeeds if the graph proves that rows are independent, for inputs with these types and these sizes after
+ * the first: a run on several callers' rows, joined along the first dimension of every input, then gives each
+ * row of every output as a run on that row alone would, but for rounding. If the model fixes the number of
+ * rows, no row depends on another or on its place. Otherwise it gives DOPPIO_ERROR_UNSUPPORTED, and the error
+ * names the node that the proof stops at. It reads no element, and takes about as long as making a plan. */
+DOPPIO_API doppio_status doppio_model_check_rows(const doppio_model* model, const doppio_input* inputs,
+                                                 size_t input_count);
+
 /* ---- This build and this machine ---- */
 
 /* A choice that was made when doppio was built: "cuda" and "USE_CUDA". */

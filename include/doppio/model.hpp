@@ -191,6 +191,13 @@ class Model {
     call(inputs, handles.data(), count, options);
   }
 
+  // Throws unless the rows of such inputs are proved independent; see doppio_model_check_rows().
+  void check_rows(const Tensors& inputs) const {
+    std::vector<doppio_input> raw;
+    for (const Tensors::Entry& entry : inputs) raw.push_back({entry.name.c_str(), entry.tensor.handle()});
+    detail::check(doppio_model_check_rows(handle(), raw.data(), raw.size()));
+  }
+
  private:
   Model() = default;
 

@@ -6,6 +6,8 @@
 #include "api/options.h"
 #include "backends/cpu/backend.h"
 #include "core/file_ledger.h"
+#include "graph/rows/independence.h"
+#include "runtime/evaluate.h"
 
 namespace doppio::api {
 namespace {
@@ -77,6 +79,20 @@ doppio_status doppio_model_load(const char* path, const doppio_model_options* op
 }
 
 void doppio_model_release(doppio_model* model) { delete model; }
+
+doppio_status doppio_model_check_rows(const doppio_model* model, const doppio_input* inputs,
+                                      size_t input_count) {
+  using namespace doppio;
+  const auto body = [&] {
+    if (!api::required(model, "model").session) model->check_supported();
+    if (input_count > 0) api::required(inputs, "list of inputs");
+    Tensors tensors(model->inputs.size());
+    model->inputs.match({inputs, input_count}, tensors);
+    const Session& session = *model->session;
+    check_row_independence(session.graph(), tensors, load_time_folding(session.environment()).evaluate);
+  };
+  return api::guard(body, model != nullptr ? model->path.c_str() : nullptr);
+}
 
 size_t doppio_model_input_count(const doppio_model* model) {
   return model != nullptr ? model->inputs.size() : 0;

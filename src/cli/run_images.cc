@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstring>
 #include <future>
+#include <map>
 
 #include "cli/display.h"
 #include "cli/elements.h"
@@ -38,7 +39,7 @@ struct Picture {
 
 int64_t fixed_batch_of(const Port& port) { return port.rank == 4 ? port.shape[0] : -1; }
 
-// Images run together only if the model says that each output has a row for each.
+// The most images in a run.
 size_t choose_batch(const ImageRun& run) {
   const Port& port = *run.source.port;
   const int64_t fixed = port.rank == 3 ? 1 : fixed_batch_of(port);
@@ -49,14 +50,7 @@ size_t choose_batch(const ImageRun& run) {
         fmt::format("input \"{}\" is {}, so --batch cannot be {}", port.name, port.description, FLAGS_batch));
   }
   if (fixed > 0) return fixed;
-
-  const auto follows_batch = [&](const Port* output) {
-    return output->rank > 0 && *port.dim_names[0] != '\0' &&
-           std::strcmp(output->dim_names[0], port.dim_names[0]) == 0;
-  };
-  const bool is_safe = port.rank == 4 && run.other_inputs.size() == 0 &&
-                       std::ranges::all_of(run.model.outputs(), follows_batch);
-  return is_safe ? kUsualBatch : 1;
+  return port.rank == 4 && run.other_inputs.size() == 0 ? kUsualBatch : 1;
 }
 
 // The last picture fills any rows that are left.
@@ -192,19 +186,38 @@ class Runner {
       has_failed_ = true;
       return;
     }
-    if (!waiting_.empty() && waiting_[0].input.shape() != picture.input.shape()) flush();
+    if (!waiting_.empty() && !can_join(picture)) flush();
     waiting_.push_back(std::move(picture));
     if (waiting_.size() == batch_) flush();
   }
 
-  void flush() {
-    if (waiting_.empty()) return;
-    const int64_t rows = std::max(fixed_batch_of(*run_.source.port), std::ssize(waiting_));
-    const Tensor batch = stack(waiting_, rows);
+  // Unless --batch asks for it, images run together only if the graph proves that none affects another.
+  bool can_join(const Picture& picture) {
+    if (waiting_[0].input.shape() != picture.input.shape()) return false;
+    if (was_given("batch")) return true;
+    const auto [verdict, is_new] = are_rows_independent_.try_emplace(picture.input.shape(), true);
+    try {
+      if (is_new) run_.model.check_rows(waiting_inputs());
+    } catch (const Error&) {
+      verdict->second = false;
+    }
+    return verdict->second;
+  }
+
+  int64_t waiting_rows() const { return std::max(fixed_batch_of(*run_.source.port), std::ssize(waiting_)); }
+
+  Tensors waiting_inputs() const {
+    const Tensor batch = stack(waiting_, waiting_rows());
     Tensors inputs = run_.other_inputs;
     inputs.add(run_.source.port->name, batch);
     add_mask(run_.model, "pixel_mask", batch, inputs);
-    const Tensors outputs = run_.model.run(inputs);
+    return inputs;
+  }
+
+  void flush() {
+    if (waiting_.empty()) return;
+    const int64_t rows = waiting_rows();
+    const Tensors outputs = run_.model.run(waiting_inputs());
 
     bar_.wipe();
     for (int64_t row = 0; row < std::ssize(waiting_); ++row)
@@ -259,6 +272,7 @@ class Runner {
   const ImageRun& run_;
   size_t batch_;
   std::vector<Picture> waiting_;
+  std::map<Shape, bool> are_rows_independent_;
   std::set<std::string> used_names_;
   ProgressBar bar_;
   bool has_failed_ = false;

@@ -56,4 +56,8 @@ doppio_component(graph
     schema.cc
     subgraph.cc
     window.cc
+    rows/axes.cc
+    rows/independence.cc
+    rows/indices.cc
+    rows/sizes.cc
   USES core)

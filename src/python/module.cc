@@ -73,6 +73,11 @@ class Model {
     }
   }
 
+  void check_rows(const py::dict& inputs) const {
+    const std::vector<doppio_input> given = view_named<doppio_input>(inputs);
+    Call()([&] { return doppio_model_check_rows(handle_.get(), given.data(), given.size()); });
+  }
+
  private:
   py::list list_ports(const doppio_port* (*port_at)(const doppio_model*, size_t)) const {
     py::list ports;
@@ -272,7 +277,8 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Model>(module, "Model", py::module_local())
       .def(py::init<const std::string&, const py::dict&>())
       .def("describe", &Model::describe)
-      .def("run", &Model::run);
+      .def("run", &Model::run)
+      .def("check_rows", &Model::check_rows);
   py::class_<Generation>(module, "Generation", py::module_local()).def("advance", &Generation::advance);
   py::class_<LanguageModel>(module, "LanguageModel", py::module_local())
       .def(py::init<const std::string&, const py::dict&>())

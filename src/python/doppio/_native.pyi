@@ -39,6 +39,7 @@ class Model:
         cancelled: Callable[[], object] | None,
         /,
     ) -> None: ...
+    def check_rows(self, inputs: dict[bytes, Tensor], /) -> None: ...
 
 def build(
     path: bytes,

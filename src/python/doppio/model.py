@@ -80,6 +80,13 @@ class Model:
             for name, output in zip(self._output_names, outputs, strict=True)
         }
 
+    def check_rows(self, inputs: Mapping[str, Any]) -> None:
+        """Raises UnsupportedError unless the graph proves that the rows of such inputs are independent.
+
+        If they are, inputs that differ only in their first dimension can be joined along it for one run.
+        """
+        self._native.check_rows(_to_inputs(inputs, self._dtypes))
+
     def _check_output_names(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self._output_names:
