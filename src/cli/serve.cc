@@ -32,8 +32,16 @@ DEFINE_uint32(cache_contexts, 4,
               "N: whole contexts that a language model's cache has room for, if memory allows");
 DEFINE_uint32(max_batch, 32, "N: most rows that are joined for one run of an ONNX model");
 DEFINE_string(batch_axis, "",
-              "NAME: the first dimension along which requests can be joined; by default, any with \"batch\" "
-              "in its name");
+              "NAME: join requests only for models whose inputs start with a dimension of this name");
+DEFINE_uint32(run_timeout, 300, "SECONDS: how long one run of an ONNX model may take");
+DEFINE_bool(share_cache, false,
+            "let clients reuse each other's prompts, which tells each what the others have sent");
+DEFINE_string(allow_origin, "",
+              "ORIGIN: let web pages from there, such as https://chat.example, use the server; * is any; may "
+              "be given several times");
+DEFINE_string(allow_host, "",
+              "NAME: answer requests for this host, as a reverse proxy sends them; * is any; may be given "
+              "several times");
 
 namespace doppio::cli {
 namespace {
@@ -98,9 +106,11 @@ std::vector<serve::Source> read_sources(Operands operands) {
     language_count += is_language_model(source.path) ? 1 : 0;
     sources.push_back(source);
   }
-  if (language_count == 0) refuse_flags({"context", "cache", "cache-contexts", "adapter"}, "an ONNX model");
+  if (language_count == 0)
+    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter"}, "an ONNX model");
   if (language_count > 1) refuse_flags({"adapter"}, "several language models");
-  if (language_count == sources.size()) refuse_flags({"max-batch", "batch-axis"}, "a language model");
+  if (language_count == sources.size())
+    refuse_flags({"max-batch", "batch-axis", "run-timeout"}, "a language model");
   return sources;
 }
 
@@ -115,6 +125,29 @@ std::string read_key() {
                                  was_given("api-key") ? "--api-key" : kKeyVariable));
   }
   return key;
+}
+
+// One that a browser would never send would allow nothing.
+std::vector<std::string> read_origins() {
+  std::vector<std::string> origins = every_value("allow-origin");
+  for (const std::string& origin : origins) {
+    const size_t scheme = origin.find("://");
+    const bool is_origin = scheme != std::string::npos && origin.size() > scheme + 3 &&
+                           origin.find_first_of("/*?#, ", scheme + 3) == std::string::npos;
+    if (!is_origin && origin != "*" && origin != "null")
+      throw UsageError(
+          fmt::format("--allow-origin needs SCHEME://HOST, SCHEME://HOST:PORT or *, but got \"{}\"", origin));
+  }
+  return origins;
+}
+
+std::vector<std::string> read_hosts() {
+  std::vector<std::string> hosts = every_value("allow-host");
+  for (const std::string& host : hosts) {
+    if (host != "*" && host.find_first_of("/*?#, ") != std::string::npos)
+      throw UsageError(fmt::format("--allow-host needs a host's name or *, but got \"{}\"", host));
+  }
+  return hosts;
 }
 
 uint32_t within(std::string_view flag, uint32_t value, uint32_t lowest = 1, uint32_t highest = UINT16_MAX) {
@@ -135,15 +168,20 @@ void announce(const std::vector<serve::Source>& sources, const std::string& url)
 int run_server(Operands operands) {
   const std::vector<serve::Source> sources = read_sources(operands);
   LanguageOptions options = language_options_from_flags();
+  if (FLAGS_max_batch == 1) refuse_flags({"batch-axis"}, "--max-batch 1");
   options.batch = within("cache-contexts", FLAGS_cache_contexts);
   const serve::Settings settings = {
       .models = sources,
       .options = options,
       .max_batch = within("max-batch", FLAGS_max_batch),
       .batch_axis = FLAGS_batch_axis,
+      .run_timeout = std::chrono::seconds(within("run-timeout", FLAGS_run_timeout)),
+      .shares_cache = FLAGS_share_cache,
       .host = FLAGS_host,
       .port = static_cast<uint16_t>(within("port", FLAGS_port, 0)),
       .api_key = read_key(),
+      .allowed_hosts = read_hosts(),
+      .allowed_origins = read_origins(),
       .body_limit = size_t{within("body-limit", FLAGS_body_limit)} << 20,
       .queue_limit = within("queue-limit", FLAGS_queue_limit),
       .client_timeout = std::chrono::seconds(within("client-timeout", FLAGS_client_timeout)),
@@ -178,10 +216,11 @@ Command serve_command() {
           "in "
           "progress end; a second one cuts them off.",
       .example = "doppio serve model.gguf embed=minilm/model.onnx --port 8000",
-      .flags = {"host",           "port",         "api-key",    "body-limit",     "queue-limit",
-                "client-timeout", "context",      "cache",      "cache-contexts", "adapter",
-                "max-batch",      "batch-axis",   "device",     "threads",        "precision",
-                "reference",      "memory-limit", "engine-dir", "no-engine",      "json"}};
+      .flags = {"host",         "port",           "api-key",        "allow-origin", "allow-host",
+                "body-limit",   "queue-limit",    "client-timeout", "run-timeout",  "context",
+                "cache",        "cache-contexts", "share-cache",    "adapter",      "max-batch",
+                "batch-axis",   "device",         "threads",        "precision",    "reference",
+                "memory-limit", "engine-dir",     "no-engine",      "json"}};
 }
 
 }  // namespace doppio::cli

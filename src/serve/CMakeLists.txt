@@ -39,7 +39,9 @@ else()
 endif()
 
 target_sources(doppio_server PRIVATE
+  access.cc
   batcher.cc
+  call.cc
   completion_request.cc
   completions.cc
   connection.cc
@@ -47,6 +49,7 @@ target_sources(doppio_server PRIVATE
   encoder.cc
   http.cc
   inference.cc
+  joiner.cc
   json.cc
   listener.cc
   messages.cc
@@ -54,6 +57,7 @@ target_sources(doppio_server PRIVATE
   models.cc
   module.cc
   openai.cc
+  queue.cc
   routes.cc
   tensors.cc)
 target_link_libraries(doppio_server PRIVATE

@@ -1,84 +1,66 @@
 #include "serve/batcher.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cstring>
+#include <bit>
+#include <condition_variable>
+#include <exception>
 
 #include "serve/messages.h"
 
 namespace doppio::serve {
 namespace {
 
-constexpr auto kPollInterval = std::chrono::milliseconds(50);
+using std::chrono::milliseconds;
 
-// Whether a row is whole bytes, which can be copied.
-bool is_plain(DType dtype) {
-  return dtype != DOPPIO_UNDEFINED && dtype != DOPPIO_STRING && dtype <= DOPPIO_BFLOAT16;
+constexpr auto kPollInterval = milliseconds(50);
+constexpr auto kStopInterval = milliseconds(1);
+
+// No job overtakes a run that is younger than this.
+constexpr auto kPatience = milliseconds(100);
+
+// A job is allowed so many times what it is expected to take, and at least this long.
+constexpr int kTimeMargin = 4;
+constexpr auto kLeastAllowance = milliseconds(5);
+
+int size_class_of(const Tensors& inputs) {
+  uint64_t size = 0;
+  for (const auto& [name, tensor] : inputs) size += tensor.size();
+  return static_cast<int>(std::bit_width(size));
 }
 
-// Zero if the inputs disagree.
-int64_t rows_of(const Tensors& inputs) {
-  int64_t rows = 0;
-  for (const auto& [name, tensor] : inputs) {
-    const Shape shape = tensor.shape();
-    if (tensor.size() == 0 || shape.empty() || !is_plain(tensor.dtype())) return 0;
-    if (rows != 0 && shape[0] != rows) return 0;
-    rows = shape[0];
-  }
-  return rows;
-}
-
-// It allocates nothing, so it cannot fail while the queue is being changed.
-bool have_like_rows(const Tensors::Entry& first, const Tensors::Entry& second) {
-  const auto row_shape = [](const Tensor& tensor) {
-    const int64_t* shape = doppio_tensor_shape(tensor.handle());
-    return std::pair(shape + 1, shape + doppio_tensor_rank(tensor.handle()));
-  };
-  const auto [begin, end] = row_shape(first.tensor);
-  const auto [other_begin, other_end] = row_shape(second.tensor);
-  return first.name == second.name && first.tensor.dtype() == second.tensor.dtype() &&
-         std::equal(begin, end, other_begin, other_end);
-}
-
-Tensor with_rows(const Tensor& model, int64_t rows) {
-  Shape shape = model.shape();
-  shape[0] = rows;
-  return Tensor::zeros(model.dtype(), shape);
+bool has_loops(const Model& model) {
+  const std::vector<const OperatorUse*> uses = model.operators();
+  return std::any_of(uses.begin(), uses.end(),
+                     [](const OperatorUse* use) { return std::string_view(use->name) == "Loop"; });
 }
 
 }  // namespace
 
-std::string find_batch_axis(const Model& model, const std::string& wanted) {
-  // Its range is over the whole batch, so one client's numbers would change another's.
-  for (const OperatorUse* use : model.operators()) {
-    if (std::string_view(use->name) == "DynamicQuantizeLinear") return "";
-  }
-  std::vector<const Port*> ports = model.inputs();
-  for (const Port* output : model.outputs()) ports.push_back(output);
-
-  std::string axis;
-  for (const Port* port : ports) {
-    if (port->rank < 1 || port->shape[0] >= 0 || !is_plain(port->dtype)) return "";
-    if (port != ports[0] && axis != port->dim_names[0]) return "";
-    axis = port->dim_names[0];
-  }
-  const bool is_meant = wanted.empty() ? strcasestr(axis.c_str(), "batch") != nullptr : axis == wanted;
-  return is_meant ? axis : "";
-}
-
-// It lives on its caller's stack, and the caller waits until it is done.
+// These two live on the caller's stack, and it waits until none of its jobs is in a run.
 struct Batcher::Job {
+  Caller& caller;
   const Tensors& inputs;
-  const std::function<bool()>& has_left;
-  int64_t rows = rows_of(inputs);
+  RowShape shape = RowShape::of(inputs);
+  int size_class = size_class_of(inputs);
+  Clock::duration tried = {};  // How long it ran before it gave way.
   Tensors outputs = {};
-  std::exception_ptr failure = nullptr;
-  bool is_done = false;
-
-  bool can_join(const Job& other) const {
-    return rows > 0 && other.rows > 0 &&
-           std::equal(inputs.begin(), inputs.end(), other.inputs.begin(), other.inputs.end(), have_like_rows);
-  }
 };
+
+struct Batcher::Caller {
+  const std::function<bool()>& has_left;
+  std::list<Job*> waiting = {};
+  size_t running_count = 0;
+  bool is_in_lane = false;
+  std::exception_ptr failure = nullptr;
+  std::condition_variable woken = {};
+
+  bool wants_turn() const { return !waiting.empty() && !is_in_lane; }
+};
+
+Batcher::Batcher(std::unique_ptr<Joiner> joiner, std::chrono::seconds run_timeout)
+    : joiner_(std::move(joiner)), run_timeout_(run_timeout), has_loops_(has_loops(model())) {}
 
 Batcher::Counts Batcher::counts() const {
   const std::lock_guard lock(mutex_);
@@ -86,99 +68,198 @@ Batcher::Counts Batcher::counts() const {
 }
 
 std::vector<Tensors> Batcher::run(const std::vector<Tensors>& inputs, const std::function<bool()>& has_left) {
+  Caller caller{has_left};
   std::list<Job> jobs;
-  Jobs queued;
-  for (const Tensors& set : inputs) queued.push_back(&jobs.emplace_back(Job{set, has_left}));
-  const auto withdraw = [&](Job* job) { return job->is_done = &job->has_left == &has_left; };
+  for (const Tensors& set : inputs) caller.waiting.push_back(&jobs.emplace_back(Job{caller, set}));
 
-  std::unique_lock lock(mutex_);
-  waiting_.splice(waiting_.end(), queued);
-  while (!std::all_of(jobs.begin(), jobs.end(), [](const Job& job) { return job.is_done; })) {
-    if (is_running_) {
-      run_ended_.wait_for(lock, kPollInterval);
+  Lock lock(mutex_);
+  callers_.push_back(&caller);
+  while (!caller.waiting.empty() || caller.running_count > 0) {
+    if (can_take_main_lane(caller)) {
+      run_in_lane(lock, caller, main_lane_);
+    } else if (next_in_express_lane() == &caller) {
+      run_in_lane(lock, caller, express_lane_);
     } else {
-      run_batch(lock);
+      caller.woken.wait_for(lock, kPollInterval);
     }
-    if (has_left()) waiting_.remove_if(withdraw);
+    if (!caller.failure && has_left()) caller.failure = std::make_exception_ptr(client_left());
+    if (caller.failure) caller.waiting.clear();
   }
+  callers_.remove(&caller);
+  wake_next();
   lock.unlock();
 
-  if (has_left()) throw client_left();
+  if (caller.failure) std::rethrow_exception(caller.failure);
   std::vector<Tensors> outputs;
-  for (Job& job : jobs) {
-    if (job.failure) std::rethrow_exception(job.failure);
-    outputs.push_back(std::move(job.outputs));
-  }
+  for (Job& job : jobs) outputs.push_back(std::move(job.outputs));
   return outputs;
 }
 
-// The oldest job, and those that fit with it.
-Batcher::Jobs Batcher::take_batch() {
-  Jobs batch;
-  int64_t rows = 0;
-  for (auto next = waiting_.begin(); next != waiting_.end() && rows < most_rows_;) {
-    const auto job = next++;
-    if (!batch.empty() && (rows + (*job)->rows > most_rows_ || !batch.front()->can_join(**job))) continue;
-    rows += (*job)->rows;
-    batch.splice(batch.end(), waiting_, job);
-  }
-  return batch;
+// ---- Whose turn it is ----
+
+// A loop's time need not follow from its inputs' size, so each job of such a model gets one short try.
+Batcher::Clock::duration Batcher::allowance_of(const Job& job) const {
+  if (has_loops_ && job.tried == Clock::duration()) return kLeastAllowance;
+  return std::max<Clock::duration>(kLeastAllowance,
+                                   kTimeMargin * std::max(job.tried, fastest_[job.size_class]));
 }
 
-void Batcher::run_batch(std::unique_lock<std::mutex>& lock) {
-  const Jobs batch = take_batch();
-  is_running_ = true;
+Batcher::Caller* Batcher::next_in_main_lane() const {
+  if (main_lane_ != nullptr) return nullptr;
+  const auto next = std::find_if(callers_.begin(), callers_.end(), std::mem_fn(&Caller::wants_turn));
+  return next == callers_.end() ? nullptr : *next;
+}
+
+// A caller that would be joined to the next one's job runs both, sooner than that one could wake.
+bool Batcher::can_take_main_lane(const Caller& caller) const {
+  const Caller* next = next_in_main_lane();
+  if (next == nullptr || next == &caller || caller.waiting.size() != 1) return next == &caller;
+  const RowShape& shape = next->waiting.front()->shape;
+  return caller.waiting.front()->shape.fits(shape, joiner_->most_rows() - shape.rows) &&
+         joiner_->may_join(shape);
+}
+
+Batcher::Caller* Batcher::shortest_waiting() const {
+  const auto length = [&](const Caller* caller) {
+    return std::pair(allowance_of(*caller->waiting.front()), caller->waiting.front()->size_class);
+  };
+  Caller* shortest = nullptr;
+  for (Caller* caller : callers_) {
+    if (caller->wants_turn() && (shortest == nullptr || length(caller) < length(shortest))) shortest = caller;
+  }
+  return shortest;
+}
+
+// Jobs like those in the main lane do not overtake them, since two runs at once take twice the memory.
+Batcher::Caller* Batcher::next_in_express_lane() const {
+  if (main_lane_ == nullptr || express_lane_ != nullptr) return nullptr;
+  const Clock::duration age = Clock::now() - main_lane_->start;
+  Caller* shortest = age > kPatience ? shortest_waiting() : nullptr;
+  const bool is_much_shorter =
+      shortest != nullptr && age > allowance_of(*shortest->waiting.front()) * std::ssize(main_lane_->jobs);
+  return is_much_shorter ? shortest : nullptr;
+}
+
+void Batcher::wake_next() const {
+  for (Caller* next : {next_in_main_lane(), next_in_express_lane()}) {
+    if (next != nullptr) next->woken.notify_one();
+  }
+}
+
+// ---- Running ----
+
+// The caller's first job and those that fit with it, its own first.
+std::vector<Batcher::Job*> Batcher::take_jobs(Caller& caller) {
+  const RowShape& shape = caller.waiting.front()->shape;
+  std::vector<Job*> jobs = {caller.waiting.front()};
+  caller.waiting.pop_front();
+  int64_t room = joiner_->may_join(shape) ? joiner_->most_rows() - shape.rows : 0;
+  const auto take = [&](Job* job) {
+    if (!job->shape.fits(shape, room)) return false;
+    room -= job->shape.rows;
+    jobs.push_back(job);
+    return true;
+  };
+  caller.waiting.remove_if(take);
+  for (auto other = callers_.begin(); other != callers_.end() && room > 0; ++other)
+    (*other)->waiting.remove_if(take);
+
+  for (Job* job : jobs) ++job->caller.running_count;
+  return jobs;
+}
+
+void Batcher::run_in_lane(Lock& lock, Caller& caller, const Run*& lane) {
+  Run run{take_jobs(caller)};
+  if (&lane == &express_lane_) run.allowance = allowance_of(*run.jobs[0]) * std::ssize(run.jobs);
+  lane = &run;
+  caller.is_in_lane = true;
   lock.unlock();
 
-  // One client's bad input must not fail the others', so after a failure each runs alone.
-  const bool is_joined = batch.size() > 1 && try_together(batch);
-  for (Job* job : batch) {
-    try {
-      if (!is_joined) job->outputs = model_.run(job->inputs, {.cancelled = job->has_left});
-    } catch (...) {
-      job->failure = std::current_exception();
-    }
+  std::vector<Tensors> outputs;
+  std::exception_ptr failure;
+  try {
+    outputs = execute(run);
+  } catch (...) {
+    failure = std::current_exception();
   }
 
   lock.lock();
-  for (Job* job : batch) job->is_done = true;
-  counts_.runs += is_joined ? 1 : batch.size();
-  counts_.inputs += batch.size();
-  is_running_ = false;
-  run_ended_.notify_all();
+  lane = nullptr;
+  caller.is_in_lane = false;
+  callers_.splice(callers_.end(), callers_, std::find(callers_.begin(), callers_.end(), &caller));
+  for (Job* job : run.jobs) {
+    --job->caller.running_count;
+    job->caller.woken.notify_one();
+  }
+  if (outputs.empty() && (run.has_given_way || run.jobs.size() > 1)) {
+    put_back(run);
+  } else {
+    finish(run, std::move(outputs), failure);
+  }
+  wake_next();
 }
 
-bool Batcher::try_together(const Jobs& batch) noexcept try {
-  int64_t rows = 0;
-  for (const Job* job : batch) rows += job->rows;
+// Nothing if the jobs cannot be joined after all.
+std::vector<Tensors> Batcher::execute(Run& run) const {
+  const RunOptions options = {.cancelled = [&] { return must_stop(run); }};
+  const Tensors& first = run.jobs[0]->inputs;
+  if (run.jobs.size() == 1) return {model().run(first, options)};
+  if (!joiner_->can_join(first)) return {};
 
-  Tensors inputs;
-  for (const auto& [name, first] : batch.front()->inputs) {
-    const Tensor joined = with_rows(first, rows);
-    auto* next = static_cast<char*>(joined.bytes());
-    for (const Job* job : batch) {
-      const Tensor& part = job->inputs[inputs.size()];
-      next = std::copy_n(static_cast<const char*>(part.bytes()), part.byte_count(), next);
-    }
-    inputs.add(name, joined);
+  std::vector<const Tensors*> parts;
+  for (const Job* job : run.jobs) parts.push_back(&job->inputs);
+  return joiner_->run(parts, options);
+}
+
+// A run in the express lane that outlasts its allowance gives way to a job that is allowed less.
+bool Batcher::must_stop(Run& run) const {
+  const Clock::time_point now = Clock::now();
+  if (now < run.next_look) return false;
+  run.next_look = now + kStopInterval;
+
+  const Clock::duration age = now - run.start;
+  run.has_timed_out = age > run_timeout_;
+  if (!run.has_timed_out && run.allowance && age > *run.allowance) {
+    const std::lock_guard lock(mutex_);
+    const Caller* shortest = shortest_waiting();
+    run.has_given_way =
+        shortest != nullptr && allowance_of(*shortest->waiting.front()) * std::ssize(run.jobs) < age;
+  }
+  return run.has_timed_out || run.has_given_way ||
+         std::all_of(run.jobs.begin(), run.jobs.end(), [](const Job* job) { return job->caller.has_left(); });
+}
+
+void Batcher::finish(const Run& run, std::vector<Tensors> outputs, const std::exception_ptr& failure) {
+  ++counts_.runs;
+  counts_.inputs += run.jobs.size();
+  if (failure) {
+    const std::string late =
+        fmt::format("the run took over {} s, the server's --run-timeout", run_timeout_.count());
+    run.jobs[0]->caller.failure =
+        run.has_timed_out ? std::make_exception_ptr(Refusal(kRunTimedOut, late, "", "run_timeout")) : failure;
+    return;
   }
 
-  const auto have_all_left = [&] {
-    return std::all_of(batch.begin(), batch.end(), [](const Job* job) { return job->has_left(); });
-  };
-  for (const auto& [name, joined] : model_.run(inputs, {.cancelled = have_all_left})) {
-    if (joined.shape().at(0) != rows) return false;
-    const auto* next = static_cast<const char*>(joined.bytes());
-    for (Job* job : batch) {
-      const Tensor part = with_rows(joined, job->rows);
-      std::copy_n(next, part.byte_count(), static_cast<char*>(part.bytes()));
-      next += part.byte_count();
-      job->outputs.add(name, part);
-    }
+  const Clock::duration each = (Clock::now() - run.start) / std::ssize(run.jobs);
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    Job& job = *run.jobs[index];
+    job.outputs = std::move(outputs[index]);
+    Clock::duration& fastest = fastest_[job.size_class];
+    if (fastest == Clock::duration() || each < fastest) fastest = each;
   }
-  return true;
-} catch (const std::exception&) {
-  return false;
+}
+
+// One client's bad input must not fail the others', so after a joined run fails each of its jobs runs alone.
+void Batcher::put_back(const Run& run) {
+  for (auto next = run.jobs.rbegin(); next != run.jobs.rend(); ++next) {
+    Job& job = **next;
+    if (run.has_given_way) {
+      job.tried = (Clock::now() - run.start) / std::ssize(run.jobs);
+    } else {
+      job.shape.rows = 0;
+    }
+    job.caller.waiting.push_front(&job);
+  }
 }
 
 }  // namespace doppio::serve

@@ -1,18 +1,16 @@
-// Dynamic batching. A model runs once at a time, and the inputs that arrive meanwhile are joined for its next
-// run, so a request that is alone never waits. As in a language model, a caller that waits runs for everyone.
+// Whose turn it is to run an ONNX model. Requests take turns in the main lane, and those that wait meanwhile
+// are joined for its next run, so a request that is alone never waits. While that lane is held up by a long
+// run, jobs that should be much shorter run beside it in the express lane.
 #pragma once
 
-#include <condition_variable>
-#include <doppio/model.hpp>
-#include <exception>
+#include <array>
+#include <chrono>
 #include <list>
-#include <mutex>
+#include <optional>
+
+#include "serve/joiner.h"
 
 namespace doppio::serve {
-
-// The name of the dimension that every input and output starts with, if it is `wanted` or, without that, has
-// "batch" in it. Otherwise nothing: a dimension that is only dynamic may be time, or mix its rows.
-std::string find_batch_axis(const Model& model, const std::string& wanted);
 
 class Batcher {
  public:
@@ -21,29 +19,54 @@ class Batcher {
     uint64_t inputs = 0;
   };
 
-  // With one row at most, nothing is joined.
-  Batcher(Model model, int64_t most_rows) : model_(std::move(model)), most_rows_(most_rows) {}
+  Batcher(std::unique_ptr<Joiner> joiner, std::chrono::seconds run_timeout);
 
-  const Model& model() const { return model_; }
+  const Model& model() const { return joiner_->model(); }
+  Joiner& joiner() const { return *joiner_; }
   Counts counts() const;
 
-  // The outputs for each set of inputs. Only sets with the same names in the same order are joined.
+  // The outputs for each set of inputs, which are in the model's order. A run is on the thread of a caller
+  // that has a job in it, so no caller is caught in another's long run.
   std::vector<Tensors> run(const std::vector<Tensors>& inputs, const std::function<bool()>& has_left);
 
  private:
+  using Clock = std::chrono::steady_clock;
+  using Lock = std::unique_lock<std::mutex>;
   struct Job;
-  using Jobs = std::list<Job*>;
+  struct Caller;
 
-  Jobs take_batch();
-  void run_batch(std::unique_lock<std::mutex>& lock);
-  bool try_together(const Jobs& batch) noexcept;
+  struct Run {
+    std::vector<Job*> jobs;
+    Clock::time_point start = Clock::now();
+    Clock::time_point next_look = start;
+    std::optional<Clock::duration> allowance = {};  // In the express lane.
+    bool has_given_way = false;
+    bool has_timed_out = false;
+  };
 
-  Model model_;
-  int64_t most_rows_;
+  Clock::duration allowance_of(const Job& job) const;
+  Caller* next_in_main_lane() const;
+  bool can_take_main_lane(const Caller& caller) const;
+  Caller* shortest_waiting() const;
+  Caller* next_in_express_lane() const;
+  void wake_next() const;
+
+  std::vector<Job*> take_jobs(Caller& caller);
+  void run_in_lane(Lock& lock, Caller& caller, const Run*& lane);
+  std::vector<Tensors> execute(Run& run) const;
+  bool must_stop(Run& run) const;
+  void finish(const Run& run, std::vector<Tensors> outputs, const std::exception_ptr& failure);
+  void put_back(const Run& run);
+
+  std::unique_ptr<Joiner> joiner_;
+  std::chrono::seconds run_timeout_;
+  bool has_loops_;
+
   mutable std::mutex mutex_;
-  std::condition_variable run_ended_;
-  bool is_running_ = false;
-  Jobs waiting_;  // The oldest first.
+  std::list<Caller*> callers_;  // The one that has waited longest for a turn is first.
+  const Run* main_lane_ = nullptr;
+  const Run* express_lane_ = nullptr;
+  std::array<Clock::duration, 65> fastest_ = {};  // For a job, by the bits in its size; zero if unknown.
   Counts counts_;
 };
 

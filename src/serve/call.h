@@ -4,14 +4,22 @@
 #include "serve/messages.h"
 #include "serve/metrics.h"
 #include "serve/models.h"
+#include "serve/queue.h"
 
 namespace doppio::serve {
 
 struct Call {
+  // These two refuse a request that has a spare place in the queue, and is not short after all.
+  void expect_short(size_t tokens) const;
+  std::vector<Tensors> run(Batcher& batcher, const std::vector<Tensors>& inputs) const;
+
   const Request& request;
+  const Settings& settings;
   const Models& models;
   Metrics& metrics;
   std::string_view model_name;  // If the path has one.
+  const Queue& queue;
+  bool has_spare_place;
 };
 
 // OpenAI's API.

@@ -16,13 +16,62 @@ constexpr size_t kMostStops = 16;
 constexpr size_t kLongestStop = 1024;
 constexpr int64_t kDefaultTextTokens = 16;
 constexpr const char* kUnsupported = "unsupported_parameter";
+constexpr size_t kLongestCacheKey = 1024;
 
-// Ignoring one of these would give the client something other than what it asked for.
-void refuse_unsupported(const Field& body) {
-  for (const char* name :
-       {"tools", "functions", "logprobs", "logit_bias", "suffix", "audio", "web_search_options"}) {
-    if (!body[name].is_unset()) body[name].refuse("is not supported", kUnsupported);
-  }
+constexpr Member kParameters[] = {
+    // These are obeyed,
+    {"best_of"},
+    {"cache_salt"},
+    {"frequency_penalty"},
+    {"ignore_eos"},
+    {"max_completion_tokens"},
+    {"max_tokens"},
+    {"min_p"},
+    {"model"},
+    {"n"},
+    {"presence_penalty"},
+    {"prompt_cache_key"},
+    {"repeat_penalty"},
+    {"response_format"},
+    {"seed"},
+    {"stop"},
+    {"stream"},
+    {"stream_options"},
+    {"temperature"},
+    {"top_k"},
+    {"top_p"},
+    {"user"},
+    // these change no text,
+    {"cache_prompt"},
+    {"keep_alive"},
+    {"metadata"},
+    {"parallel_tool_calls"},
+    {"prediction"},
+    {"prompt_cache_retention"},
+    {"safety_identifier"},
+    {"service_tier"},
+    {"store"},
+    // and clients send these with the values that turn them off.
+    {"echo", "[false]"},
+    {"function_call", R"(["none", "auto"])"},
+    {"length_penalty", "[1]"},
+    {"logprobs", "[false]"},
+    {"min_tokens", "[0]"},
+    {"mirostat", "[0]"},
+    {"modalities", R"([["text"]])"},
+    {"repetition_penalty", "[1]"},
+    {"tool_choice", R"(["none", "auto"])"},
+    {"top_logprobs", "[0]"},
+    {"typical_p", "[1]"},
+    {"use_beam_search", "[false]"}};
+constexpr Member kChatParameters[] = {{"messages"}};
+constexpr Member kTextParameters[] = {{"echo"}, {"prompt"}};
+constexpr Member kStreamOptions[] = {{"include_obfuscation"}, {"include_usage"}};
+constexpr Member kMessageMembers[] = {{"cache_control"}, {"content"}, {"name"}, {"role"}};
+
+void refuse_unsupported(const Field& body, bool is_chat) {
+  body.expect_only(kParameters, is_chat ? std::span<const Member>(kChatParameters) : kTextParameters);
+  body["stream_options"].expect_only(kStreamOptions);
   const Field format = body["response_format"];
   if (format["type"].string("text") != "text") format.refuse("can only be text", kUnsupported);
   const Field best_of = body["best_of"];
@@ -66,6 +115,23 @@ GenerationOptions read_options(const Field& body, bool is_chat) {
           .spares_prompt = true};
 }
 
+// A hit in the cache shows in the usage and in the time, so a client must hit only what it has sent itself. A
+// proxy may use one connection for several, but then it names each.
+std::string choose_cache_key(const Field& body, const Call& call) {
+  const Field given = body["cache_salt"].is_unset() ? body["prompt_cache_key"] : body["cache_salt"];
+  if (!given.is_unset()) {
+    if (given.string().size() > kLongestCacheKey)
+      given.refuse(fmt::format("must have at most {} bytes", kLongestCacheKey));
+    return Json(given.string()).text();
+  }
+  if (call.settings.shares_cache) return "";
+
+  std::string sender = body["user"].string("");
+  for (const char* name : {"Authorization", "Forwarded", "X-Forwarded-For", "X-Real-IP"})
+    sender += '\n' + call.request.header(name);
+  return fmt::format("{} {}", call.request.client.connection_number(), std::hash<std::string>()(sender));
+}
+
 std::string read_content(const Field& content) {
   if (!content.is_list()) return content.string();
   std::string text;
@@ -82,7 +148,7 @@ Message read_message(const Field& message) {
   if (role != "system" && role != "developer" && role != "user" && role != "assistant") {
     message["role"].refuse("must be system, developer, user or assistant");
   }
-  if (!message["tool_calls"].is_unset()) message["tool_calls"].refuse("is not supported", kUnsupported);
+  message.expect_only(kMessageMembers);
   return {role == "developer" ? "system" : role, read_content(message["content"])};
 }
 
@@ -108,6 +174,14 @@ Tokens read_conversation(const Field& field, const LanguageModel& model, const M
 
 }  // namespace
 
+size_t CompletionRequest::most_tokens() const {
+  const size_t context = model.language->info().context;
+  size_t total = 0;
+  for (const Prompt& prompt : prompts)
+    total += options.max_tokens == 0 ? context : std::min(prompt.tokens.size() + options.max_tokens, context);
+  return total * choices_for_each;
+}
+
 uint64_t random_bits() {
   uint64_t bits = 0;
   if (getentropy(&bits, sizeof bits) != 0)
@@ -115,11 +189,14 @@ uint64_t random_bits() {
   return bits;
 }
 
-CompletionRequest CompletionRequest::read(const Field& body, const Models& models, bool is_chat) {
+CompletionRequest CompletionRequest::read(const Field& body, const Call& call, bool is_chat) {
+  const Models& models = call.models;
   const auto suits = [](const ServedModel& model) { return model.language.has_value(); };
   CompletionRequest request = {choose_model(models, body["model"], suits, "a language model"), is_chat};
-  refuse_unsupported(body);
+  refuse_unsupported(body, is_chat);
   request.options = read_options(body, is_chat);
+  request.options.group = call.request.client.connection_number();
+  request.options.cache_key = choose_cache_key(body, call);
   request.choices_for_each = body["n"].integer(1, kMostChoices, 1);
   request.streams = body["stream"].boolean(false);
   request.streams_usage = body["stream_options"]["include_usage"].boolean(false);

@@ -11,7 +11,10 @@ struct CompletionRequest {
     std::string echo = {};  // What its choices start with.
   };
 
-  static CompletionRequest read(const Field& body, const Models& models, bool is_chat);
+  static CompletionRequest read(const Field& body, const Call& call, bool is_chat);
+
+  // In all its choices, with their prompts.
+  size_t most_tokens() const;
 
   const ServedModel& model;
   bool is_chat;

@@ -23,7 +23,9 @@ Json finish_reason(Finish finish) {
 class Completion {
  public:
   Completion(CompletionRequest request, const Call& call)
-      : request_(std::move(request)), metrics_(call.metrics), run_{.cancelled = call.request.has_left} {
+      : request_(std::move(request)),
+        metrics_(call.metrics),
+        run_{.cancelled = [&client = call.request.client] { return client.has_left(); }} {
     GenerationOptions options = request_.options;
     for (const auto& [tokens, echo] : request_.prompts) {
       prompt_tokens_ += tokens.size();
@@ -141,8 +143,8 @@ class Completion {
 };
 
 Response complete(const Call& call, bool is_chat) {
-  CompletionRequest request =
-      CompletionRequest::read(Field::parse(call.request.read_body()), call.models, is_chat);
+  CompletionRequest request = CompletionRequest::read(Field::parse(call.request.read_body()), call, is_chat);
+  call.expect_short(request.most_tokens());
   if (!request.streams) return {Completion(std::move(request), call).whole()};
 
   const auto completion = std::make_shared<Completion>(std::move(request), call);

@@ -1,5 +1,6 @@
 #include "serve/connection.h"
 
+#include <netdb.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -17,16 +18,42 @@ constexpr auto kLinger = 5s;
 // What arrives earns more time, so a large body may take long, but not a trickle: the least is 100 kB/s.
 constexpr auto kTimeForByte = 10us;
 
+std::atomic<uint64_t> connection_count = 0;
+
+std::string peer_address(const Descriptor& socket) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  char host[NI_MAXHOST] = "";
+  getpeername(socket.get(), address, &size);
+  getnameinfo(address, size, host, sizeof host, nullptr, 0, NI_NUMERICHOST);
+  return host;
+}
+
 }  // namespace
 
-bool Connection::wait_for(short event, Clock::time_point deadline) const {
+Connection::Connection(Descriptor socket, std::chrono::seconds timeout)
+    : socket_(std::move(socket)),
+      timeout_(timeout),
+      address_(peer_address(socket_)),
+      number_(++connection_count) {}
+
+bool Connection::wait_for(short event, Clock::time_point deadline) {
   constexpr std::chrono::milliseconds kLongestPoll = 1min;
-  for (auto now = Clock::now(); now < deadline; now = Clock::now()) {
+  stalled_since_ = deadline - timeout_;
+  bool is_ready = false;
+  for (auto now = Clock::now(); !is_ready && now < deadline; now = Clock::now()) {
     const auto left = std::min(std::chrono::ceil<std::chrono::milliseconds>(deadline - now), kLongestPoll);
     pollfd watched = {socket_.get(), event, 0};
-    if (poll(&watched, 1, static_cast<int>(left.count())) > 0) return true;
+    is_ready = poll(&watched, 1, static_cast<int>(left.count())) > 0;
   }
-  return false;
+  stalled_since_ = Clock::time_point::max();
+  return is_ready;
+}
+
+Connection::Clock::duration Connection::stall() const {
+  const Clock::time_point now = Clock::now();
+  return now - std::min(now, stalled_since_.load());
 }
 
 ssize_t Connection::receive() {

@@ -8,14 +8,14 @@
 #include <string_view>
 
 #include "serve/descriptor.h"
+#include "serve/messages.h"
 
 namespace doppio::serve {
 
-class Connection {
+class Connection final : public Client {
  public:
   // The socket must not block.
-  Connection(Descriptor socket, std::chrono::seconds timeout)
-      : socket_(std::move(socket)), timeout_(timeout) {}
+  Connection(Descriptor socket, std::chrono::seconds timeout);
 
   // Waits for the start of another request, of which `allowance` bytes may then be read.
   bool await_request(size_t allowance);
@@ -37,28 +37,33 @@ class Connection {
 
   // Any thread may call the rest.
 
-  // Cheap enough to ask between kernels: it looks only now and then.
-  bool has_left();
+  const std::string& address() const override { return address_; }
+  uint64_t connection_number() const override { return number_; }
+  bool has_left() override;
+  std::chrono::steady_clock::duration stall() const override;
+  void cut() override;
 
   // Ends it, if it is not within a request.
   bool dismiss();
   void dismiss_after_request();
-  void cut();
 
  private:
   using Clock = std::chrono::steady_clock;
   enum class State { kIdle, kInRequest, kDismissed };
 
-  bool wait_for(short event, Clock::time_point deadline) const;
+  bool wait_for(short event, Clock::time_point deadline);
   ssize_t receive();
   void become_idle();
 
   Descriptor socket_;
   std::chrono::seconds timeout_;
+  std::string address_;
+  uint64_t number_;
   std::atomic<State> state_ = State::kIdle;
   std::atomic<bool> is_last_request_ = false;
   std::atomic<bool> has_left_ = false;
   std::atomic<Clock::time_point> next_look_ = {};
+  std::atomic<Clock::time_point> stalled_since_ = Clock::time_point::max();
 
   Clock::time_point deadline_;
   size_t allowance_ = 0;

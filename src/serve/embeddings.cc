@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "serve/openai.h"
 
@@ -10,6 +9,8 @@ namespace doppio::serve {
 namespace {
 
 constexpr size_t kMostTexts = 2048;
+constexpr Member kEmbeddingParameters[] = {{"dimensions"}, {"encoding_format"}, {"input"},
+                                           {"keep_alive"}, {"model"},           {"user"}};
 
 std::string to_base64(std::string_view bytes) {
   constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -27,7 +28,7 @@ std::string to_base64(std::string_view bytes) {
 }
 
 void normalize(Encoder::Vector& vector) {
-  const double length = std::sqrt(std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.0));
+  const double length = Encoder::length_of(vector);
   if (!std::isfinite(length)) throw Refusal(kServerError, "the model's output is not finite");
   if (length == 0) return;
   for (float& number : vector) number = static_cast<float>(number / length);
@@ -56,13 +57,17 @@ Response embed(const Call& call) {
   const auto suits = [](const ServedModel& model) { return model.encoder != nullptr; };
   const ServedModel& model =
       choose_model(call.models, body["model"], suits, "an ONNX text encoder with a tokenizer.json");
+  body.expect_only(kEmbeddingParameters);
   const std::string format = body["encoding_format"].string("float");
   if (format != "float" && format != "base64") body["encoding_format"].refuse("must be float or base64");
   const std::vector<Tokens> texts = read_texts(body["input"], *model.encoder);
-
-  std::vector<Encoder::Vector> vectors = model.encoder->embed(texts, call.request.has_left);
-  Json data = Json::list();
   size_t tokens = 0;
+  for (const Tokens& text : texts) tokens += text.size();
+  call.expect_short(tokens);
+
+  std::vector<Encoder::Vector> vectors =
+      model.encoder->embed(texts, [&] { return call.request.client.has_left(); });
+  Json data = Json::list();
   for (size_t index = 0; index < vectors.size(); ++index) {
     Encoder::Vector& vector = vectors[index];
     vector.resize(body["dimensions"].integer(1, std::ssize(vector), std::ssize(vector)));
@@ -70,7 +75,6 @@ Response embed(const Call& call) {
     data.append(Json::object({{"object", "embedding"},
                               {"index", index},
                               {"embedding", describe_vector(vector, format == "base64")}}));
-    tokens += texts[index].size();
   }
   call.metrics.add(Metric::kPromptTokens, model.label, tokens);
   const Json usage = Json::object({{"prompt_tokens", tokens}, {"total_tokens", tokens}});

@@ -12,6 +12,8 @@ class Encoder {
  public:
   using Vector = std::vector<float>;
 
+  static double length_of(const Vector& vector);
+
   // Whether the model takes input_ids, and gives something other than logits.
   static bool resembles(const Model& model);
 
@@ -29,8 +31,9 @@ class Encoder {
 
   static Pooling read_pooling(const std::string& path);
 
+  bool is_padding_harmless() const;
   size_t padded_length(size_t count) const;
-  Tensors make_inputs(const Tokens& tokens) const;
+  Tensors make_inputs(const Tokens& tokens, size_t length) const;
   Vector pool(const Tensor& output, size_t count) const;
 
   Batcher& batcher_;
@@ -38,7 +41,7 @@ class Encoder {
   Pooling pooling_ = Pooling::kMean;
   std::string output_;
   size_t fixed_length_ = 0;  // Zero if any will do.
-  bool has_mask_ = false;
+  bool pads_ = false;
 };
 
 }  // namespace doppio::serve

@@ -196,10 +196,9 @@ class Http::Codec : public httplib::Server {
  private:
   void answer(const httplib::Request& request, httplib::Response& response,
               const httplib::ContentReader* reader) const {
-    const Request ours = {request.method, current->path,
-                          [&](const char* name) { return request.get_header_value(name); },
-                          [&] { return reader != nullptr ? read_body(request, *reader) : ""; },
-                          [&connection = current->connection] { return connection.has_left(); }};
+    const Request ours = {
+        request.method, current->path, [&](const char* name) { return request.get_header_value(name); },
+        [&] { return reader != nullptr ? read_body(request, *reader) : ""; }, current->connection};
     deliver(request, current->is_accepted ? handler_(ours) : describe(closing(), ours.path), response);
   }
 

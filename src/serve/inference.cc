@@ -15,6 +15,20 @@ constexpr const char* kJsonLengthHeader = "Inference-Header-Content-Length";
 constexpr const char* kVersion = "1";
 constexpr size_t kMostTensors = 4096;
 
+constexpr Member kHeadMembers[] = {{"id"},      {"inputs"},    {"model_name"}, {"model_version"},
+                                   {"outputs"}, {"parameters"}};
+constexpr Member kInputMembers[] = {{"data"}, {"datatype"}, {"name"}, {"parameters"}, {"shape"}};
+constexpr Member kOutputMembers[] = {{"name"}, {"parameters"}};
+
+// Triton's other extensions, such as classification and sequences, would change the result.
+constexpr Member kInferenceParameters[] = {{"binary_data"},  {"binary_data_output"}, {"binary_data_size"},
+                                           {"content_type"}, {"priority"},           {"timeout"}};
+
+void refuse_extensions(const Field& object, std::span<const Member> members) {
+  object.expect_only(members);
+  object["parameters"].expect_only(kInferenceParameters);
+}
+
 struct WantedOutput {
   std::string name;
   bool is_binary;
@@ -58,14 +72,6 @@ size_t position_of(const Field& name, const std::vector<const Port*>& ports) {
   name.refuse(fmt::format("is \"{}\", but the model has: {}", name.string(), names));
 }
 
-// Ignoring one of Triton's other extensions would give the client something other than what it asked for.
-void refuse_extensions(const Field& tensor) {
-  for (const char* name : {"classification", "shared_memory_region"}) {
-    const Field parameter = tensor["parameters"][name];
-    if (parameter) parameter.refuse("is not supported");
-  }
-}
-
 size_t json_length(const Request& request, size_t body_size) {
   const std::string text = request.header(kJsonLengthHeader);
   if (text.empty()) return body_size;
@@ -83,7 +89,7 @@ Tensors read_inputs(const Field& list, std::string_view binary, const Model& mod
   const std::vector<const Port*> ports = model.inputs();
   std::vector<Tensor> tensors(ports.size());
   for (const Field& input : list.items(0, kMostTensors)) {
-    refuse_extensions(input);
+    refuse_extensions(input, kInputMembers);
     Tensor& tensor = tensors[position_of(input["name"], ports)];
     if (tensor.handle() != nullptr) input["name"].refuse("is given twice");
     tensor = read_tensor(input, binary);
@@ -106,7 +112,7 @@ std::vector<WantedOutput> read_wanted(const Field& head, const Model& model) {
     return wanted;
   }
   for (const Field& output : head["outputs"].items(1, ports.size())) {
-    refuse_extensions(output);
+    refuse_extensions(output, kOutputMembers);
     wanted.push_back({ports[position_of(output["name"], ports)]->name,
                       output["parameters"]["binary_data"].boolean(is_binary)});
   }
@@ -162,6 +168,7 @@ Response infer(const Call& call) {
     const std::string body = call.request.read_body();
     const size_t length = json_length(call.request, body.size());
     const Field head = Field::parse(std::string_view(body).substr(0, length));
+    refuse_extensions(head, kHeadMembers);
     inputs.push_back(
         read_inputs(head["inputs"], std::string_view(body).substr(length), served.batcher->model()));
     wanted = read_wanted(head, served.batcher->model());
@@ -169,7 +176,7 @@ Response infer(const Call& call) {
   }
   answer.set("model_name", served.source.name);
   answer.set("model_version", kVersion);
-  return write_response(std::move(answer), wanted, served.batcher->run(inputs, call.request.has_left)[0]);
+  return write_response(std::move(answer), wanted, call.run(*served.batcher, inputs)[0]);
 }
 
 }  // namespace doppio::serve

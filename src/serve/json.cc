@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
 
@@ -13,6 +14,7 @@ namespace {
 using Value = nlohmann::json;
 
 constexpr int kNestingLimit = 32;
+constexpr size_t kLongestName = 200;  // That an error quotes.
 
 void check_nesting(std::string_view text) {
   int64_t depth = 0;
@@ -100,6 +102,24 @@ Field Field::operator[](const char* key) const {
   const auto member = value_->find(key);
   if (member == value_->end()) return {nullptr, std::move(name)};
   return {{value_, &*member}, std::move(name)};
+}
+
+void Field::expect_only(std::span<const Member> members, std::span<const Member> more) const {
+  if (!*this) return;
+  expect(value_->is_object(), "an object");
+  for (auto entry = value_->begin(); entry != value_->end(); ++entry) {
+    const auto allows = [&](const Member& member) {
+      if (entry.key() != member.name) return false;
+      if (member.neutral == nullptr) return true;
+      const Value neutral = Value::parse(member.neutral);
+      return std::find(neutral.begin(), neutral.end(), *entry) != neutral.end();
+    };
+    if (std::any_of(members.begin(), members.end(), allows) ||
+        std::any_of(more.begin(), more.end(), allows) || entry->empty() || *entry == "") {
+      continue;
+    }
+    (*this)[entry.key().substr(0, kLongestName).c_str()].refuse("is not supported", "unsupported_parameter");
+  }
 }
 
 Field Field::item(size_t index) const {

@@ -6,11 +6,18 @@
 #include <initializer_list>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace doppio::serve {
+
+// A member that an object may have.
+struct Member {
+  const char* name;
+  const char* neutral = nullptr;  // If given, a JSON list of its only values: those that ask for nothing.
+};
 
 // A place in a document. Reading it as what it is not throws a Refusal that names the place.
 class Field {
@@ -42,6 +49,10 @@ class Field {
   // The elements of a list, and of the lists in it. T is bool, int64_t, uint64_t, double or std::string.
   template <typename T>
   std::vector<T> flatten() const;
+
+  // Ignoring a member could give the client something other than what it asked for. So any that is in neither
+  // list is refused, unless it is null or empty.
+  void expect_only(std::span<const Member> members, std::span<const Member> more = {}) const;
 
   // `complaint` follows the field's name.
   [[noreturn]] void refuse(std::string_view complaint, const char* code = "") const;

@@ -43,7 +43,7 @@ void turn_on(const Descriptor& socket, int level, int option) {
 
 }  // namespace
 
-Listener::Client::~Client() {
+Listener::Guest::~Guest() {
   connection.cut();
   if (thread.joinable()) thread.join();
 }
@@ -82,7 +82,8 @@ void Listener::describe_address() {
 
   const std::string name = storage.ss_family == AF_INET6 ? fmt::format("[{}]", host) : host;
   url_ = fmt::format("http://{}:{}", name, port);
-  is_loopback_ = name.starts_with("127.") || name == "[::1]";
+  port_ = static_cast<uint16_t>(std::stoi(port));
+  is_loopback_ = name.starts_with("127.") || name == "[::1]" || name.starts_with("[::ffff:127.");
 }
 
 void Listener::open() {
@@ -97,13 +98,13 @@ void Listener::open() {
 }
 
 void Listener::serve(const Conversation& converse, size_t most_connections, std::chrono::seconds timeout) {
-  while (socket_ || !clients_.empty()) {
+  while (socket_ || !guests_.empty()) {
     pollfd watched[] = {{doorbell, POLLIN, 0}, {socket_.get(), POLLIN, 0}};
     poll(watched, std::size(watched), -1);
     eventfd_t rings = 0;
     eventfd_read(doorbell, &rings);
 
-    clients_.remove_if([](const Client& client) { return client.is_done.load(); });
+    guests_.remove_if([](const Guest& guest) { return guest.is_done.load(); });
     obey_signals();
     if (socket_ && watched[1].revents != 0) admit(converse, most_connections, timeout);
   }
@@ -112,16 +113,24 @@ void Listener::serve(const Conversation& converse, size_t most_connections, std:
 void Listener::obey_signals() {
   if (signal_count == 0) return;
   socket_ = Descriptor();
-  for (Client& client : clients_) {
-    client.connection.dismiss_after_request();
-    if (signal_count > 1) client.connection.cut();
+  for (Guest& guest : guests_) {
+    guest.connection.dismiss_after_request();
+    if (signal_count > 1) guest.connection.cut();
   }
 }
 
-// Clients that hold connections without using them must not keep others out.
-bool Listener::dismiss_oldest_idle() {
-  return std::any_of(clients_.begin(), clients_.end(),
-                     [](Client& client) { return client.connection.dismiss(); });
+// Clients that hold connections without using them must not keep others out. The oldest that is between
+// requests goes, or else the one that has kept the server waiting longest.
+bool Listener::make_room() {
+  if (std::any_of(guests_.begin(), guests_.end(), [](Guest& guest) { return guest.connection.dismiss(); }))
+    return true;
+  const auto slowest =
+      std::max_element(guests_.begin(), guests_.end(), [](const Guest& left, const Guest& right) {
+        return left.connection.stall() < right.connection.stall();
+      });
+  if (slowest == guests_.end() || slowest->connection.stall().count() == 0) return false;
+  slowest->connection.cut();
+  return true;
 }
 
 void Listener::admit(const Conversation& converse, size_t most_connections, std::chrono::seconds timeout) {
@@ -130,22 +139,22 @@ void Listener::admit(const Conversation& converse, size_t most_connections, std:
   if (!socket) {
     if (errno == EAGAIN || errno == ECONNABORTED) return;
     // Out of descriptors or memory.
-    dismiss_oldest_idle();
+    make_room();
     return std::this_thread::sleep_for(kPause);
   }
-  if (clients_.size() >= most_connections && !dismiss_oldest_idle()) return;
+  if (guests_.size() >= most_connections && !make_room()) return;
 
   turn_on(socket, IPPROTO_TCP, TCP_NODELAY);
-  Client& client = clients_.emplace_back(std::move(socket), timeout);
+  Guest& guest = guests_.emplace_back(std::move(socket), timeout);
   try {
-    client.thread = std::thread([&converse, &client] {
-      converse(client.connection);
-      client.is_done = true;
+    guest.thread = std::thread([&converse, &guest] {
+      converse(guest.connection);
+      guest.is_done = true;
       ring();
     });
   } catch (const std::system_error&) {
-    clients_.pop_back();
-    dismiss_oldest_idle();
+    guests_.pop_back();
+    make_room();
   }
 }
 

@@ -19,6 +19,7 @@ class Listener {
   Listener(const std::string& host, uint16_t port);
 
   const std::string& url() const { return url_; }
+  uint16_t port() const { return port_; }
   bool is_loopback() const { return is_loopback_; }
 
   // From now on, SIGTERM and SIGINT are for serve().
@@ -28,9 +29,9 @@ class Listener {
   void serve(const Conversation& converse, size_t most_connections, std::chrono::seconds timeout);
 
  private:
-  struct Client {
-    Client(Descriptor socket, std::chrono::seconds timeout) : connection(std::move(socket), timeout) {}
-    ~Client();
+  struct Guest {
+    Guest(Descriptor socket, std::chrono::seconds timeout) : connection(std::move(socket), timeout) {}
+    ~Guest();
 
     Connection connection;
     std::atomic<bool> is_done = false;
@@ -39,13 +40,14 @@ class Listener {
 
   void describe_address();
   void admit(const Conversation& converse, size_t most_connections, std::chrono::seconds timeout);
-  bool dismiss_oldest_idle();
+  bool make_room();
   void obey_signals();
 
   Descriptor socket_;
   std::string url_;
+  uint16_t port_ = 0;
   bool is_loopback_ = false;
-  std::list<Client> clients_;  // The oldest first.
+  std::list<Guest> guests_;  // The oldest first.
 };
 
 }  // namespace doppio::serve

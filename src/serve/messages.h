@@ -1,6 +1,8 @@
 // Requests, responses and refusals, as the protocols see them.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <functional>
 #include <stdexcept>
 #include <string>
@@ -11,8 +13,10 @@ namespace doppio::serve {
 
 enum Status {
   kOk = 200,
+  kNoContent = 204,
   kBadRequest = 400,
   kUnauthorized = 401,
+  kForbidden = 403,
   kNotFound = 404,
   kWrongMethod = 405,
   kTooSlow = 408,
@@ -21,6 +25,7 @@ enum Status {
   kClientLeft = 499,  // As nginx logs it.
   kServerError = 500,
   kUnavailable = 503,
+  kRunTimedOut = 504,
 };
 
 struct Refusal : std::runtime_error {
@@ -34,12 +39,29 @@ struct Refusal : std::runtime_error {
 
 inline Refusal client_left() { return {kClientLeft, "the client has left"}; }
 
+// The other end of a connection. Any thread may ask, until the response has ended.
+class Client {
+ public:
+  virtual ~Client() = default;
+
+  virtual const std::string& address() const = 0;  // Without the port.
+  virtual uint64_t connection_number() const = 0;  // No other connection ever has the same.
+
+  // Cheap enough to ask between kernels: it looks only now and then.
+  virtual bool has_left() = 0;
+
+  // If the server is waiting for it to send or to read, how far it has fallen behind. Otherwise zero.
+  virtual std::chrono::steady_clock::duration stall() const = 0;
+
+  virtual void cut() = 0;
+};
+
 struct Request {
   std::string method;
   std::string path;
   std::function<std::string(const char* name)> header;  // Empty if there is none.
   std::function<std::string()> read_body;               // Once. Throws a Refusal.
-  std::function<bool()> has_left;                       // Any thread may ask, until the response has ended.
+  Client& client;
 };
 
 struct Response {

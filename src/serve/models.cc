@@ -17,17 +17,15 @@ void load_language_model(const Settings& settings, ServedModel& served) {
 }
 
 void load_onnx_model(const Settings& settings, ServedModel& served) {
-  const auto note = [&](const std::string& message) {
-    settings.options.model.notice(fmt::format("{}: {}", served.source.name, message).c_str());
+  const auto note = [&settings, source = served.source](const std::string& message) {
+    const std::string path = source.path + ": ";
+    std::string text = message;
+    if (const size_t start = text.find(path); start != std::string::npos) text.erase(start, path.size());
+    settings.options.model.notice(fmt::format("{}: {}", source.name, text).c_str());
   };
   const Model model = Model::load(served.source.path, settings.options.model);
-  const bool can_join = !find_batch_axis(model, settings.batch_axis).empty();
-  served.batcher = std::make_unique<Batcher>(model, can_join ? settings.max_batch : 1);
-  if (!can_join && settings.max_batch > 1) {
-    note(
-        "requests run one by one: it has no batch axis (see --batch-axis), or it quantises over a whole "
-        "batch");
-  }
+  served.batcher = std::make_unique<Batcher>(
+      std::make_unique<Joiner>(model, settings.max_batch, settings.batch_axis, note), settings.run_timeout);
   try {
     if (Encoder::resembles(model))
       served.encoder = std::make_unique<Encoder>(served.source.path, *served.batcher);

@@ -14,7 +14,7 @@ void run(const Settings& settings) {
   // A port that is taken is reported before a long load, but nobody can connect until after it.
   Listener listener(settings.host, settings.port);
   const Models models(settings);
-  Routes routes(models, settings);
+  Routes routes(models, settings, Access(settings, listener.is_loopback(), listener.port()));
   const Http http([&](const Request& request) { return routes.respond(request); }, settings);
   if (!listener.is_loopback() && settings.api_key.empty()) {
     settings.options.model.notice(
@@ -24,7 +24,8 @@ void run(const Settings& settings) {
   listener.open();
   settings.on_ready(listener.url());
   listener.serve([&](Connection& connection) { http.converse(connection); },
-                 settings.queue_limit + kSpareConnections, settings.client_timeout);
+                 settings.queue_limit + Queue::spare_places(settings.queue_limit) + kSpareConnections,
+                 settings.client_timeout);
 }
 
 }  // namespace

@@ -18,11 +18,15 @@ struct Settings {
   std::vector<Source> models;
   LanguageOptions options;  // Its `model` is for ONNX models too.
   int64_t max_batch;
-  std::string batch_axis;  // Empty for any whose name has "batch" in it.
+  std::string batch_axis;  // Empty for any.
+  std::chrono::seconds run_timeout;
+  bool shares_cache;
 
   std::string host;
   uint16_t port;        // Zero for any that is free.
   std::string api_key;  // Empty for none.
+  std::vector<std::string> allowed_hosts;
+  std::vector<std::string> allowed_origins;
   size_t body_limit;
   size_t queue_limit;
   std::chrono::seconds client_timeout;

@@ -4,6 +4,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <fstream>
 
 namespace doppio::serve {
@@ -98,6 +99,13 @@ void check_key(const Request& request, const std::string& key) {
   }
 }
 
+bool has_small_body(const Request& request) {
+  constexpr uint64_t kSmallBody = 64 << 10;
+  const std::string length = request.header("Content-Length");
+  return !length.empty() && std::strtoull(length.c_str(), nullptr, 10) <= kSmallBody &&
+         request.header("Content-Encoding").empty();
+}
+
 int status_of(const Error& error) {
   if (error.status() == DOPPIO_ERROR_CANCELLED) return kClientLeft;
   const bool is_clients = error.status() == DOPPIO_ERROR_INVALID_ARGUMENT ||
@@ -110,28 +118,31 @@ int status_of(const Error& error) {
 // A request's place in the queue, and its entry in the metrics.
 class Routes::Ticket {
  public:
-  explicit Ticket(Routes& routes) : routes_(routes) {}
+  Ticket(Routes& routes, Client& client) : routes_(routes), client_(client) {}
   Ticket(const Ticket&) = delete;
   Ticket& operator=(const Ticket&) = delete;
   ~Ticket() { close(kClientLeft); }
 
   void name_route(std::string_view pattern) { route_ = pattern; }
+  bool has_spare_place() const { return has_spare_place_; }
 
-  void enter_queue() {
-    const size_t limit = routes_.settings_.queue_limit;
-    for (size_t count = routes_.in_progress_; !is_queued_;) {
-      if (count >= limit) {
-        throw Refusal(kTooManyRequests, fmt::format("the queue of {} requests is full; try again", limit), "",
-                      "rate_limit_exceeded");
-      }
-      is_queued_ = routes_.in_progress_.compare_exchange_weak(count, count + 1);
-    }
+  // It comes before the body is read, so the queue bounds the memory of bodies too. But a spare place is
+  // given only once a small body has come, so no upload can stall in one.
+  void enter_queue(Request& request) {
+    Queue& queue = routes_.queue_;
+    is_queued_ = queue.enter(client_);
+    if (is_queued_) return;
+    if (Queue::spare_places(routes_.settings_.queue_limit) == 0 || !has_small_body(request))
+      throw queue.refusal();
+    request.read_body = [body = request.read_body()] { return body; };
+    is_queued_ = has_spare_place_ = queue.enter_spare(client_);
+    if (!is_queued_) throw queue.refusal();
   }
 
   // Only the first call counts.
   void close(int status) {
     if (std::exchange(is_closed_, true)) return;
-    if (is_queued_) --routes_.in_progress_;
+    if (is_queued_) routes_.queue_.leave(client_);
     const std::string route = label("route", std::string(route_));
     routes_.metrics_.add(Metric::kRequests, fmt::format("{},status=\"{}\"", route, status), 1);
     if (is_queued_) routes_.metrics_.observe_since(Metric::kRequestSeconds, route, start_);
@@ -139,15 +150,19 @@ class Routes::Ticket {
 
  private:
   Routes& routes_;
+  Client& client_;
   Metrics::Clock::time_point start_ = Metrics::Clock::now();
   std::string_view route_ = "none";
   bool is_queued_ = false;
+  bool has_spare_place_ = false;
   bool is_closed_ = false;
 };
 
-Response Routes::dispatch(const Request& request, Ticket& ticket) {
+Response Routes::dispatch(Request request, Ticket& ticket) {
   const Route* route = find_route(request.path);
   if (route != nullptr) ticket.name_route(route->pattern);
+  access_.check(request);
+  if (Access::is_preflight(request)) return Access::answer_preflight(request);
   if (!settings_.api_key.empty() && (route == nullptr || !route->is_public))
     check_key(request, settings_.api_key);
   if (route == nullptr) throw Refusal(kNotFound, fmt::format("there is no route {}", request.path));
@@ -158,10 +173,10 @@ Response Routes::dispatch(const Request& request, Ticket& ticket) {
     response.headers.emplace_back("Allow", route->method);
     return response;
   }
-  // Before the body is read, so the queue bounds the memory of bodies too.
-  if (route->method == "POST") ticket.enter_queue();
-  if (route->respond == report_metrics) metrics_.set(Metric::kRequestsInProgress, "", in_progress_);
-  return route->respond({request, models_, metrics_, *match(route->pattern, request.path)});
+  if (route->method == "POST") ticket.enter_queue(request);
+  if (route->respond == report_metrics) metrics_.set(Metric::kRequestsInProgress, "", queue_.size());
+  return route->respond({request, settings_, models_, metrics_, *match(route->pattern, request.path), queue_,
+                         ticket.has_spare_place()});
 }
 
 // For the exception that is being handled.
@@ -182,13 +197,14 @@ Refusal Routes::explain_failure(const std::string& path) const {
 }
 
 Response Routes::respond(const Request& request) {
-  const auto ticket = std::make_shared<Ticket>(*this);
+  const auto ticket = std::make_shared<Ticket>(*this, request.client);
   Response response;
   try {
     response = dispatch(request, *ticket);
   } catch (const std::exception&) {
     response = describe(explain_failure(request.path), request.path);
   }
+  access_.add_cors_headers(request, response);
   if (!response.stream) {
     ticket->close(response.status);
     return response;

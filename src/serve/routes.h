@@ -1,15 +1,15 @@
-// From a request to its route's function, through the API key and the queue's limit.
+// From a request to its route's function, through the checks of its sender, the API key and the queue.
 #pragma once
 
-#include <atomic>
-
+#include "serve/access.h"
 #include "serve/call.h"
 
 namespace doppio::serve {
 
 class Routes {
  public:
-  Routes(const Models& models, const Settings& settings) : models_(models), settings_(settings) {}
+  Routes(const Models& models, const Settings& settings, Access access)
+      : models_(models), settings_(settings), access_(std::move(access)), queue_(settings.queue_limit) {}
 
   // A failure becomes a response. Any number of threads may call it at once.
   Response respond(const Request& request);
@@ -17,13 +17,14 @@ class Routes {
  private:
   class Ticket;
 
-  Response dispatch(const Request& request, Ticket& ticket);
+  Response dispatch(Request request, Ticket& ticket);
   Refusal explain_failure(const std::string& path) const;
 
   const Models& models_;
   const Settings& settings_;
+  Access access_;
+  Queue queue_;
   Metrics metrics_;
-  std::atomic<size_t> in_progress_ = 0;
 };
 
 }  // namespace doppio::serve

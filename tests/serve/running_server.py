@@ -23,7 +23,7 @@ def wait_until(condition):
 
 def head_of(path, length, *headers):
     return "\r\n".join(
-        [f"POST {path} HTTP/1.1", "Host: test", f"Content-Length: {length}", *headers, "", ""]
+        [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *headers, "", ""]
     ).encode()
 
 

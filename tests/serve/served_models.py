@@ -66,10 +66,10 @@ def write_graph(path, graph, **weights):
     return path
 
 
-def write_encoder(folder, pooling=None, shape="batch, length", name="encoder.onnx"):
+def write_encoder(folder, pooling=None, shape="batch, length", name="encoder.onnx", seen="is_seen", width=10):
     """One layer of attention, so that padding which is not masked changes the result."""
     graph = f"""(int64[{shape}] input_ids, int64[{shape}] attention_mask, int32[{shape}] token_type_ids)
-        => (float[{shape}, 10] last_hidden_state) {{
+        => (float[{shape}, {width}] last_hidden_state) {{
         words = Gather(table, input_ids)
         types = Gather(table, token_type_ids)
         x = Add(words, types)
@@ -77,11 +77,12 @@ def write_encoder(folder, pooling=None, shape="batch, length", name="encoder.onn
         scores = MatMul(x, keys)
         row = Unsqueeze(attention_mask, one)
         is_seen = Cast<to = 9>(row)
-        masked = Where(is_seen, scores, lowest)
+        is_any = GreaterOrEqual(row, row)
+        masked = Where({seen}, scores, lowest)
         weights = Softmax(masked)
         last_hidden_state = MatMul(weights, x)
     }}"""
-    table = random(len(WORDS), 10) / 2
+    table = random(len(WORDS), width) / 2
     path = write_graph(
         folder / name, graph, table=table, one=np.array([1]), lowest=np.array(-1e9, np.float32)
     )

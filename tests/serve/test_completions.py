@@ -135,6 +135,23 @@ def test_usage_counts_the_cached_pages_of_a_repeated_prompt(client):
     assert [usage.prompt_tokens_details.cached_tokens for usage in usages] == [0, 96]
 
 
+def test_a_client_learns_nothing_from_the_cache_of_what_another_has_sent(server, client):
+    def cached(sender, **options):
+        return complete(sender, prompt="secret" * 20, **options).usage.prompt_tokens_details.cached_tokens
+
+    assert [cached(client), cached(client), cached(connect(server))] == [0, 96, 0]
+    assert [cached(client, extra_headers={"X-Forwarded-For": name}) for name in "aba"] == [0, 0, 96]
+    assert [cached(client, user=name) for name in "aba"] == [0, 0, 96]
+    keys = [{"prompt_cache_key": "a"}, {"prompt_cache_key": "a\0b"}, {"cache_salt": "a"}]
+    assert [cached(connect(server), extra_body=key) for key in keys] == [0, 0, 96]
+
+
+def test_clients_that_trust_each_other_can_share_the_cache(start, served):
+    with start(served["llama"], "--share-cache") as server:
+        usages = [complete(connect(server), prompt="x" * 100).usage for _ in range(2)]
+    assert [usage.prompt_tokens_details.cached_tokens for usage in usages] == [0, 96]
+
+
 def test_clients_that_share_steps_get_what_each_would_alone(client, generate):
     prompts = [letter * length for letter, length in zip("abcd", (1, 40, 200, 400), strict=True)] * 4
     with ThreadPoolExecutor(16) as pool:
@@ -162,6 +179,12 @@ def test_clients_that_share_steps_get_what_each_would_alone(client, generate):
         (chat, {"stop": [""]}, "stop[0]", "from 1 to"),
         (chat, {"tools": [{"type": "function"}]}, "tools", "not supported"),
         (chat, {"response_format": {"type": "json_object"}}, "response_format", "only be text"),
+        (chat, {"reasoning_effort": "low"}, "reasoning_effort", "not supported"),
+        (chat, {"tool_choice": "required"}, "tool_choice", "not supported"),
+        (chat, {"extra_body": {"add_generation_prompt": False}}, "add_generation_prompt", "not supported"),
+        (chat, {"extra_body": {"repetition_penalty": 1.2}}, "repetition_penalty", "not supported"),
+        (chat, {"extra_body": {"echo": True}}, "echo", "not supported"),
+        (chat, {"messages": [HELLO[0] | {"images": ["AA=="]}]}, "messages[0].images", "not supported"),
         (chat, {"model": "lookup"}, "model", "not a language model"),
         (complete, {"logprobs": 0}, "logprobs", "not supported"),
         (complete, {"prompt": ""}, "prompt", "is empty"),
@@ -186,6 +209,7 @@ def test_a_prompt_that_is_too_long_is_refused_before_a_stream_begins(client, len
 
 def test_parameters_that_ask_for_nothing_are_accepted(server):
     idle = {"tools": [], "logprobs": False, "logit_bias": {}, "stop": None, "user": "me", "best_of": 1}
+    idle |= {"tool_choice": "auto", "repetition_penalty": 1.0, "store": True, "grammar": None}
     status, reply = server.request("/v1/chat/completions", {"messages": HELLO, "max_tokens": 1} | idle)
     assert (status, reply["model"]) == (200, "llama")
 

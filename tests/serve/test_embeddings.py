@@ -1,5 +1,7 @@
 """/v1/embeddings through the openai package, against the tokenizers package and ONNX Runtime."""
 
+import json
+
 import numpy as np
 import onnxruntime
 import openai
@@ -63,6 +65,26 @@ def test_many_texts_share_runs_and_keep_their_order(server, served):
     assert server.metric("doppio_runs_total", model="encoder") - runs < 10
 
 
+def test_texts_are_not_padded_for_a_model_that_ignores_its_mask(start, tmp_path):
+    path = write_encoder(tmp_path, seen="is_any")
+    with start(path) as server:
+        assert_vectors(embed(server, TEXTS), [token_vectors(path, text).mean(0) for text in TEXTS])
+
+
+def test_a_model_without_its_folders_later_modules_gives_no_embeddings(start, tmp_path):
+    paths = {name: write_encoder(tmp_path / name) for name in ("Normalize", "Dense")}
+    for name, path in paths.items():
+        modules = [
+            {"type": f"sentence_transformers.models.{kind}"} for kind in ("Transformer", "Pooling", name)
+        ]
+        (path.parent / "modules.json").write_text(json.dumps(modules))
+    with start(*(f"{name}={path}" for name, path in paths.items())) as server:
+        assert_vectors(embed(server, "cat", "Normalize"), [token_vectors(paths["Dense"], "cat").mean(0)])
+        assert "Dense: it gives no embeddings: modules.json has sentence_transformers" in server.errors()
+        with pytest.raises(openai.BadRequestError, match="not an ONNX text encoder"):
+            embed(server, "cat", "Dense")
+
+
 def test_pooling_follows_the_models_folder_and_a_fixed_length_is_padded(start, served, tmp_path):
     models = {
         "first": write_encoder(tmp_path / "first", {"pooling_mode_cls_token": True}, name="onnx/model.onnx"),
@@ -92,6 +114,7 @@ def test_pooling_follows_the_models_folder_and_a_fixed_length_is_padded(start, s
         (["cat"] * 2049, {}, "from 1 to 2048"),
         ("cat", {"dimensions": 11}, "from 1 to 10"),
         ("cat", {"encoding_format": "hex"}, "float or base64"),
+        ("cat", {"extra_body": {"input_type": "query"}}, "input_type is not supported"),
         ("cat", {"model": "llama"}, "not an ONNX text encoder"),
     ],
 )

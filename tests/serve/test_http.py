@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 PATH = "/v1/completions"
 SHORT = json.dumps({"prompt": "a", "max_tokens": 2}).encode()
-HEALTH = b"GET /health HTTP/1.1\r\nHost: test\r\n\r\n"
+HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 MEBIBYTE = 1 << 20
 
 
@@ -122,11 +122,11 @@ def test_a_full_queue_is_429_and_the_probes_still_answer(strict):
     [
         b"hello\r\n\r\n",
         b"GET /" + b"a" * 100_000 + b" HTTP/1.1\r\n\r\n",
-        b"GET /health HTTP/1.1\r\nHost: test\r\n" + b"Name: value\r\n" * 10_000 + b"\r\n",
+        b"GET /health HTTP/1.1\r\nHost: localhost\r\n" + b"Name: value\r\n" * 10_000 + b"\r\n",
         head_of(PATH, -1) + SHORT,
         head_of(PATH, 2, "Content-Length: 3") + b"{} ",
         head_of(PATH, 5, "Transfer-Encoding: chunked") + b"0\r\n\r\n",
-        b"POST /v1/completions HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n"
+        b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
         + b"1" * 3 * MEBIBYTE,
     ],
     ids=range(7),
@@ -255,6 +255,12 @@ def test_a_server_that_cannot_start_says_why(doppio, served):
     assert "--queue-limit must be from 1" in error(model, "--queue-limit=0")
     assert "--context is of no use" in error(model, "--context=64")
     assert "--max-batch is of no use" in error(served["llama"], "--max-batch=2")
+    assert "--run-timeout is of no use" in error(served["llama"], "--run-timeout=2")
+    assert "--run-timeout must be from 1" in error(model, "--run-timeout=0")
+    assert "--share-cache is of no use" in error(model, "--share-cache")
+    assert "--batch-axis is of no use" in error(model, "--batch-axis=batch", "--max-batch=1")
+    assert "--allow-origin needs SCHEME://HOST" in error(model, "--allow-origin=https://chat.example/")
+    assert "--allow-host needs a host's name" in error(model, "--allow-host=https://chat.example")
     assert "DOPPIO_API_KEY" in error(model, env=os.environ | {"DOPPIO_API_KEY": ""})
 
 

@@ -188,7 +188,8 @@ def infer_at_once(server, model, requests):
     ("axis", "flags", "is_joined"),
     [
         ("batch_size", [], True),
-        ("time", [], False),
+        ("time", [], True),
+        ("time", ["--batch-axis=N"], False),
         ("N", ["--batch-axis=N"], True),
         ("batch", ["--max-batch=1"], False),
     ],
@@ -209,6 +210,44 @@ def test_a_bad_request_does_not_fail_those_that_it_is_joined_with(start, tmp_pat
     with start(write_lookup(tmp_path / "slow.onnx", side=600)) as server:
         answers = infer_at_once(server, "slow", [lookup_arrays(index) for index in (0, 1, 2, 9, 0, 1)])
         assert [status for status, _ in answers] == [200, 200, 200, 400, 200, 200]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "mean = ReduceMean(x, zero) y = Sub(x, mean)",
+        "size = Size(x) count = Cast<to = 1>(size) y = Mul(x, count)",
+        "axis = Squeeze(zero) y = CumSum(x, axis)",
+    ],
+)
+@pytest.mark.parametrize("flags", [[], ["--batch-axis=batch"]])
+def test_rows_that_affect_each_other_are_never_joined(start, tmp_path, nodes, flags):
+    # The sines make a run slow, so that requests wait together.
+    graph = f"""(float[batch, 1] x) => (float[batch, 1] z) {{
+        {nodes} wide = Expand(y, width) sines = Sin(wide) z = ReduceMax(sines, one)
+    }}"""
+    lists = {"zero": [0], "one": [1], "width": [1, 2**21]}
+    path = write_graph(tmp_path / "mixing.onnx", graph, **{k: np.array(v) for k, v in lists.items()})
+    requests = [{"x": np.full((1, 1), value, np.float32)} for value in range(12)]
+    session = onnxruntime.InferenceSession(path)
+    with start(path, *flags) as server:
+        assert "mixing: requests run one by one: rows may affect each other at node" in server.errors()
+        for arrays, (_, z) in zip(requests, infer_at_once(server, "mixing", requests), strict=True):
+            np.testing.assert_allclose(z, session.run(None, arrays)[0], atol=1e-5)
+        assert server.metric("doppio_runs_total") == 12
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"parameters": {"sequence_id": 7}}, "parameters.sequence_id"),
+        ({"inputs": [INDEX | {"contents": {"int_contents": [1]}}, SCALE]}, "inputs[0].contents"),
+        ({"output": [{"name": "row"}]}, "output"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(server, changes, name):
+    answer = server.request("/v2/models/lookup/infer", {"inputs": [INDEX, SCALE]} | changes)
+    assert answer == (400, {"error": f"{name} is not supported"})
 
 
 def test_a_model_that_quantises_over_its_batch_runs_requests_alone(start, tmp_path):
