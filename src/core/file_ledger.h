@@ -5,9 +5,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
+
+#include "core/fork.h"
 
 namespace doppio {
 
@@ -63,7 +64,7 @@ class FileLedger {
 
   FileLedger*& current_;
   FileLedger* outer_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Inode, std::string> inputs_;
   std::map<Inode, std::string> replaced_;       // The files that the outputs' paths hold now.
   std::map<std::string, std::string> outputs_;  // By their real paths.

@@ -4,8 +4,8 @@
 #include <CL/cl.h>
 
 #include <map>
-#include <mutex>
 
+#include "core/fork.h"
 #include "runtime/backend.h"
 
 namespace doppio::opencl {
@@ -65,7 +65,7 @@ class ClDevice final : public Device {
   int most_threads_;
   cl_context context_ = nullptr;
   cl_command_queue queue_ = nullptr;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::map<const std::byte*, Block, std::greater<>> blocks_;
 };
 
