@@ -104,6 +104,7 @@ void Scheduler::await_step(Lock& lock, const RunOptions& options) const {
 void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
   StepPlan plan = plan_step(active_, pool_, decoder_.limits(), step_count_);
   preemptions_ += plan.preemptions;
+  if (plan.work.empty()) return;
   const auto is_others = [&](const Sequence* sequence) { return sequence->group != own.group; };
   if (was_cancelled_ && std::any_of(plan.sequences.begin(), plan.sequences.end(), is_others))
     options.cancelled = nullptr;

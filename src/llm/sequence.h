@@ -41,6 +41,7 @@ struct Sequence {
   int64_t cached = 0;
   int64_t reused = 0;
   int64_t waiting_since = 0;  // The first step after its arrival, its latest token or its pre-emption.
+  int64_t deferrals = 0;
   Tensor logits = {};
   Finish finish = Finish::kNot;
   bool is_over = false;

@@ -12,6 +12,9 @@ constexpr int64_t kRowsForEachPrompt = 8;
 // order, since taking pages from each other in turn would only repeat work.
 constexpr int64_t kHeavier = 2;
 
+// The steps, in all, that the oldest sequence waits for the pages of lighter ones.
+constexpr int64_t kMostDeferrals = 64;
+
 // A number in [0,1) that depends only on the seed and the token's place, so neither batching nor a repeated
 // step changes a text. It is the SplitMix64 generator.
 float draw(uint64_t seed, int64_t index) {
@@ -118,7 +121,7 @@ class StepPlanner {
     sequence.cached = std::ssize(sequence.pages) * kPageSize;
   }
 
-  // As much of a sequence as there is room for, unless it has to give up its pages.
+  // As much of a sequence as there is room for, if it gets the pages.
   void add(Sequence& sequence) {
     const int64_t first_row = std::max(sequence.first_wanted(), sequence.cached);
     const int64_t end = std::min({sequence.size(), sequence.cached + room_.tokens, first_row + room_.rows});
@@ -138,10 +141,17 @@ class StepPlanner {
         continue;
       }
       Sequence& victim = *find_victim(heaviest_group() / kHeavier + 1);
+      if (defers_to(sequence, victim)) return false;
       preempt(victim);
       if (&victim == &sequence) return false;
     }
     return true;
+  }
+
+  // Only the oldest sequence ever has to take pages from a much lighter group. It first gives that time to
+  // end.
+  static bool defers_to(Sequence& sequence, const Sequence& victim) {
+    return kHeavier * victim.group->pages <= sequence.group->pages && ++sequence.deferrals <= kMostDeferrals;
   }
 
   int64_t heaviest_group() const {

@@ -221,6 +221,7 @@ INSTANTIATE_TEST_SUITE_P(, SchedulerUnderLoad,
                                            Load{4096, 8, 8, 4000, 1, 0},  // Every token of a step.
                                            Load{4096, 8, 8, 4000, 0, 1},  // The same, from many callers.
                                            Load{4096, 1, 1, 4090, 0, 0},  // One prompt for the whole cache.
+                                           Load{256, 1, 128, 255, 1, 0},  // Many such prompts.
                                            Load{256, 1, 128, 2, 1, 5},    // Every page, with a line for them.
                                            Load{256, 2, 50, 100, 0, 20}));  // The same, from many callers.
 
