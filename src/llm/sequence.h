@@ -28,9 +28,10 @@ struct Request {
 };
 
 // Sequences that get one share of the steps and of the cache between them.
+// The figures are working memory for planning a step, in tokens.
 struct Group {
-  int64_t pages = 0;          // The sum of its sequences'.
-  int64_t queued_tokens = 0;  // Working memory for ranking them.
+  int64_t weight = 0;  // What its sequences have, and have asked for.
+  int64_t queued = 0;  // Not yet read.
 };
 
 struct Sequence {
@@ -41,6 +42,7 @@ struct Sequence {
   int64_t cached = 0;
   int64_t reused = 0;
   int64_t waiting_since = 0;  // The first step after its arrival, its latest token or its pre-emption.
+  int64_t pages_ahead = 0;    // What older sequences still need for the tokens that they have.
   int64_t deferrals = 0;
   Tensor logits = {};
   Finish finish = Finish::kNot;
@@ -59,14 +61,8 @@ struct Sequence {
             PagePool::Tokens(&tokens[page * kPageSize], kPageSize), request.cache_key};
   }
 
-  void hold(PagePool::Page page) {
-    pages.push_back(page);
-    ++group->pages;
-  }
-
   // The last pages go first, so they are also the first to be reused: a prefix is worth more than its end.
   void release_pages(PagePool& pool) {
-    group->pages -= std::ssize(pages);
     for (; !pages.empty(); pages.pop_back()) pool.release(pages.back());
     cached = 0;
   }

@@ -8,11 +8,14 @@ namespace {
 // However many sequences are generating, one row in so many is kept for prompts.
 constexpr int64_t kRowsForEachPrompt = 8;
 
-// A group goes ahead of one that needs this many times its pages. Groups that are nearer in size keep their
-// order, since taking pages from each other in turn would only repeat work.
-constexpr int64_t kHeavier = 2;
+// Pages go to sequences in their order of arrival, which repeats the least work. Only a group that is so many
+// times lighter than another goes ahead.
+constexpr int64_t kMuchLighter = 12;
 
-// The steps, in all, that the oldest sequence waits for the pages of lighter ones.
+// A request weighs no more for allowing a longer reply, since few replies are as long as is allowed.
+constexpr int64_t kLongReply = 1024;
+
+// The steps, in all, that a sequence waits for light ones to end before it takes their pages.
 constexpr int64_t kMostDeferrals = 64;
 
 // A number in [0,1) that depends only on the seed and the token's place, so neither batching nor a repeated
@@ -41,6 +44,10 @@ Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
   return work;
 }
 
+int64_t missing_pages(const Sequence& sequence) {
+  return ceil_div(sequence.size(), kPageSize) - std::ssize(sequence.pages);
+}
+
 class StepPlanner {
  public:
   StepPlanner(const Sequences& active, PagePool& pool, const StepLimits& limits, int64_t step)
@@ -48,6 +55,7 @@ class StepPlanner {
 
   // Sequences that are generating go first, so a long prompt delays them by one chunk and not by its length.
   StepPlan plan() {
+    weigh();
     const std::vector<Sequence*> decoding = rank(true);
     auto next = decoding.begin();
     const auto decode = [&](int64_t spared_rows) {
@@ -57,8 +65,12 @@ class StepPlanner {
     };
 
     decode(room_.rows / kRowsForEachPrompt);
+    resume();
+    line_up();
     for (Sequence* sequence : rank(false)) {
-      if (has_room() && (!sequence->pages.empty() || admit(*sequence))) add(*sequence);
+      if (!has_room() || (sequence->pages.empty() && !admit(*sequence))) continue;
+      add(*sequence);
+      line_up();
     }
     decode(0);
     return std::move(plan_);
@@ -67,18 +79,52 @@ class StepPlanner {
  private:
   bool has_room() const { return room_.tokens > 0 && room_.rows > 0; }
   bool is_oldest(const Sequence& sequence) const { return &sequence == active_.front().get(); }
-  bool can_be_preempted(const Sequence& sequence) const {
-    return !sequence.pages.empty() && !is_oldest(sequence);
+
+  void weigh() {
+    for (const auto& sequence : active_) sequence->group->weight = 0;
+    for (const auto& sequence : active_) {
+      const int64_t allowed = sequence->request.max_tokens - sequence->generated();
+      sequence->group->weight += sequence->size() + std::clamp<int64_t>(allowed, 0, kLongReply);
+      heaviest_ = std::max(heaviest_, sequence->group->weight);
+      has_unlimited_ |= sequence->request.max_tokens == 0;
+    }
+  }
+
+  // A reply without a limit weighs only what it has so far, but to a request with a limit it counts as long.
+  bool is_light(const Sequence& sequence) const {
+    const bool is_beside_unlimited = has_unlimited_ && sequence.request.max_tokens != 0;
+    return kMuchLighter * sequence.group->weight <= std::max(heaviest_, is_beside_unlimited ? kLongReply : 0);
+  }
+
+  // Pre-empted sequences take back what is left of their pages before a newcomer can overwrite it.
+  void resume() {
+    int64_t ahead = 0;
+    for (const auto& sequence : active_) {
+      const bool was_preempted = sequence->pages.empty() && sequence->generated() > 0;
+      if (was_preempted) share_prefix(*sequence);
+      ahead += missing_pages(*sequence);
+      if (ahead <= pool_.available()) continue;
+      if (was_preempted) sequence->release_pages(pool_);
+      return;
+    }
+  }
+
+  void line_up() {
+    int64_t pages = 0;
+    for (const auto& sequence : active_) {
+      sequence->pages_ahead = pages;
+      pages += missing_pages(*sequence);
+    }
   }
 
   // Highest response ratio next: by the steps that a sequence has waited, over the tokens that its group
   // needs before it has its next one.
   std::vector<Sequence*> rank(bool is_decoding) const {
-    for (const auto& sequence : active_) sequence->group->queued_tokens = 0;
+    for (const auto& sequence : active_) sequence->group->queued = 0;
     std::vector<std::pair<double, Sequence*>> ratios;
     for (const auto& sequence : active_) {
       if (sequence->is_decoding() != is_decoding) continue;
-      const int64_t queued = sequence->group->queued_tokens += sequence->size() - sequence->cached;
+      const int64_t queued = sequence->group->queued += sequence->size() - sequence->cached;
       const int64_t waited = step_ - sequence->waiting_since + 1;
       ratios.emplace_back(static_cast<double>(waited) / static_cast<double>(queued), sequence.get());
     }
@@ -94,16 +140,18 @@ class StepPlanner {
   // Gives a sequence the cached pages of its start, if there are then pages for the rest of it. Those it
   // takes chunk by chunk, so a long prompt does not shut others out while it is read.
   bool admit(Sequence& sequence) {
-    const int64_t wanted = ceil_div(sequence.size(), kPageSize);
-    const int64_t weight = sequence.group->pages + wanted;
-    if (!is_oldest(sequence) && kHeavier * weight > lightest_refused_) return false;
+    const int64_t weight = sequence.group->weight;
+    const bool goes_ahead = is_light(sequence);
+    const int64_t reserved = goes_ahead ? 0 : sequence.pages_ahead;
+    const bool is_hopeless = goes_ahead ? weight >= lightest_refused_ : reserved > pool_.available();
+    if (is_hopeless && !is_oldest(sequence)) return false;
 
     share_prefix(sequence);
-    while (!is_oldest(sequence) && wanted - std::ssize(sequence.pages) > pool_.available()) {
-      Sequence* victim = find_victim(kHeavier * weight);
+    while (!is_oldest(sequence) && reserved + missing_pages(sequence) > pool_.available()) {
+      Sequence* victim = goes_ahead ? find_victim(2 * weight) : nullptr;
       if (victim == nullptr) {
         sequence.release_pages(pool_);
-        lightest_refused_ = weight;
+        if (goes_ahead) lightest_refused_ = weight;
         return false;
       }
       preempt(*victim);
@@ -116,7 +164,7 @@ class StepPlanner {
     for (int64_t index = 0; index < sequence.first_wanted() / kPageSize; ++index) {
       const PagePool::Page page = pool_.share(sequence.page_content(index));
       if (page == PagePool::kNone) break;
-      sequence.hold(page);
+      sequence.pages.push_back(page);
     }
     sequence.cached = std::ssize(sequence.pages) * kPageSize;
   }
@@ -137,37 +185,29 @@ class StepPlanner {
   bool grow(Sequence& sequence, int64_t page_count) {
     while (std::ssize(sequence.pages) < page_count) {
       if (pool_.available() > 0) {
-        sequence.hold(pool_.take());
+        sequence.pages.push_back(pool_.take());
         continue;
       }
-      Sequence& victim = *find_victim(heaviest_group() / kHeavier + 1);
-      if (defers_to(sequence, victim)) return false;
+      Sequence& victim = *find_victim(0);
+      const bool defers = is_light(victim) && !is_light(sequence) && ++sequence.deferrals <= kMostDeferrals;
+      if (defers) return false;
       preempt(victim);
       if (&victim == &sequence) return false;
     }
     return true;
   }
 
-  // Only the oldest sequence ever has to take pages from a much lighter group. It first gives that time to
-  // end.
-  static bool defers_to(Sequence& sequence, const Sequence& victim) {
-    return kHeavier * victim.group->pages <= sequence.group->pages && ++sequence.deferrals <= kMostDeferrals;
-  }
-
-  int64_t heaviest_group() const {
-    int64_t pages = 0;
-    for (const auto& sequence : active_) {
-      if (can_be_preempted(*sequence)) pages = std::max(pages, sequence->group->pages);
+  // Of the sequences whose groups weigh at least so much, the youngest that is not light, or else the
+  // youngest.
+  Sequence* find_victim(int64_t least_weight) const {
+    Sequence* youngest = nullptr;
+    for (auto next = active_.rbegin(); next != active_.rend(); ++next) {
+      Sequence& sequence = **next;
+      if (sequence.pages.empty() || is_oldest(sequence) || sequence.group->weight < least_weight) continue;
+      if (!is_light(sequence)) return &sequence;
+      if (youngest == nullptr) youngest = &sequence;
     }
-    return pages;
-  }
-
-  // The youngest sequence of a group that has at least so many pages.
-  Sequence* find_victim(int64_t least_pages) const {
-    const auto found = std::find_if(active_.rbegin(), active_.rend(), [&](const auto& sequence) {
-      return can_be_preempted(*sequence) && sequence->group->pages >= least_pages;
-    });
-    return found == active_.rend() ? nullptr : found->get();
+    return youngest;
   }
 
   // It is computed again later, from whichever of its pages are still there.
@@ -186,6 +226,8 @@ class StepPlanner {
   PagePool& pool_;
   StepLimits room_;
   int64_t step_;
+  int64_t heaviest_ = 0;
+  bool has_unlimited_ = false;
   int64_t lightest_refused_ = INT64_MAX;
   StepPlan plan_;
 };

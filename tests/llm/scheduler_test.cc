@@ -225,6 +225,16 @@ INSTANTIATE_TEST_SUITE_P(, SchedulerUnderLoad,
                                            Load{256, 1, 128, 2, 1, 5},    // Every page, with a line for them.
                                            Load{256, 2, 50, 100, 0, 20}));  // The same, from many callers.
 
+TEST(Scheduler, KeepsLikeRequestsInTheirOrderWhenPagesAreShort) {
+  Engine engine(128);
+  std::vector<Scheduler::Handle> sequences;
+  for (const size_t length : {70, 100, 20, 40})
+    sequences.push_back(engine.scheduler.submit(sampled(prompt_of(length, length), 10)));
+  engine.collect(sequences[0]);
+  EXPECT_EQ(engine.scheduler.activity().waiting, 3);
+  EXPECT_EQ(engine.scheduler.activity().preemptions, 0);
+}
+
 TEST(Scheduler, EndsALongRequestAmongShortOnesThatKeepComing) {
   Engine engine(1024);
   const Request request = sampled(prompt_of(1000, 1), 20);
