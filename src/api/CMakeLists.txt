@@ -31,6 +31,7 @@ add_library(doppio
   custom_operators.cc
   engine.cc
   generation.cc
+  hub.cc
   info.cc
   language_model.cc
   language_training.cc

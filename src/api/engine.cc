@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "api/hub.h"
 #include "api/modules.h"
 #include "core/convert.h"
 #include "core/file_ledger.h"
@@ -20,14 +21,6 @@ using engine::Engine;
 
 void tell(const doppio_model_options& given, const std::string& message) {
   if (given.notice != nullptr) given.notice(given.user, printable(message).c_str());
-}
-
-// A folder stands for its model.onnx.
-std::string find_model_file(const std::string& name) {
-  std::string path = engine::find_model(name);
-  std::error_code failure;
-  const bool is_inside = std::filesystem::exists(path + "/model.onnx", failure);
-  return is_inside ? path + "/model.onnx" : path;
 }
 
 engine::Shelf shelf_for(const std::string& path, const Loader& loader, const doppio_model_options& given) {
@@ -257,8 +250,9 @@ class Build {
 
 std::unique_ptr<doppio_model> load_model_or_engine(const std::string& name,
                                                    const doppio_model_options& given) {
-  const std::string path = find_model_file(name);
-  if (engine::Container::recognizes(path)) return load_engine(path, given);
+  const hub::Resolved found = locate(name, hub::Need::kOnnxFile, given);
+  const std::string& path = found.path;
+  if (found.format == hub::Format::kEngine) return load_engine(path, given);
 
   Loader loader(given);
   std::unique_ptr<doppio_model> model;
@@ -276,17 +270,6 @@ std::unique_ptr<doppio_model> load_model_or_engine(const std::string& name,
 
 }  // namespace doppio::api
 
-doppio_status doppio_find_model(const char* name, const char** path) {
-  using namespace doppio::api;
-  const auto body = [&] {
-    thread_local std::string found;
-    const char*& result = required(path, "result");
-    found = doppio::engine::find_model(&required(name, "name"));
-    result = found.c_str();
-  };
-  return guard(body, name);
-}
-
 doppio_status doppio_build(const char* path, const doppio_build_options* options,
                            const doppio_build_result** result) {
   using namespace doppio::api;
@@ -296,7 +279,9 @@ doppio_status doppio_build(const char* path, const doppio_build_options* options
     const doppio_build_result*& destination = required(result, "result");
     const doppio_build_options given = read_options(options);
     bool was_up_to_date = false;
-    engine_path = Build(find_model_file(&required(path, "path")), given).run(was_up_to_date);
+    const auto found =
+        locate(&required(path, "path"), doppio::hub::Need::kOnnxFile, read_options(given.model));
+    engine_path = Build(found.path, given).run(was_up_to_date);
     outcome = {engine_path.c_str(), was_up_to_date ? 1 : 0};
     destination = &outcome;
   };

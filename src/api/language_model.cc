@@ -1,6 +1,7 @@
 // Loading a language model, and turning text into its tokens and back.
 #include "api/language_model.h"
 
+#include "api/hub.h"
 #include "api/modules.h"
 #include "api/options.h"
 #include "backends/cpu/backend.h"
@@ -48,7 +49,8 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   }
   const llm::CacheOptions cache = resolve_cache(given, given_model);
   std::unique_ptr<Backend> preferred = create_backend(options);
-  const llm::Checkpoint checkpoint = llm::open_checkpoint(path);
+  const llm::Checkpoint checkpoint =
+      llm::open_checkpoint(locate(path, hub::Need::kCheckpoint, given_model).path);
 
   auto model = std::make_unique<doppio_language_model>();
   model->path = path;
@@ -62,7 +64,9 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   }
 
   const llm::Adapter adapter =
-      given.adapter != nullptr ? llm::read_adapter(checkpoint, given.adapter) : llm::Adapter();
+      given.adapter != nullptr
+          ? llm::read_adapter(checkpoint, locate_path(given.adapter, hub::Need::kAdapter, given_model))
+          : llm::Adapter();
   model->decoder = std::make_unique<llm::Decoder>(checkpoint, cache, options, cpu::create_backend(options),
                                                   std::move(preferred), adapter);
   model->scheduler = std::make_unique<llm::Scheduler>(*model->decoder);
@@ -96,12 +100,6 @@ const llm::Tokenizer& doppio_language_model::require_tokenizer() const {
 llm::Scheduler& doppio_language_model::require_scheduler() const {
   if (!scheduler) reject("it was loaded with allow_unsupported, so it cannot run");
   return *scheduler;
-}
-
-int doppio_is_language_model(const char* path) {
-  bool result = false;
-  guard([&] { result = llm::is_checkpoint(&required(path, "path")); });
-  return result ? 1 : 0;
 }
 
 doppio_status doppio_language_model_load(const char* path, const doppio_language_options* options,

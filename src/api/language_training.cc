@@ -1,6 +1,7 @@
 // doppio_train_adapter(): a language model and a text, as a subject for the training loop.
 #include <set>
 
+#include "api/hub.h"
 #include "api/language_model.h"
 #include "api/options.h"
 #include "api/train.h"
@@ -34,8 +35,9 @@ void check_adapter_options(const doppio_adapter_options& given, const doppio_tra
 }
 
 llm::Adapter start_adapter(const llm::Checkpoint& checkpoint, const doppio_adapter_options& given,
-                           const train::Job& job) {
-  if (given.start != nullptr) return llm::read_adapter(checkpoint, given.start);
+                           const train::Job& job, const doppio_model_options& options) {
+  if (given.start != nullptr)
+    return llm::read_adapter(checkpoint, locate_path(given.start, hub::Need::kAdapter, options));
   const int64_t rank = given.rank != 0 ? given.rank : kUsualRank;
   llm::AdapterRecipe recipe = {
       job.model_path, rank, given.alpha != 0 ? given.alpha : static_cast<double>(rank), {}};
@@ -103,17 +105,18 @@ void write_trained_adapter(const Adapted& model, const std::string& folder,
 }
 
 train::Subject open_adapted(train::Job& job, std::string_view characters, const doppio_adapter_options& given,
-                            const ModelOptions& options) {
-  const auto model = std::make_shared<Adapted>(Adapted{llm::open_checkpoint(job.model_path)});
+                            const doppio_model_options& options) {
+  const std::string path = locate(job.model_path, hub::Need::kCheckpoint, options).path;
+  const auto model = std::make_shared<Adapted>(Adapted{llm::open_checkpoint(path)});
   const llm::Checkpoint& checkpoint = model->checkpoint;
   const llm::Architecture architecture = llm::find_architecture(llm::Settings(checkpoint).architecture());
   const llm::Dimensions sizes = llm::Dimensions::read(checkpoint);
   if (given.context > sizes.trained_context)
     reject("the context can be at most the model's own, {} tokens", sizes.trained_context);
-  model->adapter = start_adapter(checkpoint, given, job);
+  model->adapter = start_adapter(checkpoint, given, job, options);
 
   if (!llm::Tokenizer::is_in(checkpoint)) fail(Fault::kUnsupported, "it has no tokeniser");
-  const llm::Tokenizer tokenizer = llm::Tokenizer::load(checkpoint, options.notice);
+  const llm::Tokenizer tokenizer = llm::Tokenizer::load(checkpoint, resolve(options).notice);
   const std::vector<int32_t> tokens = tokenizer.encode(characters, true);
   if (tokens.size() < 2) reject("the text needs at least 2 tokens, but has {}", tokens.size());
   const int64_t length =
@@ -154,7 +157,7 @@ doppio_status doppio_train_adapter(const char* path, const char* output_path, do
 
     doppio::train::Job job = {&required(path, "path"), &required(output_path, "output's path")};
     job.open = [&](doppio::train::Job& running) {
-      return open_adapted(running, characters, given, resolve(read_options(training.model)));
+      return open_adapted(running, characters, given, read_options(training.model));
     };
     const doppio_train_report* result = train_model(std::move(job), training);
     if (report != nullptr) *report = result;

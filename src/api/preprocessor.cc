@@ -3,11 +3,13 @@
 #include <charconv>
 
 #include "api/handles.h"
+#include "api/hub.h"
 #include "api/media.h"
 #include "media/input.h"
 
 struct doppio_preprocessor {
-  explicit doppio_preprocessor(const std::string& model) : path(model), files(model) {}
+  explicit doppio_preprocessor(const std::string& model)
+      : path(model), files(doppio::api::locate_path(model, doppio::hub::Need::kSettings)) {}
 
   std::string path;
   doppio::hub::Companions files;

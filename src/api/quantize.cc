@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "api/hub.h"
 #include "api/model.h"
 #include "core/file.h"
 #include "core/file_ledger.h"
@@ -12,7 +13,6 @@
 #include "core/threads.h"
 #include "formats/printable.h"
 #include "hub/companions.h"
-#include "llm/checkpoint.h"
 #include "quantize/language.h"
 
 namespace doppio::api {
@@ -113,12 +113,17 @@ doppio_status doppio_quantize(const char* path, const char* output_path,
                               const doppio_quantize_options* options) {
   using namespace doppio::api;
   const auto make = [&] {
-    const std::string source = &required(path, "path");
+    using doppio::hub::Need;
     const std::string target = &required(output_path, "output's path");
-    if (doppio::llm::is_checkpoint(source) || target.ends_with(".gguf")) {
-      convert_language_model(source, target, read_options(options));
+    const doppio_quantize_options given = read_options(options);
+    const Need need = target.ends_with(".gguf")   ? Need::kCheckpoint
+                      : target.ends_with(".onnx") ? Need::kOnnxFile
+                                                  : Need::kAnyModel;
+    const doppio::hub::Resolved source = locate(&required(path, "path"), need, read_options(given.model));
+    if (source.is_checkpoint() || need == Need::kCheckpoint) {
+      convert_language_model(source.path, target, given);
     } else {
-      doppio::write_file(target, {doppio::bytes_of(rewrite(source, target, read_options(options)))});
+      doppio::write_file(target, {doppio::bytes_of(rewrite(source.path, target, given))});
     }
   };
   return guard(make, path);

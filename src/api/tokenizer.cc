@@ -1,6 +1,7 @@
 // doppio_tokenizer.
 #include <doppio/tokenizer.h>
 
+#include "api/hub.h"
 #include "api/language_model.h"
 #include "hub/companions.h"
 #include "llm/tokenizer_file.h"
@@ -14,7 +15,7 @@ namespace doppio::api {
 namespace {
 
 std::unique_ptr<doppio_tokenizer> load_tokenizer(const std::string& path) {
-  const hub::Companions files = hub::Companions::of_tokenizer(path);
+  const hub::Companions files = hub::Companions::of_tokenizer(locate_path(path, hub::Need::kSettings));
   const llm::TokenizerFile file = llm::TokenizerFile::load(
       path, [&](std::string_view name, FunctionRef<void(Json)> use) { files.read(name, use); });
   const doppio_tokenizer_info info = {static_cast<uint32_t>(file.size()), file.pad_token(),

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "api/hub.h"
 #include "api/media.h"
 #include "api/model.h"
 #include "api/options.h"
@@ -196,6 +197,7 @@ doppio_status doppio_train(const char* path, const char* output_path, const dopp
     job.targets = column_of({"targets", &required(targets, "tensor of targets"), nullptr, nullptr});
     const doppio_train_options given = read_options(options);
     job.open = [&](doppio::train::Job& running) {
+      running.model_path = locate(path, doppio::hub::Need::kOnnxFile, read_options(given.model)).path;
       doppio::train::Subject subject = doppio::train::open_onnx(running);
       choose_carried_files(running, given);
       return subject;

@@ -27,15 +27,6 @@ Path made_absolute(const Path& path) {
   return std::filesystem::absolute(path, failure).lexically_normal();
 }
 
-// The checkout that holds the current folder, or else that folder.
-Path project_folder() {
-  Path current = made_absolute("file").parent_path();
-  for (Path folder = current; folder.has_relative_path(); folder = folder.parent_path()) {
-    if (is_there(folder / ".git")) return folder;
-  }
-  return current;
-}
-
 // Empty if the user has no home.
 Path users_folder() {
   const std::string chosen = variable("DOPPIO_ENGINE_DIR");
@@ -55,25 +46,6 @@ std::string model_name(const Path& model) {
 }
 
 }  // namespace
-
-std::string find_model(const std::string& name) {
-  if (name.empty() || name.starts_with('/') || name.starts_with('.') || is_there(name)) return name;
-
-  std::vector<Path> folders;
-  if (const std::string chosen = variable("DOPPIO_ONNX_DIR"); !chosen.empty()) folders.emplace_back(chosen);
-  folders.push_back(Path(project_folder().string() + "-optimized") / "onnx");
-  folders.push_back(made_absolute("onnx"));
-
-  std::string list;
-  for (const Path& folder : folders) {
-    for (const Path& candidate : {folder / name, folder / (name + ".onnx")}) {
-      if (is_there(candidate)) return candidate;
-    }
-    list += (list.empty() ? "" : ", ") + folder.string();
-  }
-  fail(Fault::kIo, "cannot open: No such file or directory, nor a model of that name in {}{}", list,
-       variable("DOPPIO_ONNX_DIR").empty() ? " ($DOPPIO_ONNX_DIR is not set)" : "");
-}
 
 Shelf::Shelf(const std::string& folder, std::string architecture, std::string model_path, Precision precision)
     : folder_(folder.empty() ? users_folder().string() : folder),

@@ -1,4 +1,4 @@
-// Where models that are given by name, and engines, are kept.
+// Where engines are kept.
 #pragma once
 
 #include <string>
@@ -8,9 +8,6 @@
 #include "runtime/options.h"
 
 namespace doppio::engine {
-
-// `name` itself if it exists or is no plain name. Fails, listing where it looked, if there is no such model.
-std::string find_model(const std::string& name);
 
 // The engines of one architecture that may be a model's. All have the file name that its own would.
 class Shelf {

@@ -2,9 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "core/error.h"
-#include "core/file.h"
-#include "formats/gguf/layout.h"
 #include "formats/gguf/reader.h"
 #include "llm/checkpoint_index.h"
 #include "llm/dialects.h"
@@ -46,17 +43,6 @@ Checkpoint open_checkpoint(const std::string& path) {
   CheckpointIndex index = index_checkpoint(path);
   for (const auto& [name, pending] : index.tensors) index.header.tensors[name] = pending.read();
   return std::move(index.header);
-}
-
-bool is_checkpoint(const std::string& path) {
-  if (is_folder(path)) return hugging_face::Folder(path).has("config.json");
-  if (path.ends_with(".gguf")) return true;
-  try {
-    return characters_of(MappedFile::open(path)->bytes()).starts_with(gguf::kMagic);
-  } catch (const Error&) {
-    // Whatever opens it next will say why it cannot.
-    return false;
-  }
 }
 
 }  // namespace doppio::llm

@@ -23,7 +23,4 @@ struct Checkpoint {
 // Opens a GGUF file (the first, if it is split) or a Hugging Face folder. Its errors do not name `path`.
 Checkpoint open_checkpoint(const std::string& path);
 
-// Whether `path` is a file that starts as GGUF does or is named .gguf, or a folder with a config.json.
-bool is_checkpoint(const std::string& path);
-
 }  // namespace doppio::llm
