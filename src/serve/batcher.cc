@@ -17,8 +17,8 @@ using std::chrono::milliseconds;
 constexpr auto kPollInterval = milliseconds(50);
 constexpr auto kStopInterval = milliseconds(1);
 
-// No job overtakes a run that is younger than this.
-constexpr auto kPatience = milliseconds(100);
+// A job overtakes only once its wait, or the run in the main lane, has lasted this long.
+constexpr auto kPatience = milliseconds(250);
 
 // A job is allowed so many times what it is expected to take, and at least this long.
 constexpr int kTimeMargin = 4;
@@ -51,6 +51,7 @@ struct Batcher::Job {
 struct Batcher::Caller {
   const std::function<bool()>& has_left;
   std::list<Job*> waiting = {};
+  Clock::time_point arrival = Clock::now();
   size_t running_count = 0;
   bool is_in_lane = false;
   std::exception_ptr failure = nullptr;
@@ -133,11 +134,13 @@ Batcher::Caller* Batcher::shortest_waiting() const {
 // Jobs like those in the main lane do not overtake them, since two runs at once take twice the memory.
 Batcher::Caller* Batcher::next_in_express_lane() const {
   if (main_lane_ == nullptr || express_lane_ != nullptr) return nullptr;
-  const Clock::duration age = Clock::now() - main_lane_->start;
-  Caller* shortest = age > kPatience ? shortest_waiting() : nullptr;
-  const bool is_much_shorter =
-      shortest != nullptr && age > allowance_of(*shortest->waiting.front()) * std::ssize(main_lane_->jobs);
-  return is_much_shorter ? shortest : nullptr;
+  Caller* shortest = shortest_waiting();
+  if (shortest == nullptr) return nullptr;
+  const Clock::time_point now = Clock::now();
+  const Clock::duration allowance = allowance_of(*shortest->waiting.front());
+  const bool is_much_shorter = now - main_lane_->start > allowance * std::ssize(main_lane_->jobs);
+  const bool is_held_up = now - std::min(shortest->arrival, main_lane_->start) > kPatience;
+  return is_much_shorter && is_held_up ? shortest : nullptr;
 }
 
 void Batcher::wake_next() const {

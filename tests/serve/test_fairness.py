@@ -98,6 +98,14 @@ def test_a_short_run_ends_before_endless_ones_do(start, served, connections):
         assert not any(map(is_answered, hogs))
 
 
+def test_a_short_run_does_not_wait_for_a_long_line_of_moderate_ones(start, served):
+    server = start(served["counter"])
+    with server, closing(server.begin(COUNTER, count(200_000)) for _ in range(100)) as hogs:
+        wait_until(lambda: server.metric("doppio_runs_total") > 1)
+        assert server.request(COUNTER, count(5))[0] == 200
+        assert not all(map(is_answered, hogs))
+
+
 def test_a_small_input_ends_before_huge_ones_do(start, tmp_path):
     def body(rows):
         return {"inputs": [{"name": "x0", "datatype": "FP32", "shape": [rows, 1], "data": [1] * rows}]}
