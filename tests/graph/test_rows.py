@@ -122,7 +122,8 @@ CAUTIOUS = [
 
 # These start with t = x, and n and r are the number of rows and each row's own.
 OWN_ROWS = [
-    "i = ArgMax<axis=1, keepdims=0>(m) b = Mul(r, three) j = Add(b, i) f = Flatten<axis=2>(t) u = Gather(f, j)",
+    "i = ArgMax<axis=1, keepdims=0>(m) b = Mul(r, three) j = Add(b, i)"
+    " f = Flatten<axis=2>(t) u = Gather(f, j)",
     "i = ArgMax<axis=1, keepdims=0>(m) j = Add(r, i) f = Flatten<axis=2>(t) u = Gather(f, j)",
     "b = Mul(r, three) j = Add(b, [2]) f = Flatten<axis=2>(t) u = Gather(f, j)",
     "b = Mul(r, three) j = Add(b, [-1]) f = Flatten<axis=2>(t) u = Gather(f, j)",
