@@ -60,7 +60,7 @@ target_include_directories(doppio PUBLIC
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
 doppio_join_sources(doppio)
-doppio_use_headers(doppio doppio_engine doppio_hub doppio_llm doppio_media doppio_network doppio_quantize doppio_train
+doppio_use_headers(doppio doppio_engine doppio_hub doppio_generate doppio_media doppio_quantize doppio_train
   doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 

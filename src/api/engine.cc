@@ -13,6 +13,7 @@
 #include "engine/folders.h"
 #include "formats/printable.h"
 #include "hub/companions.h"
+#include "models/model_graph.h"
 
 namespace doppio::api {
 namespace {
@@ -255,6 +256,8 @@ std::unique_ptr<doppio_model> load_model_or_engine(const std::string& name,
   if (found.format == hub::Format::kEngine) return load_engine(path, given);
 
   Loader loader(given);
+  if (found.is_checkpoint())
+    return loader.finish(path, models::ModelGraph::build(models::open_checkpoint(path), models::Part::kWhole));
   std::unique_ptr<doppio_model> model;
   if (given.ignore_engines == 0 && given.reference == 0 &&
       !loader.backend().tuned_for().architecture.empty()) {

@@ -3,12 +3,12 @@
 
 #include "api/language_model.h"
 #include "api/options.h"
-#include "llm/text_stream.h"
+#include "text/text_stream.h"
 
 struct doppio_generation {
   const doppio_language_model& model;
-  doppio::llm::TextStream stream;
-  doppio::llm::Scheduler::Handle sequence;  // Null once it has ended.
+  doppio::TextStream stream;
+  doppio::generate::Scheduler::Handle sequence;  // Null once it has ended.
   int64_t delivered = 0;
   std::string text = {};
   doppio_piece piece = {};
@@ -40,13 +40,13 @@ Sample resolve_sampling(const doppio_generation_options& given) {
 
 doppio_generation* start(const doppio_language_model& model, std::span<const int32_t> prompt,
                          const doppio_generation_options& given) {
-  llm::Request request{.prompt = {prompt.begin(), prompt.end()},
-                       .max_tokens = given.max_tokens,
-                       .sampling = resolve_sampling(given),
-                       .seed = given.seed,
-                       .spares_prompt = given.spares_prompt != 0,
-                       .group = given.group,
-                       .cache_key = given.cache_key != nullptr ? given.cache_key : ""};
+  generate::Request request{.prompt = {prompt.begin(), prompt.end()},
+                            .max_tokens = given.max_tokens,
+                            .sampling = resolve_sampling(given),
+                            .seed = given.seed,
+                            .spares_prompt = given.spares_prompt != 0,
+                            .group = given.group,
+                            .cache_key = given.cache_key != nullptr ? given.cache_key : ""};
   const Sample& sampling = request.sampling;
   if (sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
     request.penalty_window = given.penalty_window != 0 ? given.penalty_window : kDefaultPenaltyWindow;
@@ -74,12 +74,12 @@ const doppio_piece* next(doppio_generation& generation, const RunOptions& option
   auto [token, finish, reused] = model.scheduler->token(generation.sequence, generation.delivered, options);
   ++generation.delivered;
 
-  const bool has_text = model.tokenizer && finish != llm::Finish::kEndToken;
+  const bool has_text = model.tokenizer && finish != generate::Finish::kEndToken;
   const std::string_view bytes = has_text ? model.tokenizer->piece(token) : "";
   if (has_text && bytes.empty()) generation.stream.add_control(model.tokenizer->spelling(token));
-  generation.text = generation.stream.add(bytes, finish != llm::Finish::kNot);
-  if (generation.stream.has_stopped()) finish = llm::Finish::kStopString;
-  if (finish != llm::Finish::kNot) generation.sequence = nullptr;
+  generation.text = generation.stream.add(bytes, finish != generate::Finish::kNot);
+  if (generation.stream.has_stopped()) finish = generate::Finish::kStopString;
+  if (finish != generate::Finish::kNot) generation.sequence = nullptr;
   generation.piece = {token,
                       {generation.text.c_str(), generation.text.size()},
                       static_cast<doppio_finish>(finish),
@@ -119,13 +119,14 @@ doppio_status doppio_language_model_get_activity(const doppio_language_model* mo
   const auto body = [&] {
     const size_t size = required(activity, "result").struct_size;
     if (size < sizeof size) doppio::reject("the activity's struct_size is not set");
-    const doppio::llm::Scheduler::Activity now = required(model, "model").require_scheduler().activity();
-    const doppio_language_activity whole = {size,
-                                            static_cast<uint32_t>(now.running),
-                                            static_cast<uint32_t>(now.waiting),
-                                            static_cast<uint64_t>(now.pages * doppio::llm::kPageSize),
-                                            static_cast<uint64_t>(now.held_pages * doppio::llm::kPageSize),
-                                            static_cast<uint64_t>(now.preemptions)};
+    const doppio::generate::Scheduler::Activity now = required(model, "model").require_scheduler().activity();
+    const doppio_language_activity whole = {
+        size,
+        static_cast<uint32_t>(now.running),
+        static_cast<uint32_t>(now.waiting),
+        static_cast<uint64_t>(now.pages * doppio::generate::kPageSize),
+        static_cast<uint64_t>(now.held_pages * doppio::generate::kPageSize),
+        static_cast<uint64_t>(now.preemptions)};
     std::memcpy(activity, &whole, std::min(size, sizeof whole));
   };
   return guard(body, subject_of(model));

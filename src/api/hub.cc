@@ -6,6 +6,7 @@
 
 #include "api/handles.h"
 #include "hub/local.h"
+#include "models/checkpoint.h"
 
 namespace doppio::api {
 
@@ -39,6 +40,9 @@ doppio_status doppio_find_model(const char* name, const char** path) {
 
 int doppio_is_language_model(const char* path) {
   bool result = false;
-  guard([&] { result = locate(&required(path, "path"), hub::Need::kFormat).is_checkpoint(); });
+  guard([&] {
+    result = locate(&required(path, "path"), hub::Need::kFormat).is_checkpoint() &&
+             models::is_language_model(locate(path, hub::Need::kSettings).path);
+  });
   return result ? 1 : 0;
 }

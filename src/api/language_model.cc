@@ -9,7 +9,8 @@
 namespace doppio::api {
 namespace {
 
-llm::CacheOptions resolve_cache(const doppio_language_options& given, const doppio_model_options& model) {
+generate::CacheOptions resolve_cache(const doppio_language_options& given,
+                                     const doppio_model_options& model) {
   constexpr uint32_t kLongestContext = 1U << 24;
   if (given.context > kLongestContext) reject("the context can be at most {} tokens", kLongestContext);
   auto dtype = static_cast<DType>(given.cache_dtype);
@@ -21,12 +22,12 @@ llm::CacheOptions resolve_cache(const doppio_language_options& given, const dopp
   return {given.context, given.batch, dtype, model.memory_limit};
 }
 
-void load_text_parts(const llm::Checkpoint& checkpoint, const ModelOptions& options,
+void load_text_parts(const models::Checkpoint& checkpoint, const ModelOptions& options,
                      doppio_language_model& model) {
-  if (!llm::Tokenizer::is_in(checkpoint)) return;
-  model.tokenizer = llm::Tokenizer::load(checkpoint, options.notice);
+  if (!tokenizers::Tokenizer::is_in(checkpoint.metadata)) return;
+  model.tokenizer = tokenizers::Tokenizer::load(checkpoint.metadata, options.notice);
   try {
-    model.chat_template = llm::ChatTemplate::load(checkpoint, *model.tokenizer);
+    model.chat_template = chat::ChatTemplate::load(checkpoint.metadata, *model.tokenizer);
   } catch (const Error&) {
     model.template_failure = std::current_exception();
   }
@@ -34,7 +35,7 @@ void load_text_parts(const llm::Checkpoint& checkpoint, const ModelOptions& opti
   model.info.vocabulary_size = model.tokenizer->size();
 }
 
-void describe_sizes(const llm::Dimensions& dimensions, doppio_language_info& info) {
+void describe_sizes(const models::Dimensions& dimensions, doppio_language_info& info) {
   info.parameter_count = dimensions.parameter_count;
   info.weight_bytes = dimensions.weight_bytes;
   info.vocabulary_size = dimensions.vocabulary;
@@ -47,29 +48,29 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   if (options.precision != Precision::kModel && options.precision != Precision::kFp32) {
     fail(Fault::kUnsupported, "a language model computes as its weights' types say, or in fp32");
   }
-  const llm::CacheOptions cache = resolve_cache(given, given_model);
+  const generate::CacheOptions cache = resolve_cache(given, given_model);
   std::unique_ptr<Backend> preferred = create_backend(options);
-  const llm::Checkpoint checkpoint =
-      llm::open_checkpoint(locate(path, hub::Need::kCheckpoint, given_model).path);
+  const models::Checkpoint checkpoint =
+      models::open_checkpoint(locate(path, hub::Need::kCheckpoint, given_model).path);
 
   auto model = std::make_unique<doppio_language_model>();
   model->path = path;
-  model->architecture = llm::Settings(checkpoint).architecture();
+  model->architecture = models::Settings(checkpoint).architecture();
   model->info.architecture = model->architecture.c_str();
   model->info.threads = options.threads;
   load_text_parts(checkpoint, options, *model);
   if (given_model.allow_unsupported != 0) {
-    if (!checkpoint.tensors.empty()) describe_sizes(llm::Dimensions::read(checkpoint), model->info);
+    if (!checkpoint.tensors.empty()) describe_sizes(models::Dimensions::read(checkpoint), model->info);
     return model;
   }
 
-  const llm::Adapter adapter =
+  const models::Adapter adapter =
       given.adapter != nullptr
-          ? llm::read_adapter(checkpoint, locate_path(given.adapter, hub::Need::kAdapter, given_model))
-          : llm::Adapter();
-  model->decoder = std::make_unique<llm::Decoder>(checkpoint, cache, options, cpu::create_backend(options),
+          ? models::read_adapter(checkpoint, locate_path(given.adapter, hub::Need::kAdapter, given_model))
+          : models::Adapter();
+  model->decoder = std::make_unique<generate::Decoder>(checkpoint, cache, options, cpu::create_backend(options),
                                                   std::move(preferred), adapter);
-  model->scheduler = std::make_unique<llm::Scheduler>(*model->decoder);
+  model->scheduler = std::make_unique<generate::Scheduler>(*model->decoder);
   describe_sizes(model->decoder->dimensions(), model->info);
   model->info.context = model->decoder->budget().cache.context;
   model->info.cache_bytes = model->decoder->budget().cache_bytes;
@@ -92,12 +93,12 @@ doppio_status give(const doppio_language_model* model, doppio_tensor** result,
 using namespace doppio;
 using namespace doppio::api;
 
-const llm::Tokenizer& doppio_language_model::require_tokenizer() const {
+const tokenizers::Tokenizer& doppio_language_model::require_tokenizer() const {
   if (!tokenizer) fail(Fault::kUnsupported, "it has no tokeniser");
   return *tokenizer;
 }
 
-llm::Scheduler& doppio_language_model::require_scheduler() const {
+generate::Scheduler& doppio_language_model::require_scheduler() const {
   if (!scheduler) reject("it was loaded with allow_unsupported, so it cannot run");
   return *scheduler;
 }
@@ -130,7 +131,7 @@ doppio_status doppio_language_model_encode_chat(const doppio_language_model* mod
   return give(model, tokens, [&](const doppio_language_model& self) {
     if (self.template_failure) std::rethrow_exception(self.template_failure);
     if (!self.chat_template) fail(Fault::kUnsupported, "it has no chat template");
-    std::vector<llm::Message> conversation;
+    std::vector<chat::Message> conversation;
     for (const doppio_message& message : span_of(messages, count, "list of messages")) {
       conversation.push_back({&required(message.role, "role"), string_of(message.content)});
     }
@@ -152,8 +153,8 @@ doppio_status doppio_language_model_logits(const doppio_language_model* model, c
   return give(model, logits, [&](const doppio_language_model& self) {
     const doppio_run_options given = read_options(options);
     const std::span<const int32_t> prompt = span_of(tokens, count, "list of tokens");
-    llm::Scheduler& scheduler = self.require_scheduler();
-    const llm::Scheduler::Handle sequence = scheduler.submit(
+    generate::Scheduler& scheduler = self.require_scheduler();
+    const generate::Scheduler::Handle sequence = scheduler.submit(
         {.prompt = {prompt.begin(), prompt.end()}, .logits_from = static_cast<int64_t>(first)});
     return scheduler.logits(sequence, resolve(given));
   });

@@ -4,23 +4,23 @@
 #include <doppio/language.h>
 
 #include "api/handles.h"
-#include "llm/chat_template.h"
-#include "llm/scheduler.h"
-#include "llm/tokenizer.h"
+#include "generate/scheduler.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
 
 struct doppio_language_model {
   // Each fails if the model has none.
-  const doppio::llm::Tokenizer& require_tokenizer() const;
-  doppio::llm::Scheduler& require_scheduler() const;
+  const doppio::tokenizers::Tokenizer& require_tokenizer() const;
+  doppio::generate::Scheduler& require_scheduler() const;
 
   std::string path;
   std::string architecture;
   doppio_language_info info = {};
-  std::optional<doppio::llm::Tokenizer> tokenizer;
-  std::optional<doppio::llm::ChatTemplate> chat_template;
+  std::optional<doppio::tokenizers::Tokenizer> tokenizer;
+  std::optional<doppio::chat::ChatTemplate> chat_template;
   std::exception_ptr template_failure;  // A template that cannot be read hinders only its own use.
-  std::unique_ptr<doppio::llm::Decoder> decoder;
-  std::unique_ptr<doppio::llm::Scheduler> scheduler;
+  std::unique_ptr<doppio::generate::Decoder> decoder;
+  std::unique_ptr<doppio::generate::Scheduler> scheduler;
 };
 
 namespace doppio::api {

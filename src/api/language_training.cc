@@ -6,8 +6,8 @@
 #include "api/options.h"
 #include "api/train.h"
 #include "core/file_ledger.h"
-#include "llm/architectures.h"
-#include "train/random.h"
+#include "core/random.h"
+#include "models/decoder_graph.h"
 
 namespace doppio::api {
 namespace {
@@ -16,8 +16,8 @@ constexpr int64_t kUsualContext = 512;
 constexpr int64_t kUsualRank = 8;
 
 struct Adapted {
-  llm::Checkpoint checkpoint;
-  llm::Adapter adapter = {};
+  models::Checkpoint checkpoint;
+  models::Adapter adapter = {};
 };
 
 void check_adapter_options(const doppio_adapter_options& given, const doppio_train_options& training) {
@@ -34,22 +34,22 @@ void check_adapter_options(const doppio_adapter_options& given, const doppio_tra
     reject("a language model's loss is the cross-entropy");
 }
 
-llm::Adapter start_adapter(const llm::Checkpoint& checkpoint, const doppio_adapter_options& given,
+models::Adapter start_adapter(const models::Checkpoint& checkpoint, const doppio_adapter_options& given,
                            const train::Job& job, const doppio_model_options& options) {
   if (given.start != nullptr)
-    return llm::read_adapter(checkpoint, locate_path(given.start, hub::Need::kAdapter, options));
+    return models::read_adapter(checkpoint, locate_path(given.start, hub::Need::kAdapter, options));
   const int64_t rank = given.rank != 0 ? given.rank : kUsualRank;
-  llm::AdapterRecipe recipe = {
+  models::AdapterRecipe recipe = {
       job.model_path, rank, given.alpha != 0 ? given.alpha : static_cast<double>(rank), {}};
   for (const char* module : span_of(given.modules, given.module_count, "list of modules"))
     recipe.modules.emplace_back(&required(module, "module's name"));
-  train::Random random(job.settings.seed, train::Random::kAdapter);
-  return llm::make_adapter(checkpoint, recipe, [&] { return random.next_signed(); });
+  Random random(job.settings.seed, Random::kAdapter);
+  return models::make_adapter(checkpoint, recipe, [&] { return random.next_signed(); });
 }
 
 // Every token but the first is a target once. A model that wants a token before every text gets it at the
 // start of every sample.
-void cut_samples(const llm::Tokenizer& tokenizer, const std::vector<int32_t>& tokens, int64_t length,
+void cut_samples(const tokenizers::Tokenizer& tokenizer, const std::vector<int32_t>& tokens, int64_t length,
                  train::Job& job) {
   const Shape shape = {ceil_div(std::ssize(tokens) - 1, length), length};
   std::vector<int32_t> inputs(tokens.begin(), tokens.end() - 1);
@@ -64,11 +64,11 @@ void cut_samples(const llm::Tokenizer& tokenizer, const std::vector<int32_t>& to
   job.targets = {"targets", "the text", Tensor::from(targets, shape)};
 }
 
-train::Weights list_weights(const Graph& graph, const llm::Adapter& adapter) {
+train::Weights list_weights(const Graph& graph, const models::Adapter& adapter) {
   std::map<std::string, train::Weight> named;
   for (const auto& [matrix, update] : adapter.updates) {
-    named[llm::down_name(matrix)] = {llm::down_name(matrix), update.down};
-    named[llm::up_name(matrix)] = {llm::up_name(matrix), update.up};
+    named[nn::down_name(matrix)] = {nn::down_name(matrix), update.down};
+    named[nn::up_name(matrix)] = {nn::up_name(matrix), update.up};
   }
   size_t position = 0;
   for (const Node& node : graph.nodes()) {
@@ -96,27 +96,27 @@ std::string fingerprint_adapted(const Adapted& model) {
 
 void write_trained_adapter(const Adapted& model, const std::string& folder,
                            FunctionRef<Tensor(const train::Weight&)> value_of) {
-  llm::Adapter adapter = model.adapter;
+  models::Adapter adapter = model.adapter;
   for (auto& [matrix, update] : adapter.updates) {
-    update.down = value_of({llm::down_name(matrix), update.down});
-    update.up = value_of({llm::up_name(matrix), update.up});
+    update.down = value_of({nn::down_name(matrix), update.down});
+    update.up = value_of({nn::up_name(matrix), update.up});
   }
-  llm::write_adapter(model.checkpoint, adapter, folder);
+  models::write_adapter(model.checkpoint, adapter, folder);
 }
 
 train::Subject open_adapted(train::Job& job, std::string_view characters, const doppio_adapter_options& given,
                             const doppio_model_options& options) {
   const std::string path = locate(job.model_path, hub::Need::kCheckpoint, options).path;
-  const auto model = std::make_shared<Adapted>(Adapted{llm::open_checkpoint(path)});
-  const llm::Checkpoint& checkpoint = model->checkpoint;
-  const llm::Architecture architecture = llm::find_architecture(llm::Settings(checkpoint).architecture());
-  const llm::Dimensions sizes = llm::Dimensions::read(checkpoint);
+  const auto model = std::make_shared<Adapted>(Adapted{models::open_checkpoint(path)});
+  const models::Checkpoint& checkpoint = model->checkpoint;
+  models::decoder_family_of(checkpoint);
+  const models::Dimensions sizes = models::Dimensions::read(checkpoint);
   if (given.context > sizes.trained_context)
     reject("the context can be at most the model's own, {} tokens", sizes.trained_context);
   model->adapter = start_adapter(checkpoint, given, job, options);
 
-  if (!llm::Tokenizer::is_in(checkpoint)) fail(Fault::kUnsupported, "it has no tokeniser");
-  const llm::Tokenizer tokenizer = llm::Tokenizer::load(checkpoint, resolve(options).notice);
+  if (!tokenizers::Tokenizer::is_in(checkpoint.metadata)) fail(Fault::kUnsupported, "it has no tokeniser");
+  const tokenizers::Tokenizer tokenizer = tokenizers::Tokenizer::load(checkpoint.metadata, resolve(options).notice);
   const std::vector<int32_t> tokens = tokenizer.encode(characters, true);
   if (tokens.size() < 2) reject("the text needs at least 2 tokens, but has {}", tokens.size());
   const int64_t length =
@@ -125,8 +125,8 @@ train::Subject open_adapted(train::Job& job, std::string_view characters, const 
   cut_samples(tokenizer, tokens, length, job);
   if (job.settings.batch == 0) job.settings.batch = 1;
 
-  llm::Network network(checkpoint, sizes, model->adapter, llm::WholeSequences{length});
-  const std::shared_ptr<Graph> graph = network.finish(architecture(network));
+  const std::shared_ptr<Graph> graph =
+      models::DecoderGraph::build(checkpoint, model->adapter, nn::WholeSequences{length});
   const Value& input = *graph->inputs()[0];
   return {.inputs = {{input.name, input, {}}},
           .weights = list_weights(*graph, model->adapter),
@@ -136,7 +136,7 @@ train::Subject open_adapted(train::Job& job, std::string_view characters, const 
               [&job] {
                 for (const char* name : {"", "/adapter_config.json", "/adapter_model.safetensors"})
                   FileLedger::claim_output(job.output_path + name);
-                llm::prepare_adapter_folder(job.output_path);
+                models::prepare_adapter_folder(job.output_path);
               },
           .write = [&job, model](auto value_of,
                                  int64_t) { write_trained_adapter(*model, job.output_path, value_of); }};

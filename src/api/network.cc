@@ -1,35 +1,34 @@
 // doppio_network.
 #include <doppio/network.h>
 
+#include <deque>
+
 #include "api/signature.h"
 #include "core/pending_file.h"
-#include "network/layers.h"
+#include "nn/named_layers.h"
 
 struct doppio_value {
-  doppio_value(const doppio_network* network, const doppio::network::Symbol* given)
-      : owner(network), symbol(given), port({given->port}) {}
+  doppio_value(const doppio_network* network, doppio::Value* given, const doppio::Port& described)
+      : owner(network), value(given), port({described}) {}
 
   const doppio_network* owner;
-  const doppio::network::Symbol* symbol;
+  doppio::Value* value;
   doppio::api::Ports port;
 };
 
 struct doppio_network {
   explicit doppio_network(uint64_t seed) : definition(seed) {}
 
-  const doppio_value* hand_out(const doppio::network::Symbol* symbol) {
-    return &values.emplace_back(this, symbol);
+  const doppio_value* hand_out(doppio::Value* value) {
+    return &values.emplace_back(this, value, definition.port_of(value));
   }
 
-  doppio::network::Network definition;
+  doppio::nn::Definition definition;
   std::deque<doppio_value> values;
 };
 
 namespace doppio::api {
 namespace {
-
-using network::Symbol;
-using network::Symbols;
 
 // Attributes that are floats wherever they occur, so that whole numbers may be given for them.
 constexpr std::string_view kRealAttributes[] = {
@@ -72,22 +71,22 @@ Attributes read_attributes(const doppio_attribute* given, size_t count) {
   return attributes;
 }
 
-Symbols read_values(const doppio_network* network, const doppio_value* const* values, size_t count) {
-  Symbols symbols;
+Values read_values(const doppio_network* network, const doppio_value* const* values, size_t count) {
+  Values operands;
   for (size_t index = 0; index < count; ++index) {
     const doppio_value* value = (&required(values, "list of inputs"))[index];
     if (value != nullptr && value->owner != network) reject("a value belongs to another network");
-    symbols.push_back(value != nullptr ? value->symbol : nullptr);
+    operands.push_back(value != nullptr ? value->value : nullptr);
   }
-  return symbols;
+  return operands;
 }
 
 doppio_status add_value(doppio_network* network, const doppio_value** value,
-                        FunctionRef<const Symbol*(network::Network&)> add) {
+                        FunctionRef<Value*(nn::Definition&)> add) {
   return guard([&] {
     const doppio_value*& result = required(value, "result");
-    const Symbol* symbol = add(required(network, "network").definition);
-    result = network->hand_out(symbol);
+    Value* added = add(required(network, "network").definition);
+    result = network->hand_out(added);
   });
 }
 
@@ -97,7 +96,7 @@ doppio_status add_value(doppio_network* network, const doppio_value** value,
 using doppio::api::add_value;
 using doppio::api::guard;
 using doppio::api::required;
-using doppio::network::Network;
+using doppio::nn::Definition;
 
 doppio_status doppio_network_create(const doppio_network_options* options, doppio_network** network) {
   return guard([&] {
@@ -115,7 +114,7 @@ const doppio_port* doppio_value_port(const doppio_value* value) {
 doppio_status doppio_network_add_input(doppio_network* network, const char* name, doppio_dtype dtype,
                                        const int64_t* shape, const char* const* dim_names, size_t rank,
                                        const doppio_value** value) {
-  return add_value(network, value, [&](Network& definition) {
+  return add_value(network, value, [&](Definition& definition) {
     doppio::Shape sizes;
     std::vector<std::string> names;
     for (size_t axis = 0; axis < rank; ++axis) {
@@ -128,14 +127,14 @@ doppio_status doppio_network_add_input(doppio_network* network, const char* name
 
 doppio_status doppio_network_add_constant(doppio_network* network, const doppio_tensor* tensor,
                                           const doppio_value** value) {
-  return add_value(network, value, [&](Network& definition) {
+  return add_value(network, value, [&](Definition& definition) {
     return definition.add_constant(doppio::api::copy_of(tensor));
   });
 }
 
 doppio_status doppio_network_add_parameter(doppio_network* network, const char* name,
                                            const doppio_tensor* tensor, const doppio_value** value) {
-  return add_value(network, value, [&](Network& definition) {
+  return add_value(network, value, [&](Definition& definition) {
     return definition.add_parameter(&required(name, "name"), doppio::api::copy_of(tensor));
   });
 }
@@ -147,8 +146,8 @@ doppio_status doppio_network_add_operator(doppio_network* network, const char* o
   using namespace doppio::api;
   return guard([&] {
     required(outputs, "list of outputs");
-    Network& definition = required(network, "network").definition;
-    const Symbols results =
+    Definition& definition = required(network, "network").definition;
+    const doppio::Values results =
         definition.add_operator(&required(op, "operator"), read_values(network, inputs, input_count),
                                 read_attributes(attributes, attribute_count), output_count);
     for (size_t index = 0; index < output_count; ++index) outputs[index] = network->hand_out(results[index]);
@@ -160,7 +159,7 @@ doppio_status doppio_network_add_layer(doppio_network* network, const char* kind
                                        const doppio_attribute* options, size_t option_count,
                                        const doppio_value** output) {
   using namespace doppio::api;
-  return add_value(network, output, [&](Network& definition) {
+  return add_value(network, output, [&](Definition& definition) {
     return add_layer(definition, &required(kind, "kind"), read_values(network, inputs, input_count),
                      read_attributes(options, option_count));
   });
@@ -169,9 +168,9 @@ doppio_status doppio_network_add_layer(doppio_network* network, const char* kind
 doppio_status doppio_network_add_output(doppio_network* network, const char* name,
                                         const doppio_value* value) {
   return guard([&] {
-    Network& definition = required(network, "network").definition;
+    Definition& definition = required(network, "network").definition;
     required(value, "value");
-    definition.add_output(&required(name, "name"), *doppio::api::read_values(network, &value, 1)[0]);
+    definition.add_output(&required(name, "name"), doppio::api::read_values(network, &value, 1)[0]);
   });
 }
 

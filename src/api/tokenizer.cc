@@ -4,10 +4,10 @@
 #include "api/hub.h"
 #include "api/language_model.h"
 #include "hub/companions.h"
-#include "llm/tokenizer_file.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 struct doppio_tokenizer {
-  doppio::llm::TokenizerFile file;
+  doppio::tokenizers::TokenizerFile file;
   doppio_tokenizer_info info;
 };
 
@@ -16,7 +16,7 @@ namespace {
 
 std::unique_ptr<doppio_tokenizer> load_tokenizer(const std::string& path) {
   const hub::Companions files = hub::Companions::of_tokenizer(locate_path(path, hub::Need::kSettings));
-  const llm::TokenizerFile file = llm::TokenizerFile::load(
+  const tokenizers::TokenizerFile file = tokenizers::TokenizerFile::load(
       path, [&](std::string_view name, FunctionRef<void(Json)> use) { files.read(name, use); });
   const doppio_tokenizer_info info = {static_cast<uint32_t>(file.size()), file.pad_token(),
                                       file.max_tokens()};
@@ -47,10 +47,10 @@ doppio_status doppio_tokenizer_encode(const doppio_tokenizer* tokenizer, doppio_
                                       doppio_tensor** types) {
   return guard([&] {
     doppio_tensor*& result = required(tokens, "result");
-    const llm::TokenizerFile& file = required(tokenizer, "tokeniser").file;
-    const llm::TokenizerFile::Encoded encoded = second != nullptr
-                                                    ? file.encode(string_of(text), string_of(*second))
-                                                    : file.encode(string_of(text), std::nullopt);
+    const tokenizers::TokenizerFile& file = required(tokenizer, "tokeniser").file;
+    const tokenizers::TokenizerFile::Encoded encoded = second != nullptr
+                                                           ? file.encode(string_of(text), string_of(*second))
+                                                           : file.encode(string_of(text), std::nullopt);
     std::unique_ptr<doppio_tensor> ids(new doppio_tensor{Tensor::from(encoded.tokens)});
     if (types != nullptr) *types = new doppio_tensor{Tensor::from(encoded.types)};
     result = ids.release();
@@ -61,7 +61,7 @@ doppio_status doppio_tokenizer_decode(const doppio_tokenizer* tokenizer, const i
                                       doppio_tensor** text) {
   return guard([&] {
     doppio_tensor*& result = required(text, "result");
-    const llm::TokenizerFile& file = required(tokenizer, "tokeniser").file;
+    const tokenizers::TokenizerFile& file = required(tokenizer, "tokeniser").file;
     result =
         new doppio_tensor{Tensor::from_strings({file.decode(span_of(tokens, count, "list of tokens"))}, {})};
   });

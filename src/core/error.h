@@ -40,6 +40,16 @@ class Error : public std::runtime_error {
   Fault fault_;
 };
 
+// Puts `context`, such as a file's name, before the errors of `work`.
+template <typename Work>
+auto within(std::string_view context, Work&& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    error.rethrow_in(context);
+  }
+}
+
 namespace detail {
 
 std::string format_text(fmt::string_view pattern, fmt::format_args arguments);

@@ -237,6 +237,12 @@ std::string Json::serialize(std::span<const std::string_view> omitted) const {
   return text("{{{}}}", body);
 }
 
+void refuse_set(const Json& settings, std::initializer_list<std::string_view> keys, HarmlessKeys neutral) {
+  for (const std::string_view key : keys) {
+    if (settings.has(key)) expect_harmless("", key, settings[key].serialize(), neutral);
+  }
+}
+
 std::string quote_json(std::string_view characters) {
   constexpr std::string_view kSpecial = "\"\\\b\f\n\r\t";
   constexpr std::string_view kEscapes = "\"\\bfnrt";

@@ -86,6 +86,10 @@ struct Json::Member {
   Json value;
 };
 
+// Fails if `settings` gives one of `keys` a value other than null, or than one of `neutral`.
+void refuse_set(const Json& settings, std::initializer_list<std::string_view> keys,
+                HarmlessKeys neutral = {});
+
 // `characters` as a JSON string. Only what must be is escaped.
 std::string quote_json(std::string_view characters);
 

@@ -41,6 +41,7 @@ doppio_component(graph
     passes/channels_last.cc
     passes/fuse_activations.cc
     passes/fuse_attention.cc
+    passes/fuse_blocks.cc
     passes/fuse_epilogues.cc
     passes/fuse_norms.cc
     passes/fuse_operators.cc

@@ -23,8 +23,12 @@ class Builder {
   // Inserts before `position`. New nodes take `name`, so that errors and profiles point into the file.
   Builder(Graph& graph, Graph::Position position, const Folding& folding, std::string name = {});
 
+  virtual ~Builder() = default;
+
+  void rename(std::string name) { name_ = std::move(name); }
+
   Value* op(std::string_view op, Values inputs, Attributes attributes = {});
-  Values op(std::string_view op, Values inputs, Attributes attributes, size_t output_count);
+  virtual Values op(std::string_view op, Values inputs, Attributes attributes, size_t output_count);
 
   const Graph& graph() const { return graph_; }
 

@@ -1,3 +1,3 @@
 doppio_component(quantize
   SOURCES blocks.cc calibrated.cc dynamic.cc language.cc products.cc
-  USES formats llm)
+  USES formats models)

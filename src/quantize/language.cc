@@ -7,10 +7,11 @@
 #include "core/error.h"
 #include "core/threads.h"
 #include "formats/gguf/writer.h"
-#include "llm/checkpoint_index.h"
-#include "llm/tokenizer.h"
-#include "llm/tokenizer/keys.h"
+#include "models/checkpoint_index.h"
 #include "quantize/blocks.h"
+#include "text/tokenizer/keys.h"
+#include "text/tokenizer/tokenizer.h"
+#include "models/decoder_graph.h"
 
 namespace doppio::quantize {
 namespace {
@@ -114,11 +115,12 @@ class Job {
   Job(const std::string& path, const LanguageOptions& options)
       : options_(options),
         recipe_(find_recipe(options)),
-        index_(llm::index_checkpoint(path)),
+        index_(models::index_checkpoint(path)),
         threads_(options.threads) {}
 
   void run(const std::string& output_path) {
     if (index_.tensors.empty()) fail(Fault::kInvalidFile, "there are no tensors");
+    if (index_.header.config) models::decoder_family_of(index_.header);
     const PendingFile rehearsal(output_path);  // Choosing planes is slow, so fail before it.
     check_tokenizer();
     choose_encodings();
@@ -137,12 +139,12 @@ class Job {
  private:
   void check_tokenizer() const {
     const gguf::Metadata& keys = index_.header.metadata;
-    if (!keys.has(llm::keys::kTokens))
+    if (!keys.has(tokenizers::keys::kTokens))
       return options_.notice("the model has no tokeniser, so the result has none");
-    if (!keys.has(llm::keys::kPipeline)) return;
-    llm::Tokenizer::load(index_.header, options_.notice);
-    if (keys.string(llm::keys::kModel) == llm::keys::kByteLevel &&
-        keys.string(llm::keys::kFamily) == llm::keys::kNoFamily) {
+    if (!keys.has(tokenizers::keys::kPipeline)) return;
+    tokenizers::Tokenizer::load(index_.header.metadata, options_.notice);
+    if (keys.string(tokenizers::keys::kModel) == tokenizers::keys::kByteLevel &&
+        keys.string(tokenizers::keys::kFamily) == tokenizers::keys::kNoFamily) {
       options_.notice(
           "GGUF has no name for this pre-tokeniser, so programs other than doppio will split text wrongly");
     }
@@ -284,7 +286,7 @@ class Job {
 
   const LanguageOptions& options_;
   const Recipe& recipe_;
-  llm::CheckpointIndex index_;
+  models::CheckpointIndex index_;
   Threads threads_;
   std::vector<Slot> slots_;
   std::vector<size_t> adaptive_;  // The slots whose planes are to be chosen.

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/convert.h"
-#include "train/random.h"
+#include "core/random.h"
 
 namespace doppio::train {
 namespace {

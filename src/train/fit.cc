@@ -9,7 +9,7 @@
 
 #include "core/file_ledger.h"
 #include "core/pending_file.h"
-#include "train/random.h"
+#include "core/random.h"
 #include "train/trainer.h"
 
 namespace doppio::train {
@@ -157,14 +157,16 @@ class Run {
 
   void expect_same_samples(safetensors::Metadata& saved) {
     if (!saved.contains(kInputsKey)) {
-      environment_.notice(text("{} is of format 1, so damage and changed inputs may go unnoticed", settings_.checkpoint));
+      environment_.notice(
+          text("{} is of format 1, so damage and changed inputs may go unnoticed", settings_.checkpoint));
       return;
     }
     const std::string now = hash_inputs();
     if (now == saved[kInputsKey]) return;
     // A loader that changes its samples at random gives another hash each time.
     if (saved[kArraysKey] == hexadecimal(arrays_hash_) && now != hash_inputs(true)) return;
-    reject("{}: it is of another run: its data has changed, or is prepared differently", settings_.checkpoint);
+    reject("{}: it is of another run: its data has changed, or is prepared differently",
+           settings_.checkpoint);
   }
 
   // `step` counts from 0.

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/random.h"
 #include "graph/passes/passes.h"
 #include "graph/schema.h"
-#include "train/random.h"
 
 namespace doppio::train {
 namespace {

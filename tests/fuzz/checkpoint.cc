@@ -1,18 +1,21 @@
 // Fuzzes the readers of GGUF files and Hugging Face folders, and the tokenisers and networks that they
 // describe. An input that does not start as GGUF does is a folder's files, with a separator between them.
-#include "llm/checkpoint.h"
+#include "models/checkpoint.h"
 
 #include "backends/cpu/backend.h"
 #include "core/error.h"
-#include "llm/chat_template.h"
-#include "llm/scheduler.h"
-#include "llm/tokenizer.h"
+#include "generate/scheduler.h"
 #include "scratch_file.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace {
 
 using namespace doppio;
-using namespace doppio::llm;
+using namespace doppio::chat;
+using namespace doppio::generate;
+using namespace doppio::models;
+using doppio::tokenizers::Tokenizer;
 
 constexpr std::string_view kSeparator = "\n--\n";
 constexpr uint64_t kMemoryLimit = 8 << 20;
@@ -43,13 +46,13 @@ bool succeeds(FunctionRef<void()> action) {
 }
 
 void use_text_parts(const Checkpoint& checkpoint) {
-  const Tokenizer tokenizer = Tokenizer::load(checkpoint, nullptr);
+  const Tokenizer tokenizer = Tokenizer::load(checkpoint.metadata, nullptr);
   const std::vector<int32_t> ids = tokenizer.encode("<s> ab  abab<x> 12\n\u00E9e\u0301\U0001F642 </s>", true);
   for (const int32_t id : ids) {
     if (id < 0 || id >= tokenizer.size()) std::abort();
   }
   const Message message = {"user", tokenizer.decode(ids) + "</s><x>"};
-  if (const auto chat_template = ChatTemplate::load(checkpoint, tokenizer))
+  if (const auto chat_template = ChatTemplate::load(checkpoint.metadata, tokenizer))
     chat_template->encode({&message, 1});
 }
 

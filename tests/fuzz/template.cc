@@ -1,5 +1,5 @@
 // Fuzzes the parser and the renderer of chat templates.
-#include "llm/jinja/template.h"
+#include "text/jinja/template.h"
 
 #include <cstdlib>
 
@@ -8,7 +8,7 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace doppio;
-  using namespace doppio::llm;
+  using namespace doppio;
   using jinja::Value;
   constexpr const char* kContent = " Caf\u00E9\n\U0001F642";
   const Value message = Value::dictionary({{Value::string("role"), Value::string("user")},

@@ -13,16 +13,20 @@
 #include "formats/json.h"
 #include "formats/tensor_file.h"
 #include "formats/utf8.h"
-#include "llm/chat_template.h"
-#include "llm/checkpoint.h"
-#include "llm/jinja/strings.h"
-#include "llm/jinja/template.h"
-#include "llm/tokenizer.h"
+#include "models/checkpoint.h"
+#include "text/chat/chat_template.h"
+#include "text/jinja/strings.h"
+#include "text/jinja/template.h"
+#include "text/tokenizer/tokenizer.h"
 
-namespace doppio::llm {
+namespace doppio {
 namespace {
 
-using jinja::Value;
+using chat::ChatTemplate;
+using chat::Message;
+using models::Checkpoint;
+using models::open_checkpoint;
+using tokenizers::Tokenizer;
 
 std::string quote(std::string_view characters) { return quote_json(replace_invalid(characters)); }
 
@@ -63,7 +67,7 @@ std::string tokenize(const Tokenizer& tokenizer, const std::string& input) {
               list_of(tokenizer.encode(input, true)), list_of(ends), quote(tokenizer.decode(ids)));
 }
 
-std::string chat(const ChatTemplate& chat_template, const Json& request) {
+std::string converse(const ChatTemplate& chat_template, const Json& request) {
   std::vector<Message> messages;
   for (const Json& item : request.as_items("messages"))
     messages.push_back({item.string("role"), item.string("content")});
@@ -71,20 +75,20 @@ std::string chat(const ChatTemplate& chat_template, const Json& request) {
               list_of(chat_template.encode(messages)));
 }
 
-Value to_value(const Json& json) {
-  if (json.is_null()) return Value::none();
-  if (json.is_string()) return Value::string(json.as_string(""));
+jinja::Value to_value(const Json& json) {
+  if (json.is_null()) return jinja::Value::none();
+  if (json.is_string()) return jinja::Value::string(json.as_string(""));
   if (json.is_array()) {
     jinja::Values items;
     for (const Json& item : json.as_items("")) items.push_back(to_value(item));
-    return Value::list(items);
+    return jinja::Value::list(items);
   }
   if (!json.is_object())
-    return jinja::parse_number(json.serialize()).value_or(Value::boolean(json.serialize() == "true"));
+    return jinja::parse_number(json.serialize()).value_or(jinja::Value::boolean(json.serialize() == "true"));
   jinja::Entries entries;
   for (const auto& [key, value] : json.as_members(""))
-    entries.emplace_back(Value::string(key), to_value(value));
-  return Value::dictionary(entries);
+    entries.emplace_back(jinja::Value::string(key), to_value(value));
+  return jinja::Value::dictionary(entries);
 }
 
 std::string render(const Json& request) {
@@ -96,12 +100,12 @@ std::function<std::string(const Json&)> choose(std::string_view command, const c
   if (command == "open") return open;
   if (command == "render") return render;
   const Checkpoint checkpoint = open_checkpoint(model);
-  const Tokenizer tokenizer =
-      Tokenizer::load(checkpoint, [](const std::string& notice) { std::fputs(notice.c_str(), stderr); });
+  const Tokenizer tokenizer = Tokenizer::load(
+      checkpoint.metadata, [](const std::string& notice) { std::fputs(notice.c_str(), stderr); });
   if (command == "tokenize")
     return [=](const Json& request) { return tokenize(tokenizer, request.as_string("a text")); };
-  const ChatTemplate chat_template = ChatTemplate::load(checkpoint, tokenizer).value();
-  return [=](const Json& request) { return chat(chat_template, request); };
+  const ChatTemplate chat_template = ChatTemplate::load(checkpoint.metadata, tokenizer).value();
+  return [=](const Json& request) { return converse(chat_template, request); };
 }
 
 void serve(const std::function<std::string(const Json&)>& answer) {
@@ -118,11 +122,11 @@ void serve(const std::function<std::string(const Json&)>& answer) {
 }
 
 }  // namespace
-}  // namespace doppio::llm
+}  // namespace doppio
 
 int main(int count, char** arguments) {
   try {
-    doppio::llm::serve(doppio::llm::choose(count > 1 ? arguments[1] : "", count > 2 ? arguments[2] : ""));
+    doppio::serve(doppio::choose(count > 1 ? arguments[1] : "", count > 2 ? arguments[2] : ""));
     return 0;
   } catch (const doppio::Error& error) {
     std::fputs(error.what(), stderr);

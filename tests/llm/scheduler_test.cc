@@ -1,18 +1,19 @@
 // Batching, sharing and pre-emption must change nothing but the time that a request takes.
-#include "llm/scheduler.h"
+#include "generate/scheduler.h"
 
 #include <numeric>
 #include <set>
 #include <thread>
 
 #include "backends/cpu/backend.h"
-#include "llm/text_stream.h"
 #include "random_weights.h"
 #include "test_graph.h"
+#include "text/text_stream.h"
 
-namespace doppio::llm {
+namespace doppio::generate {
 namespace {
 
+using models::Checkpoint;
 using testing::expect_close;
 using testing::message_of;
 using Tokens = std::vector<int32_t>;
@@ -346,4 +347,4 @@ TEST(TextStream, HoldsBackPartsOfCharactersAndOfStopStrings) {
 }
 
 }  // namespace
-}  // namespace doppio::llm
+}  // namespace doppio::generate

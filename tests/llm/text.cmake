@@ -1,5 +1,5 @@
 add_executable(llm_probe llm/probe.cc)
-doppio_use_headers(llm_probe doppio_llm)
+doppio_use_headers(llm_probe doppio_models)
 target_link_libraries(llm_probe PRIVATE doppio_private)
 
 foreach(format json utf8)

@@ -225,4 +225,15 @@ Contents read(const std::string& path) {
   return contents;
 }
 
+std::string read_architecture(const std::string& path) {
+  constexpr const char* kKey = "general.architecture";
+  const auto file = MappedFile::open(path);
+  Cursor cursor(file->bytes());
+  read_signature(cursor);
+  cursor.number<uint64_t>();  // Of tensors.
+  Metadata metadata;
+  for (auto keys = cursor.number<uint64_t>(); keys > 0 && !metadata.has(kKey); --keys) read_key(cursor, metadata);
+  return metadata.string(kKey, "");
+}
+
 }  // namespace doppio::gguf

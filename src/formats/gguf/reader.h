@@ -19,4 +19,7 @@ struct Contents {
 // Reads a file and, if it is the first of a split model, the others. Its errors do not name `path`.
 Contents read(const std::string& path);
 
+// "general.architecture" alone, which is nearly always the first key. Empty if there is none.
+std::string read_architecture(const std::string& path);
+
 }  // namespace doppio::gguf

@@ -7,8 +7,6 @@
 namespace doppio {
 namespace {
 
-using operators::Term;
-
 Encoding to_encoding(int64_t number) {
   const std::optional<Encoding> encoding = find_encoding(number);
   if (!encoding) reject("{} is not a weight encoding", number);
@@ -46,27 +44,17 @@ bool BlockLinear::is_bare(const Values& inputs) const {
          inputs[kNorm] == nullptr && inputs[kBias] == nullptr && inputs[kResidual] == nullptr;
 }
 
-Value* BlockLinear::spell(Builder& builder, const Values& inputs,
-                          FunctionRef<Value*(Value*, size_t)> multiply) const {
-  Term x(builder, inputs[kX]);
-  if (inputs[kNorm] != nullptr) x = x.op("RMSNormalization", {inputs[kNorm]}, {{"epsilon", epsilon}});
-  Values products;
-  for (size_t index = 0; index < encodings.size(); ++index) products.push_back(multiply(x, index));
-
-  const bool is_stacked = !is_gated && products.size() > 1;
-  Term y = x.with(is_stacked ? builder.op("Concat", products, {{"axis", 1}}) : products[0]);
-  if (inputs[kBias] != nullptr) y = y + inputs[kBias];
-  y = y.with(activation.apply(builder, y));
-  if (is_squared) y = y * y;
-  if (is_gated) y = y * products[1];
-  return inputs[kResidual] != nullptr ? y + inputs[kResidual] : y;
-}
-
 BlockRows BlockRows::read(const Attributes& attributes) {
   return {to_encoding(attributes.integer("encoding")), attributes.real("scale")};
 }
 
 Attributes BlockRows::write() const { return {{"encoding", static_cast<int>(encoding)}, {"scale", scale}}; }
+
+Rotate Rotate::read(const Attributes& attributes) {
+  return {attributes.integer("depth"), attributes.flag("interleaved")};
+}
+
+Attributes Rotate::write() const { return {{"depth", depth}, {"interleaved", int{is_interleaved}}}; }
 
 int64_t PagedAttention::vector_bytes() const {
   const int64_t scale_bytes = cache_dtype == DType::kInt8 ? sizeof(float) : 0;
@@ -95,36 +83,6 @@ Attributes PagedAttention::write() const {
           {"interleaved", int{is_interleaved}},
           {"epsilon", epsilon},
           {"cache_dtype", static_cast<int>(cache_dtype)}};
-}
-
-Value* PagedAttention::spell_uncached(Builder& builder, const Values& inputs, int64_t length) const {
-  const Integers widths = {heads * depth, kv_heads * depth, kv_heads * depth};
-  const Values parts =
-      builder.op("Split", {inputs[kProjections], builder.integers(widths)}, {{"axis", 1}}, 3);
-  const auto by_sequence = [&](Value* rows, int64_t width) {
-    return Term(builder, rows).reshape({-1, length, width});
-  };
-  const auto turned = [&](size_t part, Value* norm) {
-    Term x(builder, parts[part]);
-    if (norm != nullptr) x = x.reshape({-1, depth}).op("RMSNormalization", {norm}, {{"epsilon", epsilon}});
-    x = by_sequence(x, widths[part]);
-    if (inputs[kCosines] == nullptr) return x;
-    const int64_t pairs = inputs[kCosines]->dim(1).value();
-    return x.op("RotaryEmbedding", {by_sequence(inputs[kCosines], pairs), by_sequence(inputs[kSines], pairs)},
-                {{"num_heads", widths[part] / depth},
-                 {"rotary_embedding_dim", 2 * pairs},
-                 {"interleaved", int{is_interleaved}}});
-  };
-  const Term queries = turned(0, inputs[kQueryNorm]);
-  return queries
-      .op("Attention", {turned(1, inputs[kKeyNorm]), by_sequence(parts[2], widths[2])},
-          {{"q_num_heads", heads},
-           {"kv_num_heads", kv_heads},
-           {"is_causal", 1},
-           {"left_window_size", window - 1},
-           {"scale", scale},
-           {"softcap", soft_cap}})
-      .reshape({-1, widths[0]});
 }
 
 namespace operators {
@@ -175,13 +133,24 @@ void infer_block_linear(Inference& node) {
 
 Values expand_block_linear(Builder& builder, const Node& node) {
   const BlockLinear linear = BlockLinear::read(node.attributes);
-  const Terms inputs(builder, node);
-  const auto multiply = [&](Value* x, size_t index) -> Value* {
+  const Terms in(builder, node);
+  Term x = in[BlockLinear::kX];
+  if (in.has(BlockLinear::kNorm))
+    x = x.op("RMSNormalization", {in[BlockLinear::kNorm]}, {{"epsilon", linear.epsilon}});
+  Values products;
+  for (size_t index = 0; index < linear.encodings.size(); ++index) {
     const BlockRows rows{linear.encodings[index], linear.scales[index]};
-    const Term weight = inputs[BlockLinear::kFirstWeight + index].op("doppio.BlockRows", {}, rows.write());
-    return weight.op("MatMul", {weight.with(x).transpose_matrices()}).transpose_matrices();
-  };
-  return {linear.spell(builder, node.inputs, multiply)};
+    const Term weight = in[BlockLinear::kFirstWeight + index].op("doppio.BlockRows", {}, rows.write());
+    products.push_back(weight.op("MatMul", {x.transpose_matrices()}).transpose_matrices());
+  }
+
+  const bool is_stacked = !linear.is_gated && products.size() > 1;
+  Term y = x.with(is_stacked ? builder.op("Concat", products, {{"axis", 1}}) : products[0]);
+  if (in.has(BlockLinear::kBias)) y = y + in[BlockLinear::kBias];
+  y = y.with(linear.activation.apply(builder, y));
+  if (linear.is_squared) y = y * y;
+  if (linear.is_gated) y = y * products[1];
+  return {in.has(BlockLinear::kResidual) ? y + in[BlockLinear::kResidual] : y};
 }
 
 void infer_block_linear_gradient(Inference& node) {
@@ -201,6 +170,27 @@ void infer_block_rows(Inference& node) {
   if (node.has(BlockRows::kRows)) result[0] = node.shape(BlockRows::kRows, 1)[0];
   expect(node, BlockRows::kRows, DType::kInt32, {result[0]}, "the rows");
   node.set_shape(std::move(result));
+}
+
+Values expand_head_norm(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const Term heads = in[0].reshape({-1, in[1].size(0)});
+  return {heads.op("RMSNormalization", {in[1]}, node.attributes).reshape(in[0].shape())};
+}
+
+Values expand_rotate(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const Rotate rotate = Rotate::read(node.attributes);
+  const int64_t width = in[0].size(-1);
+  if (rotate.depth < 1 || width % rotate.depth != 0)
+    reject("{} is not whole heads of {}", width, rotate.depth);
+  const Attributes attributes = {{"num_heads", width / rotate.depth},
+                                 {"rotary_embedding_dim", 2 * in[1].size(1)},
+                                 {"interleaved", int{rotate.is_interleaved}}};
+  return {in[0]
+              .reshape({-1, in[0].size(-2), width})
+              .op("RotaryEmbedding", {in[1].unsqueeze({0}), in[2].unsqueeze({0})}, attributes)
+              .reshape(in[0].shape())};
 }
 
 void check_attributes(const PagedAttention& attention) {
@@ -269,10 +259,12 @@ constexpr Schema kLanguageSchemas[] = {
      .inputs = {1, 2},
      .types = gives<DType::kFloat32>,
      .shapes = infer_block_rows},
+    {.name = "doppio.HeadNorm", .inputs = {2}, .shapes = same_shape, .expand = expand_head_norm},
     {.name = "doppio.PagedAttention",
      .inputs = {6, 10},
      .updates = inputs_at(PagedAttention::kCache),
      .shapes = infer_paged_attention},
+    {.name = "doppio.Rotate", .inputs = {3}, .shapes = same_shape, .expand = expand_rotate},
     {.name = "doppio.Sample", .inputs = {3}, .types = gives<DType::kInt32>, .shapes = infer_sample},
 };
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "core/encoding.h"
-#include "core/function_ref.h"
 #include "graph/activation.h"
 
 namespace doppio {
@@ -31,10 +30,6 @@ struct BlockLinear {
 
   // Whether it is one weight's product, and nothing else.
   bool is_bare(const Values& inputs) const;
-
-  // The formula above for these inputs, where `multiply` spells each weight's product with the normalised x.
-  Value* spell(Builder& builder, const Values& inputs,
-               FunctionRef<Value*(Value* x, size_t weight)> multiply) const;
 };
 
 // doppio.BlockRows(weight uint8[N,row_bytes], rows int32[T]?) -> [T,K], or all N rows, decoded and multiplied
@@ -52,6 +47,20 @@ struct BlockRows {
 // doppio.BlockLinearGradient(gradient [T,N], weight uint8[N,row_bytes]) -> gradient . weight, which is [T,K]
 //
 // It has BlockRows' attributes. Its expansion is made while planning, so one weight is decoded at a time.
+
+// In these two, a token's heads lie side by side on the last axis.
+//
+// doppio.HeadNorm(x [...,heads depth], weight [depth]) is each head's RMSNormalization, with its "epsilon".
+// doppio.Rotate(x [...,T,heads depth], cosines [T,R/2], sines [T,R/2]) turns each head's first R numbers.
+struct Rotate {
+  int64_t depth = 0;
+  bool is_interleaved = false;  // Whether it pairs neighbours, and not i with i + R/2.
+
+  static Rotate read(const Attributes& attributes);
+  Attributes write() const;
+
+  bool operator==(const Rotate&) const = default;
+};
 
 // doppio.PagedAttention(projections [T,(heads + 2 kv_heads) depth], cache uint8[pages,page_bytes],
 //                       positions int32[T], sequences int32[T], starts int32[S+1], block_table int32[S,P],
@@ -100,10 +109,6 @@ struct PagedAttention {
 
   static PagedAttention read(const Attributes& attributes);
   Attributes write() const;
-
-  // The same result in operators that have gradients, if the tokens are whole sequences of one `length`. It
-  // reads only the projections, the rotation and the norms.
-  Value* spell_uncached(Builder& builder, const Values& inputs, int64_t length) const;
 };
 
 // doppio.Sample(logits [S,V], settings [S,8], history int32[S,W]) -> int32[S]

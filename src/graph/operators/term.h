@@ -13,6 +13,8 @@ class Term {
   operator Value*() const { return value_; }
   Value* operator->() const;
 
+  Builder& builder() const { return *builder_; }
+
   // Another value in the same graph.
   Term with(Value* value) const { return {*builder_, value}; }
 

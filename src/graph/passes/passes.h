@@ -50,6 +50,10 @@ void arrange(Graph& graph, const Folding& folding);
 // Absorbs biases, scales, residuals and activations into doppio.Linear and doppio.Conv.
 void fuse_epilogues(Graph& graph, const Folding& folding);
 
+// For a language model's step: absorbs norms, biases, activations, gates and residuals into
+// doppio.BlockLinear, and the heads' norms and rotations into doppio.PagedAttention.
+void fuse_blocks(Graph& graph, const Folding& folding);
+
 // For the CPU, which generates no kernels. The first makes a doppio.PointwiseConv of a 1x1 convolution and
 // the Concat, batch norm or gate before it. In the second, any other batch norm becomes a 1x1 depthwise
 // convolution.

@@ -1,0 +1,33 @@
+// Fitting a language model and its cache into the memory that there is.
+#pragma once
+
+#include "models/decoder_graph.h"
+
+namespace doppio::generate {
+
+// doppio_language_options, but for the model's own. Zero means the default.
+struct CacheOptions {
+  int64_t context = 0;
+  int64_t batch = 0;
+  DType dtype = DType::kFloat16;
+  uint64_t memory_limit = 0;
+};
+
+// The most that one step takes. Its working memory grows with both.
+struct StepLimits {
+  int64_t tokens;
+  int64_t rows;  // Of logits, and so sequences.
+};
+
+struct Budget {
+  nn::CacheShape cache;
+  uint64_t cache_bytes;
+  std::string choice;  // What was chosen and why, for the user; empty if they chose.
+};
+
+// Fails, with the bytes that are needed and free, if the model and its context cannot fit.
+Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::LayerState> states,
+                   const CacheOptions& options, const StepLimits& limits, uint64_t free_bytes,
+                   const std::string& device);
+
+}  // namespace doppio::generate

@@ -1,0 +1,138 @@
+#include "generate/decoder.h"
+
+#include <bit>
+#include <cstring>
+
+#include "core/memory.h"
+
+namespace doppio::generate {
+namespace {
+
+constexpr StepLimits kHostLimits = {512, 128};
+constexpr StepLimits kDeviceLimits = {2048, 128};
+
+// Contexts up to this many pages share a plan.
+constexpr int64_t kNarrowestTable = 16;
+
+int64_t power_of_two_from(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
+
+int32_t* fill(Tensors& inputs, nn::StepInput index, Shape shape, int32_t value) {
+  const Tensor& tensor = inputs[index] = Tensor::allocate(DType::kInt32, std::move(shape));
+  std::fill_n(tensor.data<int32_t>(), tensor.size(), value);
+  return tensor.data<int32_t>();
+}
+
+}  // namespace
+
+Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache, ModelOptions options,
+                 std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred,
+                 const models::Adapter& adapter, models::Part part)
+    : is_on_device_(preferred && preferred->device() != nullptr),
+      limits_(is_on_device_ ? kDeviceLimits : kHostLimits) {
+  const auto build = [&](const nn::CacheShape& shape) {
+    return models::DecoderGraph::build(checkpoint, adapter, shape, part, !options.reference);
+  };
+  // The layers declare their state as they are built, and the budget that follows from it decides its shape.
+  const models::BuiltDecoder smallest = build({1, 1, cache.dtype});
+  row_width_ = smallest.row_width;
+  dimensions_ = models::Dimensions::read(checkpoint);
+  dimensions_.packed_bytes += adapter.byte_count();
+  budget_ = make_budget(dimensions_, smallest.states, cache, limits_,
+                        is_on_device_ ? preferred->device()->free_bytes() : available_memory(),
+                        is_on_device_ ? preferred->name() : "this machine");
+  if (part != models::Part::kWhole) limits_.rows = limits_.tokens;
+
+  std::shared_ptr<Graph> graph = build(budget_.cache).graph;
+  if (options.notice && !budget_.choice.empty()) options.notice(budget_.choice);
+  if (options.notice && budget_.cache.context > dimensions_.trained_context) {
+    options.notice(text("the model was trained on a context of only {} tokens", dimensions_.trained_context));
+  }
+  session_ =
+      std::make_unique<Session>(std::move(graph), std::move(options), std::move(cpu), std::move(preferred));
+}
+
+// A device replays a recording for each plan, so it wants few sizes. On the host, padding would cost far more
+// than a new plan does.
+int64_t Decoder::padded(int64_t count) const {
+  constexpr int64_t kCoarsestStep = 128;
+  if (!is_on_device_ || count == 0) return count;
+  return std::min(power_of_two_from(count), round_up(count, kCoarsestStep));
+}
+
+void Decoder::describe_tokens(std::span<const Work> batch, Tensors& inputs) const {
+  int64_t count = 0;
+  int64_t width = kNarrowestTable;
+  for (const Work& work : batch) {
+    count += std::ssize(work.tokens) - work.cached;
+    width = std::max(width, power_of_two_from(ceil_div(std::ssize(work.tokens), kPageSize)));
+  }
+  const int64_t sequence_count = padded(std::ssize(batch));
+  int32_t* tokens = fill(inputs, nn::kTokens, {padded(count)}, 0);
+  int32_t* positions = fill(inputs, nn::kPositions, {padded(count)}, -1);
+  int32_t* sequences = fill(inputs, nn::kSequences, {padded(count)}, 0);
+  int32_t* starts = fill(inputs, nn::kStarts, {sequence_count + 1}, static_cast<int32_t>(count));
+  int32_t* table = fill(inputs, nn::kBlockTable, {sequence_count, width}, 0);
+
+  int32_t next = 0;
+  for (int32_t sequence = 0; sequence < std::ssize(batch); ++sequence) {
+    const Work& work = batch[sequence];
+    starts[sequence] = next;
+    std::copy_n(work.pages.begin(), ceil_div(std::ssize(work.tokens), kPageSize), table + sequence * width);
+    for (auto position = static_cast<int32_t>(work.cached); position < std::ssize(work.tokens);
+         ++position, ++next) {
+      tokens[next] = work.tokens[position];
+      positions[next] = position;
+      sequences[next] = sequence;
+    }
+  }
+}
+
+void Decoder::describe_rows(std::span<const Work> batch, Tensors& inputs) const {
+  int64_t count = 0;
+  int64_t exposed_count = 0;
+  int64_t width = 1;
+  for (const Work& work : batch) {
+    count += work.rows();
+    exposed_count += work.logit_rows;
+    width = std::max(width, power_of_two_from(std::min(work.penalty_window, std::ssize(work.tokens))));
+  }
+  int32_t* wanted = fill(inputs, nn::kWantedRows, {padded(count)}, 0);
+  int32_t* history = fill(inputs, nn::kHistory, {padded(count), width}, -1);
+  int32_t* exposed = fill(inputs, nn::kExposedRows, {exposed_count}, 0);
+  inputs[nn::kSampling] = Tensor::zeros(DType::kFloat32, {padded(count), Sample::kSettingCount});
+
+  int32_t row = 0;
+  int64_t end = 0;
+  for (const Work& work : batch) {
+    end += std::ssize(work.tokens) - work.cached;
+    if (work.sample) {
+      std::memcpy(inputs[nn::kSampling].bytes() + row * sizeof(Sample), &*work.sample, sizeof(Sample));
+      const int64_t recent = std::min(work.penalty_window, std::ssize(work.tokens));
+      std::copy_n(work.tokens.end() - recent, recent, history + row * width);
+    }
+    for (int64_t token = end - work.rows(); token < end; ++token, ++row) {
+      wanted[row] = static_cast<int32_t>(token);
+      if (!work.sample) *exposed++ = row;
+    }
+  }
+}
+
+void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
+  Tensors inputs(nn::kStepInputCount);
+  describe_tokens(batch, inputs);
+  describe_rows(batch, inputs);
+  const Tensors outputs = session_->run(inputs, options);
+
+  const float* logits = outputs[0].data<float>();
+  int64_t row = 0;
+  for (Work& work : batch) {
+    if (work.sample) work.sampled = outputs[1].data<int32_t>()[row];
+    row += work.rows();
+    std::copy_n(logits, work.logit_rows * row_width_, work.logits);
+    logits += work.logit_rows * row_width_;
+  }
+}
+
+}  // namespace doppio::generate

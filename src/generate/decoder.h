@@ -1,0 +1,55 @@
+// A language model's graph, ready to run one step for a batch of sequences.
+#pragma once
+
+#include "generate/budget.h"
+#include "generate/pages.h"
+#include "models/adapters/adapter.h"
+#include "runtime/session.h"
+
+namespace doppio::generate {
+
+// One sequence's part in a step.
+struct Work {
+  std::span<const int32_t> tokens;  // From the start of the sequence to the end of this step.
+  int64_t cached;                   // How many of them are in the cache already.
+  std::span<const PagePool::Page> pages;
+
+  // What is wanted of the last tokens: so many rows of logits, or else perhaps a sample.
+  int64_t logit_rows = 0;
+  float* logits = nullptr;
+  std::optional<Sample> sample = {};
+  int64_t penalty_window = 0;
+
+  int32_t sampled = -1;  // The result; -1 if the logits were not finite.
+
+  int64_t rows() const { return sample ? 1 : logit_rows; }
+};
+
+class Decoder {
+ public:
+  Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache, ModelOptions options,
+          std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred,
+          const models::Adapter& adapter = {}, models::Part part = models::Part::kWhole);
+
+  const models::Dimensions& dimensions() const { return dimensions_; }
+  int64_t row_width() const { return row_width_; }  // Of the logits, or of what `part` has in their place.
+  const Budget& budget() const { return budget_; }
+  const StepLimits& limits() const { return limits_; }
+
+  // One at a time. A step that fails or is cancelled can be repeated.
+  void step(std::span<Work> batch, const RunOptions& options) const;
+
+ private:
+  int64_t padded(int64_t count) const;
+  void describe_tokens(std::span<const Work> batch, Tensors& inputs) const;
+  void describe_rows(std::span<const Work> batch, Tensors& inputs) const;
+
+  bool is_on_device_;
+  models::Dimensions dimensions_ = {};
+  int64_t row_width_ = 0;
+  StepLimits limits_;
+  Budget budget_ = {};
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace doppio::generate

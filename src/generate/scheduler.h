@@ -1,0 +1,67 @@
+// Continuous batching. There is no thread of its own: a caller that waits for its sequence runs a step for
+// all of them, unless another caller is running one already.
+#pragma once
+
+#include <future>
+
+#include "core/fork.h"
+#include "generate/step_plan.h"
+
+namespace doppio::generate {
+
+class Scheduler {
+ public:
+  // When its last copy goes, the sequence stops and its pages are freed.
+  using Handle = std::shared_ptr<Sequence>;
+
+  struct Token {
+    int32_t id;
+    Finish finish;   // Whether it is the last.
+    int64_t reused;  // Prompt tokens that were in the cache.
+  };
+
+  struct Activity {
+    int64_t running;  // Sequences that hold pages.
+    int64_t waiting;
+    int64_t pages;
+    int64_t held_pages;
+    int64_t preemptions;
+  };
+
+  explicit Scheduler(const Decoder& decoder) : decoder_(decoder), pool_(decoder.budget().cache.pages) {}
+
+  // Rejects a prompt that is empty, longer than the context or outside the vocabulary.
+  Handle submit(Request request);
+
+  // These wait for a sequence's `index`th token, which must come, or for its logits. After a cancellation
+  // they can be called again.
+  Token token(const Handle& sequence, int64_t index, const RunOptions& options);
+  Tensor logits(const Handle& sequence, const RunOptions& options);
+
+  Activity activity() const;
+
+ private:
+  using Lock = std::unique_lock<Mutex>;
+
+  bool is_stepping() const { return stepper_ != 0 && !was_left_behind(stepper_); }
+  void join_group(Sequence& sequence) const;
+  void end(Sequence& sequence);
+  void wait(Lock& lock, const Sequence& sequence, FunctionRef<bool()> is_ready, const RunOptions& options);
+  void await_step(Lock& lock, const RunOptions& options) const;
+  void run_step(Lock& lock, const Sequence& own, RunOptions options);
+  void commit(Sequence& sequence, const Work& work);
+  void retire();
+
+  const Decoder& decoder_;
+  mutable Mutex mutex_;
+  ThreadNumber stepper_ = 0;
+  std::shared_future<void>
+      step_ended_;              // A condition variable would not survive a fork that it had waiters at.
+  bool was_cancelled_ = false;  // The latest step.
+  int64_t step_count_ = 0;
+  PagePool pool_;
+  Sequences active_;
+  int64_t preemptions_ = 0;
+};
+
+}  // namespace doppio::generate

@@ -1,0 +1,74 @@
+// One text that the scheduler works on.
+#pragma once
+
+#include <exception>
+#include <list>
+
+#include "generate/decoder.h"
+
+namespace doppio::generate {
+
+// The numbers are doppio_finish's.
+enum class Finish { kNot, kEndToken, kStopString, kMaxTokens, kContextFull };
+
+struct Request {
+  std::vector<int32_t> prompt;
+  int64_t max_tokens = 0;  // Zero for as many as fit.
+  Sample sampling = {};    // But for its draw.
+  int64_t penalty_window = 0;
+  uint64_t seed = 0;
+  bool spares_prompt = false;  // From the penalties.
+  std::function<bool(int32_t)> is_end = nullptr;
+
+  // If given, nothing is generated, and the result is the logits of the prompt's tokens from this one on.
+  std::optional<int64_t> logits_from = {};
+
+  uint64_t group = 0;          // Zero for one of its own.
+  std::string cache_key = {};  // It shares pages only with requests that have the same.
+};
+
+// Sequences that get one share of the steps and of the cache between them.
+// The figures are working memory for planning a step, in tokens.
+struct Group {
+  int64_t weight = 0;  // What its sequences have, and have asked for.
+  int64_t queued = 0;  // Not yet read.
+};
+
+struct Sequence {
+  Request request;
+  std::vector<int32_t> tokens;  // The prompt, and what was generated.
+  std::shared_ptr<Group> group = std::make_shared<Group>();
+  std::vector<PagePool::Page> pages = {};
+  int64_t cached = 0;
+  int64_t reused = 0;
+  int64_t waiting_since = 0;  // The first step after its arrival, its latest token or its pre-emption.
+  int64_t pages_ahead = 0;    // What older sequences still need for the tokens that they have.
+  int64_t deferrals = 0;
+  Tensor logits = {};
+  Finish finish = Finish::kNot;
+  bool is_over = false;
+  std::exception_ptr failure = nullptr;
+
+  int64_t size() const { return std::ssize(tokens); }
+  int64_t generated() const { return size() - std::ssize(request.prompt); }
+  bool is_decoding() const { return !pages.empty() && generated() > 0 && cached == size() - 1; }
+
+  // The first token whose logits are wanted, and which so cannot come from the cache.
+  int64_t first_wanted() const { return request.logits_from.value_or(size() - 1); }
+
+  PagePool::Content page_content(int64_t page) const {
+    return {page > 0 ? pages[page - 1] : PagePool::kNone,
+            PagePool::Tokens(&tokens[page * kPageSize], kPageSize), request.cache_key};
+  }
+
+  // The last pages go first, so they are also the first to be reused: a prefix is worth more than its end.
+  void release_pages(PagePool& pool) {
+    for (; !pages.empty(); pages.pop_back()) pool.release(pages.back());
+    cached = 0;
+  }
+};
+
+// The oldest first.
+using Sequences = std::list<std::shared_ptr<Sequence>>;
+
+}  // namespace doppio::generate

@@ -1,0 +1,182 @@
+// The rules that make one kernel of each product of a language model, with all that surrounds it.
+#include "graph/operators/language.h"
+#include "graph/passes/pattern.h"
+
+namespace doppio {
+namespace {
+
+using pattern::made_by;
+using pattern::made_only_for_this;
+
+// A doppio.BlockLinear that is being extended.
+struct BlockProduct {
+  BlockLinear linear;
+  Values inputs;
+  std::string name;
+
+  // Nothing unless `value` is such a product, and has no other readers than the `readers` that will go.
+  static std::optional<BlockProduct> of(const Value* value, int readers = 1) {
+    const Node* node = made_by(value, "doppio.BlockLinear");
+    if (node == nullptr || value->reader_count != readers) return {};
+    return BlockProduct{BlockLinear::read(node->attributes), node->inputs, node->name};
+  }
+
+  bool has(BlockLinear::Input input) const { return inputs[input] != nullptr; }
+  bool is_activated() const { return linear.activation.kind != Activation::Kind::kNone; }
+  bool is_open() const { return !linear.is_gated && !has(BlockLinear::kResidual); }
+  bool is_plain() const { return is_open() && !is_activated() && linear.encodings.size() == 1; }
+
+  bool shares_input(const BlockProduct& other) const {
+    return inputs[BlockLinear::kX] == other.inputs[BlockLinear::kX];
+  }
+
+  void append(const BlockProduct& other) {
+    linear.encodings.push_back(other.linear.encodings[0]);
+    linear.scales.push_back(other.linear.scales[0]);
+    inputs.push_back(other.inputs[BlockLinear::kFirstWeight]);
+  }
+
+  Values emit(Builder& builder) const {
+    builder.rename(name);
+    return {builder.op("doppio.BlockLinear", inputs, linear.write())};
+  }
+};
+
+// x w + bias, or anything + residual
+Values absorb_block_addend(Builder& builder, const Node& node) {
+  if (!node.is("Add")) return {};
+  for (const size_t side : {1, 0}) {
+    std::optional<BlockProduct> product = BlockProduct::of(node.input(side));
+    Value* addend = node.input(1 - side);
+    if (!product || product->has(BlockLinear::kResidual)) continue;
+    const bool is_bias = product->linear.is_bare(product->inputs) && addend->constant &&
+                         addend->shape == Dims{node.input(side)->dim(1)};
+    if (!is_bias && addend->shape != node.input(side)->shape) continue;
+    product->inputs[is_bias ? BlockLinear::kBias : BlockLinear::kResidual] = addend;
+    return product->emit(builder);
+  }
+  return {};
+}
+
+// activation(x w)
+Values absorb_block_activation(Builder& builder, const Node& node) {
+  const std::optional<Activation> activation = Activation::of(node);
+  std::optional<BlockProduct> product = BlockProduct::of(node.input(0));
+  if (!activation || !product || !product->is_plain()) return {};
+  product->linear.activation = *activation;
+  return product->emit(builder);
+}
+
+// activation(x w)^2
+Values absorb_square(Builder& builder, const Node& node) {
+  if (!node.is("Mul") || node.input(0) != node.input(1)) return {};
+  std::optional<BlockProduct> product = BlockProduct::of(node.input(0), 2);
+  if (!product || !product->is_open() || !product->is_activated() || product->linear.is_squared) return {};
+  product->linear.is_squared = true;
+  return product->emit(builder);
+}
+
+// activation(x gate) (x up)
+Values absorb_gate(Builder& builder, const Node& node) {
+  if (!node.is("Mul")) return {};
+  std::optional<BlockProduct> gate = BlockProduct::of(node.input(0));
+  const std::optional<BlockProduct> up = BlockProduct::of(node.input(1));
+  if (!gate || !gate->is_open() || gate->has(BlockLinear::kBias) || gate->linear.encodings.size() != 1 ||
+      !up || !up->linear.is_bare(up->inputs) || !gate->shares_input(*up) ||
+      node.input(0)->shape != node.input(1)->shape) {
+    return {};
+  }
+  gate->append(*up);
+  gate->linear.is_gated = true;
+  return gate->emit(builder);
+}
+
+// concat(x q, x k, x v)
+Values stack_products(Builder& builder, const Node& node) {
+  if (!node.is("Concat") || node.attributes.integer("axis") != 1 ||
+      node.inputs.size() > BlockLinear::kMostWeights)
+    return {};
+  std::optional<BlockProduct> stack;
+  std::vector<float> biases;
+  bool has_bias = false;
+  for (const Value* part : node.inputs) {
+    const std::optional<BlockProduct> product = BlockProduct::of(part);
+    if (!product || !product->is_plain() || (stack && !stack->shares_input(*product))) return {};
+    if (stack) {
+      stack->append(*product);
+    } else {
+      stack = product;
+    }
+    const Value* bias = product->inputs[BlockLinear::kBias];
+    const std::vector<float> numbers =
+        bias != nullptr ? bias->constant.to_floats() : std::vector<float>(part->dim(1).value());
+    biases.insert(biases.end(), numbers.begin(), numbers.end());
+    has_bias |= bias != nullptr;
+  }
+  if (has_bias) stack->inputs[BlockLinear::kBias] = builder.constant(Tensor::from(biases));
+  return stack->emit(builder);
+}
+
+// rms_norm(x) w
+Values absorb_input_norm(Builder& builder, const Node& node) {
+  if (!node.is("doppio.BlockLinear") || node.input(BlockLinear::kNorm) != nullptr) return {};
+  const Node* norm = made_only_for_this(node.input(BlockLinear::kX), "RMSNormalization");
+  if (norm == nullptr) return {};
+  BlockProduct product = {BlockLinear::read(node.attributes), node.inputs, node.name};
+  product.inputs[BlockLinear::kX] = norm->input(0);
+  product.inputs[BlockLinear::kNorm] = norm->input(1);
+  product.linear.epsilon = norm->attributes.real("epsilon");
+  return product.emit(builder);
+}
+
+// attention(concat(rotate(norm(q)), rotate(norm(k)), v)), with or without the rotations and the norms
+Values absorb_head_steps(Builder& builder, const Node& node) {
+  if (!node.is("doppio.PagedAttention") || node.inputs.size() > PagedAttention::kCosines) return {};
+  const Node* joined = made_only_for_this(node.input(PagedAttention::kProjections), "Concat");
+  if (joined == nullptr || joined->inputs.size() != 3) return {};
+  PagedAttention attention = PagedAttention::read(node.attributes);
+  Values parts = joined->inputs;
+  Values inputs = node.inputs;
+  inputs.resize(PagedAttention::kKeyNorm + 1);
+
+  const Node* query = made_only_for_this(parts[0], "doppio.Rotate");
+  const Node* key = made_only_for_this(parts[1], "doppio.Rotate");
+  if (query != nullptr && key != nullptr && query->input(1) == key->input(1) &&
+      query->input(2) == key->input(2) && Rotate::read(query->attributes) == Rotate::read(key->attributes) &&
+      Rotate::read(query->attributes).depth == attention.depth) {
+    attention.is_interleaved = Rotate::read(query->attributes).is_interleaved;
+    inputs[PagedAttention::kCosines] = query->input(1);
+    inputs[PagedAttention::kSines] = query->input(2);
+    parts = {query->input(0), key->input(0), parts[2]};
+  }
+
+  const auto norm_of = [&](const Value* part) {
+    const Node* norm = made_only_for_this(part, "doppio.HeadNorm");
+    return norm != nullptr && norm->input(1)->dim(0).is(attention.depth) ? norm : nullptr;
+  };
+  query = norm_of(parts[0]);
+  key = norm_of(parts[1]);
+  if (query != nullptr && key != nullptr &&
+      query->attributes.real("epsilon") == key->attributes.real("epsilon")) {
+    attention.epsilon = query->attributes.real("epsilon");
+    inputs[PagedAttention::kQueryNorm] = query->input(1);
+    inputs[PagedAttention::kKeyNorm] = key->input(1);
+    parts = {query->input(0), key->input(0), parts[2]};
+  }
+  if (parts == joined->inputs) return {};
+  inputs[PagedAttention::kProjections] = builder.op("Concat", parts, joined->attributes);
+  return {builder.op("doppio.PagedAttention", std::move(inputs), attention.write())};
+}
+
+}  // namespace
+
+void fuse_blocks(Graph& graph, const Folding& folding) {
+  const Rule around_products[] = {absorb_block_addend, absorb_block_activation, absorb_square, absorb_gate,
+                                  absorb_head_steps};
+  rewrite(graph, folding, around_products);
+  // Each of these finds what the sweep before it has left with one reader.
+  for (const Rule& rule : {Rule(stack_products), Rule(absorb_input_norm)})
+    rewrite(graph, folding, {&rule, 1});
+}
+
+}  // namespace doppio

@@ -1,0 +1,34 @@
+set(families bert bitnet gemma gpt2 llama modernbert phi3 qwen)
+
+set(family_declarations "")
+set(family_calls "")
+foreach(family IN LISTS families)
+  string(APPEND family_declarations "namespace ${family} {\nFamilies families();\n}\n")
+  string(APPEND family_calls "${family}::families(), ")
+endforeach()
+configure_file(families.cc.in families.cc @ONLY)
+list(TRANSFORM families REPLACE ".+" "families/\\0.cc")
+
+doppio_component(models
+  SOURCES
+    adapters/adapter.cc
+    adapters/adapter_config.cc
+    checkpoint.cc
+    config.cc
+    decoder_graph.cc
+    dimensions.cc
+    family.cc
+    folder/conversion.cc
+    folder/generation_config.cc
+    folder/names.cc
+    folder/rotary_config.cc
+    folder/ternary.cc
+    folder/weights.cc
+    gguf/dialect.cc
+    gguf/i2s_blocks.cc
+    model_graph.cc
+    rotary.cc
+    text_encoder.cc
+    ${families}
+    "${CMAKE_CURRENT_BINARY_DIR}/families.cc"
+  USES nn text)

@@ -1,0 +1,219 @@
+#include "models/decoder_graph.h"
+
+#include "graph/operators/language.h"
+#include "graph/passes/passes.h"
+#include "models/rotary.h"
+#include "nn/activation.h"
+#include "nn/linear.h"
+#include "nn/norm.h"
+#include "text/tokenizer/keys.h"
+
+namespace doppio::models {
+
+Block::Block(DecoderGraph& model, int64_t index)
+    : model_(model),
+      index_(index),
+      scope_(model.root_ / "blk" / index),
+      sizes_(model.dimensions_.by_layer[index]) {}
+
+Term Block::rms_norm(std::string_view name, const Term& x) const {
+  return model_.rms_norm((scope_ / name).path(), x);
+}
+
+Term Block::layer_norm(std::string_view name, const Term& x) const {
+  return model_.layer_norm((scope_ / name).path(), x);
+}
+
+Term Block::head_norm(std::string_view name, const Term& x) const {
+  return nn::head_norm(scope_ / name, x, model_.dimensions_.head_depth, model_.rms_epsilon());
+}
+
+nn::Heads Block::project(const Term& x) const {
+  const int64_t queries = sizes_.heads * model_.dimensions_.head_depth;
+  const int64_t keys = sizes_.kv_heads * model_.dimensions_.head_depth;
+  if (!(scope_ / "attn_qkv").has()) {
+    return {nn::linear(scope_ / "attn_q", x, queries), nn::linear(scope_ / "attn_k", x, keys),
+            nn::linear(scope_ / "attn_v", x, keys)};
+  }
+  const std::vector<Term> parts = nn::linears(scope_ / "attn_qkv", x, {queries, keys, keys});
+  return {parts[0], parts[1], parts[2]};
+}
+
+Term Block::attend(const nn::Heads& heads, const AttentionStyle& style) const {
+  const float scale = model_.settings_.real("attention.scale", style.scale);
+  return model_.step_.attend(scope_, heads,
+                             {model_.dimensions_.head_depth, scale, style.window, style.soft_cap});
+}
+
+Term Block::output(const Term& x) const {
+  return nn::linear(scope_ / "attn_output", x, model_.dimensions_.width);
+}
+
+Term Block::up(const Term& x, std::string_view activation) const {
+  return nn::activate(nn::linear(scope_ / "ffn_up", x, sizes_.feed_forward_width), activation);
+}
+
+Term Block::gate(const Term& x, std::string_view activation) const {
+  const int64_t width = sizes_.feed_forward_width;
+  // One matrix may hold the gate's rows, then the others.
+  const std::vector<Term> halves =
+      (scope_ / "ffn_gate").has()
+          ? std::vector{nn::linear(scope_ / "ffn_gate", x, width), nn::linear(scope_ / "ffn_up", x, width)}
+          : nn::linears(scope_ / "ffn_up", x, {width, width});
+  return nn::activate(halves[0], activation) * halves[1];
+}
+
+Term Block::down(const Term& x) const { return nn::linear(scope_ / "ffn_down", x, model_.dimensions_.width); }
+
+const Family& decoder_family_of(const Checkpoint& checkpoint) {
+  const Family& family = family_of(checkpoint);
+  if (family.decoder == nullptr)
+    fail(Fault::kUnsupported, "it is a {} model, which does not generate text", family.architecture);
+  return family;
+}
+
+template <typename Tokens>
+DecoderGraph::DecoderGraph(const Checkpoint& checkpoint, const Adapter& adapter, const Tokens& tokens)
+    : checkpoint_(checkpoint),
+      family_(decoder_family_of(checkpoint)),
+      settings_(checkpoint),
+      dimensions_(Dimensions::read(checkpoint)),
+      weights_(checkpoint.tensors, nn::Blocks::kAll, adapter.updates),
+      step_(*graph_, builder_, tokens) {}
+
+BuiltDecoder DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& adapter,
+                                 const nn::CacheShape& cache, Part part, bool fuses) {
+  DecoderGraph model(checkpoint, adapter, cache);
+  Head head = model.family_.decoder(model);
+  head.rows = model.step_.wanted_rows(head.rows);
+  const Term rows = model.apply_head(head, part);
+  (model.root_ / "logits").enter();
+  model.graph_->add_output(rows.gather(model.step_.input(nn::kExposedRows), 0));
+  if (part == Part::kWhole) {
+    (model.root_ / "sampled").enter();
+    model.graph_->add_output(model.without_suppressed(rows).op(
+        "doppio.Sample", {model.step_.input(nn::kSampling), model.step_.input(nn::kHistory)}));
+  }
+  const int64_t row_width = rows->dim(1).value();
+  model.finish();
+  if (fuses) fuse_blocks(*model.graph_, model.no_folding_);
+  return {model.graph_, model.step_.states(), row_width};
+}
+
+std::shared_ptr<Graph> DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& adapter,
+                                           nn::WholeSequences sequences) {
+  DecoderGraph model(checkpoint, adapter, sequences);
+  const Term logits = model.apply_head(model.family_.decoder(model), Part::kWhole);
+  model.graph_->add_output(logits.reshape({-1, sequences.length, model.dimensions_.vocabulary}));
+  model.finish();
+  return model.graph_;
+}
+
+Term DecoderGraph::apply_head(const Head& head, Part part) {
+  if (part == Part::kWhole) {
+    const nn::Scope output = root_ / "output";
+    const Term logits = nn::tied_linear(output, output.has() ? output : root_ / "token_embd", head.rows,
+                                        dimensions_.vocabulary);
+    return head.soft_cap != 0 ? (logits / head.soft_cap).op("Tanh") * head.soft_cap : logits;
+  }
+  weights_.ignore("output.");
+  weights_.ignore("cls.");
+  if (part == Part::kHiddenStates) return head.rows;
+  if (!weights_.has("cls.output.weight")) fail(Fault::kUnsupported, "it has no classification head");
+  return nn::linear(root_ / "cls.output", head.rows, weights_.rows_of("cls.output.weight"));
+}
+
+Term DecoderGraph::without_suppressed(const Term& logits) const {
+  constexpr float kHopeless = -1e9;  // Sample takes an infinite logit for a fault.
+  if (!checkpoint_.metadata.has(tokenizers::keys::kSuppressed)) return logits;
+  std::vector<float> penalties(dimensions_.vocabulary);
+  for (const int64_t id : checkpoint_.metadata.integers(tokenizers::keys::kSuppressed)) {
+    if (id >= 0 && id < dimensions_.vocabulary) penalties[id] = kHopeless;
+  }
+  return logits + logits.constant(Tensor::from(penalties));
+}
+
+void DecoderGraph::finish() {
+  weights_.refuse_unused(settings_.architecture());
+  settings_.refuse_unread();
+  graph_->sweep();
+}
+
+std::vector<Block> DecoderGraph::blocks() {
+  std::vector<Block> blocks;
+  blocks.reserve(dimensions_.layers);
+  for (int64_t index = 0; index < dimensions_.layers; ++index) blocks.emplace_back(*this, index);
+  return blocks;
+}
+
+Term DecoderGraph::embed_tokens(float scale) {
+  return nn::embedding(root_ / "token_embd", step_.tokens(), {dimensions_.vocabulary, dimensions_.width},
+                       scale);
+}
+
+Term DecoderGraph::embed_positions() {
+  if (step_.context() > dimensions_.trained_context) {
+    reject("the context can be at most {} tokens: the model has no embedding for a later position",
+           dimensions_.trained_context);
+  }
+  const Term positions = step_.positions().op("Max", {step_.positions().scalar(0)});
+  return nn::embedding(root_ / "position_embd", positions, {dimensions_.trained_context, dimensions_.width});
+}
+
+Term DecoderGraph::rms_norm(std::string_view name, const Term& x) const {
+  return nn::rms_norm(root_ / name, x, rms_epsilon());
+}
+
+Term DecoderGraph::layer_norm(std::string_view name, const Term& x) const {
+  return nn::layer_norm(root_ / name, x, settings_.real("attention.layer_norm_epsilon"));
+}
+
+int64_t DecoderGraph::rotated_count() const {
+  const int64_t count = settings_.size("rope.dimension_count", dimensions_.head_depth);
+  if (count % 2 != 0 || count > dimensions_.head_depth)
+    fail(Fault::kInvalidFile, "{} numbers of a head of {} cannot be rotated in pairs", count,
+         dimensions_.head_depth);
+  return count;
+}
+
+nn::Rotation DecoderGraph::rotation(const RotationStyle& style) {
+  const int64_t count = rotated_count();
+  const auto read = [&](const char* name) {
+    return weights_.has(name) ? weights_.numbers(name, {count / 2}) : std::vector<float>();
+  };
+  const std::vector<float> near = read("rope_factors_short.weight");
+  const std::vector<float> far = read("rope_factors_long.weight");
+  std::vector<float> divisors = read("rope_freqs.weight");
+  if (divisors.empty()) divisors = step_.context() > dimensions_.usual_context ? far : near;
+  const float base = style.base ? *style.base : settings_.real("rope.freq_base", 10000);
+  return {step_.positions(), scaled_frequencies(settings_, base, count, divisors), dimensions_.head_depth,
+          style.is_interleaved};
+}
+
+nn::Rotation DecoderGraph::unscaled_rotation(float base) {
+  return {step_.positions(), nn::Frequencies::plain(base, rotated_count()), dimensions_.head_depth};
+}
+
+Integers DecoderGraph::windows(int64_t period, int64_t usual) const {
+  Integers windows(dimensions_.layers);
+  if (settings_.real("attention.sliding_window", static_cast<float>(usual)) == 0) return windows;
+
+  const bool is_listed = settings_.has("attention.sliding_layers");
+  const std::vector<bool> slides =
+      settings_.layer_pattern(is_listed ? "attention.sliding_layers" : "attention.sliding_window_pattern",
+                              dimensions_.layers, period);
+  const int64_t window = settings_.size("attention.sliding_window", usual);
+  std::transform(slides.begin(), slides.end(), windows.begin(),
+                 [&](bool is_sliding) { return is_sliding ? window : 0; });
+  return windows;
+}
+
+std::string DecoderGraph::activation(std::string_view usual) const {
+  std::string name = settings_.string("hidden_activation", usual);
+  // Writers disagree on whether "gelu" is the exact one.
+  if (name == "gelu" || !nn::is_activation(name))
+    fail(Fault::kUnsupported, "\"hidden_activation\": \"{:.40}\" is not supported", name);
+  return name;
+}
+
+}  // namespace doppio::models

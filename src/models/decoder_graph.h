@@ -1,0 +1,122 @@
+// What a causal language model's family builds its graph with. Modules have GGUF's names.
+#pragma once
+
+#include "models/adapters/adapter.h"
+#include "models/family.h"
+#include "nn/step.h"
+
+namespace doppio::models {
+
+using nn::Term;
+
+// What a family's function returns.
+struct Head {
+  Term rows;           // Each token's last hidden state.
+  float soft_cap = 0;  // Of the logits.
+};
+
+struct AttentionStyle {
+  float scale = 0;  // Unless the checkpoint has its own. By default, one over the root of the head's depth.
+  int64_t window = 0;
+  float soft_cap = 0;
+};
+
+struct RotationStyle {
+  bool is_interleaved = false;
+  std::optional<float> base = {};  // In place of the checkpoint's.
+};
+
+// One layer, with its own sizes.
+class Block {
+ public:
+  Block(DecoderGraph& model, int64_t index);
+
+  int64_t index() const { return index_; }
+
+  Term rms_norm(std::string_view name, const Term& x) const;
+  Term layer_norm(std::string_view name, const Term& x) const;
+  Term head_norm(std::string_view name, const Term& x) const;
+
+  // Attention, in three steps.
+  nn::Heads project(const Term& x) const;
+  Term attend(const nn::Heads& heads, const AttentionStyle& style) const;
+  Term output(const Term& x) const;
+
+  // The feed-forward network: one of the first two, then the third.
+  Term up(const Term& x, std::string_view activation) const;
+  Term gate(const Term& x, std::string_view activation) const;
+  Term down(const Term& x) const;
+
+ private:
+  DecoderGraph& model_;
+  int64_t index_;
+  nn::Scope scope_;
+  LayerSizes sizes_;
+};
+
+struct BuiltDecoder {
+  std::shared_ptr<Graph> graph;
+  std::vector<nn::LayerState> states;
+  int64_t row_width;
+};
+
+class DecoderGraph {
+ public:
+  // One step. Its inputs are nn::StepInput. It gives the exposed rows, and then if they are logits a token
+  // for each wanted row. Without `fuses`, the layers stay as the family wrote them.
+  static BuiltDecoder build(const Checkpoint& checkpoint, const Adapter& adapter, const nn::CacheShape& cache,
+                            Part part, bool fuses);
+
+  // From whole sequences to their logits.
+  static std::shared_ptr<Graph> build(const Checkpoint& checkpoint, const Adapter& adapter,
+                                      nn::WholeSequences sequences);
+
+  const Settings& settings() const { return settings_; }
+  const Dimensions& dimensions() const { return dimensions_; }
+  std::vector<Block> blocks();
+
+  Term embed_tokens(float scale = 1);
+  Term embed_positions();
+
+  Term rms_norm(std::string_view name, const Term& x) const;
+  Term layer_norm(std::string_view name, const Term& x) const;
+
+  // With the checkpoint's scaling, or without.
+  nn::Rotation rotation(const RotationStyle& style = {});
+  nn::Rotation unscaled_rotation(float base);
+
+  // Each layer's sliding window, or 0. Unless the checkpoint lists the layers that slide, all but every
+  // `period`th do; with a period of 0, all. `usual` is the window if the checkpoint does not say.
+  Integers windows(int64_t period = 0, int64_t usual = 0) const;
+
+  // The one that the checkpoint names, or else `usual`.
+  std::string activation(std::string_view usual) const;
+
+ private:
+  friend class Block;
+
+  template <typename Tokens>
+  DecoderGraph(const Checkpoint& checkpoint, const Adapter& adapter, const Tokens& tokens);
+
+  Term apply_head(const Head& head, Part part);
+  Term without_suppressed(const Term& logits) const;
+  void finish();
+  int64_t rotated_count() const;
+  float rms_epsilon() const { return settings_.real("attention.layer_norm_rms_epsilon"); }
+
+  const Checkpoint& checkpoint_;
+  const Family& family_;
+  Settings settings_;
+  Dimensions dimensions_;
+  nn::StoredWeights weights_;
+  std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
+  Folding no_folding_;
+  Builder builder_{*graph_, graph_->nodes().end(), no_folding_, "step"};
+  nn::Scope root_{builder_, weights_};
+  nn::Step step_;
+};
+
+// Fails unless the checkpoint is of a known family of causal language models.
+const Family& decoder_family_of(const Checkpoint& checkpoint);
+
+}  // namespace doppio::models

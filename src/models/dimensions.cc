@@ -1,0 +1,130 @@
+#include "models/dimensions.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+
+namespace doppio::models {
+namespace {
+
+// Kernels give every code whole bits and every sub-scale a byte, and may pad rows. Allocators round up too.
+uint64_t packed_bytes_of(const EncodedTensor& tensor) {
+  constexpr int64_t kRowMultiple = 128;
+  const EncodingInfo& info = info_of(tensor.encoding);
+  const int64_t terms = (2 + info.sub_scale_count()) * (info.has_minimum ? 2 : 1);
+  const int64_t block_bytes =
+      info.is_float() ? info.block_bytes : info.planes * (terms + info.block_size * info.bits / 8);
+  const int64_t blocks =
+      tensor.bytes.shape()[0] * ceil_div(round_up(tensor.shape.back(), kRowMultiple), info.block_size);
+  return blocks * block_bytes + blocks * block_bytes / 16;
+}
+
+}  // namespace
+
+int64_t Settings::checked_size(std::string_view key, int64_t value) const {
+  constexpr int64_t kLargest = int64_t{1} << 24;
+  if (value < 1 || value > kLargest) {
+    fail(Fault::kInvalidFile, "{} must be from 1 to {}, but is {}", full(key), kLargest, value);
+  }
+  return value;
+}
+
+int64_t Settings::size(std::string_view key) const { return checked_size(key, metadata_.integer(full(key))); }
+
+Integers Settings::layer_list(std::string_view key, int64_t layers) const {
+  Integers listed = metadata_.integers(full(key));
+  if (std::ssize(listed) != layers) {
+    fail(Fault::kInvalidFile, "{} has {} entries for {} layers", full(key), listed.size(), layers);
+  }
+  return listed;
+}
+
+Integers Settings::layer_sizes(std::string_view key, int64_t layers) const {
+  if (!metadata_.is_array(full(key))) return Integers(layers, size(key));
+  Integers sizes = layer_list(key, layers);
+  for (const int64_t value : sizes) checked_size(key, value);
+  return sizes;
+}
+
+float Settings::real(std::string_view key) const {
+  constexpr double kLargest = 1e30;
+  const double value = metadata_.real(full(key));
+  if (!(value >= 0 && value <= kLargest)) fail(Fault::kInvalidFile, "{} cannot be {}", full(key), value);
+  return static_cast<float>(value);
+}
+
+std::vector<bool> Settings::layer_pattern(std::string_view key, int64_t layers, int64_t period) const {
+  if (metadata_.is_array(full(key))) {
+    const Integers listed = layer_list(key, layers);
+    return {listed.begin(), listed.end()};
+  }
+  period = metadata_.integer(full(key), period);
+  std::vector<bool> chosen(layers);
+  for (int64_t layer = 0; layer < layers; ++layer) chosen[layer] = period <= 0 || (layer + 1) % period != 0;
+  return chosen;
+}
+
+void Settings::refuse_unread() const {
+  constexpr std::string_view kHarmless[] = {
+      // What is read wherever it applies.
+      "attention.layer_norm_*epsilon", "attention.sliding_window=0", "attention.sliding_window_pattern",
+      "rope.scaling.original_context_length", "rope.scaling.yarn_beta_*", "rope.scaling.yarn_attn_factor",
+      "rope.scaling.yarn_truncate",
+      // Notes, and what is for images and embeddings.
+      "vocab_size", "tensor_data_layout", "rope.scaling.finetuned", "vision.*", "mm.*", "mm_tokens_per_image",
+      "rope.mrope_section", "pooling_type", "classifier.*",
+      // What is off.
+      "attention.causal=true", "attention.clamp_kqv=0", "attention.max_alibi_bias=0", "expert_*count=0",
+      "nextn_predict_layers=0", "use_parallel_residual=false", "*_softcapping=0", "embedding_scale=1",
+      "logit_scale=1", "residual_scale=1", "rope.scaling.yarn_log_multiplier=0",
+      "rope.scaling.yarn_ext_factor=1", "rope.scaling.extrapolation_factor=1"};
+  metadata_.refuse_unread(full(""), kHarmless);
+
+  // Any tool may keep notes under a name of its own, but llama.cpp computes with these.
+  for (const char* prefix : {"adapter.", "prism.", "xielu."}) metadata_.refuse_unread(prefix, {});
+}
+
+Dimensions Dimensions::read(const Checkpoint& checkpoint) {
+  const Settings settings(checkpoint);
+  const auto embedding = checkpoint.tensors.find("token_embd.weight");
+  if (embedding == checkpoint.tensors.end() || embedding->second.shape.size() != 2 ||
+      embedding->second.shape[0] < 1) {
+    fail(Fault::kInvalidFile, "it has no matrix token_embd.weight");
+  }
+
+  const int64_t layers = settings.size("block_count");
+  if (layers > std::ssize(checkpoint.tensors)) {
+    fail(Fault::kInvalidFile, "it has {} tensors for {} layers", checkpoint.tensors.size(), layers);
+  }
+  const int64_t width = settings.size("embedding_length");
+  const Integers hidden = settings.layer_sizes("feed_forward_length", layers);
+  const Integers heads = settings.layer_sizes("attention.head_count", layers);
+  const Integers kv_heads = settings.has("attention.head_count_kv")
+                                ? settings.layer_sizes("attention.head_count_kv", layers)
+                                : heads;
+  const int64_t context = settings.size("context_length");
+  const bool has_two_ranges = checkpoint.tensors.contains("rope_factors_long.weight");
+  Dimensions sizes{layers,
+                   width,
+                   std::ranges::max(hidden),
+                   std::ranges::max(heads),
+                   std::ranges::max(kv_heads),
+                   settings.size("attention.key_length", std::max<int64_t>(width / heads[0], 1)),
+                   embedding->second.shape[0],
+                   context,
+                   has_two_ranges ? settings.size("rope.scaling.original_context_length") : context};
+  for (int64_t layer = 0; layer < layers; ++layer)
+    sizes.by_layer.push_back({hidden[layer], heads[layer], kv_heads[layer]});
+  if (settings.size("attention.value_length", sizes.head_depth) != sizes.head_depth) {
+    fail(Fault::kUnsupported, "keys and values of different lengths are not supported");
+  }
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    sizes.parameter_count += element_count(tensor.shape);
+    sizes.weight_bytes += tensor.bytes.byte_count();
+    sizes.packed_bytes += packed_bytes_of(tensor);
+  }
+  return sizes;
+}
+
+}  // namespace doppio::models

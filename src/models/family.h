@@ -1,0 +1,55 @@
+// A family of models: how its files name things, and its graph. Each has a file in families/.
+#pragma once
+
+#include "models/checkpoint.h"
+#include "models/folder/names.h"
+#include "text/tokenizer/tokenizer_config.h"
+
+namespace doppio::models {
+
+class Conversion;
+class DecoderGraph;
+class Dialect;
+class ModelGraph;
+struct Head;
+
+// Where transformers stores a family's tensors in another way than GGUF does.
+struct Storage {
+  bool is_transposed = false;          // The layers' matrices.
+  bool norms_omit_one = false;         // They multiply by one more than they store.
+  bool has_interleaved_heads = false;  // GGUF's rotates neighbours, and transformers' the halves of a head.
+};
+
+struct Family {
+  std::string_view model_type = {};  // config.json's name for it, if it has one.
+  std::string_view architecture;     // GGUF's. Types that differ only in their files share one.
+
+  // What transformers assumes for a key of config.json that is left out, as JSON.
+  const char* defaults = "{}";
+  const char* config_part = nullptr;  // The member of config.json that has the keys, if there is that member.
+  tokenizers::TokenizerClass tokenizer_class = {};
+  Names names = {};
+  Storage storage = {};
+
+  // From config.json to GGUF's keys. A family that GGUF does not have reads config.json in its graph.
+  void (*convert)(Conversion&) = nullptr;
+
+  // States what the writers of its GGUF files leave implied.
+  void (*translate)(const Dialect&) = nullptr;
+
+  // The graph: that of a causal language model, or that of a model which takes its whole input at once.
+  Head (*decoder)(DecoderGraph&) = nullptr;
+  void (*whole)(ModelGraph&) = nullptr;
+};
+
+using Families = std::vector<Family>;
+
+// Null if there is none.
+const Family* find_model_type(std::string_view name);
+const Family* find_architecture(std::string_view name);
+
+// The errors of these list the known ones.
+const Family& family_of(const Json& config);
+const Family& family_of(const Checkpoint& checkpoint);
+
+}  // namespace doppio::models

@@ -1,0 +1,152 @@
+#include "models/folder/conversion.h"
+
+#include <algorithm>
+
+#include "models/folder/tensors.h"
+
+namespace doppio::models {
+namespace {
+
+constexpr int64_t kLargestHead = 4096;
+
+Ternary read_quantization(const Json& settings) {
+  if (settings.is_null()) return Ternary::kNo;
+  if (settings.string("quant_method") != "bitnet") refuse_value("quant_method", settings["quant_method"]);
+  if (settings.flag("use_rms_norm", false)) refuse_value("use_rms_norm", settings["use_rms_norm"]);
+  if (settings.string("linear_class", "bitlinear") == "bitlinear") return Ternary::kOverScale;
+  if (settings.string("linear_class") != "autobitlinear")
+    refuse_value("linear_class", settings["linear_class"]);
+  if (settings.string("quantization_mode", "offline") != "online") return Ternary::kTimesScale;
+  for (const Json& module : settings.items("modules_to_not_convert")) {
+    if (module.as_string("a module") != "lm_head") refuse_value("modules_to_not_convert", module);
+  }
+  return Ternary::kToRound;
+}
+
+const Json& part_of(const Json& root, const Family& family) {
+  return family.config_part != nullptr && root.has(family.config_part) ? root[family.config_part] : root;
+}
+
+}  // namespace
+
+Conversion::Conversion(const Json& root, const Family& family, CheckpointIndex& index)
+    : family_(family), root_(root), config_(part_of(root, family), family.defaults), index_(index) {
+  const auto ids = [&](const char* key) {
+    return read_token_ids(root.has(key) ? root : config_.given(), key);
+  };
+  layout_.is_tied = root.flag("tie_word_embeddings", config_.flag("tie_word_embeddings"));
+  layout_.ternary = read_quantization(root["quantization_config"]);
+  layout_.tokens = {
+      .tokenizer_class = family.tokenizer_class, .bos = ids("bos_token_id"), .ends = ids("eos_token_id")};
+  if (root.has("tokenizer_class") && !family.tokenizer_class.is_forced)
+    layout_.tokens.tokenizer_class.usual = root.string("tokenizer_class");
+  for (const auto& [key, names] :
+       {std::pair("attention_bias", "blk.*.attn_*.bias"), std::pair("mlp_bias", "blk.*.ffn_*.bias")}) {
+    if (config_.expects(key) && config_.flag(key)) allow_biases(names);
+  }
+}
+
+Layout Conversion::run() {
+  metadata().set_string("general.architecture", std::string(family_.architecture));
+  refuse_variants();
+  if (family_.convert == nullptr) {
+    allow_biases("*");
+    return layout_;
+  }
+  family_.convert(*this);
+  const Json& given = config_.given();
+  const Json& rotary = given["rope_parameters"];
+  const Json* parts[] = {&root_["quantization_config"],
+                         &given["rope_scaling"],
+                         &rotary["full_attention"],
+                         &rotary["sliding_attention"],
+                         &rotary,
+                         &given,
+                         &root_};
+  refuse_unknown_keys(root_, parts);
+  return layout_;
+}
+
+void Conversion::refuse_variants() const {
+  constexpr std::string_view kOff[] = {"*=false", "*={}"};
+  constexpr std::string_view kOn[] = {"*=true"};
+  constexpr std::string_view kUsualWeights[] = {R"(*="model.safetensors")",
+                                                R"(*="model.safetensors.index.json")"};
+  refuse_set(config_.given(),
+             {"use_bidirectional_attention", "rope_interleaved", "add_cross_attention",
+              "scale_attn_by_inverse_layer_idx", "per_layer_config", "attention_chunk_size", "pruned_heads"},
+             kOff);
+  refuse_set(config_.given(), {"scale_attn_weights"}, kOn);
+  if (family_.decoder != nullptr) {
+    refuse_set(config_.given(), {"is_causal"}, kOn);
+  } else {
+    refuse_set(config_.given(), {"is_causal", "is_decoder"}, kOff);
+  }
+  refuse_set(root_, {"transformers_weights"}, kUsualWeights);
+}
+
+void Conversion::add_tensor(const char* name, const std::vector<float>& numbers) {
+  const Shape shape = {std::ssize(numbers)};
+  index_.tensors[name] = {shape, [tensor = encode_floats(numbers, shape)] { return tensor; }};
+}
+
+void Conversion::expect_activation(const char* key, const char* name) const {
+  const auto plain = [](const std::string& spelled) {
+    return spelled == "swish" ? "silu" : spelled == "gelu_new" ? "gelu_pytorch_tanh" : spelled;
+  };
+  if (plain(config_.given().string(key, name)) != plain(name)) config_.refuse(key);
+}
+
+Sizes Conversion::usual_sizes() const {
+  return {config_.size("num_hidden_layers", Config::kMostLayers), config_.size("max_position_embeddings"),
+          config_.size("hidden_size"), config_.size("intermediate_size"),
+          config_.size("num_attention_heads")};
+}
+
+void Conversion::set_sizes(const Sizes& sizes) {
+  layout_.layers = sizes.layers;
+  layout_.head_size = sizes.width / sizes.heads;
+  set_integer("block_count", sizes.layers);
+  set_integer("context_length", sizes.context);
+  set_integer("embedding_length", sizes.width);
+  set_integer("feed_forward_length", sizes.feed_forward_width);
+  set_integer("attention.head_count", sizes.heads);
+}
+
+void Conversion::convert_decoder_sizes() {
+  const Sizes sizes = usual_sizes();
+  set_sizes(sizes);
+  if (config_.has("head_dim")) layout_.head_size = config_.size("head_dim");
+  if (layout_.head_size < 2 || layout_.head_size > kLargestHead || layout_.head_size % 2 != 0) {
+    fail(Fault::kInvalidFile, "a head's size must be even, and 2 to {}, but is {}", kLargestHead,
+         layout_.head_size);
+  }
+  set_integer("attention.head_count_kv",
+              config_.has("num_key_value_heads") ? config_.size("num_key_value_heads") : sizes.heads);
+  set_integer("attention.key_length", layout_.head_size);
+  set_integer("attention.value_length", layout_.head_size);
+  set_real("attention.layer_norm_rms_epsilon", config_.positive("rms_norm_eps", 1e-6));
+}
+
+bool Conversion::convert_windows(int64_t window, FunctionRef<bool(int64_t)> slides) {
+  if (window == 0) return false;
+  const bool is_listed = config_.expects("layer_types") && config_.has("layer_types");
+  const auto types = is_listed ? config_.given().items("layer_types") : std::span<const Json>();
+  if (is_listed && std::ssize(types) != layout_.layers)
+    fail(Fault::kInvalidFile, "\"layer_types\" lists {} of {} layers", types.size(), layout_.layers);
+  const auto is_listed_as_sliding = [&](int64_t layer) {
+    const std::string& type = types[layer].as_string("layer_types");
+    if (type != "sliding_attention" && type != "full_attention") refuse_value("layer_types", types[layer]);
+    return type == "sliding_attention";
+  };
+
+  Integers sliding;
+  for (int64_t layer = 0; layer < layout_.layers; ++layer)
+    sliding.push_back((is_listed ? is_listed_as_sliding(layer) : slides(layer)) ? 1 : 0);
+  if (std::ranges::count(sliding, 1) == 0) return false;
+  set_integer("attention.sliding_window", window);
+  metadata().set_integers(key_of("attention.sliding_layers"), sliding);
+  return true;
+}
+
+}  // namespace doppio::models

@@ -1,0 +1,107 @@
+// Presenting a hub folder as the GGUF file that it converts to.
+#pragma once
+
+#include "hub/folder.h"
+#include "models/checkpoint_index.h"
+#include "models/config.h"
+#include "models/family.h"
+#include "text/tokenizer/conversion.h"
+
+namespace doppio::models {
+
+// How BitNet's matrices are stored.
+enum class Ternary {
+  kNo,
+  kToRound,     // As they were trained, to be rounded on loading.
+  kTimesScale,  // Packed, with a weight_scale that multiplies.
+  kOverScale,   // Packed, with one that divides.
+};
+
+// What config.json says about the other files.
+struct Layout {
+  int64_t layers = 0;
+  int64_t head_size = 0;
+  bool is_tied = false;
+  std::vector<std::string> biases;  // Patterns of the names that may have one.
+  Ternary ternary = Ternary::kNo;
+  tokenizers::ModelTokens tokens;
+};
+
+struct Sizes {
+  int64_t layers;
+  int64_t context;
+  int64_t width;
+  int64_t feed_forward_width;
+  int64_t heads;
+};
+
+// What a family's `convert` works with. The keys that it sets are named without the architecture's prefix.
+class Conversion {
+ public:
+  Conversion(const Json& root, const Family& family, CheckpointIndex& index);
+
+  const Json& root() const { return root_; }
+  const Config& config() const { return config_; }
+  const Layout& layout() const { return layout_; }
+
+  // Calls the family's function, and refuses what that has not obeyed.
+  Layout run();
+
+  void set_integer(std::string_view name, int64_t value) { metadata().set_integer(key_of(name), value); }
+  void set_real(std::string_view name, double value) { metadata().set_real(key_of(name), value); }
+  void set_string(std::string_view name, std::string value) {
+    metadata().set_string(key_of(name), std::move(value));
+  }
+  void add_tensor(const char* name, const std::vector<float>& numbers);
+
+  // The layers' biases are allowed already as "attention_bias" and "mlp_bias" say, if the family has those
+  // keys.
+  void allow_biases(const char* pattern) { layout_.biases.emplace_back(pattern); }
+
+  // Fails if the key names another activation than this one.
+  void expect_activation(const char* key, const char* name) const;
+
+  Sizes usual_sizes() const;
+  void set_sizes(const Sizes& sizes);
+
+  // The usual sizes, the heads' and the RMS norms' epsilon.
+  void convert_decoder_sizes();
+
+  // Gives a window to the layers that "layer_types" lists as sliding, or else to those for which `slides`
+  // holds. A window of 0 is none. Returns whether any has one.
+  bool convert_windows(int64_t window, FunctionRef<bool(int64_t layer)> slides);
+
+  // "sliding_window", or 0.
+  int64_t usual_window() const { return config_.has("sliding_window") ? config_.size("sliding_window") : 0; }
+
+ private:
+  gguf::Metadata& metadata() { return index_.header.metadata; }
+  std::string key_of(std::string_view name) const { return text("{}.{}", family_.architecture, name); }
+  void refuse_variants() const;
+
+  const Family& family_;
+  const Json& root_;
+  Config config_;
+  CheckpointIndex& index_;
+  Layout layout_;
+};
+
+// What a family's rotation has beyond linear and YaRN scaling.
+struct RotaryFeatures {
+  bool has_llama3_scaling = false;
+  bool has_longrope = false;
+  bool may_be_partial = false;
+  const char* base_key = "rope_theta";   // As transformers 4 has it.
+  const char* local_base_key = nullptr;  // Likewise, if the layers with a window have a base of their own.
+};
+
+void convert_rotary(Conversion& conversion, const RotaryFeatures& features = {});
+
+// Also sets `layout.tokens.rows`.
+void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, CheckpointIndex& index);
+
+// Reads generation_config.json, or else the same keys in config.json. It may replace `tokens.ends`.
+void convert_generation_config(hub::Folder& folder, tokenizers::ModelTokens& tokens,
+                               gguf::Metadata& metadata);
+
+}  // namespace doppio::models

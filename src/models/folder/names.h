@@ -1,0 +1,45 @@
+// How transformers' names and rows of tensors correspond to GGUF's.
+#pragma once
+
+#include <optional>
+
+#include "models/checkpoint.h"
+
+namespace doppio::models {
+
+struct Family;
+
+// transformers' name for a module, and GGUF's.
+using Renaming = std::pair<std::string_view, std::string_view>;
+
+// Without a stack, tensors keep transformers' names, but for the wrappers.
+struct Names {
+  std::vector<std::string_view> wrappers = {};  // What classes with a head put first. They go in this order.
+  std::vector<const char*> ignored = {};        // Patterns of buffers, and of parts that doppio does not run.
+  std::vector<Renaming> model = {};
+  std::string_view stack = {};       // The list of layers, which is GGUF's "blk".
+  std::vector<Renaming> layer = {};  // The first that matches counts.
+
+  // Llama's, which most decoders share.
+  static Names of_decoders();
+};
+
+// A tensor's name in the checkpoint, or nothing if it is ignored.
+std::optional<std::string> rename(std::string_view name, const Family& family, int64_t layers);
+
+// One of a layer's matrices.
+struct Projection {
+  std::string name;    // "blk.0.attn_q"
+  std::string module;  // "model.layers.0.self_attn.q_proj"
+  Shape shape;         // [outputs,inputs]
+};
+
+std::vector<Projection> list_projections(const Checkpoint& checkpoint, int64_t layers);
+
+// Whether the tensor `name` has its rows in another order in GGUF.
+bool has_interleaved_rows(const std::string& name, const Family& family);
+
+// The row that goes to `row` when each head's halves are interleaved: 0, n/2, 1, n/2 + 1...
+int64_t source_of_row(int64_t row, int64_t head_size);
+
+}  // namespace doppio::models

@@ -1,0 +1,179 @@
+// safetensors' tensors under GGUF's names, and in its layouts.
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+#include "models/folder/conversion.h"
+#include "models/folder/tensors.h"
+
+namespace doppio::models {
+namespace {
+
+using safetensors::Entry;
+
+Encoding encoding_of(DType dtype) {
+  if (dtype == DType::kFloat32) return Encoding::kF32;
+  if (dtype == DType::kFloat16) return Encoding::kF16;
+  if (dtype == DType::kBfloat16) return Encoding::kBf16;
+  fail(Fault::kUnsupported, "weights of type {} are not supported", name_of(dtype));
+}
+
+EncodedTensor interleave_heads(EncodedTensor tensor, int64_t head_size) {
+  const Tensor source = tensor.bytes;
+  const int64_t rows = tensor.shape[0];
+  const int64_t size = source.size() / rows;
+  tensor.bytes = Tensor::allocate(DType::kUint8, source.shape());
+  for (int64_t row = 0; row < rows; ++row) {
+    std::memcpy(tensor.bytes.bytes() + row * size, source.bytes() + source_of_row(row, head_size) * size,
+                size);
+  }
+  source.drop_pages();
+  return tensor;
+}
+
+template <size_t kSize>
+void transpose_elements(const std::byte* source, int64_t rows, int64_t columns, std::byte* target) {
+  constexpr int64_t kBand = 32;  // Rows that are read together, so that both sides use whole cache lines.
+  for (int64_t first = 0; first < rows; first += kBand) {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = first; row < std::min(rows, first + kBand); ++row) {
+        std::memcpy(target + (column * rows + row) * kSize, source + (row * columns + column) * kSize, kSize);
+      }
+    }
+  }
+}
+
+EncodedTensor transpose(const EncodedTensor& source) {
+  const int64_t rows = source.shape[0];
+  const int64_t columns = source.shape[1];
+  const Tensor bytes = Tensor::allocate(DType::kUint8, {columns, row_bytes(source.encoding, rows)});
+  const auto move = source.encoding == Encoding::kF32 ? transpose_elements<4> : transpose_elements<2>;
+  move(source.bytes.bytes(), rows, columns, bytes.bytes());
+  source.bytes.drop_pages();
+  return {source.encoding, {columns, rows}, bytes};
+}
+
+PendingTensor convert_packed(const Entry& entry, const Entry& scale_entry, Ternary ternary) {
+  if (entry.dtype != DType::kUint8 || entry.shape.size() != 2 || scale_entry.shape != Shape{1}) {
+    fail(Fault::kUnsupported, "a packed matrix must be uint8 with one scale, but is {} with {}",
+         describe(entry.dtype, entry.shape), describe(scale_entry.dtype, scale_entry.shape));
+  }
+  const float stored = view_of(scale_entry).to_float32().to_floats()[0];
+  const float scale = ternary == Ternary::kOverScale ? 1 / stored : stored;
+  if (!std::isfinite(scale)) fail(Fault::kInvalidFile, "its scale cannot be {}", stored);
+  return {{4 * entry.shape[0], entry.shape[1]}, [=] { return unpack_ternary(entry, scale); }};
+}
+
+PendingTensor convert_plain(const Entry& entry, const std::string& name, const Storage& storage,
+                            const Layout& layout) {
+  const EncodedTensor view = view_of(entry);
+  if (entry.shape.size() == 1) {
+    const bool adds_one = storage.norms_omit_one && name.ends_with("norm.weight");
+    return {entry.shape, [=] {
+              std::vector<float> numbers = view.to_float32().to_floats();
+              for (float& number : numbers) number = adds_one ? number + 1 : number;
+              return encode_floats(numbers, view.shape);
+            }};
+  }
+  if (name.starts_with("blk.") && storage.is_transposed) {
+    return {{entry.shape[1], entry.shape[0]}, [=] { return transpose(view); }};
+  }
+  if (name.starts_with("blk.") && layout.ternary == Ternary::kToRound) {
+    return {entry.shape, [=] { return round_to_ternary(view); }};
+  }
+  return {view.shape, [=] { return view; }};
+}
+
+PendingTensor convert_tensor(const Entry& entry, const Entry* scale, const std::string& name,
+                             const Family& family, const Layout& layout) {
+  const bool is_odd = family.convert != nullptr && (entry.shape.empty() || entry.shape.size() > 2);
+  if (is_odd || entry.bytes.size() == 0) {
+    fail(Fault::kInvalidFile, "expected a vector or a matrix, found {}", describe(entry.dtype, entry.shape));
+  }
+  PendingTensor tensor = scale != nullptr ? convert_packed(entry, *scale, layout.ternary)
+                                          : convert_plain(entry, name, family.storage, layout);
+
+  if (!has_interleaved_rows(name, family)) return tensor;
+  if (tensor.shape[0] % layout.head_size != 0) {
+    fail(Fault::kInvalidFile, "its {} rows are not whole heads of {}", tensor.shape[0], layout.head_size);
+  }
+  return {tensor.shape,
+          [read = tensor.read, size = layout.head_size] { return interleave_heads(read(), size); }};
+}
+
+// transformers would leave the bias out, though the model was trained with it.
+void expect_place_for_bias(const std::string& name, const Layout& layout) {
+  const auto allows = [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  };
+  if (name.ends_with(".bias") && std::ranges::none_of(layout.biases, allows)) {
+    fail(Fault::kInvalidFile,
+         "config.json gives the model no such bias; see attention_bias and mlp_bias there");
+  }
+}
+
+bool are_equal(const EncodedTensor& left, const EncodedTensor& right) {
+  const bool is_same = left.encoding == right.encoding && left.shape == right.shape &&
+                       std::memcmp(left.bytes.bytes(), right.bytes.bytes(), left.bytes.byte_count()) == 0;
+  left.bytes.drop_pages();
+  right.bytes.drop_pages();
+  return is_same;
+}
+
+// A file may keep a tied matrix under either name, or both. If the two differ, transformers does not tie
+// them.
+void tie_embeddings(std::map<std::string, PendingTensor>& tensors) {
+  const auto head = tensors.find("output.weight");
+  if (head == tensors.end()) return;
+  const auto [embeddings, was_missing] = tensors.try_emplace("token_embd.weight", head->second);
+  if (was_missing || are_equal(embeddings->second.read(), head->second.read())) tensors.erase(head);
+}
+
+}  // namespace
+
+EncodedTensor view_of(const Entry& entry) {
+  const Shape shape = entry.shape.empty() ? Shape{1} : entry.shape;
+  const int64_t rows = element_count(shape) / shape.back();
+  return {encoding_of(entry.dtype), shape, entry.bytes.reshaped({rows, entry.bytes.size() / rows})};
+}
+
+EncodedTensor encode_floats(const std::vector<float>& numbers, Shape shape) {
+  const int64_t length = shape.back();
+  const Tensor bytes =
+      Tensor::allocate(DType::kUint8, {std::ssize(numbers) / length, row_bytes(Encoding::kF32, length)});
+  std::memcpy(bytes.bytes(), numbers.data(), bytes.byte_count());
+  return {Encoding::kF32, std::move(shape), bytes};
+}
+
+void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, CheckpointIndex& index) {
+  const bool is_packed = layout.ternary == Ternary::kTimesScale || layout.ternary == Ternary::kOverScale;
+  const safetensors::Entries entries = folder.weights();
+  for (const auto& [original, entry] : entries) {
+    try {
+      if (is_packed && original.ends_with(".weight_scale")) continue;
+      const std::optional<std::string> name = rename(original, family, layout.layers);
+      index.header.has_unused_image_encoder |= original.find("vision_tower.") != std::string::npos;
+      if (!name) continue;
+      expect_place_for_bias(*name, layout);
+      if (index.tensors.contains(*name)) fail(Fault::kInvalidFile, "another tensor is {} too", *name);
+
+      const auto scale = is_packed ? entries.find(original + "_scale") : entries.end();
+      index.tensors[*name] =
+          convert_tensor(entry, scale == entries.end() ? nullptr : &scale->second, *name, family, layout);
+    } catch (const Error& error) {
+      error.rethrow_in(text("tensor \"{}\"", original));
+    }
+  }
+
+  if (family.convert == nullptr) return;
+  if (layout.is_tied) tie_embeddings(index.tensors);
+  const auto embeddings = index.tensors.find("token_embd.weight");
+  if (embeddings == index.tensors.end()) fail(Fault::kInvalidFile, "the token embeddings are missing");
+  layout.tokens.rows = embeddings->second.shape[0];
+  index.header.metadata.set_integer(text("{}.vocab_size", family.architecture), layout.tokens.rows);
+}
+
+}  // namespace doppio::models

@@ -1,0 +1,104 @@
+#include "nn/step.h"
+
+#include <cmath>
+#include <map>
+
+#include "graph/operators/language.h"
+
+namespace doppio::nn {
+namespace {
+
+void add_step_inputs(Graph& graph) {
+  const Dim tokens = Dim::unknown();
+  const Dim rows = Dim::unknown();
+  const auto add = [&](const char* name, Dims shape, DType dtype = DType::kInt32) {
+    graph.add_input(name, {.dtype = dtype, .shape = std::move(shape)});
+  };
+  add("tokens", {tokens});
+  add("positions", {tokens});
+  add("sequences", {tokens});
+  add("starts", unknown_dims(1));
+  add("block_table", unknown_dims(2));
+  add("wanted_rows", {rows});
+  add("sampling", {rows, Sample::kSettingCount}, DType::kFloat32);
+  add("history", {rows, Dim::unknown()});
+  add("exposed_rows", unknown_dims(1));
+}
+
+Term attend_without_cache(const Heads& parts, const PagedAttention& attention, int64_t length) {
+  const auto by_sequence = [&](const Term& rows) { return rows.reshape({-1, length, rows->dim(1).value()}); };
+  return by_sequence(parts.queries)
+      .op("Attention", {by_sequence(parts.keys), by_sequence(parts.values)},
+          {{"q_num_heads", attention.heads},
+           {"kv_num_heads", attention.kv_heads},
+           {"is_causal", 1},
+           {"left_window_size", attention.window - 1},
+           {"scale", attention.scale},
+           {"softcap", attention.soft_cap}})
+      .reshape({-1, attention.heads * attention.depth});
+}
+
+}  // namespace
+
+Step::Step(Graph& graph, Builder& builder, const CacheShape& cache)
+    : graph_(graph), builder_(builder), context_(cache.context), cache_(cache) {
+  add_step_inputs(graph);
+  tokens_ = input(kTokens);
+  positions_ = input(kPositions);
+}
+
+Step::Step(Graph& graph, Builder& builder, WholeSequences sequences)
+    : graph_(graph), builder_(builder), context_(sequences.length) {
+  const Term rows(
+      builder, graph.add_input("tokens", {.dtype = DType::kInt32, .shape = Dims{Dim::unknown(), context_}}));
+  tokens_ = rows.reshape({-1});
+  positions_ = rows.positions(context_).cast(DType::kInt32).op("Expand", {rows.op("Shape")}).reshape({-1});
+}
+
+Term Step::attend(const Scope& layer, const Heads& parts, const CausalAttention& style) {
+  const PagedAttention attention{
+      .heads = parts.queries->dim(1).value() / style.depth,
+      .kv_heads = parts.keys->dim(1).value() / style.depth,
+      .depth = style.depth,
+      .scale = style.scale != 0 ? style.scale : 1 / std::sqrt(static_cast<float>(style.depth)),
+      .window = style.window,
+      .soft_cap = style.soft_cap,
+      .cache_dtype = cache_ ? cache_->dtype : DType::kFloat32};
+  (layer / "attention").enter();
+  if (!cache_) return attend_without_cache(parts, attention, context_);
+
+  states_.push_back({attention.page_bytes()});
+  Value* pages =
+      graph_.add_state((layer / "cache").path(), DType::kUint8, {cache_->pages, attention.page_bytes()});
+  const Term result =
+      parts.queries.op("Concat", {parts.keys, parts.values}, {{"axis", 1}})
+          .op("doppio.PagedAttention",
+              {pages, positions_, input(kSequences), input(kStarts), input(kBlockTable)}, attention.write());
+  last_with_state_ = result->producer;
+  return result;
+}
+
+Term Step::wanted_rows(const Term& x) {
+  std::vector<const Node*> tail;
+  for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend() && &*node != last_with_state_;
+       ++node) {
+    if (!node->is_dead) tail.insert(tail.begin(), &*node);
+  }
+
+  std::map<Value*, Value*> cut;
+  const auto cut_of = [&](Value* whole) -> Value* {
+    if (const auto found = cut.find(whole); found != cut.end()) return found->second;
+    if (whole == nullptr || whole->rank() < 1 || whole->dim(0) != tokens_->dim(0)) return whole;
+    return cut[whole] = x.with(whole).gather(input(kWantedRows), 0);
+  };
+  for (const Node* node : tail) {
+    builder_.rename(node->name);
+    Values inputs;
+    for (Value* whole : node->inputs) inputs.push_back(cut_of(whole));
+    const Values outputs = builder_.op(node->op(), std::move(inputs), node->attributes, node->outputs.size());
+    for (size_t index = 0; index < outputs.size(); ++index) cut[node->outputs[index]] = outputs[index];
+  }
+  return x.with(cut_of(x));
+}
+
+}  // namespace doppio::nn

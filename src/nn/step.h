@@ -1,0 +1,81 @@
+// A causal model's tokens, and the state that its layers keep between steps. Activations are [tokens,width],
+// with the tokens of all sequences on the one axis.
+#pragma once
+
+#include "nn/attention.h"
+
+namespace doppio::nn {
+
+// A step's inputs, for T tokens of S sequences, of which R are wanted.
+enum StepInput : size_t {
+  kTokens,     // int32[T]
+  kPositions,  // The next four are PagedAttention's.
+  kSequences,
+  kStarts,
+  kBlockTable,
+  kWantedRows,  // int32[R], among the T.
+  kSampling,    // The next two are Sample's.
+  kHistory,
+  kExposedRows,  // int32[E], among the R.
+  kStepInputCount
+};
+
+struct CacheShape {
+  int64_t context;
+  int64_t pages;
+  DType dtype;
+};
+
+// In place of a cache, for training. The graph takes int32[batch,length] tokens, and every operator in it has
+// a gradient.
+struct WholeSequences {
+  int64_t length;
+};
+
+// What one layer keeps of a sequence.
+struct LayerState {
+  int64_t page_bytes;
+};
+
+struct CausalAttention {
+  int64_t depth;
+  float scale = 0;  // By default, one over the root of the depth.
+  int64_t window = 0;
+  float soft_cap = 0;
+};
+
+class Step {
+ public:
+  // These add the inputs to `graph`, which `builder` appends to.
+  Step(Graph& graph, Builder& builder, const CacheShape& cache);
+  Step(Graph& graph, Builder& builder, WholeSequences sequences);
+
+  bool has_cache() const { return cache_.has_value(); }
+  int64_t context() const { return context_; }
+  const std::vector<LayerState>& states() const { return states_; }
+
+  // Both are int32[T]. Padding has the position -1.
+  Term tokens() const { return {builder_, tokens_}; }
+  Term positions() const { return {builder_, positions_}; }
+
+  Term input(StepInput index) const { return {builder_, graph_.inputs()[index]}; }
+
+  // Each query attends to the keys of its sequence so far. Heads may share keys and values.
+  Term attend(const Scope& layer, const Heads& parts, const CausalAttention& style);
+
+  // The wanted rows of `x`, which is the latest result. What follows the last layer that keeps state works
+  // row by row, so it is computed for those rows alone.
+  Term wanted_rows(const Term& x);
+
+ private:
+  Graph& graph_;
+  Builder& builder_;
+  int64_t context_;
+  std::optional<CacheShape> cache_;
+  Value* tokens_ = nullptr;
+  Value* positions_ = nullptr;
+  std::vector<LayerState> states_;
+  const Node* last_with_state_ = nullptr;
+};
+
+}  // namespace doppio::nn

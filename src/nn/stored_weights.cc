@@ -1,0 +1,73 @@
+#include "nn/stored_weights.h"
+
+namespace doppio::nn {
+namespace {
+
+DType dtype_of(Encoding encoding) {
+  if (encoding == Encoding::kF32) return DType::kFloat32;
+  return encoding == Encoding::kF16 ? DType::kFloat16 : DType::kBfloat16;
+}
+
+bool is_plain(const EncodedTensor& tensor) {
+  return info_of(tensor.encoding).is_float() && tensor.scale == 1;
+}
+
+}  // namespace
+
+const EncodedTensor& StoredWeights::find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) fail(Fault::kInvalidFile, "it has no tensor {}", name);
+  return found->second;
+}
+
+const EncodedTensor& StoredWeights::take(const std::string& name, const Shape& shape) {
+  const EncodedTensor& tensor = find(name);
+  if (tensor.shape != shape) {
+    fail(Fault::kInvalidFile, "{} is {}, but the model's sizes make it {}", name, describe(tensor.shape),
+         describe(shape));
+  }
+  used_.insert(name);
+  return tensor;
+}
+
+Value* StoredWeights::floats(Builder& builder, const std::string& name, const Shape& shape, Start) {
+  const EncodedTensor& tensor = take(name, shape);
+  const bool stays_mapped = shape.size() > 1 && is_plain(tensor);
+  Value* value = builder.constant(stays_mapped ? tensor.bytes.reinterpreted(dtype_of(tensor.encoding), shape)
+                                               : tensor.to_float32());
+  value->name = name;
+  return value;
+}
+
+std::optional<EncodedTensor> StoredWeights::blocks(const std::string& module, const Shape& shape) {
+  EncodedTensor matrix = take(module + ".weight", shape);
+  if (has(module + ".scale")) matrix.scale *= numbers(module + ".scale", {1})[0];
+  if (blocks_ == Blocks::kQuantized && is_plain(matrix)) return {};
+  return matrix;
+}
+
+const Update* StoredWeights::update_of(const std::string& module) const {
+  const auto found = updates_.find(module);
+  return found != updates_.end() ? &found->second : nullptr;
+}
+
+std::vector<float> StoredWeights::numbers(const std::string& name, const Shape& shape) {
+  return take(name, shape).to_float32().to_floats();
+}
+
+void StoredWeights::ignore(std::string_view prefix) {
+  for (const auto& [name, tensor] : tensors_) {
+    if (name.starts_with(prefix)) used_.insert(name);
+  }
+}
+
+void StoredWeights::refuse_unused(std::string_view architecture) const {
+  for (const auto& [name, tensor] : tensors_) {
+    if (used_.contains(name)) continue;
+    fail(Fault::kUnsupported,
+         "it has a tensor {}, which is no part of the {} architecture as doppio knows it", name,
+         architecture);
+  }
+}
+
+}  // namespace doppio::nn

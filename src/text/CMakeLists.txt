@@ -1,0 +1,33 @@
+doppio_component(text
+  SOURCES
+    chat/chat_template.cc
+    jinja/filters.cc
+    jinja/formatting.cc
+    jinja/json_writer.cc
+    jinja/letters.cc
+    jinja/lexer.cc
+    jinja/library.cc
+    jinja/operators.cc
+    jinja/parser.cc
+    jinja/renderer.cc
+    jinja/string_methods.cc
+    jinja/strings.cc
+    jinja/text_filters.cc
+    jinja/value.cc
+    marked_text.cc
+    text_stream.cc
+    tokenizer/added_tokens.cc
+    tokenizer/byte_pairs.cc
+    tokenizer/character_map.cc
+    tokenizer/conversion.cc
+    tokenizer/families.cc
+    tokenizer/normalizers.cc
+    tokenizer/pattern.cc
+    tokenizer/steps.cc
+    tokenizer/tokenizer.cc
+    tokenizer/tokenizer_config.cc
+    tokenizer/tokenizer_file.cc
+    tokenizer/unigram.cc
+    tokenizer/word_pieces.cc
+  USES hub
+  LINKS system::pcre2-8 system::utf8proc)

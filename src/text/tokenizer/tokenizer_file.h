@@ -1,0 +1,54 @@
+// A tokenizer.json by itself, as encoders use it: for one text or a pair, with type ids.
+#pragma once
+
+#include <optional>
+
+#include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer_config.h"
+
+namespace doppio::tokenizers {
+
+class TokenizerFile {
+ public:
+  struct Encoded {
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> types;
+  };
+
+  // Reads tokenizer.json and transformers' files beside it. `origin` names them together in errors.
+  static TokenizerFile load(const std::string& origin, JsonSource source);
+
+  Encoded encode(std::string_view first, std::optional<std::string_view> second) const;
+  std::string decode(std::span<const int32_t> tokens) const;
+
+  int32_t size() const { return tokenizer_.size(); }
+  int32_t pad_token() const { return pad_token_; }     // Or -1.
+  uint32_t max_tokens() const { return max_tokens_; }  // Or 0.
+
+ private:
+  static constexpr int32_t kFirstText = -1;
+  static constexpr int32_t kSecondText = -2;
+
+  // A place in a result: a special token, or one of the texts.
+  struct Slot {
+    int32_t token;
+    int32_t type;
+  };
+
+  explicit TokenizerFile(const Json& root);
+
+  void read_post_processor(const Json& step);
+  std::vector<Slot> read_template(const Json& step, const char* key) const;
+  int32_t token_from(const Json& id) const;
+  void read_limit(double limit);
+
+  Tokenizer tokenizer_;
+  std::vector<Slot> single_ = {{kFirstText, 0}};
+  std::vector<Slot> pair_ = {{kFirstText, 0}, {kSecondText, 1}};
+  std::optional<std::string> subword_prefix_;  // WordPiece's; other kinds spell their own spaces.
+  bool tidies_spaces_ = false;
+  int32_t pad_token_ = -1;
+  uint32_t max_tokens_ = 0;
+};
+
+}  // namespace doppio::tokenizers
