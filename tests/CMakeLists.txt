@@ -14,9 +14,10 @@ add_subdirectory(packaging)
 doppio_test(precision graph/passes/precision_test.cc)
 include(backends/modules.cmake)
 add_subdirectory(conformance)
+add_subdirectory(expected)
 add_subdirectory(fuzz)
 include(internals.cmake)
-include(llm/text.cmake)
+include(models/probe.cmake)
 
 # tests/media runs it.
 if(USE_FFMPEG)

@@ -13,7 +13,7 @@ doppio_test(polynomials kernels/cpu/polynomials_test.cc)
 doppio_test(sparse_gemm kernels/cpu/sparse_gemm_test.cc)
 doppio_test(tuned
   backends/cpu/bfloat16_test.cc backends/cpu/language_test.cc backends/cpu/quantized_test.cc backends/cpu/tuned_test.cc)
-doppio_test(scheduler llm/scheduler_test.cc)
+doppio_test(scheduler generate/scheduler_test.cc)
 doppio_use_headers(scheduler_test doppio_generate)
 foreach(name core graph runtime allocation scheduler tuned)
   target_link_libraries(${name}_test PRIVATE doppio_test_graph)

@@ -28,6 +28,7 @@ configure_file(configuration.cc.in configuration.cc @ONLY)
 
 add_library(doppio
   "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
+  checkpoint.cc
   custom_operators.cc
   engine.cc
   generation.cc
@@ -45,11 +46,11 @@ add_library(doppio
   run.cc
   signature.cc
   status.cc
+  task_loader.cc
   tensor.cc
   tokenizer.cc
   train.cc
   train_ranks.cc)
-target_sources(doppio PRIVATE $<TARGET_OBJECTS:doppio_media>)
 add_library(doppio::doppio ALIAS doppio)
 set_target_properties(doppio PROPERTIES
   VERSION ${DOPPIO_SOVERSION}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}
@@ -60,7 +61,7 @@ target_include_directories(doppio PUBLIC
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 doppio_expose_headers(doppio PRIVATE)
 doppio_join_sources(doppio)
-doppio_use_headers(doppio doppio_engine doppio_hub doppio_generate doppio_media doppio_quantize doppio_train
+doppio_use_headers(doppio doppio_engine doppio_tasks doppio_quantize doppio_train
   doppio_cpu_backend)
 target_link_libraries(doppio PRIVATE doppio_private ${CMAKE_DL_LIBS})
 

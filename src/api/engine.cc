@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "api/checkpoint.h"
 #include "api/hub.h"
 #include "api/modules.h"
 #include "core/convert.h"
@@ -13,7 +14,6 @@
 #include "engine/folders.h"
 #include "formats/printable.h"
 #include "hub/companions.h"
-#include "models/model_graph.h"
 
 namespace doppio::api {
 namespace {
@@ -249,15 +249,13 @@ class Build {
 
 }  // namespace
 
-std::unique_ptr<doppio_model> load_model_or_engine(const std::string& name,
-                                                   const doppio_model_options& given) {
-  const hub::Resolved found = locate(name, hub::Need::kOnnxFile, given);
+std::unique_ptr<doppio_model> load_model_or_engine(const hub::Resolved& found,
+                                                   const doppio_model_options& given, models::Part part) {
   const std::string& path = found.path;
   if (found.format == hub::Format::kEngine) return load_engine(path, given);
 
   Loader loader(given);
-  if (found.is_checkpoint())
-    return loader.finish(path, models::ModelGraph::build(models::open_checkpoint(path), models::Part::kWhole));
+  if (found.is_checkpoint()) return loader.finish(path, import_checkpoint(path, part));
   std::unique_ptr<doppio_model> model;
   if (given.ignore_engines == 0 && given.reference == 0 &&
       !loader.backend().tuned_for().architecture.empty()) {

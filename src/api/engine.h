@@ -2,11 +2,13 @@
 #pragma once
 
 #include "api/model.h"
+#include "hub/resolve.h"
+#include "models/part.h"
 
 namespace doppio::api {
 
-// `name` is as doppio_model_load() takes it.
-std::unique_ptr<doppio_model> load_model_or_engine(const std::string& name,
-                                                   const doppio_model_options& given);
+std::unique_ptr<doppio_model> load_model_or_engine(const hub::Resolved& found,
+                                                   const doppio_model_options& given,
+                                                   models::Part part = models::Part::kWhole);
 
 }  // namespace doppio::api

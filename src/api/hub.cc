@@ -2,11 +2,9 @@
 #include "api/hub.h"
 
 #include <doppio/engine.h>
-#include <doppio/language.h>
 
 #include "api/handles.h"
 #include "hub/local.h"
-#include "models/checkpoint.h"
 
 namespace doppio::api {
 
@@ -36,13 +34,4 @@ doppio_status doppio_find_model(const char* name, const char** path) {
     result = found.c_str();
   };
   return guard(body, name);
-}
-
-int doppio_is_language_model(const char* path) {
-  bool result = false;
-  guard([&] {
-    result = locate(&required(path, "path"), hub::Need::kFormat).is_checkpoint() &&
-             models::is_language_model(locate(path, hub::Need::kSettings).path);
-  });
-  return result ? 1 : 0;
 }

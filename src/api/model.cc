@@ -2,6 +2,7 @@
 #include "api/model.h"
 
 #include "api/engine.h"
+#include "api/hub.h"
 #include "api/modules.h"
 #include "api/options.h"
 #include "backends/cpu/backend.h"
@@ -71,7 +72,9 @@ doppio_status doppio_model_load(const char* path, const doppio_model_options* op
   using namespace doppio::api;
   const auto body = [&] {
     doppio_model*& result = required(model, "result");
-    auto loaded = load_model_or_engine(&required(path, "path"), read_options(options));
+    const doppio_model_options given = read_options(options);
+    auto loaded =
+        load_model_or_engine(locate(&required(path, "path"), doppio::hub::Need::kOnnxFile, given), given);
     doppio::FileLedger::expect_inputs_unchanged();
     result = loaded.release();
   };

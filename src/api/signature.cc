@@ -3,22 +3,6 @@
 #include <map>
 
 namespace doppio::api {
-namespace {
-
-bool suits(const Facts& facts, const Tensor& tensor) {
-  if (tensor.dtype() == DType::kNone) return facts.is_optional;
-  if (facts.dtype != DType::kUndefined && facts.dtype != tensor.dtype()) return false;
-  if (tensor.dtype() == DType::kSequence) {
-    return facts.item_dtype == DType::kUndefined || tensor.size() == 0 ||
-           tensor.items()[0].dtype() == facts.item_dtype;
-  }
-  if (!facts.shape) return true;
-  const auto agrees = [](const Dim& dim, int64_t size) { return !differ(dim, size); };
-  return std::equal(facts.shape->begin(), facts.shape->end(), tensor.shape().begin(), tensor.shape().end(),
-                    agrees);
-}
-
-}  // namespace
 
 Ports::Ports(const std::vector<Port>& ports) {
   for (const Port& port : ports) {

@@ -4,6 +4,19 @@
 
 namespace doppio {
 
+bool suits(const Facts& facts, const Tensor& tensor) {
+  if (tensor.dtype() == DType::kNone) return facts.is_optional;
+  if (facts.dtype != DType::kUndefined && facts.dtype != tensor.dtype()) return false;
+  if (tensor.dtype() == DType::kSequence) {
+    return facts.item_dtype == DType::kUndefined || tensor.size() == 0 ||
+           tensor.items()[0].dtype() == facts.item_dtype;
+  }
+  if (!facts.shape) return true;
+  const auto agrees = [](const Dim& dim, int64_t size) { return !differ(dim, size); };
+  return std::equal(facts.shape->begin(), facts.shape->end(), tensor.shape().begin(), tensor.shape().end(),
+                    agrees);
+}
+
 std::string describe(const Port& port) {
   const Facts& facts = port.facts;
   std::string result = facts.is_optional ? "optional " : "";

@@ -21,6 +21,9 @@ struct Port {
 // "float32[batch,3,224,224]".
 std::string describe(const Port& port);
 
+// Whether a port that declares `facts` takes the tensor.
+bool suits(const Facts& facts, const Tensor& tensor);
+
 struct OperatorUse {
   std::string name;
   size_t count = 0;

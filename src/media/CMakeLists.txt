@@ -1,4 +1,4 @@
-# What needs no library is in every build, as a part of libdoppio.
+# What needs no library is in every build.
 doppio_component(media
   SOURCES
     audio_input.cc

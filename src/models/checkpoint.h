@@ -7,6 +7,7 @@
 
 #include "formats/gguf/metadata.h"
 #include "formats/json.h"
+#include "models/part.h"
 #include "nn/stored_weights.h"
 
 namespace doppio::models {
@@ -20,13 +21,6 @@ struct Checkpoint {
   std::shared_ptr<const Json> config = {};  // A folder's config.json.
   std::vector<std::string> files = {};      // Every file that was read.
   bool has_unused_image_encoder = false;
-};
-
-// What is wanted of a model.
-enum class Part {
-  kWhole,         // With the head that it was saved with.
-  kHiddenStates,  // Each token's, before any head.
-  kScores,        // A classifier's.
 };
 
 // Opens a GGUF file (the first, if it is split) or a Hugging Face folder. Its errors do not name `path`.

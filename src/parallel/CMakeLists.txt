@@ -15,8 +15,7 @@ if(USE_MPI)
 endif()
 
 if(USE_NCCL)
-  list(TRANSFORM DOPPIO_CUDA_ROOTS APPEND "/targets/${CMAKE_SYSTEM_PROCESSOR}-linux" OUTPUT_VARIABLE targets)
-  doppio_find_library(nccl nccl.h NEEDED_BY USE_NCCL HINTS $ENV{NCCL_ROOT} ${DOPPIO_CUDA_ROOTS} ${targets})
+  doppio_find_library(nccl nccl.h NEEDED_BY USE_NCCL HINTS $ENV{NCCL_ROOT} ${DOPPIO_CUDA_ROOTS})
   doppio_module(nccl NOT_A_BACKEND SOURCES nccl.cc LINKS system::nccl)
   # nccl.h includes the toolkit's headers.
   target_include_directories(doppio_module_nccl SYSTEM PRIVATE "${cublasLt_INCLUDE_DIR}")

@@ -6,7 +6,7 @@ configure_file(../api/configuration.cc.in configuration.cc @ONLY)
 
 set(api_sources custom_operators engine hub model modules options run signature status tensor)
 list(TRANSFORM api_sources REPLACE ".+" "../api/\\0.cc")
-add_executable(doppio_wasm "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc" ${api_sources})
+add_executable(doppio_wasm "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc" checkpoint.cc ${api_sources})
 target_include_directories(doppio_wasm PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
 doppio_use_headers(doppio_wasm doppio_engine doppio_hub doppio_cpu_backend)
 target_link_libraries(doppio_wasm PRIVATE doppio_private)

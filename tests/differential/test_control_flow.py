@@ -26,7 +26,8 @@ def outputs_of(doppio, tmp_path):
         ("float[?]", "flat = Constant<value_ints=[-1]>() row = Reshape(v, flat)"),
         (
             "float[2,3]",
-            "row = If(c) <then_branch = t () => (a) { a = Neg(v) }, else_branch = e () => (b) { b = Abs(v) }>",
+            "row = If(c) <then_branch = t () => (a) { a = Neg(v) },"
+            " else_branch = e () => (b) { b = Abs(v) }>",
         ),
     ],
 )
@@ -35,7 +36,8 @@ def test_a_loop_that_never_runs_stacks_no_rows_of_the_usual_shape(
     outputs_of, write_model, declared, nodes, trips, condition
 ):
     path = write_model(f"""(int64 n, bool go, float[h,w] x) => (last, y) {{
-        last, y = Loop(n, go, x) <body = b (int64 i, bool c, float[?,?] v) => (bool d, float[?,?] u, {declared} row) {{
+        last, y = Loop(n, go, x) <body = b (int64 i, bool c, float[?,?] v)
+            => (bool d, float[?,?] u, {declared} row) {{
             d = Identity(c) u = Add(v, v) {nodes} }}> }}""")
     x = np.ones((2, 3), np.float32)
     once = onnxruntime.InferenceSession(path).run(["y"], {"n": np.array(1), "go": np.array(True), "x": x})[0]
@@ -47,7 +49,8 @@ def test_a_loop_that_never_runs_stacks_no_rows_of_the_usual_shape(
 def test_a_scan_over_nothing_does_too(outputs_of, write_model):
     path = write_model("""(float[w] s, float[h,w] x) => (last, y) {
         last, y = Scan(s, x) <num_scan_inputs = 1, scan_output_axes = [1],
-            body = b (float[?] v, float[?] r) => (float[?] u, float[?] row) { u = Add(v, r) row = Concat<axis=0>(u, r) }> }""")
+            body = b (float[?] v, float[?] r) => (float[?] u, float[?] row) {
+                u = Add(v, r) row = Concat<axis=0>(u, r) }> }""")
     state = np.ones(3, np.float32)
     once = onnxruntime.InferenceSession(path).run(["y"], {"s": state, "x": state[None]})[0]
     np.testing.assert_array_equal(
@@ -61,7 +64,8 @@ def test_sequences_that_share_a_start_keep_their_own_ends(outputs_of, write_mode
         q = Loop(n, , e) <body = b (int64 i, bool c, seq(float[1]) s) => (bool d, seq(float[1]) t) {
             d = Identity(c) f = Cast<to=1>(i) v = Add(x, f) t = SequenceInsert(s, v) }>
         negated = Neg(x) a = SequenceInsert(q, x) b = SequenceInsert(q, negated)
-        left = ConcatFromSequence<axis=0>(a) right = ConcatFromSequence<axis=0>(b) start = ConcatFromSequence<axis=0>(q) }""")
+        left = ConcatFromSequence<axis=0>(a) right = ConcatFromSequence<axis=0>(b)
+        start = ConcatFromSequence<axis=0>(q) }""")
     feeds = {"n": np.array(5), "x": np.float32([7])}
     for found, wanted in zip(
         outputs_of(path, feeds), onnxruntime.InferenceSession(path).run(None, feeds), strict=True

@@ -33,7 +33,8 @@ def as_float64(write_model, nodes):
     "nodes",
     [
         "q = Mul(x, x) s = ReduceSum(q, axes) v = Div(s, n) r = Sqrt(v) y = Div(x, r)",
-        "q = Mul(x, x) t = Transpose(q) u = Transpose(t) g = Gather(u, rows) m = ReduceMax(g, axes) y = Sqrt(m)",
+        "q = Mul(x, x) t = Transpose(q) u = Transpose(t) g = Gather(u, rows)"
+        " m = ReduceMax(g, axes) y = Sqrt(m)",
         "a = Abs(x) s = ReduceSum(a, axes) y = Cast<to=1>(s)",
         "a = Abs(x) first = Constant<value_int=1>() s = CumSum(a, first) y = Div(s, n)",
         "c = Mul(big, big) d = Div(c, n) y = Add(x, d)",

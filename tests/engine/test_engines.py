@@ -253,8 +253,10 @@ def test_a_flipped_bit_is_an_error_if_it_is_used_and_harmless_if_not(doppio, wri
     }
     path = write_model(
         """(int64[1,12,12] ids) => (y, z) <int64[2] axes = {2, 3}> {
-            rows = Gather(table, ids) planes = Transpose<perm=[0,3,1,2]>(rows) c = Conv<pads=[1,1,1,1]>(planes, filters)
-            flat = ReduceMean<keepdims=0>(c, axes) p = MatMul(flat, wide) y = Add(p, shift) z = Identity(shown) }""",
+            rows = Gather(table, ids) planes = Transpose<perm=[0,3,1,2]>(rows)
+            c = Conv<pads=[1,1,1,1]>(planes, filters)
+            flat = ReduceMean<keepdims=0>(c, axes) p = MatMul(flat, wide)
+            y = Add(p, shift) z = Identity(shown) }""",
         weights={name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()},
     )
     np.save(tmp_path / "ids.npy", np.arange(-72, 72).reshape(1, 12, 12))

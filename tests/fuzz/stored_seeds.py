@@ -10,7 +10,7 @@ from PIL import Image
 
 TESTS = Path(__file__).parent.parent
 sys.path.append(str(TESTS / "engine"))
-from engine_sections import sections_of
+from engine_sections import sections_of  # noqa: E402
 
 SETTINGS = [
     {"image_processor_type": "ConvNextImageProcessor", "size": 8, "crop_pct": 0.9, "resample": 1},

@@ -11,7 +11,10 @@ from PIL import Image
 CLASSIFIER = (
     "(float[b,3,?,?] x) => (float[b,3] y) { p = GlobalAveragePool(x) f = Flatten(p) y = Gemm(f, w, c) }"
 )
-ECHO = "(float[b,3,?,?] x) => (float[b,3] y, float[b,3,?,?] x2) { p = GlobalAveragePool(x) f = Flatten(p) y = Gemm(f, w, c) x2 = Identity(x) }"
+ECHO = (
+    "(float[b,3,?,?] x) => (float[b,3] y, float[b,3,?,?] x2)"
+    " { p = GlobalAveragePool(x) f = Flatten(p) y = Gemm(f, w, c) x2 = Identity(x) }"
+)
 WEIGHTS = {"w": np.eye(3, dtype=np.float32), "c": np.zeros(3, np.float32)}
 
 

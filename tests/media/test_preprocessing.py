@@ -65,8 +65,33 @@ def test_a_config_gives_transformers_numbers(input_of, write_json, tmp_path, fam
     assert_close(input_of(ANY, "a.png"), processor(image, return_tensors="np")["pixel_values"])
 
 
-FOLLOWED = """Beit Bit Blip CLIP ChineseCLIP ConditionalDetr ConvNext DPT DeformableDetr DeiT Detr EfficientNet Gemma3
-    GroundingDino Llava MobileNetV1 MobileNetV2 MobileViT OwlViT Pvt RTDetr Segformer Siglip ViT Yolos""".split()
+FOLLOWED = [
+    "Beit",
+    "Bit",
+    "Blip",
+    "CLIP",
+    "ChineseCLIP",
+    "ConditionalDetr",
+    "ConvNext",
+    "DPT",
+    "DeformableDetr",
+    "DeiT",
+    "Detr",
+    "EfficientNet",
+    "Gemma3",
+    "GroundingDino",
+    "Llava",
+    "MobileNetV1",
+    "MobileNetV2",
+    "MobileViT",
+    "OwlViT",
+    "Pvt",
+    "RTDetr",
+    "Segformer",
+    "Siglip",
+    "ViT",
+    "Yolos",
+]
 
 
 @pytest.mark.parametrize("family", FOLLOWED)

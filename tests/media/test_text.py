@@ -7,10 +7,9 @@ import unicodedata
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
+from text_samples import SAMPLES, mixtures
 from tokenizers import Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
-
-from llm.text_samples import SAMPLES, mixtures
 
 BERT = """(int64[{0}] input_ids, int32[{0}] attention_mask, int64[{0}] token_type_ids)
     => (int64[{0}] ids, int32[{0}] mask, int64[{0}] types)

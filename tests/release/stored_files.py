@@ -72,7 +72,7 @@ def write_classifier(folder):
 
 
 def write_language_model(folder):
-    sys.path.append(str(Path(__file__).parent.parent / "llm"))
+    sys.path.append(str(Path(__file__).parent.parent / "models"))
     import tiny_models
 
     sizes = {"vocab_size": 256, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}

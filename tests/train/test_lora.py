@@ -3,9 +3,7 @@
 import json
 import signal
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,8 +15,6 @@ import gguf  # noqa: E402
 import tokenizers  # noqa: E402
 import transformers  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "llm"))
 from tiny_models import GEMMA, SIZES, VOCABULARY, logits_of, write_byte_tokenizer, write_model  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:::peft")

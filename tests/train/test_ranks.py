@@ -168,8 +168,7 @@ def test_ranks_are_like_accumulated_batches_and_share_the_validation(
 
 
 @on_cpu
-def test_ranks_train_an_adapter(launcher, doppio, source_dir, monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(source_dir / "tests/llm")
+def test_ranks_train_an_adapter(launcher, doppio, tmp_path):
     pytest.importorskip("tiny_models").write_model("llama", tmp_path / "model")
     (tmp_path / "text.txt").write_text(
         "The tide goes out twice a day, and twice a day it comes back in. " * 2

@@ -63,6 +63,8 @@ class Rewriter {
       }
     }
     Graph::release_if_unused(node);
+    // A node that updates a state is never unused, but its replacement now does that.
+    if (node.schema->updates != 0) Graph::abandon(node);
   }
 
   const Folding& folding_;

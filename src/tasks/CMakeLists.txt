@@ -1,0 +1,4 @@
+doppio_component(tasks
+  SOURCES
+    runner.cc
+  USES generate media)

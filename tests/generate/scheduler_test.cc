@@ -1,0 +1,352 @@
+// Batching, sharing and pre-emption must change nothing but the time that a request takes.
+#include "generate/scheduler.h"
+
+#include <numeric>
+#include <set>
+#include <thread>
+
+#include "backends/cpu/backend.h"
+#include "random_weights.h"
+#include "test_graph.h"
+#include "text/text_stream.h"
+
+namespace doppio::generate {
+namespace {
+
+using models::Checkpoint;
+using testing::expect_close;
+using testing::message_of;
+using Tokens = std::vector<int32_t>;
+
+constexpr int64_t kWidth = 32;
+constexpr int32_t kVocabulary = 101;
+
+Checkpoint make_llama() {
+  Checkpoint checkpoint;
+  checkpoint.metadata.set_string("general.architecture", "llama");
+  checkpoint.metadata.set_real("llama.attention.layer_norm_rms_epsilon", 1e-5);
+  const std::pair<const char*, int64_t> sizes[] = {{"block_count", 2},
+                                                   {"embedding_length", kWidth},
+                                                   {"feed_forward_length", kWidth},
+                                                   {"attention.head_count", 2},
+                                                   {"context_length", 4096}};
+  for (const auto& [key, size] : sizes) checkpoint.metadata.set_integer(text("llama.{}", key), size);
+
+  const auto add = [&](const std::string& name, const Shape& shape, float largest) {
+    const int64_t rows = shape.size() == 2 ? shape[0] : 1;
+    checkpoint.tensors[name + ".weight"] = {
+        Encoding::kF16, shape, random_weights(Encoding::kF16, rows, kWidth, largest / 4, largest)};
+  };
+  add("token_embd", {kVocabulary, kWidth}, 1);
+  add("output_norm", {kWidth}, 1);
+  for (const int layer : {0, 1}) {
+    for (const char* name : {"attn_norm", "ffn_norm"}) add(text("blk.{}.{}", layer, name), {kWidth}, 2);
+    for (const char* name : {"attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"}) {
+      add(text("blk.{}.{}", layer, name), {kWidth, kWidth}, 0.4F);
+    }
+  }
+  return checkpoint;
+}
+
+const Checkpoint& llama() {
+  static const Checkpoint checkpoint = make_llama();
+  return checkpoint;
+}
+
+struct Engine {
+  explicit Engine(int64_t context, int64_t batch = 1, const Checkpoint& checkpoint = llama())
+      : decoder(checkpoint, {context, batch, DType::kFloat32}, {}, cpu::create_backend({}), nullptr) {}
+
+  Tokens collect(const Scheduler::Handle& sequence, const RunOptions& options = {}) {
+    Tokens tokens;
+    for (bool is_last = false; !is_last;) {
+      last = scheduler.token(sequence, std::ssize(tokens), options);
+      tokens.push_back(last.id);
+      is_last = last.finish != Finish::kNot;
+    }
+    return tokens;
+  }
+
+  Tokens generate(const Request& request) { return collect(scheduler.submit(request)); }
+  Tensor logits(const Tokens& prompt, int64_t first) {
+    return scheduler.logits(scheduler.submit({.prompt = prompt, .logits_from = first}), {});
+  }
+
+  Decoder decoder;
+  Scheduler scheduler{decoder};
+  static inline thread_local Scheduler::Token last;
+};
+
+Tokens prompt_of(size_t length, unsigned seed) {
+  std::minstd_rand generator(seed + 1);
+  Tokens prompt(length);
+  std::generate(prompt.begin(), prompt.end(), [&] { return generator() % kVocabulary; });
+  return prompt;
+}
+
+Request sampled(Tokens prompt, int64_t max_tokens) {
+  const uint64_t seed = prompt.size();
+  return {std::move(prompt), max_tokens, {.temperature = 1, .top_k = 5, .repeat_penalty = 1.2F}, 16, seed};
+}
+
+TEST(Scheduler, GivesTheSameLogitsAloneOrInABatch) {
+  const size_t lengths[] = {1, 700, 33, 64, 190};
+  Engine together(1024, 2);
+  std::vector<Scheduler::Handle> sequences;
+  const Scheduler::Handle generating = together.scheduler.submit(sampled({1, 2}, 0));
+  for (const size_t length : lengths) {
+    sequences.push_back(
+        together.scheduler.submit({.prompt = prompt_of(length, length), .logits_from = length / 3}));
+  }
+  for (size_t index = 0; index < sequences.size(); ++index) {
+    const size_t length = lengths[index];
+    expect_close(together.scheduler.logits(sequences[index], {}),
+                 Engine(1024).logits(prompt_of(length, length), static_cast<int64_t>(length / 3)), 1e-5);
+  }
+}
+
+TEST(Scheduler, DecodesWhatThePrefillOfTheWholeTextPredicts) {
+  Tokens text = prompt_of(30, 0);
+  const Tokens generated = Engine(128).generate({text, 70});
+  text.insert(text.end(), generated.begin(), generated.end());
+  const Tensor logits = Engine(128).logits(text, 29);
+  for (size_t index = 0; index < generated.size(); ++index) {
+    const float* row = logits.data<float>() + index * kVocabulary;
+    EXPECT_EQ(std::max_element(row, row + kVocabulary) - row, generated[index]);
+  }
+}
+
+TEST(Scheduler, RunsOneStepForEveryGeneratingSequence) {
+  Engine engine(64, 8);
+  std::vector<Scheduler::Handle> sequences(8);
+  for (Scheduler::Handle& sequence : sequences) sequence = engine.scheduler.submit(sampled({1, 2, 3}, 10));
+  int steps = 0;
+  const RunOptions counting = {
+      .observe = [&](const StepReport& step) { steps += step.op == "doppio.Sample" ? 1 : 0; }};
+  for (const Scheduler::Handle& sequence : sequences)
+    EXPECT_EQ(engine.collect(sequence, counting).size(), 10U);
+  EXPECT_EQ(steps, 10);
+}
+
+TEST(Scheduler, SharesOnlyThePagesOfAnEqualPrefix) {
+  Engine engine(256, 4);
+  Tokens prompt = prompt_of(100, 1);
+  engine.generate(sampled(prompt, 3));
+
+  // The pages after a changed token hold the same tokens as before, but other keys.
+  for (const auto& [changed, reused] : {std::pair(99, 96), std::pair(70, 64), std::pair(3, 0)}) {
+    prompt[changed] = (prompt[changed] + 1) % kVocabulary;
+    const Tokens alone = Engine(256).generate(sampled(prompt, 20));
+    EXPECT_EQ(engine.generate(sampled(prompt, 20)), alone);
+    EXPECT_EQ(Engine::last.reused, reused);
+  }
+}
+
+TEST(Scheduler, PreemptsWhenPagesRunOutAndLosesNothing) {
+  Engine engine(160);
+  std::vector<Request> requests;
+  std::vector<Scheduler::Handle> sequences;
+  for (const size_t length : {20, 31, 40, 5, 100, 20}) {
+    sequences.push_back(engine.scheduler.submit(requests.emplace_back(sampled(prompt_of(length, 2), 60))));
+  }
+  for (size_t index = sequences.size(); index-- > 0;) {
+    EXPECT_EQ(engine.collect(sequences[index]), Engine(160).generate(requests[index]));
+  }
+  EXPECT_GT(engine.scheduler.activity().preemptions, 0);
+}
+
+TEST(Scheduler, ServesManyThreadsAndFreesWhatTheyAbandon) {
+  Engine engine(128, 2);
+  const Tokens expected = Engine(128).generate(sampled(prompt_of(40, 3), 50));
+  std::vector<std::thread> threads(8);
+  for (std::thread& thread : threads) {
+    thread = std::thread([&] {
+      for (unsigned round = 0; round < 3; ++round) {
+        engine.scheduler.token(engine.scheduler.submit(sampled(prompt_of(90, round), 0)), 1, {});
+        EXPECT_EQ(engine.generate(sampled(prompt_of(40, 3), 50)), expected);
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_EQ(engine.scheduler.activity().held_pages, 0);
+}
+
+TEST(Scheduler, CountsWhoRunsAndWhoWaitsForPages) {
+  Engine engine(128);
+  const Scheduler::Handle first = engine.scheduler.submit(sampled(prompt_of(70, 1), 0));
+  const Scheduler::Handle second = engine.scheduler.submit(sampled(prompt_of(70, 2), 0));
+  engine.scheduler.token(first, 0, {});
+  const Scheduler::Activity now = engine.scheduler.activity();
+  EXPECT_EQ(std::tuple(now.running, now.waiting, now.pages, now.held_pages), std::tuple(1, 1, 4, 3));
+}
+
+// Counts steps.
+struct Stopwatch {
+  int steps = 0;
+  RunOptions options = {.observe = [this](const StepReport& step) { steps += step.op == "doppio.Sample"; }};
+};
+
+struct Load {
+  int64_t context;
+  int64_t contexts;  // In the cache.
+  int sequences;
+  size_t prompt_length;
+  uint64_t group;
+  int head_start;  // In steps.
+};
+
+class SchedulerUnderLoad : public ::testing::TestWithParam<Load> {};
+
+TEST_P(SchedulerUnderLoad, GivesAShortRequestATokenInEveryStepOrTwo) {
+  const Load& load = GetParam();
+  Engine engine(load.context, load.contexts);
+  std::vector<Scheduler::Handle> others;
+  for (int index = 0; index < load.sequences; ++index) {
+    Request request = sampled(prompt_of(load.prompt_length, index), 0);
+    request.group = load.group;
+    others.push_back(engine.scheduler.submit(request));
+  }
+  Stopwatch lead;
+  for (int index = 0; lead.steps < load.head_start; ++index)
+    engine.scheduler.token(others[0], index, lead.options);
+
+  const Request request = sampled(prompt_of(20, 1000), 4);
+  Stopwatch watch;
+  EXPECT_EQ(engine.collect(engine.scheduler.submit(request), watch.options), Engine(64).generate(request));
+  EXPECT_LE(watch.steps, 8);
+}
+
+INSTANTIATE_TEST_SUITE_P(, SchedulerUnderLoad,
+                         ::testing::Values(Load{256, 128, 128, 2, 1, 5},  // Every row of a step.
+                                           Load{256, 128, 200, 2, 0, 5},  // The same, from many callers.
+                                           Load{4096, 8, 8, 4000, 1, 0},  // Every token of a step.
+                                           Load{4096, 8, 8, 4000, 0, 1},  // The same, from many callers.
+                                           Load{4096, 1, 1, 4090, 0, 0},  // One prompt for the whole cache.
+                                           Load{256, 1, 128, 255, 1, 0},  // Many such prompts.
+                                           Load{256, 1, 128, 2, 1, 5},    // Every page, with a line for them.
+                                           Load{256, 2, 50, 100, 0, 20}));  // The same, from many callers.
+
+TEST(Scheduler, KeepsLikeRequestsInTheirOrderWhenPagesAreShort) {
+  Engine engine(128);
+  std::vector<Scheduler::Handle> sequences;
+  for (const size_t length : {70, 100, 20, 40})
+    sequences.push_back(engine.scheduler.submit(sampled(prompt_of(length, length), 10)));
+  engine.collect(sequences[0]);
+  EXPECT_EQ(engine.scheduler.activity().waiting, 3);
+  EXPECT_EQ(engine.scheduler.activity().preemptions, 0);
+}
+
+TEST(Scheduler, EndsALongRequestAmongShortOnesThatKeepComing) {
+  Engine engine(1024);
+  const Request request = sampled(prompt_of(1000, 1), 20);
+  const Scheduler::Handle sequence = engine.scheduler.submit(request);
+  std::list<Scheduler::Handle> others;
+  Stopwatch watch;
+  watch.options.cancelled = [&] {
+    while (std::ssize(others) < 64 * (watch.steps + 1))
+      others.push_back(engine.scheduler.submit(sampled(prompt_of(10, others.size()), 2)));
+    return watch.steps > 200;
+  };
+  EXPECT_EQ(engine.collect(sequence, watch.options), Engine(1024).generate(request));
+}
+
+TEST(Scheduler, LetsCallersThatLeaveCancelOnlyEveryOtherStep) {
+  Engine engine(64, 2);
+  const Scheduler::Handle patient = engine.scheduler.submit(sampled({1, 2}, 4));
+  for (int turn = 0; turn < 8; ++turn) {
+    const auto leave = [&] {
+      engine.collect(engine.scheduler.submit(sampled({3}, 0)), {.cancelled = [] { return true; }});
+    };
+    message_of(Fault::kCancelled, leave);
+  }
+  Stopwatch watch;
+  EXPECT_EQ(engine.collect(patient, watch.options).size(), 4U);
+  EXPECT_EQ(watch.steps, 0);
+}
+
+TEST(Scheduler, SharesPagesOnlyUnderOneCacheKey) {
+  Engine engine(128, 4);
+  Request request = sampled(prompt_of(100, 1), 1);
+  for (const auto& [key, reused] : {std::pair("a", 0), {"b", 0}, {"", 0}, {"a", 96}, {"", 96}}) {
+    request.cache_key = key;
+    engine.generate(request);
+    EXPECT_EQ(Engine::last.reused, reused) << key;
+  }
+}
+
+TEST(Scheduler, CanSpareThePromptFromPenalties) {
+  Request request = {Tokens(kVocabulary - 1), 30, {.presence_penalty = 1000}, 1000};
+  std::iota(request.prompt.begin(), request.prompt.end(), 0);
+  EXPECT_EQ(Engine(256).generate(request)[0], kVocabulary - 1);
+
+  request.spares_prompt = true;
+  const Tokens spared = Engine(256).generate(request);
+  EXPECT_EQ(spared[0], Engine(256).generate({request.prompt, 1})[0]);
+  EXPECT_NE(spared[0], kVocabulary - 1);
+  EXPECT_EQ(std::set(spared.begin(), spared.end()).size(), spared.size());
+}
+
+TEST(Scheduler, GoesOnAfterACancellation) {
+  Engine engine(128);
+  const Request request = sampled(prompt_of(40, 4), 20);
+  const Scheduler::Handle sequence = engine.scheduler.submit(request);
+  int polls = 0;
+  message_of(Fault::kCancelled,
+             [&] { engine.collect(sequence, {.cancelled = [&] { return ++polls == 100; }}); });
+  EXPECT_EQ(engine.collect(sequence), Engine(128).generate(request));
+}
+
+TEST(Scheduler, EndsAtTheContextAndRefusesALongerPrompt) {
+  Engine engine(40);
+  EXPECT_EQ(engine.generate({prompt_of(30, 5)}).size(), 11U);
+  EXPECT_EQ(Engine::last.finish, Finish::kContextFull);
+  EXPECT_EQ(message_of(Fault::kLimit, [&] { engine.generate({prompt_of(41, 5)}); }),
+            "the prompt has 41 tokens, but the context holds 40");
+  EXPECT_EQ(message_of(Fault::kInvalidArgument, [&] { engine.generate({{101}}); }),
+            "there is no token 101 in a vocabulary of 101");
+}
+
+TEST(Scheduler, ReportsWeightsThatAreNotFinite) {
+  Checkpoint damaged = llama();
+  Tensor& bytes = damaged.tensors["blk.1.ffn_up.weight"].bytes;
+  bytes = bytes.clone();
+  bytes.data<uint8_t>()[1] = 0x7F;
+  EXPECT_NE(
+      message_of(Fault::kInvalidFile, [&] { Engine(40, 1, damaged).generate({{1}}); }).find("not finite"),
+      std::string::npos);
+}
+
+TEST(Budget, ShortensOnlyADefaultContextToFit) {
+  const models::Dimensions sizes{32,     4096,          14336,         32,           8, 128, 128256, 131072,
+                                 131072, 8'000'000'000, 4'500'000'000, 4'800'000'000};
+  constexpr uint64_t kFree = uint64_t{8} << 30;
+  const auto plan = [&](const CacheOptions& options) {
+    const PagedAttention attention{.kv_heads = 8, .depth = 128, .cache_dtype = options.dtype};
+    const std::vector<nn::LayerState> states(32, {attention.page_bytes()});
+    return make_budget(sizes, states, options, {2048, 128}, kFree, "cuda:0");
+  };
+  const Budget chosen = plan({});
+  EXPECT_GT(chosen.cache.context, 16384);
+  EXPECT_LT(chosen.cache_bytes + sizes.weight_bytes, kFree);
+  EXPECT_EQ(chosen.cache_bytes, static_cast<uint64_t>(chosen.cache.context) * 32 * 8 * 128 * 2 * 2);
+  EXPECT_NE(chosen.choice.find("the model's 131072 do not fit"), std::string::npos);
+  EXPECT_GT(plan({.dtype = DType::kInt8}).cache.context, chosen.cache.context * 19 / 10);
+  EXPECT_EQ(plan({.context = 1000, .batch = 3}).cache.pages, 96);
+  EXPECT_NE(message_of(Fault::kLimit, [&] { plan({.context = 65536}); }).find("cuda:0 has 8589934592 free"),
+            std::string::npos);
+}
+
+TEST(TextStream, HoldsBackPartsOfCharactersAndOfStopStrings) {
+  TextStream stream({"END", "é!"}, true);
+  EXPECT_EQ(stream.add(" a\xE2\x82", false), "a");
+  EXPECT_EQ(stream.add("\xAC E", false), "€ ");
+  EXPECT_EQ(stream.add("N", false), "");
+  EXPECT_EQ(stream.add("E\xC3", false), "ENE");
+  EXPECT_EQ(stream.add("\xA9", false), "");
+  EXPECT_EQ(stream.add("? ENDé!", false), "é? ");
+  EXPECT_TRUE(stream.has_stopped());
+  EXPECT_EQ(TextStream({"END"}, false).add(" EN\xE2", true), " EN\uFFFD");
+}
+
+}  // namespace
+}  // namespace doppio::generate

@@ -1,8 +1,0 @@
-add_executable(llm_probe llm/probe.cc)
-doppio_use_headers(llm_probe doppio_models)
-target_link_libraries(llm_probe PRIVATE doppio_private)
-
-foreach(format json utf8)
-  doppio_test(${format} formats/${format}_test.cc)
-  doppio_use_headers(${format}_test doppio_formats)
-endforeach()
