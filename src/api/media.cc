@@ -4,6 +4,7 @@
 #include "api/handles.h"
 #include "api/modules.h"
 #include "core/build_hints.h"
+#include "core/fork.h"
 #include "core/pending_file.h"
 #include "formats/printable.h"
 #include "formats/signature.h"
@@ -15,6 +16,7 @@
 struct doppio_video {
   std::string path;
   std::unique_ptr<doppio::media::VideoReader> reader;
+  doppio::ProcessMark process = {};
 };
 
 namespace doppio::api {
@@ -149,11 +151,15 @@ doppio_status doppio_video_open(const char* path, const doppio_stream_options* o
 doppio_status doppio_video_next(doppio_video* video, doppio_tensor** image, double* seconds) {
   const auto body = [&] {
     doppio_tensor*& result = required(image, "result");
-    const std::optional<media::Frame> frame = required(video, "video").reader->next();
+    required(video, "video").process.expect_own("its decoder");
+    const std::optional<media::Frame> frame = video->reader->next();
     result = frame ? new doppio_tensor{media::turn_upright(frame->image, frame->orientation)} : nullptr;
     if (frame && seconds != nullptr) *seconds = frame->seconds;
   };
   return guard(body, video != nullptr ? video->path.c_str() : nullptr);
 }
 
-void doppio_video_release(doppio_video* video) { delete video; }
+// In the child of a fork, the decoder would wait for threads that are not there.
+void doppio_video_release(doppio_video* video) {
+  if (video != nullptr && !video->process.is_inherited()) delete video;
+}

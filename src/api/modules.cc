@@ -4,10 +4,12 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "api/configuration.h"
 #include "core/build.h"
 #include "core/build_hints.h"
+#include "core/fork.h"
 
 namespace doppio::api {
 namespace {
@@ -43,7 +45,16 @@ const void* load(const BuiltModule& built) {
   return module;
 }
 
-const Module& load_backend(const BuiltModule& built) { return *static_cast<const Module*>(load(built)); }
+// A device's driver starts threads at its first use. XNNPACK's belong to each model.
+const Module& load_backend(const BuiltModule& built) {
+  static Mutex mutex;
+  static auto& first_uses = *new std::map<std::string_view, ProcessMark>;
+  if (const std::string_view name = built.name; name != "xnnpack") {
+    const std::lock_guard lock(mutex);
+    first_uses[name].expect_own(name);
+  }
+  return *static_cast<const Module*>(load(built));
+}
 
 const Module& find_backend(const std::string& device) {
   const std::string name = device.substr(0, device.find(':'));

@@ -168,6 +168,7 @@ const doppio_train_report& train_on_rank(train::Job job, const doppio_train_opti
 const doppio_train_report* train_model(train::Job job, const doppio_train_options& given) {
   parallel::Ranks alone;
   parallel::Ranks& ranks = given.ranks != nullptr ? given.ranks->value : alone;
+  if (ranks.count() > 1) given.ranks->process.expect_own("the ranks' connections");
   const doppio_train_report* report = nullptr;
   ranks.together([&] { report = &train_on_rank(std::move(job), given, ranks); });
   return report;

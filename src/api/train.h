@@ -3,10 +3,12 @@
 
 #include <doppio/train.h>
 
+#include "core/fork.h"
 #include "train/fit.h"
 
 struct doppio_ranks {
   doppio::parallel::Ranks value;
+  doppio::ProcessMark process = {};
 };
 
 namespace doppio::api {

@@ -66,7 +66,10 @@ doppio_status doppio_ranks_join(doppio_ranks** ranks) {
   });
 }
 
-void doppio_ranks_release(doppio_ranks* ranks) { delete ranks; }
+// The child of a fork must not end its parent's part in the job.
+void doppio_ranks_release(doppio_ranks* ranks) {
+  if (ranks != nullptr && !ranks->process.is_inherited()) delete ranks;
+}
 
 int doppio_ranks_count(const doppio_ranks* ranks) { return ranks != nullptr ? ranks->value.count() : 1; }
 

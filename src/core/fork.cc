@@ -68,6 +68,11 @@ bool was_left_behind(ThreadNumber thread) {
   return thread != 0 && thread <= latest_number_at_fork && thread != forking_thread;
 }
 
+void ProcessMark::expect_own(std::string_view what) const {
+  if (is_inherited())
+    fail(Fault::kUnsupported, "{} did not survive fork(): start a new process instead", what);
+}
+
 // Either a fork sees this thread's count, or this thread sees the fork.
 void enter_critical_section() noexcept {
   if (thread_state.section_depth++ > 0) return;

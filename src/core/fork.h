@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <string_view>
 
 namespace doppio {
 
@@ -18,6 +19,18 @@ ThreadNumber this_thread_number();
 
 // Whether this process is the child of a fork that left the thread behind.
 bool was_left_behind(ThreadNumber thread);
+
+// For what a child cannot use at all, since it needs another library's threads or connections.
+class ProcessMark {
+ public:
+  bool is_inherited() const { return fork_count() != forks_; }
+
+  // Fails if it is inherited, and names `what`.
+  void expect_own(std::string_view what) const;
+
+ private:
+  unsigned forks_ = fork_count();
+};
 
 // They nest. A section should be short and call no user's callback: a fork waits five seconds at most.
 void enter_critical_section() noexcept;

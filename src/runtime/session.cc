@@ -81,6 +81,7 @@ void Session::expect_files_unchanged() const {
 }
 
 void Session::run(const RunOptions& options, Exchange fill, Exchange collect) const {
+  if (environment_.preferred().device() != nullptr) process_.expect_own("its device");
   const Lease lease(*this);
   Context::Lists& lists = lease.lists();
   lists.inputs.resize(graph_->inputs().size());

@@ -36,6 +36,7 @@ class Session {
   std::shared_ptr<Graph> graph_;
   Program program_;
   std::vector<std::shared_ptr<const FileWatch>> watches_;
+  ProcessMark process_;
   mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<Context>> idle_contexts_;
 };

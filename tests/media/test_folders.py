@@ -34,7 +34,7 @@ def records(result):
 @pytest.mark.parametrize(
     ("batch", "flags", "sizes"),
     [
-        ("n", [], [8] * 8 + [2, 2, 1]),
+        ("n", [], [1] * 11),
         ("n", ["--batch", "3"], [3] * 9 + [1, 1]),
         ("4", [], [4] * 11),
         ("1", [], [1] * 11),

@@ -103,3 +103,8 @@ def test_the_example_names_each_change_of_scene(ffmpeg, write_model, write_json,
     write_json("config.json", {"id2label": {"0": "red", "1": "green", "2": "blue"}})
     command = [build_dir / "bin/watch_example", write_model(MEANS), tmp_path / "a.mkv"]
     assert subprocess.check_output(command, text=True) == "0.00 s: red\n1.00 s: blue\n"
+
+
+def test_the_child_of_a_fork_gets_an_error_from_an_open_video(ffmpeg, compile_program, tmp_path):
+    ffmpeg(f"{SOURCE} -c:v mpeg4 a.mp4")
+    subprocess.run([compile_program("tests/media/forked_video.c"), tmp_path / "a.mp4"], check=True)

@@ -158,6 +158,24 @@ assert os.waitpid(child, 0)[1] == 0
 """)
 
 
+def test_a_device_gives_the_child_an_error(python, doppio):
+    if not doppio.has_device("opencl"):
+        pytest.skip("there is no OpenCL device")
+    python("""
+model = doppio.load("dense.onnx", device="opencl")
+model.run({"x": X})
+for action in (lambda: model.run({"x": X}), lambda: doppio.load("dense.onnx", device="opencl")):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        try:
+            action()
+        except doppio.UnsupportedError as error:
+            os._exit("did not survive fork()" not in str(error))
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+""")
+
+
 def test_the_library_has_no_lock_that_a_fork_does_not_wait_for(source_dir):
     # The programs do not fork, and a device does not survive one.
     exempt = ("src/cli/", "src/serve/", "src/backends/cuda/", "src/backends/opencl/", "src/core/fork.h")
