@@ -56,5 +56,9 @@ for name, (shape, function, make) in CASES.items():
         f"--epochs={STEPS}",
         "--no-shuffle",
     ]
+    if name == "group_norm":
+        flags.append(
+            "--freeze=*/Constant_*"
+        )  # The export adds an instance norm, whose constants look like weights.
     arguments = [f"{name}.onnx", samples, "--targets", f"{name}-y.npy", "--output", "$OUT/trained.onnx"]
     case.check("train", *arguments, *flags, result={"losses": losses})
