@@ -9,9 +9,9 @@
 #include <system_error>
 
 #include "cli/commands.h"
-#include "cli/display.h"
-#include "cli/flags.h"
-#include "cli/help.h"
+#include "cli/flags/flags.h"
+#include "cli/output/display.h"
+#include "cli/output/help.h"
 #include "cli/usage_error.h"
 #include "core/file_ledger.h"
 

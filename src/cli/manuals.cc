@@ -6,8 +6,8 @@
 #include <doppio/doppio.hpp>
 
 #include "cli/commands.h"
-#include "cli/flags.h"
-#include "cli/text.h"
+#include "cli/flags/flags.h"
+#include "cli/inputs/text.h"
 
 namespace doppio::cli {
 namespace {

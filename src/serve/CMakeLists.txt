@@ -39,33 +39,33 @@ else()
 endif()
 
 target_sources(doppio_server PRIVATE
-  access.cc
-  batcher.cc
   call.cc
-  completion_request.cc
-  completions.cc
-  connection.cc
-  embeddings.cc
-  encoder.cc
-  http.cc
-  inference.cc
-  joiner.cc
+  http/access.cc
+  http/connection.cc
+  http/http.cc
+  http/listener.cc
+  http/messages.cc
+  http/queue.cc
+  inference/batcher.cc
+  inference/inference.cc
+  inference/joiner.cc
+  inference/tensors.cc
   json.cc
-  listener.cc
-  messages.cc
   metrics.cc
   models.cc
   module.cc
-  openai.cc
-  queue.cc
-  routes.cc
-  tensors.cc)
+  openai/completion_request.cc
+  openai/completions.cc
+  openai/embeddings.cc
+  openai/encoder.cc
+  openai/openai.cc
+  routes.cc)
 target_link_libraries(doppio_server PRIVATE
   doppio fmt::fmt httplib::httplib nlohmann_json::nlohmann_json Threads::Threads)
 doppio_expose_headers(doppio_server PRIVATE)
 doppio_join_sources(doppio_server)
 set_source_files_properties(module.cc PROPERTIES COMPILE_DEFINITIONS "${build_id}")
 
-set_source_files_properties(../cli/serve.cc TARGET_DIRECTORY doppio_commands PROPERTIES
+set_source_files_properties(../cli/commands/serve.cc TARGET_DIRECTORY doppio_commands PROPERTIES
   INCLUDE_DIRECTORIES "${PROJECT_BINARY_DIR}/headers/doppio_server"
   COMPILE_DEFINITIONS "DOPPIO_USE_SERVER=1;DOPPIO_SERVER_IS_LINKED=$<NOT:$<BOOL:${BUILD_SHARED_LIBS}>>;${build_id}")

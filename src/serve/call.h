@@ -1,10 +1,10 @@
 // What a route's function is given, and those functions.
 #pragma once
 
-#include "serve/messages.h"
+#include "serve/http/messages.h"
+#include "serve/http/queue.h"
 #include "serve/metrics.h"
 #include "serve/models.h"
-#include "serve/queue.h"
 
 namespace doppio::serve {
 

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
-#include "serve/messages.h"
+#include "serve/http/messages.h"
 
 namespace doppio::serve {
 namespace {

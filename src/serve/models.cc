@@ -4,7 +4,7 @@
 
 #include <ctime>
 
-#include "serve/messages.h"
+#include "serve/http/messages.h"
 #include "serve/metrics.h"
 
 namespace doppio::serve {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "serve/encoder.h"
 #include "serve/module.h"
+#include "serve/openai/encoder.h"
 
 namespace doppio::serve {
 

@@ -1,7 +1,7 @@
 #include "serve/module.h"
 
-#include "serve/http.h"
-#include "serve/listener.h"
+#include "serve/http/http.h"
+#include "serve/http/listener.h"
 #include "serve/routes.h"
 
 namespace doppio::serve {

@@ -1,8 +1,8 @@
 // From a request to its route's function, through the checks of its sender, the API key and the queue.
 #pragma once
 
-#include "serve/access.h"
 #include "serve/call.h"
+#include "serve/http/access.h"
 
 namespace doppio::serve {
 

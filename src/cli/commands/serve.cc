@@ -1,0 +1,226 @@
+// doppio serve
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <gflags/gflags.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "cli/commands.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/language_flags.h"
+#include "cli/output/json.h"
+#include "cli/usage_error.h"
+
+#if DOPPIO_USE_SERVER
+#include "serve/module.h"
+#endif
+
+DEFINE_string(host, "127.0.0.1", "ADDRESS: where to listen; 0.0.0.0 or :: lets other machines connect");
+DEFINE_uint32(port, 8080, "N: the port; 0 takes any that is free");
+DEFINE_string(api_key, "",
+              "KEY: what clients must send; by default, $DOPPIO_API_KEY, which other users cannot see");
+DEFINE_uint32(body_limit, 32, "MIB: the largest body of a request");
+DEFINE_uint32(queue_limit, 128, "N: most requests that run or wait");
+DEFINE_uint32(client_timeout, 65, "SECONDS: how long a client may keep the server waiting");
+DEFINE_uint32(cache_contexts, 4,
+              "N: whole contexts that a language model's cache has room for, if memory allows");
+DEFINE_uint32(max_batch, 32, "N: most rows that are joined for one run of an ONNX model");
+DEFINE_string(batch_axis, "",
+              "NAME: join requests only for models whose inputs start with a dimension of this name");
+DEFINE_uint32(run_timeout, 300, "SECONDS: how long one run of an ONNX model may take");
+DEFINE_bool(share_cache, false,
+            "let clients reuse each other's prompts, which tells each what the others have sent");
+DEFINE_string(allow_origin, "",
+              "ORIGIN: let web pages from there, such as https://chat.example, use the server; * is any; may "
+              "be given several times");
+DEFINE_string(allow_host, "",
+              "NAME: answer requests for this host, as a reverse proxy sends them; * is any; may be given "
+              "several times");
+
+namespace doppio::cli {
+namespace {
+
+#if DOPPIO_USE_SERVER
+
+constexpr const char* kKeyVariable = "DOPPIO_API_KEY";
+
+const serve::Module& load_server() {
+#if DOPPIO_SERVER_IS_LINKED
+  return *doppio_module_server();
+#else
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&doppio_get_info), &library);
+  const std::string library_path = library.dli_fname != nullptr ? library.dli_fname : "";
+  const std::string path = library_path.substr(0, library_path.rfind('/') + 1) + "doppio/server.so";
+
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = handle != nullptr ? dlsym(handle, "doppio_module_server") : nullptr;
+  if (entry == nullptr) {
+    throw std::runtime_error(
+        fmt::format("the server cannot be loaded, and may be a package of its own: {}", dlerror()));
+  }
+  const serve::Module& module = *reinterpret_cast<decltype(&doppio_module_server)>(entry)();
+  if (std::strcmp(module.build_id, DOPPIO_SERVER_BUILD_ID) != 0) {
+    throw std::runtime_error(
+        fmt::format("{} is from build {}, but the command is from {}: reinstall them together", path,
+                    module.build_id, DOPPIO_SERVER_BUILD_ID));
+  }
+  return module;
+#endif
+}
+
+// A file's name without its extension, or a folder's whole name.
+std::string name_after(const std::string& path) {
+  std::string name = path.substr(0, path.find_last_not_of('/') + 1);
+  name.erase(0, name.rfind('/') + 1);
+  const bool is_folder = access((path + "/.").c_str(), F_OK) == 0;
+  return is_folder ? name : name.substr(0, name.rfind('.'));
+}
+
+serve::Source read_source(const std::string& operand) {
+  const size_t equals = operand.find('=');
+  const bool is_named = equals != std::string::npos && access(operand.c_str(), F_OK) != 0;
+  const std::string name = is_named ? operand.substr(0, equals) : name_after(operand);
+  const auto is_control = [](unsigned char character) { return std::iscntrl(character) != 0; };
+  if (name.find_first_not_of('.') == std::string::npos || std::any_of(name.begin(), name.end(), is_control)) {
+    throw UsageError(fmt::format("\"{}\" gives a model no usable name; write NAME=MODEL", operand));
+  }
+  return {name, is_named ? operand.substr(equals + 1) : operand};
+}
+
+std::vector<serve::Source> read_sources(Operands operands) {
+  std::vector<serve::Source> sources;
+  size_t language_count = 0;
+  for (const std::string& operand : operands) {
+    const serve::Source source = read_source(operand);
+    if (std::any_of(sources.begin(), sources.end(),
+                    [&](const auto& other) { return other.name == source.name; })) {
+      throw UsageError(fmt::format("two models are named \"{}\"; write NAME=MODEL for one", source.name));
+    }
+    language_count += is_language_model(source.path) ? 1 : 0;
+    sources.push_back(source);
+  }
+  if (language_count == 0)
+    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter"}, "an ONNX model");
+  if (language_count > 1) refuse_flags({"adapter"}, "several language models");
+  if (language_count == sources.size())
+    refuse_flags({"max-batch", "batch-axis", "run-timeout"}, "a language model");
+  return sources;
+}
+
+// A variable that is empty by mistake must not leave the server open.
+std::string read_key() {
+  const char* variable = std::getenv(kKeyVariable);
+  if (!was_given("api-key") && variable == nullptr) return "";
+  std::string key = was_given("api-key") ? FLAGS_api_key : variable;
+  if (key.empty() ||
+      !std::all_of(key.begin(), key.end(), [](unsigned char byte) { return std::isgraph(byte) != 0; })) {
+    throw UsageError(fmt::format("{} must be printable ASCII, without spaces and not empty",
+                                 was_given("api-key") ? "--api-key" : kKeyVariable));
+  }
+  return key;
+}
+
+// One that a browser would never send would allow nothing.
+std::vector<std::string> read_origins() {
+  std::vector<std::string> origins = every_value("allow-origin");
+  for (const std::string& origin : origins) {
+    const size_t scheme = origin.find("://");
+    const bool is_origin = scheme != std::string::npos && origin.size() > scheme + 3 &&
+                           origin.find_first_of("/*?#, ", scheme + 3) == std::string::npos;
+    if (!is_origin && origin != "*" && origin != "null")
+      throw UsageError(
+          fmt::format("--allow-origin needs SCHEME://HOST, SCHEME://HOST:PORT or *, but got \"{}\"", origin));
+  }
+  return origins;
+}
+
+std::vector<std::string> read_hosts() {
+  std::vector<std::string> hosts = every_value("allow-host");
+  for (const std::string& host : hosts) {
+    if (host != "*" && host.find_first_of("/*?#, ") != std::string::npos)
+      throw UsageError(fmt::format("--allow-host needs a host's name or *, but got \"{}\"", host));
+  }
+  return hosts;
+}
+
+uint32_t within(std::string_view flag, uint32_t value, uint32_t lowest = 1, uint32_t highest = UINT16_MAX) {
+  if (value >= lowest && value <= highest) return value;
+  throw UsageError(fmt::format("--{} must be from {} to {}", flag, lowest, highest));
+}
+
+void announce(const std::vector<serve::Source>& sources, const std::string& url) {
+  std::vector<std::string> names;
+  std::string list;
+  for (const serve::Source& source : sources)
+    list += (list.empty() ? "" : ", ") + names.emplace_back(source.name);
+  fmt::print(stderr, "doppio: serving {} at {}\n", list, url);
+  if (FLAGS_json) Json::object({{"url", url}, {"models", names}}).print();
+  std::fflush(stdout);
+}
+
+int run_server(Operands operands) {
+  const std::vector<serve::Source> sources = read_sources(operands);
+  LanguageOptions options = language_options_from_flags();
+  if (FLAGS_max_batch == 1) refuse_flags({"batch-axis"}, "--max-batch 1");
+  options.batch = within("cache-contexts", FLAGS_cache_contexts);
+  const serve::Settings settings = {
+      .models = sources,
+      .options = options,
+      .max_batch = within("max-batch", FLAGS_max_batch),
+      .batch_axis = FLAGS_batch_axis,
+      .run_timeout = std::chrono::seconds(within("run-timeout", FLAGS_run_timeout)),
+      .shares_cache = FLAGS_share_cache,
+      .host = FLAGS_host,
+      .port = static_cast<uint16_t>(within("port", FLAGS_port, 0)),
+      .api_key = read_key(),
+      .allowed_hosts = read_hosts(),
+      .allowed_origins = read_origins(),
+      .body_limit = size_t{within("body-limit", FLAGS_body_limit)} << 20,
+      .queue_limit = within("queue-limit", FLAGS_queue_limit),
+      .client_timeout = std::chrono::seconds(within("client-timeout", FLAGS_client_timeout)),
+      .on_ready = [&](const std::string& url) { announce(sources, url); }};
+  load_server().run(settings);
+  return kExitDone;
+}
+
+#else
+
+int run_server(Operands) {
+  throw std::runtime_error(
+      "this build has no server: rebuild doppio with -DUSE_SERVER=ON, or on Gentoo USE=server");
+}
+
+#endif
+
+}  // namespace
+
+Command serve_command() {
+  return {
+      .name = "serve",
+      .run = run_server,
+      .operands = "[NAME=]MODEL...",
+      .fewest_operands = 1,
+      .most_operands = SIZE_MAX,
+      .summary = "answer OpenAI's and KServe's HTTP requests",
+      .description =
+          "Serves language models and ONNX text encoders through OpenAI's API under /v1, and ONNX models "
+          "through the Open Inference Protocol under /v2. A model without a NAME is named after its file. "
+          "/health and /metrics are for load balancers and Prometheus. SIGTERM or Ctrl-C lets the requests "
+          "in "
+          "progress end; a second one cuts them off.",
+      .example = "doppio serve model.gguf embed=minilm/model.onnx --port 8000",
+      .flags = {"host",         "port",           "api-key",        "allow-origin", "allow-host",
+                "body-limit",   "queue-limit",    "client-timeout", "run-timeout",  "context",
+                "cache",        "cache-contexts", "share-cache",    "adapter",      "max-batch",
+                "batch-axis",   "device",         "threads",        "precision",    "reference",
+                "memory-limit", "engine-dir",     "no-engine",      "json"}};
+}
+
+}  // namespace doppio::cli

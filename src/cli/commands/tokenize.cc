@@ -1,0 +1,38 @@
+// doppio tokenize
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "cli/commands.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/language_flags.h"
+#include "cli/inputs/text.h"
+#include "cli/output/json.h"
+
+namespace doppio::cli {
+namespace {
+
+int print_tokens(const Tokens& tokens, const std::string& text) {
+  if (FLAGS_json) {
+    Json::object({{"tokens", tokens}, {"text", text}}).print();
+  } else {
+    fmt::print("{}\n", fmt::join(tokens, " "));
+  }
+  return kExitDone;
+}
+
+}  // namespace
+
+int tokenize(Operands operands) {
+  const std::string path = operands.size() > 1 ? operands[1] : "-";
+  if (is_language_model(operands[0])) {
+    const LanguageModel model = load_for_text(operands[0]);
+    const Tokens tokens = encode_document(model, read_document(path), path);
+    return print_tokens(tokens, model.decode(tokens));
+  }
+  const Tokenizer tokenizer = Tokenizer::load(operands[0]);
+  const Tokens tokens = tokenizer.encode(read_document(path)).tokens;
+  return print_tokens(tokens, tokenizer.decode(tokens));
+}
+
+}  // namespace doppio::cli

@@ -1,0 +1,277 @@
+// doppio train
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <gflags/gflags.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "cli/commands.h"
+#include "cli/commands/measurement.h"
+#include "cli/commands/profile.h"
+#include "cli/commands/train_adapter.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/model_flags.h"
+#include "cli/inputs/text.h"
+#include "cli/inputs/train_data.h"
+#include "cli/interruption.h"
+#include "cli/output/display.h"
+#include "cli/output/json.h"
+#include "cli/output/loss_curve.h"
+#include "cli/output/progress_bar.h"
+#include "cli/usage_error.h"
+#include "core/file_ledger.h"
+
+DEFINE_string(targets, "", "FILE: each sample's class, or the values wanted for it");
+DEFINE_string(output, "", "FILE: where to write the trained model, or a language model's adapter");
+DEFINE_uint32(epochs, 1, "N: passes over the samples");
+DEFINE_uint32(accumulate, 1, "N: batches whose gradients make one step");
+DEFINE_string(loss, "auto",
+              "LOSS (auto cross-entropy binary-cross-entropy squared-error): auto, cross-entropy, "
+              "binary-cross-entropy or squared-error");
+DEFINE_string(optimizer, "adamw", "NAME (adamw sgd): adamw or sgd");
+DEFINE_double(learning_rate, 0, "X: by default, 0.001 for adamw and 0.01 for sgd");
+DEFINE_double(momentum, 0, "X: by default, none for sgd; for adamw it is beta1, by default 0.9");
+DEFINE_double(weight_decay, 0, "X: how strongly every trained weight is drawn to zero");
+DEFINE_double(clip, 0, "X: the most that the gradients' norm may be");
+DEFINE_string(schedule, "constant",
+              "NAME (constant cosine): the learning rate after the warm-up, constant or cosine");
+DEFINE_uint32(warmup, 0, "N: steps over which the learning rate rises");
+DEFINE_double(validation, 0, "X: the share of the samples that is held back, and measured after each epoch");
+DEFINE_bool(no_shuffle, false, "take the samples in order, and hold the last ones back");
+DEFINE_string(freeze, "", "PATTERN: keep the weights whose names match; may be given several times");
+DEFINE_bool(head_only, false, "train only the last layer");
+DEFINE_uint32(classes, 0, "N: start the last layer afresh, with N outputs");
+DEFINE_string(checkpoint, "",
+              "FILE: where to save the run; by default OUT.checkpoint, which is removed at the end");
+DEFINE_uint32(checkpoint_every, 0, "N: steps between checkpoints; by default, an epoch or a minute");
+DEFINE_bool(resume, false, "go on from the checkpoint, if there is one");
+DEFINE_string(curve, "", "FILE: draw the losses as SVG");
+
+namespace doppio::cli {
+namespace {
+
+// The position of a flag's value among its suggestions, which are in the order of the C API's enumeration.
+template <typename Choice>
+Choice choose(std::string_view name, const std::string& value) {
+  const std::string suggestions = describe_flag(name).suggestions;
+  const std::vector<std::string> choices = split(suggestions, ' ');
+  const auto match = std::ranges::find(choices, value);
+  if (match == choices.end())
+    throw UsageError(fmt::format("--{} needs one of {}, but got \"{}\"", name, suggestions, value));
+  return static_cast<Choice>(match - choices.begin());
+}
+
+std::string checkpoint_path() {
+  if (!FLAGS_checkpoint.empty()) return FLAGS_checkpoint;
+  return FLAGS_output.substr(0, FLAGS_output.find_last_not_of('/') + 1) + ".checkpoint";
+}
+
+TrainOptions options_from_flags() {
+  if (FLAGS_output.empty()) throw UsageError("train needs --output FILE");
+  refuse_zero("epochs", FLAGS_epochs);
+  refuse_zero("batch", FLAGS_batch);
+  refuse_zero("accumulate", FLAGS_accumulate);
+  refuse_zero("classes", FLAGS_classes);
+  refuse_zero("learning-rate", FLAGS_learning_rate);
+  if (FLAGS_optimizer == "adamw") refuse_zero("momentum", FLAGS_momentum);
+  return {.model = model_options_from_flags(),
+          .epochs = FLAGS_epochs,
+          .batch_size = was_given("batch") ? FLAGS_batch : 0,
+          .accumulate = FLAGS_accumulate,
+          .loss = choose<doppio_loss>("loss", FLAGS_loss),
+          .optimizer = choose<doppio_optimizer>("optimizer", FLAGS_optimizer),
+          .schedule = choose<doppio_schedule>("schedule", FLAGS_schedule),
+          .in_order = FLAGS_no_shuffle,
+          .learning_rate = FLAGS_learning_rate,
+          .momentum = FLAGS_momentum,
+          .weight_decay = FLAGS_weight_decay,
+          .clip_norm = FLAGS_clip,
+          .warmup_steps = FLAGS_warmup,
+          .validation_share = FLAGS_validation,
+          .seed = FLAGS_seed,
+          .frozen = every_value("freeze"),
+          .new_classes = FLAGS_classes,
+          .head_only = FLAGS_head_only,
+          .resume = FLAGS_resume,
+          .checkpoint = checkpoint_path(),
+          .checkpoint_steps = FLAGS_checkpoint_every};
+}
+
+std::string describe_figures(double loss, double accuracy) {
+  return fmt::format("loss {:.4f}", loss) +
+         (std::isnan(accuracy) ? "" : fmt::format(", accuracy {:.1f}%", 100 * accuracy));
+}
+
+// Shows each step and epoch, and times the steps.
+class Watcher {
+ public:
+  void see(const TrainReport& progress) {
+    if (last_step_) step_ms_.push_back(milliseconds_since(*last_step_));
+    if (!FLAGS_profile.empty()) profiler_.end_run();
+    if (progress.steps % progress.steps_per_epoch == 0 && !FLAGS_json) print_epoch(progress);
+    bar_.show(static_cast<double>(progress.steps) / static_cast<double>(progress.total_steps),
+              describe_figures(progress.losses[progress.steps - 1], progress.accuracy));
+    last_step_ = Clock::now();
+  }
+
+  Profiler& profiler() { return profiler_; }
+  double step_ms() const { return step_ms_.empty() ? NAN : median(step_ms_); }
+  void wipe() { bar_.wipe(); }
+
+ private:
+  void print_epoch(const TrainReport& progress) {
+    const uint64_t number = progress.steps / progress.steps_per_epoch;
+    const Epoch& epoch = progress.epochs[number - 1];
+    bar_.wipe();
+    display("Epoch {} of {}: {}{}\n", number, progress.total_steps / progress.steps_per_epoch,
+            describe_figures(epoch.loss, epoch.accuracy),
+            FLAGS_validation > 0
+                ? "; validation " + describe_figures(epoch.validation_loss, epoch.validation_accuracy)
+                : "");
+    std::fflush(stdout);
+  }
+
+  ProgressBar bar_;
+  Profiler profiler_;
+  std::optional<Clock::time_point> last_step_;
+  std::vector<double> step_ms_;
+};
+
+void report(const TrainResult& result, const std::vector<std::string>& classes, Watcher& watcher) {
+  const std::vector<KernelTime> kernels =
+      FLAGS_profile.empty() ? std::vector<KernelTime>() : watcher.profiler().result().save(FLAGS_profile);
+  if (!FLAGS_json) {
+    if (!kernels.empty()) print_kernels(kernels);
+    display("Wrote {}, with {} weights trained for {} step{}\n", FLAGS_output, result.trained_weights,
+            result.losses.size(), result.losses.size() == 1 ? "" : "s");
+    return;
+  }
+  std::vector<double> losses;
+  Json epochs = Json::array();
+  for (const Epoch& epoch : result.epochs) {
+    losses.push_back(epoch.loss);
+    epochs.append(Json::object({{"loss", epoch.loss},
+                                {"accuracy", epoch.accuracy},
+                                {"validation_loss", epoch.validation_loss},
+                                {"validation_accuracy", epoch.validation_accuracy}}));
+  }
+  Json json = Json::object({{"path", FLAGS_output},
+                            {"trained_weights", result.trained_weights},
+                            {"losses", losses},
+                            {"step_losses", result.losses},
+                            {"epochs", epochs},
+                            {"step_ms", watcher.step_ms()},
+                            {"peak_rss_mb", peak_rss_mb()}});
+  if (!classes.empty()) json.set("classes", classes);
+  if (!kernels.empty()) json.set("kernels", to_json(kernels));
+  json.print();
+}
+
+// A failure that rank 0 has told the user of.
+class Reported : public std::exception {};
+
+void train_and_report(Operands operands, TrainOptions options) {
+  const bool leads = options.ranks.index() == 0;
+  const std::string path = find_model(operands[0]);
+  const bool adapts = is_language_model(path);
+  if (!adapts) refuse_adapter_flags();
+  const AdapterJob job = adapts ? read_adapter_job(operands.subspan(1)) : AdapterJob();
+  const TrainingData data =
+      adapts ? TrainingData() : read_training_data(path, operands.subspan(1), FLAGS_targets);
+  options.labels = data.classes;
+  options.preprocessor = data.preprocessor;
+  if (!FLAGS_curve.empty()) FileLedger::claim_output(FLAGS_curve);
+  if (!data.classes.empty()) FileLedger::claim_output(FLAGS_output + ".labels");
+
+  Watcher watcher;
+  options.progress = [&](const TrainReport& progress) {
+    if (leads) watcher.see(progress);
+    return Interruption::has_happened();
+  };
+  if (!leads) options.model.notice = nullptr;
+  if (leads && !FLAGS_profile.empty()) options.run = watcher.profiler().options();
+  TrainResult result;
+  try {
+    const Interruption interruption;
+    result = adapts ? train_adapter(path, FLAGS_output, job.text, job.options, options)
+                    : doppio::train(path, FLAGS_output, data.samples, options);
+  } catch (const Error& error) {
+    watcher.wipe();
+    if (!leads) throw Reported();
+    if (error.status() != DOPPIO_ERROR_CANCELLED) throw;
+    print_note(std::string(error.what()) + "; go on with --resume");
+    throw Reported();
+  }
+  if (!leads) return;
+
+  watcher.wipe();
+  if (!FLAGS_curve.empty()) write_text(FLAGS_curve, draw_loss_curve(result));
+  if (!data.classes.empty())
+    write_text(FLAGS_output + ".labels", fmt::format("{}\n", fmt::join(data.classes, "\n")));
+  if (FLAGS_checkpoint.empty()) std::filesystem::remove(options.checkpoint);
+  report(result, data.classes, watcher);
+}
+
+// A launcher ends every rank once one has failed. So errors are printed here, before the ranks part.
+int train_with_others(Operands operands, TrainOptions options) {
+  options.ranks = Ranks::join();
+  try {
+    train_and_report(operands, options);
+    return kExitDone;
+  } catch (const Reported&) {
+    return kExitFailed;
+  } catch (const UsageError&) {
+    throw;
+  } catch (const std::exception& error) {
+    const int rank = options.ranks.index();
+    display(stderr, "doppio: {}{}\n", rank > 0 ? fmt::format("rank {}: ", rank) : "", error.what());
+    return kExitFailed;
+  }
+}
+
+int train(Operands operands) {
+  const TrainOptions options = options_from_flags();
+  const int status = train_with_others(operands, options);
+  if (status != kExitDone) Interruption::deliver();
+  return status;
+}
+
+}  // namespace
+
+Command train_command() {
+  return {
+      .name = "train",
+      .run = train,
+      .operands = "MODEL [NAME=]FILE...",
+      .fewest_operands = 2,
+      .most_operands = SIZE_MAX,
+      .summary = "train an ONNX model, or a language model's LoRA adapter",
+      .description =
+          "Trains a model's weights so that its first output predicts --targets, and writes it as ONNX. Each "
+          "FILE has a row for each sample. In their place, a folder may hold a sub-folder of images for each "
+          "class; the classes' names then go to OUT.labels. For a language model, FILE is a text, and OUT "
+          "becomes a folder with a LoRA adapter. Ctrl-C saves a checkpoint. Under mpirun, each "
+          "rank takes its own --batch samples in every step.",
+      .example =
+          "doppio train resnet18.onnx photos --classes 3 --epochs 5 --validation 0.1 --output tuned.onnx",
+      .flags = {"targets",       "output",        "epochs",
+                "batch",         "accumulate",    "loss",
+                "optimizer",     "learning-rate", "momentum",
+                "weight-decay",  "clip",          "schedule",
+                "warmup",        "validation",    "no-shuffle",
+                "seed",          "freeze",        "head-only",
+                "classes",       "checkpoint",    "checkpoint-every",
+                "resume",        "curve",         "size",
+                "fit",           "crop",          "filter",
+                "rescale",       "mean",          "std",
+                "bgr",           "device",        "threads",
+                "precision",     "reference",     "memory-limit",
+                "nesting-limit", "profile",       "json",
+                "rank",          "alpha",         "modules",
+                "context",       "adapter"}};
+}
+
+}  // namespace doppio::cli

@@ -1,0 +1,39 @@
+#include "cli/inputs/labels.h"
+
+#include <fmt/format.h>
+
+#include <doppio/doppio.hpp>
+
+#include "cli/flags/flags.h"
+#include "cli/inputs/text.h"
+
+namespace doppio::cli {
+
+Labels Labels::find(const std::string& model_path) {
+  Labels labels;
+  const Preprocessor files = Preprocessor::load(model_path);
+  labels.are_independent_ = files.info().scores_are_independent != 0;
+  if (!FLAGS_labels.empty()) {
+    std::string text = read_text(FLAGS_labels);
+    std::erase(text, '\r');
+    text.erase(text.find_last_not_of('\n') + 1);
+    labels.names_ = split(text, '\n');
+    return labels;
+  }
+
+  labels.names_.assign(files.info().labels, files.info().labels + files.info().label_count);
+  return labels;
+}
+
+std::vector<std::string> Labels::of_output(const std::string& output, size_t class_count) const {
+  if (names_.size() == class_count) return names_;
+  if (FLAGS_labels.empty()) return std::vector<std::string>(class_count);
+  throw std::runtime_error(fmt::format("{} has {} labels, but output \"{}\" has {} classes", FLAGS_labels,
+                                       names_.size(), output, class_count));
+}
+
+std::string name_of_class(const std::string& label, size_t index) {
+  return label.empty() ? fmt::format("class {}", index) : label;
+}
+
+}  // namespace doppio::cli

@@ -1,0 +1,150 @@
+#include "cli/inputs/text_inputs.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cli/flags/flags.h"
+#include "cli/output/display.h"
+#include "cli/output/elements.h"
+#include "cli/output/json.h"
+
+namespace doppio::cli {
+namespace {
+
+struct TextPorts {
+  const Port* ids = nullptr;
+  const Port* mask = nullptr;
+  const Port* types = nullptr;
+  const Port* positions = nullptr;
+};
+
+// Exporters differ in these names, so they are told by their parts.
+TextPorts find_ports(const Model& model, const std::string& path) {
+  TextPorts ports;
+  for (const Port* port : model.inputs()) {
+    const std::string_view name = port->name;
+    const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+    if ((port->rank >= 0 && port->rank != 2) || has("decoder") || has("pixel")) continue;
+    const Port** role = is_integer(port->dtype) ? &ports.ids : nullptr;
+    if (has("mask")) role = &ports.mask;
+    if (has("type") || has("segment")) role = &ports.types;
+    if (has("position")) role = &ports.positions;
+    if (role != nullptr && (*role == nullptr || name == "input_ids")) *role = port;
+  }
+  if (ports.ids != nullptr) return ports;
+  throw std::runtime_error(path +
+                           ": --text needs an input of integers [batch,tokens], but the model has none");
+}
+
+std::vector<EncodedText> encode_texts(const Tokenizer& tokenizer, size_t limit) {
+  const std::vector<std::string> texts = every_value("text");
+  const std::vector<std::string> seconds = every_value("text-pair");
+  std::vector<EncodedText> rows;
+  for (const std::string& text : texts) {
+    rows.push_back(seconds.empty() ? tokenizer.encode(text) : tokenizer.encode(text, seconds[rows.size()]));
+    const size_t count = rows.back().tokens.size();
+    const std::string name = texts.size() == 1 ? "the text" : fmt::format("text {}", rows.size());
+    if (count == 0) throw std::runtime_error(name + " has no tokens");
+    if (count > limit) {
+      throw std::runtime_error(
+          fmt::format("{} has {} tokens, but the model takes at most {}", name, count, limit));
+    }
+  }
+  return rows;
+}
+
+// A row for each text: `value` for its tokens, then `padding`.
+Tensor tabulate(const Port& port, const std::vector<EncodedText>& rows, size_t width, int64_t padding,
+                int64_t (*value)(const EncodedText& row, size_t column)) {
+  const Tensor table = Tensor::zeros(DOPPIO_INT64, {std::ssize(rows), static_cast<int64_t>(width)});
+  int64_t* next = table.data<int64_t>();
+  for (const EncodedText& row : rows) {
+    for (size_t column = 0; column < width; ++column)
+      *next++ = column < row.tokens.size() ? value(row, column) : padding;
+  }
+  return port.dtype == DOPPIO_UNDEFINED ? table : table.convert(port.dtype);
+}
+
+// A model's own pooling if it has one, otherwise the mean of the tokens' states; as unit vectors.
+std::vector<std::vector<double>> embeddings_of(const Tensors& outputs, const std::vector<size_t>& lengths) {
+  const Tensor* pooled = outputs.find("sentence_embedding");
+  const Tensor& output = pooled != nullptr ? *pooled : outputs[0];
+  const Shape shape = output.shape();
+  const bool has_tokens = shape.size() == 3 && static_cast<size_t>(shape[1]) >= std::ranges::max(lengths);
+  if (!is_floating(output.dtype()) || !(has_tokens || shape.size() == 2) || shape[0] != std::ssize(lengths)) {
+    throw std::runtime_error("--similarity needs a vector for each text or token, but the model gives " +
+                             format_type(output));
+  }
+
+  const Tensor states = to_float64(output);
+  std::vector<std::vector<double>> embeddings;
+  for (size_t row = 0; row < lengths.size(); ++row) {
+    std::vector<double>& sum = embeddings.emplace_back(shape.back());
+    const double* next = states.data<double>() + row * (states.size() / lengths.size());
+    for (size_t token = 0; token < (has_tokens ? lengths[row] : 1); ++token) {
+      for (double& value : sum) value += *next++;
+    }
+    const double norm = std::sqrt(std::inner_product(sum.begin(), sum.end(), sum.begin(), 0.0));
+    for (double& value : sum) value /= norm;
+  }
+  return embeddings;
+}
+
+}  // namespace
+
+TextInputs read_texts(const Model& model, const std::string& path) {
+  const TextPorts ports = find_ports(model, path);
+  const Tokenizer tokenizer = Tokenizer::load(path);
+  const int64_t fixed_width = ports.ids->rank == 2 ? ports.ids->shape[1] : -1;
+  size_t limit = tokenizer.info().max_tokens != 0 ? tokenizer.info().max_tokens : SIZE_MAX;
+  if (fixed_width >= 0) limit = fixed_width;
+  const std::vector<EncodedText> rows = encode_texts(tokenizer, limit);
+
+  TextInputs inputs;
+  for (const EncodedText& row : rows) inputs.lengths.push_back(row.tokens.size());
+  const size_t width = fixed_width >= 0 ? limit : std::ranges::max(inputs.lengths);
+  if (ports.mask == nullptr && fixed_width < 0 && std::ranges::min(inputs.lengths) != width) {
+    throw std::runtime_error(
+        path +
+        ": the model takes no attention mask, so texts of different lengths must be run one at a time");
+  }
+
+  const auto add = [&](const Port* port, int64_t padding, int64_t (*value)(const EncodedText&, size_t)) {
+    if (port != nullptr) inputs.tensors.add(port->name, tabulate(*port, rows, width, padding, value));
+  };
+  add(ports.ids, std::max(tokenizer.info().pad_token, 0),
+      [](const EncodedText& row, size_t column) -> int64_t { return row.tokens[column]; });
+  add(ports.mask, 0, [](const EncodedText&, size_t) -> int64_t { return 1; });
+  add(ports.types, 0, [](const EncodedText& row, size_t column) -> int64_t { return row.types[column]; });
+  add(ports.positions, 0, [](const EncodedText&, size_t column) { return static_cast<int64_t>(column); });
+  return inputs;
+}
+
+void print_similarities(const Tensors& outputs, const std::vector<size_t>& lengths) {
+  const std::vector<std::string> texts = every_value("text");
+  const std::vector<std::vector<double>> embeddings = embeddings_of(outputs, lengths);
+  std::vector<std::pair<double, size_t>> ranking;  // Negated, so that the best come first.
+  for (size_t row = 1; row < texts.size(); ++row) {
+    const double cosine =
+        std::inner_product(embeddings[0].begin(), embeddings[0].end(), embeddings[row].begin(), 0.0);
+    if (std::isnan(cosine)) throw std::runtime_error("an embedding is zero, or not a number");
+    ranking.emplace_back(-cosine, row);
+  }
+  std::ranges::sort(ranking);
+
+  if (!FLAGS_json) {
+    display("{}\n", texts[0]);
+    for (const auto& [negated, row] : ranking) display("{:6.2f}  {}\n", -negated, texts[row]);
+    return;
+  }
+  Json list = Json::array();
+  for (const auto& [negated, row] : ranking) {
+    list.append(Json::object({{"index", row}, {"text", texts[row]}, {"cosine", -negated}}));
+  }
+  Json::object({{"similarity", list}}).print();
+}
+
+}  // namespace doppio::cli

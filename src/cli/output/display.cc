@@ -1,0 +1,16 @@
+#include "cli/output/display.h"
+
+#include <unistd.h>
+
+namespace doppio::cli {
+
+void print_note(std::string_view message) { display(stderr, "doppio: note: {}\n", message); }
+
+void print_error(std::string_view message) { display(stderr, "doppio: {}\n", message); }
+
+void print_generated(std::string_view text) {
+  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  fmt::print("{}", is_terminal ? printable(text, "\n\t") : std::string(text));
+}
+
+}  // namespace doppio::cli

@@ -1,0 +1,48 @@
+// What `run` prints and saves for one result.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <set>
+
+#include "cli/commands/detections.h"
+#include "cli/output/classes.h"
+#include "cli/output/json.h"
+
+namespace doppio::cli {
+
+// Whether the flags ask for boxes, or for classes.
+bool wants_detections();
+bool wants_classes();
+
+// A name from outside, made so that it neither leaves a folder nor repeats one in `used`.
+std::string unused_stem(std::string name, std::set<std::string>& used);
+
+void create_folder(const std::filesystem::path& folder);
+
+class Report {
+ public:
+  // Ranks the classes if the flags say so. With --output-dir, saves the outputs in its `subfolder`.
+  Report(Tensors outputs, const Labels& labels, const std::string& subfolder = "");
+
+  void set_detections(std::vector<Detection> detections) { detections_ = std::move(detections); }
+
+  // As --json says.
+  void print() const;
+  void print_text() const;
+
+  // Adds to `record`. One of many results lists its outputs' values, if they would otherwise be lost.
+  void print_json(Json record, bool is_one_of_many) const;
+
+ private:
+  bool is_digested() const { return !ranking_.empty() || detections_; }
+  Json describe_outputs(bool with_values) const;
+  void print_outputs() const;
+
+  Tensors outputs_;
+  std::vector<std::string> files_;  // For each output; empty without --output-dir.
+  std::vector<std::vector<RankedClass>> ranking_;
+  std::optional<std::vector<Detection>> detections_;
+};
+
+}  // namespace doppio::cli

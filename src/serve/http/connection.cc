@@ -1,0 +1,150 @@
+#include "serve/http/connection.h"
+
+#include <netdb.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace doppio::serve {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kLookInterval = 20ms;
+constexpr auto kLinger = 5s;
+
+// What arrives earns more time, so a large body may take long, but not a trickle: the least is 100 kB/s.
+constexpr auto kTimeForByte = 10us;
+
+std::atomic<uint64_t> connection_count = 0;
+
+std::string peer_address(const Descriptor& socket) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  char host[NI_MAXHOST] = "";
+  getpeername(socket.get(), address, &size);
+  getnameinfo(address, size, host, sizeof host, nullptr, 0, NI_NUMERICHOST);
+  return host;
+}
+
+}  // namespace
+
+Connection::Connection(Descriptor socket, std::chrono::seconds timeout)
+    : socket_(std::move(socket)),
+      timeout_(timeout),
+      address_(peer_address(socket_)),
+      number_(++connection_count) {}
+
+bool Connection::wait_for(short event, Clock::time_point deadline) {
+  constexpr std::chrono::milliseconds kLongestPoll = 1min;
+  stalled_since_ = deadline - timeout_;
+  bool is_ready = false;
+  for (auto now = Clock::now(); !is_ready && now < deadline; now = Clock::now()) {
+    const auto left = std::min(std::chrono::ceil<std::chrono::milliseconds>(deadline - now), kLongestPoll);
+    pollfd watched = {socket_.get(), event, 0};
+    is_ready = poll(&watched, 1, static_cast<int>(left.count())) > 0;
+  }
+  stalled_since_ = Clock::time_point::max();
+  return is_ready;
+}
+
+Connection::Clock::duration Connection::stall() const {
+  const Clock::time_point now = Clock::now();
+  return now - std::min(now, stalled_since_.load());
+}
+
+ssize_t Connection::receive() {
+  while (wait_for(POLLIN, deadline_)) {
+    const ssize_t count = recv(socket_.get(), buffer_.data(), buffer_.size(), 0);
+    if (count >= 0) unread_ = {buffer_.data(), static_cast<size_t>(count)};
+    if (count >= 0 || (errno != EAGAIN && errno != EINTR)) return count;
+  }
+  return -1;
+}
+
+void Connection::become_idle() {
+  State expected = State::kInRequest;
+  state_.compare_exchange_strong(expected, State::kIdle);
+}
+
+bool Connection::await_request(size_t allowance) {
+  become_idle();
+  deadline_ = Clock::now() + timeout_;
+  if (is_last_request_ || (unread_.empty() && receive() <= 0)) return false;
+  deadline_ = Clock::now() + timeout_;
+  allowance_ = allowance;
+  return true;
+}
+
+bool Connection::accept_request(size_t allowance) {
+  allowance_ = allowance;
+  next_look_ = Clock::now() + kLookInterval;
+  State expected = State::kIdle;
+  return state_.compare_exchange_strong(expected, State::kInRequest);
+}
+
+ssize_t Connection::read(std::span<char> bytes) {
+  if (allowance_ == 0) return 0;
+  if (unread_.empty()) {
+    const ssize_t received = receive();
+    if (received <= 0) return received;
+    deadline_ = std::min(deadline_ + received * kTimeForByte, Clock::now() + timeout_);
+  }
+  const size_t count = unread_.copy(bytes.data(), std::min(bytes.size(), allowance_));
+  unread_.remove_prefix(count);
+  allowance_ -= count;
+  return static_cast<ssize_t>(count);
+}
+
+bool Connection::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (count >= 0) {
+      bytes.remove_prefix(count);
+    } else if ((errno != EAGAIN && errno != EINTR) || !wait_for(POLLOUT, Clock::now() + timeout_)) {
+      cut();
+      return false;
+    }
+  }
+  return true;
+}
+
+void Connection::finish() {
+  become_idle();
+  shutdown(socket_.get(), SHUT_WR);
+  deadline_ = Clock::now() + kLinger;
+  while (!is_last_request_ && receive() > 0) unread_ = {};
+}
+
+bool Connection::has_left() {
+  const auto now = Clock::now();
+  if (has_left_ || now < next_look_.load()) return has_left_;
+  next_look_ = now + kLookInterval;
+  pollfd watched = {socket_.get(), POLLRDHUP, 0};
+  if (poll(&watched, 1, 0) > 0) has_left_ = true;
+  return has_left_;
+}
+
+bool Connection::dismiss() {
+  State expected = State::kIdle;
+  if (!state_.compare_exchange_strong(expected, State::kDismissed)) return false;
+  is_last_request_ = true;
+  shutdown(socket_.get(), SHUT_RD);
+  return true;
+}
+
+void Connection::dismiss_after_request() {
+  is_last_request_ = true;
+  dismiss();
+}
+
+void Connection::cut() {
+  has_left_ = true;
+  is_last_request_ = true;
+  shutdown(socket_.get(), SHUT_RDWR);
+}
+
+}  // namespace doppio::serve
