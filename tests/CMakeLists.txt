@@ -19,6 +19,11 @@ add_subdirectory(fuzz)
 include(internals.cmake)
 include(models/probe.cmake)
 
+if(USE_SERVER)
+  doppio_test(form serve/http/form_test.cc)
+  target_link_libraries(form_test PRIVATE doppio_form)
+endif()
+
 # tests/media runs it.
 if(USE_FFMPEG)
   add_executable(watch_example "${PROJECT_SOURCE_DIR}/examples/watch.cc")

@@ -14,9 +14,9 @@ License:        BSD-3-Clause
 # scripts/dist makes it.
 Source0:        %{name}-%{version}.tar.gz
 
+BuildRequires:  boost-devel
 BuildRequires:  clblast-devel
 BuildRequires:  cmake >= 3.22
-BuildRequires:  cpp-httplib-devel
 BuildRequires:  cpuinfo-devel
 BuildRequires:  eigen3-devel
 BuildRequires:  ffmpeg-free-devel
@@ -41,6 +41,7 @@ BuildRequires:  sleef-devel
 BuildRequires:  systemd-rpm-macros
 BuildRequires:  utf8proc-devel
 BuildRequires:  xxhash-devel
+BuildRequires:  zlib-devel
 %if %{with xnnpack}
 BuildRequires:  pthreadpool-devel
 BuildRequires:  xnnpack-devel

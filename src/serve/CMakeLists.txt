@@ -1,15 +1,5 @@
-# Debian's cpp-httplib is a library with a .pc file. Others have a CMake package, which may be just a header.
-find_package(httplib CONFIG QUIET)
-if(NOT TARGET httplib::httplib)
-  find_package(PkgConfig QUIET)
-  if(PKG_CONFIG_FOUND)
-    pkg_check_modules(cpp_httplib IMPORTED_TARGET GLOBAL "cpp-httplib>=0.11.4")
-  endif()
-  if(NOT cpp_httplib_FOUND)
-    message(FATAL_ERROR "USE_SERVER needs cpp-httplib 0.11.4 or later, which was not found")
-  endif()
-  add_library(httplib::httplib ALIAS PkgConfig::cpp_httplib)
-endif()
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
 
 set(layouts src/serve/module.h include/doppio/language.hpp include/doppio/model.hpp)
 list(TRANSFORM layouts PREPEND "${PROJECT_SOURCE_DIR}/")
@@ -38,9 +28,14 @@ else()
   target_link_libraries(doppio_commands PUBLIC doppio_server)
 endif()
 
+# Apart, so that its test and its fuzzer need no server.
+doppio_component(form SOURCES http/form.cc LINKS Boost::headers fmt::fmt)
+set_target_properties(doppio_form PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
 target_sources(doppio_server PRIVATE
   call.cc
   http/access.cc
+  http/compression.cc
   http/connection.cc
   http/http.cc
   http/listener.cc
@@ -61,7 +56,7 @@ target_sources(doppio_server PRIVATE
   openai/openai.cc
   routes.cc)
 target_link_libraries(doppio_server PRIVATE
-  doppio fmt::fmt httplib::httplib nlohmann_json::nlohmann_json Threads::Threads)
+  doppio doppio_form fmt::fmt Boost::headers ZLIB::ZLIB nlohmann_json::nlohmann_json Threads::Threads)
 doppio_expose_headers(doppio_server PRIVATE)
 doppio_join_sources(doppio_server)
 set_source_files_properties(module.cc PROPERTIES COMPILE_DEFINITIONS "${build_id}")

@@ -10,12 +10,20 @@ namespace {
 // Beyond the queue's, for health checks, refusals and clients between requests.
 constexpr size_t kSpareConnections = 512;
 
+void answer(Connection& connection, Routes& routes, const Settings& settings) {
+  try {
+    const auto respond = [&](const Request& request) { return routes.respond(request); };
+    converse(connection, respond, settings.body_limit);
+  } catch (const std::exception& error) {
+    settings.on_failure(std::string("a connection failed: ") + error.what());
+  }
+}
+
 void run(const Settings& settings) {
   // A port that is taken is reported before a long load, but nobody can connect until after it.
   Listener listener(settings.host, settings.port);
   const Models models(settings);
   Routes routes(models, settings, Access(settings, listener.is_loopback(), listener.port()));
-  const Http http([&](const Request& request) { return routes.respond(request); }, settings);
   if (!listener.is_loopback() && settings.api_key.empty()) {
     settings.options.model.notice(
         "there is no API key, so whoever can reach this machine can use the models");
@@ -23,7 +31,7 @@ void run(const Settings& settings) {
 
   listener.open();
   settings.on_ready(listener.url());
-  listener.serve([&](Connection& connection) { http.converse(connection); },
+  listener.serve([&](Connection& connection) { answer(connection, routes, settings); },
                  settings.queue_limit + Queue::spare_places(settings.queue_limit) + kSpareConnections,
                  settings.client_timeout);
 }

@@ -1,4 +1,4 @@
-// What the command hands to the server, which is a module so that no other command loads an HTTP library.
+// What the command hands to the server, which is a module so that it can be a package of its own.
 #pragma once
 
 #include <chrono>
@@ -32,6 +32,7 @@ struct Settings {
   std::chrono::seconds client_timeout;
 
   std::function<void(const std::string& url)> on_ready;
+  std::function<void(std::string_view message)> on_failure;  // From any thread.
 };
 
 struct Module {

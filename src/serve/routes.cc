@@ -192,7 +192,7 @@ Refusal Routes::explain_failure(const std::string& path) const {
     refusal = {kServerError, error.what()};
   }
   if (refusal.status == kServerError)
-    std::fprintf(stderr, "doppio: %s failed: %s\n", path.c_str(), refusal.what());
+    settings_.on_failure(fmt::format("{} failed: {}", path, refusal.what()));
   return refusal;
 }
 

@@ -31,9 +31,5 @@ expect opencv 'opencv_\w+' opencv.so
 expect xnnpack XNNPACK xnnpack.so
 expect openmp 'gomp|omp' libdoppio-core.so
 expect -openmp pthreadpool libdoppio-core.so
-# cpp-httplib may be just a header.
-if grep -q 'NEEDED.*httplib' <<<"$("$readelf" --dynamic "$libdir"/*.so "$libdir"/doppio/*.so "$libdir"/../bin/doppio)"; then
-  expect server cpp-httplib server.so
-fi
 # The driver is opened at run time, so that a CUDA build starts on a machine without one.
 expect never 'cuda|cudart' ''

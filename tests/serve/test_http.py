@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import socket
-import subprocess
+import zlib
 
 import openai
 import pytest
@@ -75,6 +75,32 @@ def test_a_body_over_the_limit_is_413_however_it_comes(strict):
     assert strict.request(PATH, gzip.compress(largest * 20), {"Content-Encoding": "gzip"})[0] == 413
 
 
+def test_a_compressed_body_is_read_or_refused_by_its_cause(strict):
+    def answer(body, encoding):
+        return strict.request(PATH, body, {"Content-Encoding": encoding})
+
+    assert answer(gzip.compress(SHORT[:5]) + gzip.compress(SHORT[5:]), "gzip")[0] == 200
+    assert answer(zlib.compress(SHORT.ljust(MEBIBYTE)), "deflate")[0] == 200
+    for body in (SHORT, gzip.compress(SHORT)[:-1], gzip.compress(SHORT) + b"\x1f"):
+        assert "damaged or cut short" in answer(body, "gzip")[1]["error"]["message"]
+    assert '"br" is not supported' in answer(SHORT, "br")[1]["error"]["message"]
+
+
+def test_a_client_that_asks_is_told_to_send_its_body_only_if_it_is_wanted(strict):
+    connection = strict.connect(head_of(PATH, len(SHORT), "Expect: 100-continue"))
+    assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    connection.sendall(SHORT[:-1])
+    assert release(connection) == 200
+    refused = strict.connect(head_of(PATH, MEBIBYTE + 1, "Expect: 100-continue"))
+    assert read_to_end(refused).startswith(b"HTTP/1.1 413")
+
+
+def test_a_name_is_decoded_in_a_path_and_spelled_out_in_the_log(start, served):
+    with start(f"a b\u202e%={served['lookup']}") as server:
+        assert server.request("/v2/models/a%20b%E2%80%ae%/ready?x=%20")[0] == 200
+        assert "serving a b\\u202e%" in server.errors()
+
+
 def test_a_body_that_was_not_read_is_never_taken_for_a_request(strict):
     for head in (head_of("/nothing", len(HEALTH)), head_of("/health", len(HEALTH)).replace(b"POST", b"GET")):
         answer = read_to_end(strict.connect(head + HEALTH))
@@ -128,8 +154,9 @@ def test_a_full_queue_is_429_and_the_probes_still_answer(strict):
         head_of(PATH, 5, "Transfer-Encoding: chunked") + b"0\r\n\r\n",
         b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
         + b"1" * 3 * MEBIBYTE,
+        b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: gzip\r\n\r\n" + HEALTH,
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_http_is_refused_and_ends_the_connection(strict, data):
     answer = read_to_end(strict.connect(data))
@@ -268,10 +295,3 @@ def test_a_build_without_the_server_says_how_to_get_it(doppio, has_server):
     if has_server:
         pytest.skip("this build has the server")
     assert "USE_SERVER=ON" in doppio.error("serve", "model.onnx")
-
-
-@pytest.mark.usefixtures("start")
-def test_other_commands_do_not_load_the_http_library(build_dir):
-    if not (build_dir / "lib/doppio/server.so").exists():
-        pytest.skip("this build is static")
-    assert "httplib" not in subprocess.check_output(["ldd", build_dir / "bin/doppio"], text=True)

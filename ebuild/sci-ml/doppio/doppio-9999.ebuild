@@ -60,7 +60,7 @@ COMMON_DEPEND="
 	)
 	opencv? ( >=media-libs/opencv-4:=[jpeg,jpeg2k,png,tiff,webp] )
 	!openmp? ( dev-libs/pthreadpool )
-	server? ( dev-cpp/cpp-httplib:= )
+	server? ( virtual/zlib:= )
 	xnnpack? (
 		dev-libs/pthreadpool
 		!arm64? ( sci-ml/XNNPACK )
@@ -82,6 +82,7 @@ DEPEND="
 	dev-cpp/nlohmann_json
 	numpy? ( >=dev-python/pybind11-2.10[${PYTHON_USEDEP}] )
 	opencl? ( dev-util/opencl-headers )
+	server? ( >=dev-libs/boost-1.74 )
 	test? ( dev-cpp/gtest )
 "
 BDEPEND="

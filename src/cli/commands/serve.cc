@@ -14,6 +14,7 @@
 #include "cli/commands.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/language_flags.h"
+#include "cli/output/display.h"
 #include "cli/output/json.h"
 #include "cli/usage_error.h"
 
@@ -160,7 +161,7 @@ void announce(const std::vector<serve::Source>& sources, const std::string& url)
   std::string list;
   for (const serve::Source& source : sources)
     list += (list.empty() ? "" : ", ") + names.emplace_back(source.name);
-  fmt::print(stderr, "doppio: serving {} at {}\n", list, url);
+  display(stderr, "doppio: serving {} at {}\n", list, url);
   if (FLAGS_json) Json::object({{"url", url}, {"models", names}}).print();
   std::fflush(stdout);
 }
@@ -185,7 +186,8 @@ int run_server(Operands operands) {
       .body_limit = size_t{within("body-limit", FLAGS_body_limit)} << 20,
       .queue_limit = within("queue-limit", FLAGS_queue_limit),
       .client_timeout = std::chrono::seconds(within("client-timeout", FLAGS_client_timeout)),
-      .on_ready = [&](const std::string& url) { announce(sources, url); }};
+      .on_ready = [&](const std::string& url) { announce(sources, url); },
+      .on_failure = print_error};
   load_server().run(settings);
   return kExitDone;
 }

@@ -21,11 +21,6 @@ std::string name_of_host(const std::string& host) {
   return to_lower(colon != std::string::npos && host[colon] == ':' ? host.substr(0, colon) : host);
 }
 
-// cpp-httplib may have turned %0A in a header into a line's end.
-bool is_printable(const std::string& text) {
-  return std::all_of(text.begin(), text.end(), [](unsigned char byte) { return std::isprint(byte) != 0; });
-}
-
 bool is_listed(const std::vector<std::string>& list, const std::string& entry) {
   return std::any_of(list.begin(), list.end(),
                      [&](const std::string& listed) { return listed == "*" || listed == entry; });
@@ -81,8 +76,7 @@ Response Access::answer_preflight(const Request& request) {
                       {"Access-Control-Max-Age", "600"}};
   // Clients' libraries add headers of their own, and a star would not cover Authorization.
   const std::string wanted = request.header("Access-Control-Request-Headers");
-  if (!wanted.empty() && is_printable(wanted))
-    response.headers.emplace_back("Access-Control-Allow-Headers", wanted);
+  if (!wanted.empty()) response.headers.emplace_back("Access-Control-Allow-Headers", wanted);
   return response;
 }
 
@@ -90,7 +84,7 @@ void Access::add_cors_headers(const Request& request, Response& response) const 
   if (origins_.empty()) return;
   response.headers.emplace_back("Vary", "Origin");
   const std::string origin = request.header("Origin");
-  if (origin.empty() || !is_printable(origin) || !is_listed(origins_, to_lower(origin))) return;
+  if (origin.empty() || !is_listed(origins_, to_lower(origin))) return;
   response.headers.emplace_back("Access-Control-Allow-Origin", origin);
   response.headers.emplace_back("Access-Control-Expose-Headers", "*");
 }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 namespace doppio::serve {
 namespace {
@@ -56,13 +57,17 @@ Connection::Clock::duration Connection::stall() const {
   return now - std::min(now, stalled_since_.load());
 }
 
-ssize_t Connection::receive() {
-  while (wait_for(POLLIN, deadline_)) {
-    const ssize_t count = recv(socket_.get(), buffer_.data(), buffer_.size(), 0);
-    if (count >= 0) unread_ = {buffer_.data(), static_cast<size_t>(count)};
-    if (count >= 0 || (errno != EAGAIN && errno != EINTR)) return count;
+// Returns how many bytes came.
+size_t Connection::receive() {
+  const size_t kept = unread_.size();
+  if (kept > 0) std::memmove(buffer_.data(), unread_.data(), kept);
+  unread_ = {buffer_.data(), kept};
+  while (kept < buffer_.size() && wait_for(POLLIN, deadline_)) {
+    const ssize_t count = recv(socket_.get(), buffer_.data() + kept, buffer_.size() - kept, 0);
+    if (count >= 0) unread_ = {buffer_.data(), kept + count};
+    if (count >= 0 || (errno != EAGAIN && errno != EINTR)) break;
   }
-  return -1;
+  return unread_.size() - kept;
 }
 
 void Connection::become_idle() {
@@ -70,38 +75,33 @@ void Connection::become_idle() {
   state_.compare_exchange_strong(expected, State::kIdle);
 }
 
-bool Connection::await_request(size_t allowance) {
+bool Connection::await_request() {
   become_idle();
   deadline_ = Clock::now() + timeout_;
-  if (is_last_request_ || (unread_.empty() && receive() <= 0)) return false;
+  if (is_last_request_ || (unread_.empty() && receive() == 0)) return false;
   deadline_ = Clock::now() + timeout_;
-  allowance_ = allowance;
   return true;
 }
 
-bool Connection::accept_request(size_t allowance) {
-  allowance_ = allowance;
+bool Connection::accept_request() {
   next_look_ = Clock::now() + kLookInterval;
   State expected = State::kIdle;
   return state_.compare_exchange_strong(expected, State::kInRequest);
 }
 
-ssize_t Connection::read(std::span<char> bytes) {
-  if (allowance_ == 0) return 0;
-  if (unread_.empty()) {
-    const ssize_t received = receive();
-    if (received <= 0) return received;
-    deadline_ = std::min(deadline_ + received * kTimeForByte, Clock::now() + timeout_);
-  }
-  const size_t count = unread_.copy(bytes.data(), std::min(bytes.size(), allowance_));
-  unread_.remove_prefix(count);
-  allowance_ -= count;
-  return static_cast<ssize_t>(count);
+bool Connection::receive_more() {
+  const auto count = static_cast<int64_t>(receive());
+  deadline_ = std::min(deadline_ + count * kTimeForByte, Clock::now() + timeout_);
+  return count > 0;
 }
 
-bool Connection::write(std::string_view bytes) {
+bool Connection::write(std::string_view bytes, std::string_view more) {
+  return send_all(bytes, more.empty() ? 0 : MSG_MORE) && send_all(more, 0);
+}
+
+bool Connection::send_all(std::string_view bytes, int flags) {
   while (!bytes.empty()) {
-    const ssize_t count = send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    const ssize_t count = send(socket_.get(), bytes.data(), bytes.size(), flags | MSG_NOSIGNAL);
     if (count >= 0) {
       bytes.remove_prefix(count);
     } else if ((errno != EAGAIN && errno != EINTR) || !wait_for(POLLOUT, Clock::now() + timeout_)) {
@@ -116,6 +116,7 @@ void Connection::finish() {
   become_idle();
   shutdown(socket_.get(), SHUT_WR);
   deadline_ = Clock::now() + kLinger;
+  unread_ = {};
   while (!is_last_request_ && receive() > 0) unread_ = {};
 }
 

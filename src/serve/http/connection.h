@@ -1,10 +1,9 @@
-// One client's socket, with bounds on the bytes and the time that a request may take.
+// One client's socket, with a bound on the time that a request may take.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <span>
 #include <string_view>
 
 #include "serve/http/descriptor.h"
@@ -14,24 +13,31 @@ namespace doppio::serve {
 
 class Connection final : public Client {
  public:
+  static constexpr size_t kBufferSize = 32 << 10;
+
   // The socket must not block.
   Connection(Descriptor socket, std::chrono::seconds timeout);
 
-  // Waits for the start of another request, of which `allowance` bytes may then be read.
-  bool await_request(size_t allowance);
+  // Waits for the start of another request.
+  bool await_request();
 
-  // Says that the request's head is read, and allows so many more bytes. False if it was dismissed before.
-  bool accept_request(size_t allowance);
+  // Says that the request's head is read. False if the connection was dismissed before.
+  bool accept_request();
 
-  // Like recv(), but it ends with the allowance, and fails if the request comes too slowly.
-  ssize_t read(std::span<char> bytes);
-  bool write(std::string_view bytes);
+  std::string_view unread() const { return unread_; }
+  void consume(size_t count) { unread_.remove_prefix(count); }
+
+  // Adds to unread(). False if the buffer is full, or the request has ended or comes too slowly.
+  bool receive_more();
+
+  // Sends both, in one packet if they fit.
+  bool write(std::string_view bytes, std::string_view more = "");
 
   // Sends the end. Closing over unread bytes would reset the connection, and the client would miss why it was
   // refused, so they are first read for a while.
   void finish();
 
-  bool has_buffered() const { return !unread_.empty(); }
+  std::chrono::seconds timeout() const { return timeout_; }
   bool is_late() const { return Clock::now() >= deadline_; }
   bool is_last_request() const { return is_last_request_; }
 
@@ -52,7 +58,8 @@ class Connection final : public Client {
   enum class State { kIdle, kInRequest, kDismissed };
 
   bool wait_for(short event, Clock::time_point deadline);
-  ssize_t receive();
+  size_t receive();
+  bool send_all(std::string_view bytes, int flags);
   void become_idle();
 
   Descriptor socket_;
@@ -66,8 +73,7 @@ class Connection final : public Client {
   std::atomic<Clock::time_point> stalled_since_ = Clock::time_point::max();
 
   Clock::time_point deadline_;
-  size_t allowance_ = 0;
-  std::array<char, 1 << 15> buffer_;
+  std::array<char, kBufferSize> buffer_;
   std::string_view unread_;
 };
 

@@ -1,246 +1,158 @@
-// cpp-httplib parses and writes the messages. The sockets are ours, because its own loop cannot drain streams
-// and, in the versions that stable distributions have, cannot bound a request's head, close a connection
-// whose body is unread, or tell that a client has left.
+// Boost.Beast parses the requests. It does no input or output, so the connection bounds their time.
 #include "serve/http/http.h"
 
 #include <fmt/format.h>
-#include <httplib.h>
 
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
 #include <charconv>
-#include <climits>
+
+#include "serve/http/compression.h"
 
 namespace doppio::serve {
 namespace {
 
-constexpr size_t kHeadLimit = 32 << 10;
+namespace http = boost::beast::http;
 
-// Versions differ in which of these are virtual, so none can say `override`.
-// NOLINTBEGIN(modernize-use-override)
-class Wire : public httplib::Stream {
- public:
-  explicit Wire(Connection& connection) : connection_(connection) {}
-
-  ssize_t read(char* bytes, size_t size) { return connection_.read({bytes, size}); }
-  ssize_t write(const char* bytes, size_t size) {
-    return connection_.write({bytes, size}) ? static_cast<ssize_t>(size) : -1;
-  }
-
-  // Reading and writing do their own waiting.
-  bool is_readable() const { return connection_.has_buffered(); }
-  bool is_writable() const { return true; }
-  bool wait_readable() const { return true; }
-  bool wait_writable() const { return true; }
-  time_t duration() const { return 0; }
-
-  socket_t socket() const { return INVALID_SOCKET; }
-  void get_remote_ip_and_port(std::string&, int&) const {}
-  void get_local_ip_and_port(std::string&, int&) const {}
-
- private:
-  Connection& connection_;
-};
-// NOLINTEND(modernize-use-override)
-
-// One request and its response.
-struct Exchange {
-  Connection& connection;
-  std::string path = {};
-  bool is_accepted = false;
-  bool has_response = false;
-  bool is_reusable = false;  // Whether the connection's next byte is known to start a request.
-};
-
-// The library's callbacks have no place for it.
-thread_local Exchange* current = nullptr;
+constexpr size_t kHeadLimit = Connection::kBufferSize;
+constexpr unsigned kHttp11 = 11;
 
 Refusal too_slow() { return {kTooSlow, "the request came too slowly"}; }
 Refusal closing() { return {kUnavailable, "the server is closing this connection"}; }
 
-bool is_chunked(const httplib::Request& request) { return request.has_header("Transfer-Encoding"); }
-
-bool has_body(const httplib::Request& request) {
-  return is_chunked(request) || request.get_header_value_count("Content-Length") > 1 ||
-         request.get_header_value("Content-Length").find_first_not_of('0') != std::string::npos;
-}
-
-// Zero for a body in chunks.
-uint64_t declared_length(const httplib::Request& request) {
-  const size_t count = request.get_header_value_count("Content-Length");
-  if (count == 0 && request.get_header_value("Transfer-Encoding") == "chunked") return 0;
-
-  const std::string text = request.get_header_value("Content-Length");
-  uint64_t length = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), length);
-  if (count != 1 || is_chunked(request) || error != std::errc() || end != text.data() + text.size()) {
-    throw Refusal(kBadRequest, "a body needs either one valid Content-Length or Transfer-Encoding: chunked");
+// Without the query, and with escapes such as %20 decoded.
+std::string path_of(std::string_view target) {
+  target = target.substr(0, target.find_first_of("?#"));
+  std::string path;
+  while (!target.empty()) {
+    unsigned char byte = 0;
+    const bool is_escape = target[0] == '%' && target.size() >= 3 &&
+                           std::from_chars(&target[1], &target[1] + 2, byte, 16).ptr == &target[1] + 2;
+    path += is_escape ? static_cast<char>(byte) : target[0];
+    target.remove_prefix(is_escape ? 3 : 1);
   }
-  return length;
+  return path;
 }
 
-void set_stream(const httplib::Request& request, Response response, httplib::Response& target) {
-  auto provider = [stream = std::move(response.stream)](size_t, httplib::DataSink& sink) {
-    const Response::Send send = [&](const std::string& part) {
-      if (!sink.write(part.data(), part.size())) throw client_left();
-    };
-    const std::string last = stream(send);
-    if (!sink.write(last.data(), last.size())) return false;
-    sink.done();
-    return true;
-  };
-  // A proxy may speak HTTP/1.0, which has no chunks.
-  if (request.version == "HTTP/1.0") {
-    target.set_content_provider(response.content_type, std::move(provider));
-  } else {
-    target.set_chunked_content_provider(response.content_type, std::move(provider));
-  }
-}
-
-void deliver(const httplib::Request& request, Response response, httplib::Response& target) {
-  target.status = response.status;
-  for (const auto& [name, value] : response.headers) target.set_header(name, value);
-  if (response.stream) return set_stream(request, std::move(response), target);
-  target.set_header("Content-Type", response.content_type);
-  target.body = std::move(response.body);
-}
-
-Response describe_bad_head(int status) {
-  if (current->connection.is_last_request()) return describe(closing(), current->path);
-  if (current->connection.is_late()) return describe(too_slow(), current->path);
-  return describe({status, "the request is not valid HTTP/1.1, or its head is too long"}, current->path);
-}
-
-// For a first line that the library gave up on without a word.
-void write_bare(const Response& response) {
-  current->connection.write(
-      fmt::format("HTTP/1.1 {} \r\nConnection: close\r\nContent-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
-                  response.status, response.content_type, response.body.size(), response.body));
-}
-
-// For what the library refuses by itself.
-httplib::Server::HandlerResponse explain(const httplib::Request& request, httplib::Response& response) {
-  if (!response.body.empty()) return httplib::Server::HandlerResponse::Unhandled;
-  current->is_reusable = false;
-  deliver(request, describe_bad_head(response.status), response);
-  return httplib::Server::HandlerResponse::Handled;
-}
-
-// Takes away what would make the library route by regular expression, compress, cut or split a message.
-void prepare(httplib::Request& request) {
-  current->path = std::exchange(request.path, std::string("/"));
-  request.ranges.clear();
-  request.headers.erase("Accept-Encoding");
-  request.headers.erase("Content-Type");
-}
-
-void finish_head(const httplib::Request& request, httplib::Response& response) {
-  current->has_response = true;
-  if (request.version != "HTTP/1.1" || current->connection.is_last_request() ||
-      response.get_header_value("Connection") == "close") {
-    current->is_reusable = false;
-  }
-  if (current->is_reusable) return;
-  response.headers.erase("Keep-Alive");
-  response.headers.erase("Connection");
-  response.set_header("Connection", "close");
-}
-
-template <typename Server, typename Setup>
-bool process(Server& server, Wire& wire, bool& is_closed, const Setup& setup) {
-  if constexpr (requires { server.process_request(wire, false, is_closed, setup); }) {
-    return server.process_request(wire, false, is_closed, setup);
-  } else {
-    return server.process_request(wire, "", 0, "", 0, false, is_closed, setup);
-  }
-}
-
-}  // namespace
-
-class Http::Codec : public httplib::Server {
+// One request and its response.
+class Exchange {
  public:
-  using httplib::Server::process_request;
-
-  Codec(Http::Handler handler, const Settings& settings)
-      : handler_(std::move(handler)), body_limit_(settings.body_limit) {
-    svr_sock_ = INT_MAX;  // It is never used, but without one the library ends every stream.
-    set_keep_alive_timeout(settings.client_timeout.count());
-    set_keep_alive_max_count(INT_MAX);
-    set_payload_max_length(SIZE_MAX);
-    set_error_handler(HandlerWithResponse(explain));
-    set_post_routing_handler(finish_head);
-    set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
-      if (request.method == "POST" && has_body(request)) return HandlerResponse::Unhandled;
-      answer(request, response, nullptr);
-      return HandlerResponse::Handled;
-    });
-    Post("/", [this](const httplib::Request& request, httplib::Response& response,
-                     const httplib::ContentReader& reader) { answer(request, response, &reader); });
+  Exchange(Connection& connection, size_t body_limit) : connection_(connection), body_limit_(body_limit) {
+    parser_.header_limit(kHeadLimit);
+    // Its own limit is set when the body is read, so that a missing key or route is reported first.
+    parser_.body_limit(UINT64_MAX);
   }
 
-  // Whether another request may follow.
-  bool exchange(Connection& connection) {
-    Exchange exchange = {connection};
-    current = &exchange;
-    Wire wire(connection);
-    bool is_closed = false;
-    const bool is_sent = process(*this, wire, is_closed, [&](httplib::Request& request) {
-      // The sizes of chunks take bytes too.
-      exchange.is_accepted = connection.accept_request(2 * body_limit_ + kHeadLimit);
-      exchange.is_reusable = !has_body(request);
-      prepare(request);
-    });
-    if (!exchange.has_response) write_bare(describe_bad_head(kBadRequest));
-    current = nullptr;
-    return is_sent && !is_closed && exchange.is_reusable;
+  // Returns whether another request may follow.
+  bool run(const Handler& handler) {
+    try {
+      read_head();
+    } catch (const Refusal& refusal) {
+      return send(describe(refusal, path()), /*is_reusable=*/false);
+    }
+    const Response response = handler({std::string(parser_.get().method_string()), path(),
+                                       [this](const char* name) { return header(name); },
+                                       [this] { return read_body(); }, connection_});
+    // The rest of a body that was not read must not be taken for a request.
+    return send(response,
+                parser_.is_done() && parser_.keep_alive() && !is_old() && !connection_.is_last_request());
   }
 
  private:
-  void answer(const httplib::Request& request, httplib::Response& response,
-              const httplib::ContentReader* reader) const {
-    const Request ours = {
-        request.method, current->path, [&](const char* name) { return request.get_header_value(name); },
-        [&] { return reader != nullptr ? read_body(request, *reader) : ""; }, current->connection};
-    deliver(request, current->is_accepted ? handler_(ours) : describe(closing(), ours.path), response);
-  }
+  std::string path() const { return path_of(std::string(parser_.get().target())); }
+  std::string header(const char* name) const { return std::string(parser_.get()[name]); }
 
-  // The limit holds after decompression too.
-  std::string read_body(const httplib::Request& request, const httplib::ContentReader& reader) const {
-    const uint64_t length = declared_length(request);
-    bool is_too_large = length > body_limit_;
-    std::string body;
-    body.reserve(is_too_large ? 0 : length);
-    const auto append = [&](const char* bytes, size_t count) {
-      is_too_large |= count > body_limit_ - body.size();
-      if (!is_too_large) body.append(bytes, count);
-      return !is_too_large;
-    };
-    if (!is_too_large && reader(append)) {
-      // Old versions stop at a malformed chunk without saying so.
-      current->is_reusable = !is_chunked(request);
-      return body;
+  // A proxy may speak HTTP/1.0, which has no chunks.
+  bool is_old() const { return parser_.get().version() < kHttp11; }
+
+  // Gives the parser at most about `allowance` bytes, until `is_done`. Returns why it could not.
+  template <typename Condition>
+  boost::beast::error_code parse(size_t allowance, const Condition& is_done) {
+    for (size_t count = 0; !is_done();) {
+      boost::beast::error_code error = http::error::need_more;
+      if (const std::string_view bytes = connection_.unread(); !bytes.empty()) {
+        const size_t used = parser_.put(boost::asio::const_buffer(bytes.data(), bytes.size()), error);
+        connection_.consume(used);
+        count += used;
+      }
+      if (count > allowance) return http::error::buffer_overflow;
+      if (error && (error != http::error::need_more || !connection_.receive_more())) return error;
     }
-    if (is_too_large) throw Refusal(kTooLarge, fmt::format("the body has over {} bytes", body_limit_));
-    if (current->connection.is_late()) throw too_slow();
-    throw Refusal(kBadRequest, "the body is cut short, or its encoding cannot be read");
+    return {};
   }
 
-  Http::Handler handler_;
+  void read_head() {
+    if (parse(kHeadLimit, [&] { return parser_.is_header_done(); })) {
+      if (connection_.is_last_request()) throw closing();
+      if (connection_.is_late()) throw too_slow();
+      throw Refusal(kBadRequest, "the request is not valid HTTP/1.1, or its head is too long");
+    }
+    const std::string coding = header("Transfer-Encoding");
+    if (parser_.get().count("Transfer-Encoding") > 0 && !boost::beast::iequals(coding, "chunked"))
+      throw Refusal(kBadRequest, "the only Transfer-Encoding that is supported is chunked");
+    if (!connection_.accept_request()) throw closing();
+  }
+
+  std::string read_body() {
+    if (parser_.content_length().value_or(0) > body_limit_) throw too_large(body_limit_);
+    if (!parser_.is_done() && !is_old() && boost::beast::iequals(header("Expect"), "100-continue"))
+      connection_.write("HTTP/1.1 100 Continue\r\n\r\n");
+
+    parser_.body_limit(body_limit_);
+    // The sizes of chunks take bytes too.
+    const auto error = parse(2 * body_limit_ + kHeadLimit, [&] { return parser_.is_done(); });
+    if (error == http::error::body_limit) throw too_large(body_limit_);
+    if (error && connection_.is_late()) throw too_slow();
+    if (error) throw Refusal(kBadRequest, "the body is cut short, or its chunks are malformed");
+    return decompress(std::move(parser_.get().body()), header("Content-Encoding"), body_limit_);
+  }
+
+  std::string head_of(const Response& response, bool is_reusable) const {
+    const std::string reason(http::obsolete_reason(http::int_to_status(response.status)));
+    std::string head = fmt::format("HTTP/1.1 {} {}\r\n", response.status, reason);
+    const auto add = [&](std::string_view name, const auto& value) {
+      head += fmt::format("{}: {}\r\n", name, value);
+    };
+    for (const auto& [name, value] : response.headers) add(name, value);
+    if (response.status != kNoContent) add("Content-Type", response.content_type);
+    if (response.status != kNoContent && !response.stream) add("Content-Length", response.body.size());
+    if (response.stream && !is_old()) add("Transfer-Encoding", "chunked");
+    if (is_reusable) add("Keep-Alive", fmt::format("timeout={}", connection_.timeout().count()));
+    if (!is_reusable) add("Connection", "close");
+    return head + "\r\n";
+  }
+
+  // An empty chunk would end the stream.
+  std::string chunk_of(const std::string& part) const {
+    return is_old() || part.empty() ? part : fmt::format("{:x}\r\n{}\r\n", part.size(), part);
+  }
+
+  bool send_stream(const Response& response) {
+    const std::string last = response.stream([this](const std::string& part) {
+      if (!connection_.write(chunk_of(part))) throw client_left();
+    });
+    return connection_.write(chunk_of(last), is_old() ? "" : "0\r\n\r\n");
+  }
+
+  // Returns whether another request may follow.
+  bool send(const Response& response, bool is_reusable) {
+    const bool has_body = parser_.get().method() != http::verb::head;
+    const std::string_view body = has_body ? std::string_view(response.body) : "";
+    return connection_.write(head_of(response, is_reusable), body) &&
+           (!response.stream || send_stream(response)) && is_reusable;
+  }
+
+  Connection& connection_;
   size_t body_limit_;
+  http::request_parser<http::string_body> parser_;
 };
 
-Http::Http(Handler handler, const Settings& settings)
-    : codec_(std::make_unique<Codec>(std::move(handler), settings)) {}
+}  // namespace
 
-Http::~Http() = default;
-
-void Http::converse(Connection& connection) const noexcept {
-  try {
-    for (bool is_open = true; is_open && connection.await_request(kHeadLimit);) {
-      is_open = codec_->exchange(connection);
-    }
-    connection.finish();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "doppio: a connection failed: %s\n", error.what());
-  }
+void converse(Connection& connection, const Handler& handler, size_t body_limit) {
+  for (bool is_open = true; is_open && connection.await_request();)
+    is_open = Exchange(connection, body_limit).run(handler);
+  connection.finish();
 }
 
 }  // namespace doppio::serve

@@ -38,6 +38,9 @@ struct Refusal : std::runtime_error {
 };
 
 inline Refusal client_left() { return {kClientLeft, "the client has left"}; }
+inline Refusal too_large(size_t limit) {
+  return {kTooLarge, "the body has over " + std::to_string(limit) + " bytes"};
+}
 
 // The other end of a connection. Any thread may ask, until the response has ended.
 class Client {
@@ -60,7 +63,7 @@ struct Request {
   std::string method;
   std::string path;
   std::function<std::string(const char* name)> header;  // Empty if there is none.
-  std::function<std::string()> read_body;               // Once. Throws a Refusal.
+  std::function<std::string()> read_body;               // Once. Throws a Refusal. See also form.h.
   Client& client;
 };
 
