@@ -8,8 +8,13 @@ macro(doppio_switch use_flag option default description)
   set(DOPPIO_OPTION_${use_flag} ${option})
 endmacro()
 
+if(EMSCRIPTEN)
+  set(USE_CURL OFF CACHE BOOL "Downloading models by their name on the hub")
+endif()
+
 doppio_switch(cuda USE_CUDA OFF "The CUDA back end")
 doppio_switch(cudnn USE_CUDNN ON "With USE_CUDA, convolve with cuDNN instead of im2col and cuBLASLt")
+doppio_switch(curl USE_CURL ON "Downloading models by their name on the hub")
 doppio_switch(ffmpeg USE_FFMPEG OFF "Audio and video as input")
 doppio_switch(mpi USE_MPI OFF "Data-parallel training under mpirun")
 doppio_switch(nccl USE_NCCL OFF "Summing gradients between GPUs with NCCL")

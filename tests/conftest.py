@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import huggingface_hub.constants
 import onnx
 import pytest
 
@@ -18,6 +19,9 @@ sys.path.insert(0, str(BUILD_DIR / "lib/python"))
 
 # A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# A path that a test mistypes must not reach the hub. huggingface_hub has read the user's setting by now.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 class Doppio:
@@ -60,6 +64,12 @@ def build_dir():
 @pytest.fixture
 def doppio(build_dir, tmp_path):
     return Doppio(build_dir / "bin" / "doppio", tmp_path)
+
+
+@pytest.fixture
+def online(monkeypatch):
+    """Lets doppio, and the programs that a test starts, download if the user does."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", str(huggingface_hub.constants.HF_HUB_OFFLINE))
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 /* doppio's C API, which is also its ABI.
  *
  * This header has tensors and models. Beside it are language.h, network.h, train.h, engine.h, quantize.h,
- * tokenizer.h and media.h. In all of them:
+ * tokenizer.h, media.h and hub.h. In all of them:
  *
  * - A function that can fail returns a doppio_status and leaves its results untouched on failure;
  *   doppio_last_error() then names the cause. No pointer may be NULL, unless its comment says so or it is a
@@ -189,6 +189,15 @@ typedef enum doppio_precision {
   DOPPIO_PRECISION_TF32 = 4
 } doppio_precision;
 
+/* How a download from the hub goes. See hub.h. */
+typedef struct doppio_download {
+  const char* file;
+  uint64_t done; /* In bytes, of all the files. */
+  /* It may grow, since a model can name more files. It is 0 while the hub is asked what there is, and once
+   * before each notice and at the end, so that a progress bar can be wiped. */
+  uint64_t total;
+} doppio_download;
+
 typedef struct doppio_model_options {
   size_t struct_size;
   /* "cpu", "cuda", "cuda:N", "opencl", "opencl:N" or "xnnpack". NULL: the CPU or, for an engine that is
@@ -208,13 +217,15 @@ typedef struct doppio_model_options {
   const char* engine_dir; /* NULL: $DOPPIO_ENGINE_DIR, or the user's cache. See engine.h. */
   int ignore_engines;     /* Not zero: do not look for an engine of this model. */
   int check_weights;      /* Not zero: read all of an engine, and fail if any of it is damaged. */
+  /* Called on the caller's thread while a model is downloaded. A result that is not zero cancels. */
+  int (*download)(void* user, const doppio_download* download);
 } doppio_model_options;
 
 /* A loaded model. Any number of threads may run one at once. */
 typedef struct doppio_model doppio_model;
 
-/* `path` is an ONNX file, an engine, or a name for doppio_find_model(). `options` may be NULL. Its files are
- * mapped: if one is overwritten in place, runs fail with DOPPIO_ERROR_IO. */
+/* `path` is an ONNX file, an engine, or what doppio_resolve_model() takes. `options` may be NULL. Its files
+ * are mapped: if one is overwritten in place, runs fail with DOPPIO_ERROR_IO. */
 DOPPIO_API doppio_status doppio_model_load(const char* path, const doppio_model_options* options,
                                            doppio_model** model);
 DOPPIO_API void doppio_model_release(doppio_model* model);

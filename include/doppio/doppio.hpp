@@ -3,6 +3,7 @@
 #define DOPPIO_DOPPIO_HPP_
 
 #include <doppio/engine.hpp>
+#include <doppio/hub.hpp>
 #include <doppio/language.hpp>
 #include <doppio/media.hpp>
 #include <doppio/model.hpp>

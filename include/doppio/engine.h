@@ -10,8 +10,8 @@ extern "C" {
 #endif
 
 /* Gives `name` itself if there is such a file or folder. Otherwise it looks for `name` and `name`.onnx in
- * $DOPPIO_ONNX_DIR, in <project>-optimized/onnx beside the current checkout, and in ./onnx. The result is
- * valid until this thread's next call. */
+ * $DOPPIO_ONNX_DIR, in <project>-optimized/onnx beside the current checkout, and in ./onnx. A name on the hub
+ * is given back as it is. The result is valid until this thread's next call. */
 DOPPIO_API doppio_status doppio_find_model(const char* name, const char** path);
 
 typedef struct doppio_build_options {

@@ -28,7 +28,7 @@ typedef struct doppio_language_options {
   const char* adapter;
 } doppio_language_options;
 
-/* Not zero if `path` is a GGUF file or a Hugging Face folder. */
+/* Not zero if `path` is a GGUF file or a Hugging Face folder. For a name, it may ask the hub. */
 DOPPIO_API int doppio_is_language_model(const char* path);
 
 /* `options` may be NULL. The files are mapped, and the weights are packed or uploaded by the first run. */

@@ -17,6 +17,7 @@ inline namespace v1 {
 using Precision = doppio_precision;
 using OperatorUse = doppio_operator_use;
 using Step = doppio_step;
+using Download = doppio_download;
 
 // See doppio_model_options. An exception from a callback fails the call that caused it.
 struct ModelOptions {
@@ -32,6 +33,7 @@ struct ModelOptions {
   std::string engine_dir = {};
   bool ignore_engines = false;
   bool check_weights = false;
+  std::function<bool(const Download&)> download = nullptr;  // True cancels.
 };
 
 // See doppio_run_options.
@@ -93,6 +95,11 @@ class RawModelOptions {
     if (options_.notice) {
       raw_.notice = [](void* user, const char* message) {
         static_cast<ModelOptions*>(user)->notice(message);
+      };
+    }
+    if (options_.download) {
+      raw_.download = [](void* user, const Download* download) {
+        return static_cast<ModelOptions*>(user)->download(*download) ? 1 : 0;
       };
     }
 

@@ -14,6 +14,7 @@ doppio_component(commands
     commands/measurement.cc
     commands/perplexity.cc
     commands/profile.cc
+    commands/pull.cc
     commands/quantize.cc
     commands/quantize_language.cc
     commands/run.cc
@@ -35,6 +36,7 @@ doppio_component(commands
     inputs/train_data.cc
     output/classes.cc
     output/display.cc
+    output/download.cc
     output/elements.cc
     output/help.cc
     output/json.cc

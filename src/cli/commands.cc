@@ -45,6 +45,7 @@ const std::vector<Command>& commands() {
            "device or why it cannot be used.",
        .example = "doppio info --json",
        .flags = {"json"}},
+      pull_command(),
       {.name = "inspect",
        .run = inspect,
        .operands = "MODEL",

@@ -10,6 +10,7 @@ doppio_component(formats
     npy_header.cc
     onnx/carried_files.cc
     onnx/document.cc
+    onnx/external_locations.cc
     onnx/external_path.cc
     onnx/importer.cc
     onnx/protos.cc

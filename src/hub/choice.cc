@@ -34,14 +34,6 @@ std::string stem_of(std::string_view path, size_t ending_size) {
   return std::string(path.substr(path.rfind('/') + 1));
 }
 
-// Its files, in their order.
-std::vector<std::string> find_starting(const FileNames& files, std::string_view start) {
-  std::vector<std::string> found;
-  for (auto file = files.lower_bound(start); file != files.end() && file->starts_with(start); ++file)
-    found.push_back(*file);
-  return found;
-}
-
 void add_safetensors(const FileNames& files, Candidates& all) {
   // sentence-transformers may keep every module's weights in a folder of its own.
   const bool has_modules = files.contains("modules.json") && std::ranges::any_of(files, [](const auto& file) {
@@ -235,6 +227,15 @@ bool has_safetensors(const FileNames& files) {
 std::string list_types(const FileNames& files) {
   return list_labels(whole_models(find_candidates(files, Need::kAnyModel)));
 }
+
+std::vector<std::string> find_starting(const FileNames& files, std::string_view start) {
+  std::vector<std::string> found;
+  for (auto file = files.lower_bound(start); file != files.end() && file->starts_with(start); ++file)
+    found.push_back(*file);
+  return found;
+}
+
+std::string parent_of(std::string_view folder) { return folder_of(folder.substr(0, folder.rfind('/'))); }
 
 std::string folder_of(std::string_view path) { return std::string(path.substr(0, path.rfind('/') + 1)); }
 

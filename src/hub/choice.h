@@ -29,7 +29,10 @@ bool has_safetensors(const FileNames& files);
 // The types that choose each of the models, for a message.
 std::string list_types(const FileNames& files);
 
-// With its final slash; empty at the top.
+std::vector<std::string> find_starting(const FileNames& files, std::string_view start);
+
+// A folder has a final slash, but the top one is empty.
+std::string parent_of(std::string_view folder);
 std::string folder_of(std::string_view path);
 
 }  // namespace doppio::hub

@@ -101,7 +101,7 @@ Resolved place_in(const std::string& folder, const Choice& choice) {
 }
 
 std::optional<std::string> find_settings(const FileNames& files, std::string_view path) {
-  for (std::string folder = folder_of(path);; folder = folder_of(folder.substr(0, folder.size() - 1))) {
+  for (std::string folder = folder_of(path);; folder = parent_of(folder)) {
     for (const char* name : {"tokenizer.json", "vocab.json", "vocab.txt", "preprocessor_config.json"}) {
       if (files.contains(folder + name)) return folder;
     }

@@ -1,18 +1,23 @@
-// The environment.
+// The environment, read as huggingface_hub reads it.
 #pragma once
 
-#include <cstdlib>
 #include <initializer_list>
 #include <string>
 
 namespace doppio::hub {
 
+using Variables = std::initializer_list<const char*>;
+
 // The first of these that is set and not empty.
-inline std::string first_variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
-  }
-  return {};
-}
+std::string first_variable(Variables names);
+
+// The same, where ~ is the user's home.
+std::string path_variable(Variables names);
+
+// Whether that is 1, ON, YES or TRUE.
+bool flag_variable(Variables names);
+
+// $HF_HOME, or its default. Empty if the user has no home.
+std::string hub_home();
 
 }  // namespace doppio::hub

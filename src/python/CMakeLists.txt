@@ -14,7 +14,7 @@ if(NOT pybind11_FOUND)
 endif()
 
 set(package "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/python/doppio")
-set(python_files __init__.py _dtypes.py _native.pyi _options.py backend.py compat.py errors.py language.py
+set(python_files __init__.py _dtypes.py _native.pyi _options.py backend.py compat.py errors.py hub.py language.py
   machine.py model.py network.py py.typed quantization.py tensor.py training.py)
 file(MAKE_DIRECTORY "${package}")
 foreach(name IN LISTS python_files)

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "interpreter.h"
@@ -72,7 +73,9 @@ class Call {
   template <typename Function>
   void operator()(Function function) {
     state_ = enter_library();
+    Call* const outer = std::exchange(current_, this);
     const doppio_status status = function();
+    current_ = outer;
     leave_library(state_);
     if (raised_) throw std::move(*raised_);
     check(status);
@@ -92,6 +95,11 @@ class Call {
     }
     state_ = enter_library();
     return is_stopped_ ? 1 : 0;
+  }
+
+  // Lets Ctrl-C stop a loader's download, and its notices be logged while they are news.
+  static int watch_download(void* /*user*/, const doppio_download* /*download*/) {
+    return current_->call_back([] { call_python(import_from("doppio._options", "log_notices")); });
   }
 
   // From a callback that may be on any of the library's threads: runs `function`, which must not throw, with
@@ -140,6 +148,8 @@ class Call {
     const py::object main = call_python(import_from("threading", "main_thread"));
     return py::int_(PyThread_get_thread_ident()).equal(attribute_of(main, "ident"));
   }
+
+  static inline thread_local Call* current_ = nullptr;
 
   py::handle cancelled_;
   std::thread::id thread_ = std::this_thread::get_id();

@@ -1,5 +1,6 @@
 // doppio._native: the C API's models, as plainly as can be. The package around it makes them Python's.
 #include <doppio/engine.h>
+#include <doppio/hub.h>
 #include <doppio/language.h>
 #include <doppio/quantize.h>
 #include <pybind11/stl.h>
@@ -152,6 +153,39 @@ void quantize(const std::string& path, const std::string& output_path, const py:
   call([&] { return doppio_quantize(path.c_str(), output_path.c_str(), &options); });
 }
 
+// `progress` says whether to stop.
+py::bytes pull(const std::string& name, int need, py::handle progress) {
+  Call call;
+  auto report = [&](const doppio_download& now) {
+    bool stops = false;
+    const int has_raised = call.call_back(
+        [&] { stops = is_true(call_python(progress, to_str(now.file), now.done, now.total)); });
+    return stops ? 1 : has_raised;
+  };
+  auto options = zeroed<doppio_pull_options>();
+  options.need = static_cast<doppio_need>(need);
+  options.notice = Notices::post;
+  options.progress = [](void* user, const doppio_download* now) {
+    return (*static_cast<decltype(report)*>(user))(*now);
+  };
+  options.user = &report;
+
+  const doppio_local_model* model = nullptr;
+  call([&] { return doppio_pull(name.c_str(), &options, &model); });
+  return model->path;
+}
+
+// Whether it has safetensors or GGUF weights, and no ONNX file.
+bool is_only_a_checkpoint(const std::string& path) {
+  auto options = zeroed<doppio_pull_options>();
+  options.need = DOPPIO_NEED_ONNX_FILE;
+  options.notice = Notices::post;
+  options.progress = Call::watch_download;
+  const doppio_local_model* model = nullptr;
+  Call()([&] { return doppio_resolve_model(path.c_str(), &options, &model); });
+  return model->format == DOPPIO_FORMAT_GGUF || model->format == DOPPIO_FORMAT_SAFETENSORS;
+}
+
 // ---- Language models ----
 
 class Generation {
@@ -289,9 +323,9 @@ PYBIND11_MODULE(_native, module) {
       .def("logits", &LanguageModel::logits)
       .def("start", &LanguageModel::start);
   module.def("build", build)
+      .def("pull", pull)
       .def("quantize", quantize)
-      .def("is_language_model",
-           [](const std::string& path) { return doppio_is_language_model(path.c_str()) != 0; })
+      .def("is_only_a_checkpoint", is_only_a_checkpoint)
       .def("info", describe_build)
       .def("devices", list_devices)
       .def("take_notices", Notices::take);

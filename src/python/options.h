@@ -50,6 +50,7 @@ inline doppio_model_options read_model_options(const py::dict& settings) {
   options.device = find_text(settings, "device");
   options.engine_dir = find_text(settings, "engine_dir");
   options.notice = Notices::post;
+  options.download = Call::watch_download;
   read(settings, "precision", options.precision);
   read(settings, "threads", options.threads);
   read(settings, "reference", options.reference);

@@ -45,7 +45,7 @@ def test_published_minilm_agrees_on_every_instruction_set(doppio, tmp_path, isa,
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)
 
 
-def test_quick_start_finds_the_sentence_about_espresso(doppio, source_dir):
+def test_quick_start_finds_the_sentence_about_espresso(doppio, source_dir, online):
     output = subprocess.check_output(
         [sys.executable, source_dir / "examples/search.py", "--doppio", doppio.path]
     )

@@ -12,6 +12,7 @@
 #include "cli/flags/model_flags.h"
 #include "cli/inputs/inputs.h"
 #include "cli/output/display.h"
+#include "cli/output/download.h"
 #include "cli/output/elements.h"
 #include "cli/output/json.h"
 
@@ -101,7 +102,7 @@ void print_text(const Tensors& inputs, const Measurement& result) {
 }  // namespace
 
 int bench(Operands operands) {
-  if (is_language_model(operands[0])) {
+  if (resolve_model(operands[0], shown_pull()).is_checkpoint()) {
     refuse_flags({"resident", "engine-dir", "no-engine"}, "a language model");
     return bench_language(operands);
   }

@@ -11,6 +11,7 @@
 #include "cli/inputs/inputs.h"
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
+#include "cli/output/download.h"
 #include "cli/output/json.h"
 #include "cli/usage_error.h"
 
@@ -139,7 +140,7 @@ void inspect_language_model(const std::string& path) {
 int inspect(Operands operands) {
   if (FLAGS_dot && FLAGS_json) throw UsageError("--dot and --json exclude each other");
   if (!FLAGS_dot && was_given("shape")) throw UsageError("inspect uses --shape only with --dot");
-  if (is_language_model(operands[0])) {
+  if (resolve_model(operands[0], shown_pull()).is_checkpoint()) {
     inspect_language_model(operands[0]);
     return kExitDone;
   }

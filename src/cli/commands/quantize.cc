@@ -12,6 +12,7 @@
 #include "cli/flags/model_flags.h"
 #include "cli/inputs/inputs.h"
 #include "cli/output/display.h"
+#include "cli/output/download.h"
 #include "cli/output/json.h"
 #include "cli/usage_error.h"
 #include "core/file_ledger.h"
@@ -145,7 +146,9 @@ void check_is_no_sample(const fs::path& output) {
 }  // namespace
 
 int quantize(Operands operands) {
-  if (is_language_model(operands[0]) || operands[1].ends_with(".gguf") || FLAGS_type != "int8") {
+  const doppio_need need = operands[1].ends_with(".onnx") ? DOPPIO_NEED_ONNX_FILE : DOPPIO_NEED_ANY_MODEL;
+  if (operands[1].ends_with(".gguf") || FLAGS_type != "int8" ||
+      resolve_model(operands[0], shown_pull(need)).is_checkpoint()) {
     return quantize_language_model(operands);
   }
   if (was_given("bits") || was_given("max-error"))

@@ -12,6 +12,7 @@
 #include "cli/flags/model_flags.h"
 #include "cli/inputs/inputs.h"
 #include "cli/inputs/text_inputs.h"
+#include "cli/output/download.h"
 #include "cli/output/elements.h"
 #include "cli/output/report.h"
 #include "cli/output/sound_output.h"
@@ -147,9 +148,9 @@ int run_language_model(const std::string& path, Operands operands) {
 int run(Operands operands) {
   check_flags();
   const ModelOptions options = model_options_from_flags();  // Wrong usage is reported before a missing file.
-  const std::string path = find_model(operands[0]);
-  if (is_language_model(path)) return run_language_model(path, operands.subspan(1));
-  return run_model(path, options, operands.subspan(1));
+  const LocalModel model = resolve_model(operands[0], shown_pull());
+  if (model.is_checkpoint()) return run_language_model(model.path, operands.subspan(1));
+  return run_model(model.path, options, operands.subspan(1));
 }
 
 }  // namespace doppio::cli

@@ -15,6 +15,7 @@
 #include "cli/flags/flags.h"
 #include "cli/flags/language_flags.h"
 #include "cli/output/display.h"
+#include "cli/output/download.h"
 #include "cli/output/json.h"
 #include "cli/usage_error.h"
 
@@ -76,8 +77,9 @@ const serve::Module& load_server() {
 #endif
 }
 
-// A file's name without its extension, or a folder's whole name.
+// A file's name without its extension, a folder's whole name, or a name on the hub as it was typed.
 std::string name_after(const std::string& path) {
+  if (access(path.c_str(), F_OK) != 0 && path.find('/') != std::string::npos) return path;
   std::string name = path.substr(0, path.find_last_not_of('/') + 1);
   name.erase(0, name.rfind('/') + 1);
   const bool is_folder = access((path + "/.").c_str(), F_OK) == 0;
@@ -99,12 +101,14 @@ std::vector<serve::Source> read_sources(Operands operands) {
   std::vector<serve::Source> sources;
   size_t language_count = 0;
   for (const std::string& operand : operands) {
-    const serve::Source source = read_source(operand);
+    serve::Source source = read_source(operand);
     if (std::any_of(sources.begin(), sources.end(),
                     [&](const auto& other) { return other.name == source.name; })) {
       throw UsageError(fmt::format("two models are named \"{}\"; write NAME=MODEL for one", source.name));
     }
-    language_count += is_language_model(source.path) ? 1 : 0;
+    const LocalModel model = resolve_model(source.path, shown_pull());
+    language_count += model.is_checkpoint() ? 1 : 0;
+    if (model.format == DOPPIO_FORMAT_ONNX) source.path = model.path;
     sources.push_back(source);
   }
   if (language_count == 0)

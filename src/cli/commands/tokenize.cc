@@ -7,6 +7,7 @@
 #include "cli/flags/flags.h"
 #include "cli/flags/language_flags.h"
 #include "cli/inputs/text.h"
+#include "cli/output/download.h"
 #include "cli/output/json.h"
 
 namespace doppio::cli {
@@ -25,12 +26,13 @@ int print_tokens(const Tokens& tokens, const std::string& text) {
 
 int tokenize(Operands operands) {
   const std::string path = operands.size() > 1 ? operands[1] : "-";
-  if (is_language_model(operands[0])) {
-    const LanguageModel model = load_for_text(operands[0]);
+  const LocalModel files = resolve_model(operands[0], shown_pull(DOPPIO_NEED_SETTINGS));
+  if (files.is_checkpoint()) {
+    const LanguageModel model = load_for_text(files.path);
     const Tokens tokens = encode_document(model, read_document(path), path);
     return print_tokens(tokens, model.decode(tokens));
   }
-  const Tokenizer tokenizer = Tokenizer::load(operands[0]);
+  const Tokenizer tokenizer = Tokenizer::load(files.path);
   const Tokens tokens = tokenizer.encode(read_document(path)).tokens;
   return print_tokens(tokens, tokenizer.decode(tokens));
 }

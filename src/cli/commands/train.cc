@@ -18,6 +18,7 @@
 #include "cli/inputs/train_data.h"
 #include "cli/interruption.h"
 #include "cli/output/display.h"
+#include "cli/output/download.h"
 #include "cli/output/json.h"
 #include "cli/output/loss_curve.h"
 #include "cli/output/progress_bar.h"
@@ -175,8 +176,10 @@ class Reported : public std::exception {};
 
 void train_and_report(Operands operands, TrainOptions options) {
   const bool leads = options.ranks.index() == 0;
-  const std::string path = find_model(operands[0]);
-  const bool adapts = is_language_model(path);
+  const LocalModel model = resolve_model(operands[0], leads ? shown_pull() : PullOptions());
+  const bool adapts = model.is_checkpoint();
+  // An adapter records its base model, which others will find by its name.
+  const std::string path = adapts ? operands[0] : model.path;
   if (!adapts) refuse_adapter_flags();
   const AdapterJob job = adapts ? read_adapter_job(operands.subspan(1)) : AdapterJob();
   const TrainingData data =

@@ -5,6 +5,7 @@
 
 #include "cli/flags/flags.h"
 #include "cli/output/display.h"
+#include "cli/output/download.h"
 #include "cli/usage_error.h"
 
 namespace doppio::cli {
@@ -41,6 +42,7 @@ ModelOptions model_options_from_flags() {
   options.engine_dir = FLAGS_engine_dir;
   options.ignore_engines = FLAGS_no_engine;
   options.notice = print_note;
+  options.download = show_download;
   return options;
 }
 

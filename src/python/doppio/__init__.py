@@ -14,6 +14,7 @@ from .errors import (
     LimitError,
     UnsupportedError,
 )
+from .hub import Download, pull
 from .language import Generation, LanguageInfo, LanguageModel, load_language_model
 from .machine import Device, Info, devices, info
 from .model import Model, build, load
@@ -28,6 +29,7 @@ __all__ = [
     "CancelledError",
     "Device",
     "DeviceError",
+    "Download",
     "Epoch",
     "Error",
     "FileError",
@@ -52,6 +54,7 @@ __all__ = [
     "info",
     "load",
     "load_language_model",
+    "pull",
     "quantize",
     "train",
     "train_adapter",
