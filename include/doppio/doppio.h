@@ -137,12 +137,27 @@ typedef struct doppio_port {
 } doppio_port;
 
 /* Reads a NumPy .npy file or an ONNX .pb file. A .pb file does not say whether it holds a tensor, a
- * sequence or an optional, so it is read as `port` declares; with NULL, as a tensor. */
+ * sequence or an optional, so it is read as `port` declares; with NULL, as a tensor. From a .npz file it
+ * reads the array that the path names, as in "data.npz:x", or else the port's, or else the only one. */
 DOPPIO_API doppio_status doppio_tensor_load(const char* path, const doppio_port* port,
                                             doppio_tensor** tensor);
 /* Like doppio_tensor_load(), but a .npy file stays on the disk, so it may be larger than memory. The tensor
  * must not be written to, and its elements may be unaligned. */
 DOPPIO_API doppio_status doppio_tensor_map(const char* path, doppio_tensor** tensor);
+
+typedef struct doppio_tensor_options {
+  size_t struct_size;
+  const doppio_port* port; /* As for doppio_tensor_load(). */
+  uint64_t memory_limit;   /* Bytes for an array of a .npz file. 0: the machine's memory. */
+  int stays_on_disk;       /* Not zero: as doppio_tensor_map(). */
+} doppio_tensor_options;
+
+/* The general form of those two. `options` may be NULL. */
+DOPPIO_API doppio_status doppio_tensor_load_with(const char* path, const doppio_tensor_options* options,
+                                                 doppio_tensor** tensor);
+/* Calls `visit` for each array of a .npz file, and never for a file of another kind. */
+DOPPIO_API doppio_status doppio_list_arrays(const char* path, void (*visit)(void* user, const char* name),
+                                            void* user);
 /* Writes ONNX's format if the path ends in .pb, otherwise NumPy's. The file is replaced atomically. */
 DOPPIO_API doppio_status doppio_tensor_save(const char* path, const doppio_tensor* tensor);
 
@@ -290,6 +305,12 @@ typedef struct doppio_sample {
   const doppio_input* inputs;
   size_t input_count;
 } doppio_sample;
+
+/* Reads a .npz file. `inputs` has an entry for each of the model's inputs, which receives the array of its
+ * name, or else the next of arr_0, arr_1 and so on, or else NULL. An array that no input takes is an error.
+ */
+DOPPIO_API doppio_status doppio_model_load_inputs(const doppio_model* model, const char* path,
+                                                  uint64_t memory_limit, doppio_tensor** inputs);
 
 /* Runs the model. `outputs` has an entry for each of the model's outputs, in order. A NULL entry receives a
  * new tensor, which outlives the model. Any other is written in place: it must have the result's type and

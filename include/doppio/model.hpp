@@ -171,6 +171,20 @@ class Model {
     return path != nullptr ? path : "";
   }
 
+  // The arrays of a .npz file, under the names of their inputs. See doppio_model_load_inputs().
+  Tensors load_inputs(const std::string& path, std::uint64_t memory_limit = 0) const {
+    const std::size_t count = doppio_model_input_count(handle());
+    detail::CallArray<doppio_tensor*> handles(count);
+    detail::check(doppio_model_load_inputs(handle(), path.c_str(), memory_limit, handles.data()));
+
+    Tensors inputs;
+    for (std::size_t index = 0; index < count; ++index) {
+      if (doppio_tensor* tensor = handles.data()[index])
+        inputs.add(doppio_model_input(handle(), index)->name, Tensor(tensor));
+    }
+    return inputs;
+  }
+
   // Returns new tensors, which outlive the model.
   Tensors run(const Tensors& inputs, const RunOptions& options = {}) const {
     const std::size_t count = doppio_model_output_count(handle());

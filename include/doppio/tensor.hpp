@@ -137,18 +137,36 @@ class Tensor {
   std::shared_ptr<doppio_tensor> handle_;
 };
 
-// Reads a .npy or .pb file. `port` says whether a .pb file holds a sequence or an optional.
-inline Tensor load_tensor(const std::string& path, const Port* port = nullptr) {
+namespace detail {
+
+inline Tensor read_tensor(const std::string& path, const doppio_tensor_options& options) {
   doppio_tensor* handle = nullptr;
-  detail::check(doppio_tensor_load(path.c_str(), port, &handle));
+  check(doppio_tensor_load_with(path.c_str(), &options, &handle));
   return Tensor(handle);
 }
 
+}  // namespace detail
+
+// Reads a .npy or .pb file, or one array of a .npz file. See doppio_tensor_load().
+inline Tensor load_tensor(const std::string& path, const Port* port = nullptr,
+                          std::uint64_t memory_limit = 0) {
+  return detail::read_tensor(path, {sizeof(doppio_tensor_options), port, memory_limit, 0});
+}
+
 // The same, but a .npy file stays on the disk. The tensor must not be written to, and may be unaligned.
-inline Tensor map_tensor(const std::string& path) {
-  doppio_tensor* handle = nullptr;
-  detail::check(doppio_tensor_map(path.c_str(), &handle));
-  return Tensor(handle);
+inline Tensor map_tensor(const std::string& path, const Port* port = nullptr,
+                         std::uint64_t memory_limit = 0) {
+  return detail::read_tensor(path, {sizeof(doppio_tensor_options), port, memory_limit, 1});
+}
+
+// Those of a .npz file; none for a file of another kind.
+inline std::vector<std::string> list_arrays(const std::string& path) {
+  std::vector<std::string> names;
+  const auto visit = [](void* user, const char* name) {
+    static_cast<decltype(names)*>(user)->push_back(name);
+  };
+  detail::check(doppio_list_arrays(path.c_str(), visit, &names));
+  return names;
 }
 
 // Writes ONNX's format if the path ends in .pb, otherwise NumPy's.

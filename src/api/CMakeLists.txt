@@ -48,6 +48,7 @@ add_library(doppio
   status.cc
   task_loader.cc
   tensor.cc
+  tensor_files.cc
   tokenizer.cc
   train.cc
   train_ranks.cc)

@@ -9,6 +9,7 @@
 #include "formats/printable.h"
 #include "formats/signature.h"
 #include "media/audio_recipe.h"
+#include "media/heif_file.h"
 #include "media/image_file.h"
 #include "media/image_header.h"
 #include "media/wav.h"
@@ -48,6 +49,10 @@ Tensor read_image(const std::string& path, media::MemoryLimit limit) {
   const Bytes bytes = file->bytes();
   if (const std::string_view found = recognize(bytes); !found.empty() && !media::is_image_file(bytes)) {
     fail(Fault::kInvalidFile, "expected an image, but this is {}", found);
+  }
+  if (media::is_heif_file(bytes)) {
+    const void* heif = require_module("heif", "USE_HEIF", "HEIC or AVIF photos");
+    return media::read_heif(bytes, *static_cast<const media::HeifModule*>(heif), limit);
   }
   const media::ImageModule& module = opencv();
   const media::Orientation orientation = media::read_orientation(bytes);

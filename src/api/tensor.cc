@@ -6,7 +6,6 @@
 #include "core/convert.h"
 #include "core/file.h"
 #include "core/file_ledger.h"
-#include "formats/tensor_file.h"
 
 namespace doppio::api {
 namespace {
@@ -19,14 +18,11 @@ Shape read_shape(const int64_t* shape, size_t rank) {
   return {&required(shape, "shape"), shape + rank};
 }
 
-doppio_status create(doppio_tensor** result, FunctionRef<doppio_tensor()> make,
-                     const char* subject = nullptr) {
-  return guard(
-      [&] {
-        doppio_tensor*& handle = required(result, "result");
-        handle = new doppio_tensor(make());
-      },
-      subject);
+doppio_status create(doppio_tensor** result, FunctionRef<doppio_tensor()> make) {
+  return guard([&] {
+    doppio_tensor*& handle = required(result, "result");
+    handle = new doppio_tensor(make());
+  });
 }
 
 // Whether a conversion kept a value: exactly or, between floating-point types, up to rounding.
@@ -182,19 +178,4 @@ doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index, do
     if (index >= items.size()) doppio::reject("a sequence of {} has no item {}", items.size(), index);
     return {items[index]};
   });
-}
-
-doppio_status doppio_tensor_load(const char* path, const doppio_port* port, doppio_tensor** tensor) {
-  const auto load = [&]() -> doppio_tensor {
-    doppio::Facts expected;
-    if (port != nullptr)
-      expected = {.dtype = static_cast<DType>(port->dtype), .is_optional = port->is_optional != 0};
-    return {doppio::load_tensor(&required(path, "path"), expected), path};
-  };
-  return create(tensor, load, path);
-}
-
-doppio_status doppio_tensor_save(const char* path, const doppio_tensor* tensor) {
-  return doppio::api::guard(
-      [&] { doppio::save_tensor(&required(path, "path"), on_host(required(tensor, "tensor").value)); });
 }

@@ -7,8 +7,6 @@
 #include "api/media.h"
 #include "api/model.h"
 #include "api/options.h"
-#include "formats/npy.h"
-#include "formats/tensor_file.h"
 #include "formats/utf8.h"
 
 namespace doppio::api {
@@ -175,17 +173,6 @@ const doppio_train_report* train_model(train::Job job, const doppio_train_option
 }
 
 }  // namespace doppio::api
-
-doppio_status doppio_tensor_map(const char* path, doppio_tensor** tensor) {
-  using namespace doppio::api;
-  const auto body = [&] {
-    doppio_tensor*& result = required(tensor, "result");
-    const auto file = doppio::MappedFile::open(&required(path, "path"));
-    result = new doppio_tensor{
-        doppio::is_npy(file->bytes()) ? doppio::map_npy(file) : doppio::load_tensor(path, {}), path};
-  };
-  return guard(body, path);
-}
 
 doppio_status doppio_train(const char* path, const char* output_path, const doppio_column* inputs,
                            size_t input_count, const doppio_tensor* targets,

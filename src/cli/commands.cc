@@ -64,7 +64,8 @@ const std::vector<Command>& commands() {
        .most_operands = kAnyNumber,
        .summary = "run a model on tensors, images, text, audio or video",
        .description =
-           "Runs a model on NumPy .npy or ONNX .pb files, images, audio, video or --text, and prints the "
+           "Runs a model on NumPy .npy or .npz or ONNX .pb files, images, audio, video or --text, and prints "
+           "the "
            "start "
            "of each output. Files without a NAME go to the remaining inputs in order. Images and sound are "
            "prepared as the preprocessor_config.json beside the model says, unless flags say otherwise. A "

@@ -8,6 +8,7 @@ doppio_component(formats
     model_file.cc
     npy.cc
     npy_header.cc
+    npz.cc
     onnx/carried_files.cc
     onnx/document.cc
     onnx/external_locations.cc
@@ -28,3 +29,9 @@ doppio_component(formats
     utf8.cc
   USES graph
   LINKS nlohmann_json::nlohmann_json ONNX::onnx_proto protobuf::libprotobuf)
+
+# A module, since libzip brings a cryptography library that would slow every start.
+if(NOT EMSCRIPTEN)
+  doppio_find_library(zip zip.h)
+  doppio_module(zip NOT_A_BACKEND SOURCES zip/module.cc LINKS system::zip)
+endif()

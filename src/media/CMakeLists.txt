@@ -3,6 +3,7 @@ doppio_component(media
   SOURCES
     audio_input.cc
     audio_recipe.cc
+    heif_file.cc
     image.cc
     image_choices.cc
     image_file.cc
@@ -29,6 +30,11 @@ if(USE_OPENCV)
   doppio_module(opencv NOT_A_BACKEND
     SOURCES opencv/module.cc
     LINKS system::opencv_imgcodecs system::opencv_imgproc system::opencv_core)
+endif()
+
+if(USE_HEIF)
+  doppio_find_library(heif libheif/heif.h NEEDED_BY USE_HEIF)
+  doppio_module(heif NOT_A_BACKEND SOURCES heif/module.cc LINKS system::heif)
 endif()
 
 if(USE_FFMPEG)

@@ -1,6 +1,8 @@
 // Images: tensors uint8[height,width,3] of red, green and blue.
 #pragma once
 
+#include <algorithm>
+
 #include "core/tensor.h"
 
 namespace doppio::media {
@@ -28,6 +30,13 @@ struct Orientation {
   bool mirrors_left_and_right = false;
   bool mirrors_top_and_bottom = false;
 };
+
+// One colour of a pixel that is laid on white.
+inline uint8_t on_white(uint32_t level, uint32_t alpha, bool is_premultiplied) {
+  constexpr uint32_t kWhite = 255;
+  const uint32_t own = is_premultiplied ? level : (level * alpha + kWhite / 2) / kWhite;
+  return static_cast<uint8_t>(std::min(own + kWhite - alpha, kWhite));
+}
 
 // Rejects a tensor that is no image.
 Extent extent_of(const Tensor& image);

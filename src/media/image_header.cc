@@ -92,11 +92,12 @@ StoredImage read_any(std::string_view file) {
       return read_bmp(file);
     case ImageFormat::kNetpbm:
       return read_netpbm(file);
+    case ImageFormat::kHeif:
     case ImageFormat::kUnknown:
       break;
   }
   fail(Fault::kInvalidFile,
-       "the image is damaged, or is not JPEG, PNG, WebP, TIFF, BMP, JPEG 2000 or Netpbm");
+       "the image is damaged, or is not JPEG, PNG, WebP, TIFF, BMP, JPEG 2000, HEIC, AVIF or Netpbm");
 }
 
 }  // namespace

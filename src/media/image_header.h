@@ -11,7 +11,7 @@ struct StoredImage {
   int64_t pixel_bytes;  // At most, once decoded.
 };
 
-// Fails unless is_image_file() accepts the file and its header is whole.
+// Fails unless is_image_file() accepts the file and its header is whole. libheif reads its own.
 StoredImage read_image_header(Bytes file);
 
 }  // namespace doppio::media

@@ -20,6 +20,17 @@ constexpr std::pair<std::string_view, ImageFormat> kMagics[] = {{"\xFF\xD8\xFF",
                                                                 {"\xFF\x4F\xFF\x51", ImageFormat::kJpeg2000},
                                                                 {"BM", ImageFormat::kBmp}};
 
+// Films are in the same container. Its first box lists the kinds of contents, here those with a still image.
+bool is_heif(std::string_view file) {
+  constexpr std::string_view kBrands[] = {"avif", "heic", "heim", "heis", "heix", "mif1", "mif2"};
+  if (part(file, 4, 4) != "ftyp") return false;
+  const std::string_view box = part(file, 0, read_number(file, 0, 4));
+  for (size_t offset = 8; offset < box.size(); offset += 4) {
+    if (std::ranges::count(kBrands, part(box, offset, 4)) > 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 ImageFormat format_of(std::string_view file) {
@@ -27,6 +38,7 @@ ImageFormat format_of(std::string_view file) {
     if (file.starts_with(magic)) return format;
   }
   if (file.starts_with("RIFF") && part(file, 8, 4) == "WEBP") return ImageFormat::kWebp;
+  if (is_heif(file)) return ImageFormat::kHeif;
   const bool is_netpbm = file.size() > 2 && file[0] == 'P' && file[1] >= '1' && file[1] <= '6' &&
                          kBlanks.find(file[2]) != std::string_view::npos;
   return is_netpbm ? ImageFormat::kNetpbm : ImageFormat::kUnknown;

@@ -9,7 +9,7 @@
 
 namespace doppio::media {
 
-enum class ImageFormat { kUnknown, kJpeg, kPng, kWebp, kTiff, kJpeg2000, kBmp, kNetpbm };
+enum class ImageFormat { kUnknown, kJpeg, kPng, kWebp, kTiff, kJpeg2000, kBmp, kNetpbm, kHeif };
 
 ImageFormat format_of(std::string_view file);
 

@@ -1,4 +1,4 @@
-// What the opencv and ffmpeg modules offer. Each starts with its build's id.
+// What the opencv, heif and ffmpeg modules offer. Each starts with its build's id.
 #pragma once
 
 #include <functional>
@@ -20,6 +20,11 @@ struct ImageModule {
   Tensor (*decode)(Bytes file, const PixelHints& hints);                // It ignores EXIF.
   Tensor (*encode)(const Tensor& image, const std::string& extension);  // The file's bytes.
   void (*draw_box)(const Tensor& image, const Box& box, uint32_t color, const std::string& caption);
+};
+
+struct HeifModule {
+  const char* build_id;
+  Tensor (*decode)(Bytes file, MemoryLimit limit);
 };
 
 struct Frame {

@@ -52,6 +52,17 @@ class Model {
                           engine != nullptr ? py::object(py::bytes(engine)) : py::none());
   }
 
+  // A tensor, or None, for each input.
+  py::list load_inputs(const std::string& path, uint64_t memory_limit) const {
+    std::vector<doppio_tensor*> tensors(doppio_model_input_count(handle_.get()));
+    Call()(
+        [&] { return doppio_model_load_inputs(handle_.get(), path.c_str(), memory_limit, tensors.data()); });
+    py::list inputs;
+    for (doppio_tensor* tensor : tensors)
+      inputs.append(tensor != nullptr ? py::cast(Tensor(tensor)) : py::none());
+    return inputs;
+  }
+
   // `outputs` has a tensor to write to, or None, for each output. The new tensors replace the Nones.
   void run(const py::dict& inputs, const py::list& outputs, uintptr_t stream, bool on_device,
            py::handle cancelled) const {
@@ -311,6 +322,7 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Model>(module, "Model", py::module_local())
       .def(py::init<const std::string&, const py::dict&>())
       .def("describe", &Model::describe)
+      .def("load_inputs", &Model::load_inputs)
       .def("run", &Model::run)
       .def("check_rows", &Model::check_rows);
   py::class_<Generation>(module, "Generation", py::module_local()).def("advance", &Generation::advance);

@@ -234,7 +234,15 @@ void train_adapter(const std::string& path, const std::string& output_path, std:
            &adapter);
 }
 
-Tensor map_tensor(const std::string& path) { return Tensor::make(doppio_tensor_map, path.c_str()); }
+// `name` chooses among the arrays of a .npz file.
+Tensor map_tensor(const std::string& path, const std::string& name, uint64_t memory_limit) {
+  doppio_port port = {};
+  port.name = name.c_str();
+  const doppio_tensor_options options = {sizeof options, &port, memory_limit, 1};
+  doppio_tensor* tensor = nullptr;
+  Call()([&] { return doppio_tensor_load_with(path.c_str(), &options, &tensor); });
+  return Tensor(tensor);
+}
 
 }  // namespace
 

@@ -108,7 +108,7 @@ def test_truncated_npy_is_named(doppio, add, tmp_path, length):
 
 def test_missing_pickled_and_zipped_tensors_are_named(doppio, add, tmp_path):
     np.save(tmp_path / "pickle.npy", np.array([{}], object))
-    np.savez(tmp_path / "archive.npz", np.ones((2, 3), np.float32))
+    np.savez(tmp_path / "archive.npz", other=np.ones((2, 3), np.float32))
     for file in ("absent.npy", "pickle.npy", "archive.npz"):
         assert file in doppio.error("run", add, "good.npy", file)
 

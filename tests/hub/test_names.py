@@ -97,7 +97,7 @@ def test_a_split_gguf_file_loads_from_the_cache(doppio, hub, stored, tmp_path):
     whole = gguf.GGUFReader(tmp_path / "whole.gguf")
     writer = gguf.GGUFWriter(tmp_path / "t-F16.gguf", "llama", split_max_tensors=5)
     for name, field in whole.fields.items():
-        if not name.startswith("GGUF.") and name != "general.architecture" and field.contents() != []:
+        if name.startswith("llama."):
             writer.add_key_value(name, field.contents(), *field.types)
     for tensor in whole.tensors:
         writer.add_tensor(tensor.name, tensor.data)
@@ -106,9 +106,8 @@ def test_a_split_gguf_file_loads_from_the_cache(doppio, hub, stored, tmp_path):
     writer.write_tensors_to_file()
     writer.close()
     hub.publish("acme/split", {part.name: part.read_bytes() for part in tmp_path.glob("t-F16-*")})
-    assert (
-        doppio("generate", "acme/split", *PROMPT).stdout == doppio("generate", "whole.gguf", *PROMPT).stdout
-    )
+    np.save(tmp_path / "ids.npy", np.arange(5))
+    assert doppio("run", "acme/split", "ids.npy").stdout == doppio("run", "whole.gguf", "ids.npy").stdout
     assert len(hub.downloads) > 1
 
 

@@ -38,7 +38,8 @@ std::vector<std::string> files_of_sample(const Model& model, const fs::path& fol
   return operands;
 }
 
-// A folder is a sample. So is each file if the model has one input, and otherwise all the files together.
+// A folder is a sample, as is a .npz of several arrays. So is each file if the model has one input, and
+// otherwise all the files together.
 std::vector<Tensors> read_samples(const Model& model, const std::string& path, Operands operands) {
   std::vector<Tensors> samples;
   std::vector<std::string> files;
@@ -46,7 +47,7 @@ std::vector<Tensors> read_samples(const Model& model, const std::string& path, O
     std::error_code ignored;
     if (fs::is_directory(operand, ignored)) {
       samples.push_back(read_inputs(model, path, files_of_sample(model, operand)));
-    } else if (model.inputs().size() == 1) {
+    } else if (model.inputs().size() == 1 || arrays_in(operand).size() > 1) {
       samples.push_back(read_inputs(model, path, {&operand, 1}));
     } else {
       files.push_back(operand);
@@ -135,7 +136,7 @@ void check_is_no_sample(const fs::path& output) {
   if (!fs::is_regular_file(output)) throw std::runtime_error(output.string() + " is not a regular file");
   try {
     const FileLedger::OwnState not_an_input;
-    load_tensor(output);
+    if (list_arrays(output).empty()) load_tensor(output);
   } catch (const Error&) {
     return;
   }

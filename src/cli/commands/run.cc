@@ -129,7 +129,7 @@ int run_language_model(const std::string& path, Operands operands) {
   refuse_image_flags("a language model");
   refuse_flags({"text", "text-pair", "sample-rate", "wav", "engine-dir", "no-engine"}, "a language model");
   if (operands.size() != 1) throw UsageError("run takes one file of token ids with a language model");
-  const Tensor ids = load_tensor(operands[0]).convert(DOPPIO_INT32);
+  const Tensor ids = load_tensor(operands[0], nullptr, memory_limit_from_flag()).convert(DOPPIO_INT32);
   if (ids.size() == 0 || ids.shape().empty() || static_cast<size_t>(ids.shape().back()) != ids.size()) {
     throw std::runtime_error(
         fmt::format("{}: expected one sequence of token ids, but it is {}", operands[0], format_type(ids)));

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <map>
 
 #include "cli/flags/flags.h"
+#include "cli/flags/model_flags.h"
 #include "cli/inputs/text.h"
 #include "cli/output/elements.h"
 #include "cli/usage_error.h"
@@ -61,7 +63,7 @@ bool may_convert(DType from, DType to) {
 }
 
 Tensor read_input(const std::string& path, const Port& port, const std::string& file) {
-  Tensor tensor = load_tensor(file, &port);
+  Tensor tensor = load_tensor(file, &port, memory_limit_from_flag());
   if (tensor.dtype() == DOPPIO_NONE || tensor.dtype() == DOPPIO_SEQUENCE) return tensor;
 
   const bool same_type = port.dtype == DOPPIO_UNDEFINED || port.dtype == tensor.dtype();
@@ -153,7 +155,49 @@ Tensor generate(DType dtype, const Shape& shape) {
   return dtype == DOPPIO_FLOAT32 ? tensor : tensor.convert(dtype);
 }
 
+// NumPy names the arrays that are saved without a name arr_0, arr_1 and so on.
+void add_arrays(const Ports& ports, const std::string& file, std::vector<std::string> names,
+                std::vector<std::string>& operands) {
+  const auto is_input = [&](const std::string& name) { return assigned_port(ports, name + '=') != nullptr; };
+  const bool is_alone = names.size() == 1;
+  for (size_t number = 0;; ++number) {
+    const std::string name = fmt::format("arr_{}", number);
+    if (is_input(name) || std::erase(names, name) == 0) break;
+    operands.push_back(fmt::format("{}:{}", file, name));
+  }
+  for (const std::string& name : names) {
+    if (!is_input(name) && !(is_alone && ports.size() == 1)) {
+      throw std::runtime_error(fmt::format(
+          "{}: the model has no input for the array \"{}\"; {}. To take only some, write NAME={}:ARRAY", file,
+          name, list_inputs(ports), file));
+    }
+    operands.push_back(fmt::format("{}={}:{}", is_input(name) ? name : ports[0]->name, file, name));
+  }
+}
+
 }  // namespace
+
+bool is_assignment(const std::string& operand) {
+  return operand.find('=') != std::string::npos && access(operand.c_str(), F_OK) != 0 &&
+         access(operand.substr(0, operand.rfind(':')).c_str(), F_OK) != 0;
+}
+
+std::vector<std::string> arrays_in(const std::string& operand) {
+  std::error_code ignored;
+  const bool is_archive = std::filesystem::is_regular_file(operand, ignored) && operand.ends_with(".npz");
+  return is_archive ? list_arrays(operand) : std::vector<std::string>();
+}
+
+std::vector<std::string> unpack_archives(const Model& model, Operands operands, const std::string& left_out) {
+  std::vector<std::string> unpacked;
+  for (const std::string& operand : operands) {
+    std::vector<std::string> names = arrays_in(operand);
+    std::erase_if(names, [&](const std::string& name) { return left_out == operand + ':' + name; });
+    if (names.empty()) unpacked.push_back(operand);
+    add_arrays(model.inputs(), operand, names, unpacked);
+  }
+  return unpacked;
+}
 
 std::vector<InputFile> assign_files(const Model& model, const std::string& path, Operands operands) {
   const Ports ports = model.inputs();
@@ -162,11 +206,11 @@ std::vector<InputFile> assign_files(const Model& model, const std::string& path,
     return std::ranges::count(files, port, &InputFile::port) == 0;
   };
   std::vector<std::string> unnamed;
-  for (const std::string& operand : operands) {
+  for (const std::string& operand : unpack_archives(model, operands)) {
     if (const Port* port = assigned_port(ports, operand)) {
       if (!is_free(port)) throw UsageError(fmt::format("input \"{}\" is given twice", port->name));
       files.push_back({port, assigned_value(*port, operand)});
-    } else if (operand.find('=') != std::string::npos && access(operand.c_str(), F_OK) != 0) {
+    } else if (is_assignment(operand)) {
       throw unknown_input(path, ports, operand);
     } else {
       unnamed.push_back(operand);

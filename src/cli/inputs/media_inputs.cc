@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cli/inputs/inputs.h"
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
 #include "cli/output/elements.h"
@@ -24,8 +25,8 @@ bool has_extension(const fs::path& path, std::initializer_list<const char*> exte
 
 // A damaged image is still one, so that it is reported as such.
 bool is_meant_as_image(const fs::path& path) {
-  return is_image(path) ||
-         has_extension(path, {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif", ".heic"});
+  return is_image(path) || has_extension(path, {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp",
+                                                ".avif", ".heic", ".heif", ".hif"});
 }
 
 bool is_meant_as_tensor(const std::string& path) {
@@ -68,7 +69,7 @@ class Sorter {
 
   void take_unnamed(const std::string& path) {
     std::error_code ignored;
-    if (path.find('=') != std::string::npos && !fs::exists(path, ignored)) {
+    if (is_assignment(path)) {
       sorted.tensors.push_back(path);  // read_inputs() says that there is no such input.
     } else if (continues_images(path)) {
       MediaInput& last = sorted.media.back();
@@ -137,7 +138,7 @@ std::vector<std::string> list_images(const std::string& folder) {
 SortedOperands sort_operands(const Model& model, Operands operands, const Tensors& given) {
   Sorter sorter(model, given);
   std::vector<std::string> unnamed;
-  for (const std::string& operand : operands) {
+  for (const std::string& operand : unpack_archives(model, operands)) {
     if (!sorter.take_named(operand)) unnamed.push_back(operand);
   }
   for (const std::string& path : unnamed) sorter.take_unnamed(path);

@@ -66,9 +66,9 @@ TrainingData read_training_data(const std::string& model_path, Operands operands
   if (is_folder) return read_folder(model, model_path, operands[0]);
 
   Tensors inputs;
-  for (const auto& [port, file] : assign_files(model, model_path, operands))
-    inputs.add(port->name, map_tensor(file));
-  return {{inputs, map_tensor(targets)}};
+  for (const auto& [port, file] : assign_files(model, model_path, unpack_archives(model, operands, targets)))
+    inputs.add(port->name, map_tensor(file, port, memory_limit_from_flag()));
+  return {{inputs, map_tensor(targets, nullptr, memory_limit_from_flag())}};
 }
 
 }  // namespace doppio::cli

@@ -44,9 +44,7 @@ Tensor lay_on_white(const cv::Mat& pixels, bool is_premultiplied) {
     for (int column = 0; column < pixels.cols; ++column, pixel += channels) {
       const int alpha = pixel[channels - 1];
       for (int color = 0; color < kColors; ++color) {
-        const int level = pixel[channels == 2 ? 0 : kColors - 1 - color];
-        const int own = is_premultiplied ? level : (level * alpha + kWhite / 2) / kWhite;
-        *target++ = static_cast<uint8_t>(std::min(own + kWhite - alpha, kWhite));
+        *target++ = on_white(pixel[channels == 2 ? 0 : kColors - 1 - color], alpha, is_premultiplied);
       }
     }
   }

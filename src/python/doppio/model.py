@@ -59,6 +59,15 @@ class Model:
         self._output_names = [port.name for port in self.outputs]
         self._stream = DEFAULT_STREAM if device.startswith("cuda") else 0
 
+    def load_inputs(self, path: FilePath, *, memory_limit: int | None = None) -> dict[str, Any]:
+        """The arrays of a .npz file, under the names of their inputs. arr_0, arr_1 and so on go in order."""
+        tensors = zip(
+            self.inputs, self._native.load_inputs(encode_path(path), memory_limit or 0), strict=True
+        )
+        return {
+            port.name: from_native(tensor, as_tensor=False) for port, tensor in tensors if tensor is not None
+        }
+
     def run(
         self,
         inputs: Mapping[str, Any],

@@ -143,19 +143,19 @@ def _settings_for(output_path: FilePath, options: TrainOptions) -> Iterator[dict
         usual.unlink(missing_ok=True)
 
 
-def _to_rows(what: str, source: Any) -> _native.Tensor:
+def _to_rows(what: str, name: str, source: Any, memory_limit: int) -> _native.Tensor:
     if isinstance(source, str | os.PathLike):
-        return _native.map_tensor(encode_path(source))
+        return _native.map_tensor(encode_path(source), encode_name(name), memory_limit)
     try:
         return to_native(source)
     except (BufferError, ValueError) as error:
         raise InvalidArgumentError(f"{what}: {error}") from error
 
 
-def _to_column(name: str, source: Any) -> _native.Tensor | Callable[[int], _native.Tensor]:
+def _to_column(name: str, source: Any, memory_limit: int) -> _native.Tensor | Callable[[int], _native.Tensor]:
     if callable(source):
         return lambda sample: to_native(np.asarray(source(sample))[np.newaxis])
-    return _to_rows(f'input "{name}"', source)
+    return _to_rows(f'input "{name}"', name, source, memory_limit)
 
 
 def train(
@@ -170,13 +170,15 @@ def train(
     """Trains a model so that its first output predicts `targets`, and atomically writes the result as ONNX.
 
     The targets, and each input, are an array with a row for each sample, or the path of a .npy file, which is
-    mapped. An input may also be a function from a sample's number to its row; several threads may call it.
+    mapped, or of a .npz file: "data.npz:y" names an array, and by default it is that of the input's name. An
+    input may also be a function from a sample's number to its row; several threads may call it.
     `progress` is called after each step. What it raises, like Ctrl-C, saves a checkpoint and ends the call.
     """
     if not hasattr(inputs, "items"):
         raise TypeError(f"the inputs must map names to arrays, but are a {type(inputs).__name__}")
-    columns = {encode_name(name): _to_column(name, each) for name, each in inputs.items()}
-    samples = _to_rows("the targets", targets)
+    limit = options.get("memory_limit") or 0
+    columns = {encode_name(name): _to_column(name, each, limit) for name, each in inputs.items()}
+    samples = _to_rows("the targets", "", targets, limit)
     observer = _Observer(progress)
     with _settings_for(output_path, options) as settings, as_file(source) as path:
         _native.train(path, encode_path(output_path), columns, samples, settings, observer, bool(progress))
