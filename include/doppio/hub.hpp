@@ -19,8 +19,6 @@ struct PullOptions {
 struct LocalModel {
   std::string path;
   doppio_format format;
-
-  bool is_checkpoint() const { return format == DOPPIO_FORMAT_GGUF || format == DOPPIO_FORMAT_SAFETENSORS; }
 };
 
 namespace detail {

@@ -28,10 +28,14 @@ BuildRequires:  gmock-devel
 BuildRequires:  gtest-devel
 BuildRequires:  highway-devel
 BuildRequires:  json-devel
+BuildRequires:  libcurl-devel
+BuildRequires:  libheif-devel
+BuildRequires:  libzip-devel
 BuildRequires:  ocl-icd-devel
 BuildRequires:  onnx-devel
 BuildRequires:  opencv-devel
 BuildRequires:  openmpi-devel
+BuildRequires:  openssl-devel
 BuildRequires:  pcre2-devel
 BuildRequires:  protobuf-devel
 BuildRequires:  pybind11-devel
@@ -71,6 +75,13 @@ Requires:       %{name}-opencv%{?_isa} = %{version}-%{release}
 
 %description ffmpeg
 The module that reads audio and video with FFmpeg.
+
+%package heif
+Summary:        HEIC and AVIF input for doppio
+Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+
+%description heif
+The module that reads HEIC and AVIF photos with libheif.
 
 %package mpi
 Summary:        Data-parallel training for doppio
@@ -145,7 +156,9 @@ The module that sums gradients between GPUs with NCCL.
   -DBUILD_TESTING=ON \
   -DUSE_CUDA=%{with cuda} \
   -DUSE_CUDNN=%{with cudnn} \
+  -DUSE_CURL=ON \
   -DUSE_FFMPEG=ON \
+  -DUSE_HEIF=ON \
   -DUSE_MPI=ON \
   -DUSE_NCCL=%{with nccl} \
   -DUSE_NUMPY=ON \
@@ -187,6 +200,8 @@ install -Dm600 packaging/service/doppio.env %{buildroot}%{_sysconfdir}/doppio/se
 %license LICENSE
 %dir %{_libdir}/doppio
 %{_libdir}/doppio/build-config
+%{_libdir}/doppio/curl.so
+%{_libdir}/doppio/zip.so
 %{_libdir}/libdoppio-core-%{version}.so
 %{_libdir}/libdoppio.so.0*
 
@@ -198,6 +213,9 @@ install -Dm600 packaging/service/doppio.env %{buildroot}%{_sysconfdir}/doppio/se
 
 %files ffmpeg
 %{_libdir}/doppio/ffmpeg.so
+
+%files heif
+%{_libdir}/doppio/heif.so
 
 %files mpi
 %{_libdir}/doppio/mpi.so

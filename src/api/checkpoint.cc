@@ -20,8 +20,9 @@ using namespace doppio::api;
 int doppio_is_language_model(const char* path) {
   bool result = false;
   guard([&] {
-    result = locate(&required(path, "path"), hub::Need::kFormat).is_checkpoint() &&
-             models::is_language_model(locate(path, hub::Need::kSettings).path);
+    const hub::Resolved found = locate(&required(path, "path"), hub::Need::kFormat);
+    const hub::Need need = found.format == hub::Format::kGguf ? hub::Need::kCheckpoint : hub::Need::kSettings;
+    result = found.is_checkpoint() && models::is_language_model(locate(path, need).path);
   });
   return result ? 1 : 0;
 }

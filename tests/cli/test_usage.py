@@ -6,6 +6,7 @@ import pytest
 
 COMMANDS = [
     "info",
+    "pull",
     "inspect",
     "run",
     "generate",

@@ -1,6 +1,7 @@
 // Fuzzes what doppio itself reads of an image file, and the settings of a processor, which start with a
 // brace.
 #include "attempt.h"
+#include "media/heif_file.h"
 #include "media/image_file.h"
 #include "media/image_header.h"
 #include "media/input.h"
@@ -16,11 +17,18 @@ void prepare(const ImageRecipe& recipe, const Sizing& sizing = {}) {
                 {"", DType::kFloat32, {}, kLimit});
 }
 
+// As libheif 1.15 does with a deep image.
+Tensor refuse_to_mirror(Bytes file, MemoryLimit /*limit*/) {
+  if (characters_of(file).find("imir") != std::string_view::npos) fail(Fault::kUnsupported, "a mirror");
+  return Tensor::zeros(DType::kUint8, {2, 3, kColors});
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const Bytes file = std::as_bytes(std::span(data, size));
   attempt([&] { read_image_header(file); });
+  attempt([&] { read_heif(file, {"", refuse_to_mirror}, {}); });
   attempt([&] { read_orientation(file); });
   attempt([&] { read_pixel_hints(file); });
   attempt([&] { without_png_profile(file); });

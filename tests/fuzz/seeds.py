@@ -7,6 +7,7 @@ Changing bytes rarely gets past protobuf's framing, so the changes here are made
 import argparse
 import contextlib
 import io
+import json
 import random
 import sys
 import warnings
@@ -17,9 +18,10 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-sys.path += [str(Path(__file__).parent.parent), str(Path(__file__).parent.parent / "differential")]
+sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("", "differential", "hub")]
 import cases
 from draft import Draft
+from mock_hub import entry_of
 
 from folders import to_proto
 
@@ -128,6 +130,35 @@ def npy_files():
                 yield stream.getvalue()
 
 
+def npz_files():
+    for save in (np.savez, np.savez_compressed):
+        for array in (np.eye(3, dtype="<f4"), np.eye(3, dtype=">i2").T, np.array(["text"])):
+            stream = io.BytesIO()
+            save(stream, array)
+            yield stream.getvalue()
+
+
+def hub_answers():
+    """As tests/fuzz/hub.cc takes them."""
+    weights = onnx.TensorProto(name="w", external_data=[{"key": "location", "value": "data"}])
+    model = onnx.ModelProto(graph=onnx.GraphProto(initializer=[weights])).SerializeToString()
+    repositories = [
+        (["model.onnx", "data", "onnx/model_q4.onnx", "tokenizer.json"], "", model),
+        (["model.safetensors.index.json", "a.safetensors"], "", b'{"weight_map": {"w": "a.safetensors"}}'),
+        (["modules.json", "0_Text/model.safetensors", "0_Text/vocab.txt"], "", b'[{"path": "0_Text"}]'),
+        (["t-Q8_0-00001-of-00002.gguf", "t-Q8_0-00002-of-00002.gguf", "mmproj.gguf"], ":q8_0", b""),
+        (["onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"], ":onnx", b""),
+        (["adapter_config.json", "adapter_model.safetensors"], "", b""),
+    ]
+    for names, kind, contents in repositories:
+        page = [entry_of(name, contents) for name in names]
+        record = {"format_version": 1, "files": {name: {"size": 1, "blob_id": "0" * 40} for name in names}}
+        for answer in (page, record):
+            yield f"{json.dumps(answer)}\facme/tiny{kind}\f".encode() + contents
+    yield json.dumps({"sha": "0" * 40}).encode()
+    yield b'</api/models/acme/tiny/tree/main?cursor=1>; rel="next"'
+
+
 def write_all(folder, files, most_bytes=MOST_BYTES):
     folder.mkdir(parents=True, exist_ok=True)
     for index, content in enumerate(sorted(set(files))):
@@ -154,7 +185,8 @@ def main():
     models += [model for model in random_graphs(600) if model.ByteSize() <= 8 * MOST_BYTES]
     models += [mutant(model, generator) for model in models for _ in range(arguments.mutants)]
     write_all(arguments.folder / "model", (model.SerializeToString() for model in models), 8 * MOST_BYTES)
-    write_all(arguments.folder / "npy", npy_files())
+    write_all(arguments.folder / "npy", [*npy_files(), *npz_files()])
+    write_all(arguments.folder / "hub", hub_answers())
     write_all(arguments.folder / "pb", values)
     write_all(arguments.folder / "form", [FORM])
 

@@ -45,6 +45,10 @@ def media():
             stream = io.BytesIO()
             Image.new("RGB", (3, 2)).save(stream, kind, **options)
             yield stream.getvalue()
+    exif[0x112] = 5
+    stream = io.BytesIO()
+    Image.new("RGB", (3, 2)).save(stream, "AVIF", exif=exif)
+    yield stream.getvalue()
     yield from (json.dumps(settings).encode() for settings in SETTINGS)
 
 

@@ -4,7 +4,7 @@ set -euo pipefail
 shopt -s nullglob
 readelf=$1
 libdir=$2
-use=" $3 "
+use=" $3 always "
 
 # expect FLAG LIBRARY-PATTERN FILE: with FLAG, that file and no other needs the library.
 expect() {
@@ -23,12 +23,15 @@ expect() {
 
 expect cuda 'cublasLt|nvrtc' cuda.so
 expect cudnn cudnn cuda.so
+expect curl 'curl|crypto' curl.so
 expect ffmpeg 'avcodec|avformat|avutil|swresample|swscale' ffmpeg.so
+expect heif heif heif.so
 expect mpi 'mpi|mpich' mpi.so
 expect nccl nccl nccl.so
 expect opencl 'OpenCL|clblast' opencl.so
 expect opencv 'opencv_\w+' opencv.so
 expect xnnpack XNNPACK xnnpack.so
+expect always zip zip.so
 expect openmp 'gomp|omp' libdoppio-core.so
 expect -openmp pthreadpool libdoppio-core.so
 # The driver is opened at run time, so that a CUDA build starts on a machine without one.

@@ -21,7 +21,7 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda +cudnn ffmpeg mpi nccl +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
+IUSE="cuda +cudnn +curl ffmpeg heif mpi nccl +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
 # CLBlast and XNNPACK have no arm64 keyword.
 REQUIRED_USE="
 	arm64? ( !opencl !xnnpack )
@@ -43,6 +43,7 @@ COMMON_DEPEND="
 	>=dev-libs/libfmt-9:=
 	dev-libs/libpcre2:=[unicode]
 	dev-libs/libutf8proc:=
+	dev-libs/libzip:=
 	dev-libs/protobuf:=
 	dev-libs/sleef
 	>=dev-libs/xxhash-0.8
@@ -51,7 +52,12 @@ COMMON_DEPEND="
 		>=dev-util/nvidia-cuda-toolkit-12:=
 		cudnn? ( >=dev-libs/cudnn-9:= )
 	)
+	curl? (
+		dev-libs/openssl:=
+		>=net-misc/curl-7.87[ssl]
+	)
 	ffmpeg? ( >=media-video/ffmpeg-5:= )
+	heif? ( >=media-libs/libheif-1.15:=[aom,de265] )
 	mpi? ( virtual/mpi )
 	numpy? ( ${PYTHON_DEPS} )
 	opencl? (
@@ -198,7 +204,9 @@ src_configure() {
 		-DCMAKE_INSTALL_LOCALSTATEDIR="${EPREFIX}/var"
 		-DUSE_CUDA=$(usex cuda)
 		-DUSE_CUDNN=$(usex cudnn)
+		-DUSE_CURL=$(usex curl)
 		-DUSE_FFMPEG=$(usex ffmpeg)
+		-DUSE_HEIF=$(usex heif)
 		-DUSE_MPI=$(usex mpi)
 		-DUSE_NCCL=$(usex nccl)
 		-DUSE_NNPACK=$(usex nnpack)

@@ -13,7 +13,9 @@
 	<use>
 		<flag name="cuda">Build the CUDA back end, for the GPUs in TORCH_CUDA_ARCH_LIST</flag>
 		<flag name="cudnn">With cuda, convolve with <pkg>dev-libs/cudnn</pkg>; turn it off for Pascal and Volta</flag>
+		<flag name="curl">Download models by their name on Hugging Face's hub, with <pkg>net-misc/curl</pkg></flag>
 		<flag name="ffmpeg">Read audio and video with <pkg>media-video/ffmpeg</pkg></flag>
+		<flag name="heif">Read HEIC and AVIF photos with <pkg>media-libs/libheif</pkg></flag>
 		<flag name="mpi">Let doppio train share each step among the processes that mpirun starts</flag>
 		<flag name="nccl">Sum gradients between GPUs with NVIDIA's NCCL, which you must install yourself</flag>
 		<flag name="nnpack">Build doppio's own Winograd convolution kernels</flag>

@@ -102,7 +102,7 @@ void print_text(const Tensors& inputs, const Measurement& result) {
 }  // namespace
 
 int bench(Operands operands) {
-  if (resolve_model(operands[0], shown_pull()).is_checkpoint()) {
+  if (is_language_model(fetch_model(operands[0]))) {
     refuse_flags({"resident", "engine-dir", "no-engine"}, "a language model");
     return bench_language(operands);
   }

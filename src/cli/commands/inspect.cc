@@ -140,7 +140,7 @@ void inspect_language_model(const std::string& path) {
 int inspect(Operands operands) {
   if (FLAGS_dot && FLAGS_json) throw UsageError("--dot and --json exclude each other");
   if (!FLAGS_dot && was_given("shape")) throw UsageError("inspect uses --shape only with --dot");
-  if (resolve_model(operands[0], shown_pull()).is_checkpoint()) {
+  if (is_language_model(fetch_model(operands[0]))) {
     inspect_language_model(operands[0]);
     return kExitDone;
   }

@@ -149,7 +149,7 @@ void check_is_no_sample(const fs::path& output) {
 int quantize(Operands operands) {
   const doppio_need need = operands[1].ends_with(".onnx") ? DOPPIO_NEED_ONNX_FILE : DOPPIO_NEED_ANY_MODEL;
   if (operands[1].ends_with(".gguf") || FLAGS_type != "int8" ||
-      resolve_model(operands[0], shown_pull(need)).is_checkpoint()) {
+      is_language_model(fetch_model(operands[0], need))) {
     return quantize_language_model(operands);
   }
   if (was_given("bits") || was_given("max-error"))

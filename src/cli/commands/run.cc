@@ -148,9 +148,9 @@ int run_language_model(const std::string& path, Operands operands) {
 int run(Operands operands) {
   check_flags();
   const ModelOptions options = model_options_from_flags();  // Wrong usage is reported before a missing file.
-  const LocalModel model = resolve_model(operands[0], shown_pull());
-  if (model.is_checkpoint()) return run_language_model(model.path, operands.subspan(1));
-  return run_model(model.path, options, operands.subspan(1));
+  const std::string path = fetch_model(operands[0]);
+  if (is_language_model(path)) return run_language_model(path, operands.subspan(1));
+  return run_model(path, options, operands.subspan(1));
 }
 
 }  // namespace doppio::cli

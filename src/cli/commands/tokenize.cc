@@ -27,7 +27,7 @@ int print_tokens(const Tokens& tokens, const std::string& text) {
 int tokenize(Operands operands) {
   const std::string path = operands.size() > 1 ? operands[1] : "-";
   const LocalModel files = resolve_model(operands[0], shown_pull(DOPPIO_NEED_SETTINGS));
-  if (files.is_checkpoint()) {
+  if (files.format != DOPPIO_FORMAT_OTHER && is_language_model(files.path)) {
     const LanguageModel model = load_for_text(files.path);
     const Tokens tokens = encode_document(model, read_document(path), path);
     return print_tokens(tokens, model.decode(tokens));

@@ -177,7 +177,7 @@ class Reported : public std::exception {};
 void train_and_report(Operands operands, TrainOptions options) {
   const bool leads = options.ranks.index() == 0;
   const LocalModel model = resolve_model(operands[0], leads ? shown_pull() : PullOptions());
-  const bool adapts = model.is_checkpoint();
+  const bool adapts = is_language_model(model.path);
   // An adapter records its base model, which others will find by its name.
   const std::string path = adapts ? operands[0] : model.path;
   if (!adapts) refuse_adapter_flags();

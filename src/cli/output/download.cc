@@ -20,4 +20,8 @@ bool show_download(const Download& download) {
 
 PullOptions shown_pull(doppio_need need) { return {need, show_download, print_note}; }
 
+std::string fetch_model(const std::string& model, doppio_need need) {
+  return resolve_model(model, shown_pull(need)).path;
+}
+
 }  // namespace doppio::cli

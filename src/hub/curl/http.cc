@@ -115,6 +115,7 @@ Http::Http(HttpOptions options) : options_(std::move(options)), handle_(open_han
   if (origin_.empty()) reject("$HF_ENDPOINT must be a URL that starts with https:// or http://");
   set(CURLOPT_USERAGENT, text("doppio/{}", kBuildId).c_str());
   set(CURLOPT_NOSIGNAL, 1L);
+  set(CURLOPT_QUICK_EXIT, 1L);  // Or a name server that does not answer would outlast the timeout.
   set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(options_.connect_timeout.count()));
   set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(options_.stall_timeout.count()));
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);

@@ -31,7 +31,11 @@ OpenFile::OpenFile(const std::string& path)
   if (number_ < 0) fail_on(path);
 }
 
-OpenFile::~OpenFile() { close(number_); }
+// The child of a fork may still have the descriptor, so closing it would not let go of a lock.
+OpenFile::~OpenFile() {
+  flock(number_, LOCK_UN);
+  close(number_);
+}
 
 BlobLock::BlobLock(const std::string& path, FunctionRef<void()> wait) {
   while (true) {

@@ -10,7 +10,6 @@
 
 namespace doppio::hub {
 
-// Closes a descriptor, which also lets go of its lock.
 class OpenFile {
  public:
   // It creates the file if need be.

@@ -30,8 +30,6 @@ set_variable PORTAGE_LOGDIR "$scratch/logs"
 ((${#pythons[@]} == 0)) || add_pythons
 ! command -v ccache >/dev/null || add_ccache
 [[ ! -x /usr/bin/sandbox ]] || set_variable FEATURES "\${FEATURES} sandbox"
-hf download HuggingFaceTB/SmolLM2-135M-Instruct config.json model.safetensors tokenizer{,_config}.json \
-  --local-dir "$model" --quiet
 
 step "The documented steps"
 configure_as_documented Gentoo

@@ -3,7 +3,9 @@
 # shellcheck source=tests/packaging/gentoo/system.sh
 source "$(dirname "$0")/system.sh"
 
-model=$scratch/SmolLM2-135M-Instruct
+# The first installation downloads it, and the one without curl finds it in the cache.
+model=HuggingFaceTB/SmolLM2-135M-Instruct
+export HF_HUB_CACHE=$scratch/hub
 
 build_logs() { cat "$scratch"/logs/sci-ml:doppio-*.log; }
 

@@ -31,7 +31,7 @@ configure package.env "sci-ml/doppio test"
 "${rebuild[@]}"
 expect '100% tests passed' "$(build_logs | grep -F 'tests passed')"
 check_installation
-for module in ffmpeg mpi opencl opencv server xnnpack; do
+for module in curl ffmpeg heif mpi opencl opencv server xnnpack; do
   [[ -f $prefix/usr/lib64/doppio/$module.so ]] || fail "$module.so is not installed"
 done
 expect libgomp "$(scanelf --needed "$prefix"/usr/lib64/libdoppio-core*)"
@@ -45,7 +45,7 @@ add_flags "${flags[@]/#/-}"
 "${rebuild[@]}"
 check_installation
 expect libpthreadpool "$(scanelf --needed "$prefix"/usr/lib64/libdoppio-core*)"
-[[ ! -e $prefix/usr/lib64/doppio ]] || fail "The modules are still installed"
+[[ $(ls "$prefix/usr/lib64/doppio") == zip.so ]] || fail "The flags' modules are still installed"
 refuse . "$(find "$prefix/usr" -path '*/site-packages/*')"
 
 step "Unmerge"
