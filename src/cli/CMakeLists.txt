@@ -39,12 +39,10 @@ doppio_component(commands
     output/download.cc
     output/elements.cc
     output/help.cc
-    output/json.cc
     output/loss_curve.cc
     output/progress_bar.cc
     output/report.cc
-    output/sound_output.cc
-  LINKS nlohmann_json::nlohmann_json)
+    output/sound_output.cc)
 target_link_libraries(doppio_commands PUBLIC doppio doppio_private fmt::fmt gflags)
 doppio_use_headers(doppio_commands doppio_formats)
 

@@ -5,6 +5,7 @@ doppio_component(formats
     gguf/writer.cc
     harmless_keys.cc
     json.cc
+    json_writer.cc
     model_file.cc
     npy.cc
     npy_header.cc

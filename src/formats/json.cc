@@ -21,7 +21,14 @@ constexpr size_t kMaxValues = size_t{1} << 24;  // The largest tokenisers have t
 // Receives the parser's events.
 class Json::Builder {
  public:
-  explicit Builder(std::map<size_t, double> non_finite = {}) : non_finite_(std::move(non_finite)) {}
+  struct Rules {
+    std::string_view what = "the JSON";
+    size_t max_depth = kMaxDepth;
+    size_t max_values = kMaxValues;
+    std::map<size_t, double> non_finite = {};  // By their places among the numbers.
+  };
+
+  explicit Builder(Rules rules) : rules_(std::move(rules)) {}
 
   bool parse(std::string_view source) {
     return nlohmann::json::sax_parse(source.data(), source.data() + source.size(), this);
@@ -29,58 +36,59 @@ class Json::Builder {
 
   Json take() { return std::move(root_); }
   size_t error_position() const { return error_position_; }
+  bool has_overflow() const { return has_overflow_; }
 
-  bool null() { return add(std::monostate()); }
+  bool null() { return add(Json()); }
   bool boolean(bool value) { return add(value); }
   bool number_integer(int64_t value) { return add_number(value); }
+  bool number_unsigned(uint64_t value) { return add_number(value); }
   bool number_float(double value, const std::string&) { return add_number(value); }
   bool string(std::string& value) { return add(std::move(value)); }
   static bool binary(nlohmann::json::binary_t&) { return false; }
 
-  bool number_unsigned(uint64_t value) {
-    return value > INT64_MAX ? add_number(static_cast<double>(value))
-                             : add_number(static_cast<int64_t>(value));
-  }
-
-  bool start_object(size_t) { return open<Member>(); }
-  bool start_array(size_t) { return open<Json>(); }
+  bool start_object(size_t) { return open(object()); }
+  bool start_array(size_t) { return open(array()); }
   bool end_object() { return close(); }
   bool end_array() { return close(); }
 
   bool key(std::string& name) {
-    std::get<std::vector<Member>>(open_.back()->value_).push_back({std::move(name), {}});
+    open_members().push_back({std::move(name), {}});
     return true;
   }
 
-  bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) {
+  bool parse_error(size_t position, const std::string&, const nlohmann::json::exception& error) {
+    constexpr int kNumberOverflow = 406;
+    has_overflow_ = error.id == kNumberOverflow;
     error_position_ = position;
     return false;
   }
 
  private:
-  Json& next() {
-    if (++count_ > kMaxValues) fail(Fault::kLimit, "the JSON has more than {} values", kMaxValues);
-    if (open_.empty()) return root_;
-    if (auto* items = std::get_if<std::vector<Json>>(&open_.back()->value_)) return items->emplace_back();
-    return std::get<std::vector<Member>>(open_.back()->value_).back().value;
+  std::vector<Member>& open_members() { return *std::get<Boxed<std::vector<Member>>>(open_.back()->value_); }
+
+  Json& place(Json value) {
+    if (++count_ > rules_.max_values)
+      fail(Fault::kLimit, "{} has more than {} values", rules_.what, rules_.max_values);
+    if (open_.empty()) return root_ = std::move(value);
+    if (auto* items = std::get_if<Boxed<std::vector<Json>>>(&open_.back()->value_))
+      return (**items).emplace_back(std::move(value));
+    return open_members().back().value = std::move(value);
   }
 
-  template <typename T>
-  bool add(T value) {
-    next().value_.emplace<T>(std::move(value));
+  bool add(Json value) {
+    place(std::move(value));
     return true;
   }
 
-  template <typename T>
-  bool add_number(T value) {
-    const auto replaced = non_finite_.find(number_count_++);
-    return replaced == non_finite_.end() ? add(value) : add(replaced->second);
+  bool add_number(Json value) {
+    const auto replaced = rules_.non_finite.find(number_count_++);
+    return add(replaced == rules_.non_finite.end() ? std::move(value) : replaced->second);
   }
 
-  template <typename Element>
-  bool open() {
-    if (open_.size() == kMaxDepth) fail(Fault::kLimit, "the JSON is nested more than {} deep", kMaxDepth);
-    open_.emplace_back(&next())->value_.emplace<std::vector<Element>>();
+  bool open(Json container) {
+    if (open_.size() == rules_.max_depth)
+      fail(Fault::kLimit, "{} is nested over {} deep", rules_.what, rules_.max_depth);
+    open_.push_back(&place(std::move(container)));
     return true;
   }
 
@@ -89,23 +97,31 @@ class Json::Builder {
     return true;
   }
 
-  std::map<size_t, double> non_finite_;
+  Rules rules_;
   Json root_;
   std::vector<Json*> open_;  // Only the last one grows, so the others stay in place.
   size_t count_ = 0;
   size_t number_count_ = 0;
   size_t error_position_ = 0;
+  bool has_overflow_ = false;
 };
 
 Json Json::parse(std::string_view source) {
   // Nearly every file is standard, and a tokeniser's is too large to go over twice for nothing.
-  if (Builder builder; builder.parse(source)) return builder.take();
+  if (Builder builder({}); builder.parse(source)) return builder.take();
 
   text_of_file(source);
   StandardJson standard = standardize_json(source);
-  Builder builder(std::move(standard.non_finite));
+  Builder builder({.non_finite = std::move(standard.non_finite)});
   if (builder.parse(standard.source)) return builder.take();
   fail(Fault::kInvalidFile, "the JSON is malformed or truncated at byte {}", builder.error_position());
+}
+
+Json Json::parse_standard(std::string_view source, std::string_view what, size_t max_depth) {
+  Builder builder({what, max_depth, SIZE_MAX});
+  if (builder.parse(source)) return builder.take();
+  if (builder.has_overflow()) fail(Fault::kInvalidFile, "{} has a number that is too large", what);
+  fail(Fault::kInvalidFile, "{} is not valid JSON, at byte {}", what, builder.error_position());
 }
 
 Json Json::read(const std::string& path) {
@@ -116,7 +132,13 @@ Json Json::read(const std::string& path) {
 
 Json Json::array(std::vector<Json> items) {
   Json result;
-  result.value_ = std::move(items);
+  result.value_ = Boxed(std::move(items));
+  return result;
+}
+
+Json Json::object(std::initializer_list<Member> members) {
+  Json result;
+  result.value_ = Boxed(std::vector(members));
   return result;
 }
 
@@ -129,13 +151,22 @@ const T& Json::as(std::string_view what, const char* wanted) const {
 
 bool Json::is_number() const {
   const auto* number = std::get_if<double>(&value_);
-  return number != nullptr ? std::isfinite(*number) : std::holds_alternative<int64_t>(value_);
+  return number != nullptr ? std::isfinite(*number) : is_integer() || is_unsigned();
+}
+
+bool Json::is_unsigned() const {
+  return is_integer() ? std::get<int64_t>(value_) >= 0 : std::holds_alternative<uint64_t>(value_);
 }
 
 int64_t Json::as_integer(std::string_view what) const { return as<int64_t>(what, "an integer"); }
 
+uint64_t Json::as_unsigned(std::string_view what) const {
+  return is_integer() && is_unsigned() ? as_integer(what) : as<uint64_t>(what, "an integer, 0 or more");
+}
+
 double Json::as_real(std::string_view what) const {
   if (const auto* whole = std::get_if<int64_t>(&value_)) return static_cast<double>(*whole);
+  if (const auto* whole = std::get_if<uint64_t>(&value_)) return static_cast<double>(*whole);
   const double number = as<double>(what, "a number");
   if (!std::isfinite(number)) fail(Fault::kInvalidFile, "\"{}\" cannot be {}", what, serialize());
   return number;
@@ -143,16 +174,18 @@ double Json::as_real(std::string_view what) const {
 
 bool Json::as_flag(std::string_view what) const { return as<bool>(what, "true or false"); }
 
-const std::string& Json::as_string(std::string_view what) const { return as<std::string>(what, "a string"); }
+const std::string& Json::as_string(std::string_view what) const {
+  return *as<Boxed<std::string>>(what, "a string");
+}
 
 std::span<const Json> Json::as_items(std::string_view what) const {
   if (is_null()) return {};
-  return as<std::vector<Json>>(what, "an array");
+  return *as<Boxed<std::vector<Json>>>(what, "an array");
 }
 
 std::span<const Json::Member> Json::as_members(std::string_view what) const {
   if (is_null()) return {};
-  return as<std::vector<Member>>(what, "an object");
+  return *as<Boxed<std::vector<Member>>>(what, "an object");
 }
 
 // The last of a repeated key counts, as in Python.
@@ -180,11 +213,12 @@ bool Json::has(std::string_view key) const {
 bool Json::mentions(std::string_view key) const { return find(key) != nullptr; }
 
 void Json::set(std::string_view key, Json value) {
-  as<std::vector<Member>>("the settings", "an object");
-  auto& members = std::get<std::vector<Member>>(value_);
+  std::vector<Member>& members = *as<Boxed<std::vector<Member>>>("the settings", "an object");
   std::erase_if(members, [&](const Member& member) { return member.key == key; });
   members.push_back({std::string(key), std::move(value)});
 }
+
+void Json::append(Json item) { (*std::get<Boxed<std::vector<Json>>>(value_)).push_back(std::move(item)); }
 
 void Json::refuse_unread(HarmlessKeys harmless) const {
   std::set<std::string_view> seen;
@@ -214,49 +248,10 @@ std::string Json::string(std::string_view key, std::string_view fallback) const 
   return has(key) ? string(key) : std::string(fallback);
 }
 
-std::string Json::serialize(std::span<const std::string_view> omitted) const {
-  if (is_null()) return "null";
-  if (is_string()) return quote_json(std::get<std::string>(value_));
-  if (const auto* value = std::get_if<bool>(&value_)) return *value ? "true" : "false";
-  if (const auto* value = std::get_if<int64_t>(&value_)) return text("{}", *value);
-  if (const auto* value = std::get_if<double>(&value_)) {
-    if (std::isinf(*value)) return *value < 0 ? "-Infinity" : "Infinity";
-    return std::isnan(*value) ? "NaN" : text("{}", *value);
-  }
-
-  std::string body;
-  if (is_array()) {
-    for (const Json& item : as_items(""))
-      body.append(body.empty() ? "" : ",").append(item.serialize(omitted));
-    return text("[{}]", body);
-  }
-  for (const auto& [key, value] : as_members("")) {
-    if (std::ranges::count(omitted, key) != 0) continue;
-    body += text("{}{}:{}", body.empty() ? "" : ",", quote_json(key), value.serialize(omitted));
-  }
-  return text("{{{}}}", body);
-}
-
 void refuse_set(const Json& settings, std::initializer_list<std::string_view> keys, HarmlessKeys neutral) {
   for (const std::string_view key : keys) {
     if (settings.has(key)) expect_harmless("", key, settings[key].serialize(), neutral);
   }
-}
-
-std::string quote_json(std::string_view characters) {
-  constexpr std::string_view kSpecial = "\"\\\b\f\n\r\t";
-  constexpr std::string_view kEscapes = "\"\\bfnrt";
-  std::string quoted(1, '"');
-  for (const char character : characters) {
-    if (const size_t index = kSpecial.find(character); index != std::string_view::npos) {
-      quoted += {'\\', kEscapes[index]};
-    } else if (static_cast<unsigned char>(character) < ' ') {
-      quoted += text("\\u{:04x}", static_cast<int>(character));
-    } else {
-      quoted += character;
-    }
-  }
-  return quoted += '"';
 }
 
 }  // namespace doppio

@@ -34,6 +34,7 @@ set_target_properties(doppio_form PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 target_sources(doppio_server PRIVATE
   call.cc
+  field.cc
   http/access.cc
   http/compression.cc
   http/connection.cc
@@ -45,7 +46,6 @@ target_sources(doppio_server PRIVATE
   inference/inference.cc
   inference/joiner.cc
   inference/tensors.cc
-  json.cc
   metrics.cc
   models.cc
   module.cc
@@ -56,7 +56,8 @@ target_sources(doppio_server PRIVATE
   openai/openai.cc
   routes.cc)
 target_link_libraries(doppio_server PRIVATE
-  doppio doppio_form fmt::fmt Boost::headers ZLIB::ZLIB nlohmann_json::nlohmann_json Threads::Threads)
+  doppio doppio_form doppio_private fmt::fmt Boost::headers ZLIB::ZLIB Threads::Threads)
+doppio_use_headers(doppio_server doppio_formats)
 doppio_expose_headers(doppio_server PRIVATE)
 doppio_join_sources(doppio_server)
 set_source_files_properties(module.cc PROPERTIES COMPILE_DEFINITIONS "${build_id}")

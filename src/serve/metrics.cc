@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "serve/json.h"
+#include "formats/json.h"
 
 namespace doppio::serve {
 namespace {
@@ -36,7 +36,7 @@ static_assert(std::size(kFamilies) == static_cast<size_t>(Metric::kCount));
 
 // JSON escapes a name without control characters as Prometheus does.
 std::string label(const char* name, const std::string& value) {
-  return fmt::format("{}={}", name, Json(value).text());
+  return fmt::format("{}={}", name, Json(value).dump());
 }
 
 void Metrics::add(Metric metric, const std::string& labels, uint64_t amount) {

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "core/error.h"
 #include "core/function_ref.h"
 #include "formats/gguf/metadata.h"
@@ -34,6 +36,30 @@ TEST(Json, ReadsTheNumbersThatPythonWrites) {
 
   EXPECT_EQ(Json::parse("1000000000000000019884624838656").as_real(""), 1e30);
   EXPECT_EQ(Json::parse("[-1" + std::string(400, '0') + "]").serialize(), "[-Infinity]");
+}
+
+TEST(Json, DumpsWhatAnyParserReads) {
+  const float floats[] = {0.1F, 2, 1e30F, NAN};
+  Json root = Json::object({{"a\n", std::vector<double>{1, HUGE_VAL}}, {"b", "caf\xE9"}, {"c", Json::array()}});
+  root.set("d", Json::array({true, UINT64_MAX, INT64_MIN, Json(), Json::numbers(floats, 4)}));
+  EXPECT_EQ(root.dump(),
+            "{\"a\\n\":[1.0,null],\"b\":\"caf\uFFFD\",\"c\":[],"
+            "\"d\":[true,18446744073709551615,-9223372036854775808,null,[0.1,2.0,1e+30,null]]}");
+}
+
+TEST(Json, ACopyIsItsOwn) {
+  const Json original = Json::array({1});
+  Json copy = original;
+  copy.append(2);
+  EXPECT_EQ(original.dump() + copy.dump(), "[1][1,2]");
+}
+
+TEST(Json, TheStandardHasNoExtensionsAndKeepsLargeIntegers) {
+  const auto error = [](const char* source) { return error_of([&] { Json::parse_standard(source, "it", 2); }); };
+  EXPECT_EQ(error("[NaN]"), "it is not valid JSON, at byte 2");
+  EXPECT_EQ(error("[1e999]"), "it has a number that is too large");
+  EXPECT_EQ(error("[[[]]]"), "it is nested over 2 deep");
+  EXPECT_EQ(Json::parse_standard("18446744073709551615", "it", 2).as_unsigned(""), UINT64_MAX);
 }
 
 TEST(Json, ReplacesOnlyLoneSurrogates) {

@@ -14,7 +14,6 @@
 #include "cli/output/display.h"
 #include "cli/output/download.h"
 #include "cli/output/elements.h"
-#include "cli/output/json.h"
 
 namespace doppio::cli {
 namespace {
@@ -70,22 +69,21 @@ std::vector<double> time_warm_runs(const Run& run) {
   return times;
 }
 
-void print_json(const Tensors& inputs, const Measurement& result) {
+void print_timing_json(const Tensors& inputs, const Measurement& result) {
   Json shapes = Json::object();
   for (const auto& [name, tensor] : inputs) shapes.set(name, tensor.shape());
-  Json::object({{"device", result.device},
-                {"engine", result.engine.empty() ? Json() : Json(result.engine)},
-                {"threads", result.threads},
-                {"shapes", shapes},
-                {"runs", result.times_ms.size()},
-                {"median_ms", median(result.times_ms)},
-                {"min_ms", result.times_ms.front()},
-                {"max_ms", result.times_ms.back()},
-                {"load_ms", result.load_ms},
-                {"first_result_ms", result.first_result_ms},
-                {"peak_rss_mb", result.peak_rss_mb},
-                {"profile", to_json(result.kernels)}})
-      .print();
+  print_json(Json::object({{"device", result.device},
+                           {"engine", result.engine.empty() ? Json() : Json(result.engine)},
+                           {"threads", result.threads},
+                           {"shapes", shapes},
+                           {"runs", result.times_ms.size()},
+                           {"median_ms", median(result.times_ms)},
+                           {"min_ms", result.times_ms.front()},
+                           {"max_ms", result.times_ms.back()},
+                           {"load_ms", result.load_ms},
+                           {"first_result_ms", result.first_result_ms},
+                           {"peak_rss_mb", result.peak_rss_mb},
+                           {"profile", to_json(result.kernels)}}));
 }
 
 void print_text(const Tensors& inputs, const Measurement& result) {
@@ -126,7 +124,7 @@ int bench(Operands operands) {
     const auto observed = [&](const RunOptions& options) { model.run(inputs, options); };
     result.kernels = profile(observed, std::min(result.times_ms.size(), kProfiledRuns)).save(FLAGS_profile);
   }
-  (FLAGS_json ? print_json : print_text)(inputs, result);
+  (FLAGS_json ? print_timing_json : print_text)(inputs, result);
   return kExitDone;
 }
 

@@ -117,17 +117,16 @@ int bench_language(Operands operands) {
       FLAGS_profile.empty() ? std::vector<KernelTime>() : profile_step(workload).save(FLAGS_profile);
 
   if (FLAGS_json) {
-    Json::object({{"device", FLAGS_device},
-                  {"threads", model.info().threads},
-                  {"batch", FLAGS_batch},
-                  {"runs", runs},
-                  {"prefill_tps", median(prefills)},
-                  {"decode_tps", FLAGS_gen_tokens > 0 ? Json(median(decodes)) : Json()},
-                  {"weight_bytes", model.info().weight_bytes},
-                  {"load_ms", load_ms},
-                  {"peak_rss_mb", peak},
-                  {"profile", to_json(kernels)}})
-        .print();
+    print_json(Json::object({{"device", FLAGS_device},
+                             {"threads", model.info().threads},
+                             {"batch", FLAGS_batch},
+                             {"runs", runs},
+                             {"prefill_tps", median(prefills)},
+                             {"decode_tps", FLAGS_gen_tokens > 0 ? Json(median(decodes)) : Json()},
+                             {"weight_bytes", model.info().weight_bytes},
+                             {"load_ms", load_ms},
+                             {"peak_rss_mb", peak},
+                             {"profile", to_json(kernels)}}));
     return kExitDone;
   }
   display("Device        {}\nThreads       {}\nBatch         {}\n", FLAGS_device, model.info().threads,

@@ -15,7 +15,6 @@
 #include "cli/inputs/text.h"
 #include "cli/interruption.h"
 #include "cli/output/display.h"
-#include "cli/output/json.h"
 #include "cli/output/progress_bar.h"
 #include "cli/usage_error.h"
 
@@ -194,9 +193,9 @@ int build(Operands operands) {
     engines.push_back(build_one(paths[index], outlines[index], own_ranges[index], operands.subspan(1)));
   }
   if (FLAGS_json) {
-    Json report = Json::parse(engines.front().text(), "the report");
+    Json report = engines.front();
     report.set("engines", engines);
-    report.print();
+    print_json(report);
   }
   return kExitDone;
 }

@@ -12,7 +12,6 @@
 #include "cli/inputs/text.h"
 #include "cli/interruption.h"
 #include "cli/output/display.h"
-#include "cli/output/json.h"
 #include "cli/usage_error.h"
 
 namespace doppio::cli {
@@ -42,12 +41,11 @@ std::string write_completion(const LanguageModel& model, const Tokens& prompt,
   }
 
   if (FLAGS_json) {
-    Json::object({{"text", text},
-                  {"tokens", tokens},
-                  {"prompt_tokens", prompt},
-                  {"reused_tokens", generation.reused_tokens()},
-                  {"finish", kFinishNames[generation.finish()]}})
-        .print();
+    print_json(Json::object({{"text", text},
+                             {"tokens", tokens},
+                             {"prompt_tokens", prompt},
+                             {"reused_tokens", generation.reused_tokens()},
+                             {"finish", kFinishNames[generation.finish()]}}));
   } else if (!text.ends_with('\n')) {
     display("\n");
   }

@@ -8,7 +8,6 @@
 #include "cli/flags/flags.h"
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
-#include "cli/output/json.h"
 
 namespace doppio::cli {
 namespace {
@@ -27,13 +26,12 @@ void print_build_json(const doppio_info& build) {
                                  {"features", split(build.cpu_features, ' ')},
                                  {"isa", build.cpu_isa},
                                  {"floor", build.cpu_floor}});
-  Json::object({{"version", build.version},
-                {"use", use},
-                {"cuda_archs", split(build.cuda_archs, ' ')},
-                {"cpu", cpu},
-                {"threads", build.default_threads},
-                {"devices", device_list}})
-      .print();
+  print_json(Json::object({{"version", build.version},
+                           {"use", use},
+                           {"cuda_archs", split(build.cuda_archs, ' ')},
+                           {"cpu", cpu},
+                           {"threads", build.default_threads},
+                           {"devices", device_list}}));
 }
 
 void print_build_text(const doppio_info& build) {

@@ -12,7 +12,6 @@
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
 #include "cli/output/download.h"
-#include "cli/output/json.h"
 #include "cli/usage_error.h"
 
 namespace doppio::cli {
@@ -50,12 +49,11 @@ void print_model_json(const Model& model) {
     operators.set(use->name, use->count);
     if (use->is_supported == 0) unsupported.append(use->name);
   }
-  Json::object({{"inputs", ports_json(model.inputs())},
-                {"outputs", ports_json(model.outputs())},
-                {"operators", operators},
-                {"unsupported", unsupported},
-                {"engine", model.engine().empty() ? Json() : Json(model.engine())}})
-      .print();
+  print_json(Json::object({{"inputs", ports_json(model.inputs())},
+                           {"outputs", ports_json(model.outputs())},
+                           {"operators", operators},
+                           {"unsupported", unsupported},
+                           {"engine", model.engine().empty() ? Json() : Json(model.engine())}}));
 }
 
 void print_ports(std::string_view heading, const std::vector<const Port*>& ports) {
@@ -125,14 +123,13 @@ void inspect_language_model(const std::string& path) {
   const std::array<const char*, 2> names = {"tokens", ""};
   const Port tokens = {"tokens", DOPPIO_INT32, 1, shape.data(), names.data(), 0, ""};
   const Port logits = {"logits", DOPPIO_FLOAT32, 2, shape.data(), names.data(), 0, ""};
-  Json::object({{"inputs", ports_json({&tokens})},
-                {"outputs", ports_json({&logits})},
-                {"architecture", info.architecture},
-                {"parameters", info.parameter_count},
-                {"weight_bytes", info.weight_bytes},
-                {"context", info.trained_context},
-                {"has_chat_template", info.has_chat_template != 0}})
-      .print();
+  print_json(Json::object({{"inputs", ports_json({&tokens})},
+                           {"outputs", ports_json({&logits})},
+                           {"architecture", info.architecture},
+                           {"parameters", info.parameter_count},
+                           {"weight_bytes", info.weight_bytes},
+                           {"context", info.trained_context},
+                           {"has_chat_template", info.has_chat_template != 0}}));
 }
 
 }  // namespace

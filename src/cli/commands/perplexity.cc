@@ -12,7 +12,6 @@
 #include "cli/flags/language_flags.h"
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
-#include "cli/output/json.h"
 #include "cli/usage_error.h"
 
 namespace doppio::cli {
@@ -80,11 +79,10 @@ int perplexity(Operands operands) {
   if (!std::isfinite(scores.sum)) throw std::runtime_error(operands[0] + ": its logits are not finite");
 
   if (FLAGS_json) {
-    Json::object({{"perplexity", scores.perplexity()},
-                  {"chunks", chunks},
-                  {"scored_tokens", scores.count},
-                  {"tokens", tokens.size()}})
-        .print();
+    print_json(Json::object({{"perplexity", scores.perplexity()},
+                             {"chunks", chunks},
+                             {"scored_tokens", scores.count},
+                             {"tokens", tokens.size()}}));
   } else {
     display("Perplexity {:.4f} ({} chunks of {} from {} tokens; {} scored)\n", scores.perplexity(), chunks,
             length, tokens.size(), scores.count);

@@ -83,7 +83,7 @@ Profile profile(const ObservedRun& observed_run, size_t runs) {
 }
 
 std::vector<KernelTime> Profile::save(const std::string& path) const {
-  write_text(path, trace.text());
+  write_text(path, trace.dump() + '\n');
   return kernels;
 }
 

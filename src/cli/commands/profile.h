@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/output/json.h"
+#include "formats/json.h"
 
 namespace doppio::cli {
 

@@ -4,7 +4,6 @@
 #include "cli/flags/flags.h"
 #include "cli/output/display.h"
 #include "cli/output/download.h"
-#include "cli/output/json.h"
 
 namespace doppio::cli {
 namespace {
@@ -15,7 +14,7 @@ constexpr const char* kFormatNames[] = {"other", "onnx", "engine", "gguf", "safe
 int pull_model(Operands operands) {
   const LocalModel model = pull(operands[0], shown_pull());
   if (FLAGS_json) {
-    Json::object({{"path", model.path}, {"format", kFormatNames[model.format]}}).print();
+    print_json(Json::object({{"path", model.path}, {"format", kFormatNames[model.format]}}));
   } else {
     display("{}\n", model.path);
   }

@@ -13,7 +13,6 @@
 #include "cli/inputs/inputs.h"
 #include "cli/output/display.h"
 #include "cli/output/download.h"
-#include "cli/output/json.h"
 #include "cli/usage_error.h"
 #include "core/file_ledger.h"
 
@@ -114,9 +113,11 @@ void report(const std::string& path, bool is_calibrated, size_t sample_count, co
     for (const auto& [name, deviation] : deviations) {
       errors.set(name, Json::object({{"relative", deviation.relative()}, {"largest", deviation.largest()}}));
     }
-    Json::object(
-        {{"path", path}, {"bytes", bytes}, {"method", method}, {"samples", sample_count}, {"errors", errors}})
-        .print();
+    print_json(Json::object({{"path", path},
+                             {"bytes", bytes},
+                             {"method", method},
+                             {"samples", sample_count},
+                             {"errors", errors}}));
     return;
   }
 

@@ -12,7 +12,6 @@
 #include "cli/inputs/text.h"
 #include "cli/interruption.h"
 #include "cli/output/display.h"
-#include "cli/output/json.h"
 #include "cli/output/progress_bar.h"
 #include "cli/usage_error.h"
 
@@ -55,8 +54,8 @@ class QuantizeReport {
     const uintmax_t size = std::filesystem::file_size(path);
     const double bits = 8 * static_cast<double>(bytes_) / static_cast<double>(weights_);
     if (FLAGS_json) {
-      Json::object({{"path", path}, {"bytes", size}, {"bits_per_weight", bits}, {"tensors", tensors_}})
-          .print();
+      print_json(
+          Json::object({{"path", path}, {"bytes", size}, {"bits_per_weight", bits}, {"tensors", tensors_}}));
       return;
     }
     display("Wrote {}: {:.1f} MiB, {:.2f} bits a weight\n", path, static_cast<double>(size) / kMebibyte,

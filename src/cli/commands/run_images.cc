@@ -260,9 +260,9 @@ class Runner {
     if (is_single()) {
       result.print();
     } else if (picture.path.empty()) {
-      result.print_json(Json::object({{"frame", picture.frame}, {"seconds", picture.seconds}}), true);
+      result.print_record(Json::object({{"frame", picture.frame}, {"seconds", picture.seconds}}), true);
     } else if (FLAGS_json) {
-      result.print_json(Json::object({{"file", picture.path}}), true);
+      result.print_record(Json::object({{"file", picture.path}}), true);
     } else {
       display("{}\n", picture.path);
       result.print_text();

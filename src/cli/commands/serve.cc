@@ -16,7 +16,6 @@
 #include "cli/flags/language_flags.h"
 #include "cli/output/display.h"
 #include "cli/output/download.h"
-#include "cli/output/json.h"
 #include "cli/usage_error.h"
 
 #if DOPPIO_USE_SERVER
@@ -166,7 +165,7 @@ void announce(const std::vector<serve::Source>& sources, const std::string& url)
   for (const serve::Source& source : sources)
     list += (list.empty() ? "" : ", ") + names.emplace_back(source.name);
   display(stderr, "doppio: serving {} at {}\n", list, url);
-  if (FLAGS_json) Json::object({{"url", url}, {"models", names}}).print();
+  if (FLAGS_json) print_json(Json::object({{"url", url}, {"models", names}}));
   std::fflush(stdout);
 }
 

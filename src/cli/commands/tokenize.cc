@@ -7,15 +7,15 @@
 #include "cli/flags/flags.h"
 #include "cli/flags/language_flags.h"
 #include "cli/inputs/text.h"
+#include "cli/output/display.h"
 #include "cli/output/download.h"
-#include "cli/output/json.h"
 
 namespace doppio::cli {
 namespace {
 
 int print_tokens(const Tokens& tokens, const std::string& text) {
   if (FLAGS_json) {
-    Json::object({{"tokens", tokens}, {"text", text}}).print();
+    print_json(Json::object({{"tokens", tokens}, {"text", text}}));
   } else {
     fmt::print("{}\n", fmt::join(tokens, " "));
   }

@@ -19,7 +19,6 @@
 #include "cli/interruption.h"
 #include "cli/output/display.h"
 #include "cli/output/download.h"
-#include "cli/output/json.h"
 #include "cli/output/loss_curve.h"
 #include "cli/output/progress_bar.h"
 #include "cli/usage_error.h"
@@ -168,7 +167,7 @@ void report(const TrainResult& result, const std::vector<std::string>& classes, 
                             {"peak_rss_mb", peak_rss_mb()}});
   if (!classes.empty()) json.set("classes", classes);
   if (!kernels.empty()) json.set("kernels", to_json(kernels));
-  json.print();
+  print_json(json);
 }
 
 // A failure that rank 0 has told the user of.

@@ -12,7 +12,6 @@
 #include "cli/flags/model_flags.h"
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
-#include "cli/output/json.h"
 #include "cli/usage_error.h"
 
 namespace doppio::cli {
@@ -24,12 +23,14 @@ using Path = std::filesystem::path;
 constexpr double kBfloat16Tolerance = 0x1p-6;
 
 Tolerance tolerance_for(const Path& folder) {
+  constexpr size_t kNestingLimit = 32;
   if (was_given("scaled-tol")) return {.scaled = FLAGS_scaled_tol};
 
   const Path file = folder / "data.json";
-  const Json stored = exists(file) ? Json::parse(read_text(file), file) : Json::object();
+  const Json stored =
+      exists(file) ? Json::parse_standard(read_text(file), file.string(), kNestingLimit) : Json::object();
   const auto setting = [&](const std::string& name, double flag) {
-    return was_given(name) ? flag : stored.number(name).value_or(flag);
+    return was_given(name) ? flag : stored.real(name, flag);
   };
   const double relative = setting("rtol", FLAGS_rtol);
   return {.absolute = setting("atol", FLAGS_atol),
@@ -115,7 +116,7 @@ int verify(Operands operands) {
   }
 
   if (FLAGS_json) {
-    Json::object({{"passed", passed}, {"failed", failed}, {"reasons", reasons}}).print();
+    print_json(Json::object({{"passed", passed}, {"failed", failed}, {"reasons", reasons}}));
   } else {
     display("{} passed, {} failed\n", passed.size(), failed.size());
   }

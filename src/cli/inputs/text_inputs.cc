@@ -9,7 +9,6 @@
 #include "cli/flags/flags.h"
 #include "cli/output/display.h"
 #include "cli/output/elements.h"
-#include "cli/output/json.h"
 
 namespace doppio::cli {
 namespace {
@@ -144,7 +143,7 @@ void print_similarities(const Tensors& outputs, const std::vector<size_t>& lengt
   for (const auto& [negated, row] : ranking) {
     list.append(Json::object({{"index", row}, {"text", texts[row]}, {"cosine", -negated}}));
   }
-  Json::object({{"similarity", list}}).print();
+  print_json(Json::object({{"similarity", list}}));
 }
 
 }  // namespace doppio::cli

@@ -4,6 +4,8 @@
 
 namespace doppio::cli {
 
+void print_json(const Json& value) { fmt::print("{}\n", printable_json(value.dump())); }
+
 void print_note(std::string_view message) { display(stderr, "doppio: note: {}\n", message); }
 
 void print_error(std::string_view message) { display(stderr, "doppio: {}\n", message); }

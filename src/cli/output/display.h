@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <string_view>
 
+#include "formats/json.h"
 #include "formats/printable.h"
 
 namespace doppio::cli {
@@ -34,6 +35,9 @@ template <typename... Arguments>
 void display(fmt::format_string<const Arguments&...> pattern, const Arguments&... arguments) {
   display<Arguments...>(stdout, pattern, arguments...);
 }
+
+// On one line of standard output.
+void print_json(const Json& value);
 
 // On standard error.
 void print_note(std::string_view message);

@@ -129,13 +129,13 @@ Json Report::describe_outputs(bool with_values) const {
   return list;
 }
 
-void Report::print_json(Json record, bool is_one_of_many) const {
+void Report::print_record(Json record, bool is_one_of_many) const {
   record.set("outputs", describe_outputs(is_one_of_many && !is_digested() && FLAGS_output_dir.empty()));
   Json rows = Json::array();
   for (const std::vector<RankedClass>& row : ranking_) rows.append(describe_classes(row));
   record.set("top", rows);
   if (detections_) record.set("detections", describe_detections(*detections_));
-  record.print();
+  print_json(record);
 }
 
 void Report::print_outputs() const {
@@ -171,7 +171,7 @@ void Report::print_text() const {
 
 void Report::print() const {
   if (FLAGS_json) {
-    print_json(Json::object(), false);
+    print_record(Json::object(), false);
   } else {
     print_text();
   }

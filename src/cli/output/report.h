@@ -7,7 +7,7 @@
 
 #include "cli/commands/detections.h"
 #include "cli/output/classes.h"
-#include "cli/output/json.h"
+#include "formats/json.h"
 
 namespace doppio::cli {
 
@@ -32,7 +32,7 @@ class Report {
   void print_text() const;
 
   // Adds to `record`. One of many results lists its outputs' values, if they would otherwise be lost.
-  void print_json(Json record, bool is_one_of_many) const;
+  void print_record(Json record, bool is_one_of_many) const;
 
  private:
   bool is_digested() const { return !ranking_.empty() || detections_; }

@@ -1,6 +1,6 @@
 #include "serve/http/messages.h"
 
-#include "serve/json.h"
+#include "formats/json.h"
 
 namespace doppio::serve {
 namespace {
@@ -25,7 +25,7 @@ Response describe(const Refusal& refusal, std::string_view path) {
                           {"param", string_or_null(refusal.parameter)},
                           {"code", string_or_null(refusal.code)}});
   }
-  Response response = {.body = Json::object({{"error", error}}).text(), .status = refusal.status};
+  Response response = {.body = Json::object({{"error", error}}).dump(), .status = refusal.status};
   if (refusal.status == kUnauthorized) response.headers = {{"WWW-Authenticate", "Bearer"}};
   if (refusal.status == kTooManyRequests) response.headers = {{"Retry-After", "1"}};
   return response;

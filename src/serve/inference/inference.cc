@@ -52,7 +52,7 @@ const ServedModel& find_onnx_model(const Call& call) {
 
 Json describe_ports(const std::vector<const Port*>& ports) {
   constexpr int64_t kAnyShape[] = {-1};
-  Json list = Json::list();
+  Json list = Json::array();
   for (const Port* port : ports) {
     const char* datatype = datatype_name(port->dtype);
     list.append(Json::object(
@@ -120,19 +120,20 @@ std::vector<WantedOutput> read_wanted(const Field& head, const Model& model) {
 }
 
 Response write_response(Json head, const std::vector<WantedOutput>& wanted, const Tensors& results) {
-  Json outputs = Json::list();
+  Json outputs = Json::array();
   std::string binary;
   for (const auto& [name, is_binary] : wanted) {
     outputs.append(write_tensor(name, results[name], is_binary ? &binary : nullptr));
   }
-  head.set("outputs", outputs);
+  head.set("outputs", std::move(outputs));
+  std::string text = head.dump();
   if (std::none_of(wanted.begin(), wanted.end(),
                    [](const WantedOutput& output) { return output.is_binary; })) {
-    return {head.text()};
+    return {std::move(text)};
   }
-  return {.body = head.text() + binary,
+  return {.body = text + binary,
           .content_type = "application/octet-stream",
-          .headers = {{kJsonLengthHeader, std::to_string(head.text().size())}}};
+          .headers = {{kJsonLengthHeader, std::to_string(text.size())}}};
 }
 
 }  // namespace
@@ -140,22 +141,22 @@ Response write_response(Json head, const std::vector<WantedOutput>& wanted, cons
 Response describe_server(const Call&) {
   return {Json::object({{"name", "doppio"},
                         {"version", info().version},
-                        {"extensions", Json::list({"binary_tensor_data"})}})
-              .text()};
+                        {"extensions", Json::array({"binary_tensor_data"})}})
+              .dump()};
 }
 
 Response describe_tensors(const Call& call) {
   const ServedModel& served = find_onnx_model(call);
   return {Json::object({{"name", served.source.name},
-                        {"versions", Json::list({kVersion})},
+                        {"versions", Json::array({kVersion})},
                         {"platform", "onnx_onnxv1"},
                         {"inputs", describe_ports(served.batcher->model().inputs())},
                         {"outputs", describe_ports(served.batcher->model().outputs())}})
-              .text()};
+              .dump()};
 }
 
 Response report_model_ready(const Call& call) {
-  return {Json::object({{"name", find_model(call).source.name}, {"ready", true}}).text()};
+  return {Json::object({{"name", find_model(call).source.name}, {"ready", true}}).dump()};
 }
 
 Response infer(const Call& call) {

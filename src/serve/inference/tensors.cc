@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "formats/utf8.h"
 #include "serve/http/messages.h"
 
 namespace doppio::serve {
@@ -129,11 +130,11 @@ Json write_json(const std::string& name, const Tensor& tensor, const Datatype& t
   if (type.dtype == DOPPIO_FLOAT64) return write_numbers<double>(name, tensor);
   if (type.wide == DOPPIO_FLOAT64) return write_numbers<float>(name, tensor);
 
-  Json elements = Json::list();
+  Json elements = Json::array();
   for (size_t index = 0; index < tensor.size(); ++index) {
     const Json element =
         type.dtype == DOPPIO_BOOL ? Json(tensor.data<bool>()[index]) : Json(tensor.string(index));
-    if (type.dtype == DOPPIO_STRING && Field::parse(element.text()).string() != tensor.string(index)) {
+    if (type.dtype == DOPPIO_STRING && replace_invalid(tensor.string(index)) != tensor.string(index)) {
       refuse_json(name, "bytes that are not UTF-8");
     }
     elements.append(element);

@@ -3,7 +3,7 @@
 
 #include <doppio/tensor.hpp>
 
-#include "serve/json.h"
+#include "serve/field.h"
 
 namespace doppio::serve {
 

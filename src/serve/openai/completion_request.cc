@@ -122,7 +122,7 @@ std::string choose_cache_key(const Field& body, const Call& call) {
   if (!given.is_unset()) {
     if (given.string().size() > kLongestCacheKey)
       given.refuse(fmt::format("must have at most {} bytes", kLongestCacheKey));
-    return Json(given.string()).text();
+    return Json(given.string()).dump();
   }
   if (call.settings.shares_cache) return "";
 

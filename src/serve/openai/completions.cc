@@ -39,7 +39,7 @@ class Completion {
 
   std::string whole() {
     generate([](size_t) {});
-    Json choices = Json::list();
+    Json choices = Json::array();
     for (size_t index = 0; index < choices_.size(); ++index) {
       const Choice& choice = choices_[index];
       const Json content =
@@ -54,7 +54,7 @@ class Completion {
       const std::string events = take_events(index);
       if (!events.empty()) send(events);
     });
-    return (request_.streams_usage ? event(wrap(Json::list(), usage())) : "") + event("[DONE]");
+    return (request_.streams_usage ? event(wrap(Json::array(), usage())) : "") + event("[DONE]");
   }
 
  private:
@@ -92,7 +92,7 @@ class Completion {
     const Finish finish = choice.generation.finish();
     std::string events;
     const auto add = [&](const Json& content, Finish reason = DOPPIO_FINISH_NOT) {
-      events += event(wrap(Json::list({describe_choice(index, content, reason)}), {}));
+      events += event(wrap(Json::array({describe_choice(index, content, reason)}), {}));
     };
     if (!request_.is_chat) {
       if (!text.empty() || finish != DOPPIO_FINISH_NOT) add(text, finish);
@@ -127,7 +127,7 @@ class Completion {
                                 {"model", request_.model.source.name},
                                 {"choices", choices}});
     if (!request_.streams || request_.streams_usage) object.set("usage", usage);
-    return object.text();
+    return object.dump();
   }
 
   CompletionRequest request_;

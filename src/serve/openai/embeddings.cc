@@ -67,7 +67,7 @@ Response embed(const Call& call) {
 
   std::vector<Encoder::Vector> vectors =
       model.encoder->embed(texts, [&] { return call.request.client.has_left(); });
-  Json data = Json::list();
+  Json data = Json::array();
   for (size_t index = 0; index < vectors.size(); ++index) {
     Encoder::Vector& vector = vectors[index];
     vector.resize(body["dimensions"].integer(1, std::ssize(vector), std::ssize(vector)));
@@ -79,7 +79,7 @@ Response embed(const Call& call) {
   call.metrics.add(Metric::kPromptTokens, model.label, tokens);
   const Json usage = Json::object({{"prompt_tokens", tokens}, {"total_tokens", tokens}});
   return {Json::object({{"object", "list"}, {"data", data}, {"model", model.source.name}, {"usage", usage}})
-              .text()};
+              .dump()};
 }
 
 }  // namespace doppio::serve

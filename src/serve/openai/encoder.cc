@@ -8,8 +8,8 @@
 #include <numeric>
 #include <optional>
 
+#include "serve/field.h"
 #include "serve/http/messages.h"
-#include "serve/json.h"
 
 namespace doppio::serve {
 namespace {

@@ -21,13 +21,13 @@ Json entry_of(const ServedModel& model, const Models& models) {
 }  // namespace
 
 Response list_models(const Call& call) {
-  Json entries = Json::list();
+  Json entries = Json::array();
   for (const ServedModel& model : call.models.all()) entries.append(entry_of(model, call.models));
-  return {Json::object({{"object", "list"}, {"data", entries}}).text()};
+  return {Json::object({{"object", "list"}, {"data", entries}}).dump()};
 }
 
 Response describe_model(const Call& call) {
-  return {entry_of(call.models.named(call.model_name), call.models).text()};
+  return {entry_of(call.models.named(call.model_name), call.models).dump()};
 }
 
 const ServedModel& choose_model(const Models& models, const Field& name, bool (*suits)(const ServedModel&),

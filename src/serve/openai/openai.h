@@ -2,7 +2,7 @@
 #pragma once
 
 #include "serve/call.h"
-#include "serve/json.h"
+#include "serve/field.h"
 
 namespace doppio::serve {
 

@@ -1,15 +1,9 @@
-// Reading a request's JSON, and writing a response's. json.cc alone includes nlohmann's header.
+// Reading a request's JSON, with errors that name the place and the values that it may have.
 #pragma once
 
-#include <concepts>
-#include <cstdint>
-#include <initializer_list>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
+
+#include "formats/json.h"
 
 namespace doppio::serve {
 
@@ -58,43 +52,15 @@ class Field {
   [[noreturn]] void refuse(std::string_view complaint, const char* code = "") const;
 
  private:
-  Field(std::shared_ptr<const nlohmann::json> value, std::string name)
+  Field(std::shared_ptr<const Json> value, std::string name)
       : value_(std::move(value)), name_(std::move(name)) {}
 
+  std::span<const Json> elements() const { return value_->as_items(name_); }
   Field item(size_t index) const;
   void expect(bool is_right, std::string_view what) const;
 
-  std::shared_ptr<const nlohmann::json> value_;  // Shares the ownership of the document.
+  std::shared_ptr<const Json> value_;  // Shares the ownership of the document.
   std::string name_;
-};
-
-// A value that is already text, so a tensor of a million numbers needs no tree.
-class Json {
- public:
-  Json() = default;
-  Json(std::string_view text);  // Bytes that are not UTF-8 are replaced.
-  Json(const std::string& text) : Json(std::string_view(text)) {}
-  Json(const char* text) : Json(std::string_view(text)) {}
-  Json(bool value) : text_(value ? "true" : "false") {}
-  Json(std::integral auto value) : text_(std::to_string(value)) {}
-
-  static Json list(std::initializer_list<Json> items = {});
-  static Json object(std::initializer_list<std::pair<std::string_view, Json>> members = {});
-
-  // T is float, double, int64_t or uint64_t. They must be finite.
-  template <typename T>
-  static Json numbers(const T* first, size_t count);
-
-  void append(const Json& item);
-  void set(std::string_view key, const Json& value);
-
-  const std::string& text() const { return text_; }
-
- private:
-  // Puts `parts` before the closing bracket.
-  void insert(std::initializer_list<std::string_view> parts);
-
-  std::string text_ = "null";
 };
 
 }  // namespace doppio::serve
