@@ -26,6 +26,9 @@ typedef struct doppio_language_options {
   doppio_dtype cache_dtype;
   /* A folder with a LoRA adapter in PEFT's format; may be NULL. */
   const char* adapter;
+  /* For one of several models: the cache grows only until the model has this share of the free memory. 0: 1.
+   */
+  double memory_share;
 } doppio_language_options;
 
 /* Not zero if `path` is a GGUF file or a Hugging Face folder. For a name, it may ask the hub. */
@@ -79,6 +82,32 @@ DOPPIO_API doppio_status doppio_language_model_logits(const doppio_language_mode
                                                       const int32_t* tokens, size_t count, size_t first,
                                                       const doppio_run_options* options,
                                                       doppio_tensor** logits);
+
+/* ---- Perplexity ---- */
+
+typedef struct doppio_perplexity {
+  double perplexity;
+  uint64_t chunks; /* Those that it is over. */
+  uint64_t total_chunks;
+  uint64_t scored_tokens;
+} doppio_perplexity;
+
+typedef struct doppio_perplexity_options {
+  size_t struct_size;
+  const doppio_run_options* run; /* May be NULL. */
+  uint32_t chunk_length;         /* 0: 512 tokens, or the model's context if that is shorter. */
+  uint32_t max_chunks;           /* 0: all. */
+  /* Told the figures after each chunk. If it gives anything but 0, the call is cancelled. */
+  int (*progress)(void* user, const doppio_perplexity* so_far);
+  void* user;
+} doppio_perplexity_options;
+
+/* Cuts a text's tokens into whole chunks and scores the second half of each, as llama.cpp does. The result is
+ * valid until this thread's next call. `options` may be NULL. */
+DOPPIO_API doppio_status doppio_language_model_perplexity(const doppio_language_model* model,
+                                                          const int32_t* tokens, size_t count,
+                                                          const doppio_perplexity_options* options,
+                                                          const doppio_perplexity** result);
 
 /* ---- Generating ---- */
 

@@ -7,6 +7,7 @@
 #include <doppio/train.hpp>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -17,6 +18,7 @@ inline namespace v1 {
 
 using Tokens = std::vector<std::int32_t>;
 using Finish = doppio_finish;
+using Perplexity = doppio_perplexity;
 
 // See doppio_language_options.
 struct LanguageOptions {
@@ -25,6 +27,7 @@ struct LanguageOptions {
   std::uint32_t batch = 0;
   doppio_dtype cache_dtype = DOPPIO_UNDEFINED;
   std::string adapter = {};
+  double memory_share = 0;
 };
 
 // See doppio_generation_options.
@@ -45,6 +48,14 @@ struct GenerationOptions {
   bool spares_prompt = false;
   std::uint64_t group = 0;
   std::string cache_key = {};
+};
+
+// See doppio_perplexity_options.
+struct PerplexityOptions {
+  std::uint32_t chunk_length = 0;
+  std::uint32_t max_chunks = 0;
+  std::function<bool(const Perplexity& so_far)> progress = nullptr;  // True cancels.
+  RunOptions run = {};
 };
 
 struct Message {
@@ -102,6 +113,7 @@ class LanguageModel {
     raw.batch = options.batch;
     raw.cache_dtype = options.cache_dtype;
     raw.adapter = options.adapter.empty() ? nullptr : options.adapter.c_str();
+    raw.memory_share = options.memory_share;
 
     doppio_language_model* handle = nullptr;
     detail::check(doppio_language_model_load(path.c_str(), &raw, &handle));
@@ -150,6 +162,24 @@ class LanguageModel {
     doppio_tensor* result = nullptr;
     detail::check(doppio_language_model_logits(handle(), tokens.data(), tokens.size(), first, &raw, &result));
     return Tensor(result);
+  }
+
+  Perplexity perplexity(const Tokens& tokens, const PerplexityOptions& options = {}) const {
+    const doppio_run_options run = detail::to_c(options.run);
+    doppio_perplexity_options raw{};
+    raw.struct_size = sizeof raw;
+    raw.run = &run;
+    raw.chunk_length = options.chunk_length;
+    raw.max_chunks = options.max_chunks;
+    raw.user = const_cast<PerplexityOptions*>(&options);
+    if (options.progress) {
+      raw.progress = [](void* user, const Perplexity* so_far) {
+        return static_cast<PerplexityOptions*>(user)->progress(*so_far) ? 1 : 0;
+      };
+    }
+    const Perplexity* result = nullptr;
+    detail::check(doppio_language_model_perplexity(handle(), tokens.data(), tokens.size(), &raw, &result));
+    return *result;
   }
 
   // The generation keeps the model alive.

@@ -3,13 +3,10 @@
 
 #include "api/language_model.h"
 #include "api/options.h"
-#include "text/text_stream.h"
 
 struct doppio_generation {
   const doppio_language_model& model;
-  doppio::TextStream stream;
-  doppio::generate::Scheduler::Handle sequence;  // Null once it has ended.
-  int64_t delivered = 0;
+  doppio::tasks::Generation value;
   std::string text = {};
   doppio_piece piece = {};
 };
@@ -51,39 +48,22 @@ doppio_generation* start(const doppio_language_model& model, std::span<const int
   if (sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
     request.penalty_window = given.penalty_window != 0 ? given.penalty_window : kDefaultPenaltyWindow;
   }
-  if (given.ignore_end == 0 && model.tokenizer) {
-    request.is_end = [&tokenizer = *model.tokenizer](int32_t token) {
-      return tokenizer.ends_generation(token);
-    };
-  }
-
   std::vector<std::string> stops;
-  if (given.ignore_end == 0 && model.tokenizer) stops = model.tokenizer->stop_strings();
-  for (const doppio_string& stop : span_of(given.stops, given.stop_count, "list of stop strings")) {
-    model.require_tokenizer();
+  for (const doppio_string& stop : span_of(given.stops, given.stop_count, "list of stop strings"))
     stops.push_back(string_of(stop));
-  }
-  const bool trims_space = given.is_reply != 0 && model.tokenizer && model.tokenizer->drops_first_space();
   return new doppio_generation{
-      model, {std::move(stops), trims_space}, model.require_scheduler().submit(std::move(request))};
+      model,
+      {model.value, std::move(request), {std::move(stops), given.ignore_end != 0, given.is_reply != 0}}};
 }
 
 const doppio_piece* next(doppio_generation& generation, const RunOptions& options) {
-  if (!generation.sequence) return nullptr;
-  const doppio_language_model& model = generation.model;
-  auto [token, finish, reused] = model.scheduler->token(generation.sequence, generation.delivered, options);
-  ++generation.delivered;
-
-  const bool has_text = model.tokenizer && finish != generate::Finish::kEndToken;
-  const std::string_view bytes = has_text ? model.tokenizer->piece(token) : "";
-  if (has_text && bytes.empty()) generation.stream.add_control(model.tokenizer->spelling(token));
-  generation.text = generation.stream.add(bytes, finish != generate::Finish::kNot);
-  if (generation.stream.has_stopped()) finish = generate::Finish::kStopString;
-  if (finish != generate::Finish::kNot) generation.sequence = nullptr;
-  generation.piece = {token,
+  std::optional<tasks::Generation::Piece> piece = generation.value.next(options);
+  if (!piece) return nullptr;
+  generation.text = std::move(piece->text);
+  generation.piece = {piece->token,
                       {generation.text.c_str(), generation.text.size()},
-                      static_cast<doppio_finish>(finish),
-                      static_cast<uint32_t>(reused)};
+                      static_cast<doppio_finish>(piece->finish),
+                      static_cast<uint32_t>(piece->reused_tokens)};
   return &generation.piece;
 }
 
@@ -119,7 +99,7 @@ doppio_status doppio_language_model_get_activity(const doppio_language_model* mo
   const auto body = [&] {
     const size_t size = required(activity, "result").struct_size;
     if (size < sizeof size) doppio::reject("the activity's struct_size is not set");
-    const doppio::generate::Scheduler::Activity now = required(model, "model").require_scheduler().activity();
+    const doppio::generate::Scheduler::Activity now = required(model, "model").value.scheduler().activity();
     const doppio_language_activity whole = {
         size,
         static_cast<uint32_t>(now.running),

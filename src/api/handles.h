@@ -4,7 +4,9 @@
 #include <doppio/doppio.h>
 
 #include <cstring>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "core/error.h"
 #include "core/function_ref.h"
@@ -28,6 +30,25 @@ template <typename T>
 T& required(T* pointer, const char* name) {
   if (pointer == nullptr) reject("the {} is null", name);
   return *pointer;
+}
+
+// These reject a null pointer to some elements.
+template <typename T>
+std::span<const T> span_of(const T* first, size_t count, const char* name) {
+  return {count > 0 ? &required(first, name) : nullptr, count};
+}
+
+inline std::string string_of(const doppio_string& string) {
+  const std::span<const char> characters = span_of(string.data, string.size, "text");
+  return {characters.begin(), characters.end()};
+}
+
+// The result points into `strings`.
+inline std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
+  std::vector<const char*> pointers;
+  pointers.reserve(strings.size());
+  for (const std::string& string : strings) pointers.push_back(string.c_str());
+  return pointers;
 }
 
 // A caller's options, which may be from an older release (shorter) or a newer one (longer).

@@ -2,9 +2,9 @@
 #include "api/language_model.h"
 
 #include "api/hub.h"
-#include "api/modules.h"
 #include "api/options.h"
-#include "backends/cpu/backend.h"
+#include "api/task_loader.h"
+#include "tasks/perplexity.h"
 
 namespace doppio::api {
 namespace {
@@ -19,20 +19,9 @@ generate::CacheOptions resolve_cache(const doppio_language_options& given,
   if (dtype != DType::kFloat32 && dtype != DType::kFloat16 && dtype != DType::kInt8) {
     reject("the cache must be float16, int8 or float32");
   }
-  return {given.context, given.batch, dtype, model.memory_limit};
-}
-
-void load_text_parts(const models::Checkpoint& checkpoint, const ModelOptions& options,
-                     doppio_language_model& model) {
-  if (!tokenizers::Tokenizer::is_in(checkpoint.metadata)) return;
-  model.tokenizer = tokenizers::Tokenizer::load(checkpoint.metadata, options.notice);
-  try {
-    model.chat_template = chat::ChatTemplate::load(checkpoint.metadata, *model.tokenizer);
-  } catch (const Error&) {
-    model.template_failure = std::current_exception();
-  }
-  model.info.has_chat_template = model.chat_template || model.template_failure ? 1 : 0;
-  model.info.vocabulary_size = model.tokenizer->size();
+  if (!(given.memory_share >= 0 && given.memory_share <= 1))
+    reject("the share of the memory must be from 0 to 1, not {}", given.memory_share);
+  return {given.context, given.batch, dtype, model.memory_limit, given.memory_share};
 }
 
 void describe_sizes(const models::Dimensions& dimensions, doppio_language_info& info) {
@@ -44,23 +33,25 @@ void describe_sizes(const models::Dimensions& dimensions, doppio_language_info& 
 
 std::unique_ptr<doppio_language_model> load(const std::string& path, const doppio_language_options& given) {
   const doppio_model_options given_model = read_options(given.model);
-  const ModelOptions options = resolve(given_model);
+  const TaskLoader loader(&given_model);
+  const ModelOptions& options = loader.options();
   if (options.precision != Precision::kModel && options.precision != Precision::kFp32) {
     fail(Fault::kUnsupported, "a language model computes as its weights' types say, or in fp32");
   }
   const generate::CacheOptions cache = resolve_cache(given, given_model);
-  std::unique_ptr<Backend> preferred = create_backend(options);
+  tasks::Backends backends = loader.create_backends();
   const models::Checkpoint checkpoint =
-      models::open_checkpoint(locate(path, hub::Need::kCheckpoint, given_model).path);
+      models::open_checkpoint(loader.locate(path, hub::Need::kCheckpoint).path);
 
-  auto model = std::make_unique<doppio_language_model>();
-  model->path = path;
-  model->architecture = models::Settings(checkpoint).architecture();
-  model->info.architecture = model->architecture.c_str();
-  model->info.threads = options.threads;
-  load_text_parts(checkpoint, options, *model);
+  std::unique_ptr<doppio_language_model> model(
+      new doppio_language_model{path, models::Settings(checkpoint).architecture(), {checkpoint, options}});
+  doppio_language_info& info = model->info;
+  info.architecture = model->architecture.c_str();
+  info.threads = options.threads;
+  info.has_chat_template = model->value.has_chat_template() ? 1 : 0;
+  if (model->value.has_tokenizer()) info.vocabulary_size = model->value.tokenizer().size();
   if (given_model.allow_unsupported != 0) {
-    if (!checkpoint.tensors.empty()) describe_sizes(models::Dimensions::read(checkpoint), model->info);
+    if (!checkpoint.tensors.empty()) describe_sizes(models::Dimensions::read(checkpoint), info);
     return model;
   }
 
@@ -68,21 +59,25 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
       given.adapter != nullptr
           ? models::read_adapter(checkpoint, locate_path(given.adapter, hub::Need::kAdapter, given_model))
           : models::Adapter();
-  model->decoder = std::make_unique<generate::Decoder>(checkpoint, cache, options, cpu::create_backend(options),
-                                                  std::move(preferred), adapter);
-  model->scheduler = std::make_unique<generate::Scheduler>(*model->decoder);
-  describe_sizes(model->decoder->dimensions(), model->info);
-  model->info.context = model->decoder->budget().cache.context;
-  model->info.cache_bytes = model->decoder->budget().cache_bytes;
+  model->value.start(checkpoint, adapter, cache, options, std::move(backends));
+  const generate::Decoder& decoder = model->value.decoder();
+  describe_sizes(decoder.dimensions(), info);
+  info.context = decoder.budget().cache.context;
+  info.cache_bytes = decoder.budget().cache_bytes;
   return model;
+}
+
+doppio_perplexity view_of(const tasks::Perplexity& figures) {
+  return {figures.value, static_cast<uint64_t>(figures.chunks), static_cast<uint64_t>(figures.total_chunks),
+          static_cast<uint64_t>(figures.scored_tokens)};
 }
 
 // Hands over the tensor that `make` gives for the model.
 doppio_status give(const doppio_language_model* model, doppio_tensor** result,
-                   FunctionRef<Tensor(const doppio_language_model&)> make) {
+                   FunctionRef<Tensor(const tasks::ChatModel&)> make) {
   const auto body = [&] {
     doppio_tensor*& target = required(result, "result");
-    target = new doppio_tensor{make(required(model, "model"))};
+    target = new doppio_tensor{make(required(model, "model").value)};
   };
   return guard(body, subject_of(model));
 }
@@ -92,16 +87,6 @@ doppio_status give(const doppio_language_model* model, doppio_tensor** result,
 
 using namespace doppio;
 using namespace doppio::api;
-
-const tokenizers::Tokenizer& doppio_language_model::require_tokenizer() const {
-  if (!tokenizer) fail(Fault::kUnsupported, "it has no tokeniser");
-  return *tokenizer;
-}
-
-generate::Scheduler& doppio_language_model::require_scheduler() const {
-  if (!scheduler) reject("it was loaded with allow_unsupported, so it cannot run");
-  return *scheduler;
-}
 
 doppio_status doppio_language_model_load(const char* path, const doppio_language_options* options,
                                          doppio_language_model** model) {
@@ -120,42 +105,56 @@ const doppio_language_info* doppio_language_model_get_info(const doppio_language
 
 doppio_status doppio_language_model_encode(const doppio_language_model* model, doppio_string text,
                                            doppio_tensor** tokens) {
-  return give(model, tokens, [&](const doppio_language_model& self) {
-    return Tensor::from(self.require_tokenizer().encode(string_of(text), true));
+  return give(model, tokens, [&](const tasks::ChatModel& self) {
+    return Tensor::from(self.tokenizer().encode(string_of(text), true));
   });
 }
 
 doppio_status doppio_language_model_encode_chat(const doppio_language_model* model,
                                                 const doppio_message* messages, size_t count,
                                                 doppio_tensor** tokens) {
-  return give(model, tokens, [&](const doppio_language_model& self) {
-    if (self.template_failure) std::rethrow_exception(self.template_failure);
-    if (!self.chat_template) fail(Fault::kUnsupported, "it has no chat template");
+  return give(model, tokens, [&](const tasks::ChatModel& self) {
     std::vector<chat::Message> conversation;
     for (const doppio_message& message : span_of(messages, count, "list of messages")) {
       conversation.push_back({&required(message.role, "role"), string_of(message.content)});
     }
-    return Tensor::from(self.chat_template->encode(conversation));
+    return Tensor::from(self.chat_template().encode(conversation));
   });
 }
 
 doppio_status doppio_language_model_decode(const doppio_language_model* model, const int32_t* tokens,
                                            size_t count, doppio_tensor** text) {
-  return give(model, text, [&](const doppio_language_model& self) {
-    return Tensor::from_strings({self.require_tokenizer().decode(span_of(tokens, count, "list of tokens"))},
-                                {});
+  return give(model, text, [&](const tasks::ChatModel& self) {
+    return Tensor::from_strings({self.tokenizer().decode(span_of(tokens, count, "list of tokens"))}, {});
   });
 }
 
 doppio_status doppio_language_model_logits(const doppio_language_model* model, const int32_t* tokens,
                                            size_t count, size_t first, const doppio_run_options* options,
                                            doppio_tensor** logits) {
-  return give(model, logits, [&](const doppio_language_model& self) {
+  return give(model, logits, [&](const tasks::ChatModel& self) {
     const doppio_run_options given = read_options(options);
-    const std::span<const int32_t> prompt = span_of(tokens, count, "list of tokens");
-    generate::Scheduler& scheduler = self.require_scheduler();
-    const generate::Scheduler::Handle sequence = scheduler.submit(
-        {.prompt = {prompt.begin(), prompt.end()}, .logits_from = static_cast<int64_t>(first)});
-    return scheduler.logits(sequence, resolve(given));
+    return self.logits(span_of(tokens, count, "list of tokens"), static_cast<int64_t>(first), resolve(given));
   });
+}
+
+doppio_status doppio_language_model_perplexity(const doppio_language_model* model, const int32_t* tokens,
+                                               size_t count, const doppio_perplexity_options* options,
+                                               const doppio_perplexity** result) {
+  const auto body = [&] {
+    thread_local doppio_perplexity figures;
+    const doppio_perplexity*& destination = required(result, "result");
+    const doppio_perplexity_options given = read_options(options);
+    const doppio_run_options run = read_options(given.run);
+    const auto progress = [&](const tasks::Perplexity& now) {
+      const doppio_perplexity so_far = view_of(now);
+      if (given.progress != nullptr && given.progress(given.user, &so_far) != 0)
+        fail(Fault::kCancelled, "the measurement was cancelled");
+    };
+    figures = view_of(
+        tasks::measure_perplexity(required(model, "model").value, span_of(tokens, count, "list of tokens"),
+                                  {given.chunk_length, given.max_chunks, progress, resolve(run)}));
+    destination = &figures;
+  };
+  return guard(body, subject_of(model));
 }

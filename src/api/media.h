@@ -3,13 +3,9 @@
 
 #include <doppio/media.h>
 
-#include "hub/companions.h"
 #include "media/modules.h"
 
 namespace doppio::api {
-
-// What a model that is trained on this preprocessor's images must carry.
-hub::CarriedFiles files_of(const doppio_preprocessor& preprocessor);
 
 media::Notice notice_of(void (*notice)(void* user, const char* message), void* user,
                         const std::string& subject);

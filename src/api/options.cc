@@ -1,21 +1,11 @@
 #include "api/options.h"
 
-#include "core/error.h"
+#include "api/handles.h"
 #include "core/memory.h"
 #include "core/threads.h"
 #include "formats/printable.h"
 
 namespace doppio::api {
-namespace {
-
-std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<const char*> pointers;
-  pointers.reserve(strings.size());
-  for (const std::string& string : strings) pointers.push_back(string.c_str());
-  return pointers;
-}
-
-}  // namespace
 
 ModelOptions resolve(const doppio_model_options& given) {
   if (static_cast<unsigned>(given.precision) > DOPPIO_PRECISION_TF32) {

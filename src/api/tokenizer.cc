@@ -1,8 +1,8 @@
 // doppio_tokenizer.
 #include <doppio/tokenizer.h>
 
+#include "api/handles.h"
 #include "api/hub.h"
-#include "api/language_model.h"
 #include "hub/companions.h"
 #include "text/tokenizer/tokenizer_file.h"
 

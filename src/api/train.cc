@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "api/hub.h"
-#include "api/media.h"
 #include "api/model.h"
 #include "api/options.h"
+#include "api/preprocessor.h"
 #include "formats/utf8.h"
 
 namespace doppio::api {
@@ -87,7 +87,7 @@ void choose_carried_files(train::Job& job, const doppio_train_options& given) {
     labels.emplace_back(&required((&required(given.labels, "list of labels"))[index], "label"));
     expect_utf8(labels.back(), text("label {}", index));
   }
-  job.carried_files = [files = given.preprocessor != nullptr ? files_of(*given.preprocessor)
+  job.carried_files = [files = given.preprocessor != nullptr ? given.preprocessor->value->carried_files()
                                                              : hub::Companions(job.model_path).collect(),
                        labels, has_new_head = given.new_classes != 0](int64_t classes) mutable {
     if (!labels.empty() && std::ssize(labels) < classes) labels.resize(classes);

@@ -22,7 +22,6 @@ doppio_component(commands
     commands/serve.cc
     commands/tokenize.cc
     commands/train.cc
-    commands/train_adapter.cc
     commands/verify.cc
     flags/flags.cc
     flags/language_flags.cc

@@ -95,13 +95,26 @@ int dispatch(Operands words) {
   return kExitDone;
 }
 
+// Other users can read a process's arguments, as `ps` does, so a key is blotted out of them.
+std::vector<std::string> take_arguments(std::span<char*> arguments) {
+  constexpr std::string_view kKeyFlag = "--api-key";
+  std::vector<std::string> words(arguments.begin(), arguments.end());
+  for (size_t index = 0; index < words.size(); ++index) {
+    char* const end = arguments[index] + words[index].size();
+    if (index > 0 && words[index - 1] == kKeyFlag) std::fill(arguments[index], end, '*');
+    if (words[index].starts_with(fmt::format("{}=", kKeyFlag)))
+      std::fill(arguments[index] + kKeyFlag.size() + 1, end, '*');
+  }
+  return words;
+}
+
 }  // namespace
 }  // namespace doppio::cli
 
 int main(int argc, char** argv) {
   using namespace doppio::cli;
   try {
-    const int status = dispatch(std::vector<std::string>(argv + 1, argv + argc));
+    const int status = dispatch(take_arguments({argv + 1, argv + argc}));
     if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "standard output");
     return status;
   } catch (const UsageError& error) {

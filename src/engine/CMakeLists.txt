@@ -13,6 +13,8 @@ add_custom_command(OUTPUT release.cc
 doppio_component(engine
   SOURCES
     "${CMAKE_CURRENT_BINARY_DIR}/release.cc"
+    build.cc
+    choice.cc
     chunks.cc
     container.cc
     engine.cc

@@ -45,7 +45,11 @@ Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::Lay
   }
 
   // Of memory that is merely free, a tenth is left to libraries and other programs.
-  const uint64_t spare = allowed - fixed - (is_limited ? 0 : (allowed - fixed) / 10);
+  const uint64_t share = options.memory_share == 0
+                             ? free_bytes
+                             : static_cast<uint64_t>(options.memory_share * static_cast<double>(free_bytes));
+  const uint64_t room = std::clamp(share, fixed, allowed) - fixed;
+  const uint64_t spare = room - (is_limited && allowed <= share ? 0 : room / 10);
   const auto most_pages =
       std::clamp<int64_t>(static_cast<int64_t>(spare / page_bytes), fewest_pages, INT32_MAX);
   const int64_t context =

@@ -11,6 +11,7 @@ struct CacheOptions {
   int64_t batch = 0;
   DType dtype = DType::kFloat16;
   uint64_t memory_limit = 0;
+  double memory_share = 0;
 };
 
 // The most that one step takes. Its working memory grows with both.

@@ -13,9 +13,10 @@ doppio_component(media
     image_recipe.cc
     image_syntax.cc
     log_mel.cc
+    preprocessor.cc
     resize.cc
     wav.cc
-  USES formats)
+  USES hub)
 
 if(USE_FFMPEG AND NOT USE_OPENCV)
   message(FATAL_ERROR "USE_FFMPEG needs USE_OPENCV")

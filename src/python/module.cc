@@ -234,6 +234,7 @@ class LanguageModel {
     options.adapter = find_text(settings, "adapter");
     read(settings, "context", options.context);
     read(settings, "batch", options.batch);
+    read(settings, "memory_share", options.memory_share);
     options.model = &model;
     handle_.create([&](doppio_language_model** result) {
       return doppio_language_model_load(path.c_str(), &options, result);
@@ -266,6 +267,31 @@ class LanguageModel {
     Call call;
     const doppio_run_options options = call.run_options();
     return compute(call, doppio_language_model_logits, tokens.data(), tokens.size(), first, &options);
+  }
+
+  py::tuple perplexity(const Tokens& tokens, const py::dict& settings, py::handle progress) const {
+    const auto fields = [](const doppio_perplexity& figures) {
+      return py::make_tuple(figures.perplexity, figures.chunks, figures.total_chunks, figures.scored_tokens);
+    };
+    Call call;
+    auto report = [&](const doppio_perplexity& now) {
+      return call.call_back([&] { call_python(progress, fields(now)); });
+    };
+    const doppio_run_options run = call.run_options();
+    auto options = zeroed<doppio_perplexity_options>();
+    options.run = &run;
+    read(settings, "chunk_length", options.chunk_length);
+    read(settings, "max_chunks", options.max_chunks);
+    options.progress = [](void* user, const doppio_perplexity* now) {
+      return (*static_cast<decltype(report)*>(user))(*now);
+    };
+    options.user = &report;
+
+    const doppio_perplexity* result = nullptr;
+    call([&] {
+      return doppio_language_model_perplexity(handle_.get(), tokens.data(), tokens.size(), &options, &result);
+    });
+    return fields(*result);
   }
 
   static Generation start(const py::object& self, const Tokens& prompt, const py::dict& settings,
@@ -333,6 +359,7 @@ PYBIND11_MODULE(_native, module) {
       .def("encode_chat", &LanguageModel::encode_chat)
       .def("decode", &LanguageModel::decode)
       .def("logits", &LanguageModel::logits)
+      .def("perplexity", &LanguageModel::perplexity)
       .def("start", &LanguageModel::start);
   module.def("build", build)
       .def("pull", pull)

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <ctime>
+#include <map>
 
 #include "serve/http/messages.h"
 #include "serve/metrics.h"
@@ -10,8 +11,35 @@
 namespace doppio::serve {
 namespace {
 
-void load_language_model(const Settings& settings, ServedModel& served) {
-  served.language = LanguageModel::load(served.source.path, settings.options);
+// Each language model's share of the memory that is free when it loads, which goes by its weights' size. A
+// cache on a GPU is allocated at once, so the next model finds less. On the host it takes memory only as it
+// fills.
+std::map<std::string, double> divide_memory(const Settings& settings) {
+  std::vector<Source> sources = settings.models;
+  std::erase_if(sources, [](const Source& source) { return !is_language_model(source.path); });
+  if (sources.size() == 1) return {{sources[0].name, 1}};
+
+  LanguageOptions outline;
+  outline.model.allow_unsupported = true;
+  std::map<std::string, double> shares;
+  double total = 0;
+  for (const Source& source : sources)
+    total += shares[source.name] =
+        static_cast<double>(LanguageModel::load(source.path, outline).info().weight_bytes + 1);
+
+  const std::string& device = settings.options.model.device;
+  const bool is_on_gpu = device.starts_with("cuda") || device.starts_with("opencl");
+  for (const Source& source : sources) {
+    const double bytes = shares[source.name];
+    shares[source.name] /= total;
+    if (is_on_gpu) total -= bytes;
+  }
+  return shares;
+}
+
+void load_language_model(LanguageOptions options, double memory_share, ServedModel& served) {
+  options.memory_share = memory_share;
+  served.language = LanguageModel::load(served.source.path, options);
   // The first run packs the weights, which no client should wait for.
   served.language->generate({0}, {.max_tokens = 1}).rest();
 }
@@ -37,10 +65,11 @@ void load_onnx_model(const Settings& settings, ServedModel& served) {
 }  // namespace
 
 Models::Models(const Settings& settings) : load_time_(std::time(nullptr)) {
+  const std::map<std::string, double> shares = divide_memory(settings);
   for (const Source& source : settings.models) {
     ServedModel& served = models_.emplace_back(ServedModel{source, label("model", source.name)});
-    if (is_language_model(source.path)) {
-      load_language_model(settings, served);
+    if (shares.contains(source.name)) {
+      load_language_model(settings.options, shares.at(source.name), served);
     } else {
       load_onnx_model(settings, served);
     }

@@ -72,6 +72,39 @@ def test_tokens_and_logits(model, folder):
     assert model.decode([logits[-1].argmax()]) == model.generate(tokens, max_tokens=1).read()
 
 
+def test_perplexity_is_the_mean_loss_of_each_chunks_second_half(model):
+    tokens = model.encode("The sea is wide, and the boat is small. " * 4)[:35]
+    losses = []
+    for chunk in (tokens[:16], tokens[16:32]):
+        logits = model.logits(chunk)[8:-1].astype(np.float64)
+        losses.append(np.log(np.exp(logits).sum(1)) - logits[np.arange(7), chunk[9:]])
+    seen = []
+    result = model.perplexity(tokens, chunk_length=16, progress=seen.append)
+    assert result == doppio.Perplexity(pytest.approx(np.exp(np.mean(losses)), rel=1e-2), 2, 2, 14)
+    assert seen == [doppio.Perplexity(pytest.approx(np.exp(losses[0].mean()), rel=1e-2), 1, 2, 7), result]
+    assert model.perplexity(model.decode(tokens), chunk_length=16, max_chunks=1).scored_tokens == 7
+
+
+def test_perplexity_refuses_what_it_cannot_score_and_can_be_stopped(model):
+    for tokens, options, words in [
+        ([], {}, "0 tokens do not fill one chunk of 512"),
+        ([5] * 9, {"chunk_length": 3}, "from 4 tokens to the context's 2048, not 3"),
+        ([5] * 9, {"chunk_length": 4096}, "not 4096"),
+        ([5] * 9, {"max_chunks": 0}, "max_chunks"),
+        ([5, 5, 5, 10**6], {"chunk_length": 4}, "1000000"),
+    ]:
+        with pytest.raises(doppio.InvalidArgumentError, match=words):
+            model.perplexity(tokens, **options)
+    with pytest.raises(ZeroDivisionError):
+        model.perplexity([5] * 9, chunk_length=4, progress=lambda _: 1 / 0)
+
+
+def test_a_share_of_the_memory_bounds_the_cache(folder):
+    assert doppio.load_language_model(folder, memory_share=1e-9).info.context == 256
+    with pytest.raises(doppio.InvalidArgumentError, match="from 0 to 1"):
+        doppio.load_language_model(folder, memory_share=2)
+
+
 def test_threads_generate_at_once(model):
     prompts = ["Monday, Tuesday,", "One, two, three,"]
     with ThreadPoolExecutor() as pool:

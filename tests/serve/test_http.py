@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import zlib
+from pathlib import Path
 
 import openai
 import pytest
@@ -62,6 +63,22 @@ def test_all_but_the_probes_need_the_key(start, served, from_environment):
                     model="llama", prompt="a"
                 )
             assert caught.value.code == "invalid_api_key"
+
+
+@pytest.mark.parametrize("flags", [["--api-key=sesame"], ["--api-key", "sesame"]])
+def test_other_users_cannot_read_the_key_in_the_arguments(start, served, flags):
+    with start(served["lookup"], *flags) as server:
+        assert b"sesame" not in Path(f"/proc/{server.process.pid}/cmdline").read_bytes()
+        assert server.request("/v2", headers={"Authorization": "Bearer sesame"})[0] == 200
+
+
+def test_several_language_models_divide_the_memory(start, served):
+    def cache_tokens(*names):
+        models = [f"{name}={served['llama']}" for name in names]
+        with start(*models, "--context=65536", "--cache-contexts=65535") as server:
+            return server.metric("doppio_cache_tokens")
+
+    assert cache_tokens("a", "b", "c") < 1.5 * cache_tokens("a")
 
 
 def test_a_body_over_the_limit_is_413_however_it_comes(strict):

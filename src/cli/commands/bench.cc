@@ -8,7 +8,6 @@
 #include "cli/commands/measurement.h"
 #include "cli/commands/profile.h"
 #include "cli/flags/flags.h"
-#include "cli/flags/language_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/inputs/inputs.h"
 #include "cli/output/display.h"
@@ -24,6 +23,20 @@ constexpr size_t kMostRuns = 100'000;
 constexpr size_t kProfiledRuns = 10;
 constexpr double kDefaultDurationMs = 2000;
 
+struct BenchOptions {
+  ModelOptions model;
+  std::string shapes;
+  int runs;  // Zero for as many as take two seconds.
+  bool is_resident;
+  std::string profile;
+  bool json;
+};
+
+BenchOptions read_bench_flags() {
+  refuse_flags({"prompt-tokens", "gen-tokens", "batch", "context", "cache", "adapter"}, "an ONNX model");
+  return {model_options_from_flags(), FLAGS_shape, FLAGS_runs, FLAGS_resident, FLAGS_profile, FLAGS_json};
+}
+
 struct Measurement {
   std::string device;
   std::string engine;
@@ -37,9 +50,8 @@ struct Measurement {
 
 using Run = std::function<void()>;
 
-// With --resident, it runs from and into tensors that stay on the model's device.
-Run prepare_run(const Model& model, const Tensors& inputs) {
-  if (!FLAGS_resident) return [&] { model.run(inputs); };
+// It runs from and into tensors that stay on the model's device.
+Run prepare_resident_run(const Model& model, const Tensors& inputs) {
   Tensors resident;
   for (const auto& [name, tensor] : inputs) resident.add(name, tensor.copy_to(model.device()));
   return [&model, resident, outputs = Tensors()]() mutable {
@@ -54,13 +66,13 @@ double time_run(const Run& run) {
   return milliseconds_since(start);
 }
 
-std::vector<double> time_warm_runs(const Run& run) {
+std::vector<double> time_warm_runs(const Run& run, int runs) {
   for (int count = 0; count < kWarmUpRuns; ++count) run();
 
   std::vector<double> times;
   const Clock::time_point start = Clock::now();
   const auto wants_more = [&] {
-    if (FLAGS_runs > 0) return std::ssize(times) < FLAGS_runs;
+    if (runs > 0) return std::ssize(times) < runs;
     return times.size() < kFewestRuns ||
            (times.size() < kMostRuns && milliseconds_since(start) < kDefaultDurationMs);
   };
@@ -97,34 +109,34 @@ void print_text(const Tensors& inputs, const Measurement& result) {
   print_kernels(result.kernels);
 }
 
-}  // namespace
-
-int bench(Operands operands) {
-  if (is_language_model(fetch_model(operands[0]))) {
-    refuse_flags({"resident", "engine-dir", "no-engine"}, "a language model");
-    return bench_language(operands);
-  }
-  refuse_flags({"prompt-tokens", "gen-tokens", "batch", "context", "cache", "adapter"}, "an ONNX model");
+void bench_model(const std::string& path, Operands files, const BenchOptions& options) {
   Measurement result;
   const Clock::time_point start = Clock::now();
-  const Model model = Model::load(operands[0], model_options_from_flags());
+  const Model model = Model::load(path, options.model);
   result.load_ms = milliseconds_since(start);
   result.threads = model.threads();
   result.device = model.device();
   result.engine = model.engine();
 
-  Tensors inputs = read_inputs(model, operands[0], operands.subspan(1));
-  generate_missing_inputs(model, operands[0], inputs);
-  const Run run = prepare_run(model, inputs);
+  Tensors inputs = read_inputs(model, path, files, options.model.memory_limit);
+  generate_missing_inputs(model, path, inputs, options.shapes);
+  const Run run = options.is_resident ? prepare_resident_run(model, inputs) : [&] { model.run(inputs); };
   result.first_result_ms = result.load_ms + time_run(run);
-  result.times_ms = time_warm_runs(run);
+  result.times_ms = time_warm_runs(run, options.runs);
   result.peak_rss_mb = peak_rss_mb();
 
-  if (!FLAGS_profile.empty()) {
-    const auto observed = [&](const RunOptions& options) { model.run(inputs, options); };
-    result.kernels = profile(observed, std::min(result.times_ms.size(), kProfiledRuns)).save(FLAGS_profile);
+  if (!options.profile.empty()) {
+    const auto observed = [&](const RunOptions& observer) { model.run(inputs, observer); };
+    result.kernels = profile(observed, std::min(result.times_ms.size(), kProfiledRuns)).save(options.profile);
   }
-  (FLAGS_json ? print_timing_json : print_text)(inputs, result);
+  (options.json ? print_timing_json : print_text)(inputs, result);
+}
+
+}  // namespace
+
+int bench(Operands operands) {
+  if (is_language_model(fetch_model(operands[0]))) return bench_language(operands);
+  bench_model(operands[0], operands.subspan(1), read_bench_flags());
   return kExitDone;
 }
 

@@ -24,6 +24,16 @@ namespace {
 constexpr std::string_view kRangeMark = "..";
 constexpr size_t kMostShapes = 256;
 
+struct BuildFlags {
+  BuildOptions build;
+  std::string shapes;
+  bool json;
+};
+
+BuildFlags read_build_flags() {
+  return {{model_options_from_flags(), {}, FLAGS_force}, FLAGS_shape, FLAGS_json};
+}
+
 // The ends of a range such as "3..20", and the powers of two between them.
 std::vector<int64_t> sizes_in(std::string_view range) {
   const auto parse = [&](std::string_view digits) {
@@ -130,21 +140,22 @@ std::vector<std::string> models_in(const std::string& path) {
 }
 
 // Only for its inputs' types, so the passes are left out.
-Model outline_of(const std::string& path) {
-  ModelOptions options = model_options_from_flags();
+Model outline_of(const std::string& path, ModelOptions options) {
   options.device = "cpu";
   options.precision = DOPPIO_PRECISION_MODEL;
   options.reference = true;
   return Model::load(path, options);
 }
 
-Json build_one(const std::string& path, const Model& outline, const ShapeRanges& ranges, Operands files) {
-  BuildOptions options = {model_options_from_flags(), {}, FLAGS_force};
+Json build_one(const std::string& path, const Model& outline, const ShapeRanges& ranges, Operands files,
+               const BuildFlags& flags) {
+  BuildOptions options = flags.build;
   std::vector<std::string> shapes;
   ranges.expand(shapes);
   for (const std::string& shape : shapes) {
-    generate_missing_inputs(outline, path, options.samples.emplace_back(read_inputs(outline, path, files)),
-                            shape);
+    Tensors& sample =
+        options.samples.emplace_back(read_inputs(outline, path, files, options.model.memory_limit));
+    generate_missing_inputs(outline, path, sample, shape);
   }
 
   ProgressBar bar;
@@ -166,33 +177,35 @@ Json build_one(const std::string& path, const Model& outline, const ShapeRanges&
   Interruption::deliver();
 
   const double seconds = milliseconds_since(start) / 1000;
-  if (!FLAGS_json && result.was_up_to_date) display("{} is up to date\n", result.path);
-  if (!FLAGS_json && !result.was_up_to_date) display("Built {} in {:.1f} s\n", result.path, seconds);
+  if (!flags.json && result.was_up_to_date) display("{} is up to date\n", result.path);
+  if (!flags.json && !result.was_up_to_date) display("Built {} in {:.1f} s\n", result.path, seconds);
   return Json::object(
       {{"model", path}, {"path", result.path}, {"up_to_date", result.was_up_to_date}, {"seconds", seconds}});
 }
 
 int build(Operands operands) {
+  const BuildFlags flags = read_build_flags();
   const std::string found = find_model(operands[0]);
   const bool is_folder = std::filesystem::is_directory(found);
   const std::vector<std::string> paths = models_in(found);
   if (paths.size() > 1 && operands.size() > 1)
     throw UsageError("input files are for one model, not for a folder of them");
 
-  ShapeRanges ranges(FLAGS_shape);
+  ShapeRanges ranges(flags.shapes);
   std::vector<Model> outlines;
   std::vector<ShapeRanges> own_ranges;
   for (const std::string& path : paths) {
-    outlines.push_back(outline_of(path));
+    outlines.push_back(outline_of(path, flags.build.model));
     own_ranges.push_back(is_folder ? ranges.only_for(outlines.back()) : ranges);
   }
   if (is_folder) ranges.check_all_used();
 
   std::vector<Json> engines;
   for (size_t index = 0; index < paths.size(); ++index) {
-    engines.push_back(build_one(paths[index], outlines[index], own_ranges[index], operands.subspan(1)));
+    engines.push_back(
+        build_one(paths[index], outlines[index], own_ranges[index], operands.subspan(1), flags));
   }
-  if (FLAGS_json) {
+  if (flags.json) {
     Json report = engines.front();
     report.set("engines", engines);
     print_json(report);

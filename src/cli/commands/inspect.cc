@@ -74,7 +74,7 @@ void print_model_text(const Model& model) {
 }
 
 // A plan exists only for given shapes, and some shapes depend on data, so this draws the steps of a run.
-void print_plan(const Model& model, const std::string& path) {
+void print_plan(const Model& model, const std::string& path, const std::string& shapes) {
   const auto label = [](std::string_view text) { return escape(printable(text), "\\\""); };
   std::string dot = "digraph plan {\n  node [shape=box];\n";
   std::map<std::string, size_t> producers;
@@ -94,7 +94,7 @@ void print_plan(const Model& model, const std::string& path) {
   };
 
   Tensors inputs;
-  generate_missing_inputs(model, path, inputs);
+  generate_missing_inputs(model, path, inputs, shapes);
   RunOptions options;
   options.observe = [&](const Step& step) {
     add_node(fmt::format(R"(label="{}\n{} on {}\n{}", tooltip="{}")", label(step.op), label(step.kernel),
@@ -108,11 +108,8 @@ void print_plan(const Model& model, const std::string& path) {
   fmt::print("{}}}\n", dot);
 }
 
-void inspect_language_model(const std::string& path) {
-  refuse_flags({"dot", "engine-dir", "no-engine"}, "a language model");
-  const LanguageModel model = load_for_text(path);
-  const doppio_language_info& info = model.info();
-  if (!FLAGS_json) {
+void print_language_model(const doppio_language_info& info, bool json) {
+  if (!json) {
     display("Architecture   {}\nParameters     {}\nWeights        {} bytes\n", info.architecture,
             info.parameter_count, info.weight_bytes);
     display("Vocabulary     {}\nContext        {}\nChat template  {}\n", info.vocabulary_size,
@@ -138,7 +135,8 @@ int inspect(Operands operands) {
   if (FLAGS_dot && FLAGS_json) throw UsageError("--dot and --json exclude each other");
   if (!FLAGS_dot && was_given("shape")) throw UsageError("inspect uses --shape only with --dot");
   if (is_language_model(fetch_model(operands[0]))) {
-    inspect_language_model(operands[0]);
+    refuse_flags({"dot", "engine-dir", "no-engine"}, "a language model");
+    print_language_model(LanguageModel::load(operands[0], outline_options_from_flags()).info(), FLAGS_json);
     return kExitDone;
   }
 
@@ -147,7 +145,7 @@ int inspect(Operands operands) {
   options.allow_unsupported = !FLAGS_dot;
   const Model model = Model::load(operands[0], options);
   if (FLAGS_dot) {
-    print_plan(model, operands[0]);
+    print_plan(model, operands[0], FLAGS_shape);
   } else {
     (FLAGS_json ? print_model_json : print_model_text)(model);
   }

@@ -21,6 +21,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
+struct QuantizeFlags {
+  ModelOptions model;
+  bool is_dynamic;
+  std::string shapes;
+  bool json;
+};
+
+QuantizeFlags read_quantize_flags() {
+  if (was_given("bits") || was_given("max-error"))
+    throw UsageError("--bits and --max-error need --type adaptive");
+  return {model_options_from_flags(), FLAGS_dynamic, FLAGS_shape, FLAGS_json};
+}
+
 // <input>.npy or input_<position>.pb, for each of the model's inputs.
 std::vector<std::string> files_of_sample(const Model& model, const fs::path& folder) {
   std::vector<std::string> operands;
@@ -39,20 +52,21 @@ std::vector<std::string> files_of_sample(const Model& model, const fs::path& fol
 
 // A folder is a sample, as is a .npz of several arrays. So is each file if the model has one input, and
 // otherwise all the files together.
-std::vector<Tensors> read_samples(const Model& model, const std::string& path, Operands operands) {
+std::vector<Tensors> read_samples(const Model& model, const std::string& path, Operands operands,
+                                  uint64_t memory_limit) {
   std::vector<Tensors> samples;
   std::vector<std::string> files;
   for (const std::string& operand : operands) {
     std::error_code ignored;
     if (fs::is_directory(operand, ignored)) {
-      samples.push_back(read_inputs(model, path, files_of_sample(model, operand)));
+      samples.push_back(read_inputs(model, path, files_of_sample(model, operand), memory_limit));
     } else if (model.inputs().size() == 1 || arrays_in(operand).size() > 1) {
-      samples.push_back(read_inputs(model, path, {&operand, 1}));
+      samples.push_back(read_inputs(model, path, {&operand, 1}, memory_limit));
     } else {
       files.push_back(operand);
     }
   }
-  if (!files.empty()) samples.push_back(read_inputs(model, path, files));
+  if (!files.empty()) samples.push_back(read_inputs(model, path, files, memory_limit));
   return samples;
 }
 
@@ -105,10 +119,11 @@ Deviations compare(const std::vector<Tensors>& expected, const Model& model,
   return deviations;
 }
 
-void report(const std::string& path, bool is_calibrated, size_t sample_count, const Deviations& deviations) {
+void report(const std::string& path, bool is_calibrated, size_t sample_count, const Deviations& deviations,
+            bool json) {
   const char* method = is_calibrated ? "calibrated" : "dynamic";
   const uintmax_t bytes = fs::file_size(path);
-  if (FLAGS_json) {
+  if (json) {
     Json errors = Json::object();
     for (const auto& [name, deviation] : deviations) {
       errors.set(name, Json::object({{"relative", deviation.relative()}, {"largest", deviation.largest()}}));
@@ -121,7 +136,7 @@ void report(const std::string& path, bool is_calibrated, size_t sample_count, co
     return;
   }
 
-  display("Wrote {}: {} {}, {:.1f} MiB\n", path, method, FLAGS_type, static_cast<double>(bytes) / kMebibyte);
+  display("Wrote {}: {} int8, {:.1f} MiB\n", path, method, static_cast<double>(bytes) / kMebibyte);
   display("Error on {}:\n", sample_count == 0
                                 ? "a generated input"
                                 : fmt::format("{} sample{}", sample_count, sample_count == 1 ? "" : "s"));
@@ -153,18 +168,17 @@ int quantize(Operands operands) {
       is_language_model(fetch_model(operands[0], need))) {
     return quantize_language_model(operands);
   }
-  if (was_given("bits") || was_given("max-error"))
-    throw UsageError("--bits and --max-error need --type adaptive");
+  const QuantizeFlags flags = read_quantize_flags();
   const std::string& path = operands[0];
   const std::string& output_path = operands[1];
   check_is_no_sample(output_path);
 
-  QuantizeOptions options = {FLAGS_type, {}, model_options_from_flags()};
+  QuantizeOptions options = {"int8", {}, flags.model};
   const Model original = Model::load(path, options.model);
-  std::vector<Tensors> samples = read_samples(original, path, operands.subspan(2));
+  std::vector<Tensors> samples = read_samples(original, path, operands.subspan(2), flags.model.memory_limit);
   const size_t sample_count = samples.size();
-  if (!FLAGS_dynamic) options.samples = samples;
-  if (samples.empty()) generate_missing_inputs(original, path, samples.emplace_back());
+  if (!flags.is_dynamic) options.samples = samples;
+  if (samples.empty()) generate_missing_inputs(original, path, samples.emplace_back(), flags.shapes);
 
   // A bad sample fails here, before anything is written.
   std::vector<Tensors> expected;
@@ -173,7 +187,7 @@ int quantize(Operands operands) {
 
   doppio::quantize(path, output_path, options);
   const Deviations deviations = compare(expected, Model::load(output_path, options.model), samples);
-  report(output_path, !options.samples.empty(), sample_count, deviations);
+  report(output_path, !options.samples.empty(), sample_count, deviations, flags.json);
   return kExitDone;
 }
 

@@ -18,7 +18,7 @@
 namespace doppio::cli {
 namespace {
 
-void check_usage(Operands operands) {
+QuantizeOptions read_language_quantize_flags(Operands operands) {
   const std::string types = describe_flag("type").suggestions;
   if (std::ranges::count(split(types, ' '), FLAGS_type) == 0) {
     throw UsageError(fmt::format("--type needs one of {}, but got \"{}\"", types, FLAGS_type));
@@ -36,6 +36,7 @@ void check_usage(Operands operands) {
   if (FLAGS_type == "adaptive" && (budgets != 1 || FLAGS_bits + FLAGS_max_error == 0)) {
     throw UsageError("--type adaptive needs either --bits or --max-error, above 0");
   }
+  return {FLAGS_type, {}, model_options_from_flags(), FLAGS_bits, FLAGS_max_error};
 }
 
 class QuantizeReport {
@@ -50,10 +51,10 @@ class QuantizeReport {
     bytes_ += step.bytes;
   }
 
-  void print(const std::string& path) const {
+  void print(const std::string& path, bool json) const {
     const uintmax_t size = std::filesystem::file_size(path);
     const double bits = 8 * static_cast<double>(bytes_) / static_cast<double>(weights_);
-    if (FLAGS_json) {
+    if (json) {
       print_json(
           Json::object({{"path", path}, {"bytes", size}, {"bits_per_weight", bits}, {"tensors", tensors_}}));
       return;
@@ -84,10 +85,9 @@ class QuantizeReport {
 }  // namespace
 
 int quantize_language_model(Operands operands) {
-  check_usage(operands);
+  QuantizeOptions options = read_language_quantize_flags(operands);
   ProgressBar bar;
   QuantizeReport report;
-  QuantizeOptions options = {FLAGS_type, {}, model_options_from_flags(), FLAGS_bits, FLAGS_max_error};
   options.progress = [&](const QuantizeProgress& step) {
     if (step.tensor != nullptr) report.add(step);
     bar.show(step.fraction);
@@ -104,7 +104,7 @@ int quantize_language_model(Operands operands) {
     throw;
   }
   bar.wipe();
-  report.print(operands[1]);
+  report.print(operands[1], FLAGS_json);
   return kExitDone;
 }
 

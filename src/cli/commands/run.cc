@@ -101,7 +101,8 @@ int run_model(const std::string& path, const ModelOptions& model_options, Operan
   const MediaInput* images = find_images(sorted.media);
 
   Tensors inputs = texts.tensors;
-  for (const auto& [name, tensor] : read_inputs(model, path, sorted.tensors)) inputs.add(name, tensor);
+  for (const auto& [name, tensor] : read_inputs(model, path, sorted.tensors, model_options.memory_limit))
+    inputs.add(name, tensor);
   refuse_idle_flags(sorted.media, images);  // After a file is found missing, which is the likelier mistake.
 
   std::optional<Preprocessor> preprocessor;

@@ -24,8 +24,7 @@
 
 DEFINE_string(host, "127.0.0.1", "ADDRESS: where to listen; 0.0.0.0 or :: lets other machines connect");
 DEFINE_uint32(port, 8080, "N: the port; 0 takes any that is free");
-DEFINE_string(api_key, "",
-              "KEY: what clients must send; by default, $DOPPIO_API_KEY, which other users cannot see");
+DEFINE_string(api_key, "", "KEY: what clients must send; by default, $DOPPIO_API_KEY");
 DEFINE_uint32(body_limit, 32, "MIB: the largest body of a request");
 DEFINE_uint32(queue_limit, 128, "N: most requests that run or wait");
 DEFINE_uint32(client_timeout, 65, "SECONDS: how long a client may keep the server waiting");
@@ -159,38 +158,41 @@ uint32_t within(std::string_view flag, uint32_t value, uint32_t lowest = 1, uint
   throw UsageError(fmt::format("--{} must be from {} to {}", flag, lowest, highest));
 }
 
-void announce(const std::vector<serve::Source>& sources, const std::string& url) {
+void announce(const std::vector<serve::Source>& sources, const std::string& url, bool json) {
   std::vector<std::string> names;
   std::string list;
   for (const serve::Source& source : sources)
     list += (list.empty() ? "" : ", ") + names.emplace_back(source.name);
   display(stderr, "doppio: serving {} at {}\n", list, url);
-  if (FLAGS_json) print_json(Json::object({{"url", url}, {"models", names}}));
+  if (json) print_json(Json::object({{"url", url}, {"models", names}}));
   std::fflush(stdout);
 }
 
-int run_server(Operands operands) {
+serve::Settings read_serve_flags(Operands operands) {
   const std::vector<serve::Source> sources = read_sources(operands);
   LanguageOptions options = language_options_from_flags();
   if (FLAGS_max_batch == 1) refuse_flags({"batch-axis"}, "--max-batch 1");
   options.batch = within("cache-contexts", FLAGS_cache_contexts);
-  const serve::Settings settings = {
-      .models = sources,
-      .options = options,
-      .max_batch = within("max-batch", FLAGS_max_batch),
-      .batch_axis = FLAGS_batch_axis,
-      .run_timeout = std::chrono::seconds(within("run-timeout", FLAGS_run_timeout)),
-      .shares_cache = FLAGS_share_cache,
-      .host = FLAGS_host,
-      .port = static_cast<uint16_t>(within("port", FLAGS_port, 0)),
-      .api_key = read_key(),
-      .allowed_hosts = read_hosts(),
-      .allowed_origins = read_origins(),
-      .body_limit = size_t{within("body-limit", FLAGS_body_limit)} << 20,
-      .queue_limit = within("queue-limit", FLAGS_queue_limit),
-      .client_timeout = std::chrono::seconds(within("client-timeout", FLAGS_client_timeout)),
-      .on_ready = [&](const std::string& url) { announce(sources, url); },
-      .on_failure = print_error};
+  return {.models = sources,
+          .options = options,
+          .max_batch = within("max-batch", FLAGS_max_batch),
+          .batch_axis = FLAGS_batch_axis,
+          .run_timeout = std::chrono::seconds(within("run-timeout", FLAGS_run_timeout)),
+          .shares_cache = FLAGS_share_cache,
+          .host = FLAGS_host,
+          .port = static_cast<uint16_t>(within("port", FLAGS_port, 0)),
+          .api_key = read_key(),
+          .allowed_hosts = read_hosts(),
+          .allowed_origins = read_origins(),
+          .body_limit = size_t{within("body-limit", FLAGS_body_limit)} << 20,
+          .queue_limit = within("queue-limit", FLAGS_queue_limit),
+          .client_timeout = std::chrono::seconds(within("client-timeout", FLAGS_client_timeout)),
+          .on_ready = [sources, json = FLAGS_json](const std::string& url) { announce(sources, url, json); },
+          .on_failure = print_error};
+}
+
+int run_server(Operands operands) {
+  const serve::Settings settings = read_serve_flags(operands);
   load_server().run(settings);
   return kExitDone;
 }

@@ -11,8 +11,8 @@
 #include "cli/commands.h"
 #include "cli/commands/measurement.h"
 #include "cli/commands/profile.h"
-#include "cli/commands/train_adapter.h"
 #include "cli/flags/flags.h"
+#include "cli/flags/media_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/inputs/text.h"
 #include "cli/inputs/train_data.h"
@@ -49,6 +49,10 @@ DEFINE_string(checkpoint, "",
 DEFINE_uint32(checkpoint_every, 0, "N: steps between checkpoints; by default, an epoch or a minute");
 DEFINE_bool(resume, false, "go on from the checkpoint, if there is one");
 DEFINE_string(curve, "", "FILE: draw the losses as SVG");
+DEFINE_uint32(rank, 8, "N: the rank of a new adapter");
+DEFINE_double(alpha, 0, "X: a new adapter's updates are multiplied by X / rank; by default, X is the rank");
+DEFINE_string(modules, "",
+              "NAMES: the matrices to adapt, such as q_proj,v_proj; by default, all in the layers");
 
 namespace doppio::cli {
 namespace {
@@ -100,6 +104,58 @@ TrainOptions options_from_flags() {
           .checkpoint_steps = FLAGS_checkpoint_every};
 }
 
+struct TrainFlags {
+  TrainOptions training;
+  std::string output;
+  std::string curve;
+  std::string profile;
+  bool keeps_checkpoint;
+  bool json;
+};
+
+TrainFlags read_train_flags() {
+  return {options_from_flags(),      FLAGS_output, FLAGS_curve, FLAGS_profile,
+          !FLAGS_checkpoint.empty(), FLAGS_json};
+}
+
+// What a language model learns from, as the flags and the operands after the model say.
+struct AdapterJob {
+  std::string text;
+  AdapterOptions options;
+};
+
+AdapterJob read_adapter_job(Operands files) {
+  refuse_preprocessing_flags("a language model");
+  refuse_flags({"targets", "loss", "freeze", "head-only", "classes", "nesting-limit"}, "a language model");
+  if (was_given("adapter")) refuse_flags({"rank", "alpha", "modules"}, "--adapter, which has its own");
+  refuse_zero("context", FLAGS_context);
+  refuse_zero("rank", FLAGS_rank);
+  refuse_zero("alpha", FLAGS_alpha);
+  if (files.size() != 1) throw UsageError("train takes one text file with a language model");
+
+  AdapterOptions options = {.context = FLAGS_context,
+                            .rank = was_given("rank") ? FLAGS_rank : 0,
+                            .alpha = FLAGS_alpha,
+                            .start = FLAGS_adapter};
+  for (const std::string& list : every_value("modules")) {
+    for (const std::string& name : split(list, ',')) options.modules.push_back(name);
+  }
+  return {read_document(files[0]), options};
+}
+
+// The same for an ONNX model.
+TrainingData read_training_data(const std::string& path, Operands files) {
+  refuse_flags({"rank", "alpha", "modules", "context", "adapter"}, "an ONNX model");
+  const bool is_folder = files.size() == 1 && std::filesystem::is_directory(files[0]);
+  if (is_folder != FLAGS_targets.empty()) {
+    throw UsageError(is_folder ? "a folder's sub-folders are its targets, so --targets has no use"
+                               : "train needs --targets FILE, or a folder of images");
+  }
+  if (is_folder) return read_image_folder(path, files[0], preprocessor_options_from_flags());
+  refuse_preprocessing_flags("tensor files");
+  return read_tensor_files(path, files, FLAGS_targets, memory_limit_from_flag());
+}
+
 std::string describe_figures(double loss, double accuracy) {
   return fmt::format("loss {:.4f}", loss) +
          (std::isnan(accuracy) ? "" : fmt::format(", accuracy {:.1f}%", 100 * accuracy));
@@ -108,10 +164,12 @@ std::string describe_figures(double loss, double accuracy) {
 // Shows each step and epoch, and times the steps.
 class Watcher {
  public:
+  explicit Watcher(const TrainFlags& flags) : flags_(flags) {}
+
   void see(const TrainReport& progress) {
     if (last_step_) step_ms_.push_back(milliseconds_since(*last_step_));
-    if (!FLAGS_profile.empty()) profiler_.end_run();
-    if (progress.steps % progress.steps_per_epoch == 0 && !FLAGS_json) print_epoch(progress);
+    if (!flags_.profile.empty()) profiler_.end_run();
+    if (progress.steps % progress.steps_per_epoch == 0 && !flags_.json) print_epoch(progress);
     bar_.show(static_cast<double>(progress.steps) / static_cast<double>(progress.total_steps),
               describe_figures(progress.losses[progress.steps - 1], progress.accuracy));
     last_step_ = Clock::now();
@@ -128,24 +186,26 @@ class Watcher {
     bar_.wipe();
     display("Epoch {} of {}: {}{}\n", number, progress.total_steps / progress.steps_per_epoch,
             describe_figures(epoch.loss, epoch.accuracy),
-            FLAGS_validation > 0
+            flags_.training.validation_share > 0
                 ? "; validation " + describe_figures(epoch.validation_loss, epoch.validation_accuracy)
                 : "");
     std::fflush(stdout);
   }
 
+  const TrainFlags& flags_;
   ProgressBar bar_;
   Profiler profiler_;
   std::optional<Clock::time_point> last_step_;
   std::vector<double> step_ms_;
 };
 
-void report(const TrainResult& result, const std::vector<std::string>& classes, Watcher& watcher) {
+void report(const TrainResult& result, const std::vector<std::string>& classes, Watcher& watcher,
+            const TrainFlags& flags) {
   const std::vector<KernelTime> kernels =
-      FLAGS_profile.empty() ? std::vector<KernelTime>() : watcher.profiler().result().save(FLAGS_profile);
-  if (!FLAGS_json) {
+      flags.profile.empty() ? std::vector<KernelTime>() : watcher.profiler().result().save(flags.profile);
+  if (!flags.json) {
     if (!kernels.empty()) print_kernels(kernels);
-    display("Wrote {}, with {} weights trained for {} step{}\n", FLAGS_output, result.trained_weights,
+    display("Wrote {}, with {} weights trained for {} step{}\n", flags.output, result.trained_weights,
             result.losses.size(), result.losses.size() == 1 ? "" : "s");
     return;
   }
@@ -158,7 +218,7 @@ void report(const TrainResult& result, const std::vector<std::string>& classes, 
                                 {"validation_loss", epoch.validation_loss},
                                 {"validation_accuracy", epoch.validation_accuracy}}));
   }
-  Json json = Json::object({{"path", FLAGS_output},
+  Json json = Json::object({{"path", flags.output},
                             {"trained_weights", result.trained_weights},
                             {"losses", losses},
                             {"step_losses", result.losses},
@@ -173,33 +233,32 @@ void report(const TrainResult& result, const std::vector<std::string>& classes, 
 // A failure that rank 0 has told the user of.
 class Reported : public std::exception {};
 
-void train_and_report(Operands operands, TrainOptions options) {
+void train_and_report(Operands operands, const TrainFlags& flags) {
+  TrainOptions options = flags.training;
   const bool leads = options.ranks.index() == 0;
   const LocalModel model = resolve_model(operands[0], leads ? shown_pull() : PullOptions());
   const bool adapts = is_language_model(model.path);
   // An adapter records its base model, which others will find by its name.
   const std::string path = adapts ? operands[0] : model.path;
-  if (!adapts) refuse_adapter_flags();
   const AdapterJob job = adapts ? read_adapter_job(operands.subspan(1)) : AdapterJob();
-  const TrainingData data =
-      adapts ? TrainingData() : read_training_data(path, operands.subspan(1), FLAGS_targets);
+  const TrainingData data = adapts ? TrainingData() : read_training_data(path, operands.subspan(1));
   options.labels = data.classes;
   options.preprocessor = data.preprocessor;
-  if (!FLAGS_curve.empty()) FileLedger::claim_output(FLAGS_curve);
-  if (!data.classes.empty()) FileLedger::claim_output(FLAGS_output + ".labels");
+  if (!flags.curve.empty()) FileLedger::claim_output(flags.curve);
+  if (!data.classes.empty()) FileLedger::claim_output(flags.output + ".labels");
 
-  Watcher watcher;
+  Watcher watcher(flags);
   options.progress = [&](const TrainReport& progress) {
     if (leads) watcher.see(progress);
     return Interruption::has_happened();
   };
   if (!leads) options.model.notice = nullptr;
-  if (leads && !FLAGS_profile.empty()) options.run = watcher.profiler().options();
+  if (leads && !flags.profile.empty()) options.run = watcher.profiler().options();
   TrainResult result;
   try {
     const Interruption interruption;
-    result = adapts ? train_adapter(path, FLAGS_output, job.text, job.options, options)
-                    : doppio::train(path, FLAGS_output, data.samples, options);
+    result = adapts ? train_adapter(path, flags.output, job.text, job.options, options)
+                    : doppio::train(path, flags.output, data.samples, options);
   } catch (const Error& error) {
     watcher.wipe();
     if (!leads) throw Reported();
@@ -210,33 +269,32 @@ void train_and_report(Operands operands, TrainOptions options) {
   if (!leads) return;
 
   watcher.wipe();
-  if (!FLAGS_curve.empty()) write_text(FLAGS_curve, draw_loss_curve(result));
+  if (!flags.curve.empty()) write_text(flags.curve, draw_loss_curve(result));
   if (!data.classes.empty())
-    write_text(FLAGS_output + ".labels", fmt::format("{}\n", fmt::join(data.classes, "\n")));
-  if (FLAGS_checkpoint.empty()) std::filesystem::remove(options.checkpoint);
-  report(result, data.classes, watcher);
+    write_text(flags.output + ".labels", fmt::format("{}\n", fmt::join(data.classes, "\n")));
+  if (!flags.keeps_checkpoint) std::filesystem::remove(options.checkpoint);
+  report(result, data.classes, watcher, flags);
 }
 
 // A launcher ends every rank once one has failed. So errors are printed here, before the ranks part.
-int train_with_others(Operands operands, TrainOptions options) {
-  options.ranks = Ranks::join();
+int train_with_others(Operands operands, TrainFlags flags) {
+  flags.training.ranks = Ranks::join();
   try {
-    train_and_report(operands, options);
+    train_and_report(operands, flags);
     return kExitDone;
   } catch (const Reported&) {
     return kExitFailed;
   } catch (const UsageError&) {
     throw;
   } catch (const std::exception& error) {
-    const int rank = options.ranks.index();
+    const int rank = flags.training.ranks.index();
     display(stderr, "doppio: {}{}\n", rank > 0 ? fmt::format("rank {}: ", rank) : "", error.what());
     return kExitFailed;
   }
 }
 
 int train(Operands operands) {
-  const TrainOptions options = options_from_flags();
-  const int status = train_with_others(operands, options);
+  const int status = train_with_others(operands, read_train_flags());
   if (status != kExitDone) Interruption::deliver();
   return status;
 }

@@ -22,20 +22,38 @@ using Path = std::filesystem::path;
 // bfloat16 has 8 bits of precision, so ONNX's own runner allows it two units in the last place.
 constexpr double kBfloat16Tolerance = 0x1p-6;
 
-Tolerance tolerance_for(const Path& folder) {
+struct VerifyOptions {
+  ModelOptions model;
+  Tolerance tolerance;
+  bool is_relative_given;  // Then a folder's data.json does not override it.
+  bool is_absolute_given;
+  bool is_scaled;
+  bool json;
+};
+
+VerifyOptions read_verify_flags() {
+  if (was_given("scaled-tol") && (was_given("rtol") || was_given("atol")))
+    throw UsageError("--scaled-tol takes the place of --rtol and --atol");
+  const Tolerance tolerance = was_given("scaled-tol")
+                                  ? Tolerance{.scaled = FLAGS_scaled_tol}
+                                  : Tolerance{.absolute = FLAGS_atol, .relative = FLAGS_rtol};
+  return {model_options_from_flags(), tolerance, was_given("rtol"), was_given("atol"),
+          was_given("scaled-tol"),    FLAGS_json};
+}
+
+Tolerance tolerance_for(const Path& folder, const VerifyOptions& options) {
   constexpr size_t kNestingLimit = 32;
-  if (was_given("scaled-tol")) return {.scaled = FLAGS_scaled_tol};
+  Tolerance tolerance = options.tolerance;
+  if (options.is_scaled) return tolerance;
 
   const Path file = folder / "data.json";
   const Json stored =
-      exists(file) ? Json::parse_standard(read_text(file), file.string(), kNestingLimit) : Json::object();
-  const auto setting = [&](const std::string& name, double flag) {
-    return was_given(name) ? flag : stored.real(name, flag);
-  };
-  const double relative = setting("rtol", FLAGS_rtol);
-  return {.absolute = setting("atol", FLAGS_atol),
-          .relative = relative,
-          .relative_bfloat16 = was_given("rtol") ? relative : std::max(relative, kBfloat16Tolerance)};
+      exists(file) ? Json::parse_standard(read_text(file), file.string(), kNestingLimit) : Json();
+  if (!options.is_absolute_given) tolerance.absolute = stored.real("atol", tolerance.absolute);
+  if (!options.is_relative_given) tolerance.relative = stored.real("rtol", tolerance.relative);
+  tolerance.relative_bfloat16 =
+      std::max(tolerance.relative, options.is_relative_given ? 0 : kBfloat16Tolerance);
+  return tolerance;
 }
 
 std::vector<Path> list_data_sets(const Path& folder) {
@@ -69,9 +87,9 @@ Tensors read_tensors(const Path& data_set, std::string_view kind, std::vector<co
 }
 
 // Throws the reason unless the folder passes.
-void check_folder(const Path& folder, const ModelOptions& options) {
-  const Model model = Model::load(folder / "model.onnx", options);
-  const Tolerance tolerance = tolerance_for(folder);
+void check_folder(const Path& folder, const VerifyOptions& options) {
+  const Model model = Model::load(folder / "model.onnx", options.model);
+  const Tolerance tolerance = tolerance_for(folder, options);
 
   for (const Path& data_set : list_data_sets(folder)) {
     const Tensors expected = read_tensors(data_set, "output", model.outputs());
@@ -93,11 +111,7 @@ std::string folder_name(const Path& folder) {
 }  // namespace
 
 int verify(Operands operands) {
-  if (was_given("scaled-tol") && (was_given("rtol") || was_given("atol"))) {
-    throw UsageError("--scaled-tol takes the place of --rtol and --atol");
-  }
-  const ModelOptions options = model_options_from_flags();
-
+  const VerifyOptions options = read_verify_flags();
   std::vector<std::string> passed;
   std::vector<std::string> failed;
   Json reasons = Json::object();
@@ -106,16 +120,16 @@ int verify(Operands operands) {
     try {
       check_folder(folder, options);
       passed.push_back(name);
-      if (!FLAGS_json) display("ok    {}\n", name);
+      if (!options.json) display("ok    {}\n", name);
     } catch (const std::exception& error) {
       failed.push_back(name);
       reasons.set(name, error.what());
-      if (!FLAGS_json) display("FAIL  {}: {}\n", name, error.what());
+      if (!options.json) display("FAIL  {}: {}\n", name, error.what());
     }
     std::fflush(stdout);
   }
 
-  if (FLAGS_json) {
+  if (options.json) {
     print_json(Json::object({{"passed", passed}, {"failed", failed}, {"reasons", reasons}}));
   } else {
     display("{} passed, {} failed\n", passed.size(), failed.size());

@@ -48,19 +48,10 @@ GenerationOptions generation_options_from_flags() {
           .ignore_end = FLAGS_ignore_end};
 }
 
-LanguageModel load_for_text(const std::string& path) {
-  ModelOptions options = model_options_from_flags();
-  options.allow_unsupported = true;
-  return LanguageModel::load(path, {options});
-}
-
-Tokens encode_document(const LanguageModel& model, const std::string& text, const std::string& path) {
-  try {
-    return model.encode(text);
-  } catch (const Error& error) {
-    throw Error(error.status(),
-                fmt::format("{} (in {})", error.what(), path == "-" ? "standard input" : path));
-  }
+LanguageOptions outline_options_from_flags() {
+  LanguageOptions options = {model_options_from_flags()};
+  options.model.allow_unsupported = true;
+  return options;
 }
 
 }  // namespace doppio::cli

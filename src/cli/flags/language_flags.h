@@ -8,10 +8,7 @@ namespace doppio::cli {
 LanguageOptions language_options_from_flags();
 GenerationOptions generation_options_from_flags();
 
-// A model that can be described and can tokenise, whether or not it could run here.
-LanguageModel load_for_text(const std::string& path);
-
-// Its errors name the file that the text is from.
-Tokens encode_document(const LanguageModel& model, const std::string& text, const std::string& path);
+// For a model that is only described or tokenises, whether or not it could run here.
+LanguageOptions outline_options_from_flags();
 
 }  // namespace doppio::cli

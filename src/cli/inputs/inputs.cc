@@ -8,8 +8,6 @@
 #include <filesystem>
 #include <map>
 
-#include "cli/flags/flags.h"
-#include "cli/flags/model_flags.h"
 #include "cli/inputs/text.h"
 #include "cli/output/elements.h"
 #include "cli/usage_error.h"
@@ -62,8 +60,8 @@ bool may_convert(DType from, DType to) {
   return (is_floating(from) && is_floating(to)) || (is_integer(from) && is_integer(to));
 }
 
-Tensor read_input(const std::string& path, const Port& port, const std::string& file) {
-  Tensor tensor = load_tensor(file, &port, memory_limit_from_flag());
+Tensor read_input(const std::string& path, const Port& port, const std::string& file, uint64_t memory_limit) {
+  Tensor tensor = load_tensor(file, &port, memory_limit);
   if (tensor.dtype() == DOPPIO_NONE || tensor.dtype() == DOPPIO_SEQUENCE) return tensor;
 
   const bool same_type = port.dtype == DOPPIO_UNDEFINED || port.dtype == tensor.dtype();
@@ -228,15 +226,11 @@ std::vector<InputFile> assign_files(const Model& model, const std::string& path,
   return files;
 }
 
-Tensors read_inputs(const Model& model, const std::string& path, Operands operands) {
+Tensors read_inputs(const Model& model, const std::string& path, Operands operands, uint64_t memory_limit) {
   Tensors inputs;
   for (const auto& [port, file] : assign_files(model, path, operands))
-    inputs.add(port->name, read_input(path, *port, file));
+    inputs.add(port->name, read_input(path, *port, file, memory_limit));
   return inputs;
-}
-
-void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs) {
-  generate_missing_inputs(model, path, inputs, FLAGS_shape);
 }
 
 void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs,

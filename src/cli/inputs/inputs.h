@@ -25,10 +25,9 @@ std::vector<std::string> unpack_archives(const Model& model, Operands operands,
 
 // Both take operands of the form [NAME=]FILE. `path` is the model's, for messages.
 std::vector<InputFile> assign_files(const Model& model, const std::string& path, Operands operands);
-Tensors read_inputs(const Model& model, const std::string& path, Operands operands);
+Tensors read_inputs(const Model& model, const std::string& path, Operands operands, uint64_t memory_limit);
 
-// Adds each required input that `inputs` lacks, in the shapes of --shape or of `shapes`, which is like it.
-void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs);
+// Adds each required input that `inputs` lacks, in `shapes`, which are written as for --shape.
 void generate_missing_inputs(const Model& model, const std::string& path, Tensors& inputs,
                              const std::string& shapes);
 

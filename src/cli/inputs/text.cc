@@ -87,4 +87,13 @@ std::string escape(std::string_view text, std::string_view characters) {
   return result;
 }
 
+Tokens encode_document(const LanguageModel& model, const std::string& text, const std::string& path) {
+  try {
+    return model.encode(text);
+  } catch (const Error& error) {
+    throw Error(error.status(),
+                fmt::format("{} (in {})", error.what(), path == "-" ? "standard input" : path));
+  }
+}
+
 }  // namespace doppio::cli

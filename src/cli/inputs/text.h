@@ -1,6 +1,7 @@
 // Reading, writing and splitting text.
 #pragma once
 
+#include <doppio/doppio.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,5 +24,8 @@ std::vector<std::string> split(std::string_view text, char separator);
 
 // `text` with a backslash before each of `characters`.
 std::string escape(std::string_view text, std::string_view characters);
+
+// Its errors name the file that the text is from.
+Tokens encode_document(const LanguageModel& model, const std::string& text, const std::string& path);
 
 }  // namespace doppio::cli

@@ -1,4 +1,4 @@
-// What `doppio train` learns from: tensor files, or a folder of images with a sub-folder for each class.
+// What `doppio train` learns from.
 #pragma once
 
 #include <doppio/doppio.hpp>
@@ -13,7 +13,11 @@ struct TrainingData {
   std::optional<Preprocessor> preprocessor = std::nullopt;
 };
 
-// `targets` is empty for a folder.
-TrainingData read_training_data(const std::string& model_path, Operands operands, const std::string& targets);
+// It has a sub-folder for each class.
+TrainingData read_image_folder(const std::string& model_path, const std::string& folder,
+                               const PreprocessorOptions& options);
+
+TrainingData read_tensor_files(const std::string& model_path, Operands operands, const std::string& targets,
+                               uint64_t memory_limit);
 
 }  // namespace doppio::cli

@@ -15,7 +15,7 @@ from .errors import (
     UnsupportedError,
 )
 from .hub import Download, pull
-from .language import Generation, LanguageInfo, LanguageModel, load_language_model
+from .language import Generation, LanguageInfo, LanguageModel, Perplexity, load_language_model
 from .machine import Device, Info, devices, info
 from .model import Model, build, load
 from .network import Network, Value
@@ -42,6 +42,7 @@ __all__ = [
     "LimitError",
     "Model",
     "Network",
+    "Perplexity",
     "Port",
     "QuantizeProgress",
     "Ranks",

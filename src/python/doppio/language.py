@@ -3,7 +3,7 @@
 import os
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, Self, TypedDict, Unpack
 
@@ -64,6 +64,16 @@ class LanguageInfo:
     cache_bytes: int
     has_chat_template: bool
     threads: int
+
+
+@dataclass(frozen=True)
+class Perplexity:
+    """The perplexity over `chunks` of the `total_chunks`."""
+
+    perplexity: float
+    chunks: int
+    total_chunks: int
+    scored_tokens: int
 
 
 class Generation(Iterator[str]):
@@ -169,6 +179,27 @@ class LanguageModel:
         """Row i scores the token after tokens[first + i]."""
         return to_numpy(self._native.logits(list(tokens), first))
 
+    def perplexity(
+        self,
+        text: str | Iterable[int],
+        *,
+        chunk_length: int | None = None,
+        max_chunks: int | None = None,
+        progress: Callable[[Perplexity], object] | None = None,
+    ) -> Perplexity:
+        """Scores the second half of each whole chunk, by default of 512 tokens, as llama.cpp does.
+
+        `progress` is told the figures after each chunk.
+        """
+        refuse_zeros({"chunk_length": chunk_length, "max_chunks": max_chunks}, ("chunk_length", "max_chunks"))
+        tokens = self.encode(text) if isinstance(text, str) else list(text)
+        settings = {"chunk_length": chunk_length or 0, "max_chunks": max_chunks or 0}
+        fields = self._native.perplexity(
+            tokens, settings, lambda so_far: progress(Perplexity(*so_far)) if progress else None
+        )
+        log_notices()
+        return Perplexity(*fields)
+
     def generate(self, prompt: str | Iterable[int], **sampling: Unpack[Sampling]) -> Generation:
         """Continues a text, or a list of tokens, as it stands."""
         tokens = self.encode(prompt) if isinstance(prompt, str) else list(prompt)
@@ -202,15 +233,18 @@ def load_language_model(
     batch: int = 1,
     cache_dtype: Literal["fp16", "int8", "fp32"] | None = None,
     adapter: FilePath | None = None,
+    memory_share: float = 1,
     **options: Unpack[DeviceOptions],
 ) -> LanguageModel:
     """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts.
 
-    `adapter` is a folder with a LoRA adapter in PEFT's format.
+    `adapter` is a folder with a LoRA adapter in PEFT's format. For one of several models, the cache grows only
+    until the model has `memory_share` of the free memory.
     """
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
-    settings.update(context=context or 0, batch=batch)
+    settings.update(context=context or 0, batch=batch, memory_share=memory_share)
+    refuse_zeros(settings, ("memory_share",))
     settings["cache_dtype"] = choose("cache_dtype", cache_dtype, _CACHE_DTYPES)
     if adapter is not None:
         settings["adapter"] = encode_path(adapter)

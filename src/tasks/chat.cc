@@ -1,0 +1,95 @@
+#include "tasks/chat.h"
+
+namespace doppio::tasks {
+namespace {
+
+TextStream open_text_stream(const ChatModel& model, const Generation::Options& options) {
+  if (options.stops.empty() && !model.has_tokenizer()) return {{}, false};
+  const tokenizers::Tokenizer& tokenizer = model.tokenizer();
+  std::vector<std::string> stops =
+      options.ignores_end ? std::vector<std::string>() : tokenizer.stop_strings();
+  stops.insert(stops.end(), options.stops.begin(), options.stops.end());
+  return {std::move(stops), options.is_reply && tokenizer.drops_first_space()};
+}
+
+}  // namespace
+
+ChatModel::ChatModel(const models::Checkpoint& checkpoint, const ModelOptions& options) {
+  if (!tokenizers::Tokenizer::is_in(checkpoint.metadata)) return;
+  tokenizer_ = tokenizers::Tokenizer::load(checkpoint.metadata, options.notice);
+  try {
+    chat_template_ = chat::ChatTemplate::load(checkpoint.metadata, *tokenizer_);
+  } catch (const Error&) {
+    template_failure_ = std::current_exception();
+  }
+}
+
+void ChatModel::start(const models::Checkpoint& checkpoint, const models::Adapter& adapter,
+                      const generate::CacheOptions& cache, const ModelOptions& options, Backends backends) {
+  decoder_ = std::make_unique<generate::Decoder>(checkpoint, cache, options, std::move(backends.cpu),
+                                                 std::move(backends.preferred), adapter);
+  scheduler_ = std::make_unique<generate::Scheduler>(*decoder_);
+}
+
+const tokenizers::Tokenizer& ChatModel::tokenizer() const {
+  if (!tokenizer_) fail(Fault::kUnsupported, "it has no tokeniser");
+  return *tokenizer_;
+}
+
+const chat::ChatTemplate& ChatModel::chat_template() const {
+  if (template_failure_) std::rethrow_exception(template_failure_);
+  if (!chat_template_) fail(Fault::kUnsupported, "it has no chat template");
+  return *chat_template_;
+}
+
+void ChatModel::expect_started() const {
+  if (!scheduler_) reject("it was loaded with allow_unsupported, so it cannot run");
+}
+
+const generate::Decoder& ChatModel::decoder() const {
+  expect_started();
+  return *decoder_;
+}
+
+generate::Scheduler& ChatModel::scheduler() const {
+  expect_started();
+  return *scheduler_;
+}
+
+Tensor ChatModel::logits(std::span<const int32_t> tokens, int64_t first, const RunOptions& options) const {
+  const generate::Scheduler::Handle sequence =
+      scheduler().submit({.prompt = {tokens.begin(), tokens.end()}, .logits_from = first});
+  return scheduler().logits(sequence, options);
+}
+
+Generation::Generation(const ChatModel& model, generate::Request request, const Options& options)
+    : model_(model), stream_(open_text_stream(model, options)) {
+  if (!options.ignores_end && model.has_tokenizer()) {
+    request.is_end = [&tokenizer = model.tokenizer()](int32_t token) {
+      return tokenizer.ends_generation(token);
+    };
+  }
+  sequence_ = model.scheduler().submit(std::move(request));
+}
+
+std::optional<Generation::Piece> Generation::next(const RunOptions& options) {
+  if (!sequence_) return std::nullopt;
+  auto [token, finish, reused] = model_.scheduler().token(sequence_, delivered_, options);
+  ++delivered_;
+
+  const bool has_text = model_.has_tokenizer() && finish != generate::Finish::kEndToken;
+  const std::string_view bytes = has_text ? model_.tokenizer().piece(token) : "";
+  if (has_text && bytes.empty()) stream_.add_control(model_.tokenizer().spelling(token));
+  std::string characters = stream_.add(bytes, finish != generate::Finish::kNot);
+  if (stream_.has_stopped()) finish = generate::Finish::kStopString;
+  if (finish != generate::Finish::kNot) sequence_ = nullptr;
+  return Piece{token, std::move(characters), finish, reused};
+}
+
+std::optional<int32_t> opening_token(const tokenizers::Tokenizer& tokenizer,
+                                     std::span<const int32_t> tokens) {
+  const std::vector<int32_t> around = tokenizer.encode("", true);
+  return !around.empty() && around[0] == tokens[0] ? std::optional(around[0]) : std::nullopt;
+}
+
+}  // namespace doppio::tasks
