@@ -1,7 +1,5 @@
 #include "engine/chunks.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 

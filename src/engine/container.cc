@@ -1,6 +1,9 @@
 #include "engine/container.h"
 
 #include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>  // The same functions, on the CPU's widest vectors.
+#endif
 
 #include <algorithm>
 #include <array>

@@ -46,6 +46,11 @@ std::shared_ptr<const float> Binding::pack_floats(size_t index, std::string_view
   const Operand& operand = input(index);
   const auto packed = std::make_shared<const Tensor>(
       operand.is_weight ? weights_.find_or_make_array(operand.constant, layout, count, make) : make());
+  if (unverified_ != nullptr) {
+    unverified_->push_back(*packed);
+  } else {
+    packed->verify(&threads_);
+  }
   return {packed, packed->data<float>()};
 }
 

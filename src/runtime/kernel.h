@@ -41,29 +41,36 @@ struct Operand {
 // the dtypes agree. Some output has elements; inputs may have none. It lives only during the call.
 class Binding {
  public:
+  // With `unverified`, the caller verifies the arrays that pack_floats() takes from an engine and lists there.
   Binding(const Node& node, std::span<const Operand> inputs, std::span<const Operand> outputs,
-          const Threads& threads, WeightCache& weights, Tuning& tuning, int variant = 0)
+          const Threads& threads, WeightCache& weights, Tuning& tuning, Tensors* unverified = nullptr)
       : node_(node),
         inputs_(inputs),
         outputs_(outputs),
         threads_(threads),
         weights_(weights),
         tuning_(tuning),
-        variant_(variant) {}
+        unverified_(unverified) {}
 
   // The same node with other operands, for a kernel that wraps another.
   Binding with(std::span<const Operand> inputs, std::span<const Operand> outputs) const {
-    return {node_, inputs, outputs, threads_, weights_, tuning_, variant_};
+    Binding other = *this;
+    other.inputs_ = inputs;
+    other.outputs_ = outputs;
+    return other;
   }
 
   // Which of a back end's ways to run the node is wanted. Variant 0 is its best guess, and says how many
   // there are; `doppio build` times them all. Any other may be declined.
   int variant() const { return variant_; }
   Binding as_variant(int variant) const {
-    return {node_, inputs_, outputs_, threads_, weights_, tuning_, variant};
+    Binding other = *this;
+    other.variant_ = variant;
+    return other;
   }
   Tuning& tuning() const { return tuning_; }
 
+  const Tensors& unverified() const { return *unverified_; }
   const Node& node() const { return node_; }
   const Attributes& attributes() const { return node_.attributes; }
   const Threads& threads() const { return threads_; }
@@ -102,7 +109,8 @@ class Binding {
   const Threads& threads_;
   WeightCache& weights_;
   Tuning& tuning_;
-  int variant_;
+  Tensors* unverified_;
+  int variant_ = 0;
 };
 
 // The memory of one call of a kernel, on its back end's device. Every output is there, even an unread one.

@@ -1,6 +1,7 @@
 #include "runtime/mapped_weights.h"
 
 #include <set>
+#include <atomic>
 
 #include "core/file.h"
 
@@ -70,6 +71,18 @@ void verify_constants(const Environment& environment, const Backend& backend, co
       constant.verify(&environment.threads());
     }
   }
+}
+
+void verify_after_first_run(Tensors arrays, const Threads& threads, Kernel& kernel) {
+  std::erase_if(arrays, [](const Tensor& array) { return !has_checksums(array); });
+  if (arrays.empty()) return;
+  kernel.run = [arrays = std::move(arrays), &threads, is_sound = std::make_shared<std::atomic<bool>>(),
+                run = std::move(kernel.run)](const Frame& frame) {
+    run(frame);
+    if (*is_sound) return;
+    for (const Tensor& array : arrays) array.verify(&threads);
+    *is_sound = true;
+  };
 }
 
 }  // namespace doppio

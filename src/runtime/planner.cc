@@ -89,8 +89,9 @@ class Planner {
     std::vector<Operand> operands;
     operands.reserve(inputs.size());
     for (const Item& input : inputs) operands.push_back(input.operand);
+    Tensors unverified;
     const Binding binding(node, operands, outputs, environment_.threads(), environment_.weights(),
-                          environment_.tuning());
+                          environment_.tuning(), &unverified);
     return bind(binding, inputs, facts);
   }
 
@@ -121,6 +122,7 @@ class Planner {
 
   Items add_step(const Backend& backend, const Binding& binding, Kernel kernel, const Items& inputs) {
     verify_constants(environment_, backend, binding, kernel);
+    verify_after_first_run(binding.unverified(), environment_.threads(), kernel);
     return schedule_.add_step(binding.node(), backend, std::move(kernel), inputs, binding.outputs());
   }
 

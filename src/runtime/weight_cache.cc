@@ -23,10 +23,7 @@ Tensor WeightCache::find_or_make_array(const Tensor& weight, std::string_view la
                                        FunctionRef<Tensor()> make) {
   const std::lock_guard lock(mutex_);
   const auto match = arrays_.find(key_of(weight, layout));
-  if (match != arrays_.end() && match->second.floats.size() == count) {
-    match->second.floats.verify(threads_);
-    return match->second.floats;
-  }
+  if (match != arrays_.end() && match->second.floats.size() == count) return match->second.floats;
 
   weight.verify(threads_);
   Tensor floats = make();
