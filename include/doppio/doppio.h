@@ -106,6 +106,8 @@ DOPPIO_API doppio_status doppio_tensor_create_strings(const doppio_string* strin
 /* A sequence that shares the memory of `items`. */
 DOPPIO_API doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, size_t count,
                                                        doppio_tensor** sequence);
+/* Another handle for the same elements. */
+DOPPIO_API doppio_status doppio_tensor_share(const doppio_tensor* source, doppio_tensor** tensor);
 /* A copy with another numeric type. Fails, naming the value, if one would change by more than rounding
  * to a narrower floating-point type. */
 DOPPIO_API doppio_status doppio_tensor_convert(const doppio_tensor* source, doppio_dtype dtype,

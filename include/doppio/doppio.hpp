@@ -10,6 +10,7 @@
 #include <doppio/network.hpp>
 #include <doppio/operator.hpp>
 #include <doppio/quantize.hpp>
+#include <doppio/tasks.hpp>
 #include <doppio/tensor.hpp>
 #include <doppio/tokenizer.hpp>
 #include <doppio/train.hpp>

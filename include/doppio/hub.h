@@ -25,7 +25,8 @@ typedef enum doppio_need {
   DOPPIO_NEED_CHECKPOINT = 2, /* Safetensors, or else GGUF. */
   DOPPIO_NEED_ADAPTER = 3,
   DOPPIO_NEED_SETTINGS = 4, /* The tokeniser and the preprocessing. */
-  DOPPIO_NEED_FORMAT = 5    /* As for any model, but no file is downloaded, so the path may not exist. */
+  DOPPIO_NEED_GRAPH = 5,    /* Any model, but an ONNX file comes first, as for doppio_model_load(). */
+  DOPPIO_NEED_FORMAT = 6    /* As for any model, but no file is downloaded, so the path may not exist. */
 } doppio_need;
 
 typedef struct doppio_pull_options {

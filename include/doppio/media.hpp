@@ -54,6 +54,22 @@ Raw with_notice(const Options& options) {
   return raw;
 }
 
+// The result points to `options`.
+inline doppio_preprocessor_options to_c(const PreprocessorOptions& options) {
+  auto raw = with_notice<doppio_preprocessor_options>(options);
+  raw.height = options.height;
+  raw.width = options.width;
+  raw.fit = options.fit;
+  raw.filter = options.filter;
+  raw.crop_fraction = options.crop_fraction;
+  raw.rescale = options.rescale;
+  raw.mean = options.mean ? options.mean->data() : nullptr;
+  raw.deviation = options.deviation ? options.deviation->data() : nullptr;
+  raw.is_bgr = options.is_bgr ? 1 : 0;
+  raw.sample_rate = options.sample_rate;
+  return raw;
+}
+
 }  // namespace detail
 
 inline bool is_image(const std::string& path) { return doppio_is_image(path.c_str()) != 0; }
@@ -127,17 +143,7 @@ class Preprocessor {
   static Preprocessor load(const std::string& model_path, const PreprocessorOptions& options = {}) {
     Preprocessor preprocessor;
     preprocessor.options_ = std::make_shared<PreprocessorOptions>(options);
-    auto raw = detail::with_notice<doppio_preprocessor_options>(*preprocessor.options_);
-    raw.height = options.height;
-    raw.width = options.width;
-    raw.fit = options.fit;
-    raw.filter = options.filter;
-    raw.crop_fraction = options.crop_fraction;
-    raw.rescale = options.rescale;
-    raw.mean = options.mean ? options.mean->data() : nullptr;
-    raw.deviation = options.deviation ? options.deviation->data() : nullptr;
-    raw.is_bgr = options.is_bgr ? 1 : 0;
-    raw.sample_rate = options.sample_rate;
+    const doppio_preprocessor_options raw = detail::to_c(*preprocessor.options_);
 
     doppio_preprocessor* handle = nullptr;
     detail::check(doppio_preprocessor_load(model_path.c_str(), &raw, &handle));

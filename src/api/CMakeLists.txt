@@ -47,6 +47,7 @@ add_library(doppio
   signature.cc
   status.cc
   task_loader.cc
+  tasks.cc
   tensor.cc
   tensor_files.cc
   tokenizer.cc

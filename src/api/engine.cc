@@ -99,6 +99,9 @@ std::unique_ptr<doppio_model> load_model_or_engine(const hub::Resolved& found,
   const std::string& path = found.path;
   if (found.format == hub::Format::kEngine) return load_engine(path, given);
 
+  if (found.format == hub::Format::kOnnxParts)
+    reject("it is several ONNX files; give the path of one, such as {}", found.parts[0]);
+
   Loader loader(given);
   if (found.is_checkpoint()) return loader.finish(path, import_checkpoint(path, part));
   if (given.ignore_engines == 0) {

@@ -74,7 +74,7 @@ doppio_status doppio_model_load(const char* path, const doppio_model_options* op
     doppio_model*& result = required(model, "result");
     const doppio_model_options given = read_options(options);
     auto loaded =
-        load_model_or_engine(locate(&required(path, "path"), doppio::hub::Need::kOnnxFile, given), given);
+        load_model_or_engine(locate(&required(path, "path"), doppio::hub::Need::kGraph, given), given);
     doppio::FileLedger::expect_inputs_unchanged();
     result = loaded.release();
   };

@@ -130,6 +130,10 @@ doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, s
   });
 }
 
+doppio_status doppio_tensor_share(const doppio_tensor* source, doppio_tensor** tensor) {
+  return create(tensor, [&] { return required(source, "tensor"); });
+}
+
 doppio_status doppio_tensor_convert(const doppio_tensor* source, doppio_dtype dtype, doppio_tensor** tensor) {
   return create(tensor, [&]() -> doppio_tensor {
     const Tensor value = on_host(required(source, "tensor").value);

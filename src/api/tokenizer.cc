@@ -15,9 +15,8 @@ namespace doppio::api {
 namespace {
 
 std::unique_ptr<doppio_tokenizer> load_tokenizer(const std::string& path) {
-  const hub::Companions files = hub::Companions::of_tokenizer(locate_path(path, hub::Need::kSettings));
-  const tokenizers::TokenizerFile file = tokenizers::TokenizerFile::load(
-      path, [&](std::string_view name, FunctionRef<void(Json)> use) { files.read(name, use); });
+  const tokenizers::TokenizerFile file =
+      tokenizers::TokenizerFile::load(locate_path(path, hub::Need::kSettings));
   const doppio_tokenizer_info info = {static_cast<uint32_t>(file.size()), file.pad_token(),
                                       file.max_tokens()};
   return std::make_unique<doppio_tokenizer>(doppio_tokenizer{file, info});

@@ -6,8 +6,10 @@ doppio_component(commands
     commands/bench.cc
     commands/bench_language.cc
     commands/build.cc
+    commands/classify.cc
     commands/compare.cc
     commands/detections.cc
+    commands/embed.cc
     commands/generate.cc
     commands/info.cc
     commands/inspect.cc
@@ -17,9 +19,11 @@ doppio_component(commands
     commands/pull.cc
     commands/quantize.cc
     commands/quantize_language.cc
+    commands/rerank.cc
     commands/run.cc
     commands/run_images.cc
     commands/serve.cc
+    commands/similarity.cc
     commands/tokenize.cc
     commands/train.cc
     commands/verify.cc
@@ -27,9 +31,12 @@ doppio_component(commands
     flags/language_flags.cc
     flags/media_flags.cc
     flags/model_flags.cc
+    flags/task_flags.cc
+    inputs/corpus.cc
     inputs/inputs.cc
     inputs/labels.cc
     inputs/media_inputs.cc
+    inputs/task_inputs.cc
     inputs/text.cc
     inputs/text_inputs.cc
     inputs/train_data.cc
@@ -41,7 +48,8 @@ doppio_component(commands
     output/loss_curve.cc
     output/progress_bar.cc
     output/report.cc
-    output/sound_output.cc)
+    output/sound_output.cc
+    output/vector_output.cc)
 target_link_libraries(doppio_commands PUBLIC doppio doppio_private fmt::fmt gflags)
 doppio_use_headers(doppio_commands doppio_formats)
 

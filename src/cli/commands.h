@@ -34,6 +34,9 @@ constexpr std::string_view kSummary = "run deep learning models on the CPU or a 
 const std::vector<Command>& commands();
 
 Command build_command();
+Command classify_command();
+Command embed_command();
+Command rerank_command();
 Command pull_command();
 Command serve_command();
 Command train_command();

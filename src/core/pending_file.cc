@@ -69,6 +69,11 @@ bool PendingFile::link_as(const std::string& name) const {
 
 void PendingFile::append(Bytes bytes) { write_all(descriptor_, bytes, path_); }
 
+void PendingFile::overwrite_start(Bytes bytes) {
+  lseek(descriptor_, 0, SEEK_SET);  // It is a regular file, so this cannot fail.
+  append(bytes);
+}
+
 // Each step may fail: only root gives a file away, and some file systems have no permissions.
 void PendingFile::inherit_permissions() const {
   struct stat old {};

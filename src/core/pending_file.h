@@ -22,6 +22,9 @@ class PendingFile {
 
   void append(Bytes bytes);
 
+  // For a header that is known only at the end. Nothing may be appended after it.
+  void overwrite_start(Bytes bytes);
+
   // Replaces whatever the path held.
   void commit();
 

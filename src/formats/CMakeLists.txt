@@ -1,5 +1,6 @@
 doppio_component(formats
   SOURCES
+    base64.cc
     gguf/metadata.cc
     gguf/reader.cc
     gguf/writer.cc

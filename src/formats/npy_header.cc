@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "core/shape.h"
 
 namespace doppio {
 namespace {

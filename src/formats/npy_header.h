@@ -1,8 +1,10 @@
 // The header of a .npy file: a magic string, a version, a length, and a Python dictionary.
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include "core/file.h"
-#include "core/shape.h"
 
 namespace doppio {
 
@@ -11,7 +13,7 @@ constexpr std::string_view kNpyMagic = "\x93NUMPY";
 struct NpyHeader {
   std::string descr;  // Such as "<f4".
   bool is_fortran_order = false;
-  Shape shape;
+  std::vector<int64_t> shape;
 
   // Advances `bytes` to the elements.
   static NpyHeader parse(Bytes& bytes);

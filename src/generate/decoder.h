@@ -33,6 +33,7 @@ class Decoder {
 
   const models::Dimensions& dimensions() const { return dimensions_; }
   int64_t row_width() const { return row_width_; }  // Of the logits, or of what `part` has in their place.
+  const Session& session() const { return *session_; }
   const Budget& budget() const { return budget_; }
   const StepLimits& limits() const { return limits_; }
 

@@ -140,7 +140,8 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
 
 void Scheduler::commit(Sequence& sequence, const Work& work) {
   const int64_t end = std::ssize(work.tokens);
-  for (int64_t index = sequence.cached / kPageSize; index < end / kPageSize; ++index) {
+  for (int64_t index = sequence.cached / kPageSize; sequence.request.is_remembered && index < end / kPageSize;
+       ++index) {
     pool_.remember(sequence.pages[index], sequence.page_content(index));
   }
   sequence.cached = end;

@@ -25,6 +25,7 @@ struct Request {
 
   uint64_t group = 0;          // Zero for one of its own.
   std::string cache_key = {};  // It shares pages only with requests that have the same.
+  bool is_remembered = true;   // Whether its pages stay for others to share, and so take memory.
 };
 
 // Sequences that get one share of the steps and of the cache between them.

@@ -194,6 +194,11 @@ Candidates usual_among(const Candidates& models) {
 }  // namespace
 
 std::optional<Choice> choose_model(const FileNames& files, std::string_view type, Need need) {
+  if (need == Need::kGraph && type.empty()) {
+    const Candidates graphs = whole_models(find_candidates(files, Need::kOnnxFile));
+    const Candidates usual = graphs.empty() ? graphs : usual_among(graphs);
+    if (usual.size() == 1) return Choice(usual[0]);
+  }
   const Candidates all = find_candidates(files, need);
   const std::string wanted = lowered(type);
   Candidates found;

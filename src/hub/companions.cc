@@ -24,8 +24,16 @@ constexpr const char* kWholeFiles[] = {"1_Pooling/config.json",    "config_sente
 
 // A file of one of these two names may be some other program's, and hold its secrets. So only what doppio
 // reads is carried, and a config.json that has none of it is left alone.
-constexpr std::string_view kConfigKeys[] = {"id2label",       "label_names",  "model_type",
-                                            "pretrained_cfg", "problem_type", "sampling_rate"};
+constexpr std::string_view kConfigKeys[] = {"function_to_apply",
+                                            "id2label",
+                                            "label_names",
+                                            "max_position_embeddings",
+                                            "model_type",
+                                            "sbert_ce_default_activation_function",
+                                            "sentence_transformers",
+                                            "pretrained_cfg",
+                                            "problem_type",
+                                            "sampling_rate"};
 constexpr std::string_view kVoiceKeys[] = {"audio"};
 
 // The members of an object that `is_kept` accepts, without the braces.
@@ -88,30 +96,42 @@ std::string Companions::origin_of(std::string_view name) const {
   }
   const bool is_folder = std::filesystem::is_directory(model_, failure);
   const std::string folder = is_folder ? model_ + '/' : model_.substr(0, model_.rfind('/') + 1);
-  const std::vector<std::string> places =
-      name == kVoiceFile ? std::vector{model_ + ".json"}
-                         : std::vector{text("{}{}", folder, name), text("{}../{}", folder, name)};
+  std::vector<std::string> places = {name == kVoiceFile ? model_ + ".json" : text("{}{}", folder, name)};
+  // A folder that has a config.json is a whole model, whatever lies above it.
+  if (name != kVoiceFile && !(is_folder && std::filesystem::exists(folder + kConfigFile, failure)))
+    places.push_back(text("{}../{}", folder, name));
   const auto found =
       std::ranges::find_if(places, [&](const auto& path) { return std::filesystem::exists(path, failure); });
   return found != places.end() ? *found : "";
 }
 
-bool Companions::read(std::string_view name, FunctionRef<void(const Json&)> use) const {
+bool Companions::read_text(std::string_view name, FunctionRef<void(std::string_view)> use) const {
   const std::string origin = origin_of(name);
   if (origin.empty()) return false;
-  try {
+  within(origin, [&] {
     const auto own = carried_.find(std::string(name));
     const auto file = own == carried_.end() ? MappedFile::open(origin) : nullptr;
-    const std::string_view contents = text_of_file(file ? characters_of(file->bytes()) : own->second);
+    use(text_of_file(file ? characters_of(file->bytes()) : own->second));
+  });
+  return true;
+}
+
+bool Companions::read(std::string_view name, FunctionRef<void(Json)> use) const {
+  bool is_ours = false;
+  read_text(name, [&](std::string_view contents) {
     const auto is_mentioned = [&](std::string_view key) {
       return contents.find(key) != std::string_view::npos;
     };
-    if (name == kConfigFile && std::ranges::none_of(kConfigKeys, is_mentioned)) return false;
-    use(Json::parse(contents));
-  } catch (const Error& error) {
-    error.rethrow_in(origin);
-  }
-  return true;
+    is_ours = name != kConfigFile || std::ranges::any_of(kConfigKeys, is_mentioned);
+    if (is_ours) use(Json::parse(contents));
+  });
+  return is_ours;
+}
+
+bool Companions::is_word_list() const {
+  std::error_code failure;
+  return tokenizer_.ends_with(kTokenizerFile) && !std::filesystem::exists(tokenizer_, failure) &&
+         !origin_of("vocab.txt").empty();
 }
 
 CarriedFiles Companions::collect() const {

@@ -31,15 +31,20 @@ class Companions {
 
   // Hands `use` the JSON file that the model carries, or that is beside it or, as for onnx/model.onnx, in
   // the folder above. Errors name it. False if there is none.
-  bool read(std::string_view name, FunctionRef<void(const Json&)> use) const;
+  bool read(std::string_view name, FunctionRef<void(Json)> use) const;
+  bool read_text(std::string_view name, FunctionRef<void(std::string_view)> use) const;
+
+  // Whether it is a tokeniser's folder that has vocab.txt, and no tokenizer.json.
+  bool is_word_list() const;
+
+  // The file's path, or what errors call one that is carried. Empty if there is none.
+  std::string origin_of(std::string_view name) const;
 
   // What a copy of the model must carry.
   CarriedFiles collect() const;
 
  private:
   Companions() = default;
-
-  std::string origin_of(std::string_view name) const;
 
   std::string model_;
   CarriedFiles carried_;

@@ -21,6 +21,7 @@ enum class Need {
   kCheckpoint,  // Safetensors or GGUF.
   kAdapter,
   kSettings,  // The tokeniser and the preprocessing: no weights, unless they are inside the model's file.
+  kGraph,     // As kAnyModel, but an ONNX file comes first.
   kFormat,    // As kAnyModel, but nothing is downloaded, so the path may not exist.
 };
 

@@ -1,4 +1,4 @@
-set(families bert bitnet gemma gpt2 llama modernbert phi3 qwen)
+set(families bert bitnet clip gemma gpt2 llama modernbert phi3 qwen resnet vit)
 
 set(family_declarations "")
 set(family_calls "")
@@ -29,6 +29,7 @@ doppio_component(models
     model_graph.cc
     rotary.cc
     text_encoder.cc
+    vision_transformer.cc
     ${families}
     "${CMAKE_CURRENT_BINARY_DIR}/families.cc"
   USES nn text)

@@ -20,7 +20,9 @@ constexpr std::string_view kHarmlessConfigKeys[] = {
     "*dropout_prob", "type_vocab_size", "tie_weights_", "decoder_bias", "sparse_pred*",
     "deterministic_flash_attn", "reference_compile", "repad_logits_with_grad", "initializer_*",
     "finetuning_task", "sentence_transformers", "sbert_*", "tokenizer_class", "summary_*",
-    "task_specific_params", "*_token_id", "*_token_index", "vision_config", "mm_*",
+    "task_specific_params", "*_token_id", "*_token_index", "text_config*", "vision_config*", "projection_dim",
+    "logit_scale_init_value", "layerscale_value", "drop_path_rate", "use_mask_token", "encoder_stride",
+    "out_features", "out_indices", "stage_names", "apply_layernorm", "reshape_hidden_states", "mm_*",
     // What is off, or follows from other keys and the tensors.
     "is_encoder_decoder=false", "is_decoder=false", "*_bias=false", "use_mrope=false", "vocab_size", "n_ctx",
     "original_max_position_embeddings", "hidden_act", "sliding_window*", "layer_types", "max_window_layers",

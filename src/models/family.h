@@ -20,6 +20,12 @@ struct Storage {
   bool has_interleaved_heads = false;  // GGUF's rotates neighbours, and transformers' the halves of a head.
 };
 
+// How the family is meant to be used, which holds for its ONNX exports too.
+struct Usage {
+  bool pads_to_context = false;
+  bool has_independent_scores = false;  // For labels that are given as text.
+};
+
 struct Family {
   std::string_view model_type = {};  // config.json's name for it, if it has one.
   std::string_view architecture;     // GGUF's. Types that differ only in their files share one.
@@ -30,6 +36,7 @@ struct Family {
   tokenizers::TokenizerClass tokenizer_class = {};
   Names names = {};
   Storage storage = {};
+  Usage usage = {};
 
   // From config.json to GGUF's keys. A family that GGUF does not have reads config.json in its graph.
   void (*convert)(Conversion&) = nullptr;

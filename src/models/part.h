@@ -4,9 +4,10 @@
 namespace doppio::models {
 
 enum class Part {
-  kWhole,         // With the head that it was saved with.
-  kHiddenStates,  // Each token's, before any head.
-  kScores,        // A classifier's.
+  kWhole,          // With the head that it was saved with.
+  kHiddenStates,   // Before any head. Of a model with two towers, the text's vector.
+  kImageFeatures,  // The vector of that model's other tower.
+  kScores,         // A classifier's.
 };
 
 }  // namespace doppio::models

@@ -6,6 +6,7 @@
 #include <pybind11/stl.h>
 
 #include "options.h"
+#include "tasks.h"
 #include "tensor.h"
 #include "training.h"
 
@@ -344,6 +345,8 @@ PYBIND11_MODULE(_native, module) {
   using namespace doppio::python;
   Shutdown::watch();
   bind_tensor(module);
+  bind_media(module);
+  bind_tasks(module);
   bind_training(module);
   py::class_<Model>(module, "Model", py::module_local())
       .def(py::init<const std::string&, const py::dict&>())

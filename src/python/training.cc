@@ -6,6 +6,7 @@
 #include <pybind11/stl.h>
 
 #include "options.h"
+#include "tasks.h"
 
 namespace doppio::python {
 namespace {
@@ -106,6 +107,7 @@ class Training {
     options_.checkpoint = find_text(settings, "checkpoint");
     options_.progress = on_step;
     options_.user = this;
+    if (settings.contains("preprocessor")) options_.preprocessor = preprocessor_of(settings["preprocessor"]);
     if (settings.contains("ranks")) options_.ranks = settings["ranks"].cast<const Ranks&>().get();
     read(settings, "epochs", options_.epochs);
     read(settings, "batch_size", options_.batch_size);

@@ -52,8 +52,9 @@ target_sources(doppio_server PRIVATE
   openai/completion_request.cc
   openai/completions.cc
   openai/embeddings.cc
-  openai/encoder.cc
   openai/openai.cc
+  openai/scores.cc
+  openai/text_task.cc
   routes.cc)
 target_link_libraries(doppio_server PRIVATE
   doppio doppio_form doppio_private fmt::fmt Boost::headers ZLIB::ZLIB Threads::Threads)

@@ -28,6 +28,8 @@ Response describe_model(const Call& call);
 Response complete_chat(const Call& call);
 Response complete_text(const Call& call);
 Response embed(const Call& call);
+Response rerank(const Call& call);
+Response classify(const Call& call);
 
 // The Open Inference Protocol.
 Response describe_server(const Call& call);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <ctime>
+#include <algorithm>
 #include <map>
 
 #include "serve/http/messages.h"
@@ -16,7 +17,7 @@ namespace {
 // fills.
 std::map<std::string, double> divide_memory(const Settings& settings) {
   std::vector<Source> sources = settings.models;
-  std::erase_if(sources, [](const Source& source) { return !is_language_model(source.path); });
+  std::erase_if(sources, [](const Source& source) { return !is_language_model(source.path) || is_embedding_model(source.path); });
   if (sources.size() == 1) return {{sources[0].name, 1}};
 
   LanguageOptions outline;
@@ -44,6 +45,32 @@ void load_language_model(LanguageOptions options, double memory_share, ServedMod
   served.language->generate({0}, {.max_tokens = 1}).rest();
 }
 
+bool has_port(const std::vector<const Port*>& ports, std::string_view name) {
+  return std::ranges::any_of(ports, [&](const Port* port) { return port->name == name; });
+}
+
+void load_embedder(const TaskOptions& options, ServedModel& served) {
+  const Embedder embedder = Embedder::load(served.source.path, options);
+  served.dimensions = embedder.embed({"a"}).rows.shape()[1];
+  served.embedder = embedder;
+}
+
+// A model with a tower for images gives its texts' vectors from the other alone.
+void load_text_task(const Model& model, const Settings& settings, ServedModel& served) {
+  served.shares_runs = !has_port(model.inputs(), "pixel_values");
+  TaskOptions options = {settings.options.model};
+  if (served.shares_runs) options.loaded = model;
+  if (!has_port(model.outputs(), "logits")) return load_embedder(options, served);
+  const Classifier classifier = Classifier::load(served.source.path, options);
+  classifier.classify({"a"});
+  served.classifier = classifier;
+}
+
+bool reads_text(const Model& model) {
+  const auto is_for_tokens = [](const Port* port) { return std::string_view(port->name).ends_with("logits") && port->rank > 2; };
+  return has_port(model.inputs(), "input_ids") && std::ranges::none_of(model.outputs(), is_for_tokens);
+}
+
 void load_onnx_model(const Settings& settings, ServedModel& served) {
   const auto note = [&settings, source = served.source](const std::string& message) {
     const std::string path = source.path + ": ";
@@ -55,10 +82,9 @@ void load_onnx_model(const Settings& settings, ServedModel& served) {
   served.batcher = std::make_unique<Batcher>(
       std::make_unique<Joiner>(model, settings.max_batch, settings.batch_axis, note), settings.run_timeout);
   try {
-    if (Encoder::resembles(model))
-      served.encoder = std::make_unique<Encoder>(served.source.path, *served.batcher);
+    if (reads_text(model)) load_text_task(model, settings, served);
   } catch (const std::runtime_error& error) {
-    note(fmt::format("it gives no embeddings: {}", error.what()));
+    note(fmt::format("it takes no text: {}", error.what()));
   }
 }
 
@@ -70,8 +96,10 @@ Models::Models(const Settings& settings) : load_time_(std::time(nullptr)) {
     ServedModel& served = models_.emplace_back(ServedModel{source, label("model", source.name)});
     if (shares.contains(source.name)) {
       load_language_model(settings.options, shares.at(source.name), served);
-    } else {
+    } else if (!is_language_model(source.path)) {
       load_onnx_model(settings, served);
+    } else {
+      load_embedder({settings.options.model}, served);
     }
   }
 }

@@ -1,20 +1,24 @@
 // The models that are served, by name.
 #pragma once
 
+#include <doppio/tasks.hpp>
 #include <optional>
 
+#include "serve/inference/batcher.h"
 #include "serve/module.h"
-#include "serve/openai/encoder.h"
 
 namespace doppio::serve {
 
-// A language model, or an ONNX model with its batcher, which may be a text encoder too.
+// A language model, or an ONNX model with its batcher, which may embed or score text too.
 struct ServedModel {
   Source source;
   std::string label;  // For its metrics.
   std::optional<LanguageModel> language = {};
   std::unique_ptr<Batcher> batcher = nullptr;
-  std::unique_ptr<Encoder> encoder = nullptr;
+  std::optional<Embedder> embedder = {};
+  std::optional<Classifier> classifier = {};
+  bool shares_runs = false;  // Whether those two run on the batcher.
+  int64_t dimensions = 0;    // The embedder's.
 };
 
 class Models {

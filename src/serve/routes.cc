@@ -31,7 +31,7 @@ Response report_metrics(const Call& call) {
       metrics.set(Metric::kCacheTokens, model.label, activity.cache_tokens);
       metrics.set(Metric::kHeldCacheTokens, model.label, activity.held_tokens);
       metrics.set(Metric::kPreemptions, model.label, activity.preemptions);
-    } else {
+    } else if (model.batcher) {
       const Batcher::Counts counts = model.batcher->counts();
       metrics.set(Metric::kRuns, model.label, counts.runs);
       metrics.set(Metric::kRunInputs, model.label, counts.inputs);
@@ -53,6 +53,8 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/chat/completions", complete_chat},
     {"POST", "/v1/completions", complete_text},
     {"POST", "/v1/embeddings", embed},
+    {"POST", "/v1/rerank", rerank},
+    {"POST", "/v1/classify", classify},
     {"GET", "/v1/models", list_models},
     {"GET", "/v1/models/*", describe_model},
     {"GET", "/v2", describe_server},

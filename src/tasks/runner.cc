@@ -15,7 +15,7 @@ const Port* find_port(const std::vector<Port>& ports, std::string_view name) {
 const Port* Runner::input(std::string_view name) const { return find_port(inputs_, name); }
 const Port* Runner::output(std::string_view name) const { return find_port(outputs_, name); }
 
-NamedTensors Runner::run(const NamedTensors& inputs, const RunOptions& options) const {
+Tensors Runner::arrange(const NamedTensors& inputs) const {
   Tensors ordered;
   for (const Port& port : inputs_) {
     const auto found = inputs.find(port.name);
@@ -30,8 +30,11 @@ NamedTensors Runner::run(const NamedTensors& inputs, const RunOptions& options) 
     if (!suits(port.facts, ordered.back()))
       reject("input \"{}\" must be {}, but would be {}", port.name, describe(port), describe(ordered.back()));
   }
+  return ordered;
+}
 
-  const Tensors results = session_->run(ordered, options);
+NamedTensors Runner::run(const NamedTensors& inputs, const RunOptions& options) const {
+  const Tensors results = session_->run(arrange(inputs), options);
   NamedTensors named;
   for (size_t index = 0; index < results.size(); ++index)
     named[outputs_[index].name] = on_host(results[index]);

@@ -3,6 +3,7 @@
 
 #include "formats/model_file.h"
 #include "hub/resolve.h"
+#include "media/preprocessor.h"
 #include "models/checkpoint.h"
 #include "runtime/session.h"
 
@@ -27,6 +28,9 @@ class Runner {
   // It takes the inputs that the graph has, and converts them to its types. The results are on the host.
   NamedTensors run(const NamedTensors& inputs, const RunOptions& options) const;
 
+  // Those inputs, in the graph's order.
+  Tensors arrange(const NamedTensors& inputs) const;
+
  private:
   std::shared_ptr<const Session> session_;
   std::vector<Port> inputs_;
@@ -47,6 +51,8 @@ class Loader {
 
   // An ONNX file or an engine as it is, or that part of a checkpoint.
   virtual Runner open(const hub::Resolved& model, models::Part part) const = 0;
+
+  virtual std::shared_ptr<const media::Preprocessor> load_preprocessor(const std::string& model_path) const = 0;
 
   // For a graph that the task runs itself.
   virtual Backends create_backends() const = 0;

@@ -21,6 +21,7 @@ doppio_component(text
     tokenizer/character_map.cc
     tokenizer/conversion.cc
     tokenizer/families.cc
+    tokenizer/implied_pipelines.cc
     tokenizer/normalizers.cc
     tokenizer/pattern.cc
     tokenizer/steps.cc

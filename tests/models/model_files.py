@@ -43,9 +43,22 @@ def error_of(path):
 def download(name, weights=True):
     import huggingface_hub
 
-    files = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json"]
-    files += ["model.safetensors"] if weights else []
-    return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+    files = ["*.json", "vocab.txt", "*.model", *(["model.safetensors"] if weights else [])]
+    return Path(
+        huggingface_hub.snapshot_download(
+            name, allow_patterns=files, ignore_patterns=["*onnx/*", "openvino/*"]
+        )
+    )
+
+
+def large(name):
+    """A parameter for a model that is too large to download for every change."""
+    return pytest.param(
+        name,
+        marks=pytest.mark.skipif(
+            "DOPPIO_LARGE_MODELS" not in os.environ, reason="DOPPIO_LARGE_MODELS is not set"
+        ),
+    )
 
 
 def llama_cpp(variable):

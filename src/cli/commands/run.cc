@@ -17,6 +17,7 @@
 #include "cli/output/report.h"
 #include "cli/output/sound_output.h"
 #include "cli/usage_error.h"
+#include "cli/commands/similarity.h"
 
 namespace doppio::cli {
 namespace {
@@ -27,7 +28,8 @@ void check_flags() {
     throw UsageError("--text-pair must be given once for each --text");
   }
   if (FLAGS_similarity && texts < 2) throw UsageError("--similarity needs --text at least twice");
-  if (FLAGS_similarity) refuse_flags({"top", "labels", "output-dir", "wav"}, "--similarity");
+  if (FLAGS_similarity) refuse_flags({"top", "labels", "output-dir", "wav", "text-pair", "adapter", "sample-rate"}, "--similarity");
+  if (FLAGS_similarity) refuse_image_flags("--similarity");
   if (wants_detections()) refuse_flags({"top"}, "--draw or --min-score");
 }
 
@@ -48,7 +50,7 @@ void refuse_idle_flags(const std::vector<MediaInput>& media, const MediaInput* i
   if (images == nullptr) {
     refuse_image_flags("inputs that are not images");
   } else {
-    refuse_flags({"wav", "similarity"}, "images");
+    refuse_flags({"wav"}, "images");
   }
   if (FLAGS_wav.empty() && std::ranges::count(media, Medium::kSound, &MediaInput::medium) == 0) {
     refuse_flags({"sample-rate"}, "inputs and outputs that are not sound");
@@ -96,11 +98,11 @@ int run_model(const std::string& path, const ModelOptions& model_options, Operan
   refuse_flags({"adapter"}, "an ONNX model");
   const PreprocessorOptions options = preprocessor_options_from_flags();
   const Model model = Model::load(path, model_options);
-  const TextInputs texts = was_given("text") ? read_texts(model, path) : TextInputs();
-  const SortedOperands sorted = sort_operands(model, operands, texts.tensors);
+  const Tensors texts = was_given("text") ? read_texts(model, path) : Tensors();
+  const SortedOperands sorted = sort_operands(model, operands, texts);
   const MediaInput* images = find_images(sorted.media);
 
-  Tensors inputs = texts.tensors;
+  Tensors inputs = texts;
   for (const auto& [name, tensor] : read_inputs(model, path, sorted.tensors, model_options.memory_limit))
     inputs.add(name, tensor);
   refuse_idle_flags(sorted.media, images);  // After a file is found missing, which is the likelier mistake.
@@ -118,11 +120,7 @@ int run_model(const std::string& path, const ModelOptions& model_options, Operan
   if (images != nullptr) return run_images({model, *preprocessor, labels, *images, inputs});
   const Tensors outputs = model.run(inputs);
   if (!FLAGS_wav.empty()) save_wav(outputs, preprocessor->info().sample_rate);
-  if (FLAGS_similarity) {
-    print_similarities(outputs, texts.lengths);
-  } else {
-    Report(outputs, labels).print();
-  }
+  Report(outputs, labels).print();
   return kExitDone;
 }
 
@@ -150,6 +148,11 @@ int run(Operands operands) {
   check_flags();
   const ModelOptions options = model_options_from_flags();  // Wrong usage is reported before a missing file.
   const std::string path = fetch_model(operands[0]);
+  if (FLAGS_similarity) {
+    if (operands.size() > 1) throw UsageError("--similarity takes no files");
+    print_similarities(path, options, every_value("text"), FLAGS_json);
+    return kExitDone;
+  }
   if (is_language_model(path)) return run_language_model(path, operands.subspan(1));
   return run_model(path, options, operands.subspan(1));
 }

@@ -105,8 +105,8 @@ std::vector<serve::Source> read_sources(Operands operands) {
       throw UsageError(fmt::format("two models are named \"{}\"; write NAME=MODEL for one", source.name));
     }
     const LocalModel model = resolve_model(source.path, shown_pull());
-    language_count += is_language_model(model.path) ? 1 : 0;
-    if (model.format == DOPPIO_FORMAT_ONNX) source.path = model.path;
+    language_count += is_language_model(model.path) && !is_embedding_model(model.path) ? 1 : 0;
+    if (!is_language_model(model.path)) source.path = model.path;
     sources.push_back(source);
   }
   if (language_count == 0)

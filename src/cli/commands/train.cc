@@ -25,7 +25,6 @@
 #include "core/file_ledger.h"
 
 DEFINE_string(targets, "", "FILE: each sample's class, or the values wanted for it");
-DEFINE_string(output, "", "FILE: where to write the trained model, or a language model's adapter");
 DEFINE_uint32(epochs, 1, "N: passes over the samples");
 DEFINE_uint32(accumulate, 1, "N: batches whose gradients make one step");
 DEFINE_string(loss, "auto",

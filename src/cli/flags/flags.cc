@@ -43,7 +43,8 @@ DEFINE_uint32(gen_tokens, 128, "N: tokens that a language model generates");
 DEFINE_bool(ignore_end, false, "go on after a token that ends the text");
 DEFINE_bool(json, false, "print one JSON object");
 DEFINE_string(labels, "", "FILE: class names, one a line, in place of config.json's; implies --top 5");
-DEFINE_uint32(max_tokens, 0, "N: most tokens to generate; by default, as many as the context holds");
+DEFINE_uint32(max_tokens, 0,
+              "N: most tokens to generate, or to read of each text; by default, the model's limit");
 DEFINE_string(mean, "", "RGB: subtracted from each rescaled pixel; one number, or three with commas");
 DEFINE_uint32(
     memory_limit, 0,
@@ -52,12 +53,13 @@ DEFINE_double(min_p, 0, "X: drop tokens with under X of the likeliest one's prob
 DEFINE_double(min_score, 0.5, "X: print a detector's boxes that score at least X");
 DEFINE_uint32(nesting_limit, 0, "N: deepest nesting of subgraphs and functions; by default, 32");
 DEFINE_bool(no_engine, false, "do not look for an engine of the model");
+DEFINE_string(output, "", "FILE: where to write the result: a transcript, a trained model or an adapter");
 DEFINE_string(output_dir, "", "DIR: write each output to DIR/<name>.npy, or .pb if NumPy lacks its type");
 DEFINE_uint32(penalty_window, 64, "N: how many tokens count as recent");
 DEFINE_string(precision, "model", "TYPE (model fp32 fp16 bf16 tf32): model, fp32, fp16, bf16 or tf32");
 DEFINE_double(presence_penalty, 0, "X: lowers the logit of a token that recently occurred");
 DEFINE_string(profile, "", "FILE: print the time by kernel, and write a Chrome trace to FILE");
-DEFINE_string(prompt, "", "TEXT: what to answer or continue");
+DEFINE_string(prompt, "", "TEXT: what to answer or continue, or what to put before each text");
 DEFINE_string(prompt_file, "", "FILE: read the prompt from FILE, or from standard input for -");
 DEFINE_uint32(prompt_tokens, 512, "N: tokens in a language model's prompt");
 DEFINE_bool(raw, false, "continue the prompt, without the model's chat template");
@@ -86,7 +88,7 @@ DEFINE_string(
     "TEXT: tokenise TEXT with the model's tokenizer.json; each further --text is a row of the batch");
 DEFINE_string(text_pair, "", "TEXT: the second text of a pair, once for each --text");
 DEFINE_int32(threads, 0, "N: CPU threads; by default, the cores that affinity and cgroup allow");
-DEFINE_int32(top, 0, "K: print the K best classes for each row of the first output");
+DEFINE_int32(top, 0, "K: print only the K best classes of each input, or texts");
 DEFINE_uint32(top_k, 0, "K: sample among the K likeliest tokens");
 DEFINE_double(top_p, 1, "X: sample among the likeliest tokens that hold X of the probability");
 DEFINE_string(

@@ -35,6 +35,7 @@ DECLARE_double(min_p);
 DECLARE_double(min_score);
 DECLARE_uint32(nesting_limit);
 DECLARE_bool(no_engine);
+DECLARE_string(output);
 DECLARE_string(output_dir);
 DECLARE_uint32(penalty_window);
 DECLARE_string(precision);

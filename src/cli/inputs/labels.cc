@@ -9,15 +9,19 @@
 
 namespace doppio::cli {
 
+std::vector<std::string> read_labels(const std::string& path) {
+  std::string text = read_text(path);
+  std::erase(text, '\r');
+  text.erase(text.find_last_not_of('\n') + 1);
+  return split(text, '\n');
+}
+
 Labels Labels::find(const std::string& model_path) {
   Labels labels;
   const Preprocessor files = Preprocessor::load(model_path);
   labels.are_independent_ = files.info().scores_are_independent != 0;
   if (!FLAGS_labels.empty()) {
-    std::string text = read_text(FLAGS_labels);
-    std::erase(text, '\r');
-    text.erase(text.find_last_not_of('\n') + 1);
-    labels.names_ = split(text, '\n');
+    labels.names_ = read_labels(FLAGS_labels);
     return labels;
   }
 

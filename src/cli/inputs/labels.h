@@ -6,6 +6,9 @@
 
 namespace doppio::cli {
 
+// One a line.
+std::vector<std::string> read_labels(const std::string& path);
+
 class Labels {
  public:
   Labels() = default;

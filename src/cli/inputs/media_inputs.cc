@@ -23,12 +23,6 @@ bool has_extension(const fs::path& path, std::initializer_list<const char*> exte
                              [&](const char* known) { return strcasecmp(own.c_str(), known) == 0; });
 }
 
-// A damaged image is still one, so that it is reported as such.
-bool is_meant_as_image(const fs::path& path) {
-  return is_image(path) || has_extension(path, {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp",
-                                                ".avif", ".heic", ".heif", ".hif"});
-}
-
 bool is_meant_as_tensor(const std::string& path) {
   std::error_code ignored;
   if (has_extension(path, {".npy", ".npz", ".pb"}) || !fs::is_regular_file(path, ignored)) return true;
@@ -111,6 +105,11 @@ class Sorter {
 };
 
 }  // namespace
+
+bool is_meant_as_image(const std::string& path) {
+  return is_image(path) || has_extension(path, {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp",
+                                                ".avif", ".heic", ".heif", ".hif"});
+}
 
 std::vector<std::string> list_images(const std::string& folder) {
   std::error_code failure;

@@ -22,6 +22,9 @@ struct SortedOperands {
   std::vector<std::string> tensors;  // For read_inputs().
 };
 
+// A damaged image is still one, so that it is reported as such.
+bool is_meant_as_image(const std::string& path);
+
 // Sorted. It tells of any other files, and throws if there is no image.
 std::vector<std::string> list_images(const std::string& folder);
 

@@ -3,11 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "cli/flags/flags.h"
-#include "cli/output/display.h"
 #include "cli/output/elements.h"
 
 namespace doppio::cli {
@@ -67,34 +64,9 @@ Tensor tabulate(const Port& port, const std::vector<EncodedText>& rows, size_t w
   return port.dtype == DOPPIO_UNDEFINED ? table : table.convert(port.dtype);
 }
 
-// A model's own pooling if it has one, otherwise the mean of the tokens' states; as unit vectors.
-std::vector<std::vector<double>> embeddings_of(const Tensors& outputs, const std::vector<size_t>& lengths) {
-  const Tensor* pooled = outputs.find("sentence_embedding");
-  const Tensor& output = pooled != nullptr ? *pooled : outputs[0];
-  const Shape shape = output.shape();
-  const bool has_tokens = shape.size() == 3 && static_cast<size_t>(shape[1]) >= std::ranges::max(lengths);
-  if (!is_floating(output.dtype()) || !(has_tokens || shape.size() == 2) || shape[0] != std::ssize(lengths)) {
-    throw std::runtime_error("--similarity needs a vector for each text or token, but the model gives " +
-                             format_type(output));
-  }
-
-  const Tensor states = to_float64(output);
-  std::vector<std::vector<double>> embeddings;
-  for (size_t row = 0; row < lengths.size(); ++row) {
-    std::vector<double>& sum = embeddings.emplace_back(shape.back());
-    const double* next = states.data<double>() + row * (states.size() / lengths.size());
-    for (size_t token = 0; token < (has_tokens ? lengths[row] : 1); ++token) {
-      for (double& value : sum) value += *next++;
-    }
-    const double norm = std::sqrt(std::inner_product(sum.begin(), sum.end(), sum.begin(), 0.0));
-    for (double& value : sum) value /= norm;
-  }
-  return embeddings;
-}
-
 }  // namespace
 
-TextInputs read_texts(const Model& model, const std::string& path) {
+Tensors read_texts(const Model& model, const std::string& path) {
   const TextPorts ports = find_ports(model, path);
   const Tokenizer tokenizer = Tokenizer::load(path);
   const int64_t fixed_width = ports.ids->rank == 2 ? ports.ids->shape[1] : -1;
@@ -102,17 +74,18 @@ TextInputs read_texts(const Model& model, const std::string& path) {
   if (fixed_width >= 0) limit = fixed_width;
   const std::vector<EncodedText> rows = encode_texts(tokenizer, limit);
 
-  TextInputs inputs;
-  for (const EncodedText& row : rows) inputs.lengths.push_back(row.tokens.size());
-  const size_t width = fixed_width >= 0 ? limit : std::ranges::max(inputs.lengths);
-  if (ports.mask == nullptr && fixed_width < 0 && std::ranges::min(inputs.lengths) != width) {
+  Tensors inputs;
+  std::vector<size_t> lengths;
+  for (const EncodedText& row : rows) lengths.push_back(row.tokens.size());
+  const size_t width = fixed_width >= 0 ? limit : std::ranges::max(lengths);
+  if (ports.mask == nullptr && fixed_width < 0 && std::ranges::min(lengths) != width) {
     throw std::runtime_error(
         path +
         ": the model takes no attention mask, so texts of different lengths must be run one at a time");
   }
 
   const auto add = [&](const Port* port, int64_t padding, int64_t (*value)(const EncodedText&, size_t)) {
-    if (port != nullptr) inputs.tensors.add(port->name, tabulate(*port, rows, width, padding, value));
+    if (port != nullptr) inputs.add(port->name, tabulate(*port, rows, width, padding, value));
   };
   add(ports.ids, std::max(tokenizer.info().pad_token, 0),
       [](const EncodedText& row, size_t column) -> int64_t { return row.tokens[column]; });
@@ -120,30 +93,6 @@ TextInputs read_texts(const Model& model, const std::string& path) {
   add(ports.types, 0, [](const EncodedText& row, size_t column) -> int64_t { return row.types[column]; });
   add(ports.positions, 0, [](const EncodedText&, size_t column) { return static_cast<int64_t>(column); });
   return inputs;
-}
-
-void print_similarities(const Tensors& outputs, const std::vector<size_t>& lengths) {
-  const std::vector<std::string> texts = every_value("text");
-  const std::vector<std::vector<double>> embeddings = embeddings_of(outputs, lengths);
-  std::vector<std::pair<double, size_t>> ranking;  // Negated, so that the best come first.
-  for (size_t row = 1; row < texts.size(); ++row) {
-    const double cosine =
-        std::inner_product(embeddings[0].begin(), embeddings[0].end(), embeddings[row].begin(), 0.0);
-    if (std::isnan(cosine)) throw std::runtime_error("an embedding is zero, or not a number");
-    ranking.emplace_back(-cosine, row);
-  }
-  std::ranges::sort(ranking);
-
-  if (!FLAGS_json) {
-    display("{}\n", texts[0]);
-    for (const auto& [negated, row] : ranking) display("{:6.2f}  {}\n", -negated, texts[row]);
-    return;
-  }
-  Json list = Json::array();
-  for (const auto& [negated, row] : ranking) {
-    list.append(Json::object({{"index", row}, {"text", texts[row]}, {"cosine", -negated}}));
-  }
-  print_json(Json::object({{"similarity", list}}));
 }
 
 }  // namespace doppio::cli

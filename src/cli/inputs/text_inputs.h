@@ -6,15 +6,8 @@
 
 namespace doppio::cli {
 
-struct TextInputs {
-  Tensors tensors;              // The ids, and whichever of their mask, types and positions the model takes.
-  std::vector<size_t> lengths;  // Of each row, without its padding.
-};
-
-// A row for each --text. `path` is the model's.
-TextInputs read_texts(const Model& model, const std::string& path);
-
-// Ranks the other texts by the cosine between their embeddings and the first's.
-void print_similarities(const Tensors& outputs, const std::vector<size_t>& lengths);
+// A row for each --text: the ids, and whichever of their mask, types and positions the model takes. `path` is
+// the model's.
+Tensors read_texts(const Model& model, const std::string& path);
 
 }  // namespace doppio::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <doppio/doppio.hpp>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,9 @@ struct RankedClass {
   double score;       // As the model gave it.
   double probability;
 };
+
+// The best first, and NaNs last.
+std::vector<size_t> best_indices(std::span<const double> row, size_t count);
 
 // The `count` best of each row of `scores`, whose last axis is the classes.
 std::vector<std::vector<RankedClass>> best_classes(const Tensors::Entry& scores, size_t count,

@@ -17,22 +17,38 @@ from .errors import (
 from .hub import Download, pull
 from .language import Generation, LanguageInfo, LanguageModel, Perplexity, load_language_model
 from .machine import Device, Info, devices, info
+from .media import (
+    Frame,
+    Preprocessor,
+    load_audio,
+    load_image,
+    load_preprocessor,
+    read_video,
+    save_audio,
+    save_image,
+)
 from .model import Model, build, load
 from .network import Network, Value
 from .quantization import QuantizeProgress, quantize
+from .tasks import Classifier, Embedder, TruncationWarning, load_classifier, load_embedder
 from .tensor import Port, Tensor
+from .tokenizer import EncodedText, Tokenizer, load_tokenizer
 from .training import Epoch, Ranks, TrainReport, train, train_adapter
 
 __version__ = _native.version
 
 __all__ = [
     "CancelledError",
+    "Classifier",
     "Device",
     "DeviceError",
     "Download",
+    "Embedder",
+    "EncodedText",
     "Epoch",
     "Error",
     "FileError",
+    "Frame",
     "Generation",
     "Info",
     "InvalidArgumentError",
@@ -44,19 +60,31 @@ __all__ = [
     "Network",
     "Perplexity",
     "Port",
+    "Preprocessor",
     "QuantizeProgress",
     "Ranks",
     "Tensor",
+    "Tokenizer",
     "TrainReport",
+    "TruncationWarning",
     "UnsupportedError",
     "Value",
     "build",
     "devices",
     "info",
     "load",
+    "load_audio",
+    "load_classifier",
+    "load_embedder",
+    "load_image",
     "load_language_model",
+    "load_preprocessor",
+    "load_tokenizer",
     "pull",
     "quantize",
+    "read_video",
+    "save_audio",
+    "save_image",
     "train",
     "train_adapter",
 ]

@@ -58,6 +58,12 @@ def encode_name(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
+def encode_text(text: object) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"a text must be a str, not {type(text).__name__}")
+    return text.encode()
+
+
 def native_options(options: Mapping[str, Any]) -> dict[str, Any]:
     settings = {name: value for name, value in options.items() if value is not None}
     settings["precision"] = choose("precision", settings.get("precision"), _PRECISIONS)

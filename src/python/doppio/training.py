@@ -22,6 +22,7 @@ from ._options import (
     refuse_zeros,
 )
 from .errors import InvalidArgumentError
+from .media import Preprocessor
 from .model import Source, as_file
 from .tensor import to_native
 
@@ -70,6 +71,7 @@ class TrainOptions(DeviceOptions, total=False):
     checkpoint_steps: int | None
     ranks: Ranks | None
     labels: Iterable[str] | None
+    preprocessor: Preprocessor | None
     nesting_limit: int | None
 
 
@@ -133,6 +135,8 @@ def _settings_for(output_path: FilePath, options: TrainOptions) -> Iterator[dict
         settings[name] = _encode_names(settings.get(name, ()))
     usual = Path(f"{Path(output_path)}.checkpoint")
     settings["checkpoint"] = encode_path(settings.get("checkpoint", usual))
+    if preprocessor := options.get("preprocessor"):
+        settings["preprocessor"] = preprocessor._native
     if ranks := options.get("ranks"):
         settings["ranks"] = ranks._native
     try:

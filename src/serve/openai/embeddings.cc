@@ -1,85 +1,72 @@
 // /v1/embeddings.
-#include <fmt/format.h>
-
-#include <cmath>
-
-#include "serve/openai/openai.h"
+#include "formats/base64.h"
+#include "serve/openai/text_task.h"
 
 namespace doppio::serve {
 namespace {
 
-constexpr size_t kMostTexts = 2048;
-constexpr Member kEmbeddingParameters[] = {{"dimensions"}, {"encoding_format"}, {"input"},
-                                           {"keep_alive"}, {"model"},           {"user"}};
+constexpr Member kEmbeddingParameters[] = {{"dimensions"}, {"encoding_format"}, {"input"}, {"keep_alive"}};
 
-std::string to_base64(std::string_view bytes) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string digits;
-  for (size_t start = 0; start < bytes.size(); start += 3) {
-    const std::string_view group = bytes.substr(start, 3);
-    uint32_t bits = 0;
-    for (size_t index = 0; index < group.size(); ++index)
-      bits |= static_cast<uint8_t>(group[index]) << (16 - 8 * index);
-    for (size_t index = 0; index < 4; ++index) {
-      digits += index <= group.size() ? kDigits[bits >> (18 - 6 * index) & 63] : '=';
+Json describe_vector(const float* first, size_t count, bool is_base64) {
+  if (!is_base64) return Json::numbers(first, count);
+  return to_base64({reinterpret_cast<const char*>(first), count * sizeof(float)});
+}
+
+Tokens tokens_of(const Field& text, const Embedder& embedder, TextTask& task) {
+  if (text.is_list()) return read_text(text, {SIZE_MAX, task.limits().vocabulary_size}, nullptr);
+  const Tensor ids = embedder.encode(task.read(text), task.options());
+  return {ids.data<int32_t>(), ids.data<int32_t>() + ids.size()};
+}
+
+// A text that is too long is refused before any work. A list of tokens is cut at its end.
+Tensor embed_inputs(const Call& call, const std::vector<Field>& inputs, const Embedder& embedder,
+                    TextTask& task) {
+  std::vector<std::string> texts;
+  std::vector<Tensor> lists;
+  std::vector<int64_t> lengths;
+  size_t total = 0;
+  for (const Field& input : inputs) {
+    if (input.is_list() != inputs[0].is_list()) input.refuse("must have the form that the first input has");
+    Tokens tokens = tokens_of(input, embedder, task);
+    lengths.push_back(std::ssize(tokens));
+    if (!task.cuts()) check_tokens(input, tokens.size(), task.limits());
+    tokens.resize(std::min(tokens.size(), task.limits().most_tokens));
+    total += tokens.size();
+    if (input.is_list()) {
+      std::ranges::copy(
+          tokens, lists.emplace_back(Tensor::zeros(DOPPIO_INT32, {std::ssize(tokens)})).data<int32_t>());
+    } else {
+      texts.push_back(input.string());
     }
   }
-  return digits;
-}
-
-void normalize(Encoder::Vector& vector) {
-  const double length = Encoder::length_of(vector);
-  if (!std::isfinite(length)) throw Refusal(kServerError, "the model's output is not finite");
-  if (length == 0) return;
-  for (float& number : vector) number = static_cast<float>(number / length);
-}
-
-Json describe_vector(const Encoder::Vector& vector, bool is_base64) {
-  if (!is_base64) return Json::numbers(vector.data(), vector.size());
-  return to_base64({reinterpret_cast<const char*>(vector.data()), vector.size() * sizeof(float)});
-}
-
-std::vector<Tokens> read_texts(const Field& input, const Encoder& encoder) {
-  const Tokenizer& tokenizer = encoder.tokenizer();
-  const TextLimits limits = {encoder.most_tokens(), tokenizer.info().vocabulary_size};
-  std::vector<Tokens> texts;
-  for (const Field& text : split_texts(input, kMostTexts)) {
-    texts.push_back(
-        read_text(text, limits, [&](std::string_view words) { return tokenizer.encode(words).tokens; }));
-  }
-  return texts;
+  task.count(lengths, inputs);
+  call.expect_short(total);
+  return lists.empty() ? embedder.embed(texts, task.options()).rows
+                       : embedder.embed_tokens(lists, task.options());
 }
 
 }  // namespace
 
 Response embed(const Call& call) {
   const Field body = Field::parse(call.request.read_body());
-  const auto suits = [](const ServedModel& model) { return model.encoder != nullptr; };
-  const ServedModel& model =
-      choose_model(call.models, body["model"], suits, "an ONNX text encoder with a tokenizer.json");
-  body.expect_only(kEmbeddingParameters);
+  const auto suits = [](const ServedModel& model) { return model.embedder.has_value(); };
+  const ServedModel& model = choose_model(call.models, body["model"], suits, "a model that embeds text");
+  body.expect_only(kEmbeddingParameters, TextTask::kParameters);
   const std::string format = body["encoding_format"].string("float");
   if (format != "float" && format != "base64") body["encoding_format"].refuse("must be float or base64");
-  const std::vector<Tokens> texts = read_texts(body["input"], *model.encoder);
-  size_t tokens = 0;
-  for (const Tokens& text : texts) tokens += text.size();
-  call.expect_short(tokens);
 
-  std::vector<Encoder::Vector> vectors =
-      model.encoder->embed(texts, [&] { return call.request.client.has_left(); });
+  TextTask task(call, body, model, model.embedder->info(), false);
+  task.options().dimensions = static_cast<uint32_t>(body["dimensions"].integer(1, model.dimensions, 0));
+  task.options().normalizes = true;
+  const Tensor rows = embed_inputs(call, split_texts(body["input"], kMostTexts), *model.embedder, task);
+  const size_t width = rows.shape()[1];
   Json data = Json::array();
-  for (size_t index = 0; index < vectors.size(); ++index) {
-    Encoder::Vector& vector = vectors[index];
-    vector.resize(body["dimensions"].integer(1, std::ssize(vector), std::ssize(vector)));
-    normalize(vector);
-    data.append(Json::object({{"object", "embedding"},
-                              {"index", index},
-                              {"embedding", describe_vector(vector, format == "base64")}}));
+  for (size_t index = 0; index * width < rows.size(); ++index) {
+    Json entry = Json::object({{"object", "embedding"}});
+    entry.set("embedding", describe_vector(rows.data<float>() + index * width, width, format == "base64"));
+    data.append(task.describe(index, std::move(entry)));
   }
-  call.metrics.add(Metric::kPromptTokens, model.label, tokens);
-  const Json usage = Json::object({{"prompt_tokens", tokens}, {"total_tokens", tokens}});
-  return {Json::object({{"object", "list"}, {"data", data}, {"model", model.source.name}, {"usage", usage}})
-              .dump()};
+  return task.answer("data", std::move(data));
 }
 
 }  // namespace doppio::serve

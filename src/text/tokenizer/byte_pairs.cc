@@ -45,10 +45,10 @@ class BytePairEncoder : public WordEncoder {
   BytePairEncoder(const Vocabulary& vocabulary, const Json& model, const gguf::Metadata& metadata)
       : vocabulary_(vocabulary),
         takes_whole_words_(model.flag("ignore_merges", false)),
-        fuses_unknown_(model.flag("fuse_unk", false)) {
-    if (model.real("dropout", 0) != 0 || !model.string("continuing_subword_prefix", "").empty() ||
-        !model.string("end_of_word_suffix", "").empty()) {
-      fail(Fault::kUnsupported, "BPE with dropout, a subword prefix or a word suffix is not supported");
+        fuses_unknown_(model.flag("fuse_unk", false)),
+        suffix_(model.string("end_of_word_suffix", "")) {
+    if (model.real("dropout", 0) != 0 || !model.string("continuing_subword_prefix", "").empty()) {
+      fail(Fault::kUnsupported, "BPE with dropout or a subword prefix is not supported");
     }
     if (model.has("unk_token")) unknown_ = vocabulary.find(model.string("unk_token"));
 
@@ -135,7 +135,8 @@ class BytePairEncoder : public WordEncoder {
     while (!word.empty()) {
       const std::string_view character = word.substr(0, first_character(word).size);
       word.remove_prefix(character.size());
-      const int32_t id = vocabulary_.find(character);
+      const int32_t id = word.empty() && !suffix_.empty() ? vocabulary_.find(std::string(character) + suffix_)
+                                                          : vocabulary_.find(character);
       // Hugging Face's library drops what it cannot spell at all, and lets the neighbours merge.
       if (id == kNoToken && scores_.empty() && unknown_ == kNoToken && !has_bytes_of(character)) continue;
       symbols.push_back({character, id});
@@ -188,6 +189,7 @@ class BytePairEncoder : public WordEncoder {
   const Vocabulary& vocabulary_;
   bool takes_whole_words_;
   bool fuses_unknown_;
+  std::string suffix_;  // Of a word's last token.
   int32_t unknown_ = kNoToken;
   std::array<int32_t, 256> bytes_;
   std::vector<float> scores_;

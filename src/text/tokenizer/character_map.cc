@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "formats/base64.h"
 #include "formats/utf8.h"
 
 namespace doppio::tokenizers {
@@ -13,23 +14,6 @@ namespace {
 constexpr size_t kLongestReplacement = 64;
 
 [[noreturn]] void fail_as_damaged() { fail(Fault::kInvalidFile, "the precompiled character map is damaged"); }
-
-std::string decode_base64(std::string_view digits) {
-  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string bytes;
-  size_t bits = 0;
-  int count = 0;
-  for (const char digit : digits.substr(0, digits.find('='))) {
-    const size_t value = kAlphabet.find(digit);
-    if (value == std::string_view::npos) fail_as_damaged();
-    bits = bits << 6 | value;
-    count += 6;
-    if (count < 8) continue;
-    count -= 8;
-    bytes += static_cast<char>(bits >> count);
-  }
-  return bytes;
-}
 
 // A unit of the trie. Bits 0 to 7 are the byte that leads to it, bit 8 says that a key ends here, and bits 10
 // on are the distance to its children, in steps of 256 if bit 9 is set. A leaf has bit 31, and an offset.
@@ -43,7 +27,7 @@ uint32_t distance_of(uint32_t unit) { return unit >> 10 << ((unit & 0x200) != 0 
 
 // The map is the trie's size in bytes, the trie, and the replacements.
 CharacterMap::CharacterMap(std::string_view base64) {
-  const std::string bytes = decode_base64(base64);
+  const std::string bytes = from_base64(base64).value_or("");
   uint32_t size = 0;
   if (bytes.size() < sizeof size) fail_as_damaged();
   std::memcpy(&size, bytes.data(), sizeof size);

@@ -52,6 +52,8 @@ class VocabularyConversion {
     if (kind_of_model(model) != "BPE") {
       fail(Fault::kUnsupported, "expected a BPE model, found {}", kind_of_model(model));
     }
+    if (!model.string("end_of_word_suffix", "").empty())
+      fail(Fault::kUnsupported, "a language model's BPE cannot have a word suffix");
     const Steps steps(root);
     is_byte_level_ = steps.is_byte_level();
     metadata_.set_string(keys::kModel, is_byte_level_ ? keys::kByteLevel : keys::kSentencePiece);

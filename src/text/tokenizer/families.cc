@@ -41,8 +41,8 @@ std::string cased_words(const std::string& ending, const char* digits) {
 std::vector<Family> families() {
   const std::string gpt2(kGpt2Pattern);
   return {
-      {.names = {"gpt-2", "phi-2"}, .patterns = {gpt2}},
-      {.names = {"olmo", "mpt"}, .patterns = {gpt2}, .is_composed = true},
+      {.names = {"gpt-2", "phi-2", "roberta-bpe"}, .patterns = {gpt2}},
+      {.names = {"olmo", "mpt", "modern-bert"}, .patterns = {gpt2}, .is_composed = true},
       {.names = {"smollm", "starcoder", "refact", "codeshell"}, .patterns = {kDigit, gpt2}},
       {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon_e"},
        .patterns = {plain_words(kDigits)},

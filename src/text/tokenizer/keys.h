@@ -54,6 +54,8 @@ constexpr const char* kStripping = "tokenizer.doppio.space_stripping_token_ids";
 // kModel's values, and kFamily's when the writer did not know it.
 constexpr const char* kByteLevel = "gpt2";
 constexpr const char* kSentencePiece = "llama";
+constexpr const char* kWordPiece = "bert";
+constexpr const char* kUnigram = "t5";
 constexpr const char* kNoFamily = "default";
 
 }  // namespace keys

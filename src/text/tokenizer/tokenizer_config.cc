@@ -62,7 +62,12 @@ struct ClassFacts {
   void (*adjust)(const Json& settings, Json& pipeline) = pass_options_on;
 };
 
+constexpr const char* kWordListTokens =
+    R"({"unk_token":"[UNK]","sep_token":"[SEP]","pad_token":"[PAD]","cls_token":"[CLS]","mask_token":"[MASK]"})";
+
 constexpr ClassFacts kTokenizerClasses[] = {
+    {"BertTokenizer", kWordListTokens},
+    {"DistilBertTokenizer", kWordListTokens},
     {"TokenizersBackend", "{}", nullptr},
     {"PreTrainedTokenizer", "{}", nullptr},
     {"LlamaTokenizer", R"({"unk_token":"<unk>","bos_token":"<s>","eos_token":"</s>"})",
