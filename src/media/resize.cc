@@ -1,4 +1,4 @@
-// Two passes, along the rows and then down the columns, each in fixed point and rounded to 8 bits.
+// Two passes, one along the rows and one down the columns, each in fixed point and rounded to 8 bits.
 #include "media/resize.h"
 
 #include <cmath>
@@ -82,13 +82,45 @@ void resize_row(const uint8_t* source, const std::vector<Taps>& columns, uint8_t
   }
 }
 
-// The rows from `source` on are as long as `sums`.
-void blend_rows(const uint8_t* source, const Taps& taps, std::span<int32_t> sums, uint8_t* target) {
+// Of each row from `source` on, as many bytes as there are `sums`.
+void blend_rows(const uint8_t* source, int64_t row_size, const Taps& taps, std::span<int32_t> sums,
+                uint8_t* target) {
   std::ranges::fill(sums, 0);
   for (const int32_t weight : taps.weights) {
-    for (int32_t& sum : sums) sum += *source++ * weight;
+    for (size_t index = 0; index < sums.size(); ++index) sums[index] += source[index] * weight;
+    source += row_size;
   }
   std::ranges::transform(sums, target, to_byte);
+}
+
+// These two write a row of the result every `stride` bytes.
+void resize_width_first(const Tensor& image, const std::vector<Taps>& rows, const std::vector<Taps>& columns,
+                        uint8_t* target, int64_t stride) {
+  const int64_t first_row = rows.front().first;
+  const int64_t row_count = rows.back().first + std::ssize(rows.back().weights) - first_row;
+  const int64_t row_size = std::ssize(columns) * kColors;
+  const Tensor narrowed = allocate_image({row_count, std::ssize(columns)});
+  for (int64_t row = 0; row < row_count; ++row) {
+    resize_row(image.data<uint8_t>() + (first_row + row) * extent_of(image).width * kColors, columns,
+               narrowed.data<uint8_t>() + row * row_size);
+  }
+  std::vector<int32_t> sums(row_size);
+  for (const Taps& taps : rows) {
+    blend_rows(narrowed.data<uint8_t>() + (taps.first - first_row) * row_size, row_size, taps, sums, target);
+    target += stride;
+  }
+}
+
+void resize_height_first(const Tensor& image, const std::vector<Taps>& rows, const std::vector<Taps>& columns,
+                         uint8_t* target, int64_t stride) {
+  const int64_t row_size = extent_of(image).width * kColors;
+  std::vector<int32_t> sums(row_size);
+  std::vector<uint8_t> blended(row_size);
+  for (const Taps& taps : rows) {
+    blend_rows(image.data<uint8_t>() + taps.first * row_size, row_size, taps, sums, blended.data());
+    resize_row(blended.data(), columns, target);
+    target += stride;
+  }
 }
 
 }  // namespace
@@ -100,25 +132,16 @@ Tensor resize(const Tensor& image, const Window& window, Filter filter, uint8_t 
   const auto columns =
       taps_along(source.width, window.resized.width, window.left, window.extent.width, filter);
 
-  const int64_t first_row = rows.front().first;
-  const int64_t row_count = rows.back().first + std::ssize(rows.back().weights) - first_row;
-  const int64_t row_size = std::ssize(columns) * kColors;
-  const Tensor narrowed = allocate_image({row_count, std::ssize(columns)});
-  for (int64_t row = 0; row < row_count; ++row) {
-    resize_row(image.data<uint8_t>() + (first_row + row) * source.width * kColors, columns,
-               narrowed.data<uint8_t>() + row * row_size);
-  }
-
   const Tensor result = allocate_image(window.extent);
   std::fill_n(result.data<uint8_t>(), result.size(), fill);
-  int64_t corner =
+  const int64_t corner =
       std::max<int64_t>(-window.top, 0) * window.extent.width + std::max<int64_t>(-window.left, 0);
-  std::vector<int32_t> sums(row_size);
-  for (const Taps& taps : rows) {
-    blend_rows(narrowed.data<uint8_t>() + (taps.first - first_row) * row_size, taps, sums,
-               result.data<uint8_t>() + corner * kColors);
-    corner += window.extent.width;
-  }
+
+  // The order changes the rounding, so it is Pillow 13's.
+  const int64_t lost_rows = source.height - window.resized.height;
+  const bool is_tall = lost_rows > std::max<int64_t>(2 * (source.width - window.resized.width), 0);
+  (is_tall ? resize_height_first : resize_width_first)(
+      image, rows, columns, result.data<uint8_t>() + corner * kColors, window.extent.width * kColors);
   return result;
 }
 
