@@ -37,7 +37,8 @@ tasks::Runner TaskLoader::open(const hub::Resolved& model, models::Part part) co
   return runner_of(load_model_or_engine(model, given_, part));
 }
 
-std::shared_ptr<const media::Preprocessor> TaskLoader::load_preprocessor(const std::string& model_path) const {
+std::shared_ptr<const media::Preprocessor> TaskLoader::load_preprocessor(
+    const std::string& model_path) const {
   return api::load_preprocessor(model_path, read_options(images_));
 }
 

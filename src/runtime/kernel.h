@@ -41,7 +41,8 @@ struct Operand {
 // the dtypes agree. Some output has elements; inputs may have none. It lives only during the call.
 class Binding {
  public:
-  // With `unverified`, the caller verifies the arrays that pack_floats() takes from an engine and lists there.
+  // With `unverified`, the caller verifies the arrays that pack_floats() takes from an engine and lists
+  // there.
   Binding(const Node& node, std::span<const Operand> inputs, std::span<const Operand> outputs,
           const Threads& threads, WeightCache& weights, Tuning& tuning, Tensors* unverified = nullptr)
       : node_(node),

@@ -1,7 +1,7 @@
 #include "runtime/mapped_weights.h"
 
-#include <set>
 #include <atomic>
+#include <set>
 
 #include "core/file.h"
 

@@ -14,8 +14,8 @@ std::vector<std::shared_ptr<const FileWatch>> watches_of(const Graph& graph);
 void verify_constants(const Environment& environment, const Backend& backend, const Binding& binding,
                       Kernel& kernel);
 
-// Makes `kernel` verify these arrays at the end of its first run, when it has just brought them into the cache.
-// They are only numbers, so a damaged one does no harm until then.
+// Makes `kernel` verify these arrays at the end of its first run, when it has just brought them into the
+// cache. They are only numbers, so a damaged one does no harm until then.
 void verify_after_first_run(Tensors arrays, const Threads& threads, Kernel& kernel);
 
 }  // namespace doppio

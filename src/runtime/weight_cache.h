@@ -26,7 +26,8 @@ class WeightCache {
   std::shared_ptr<const void> find_or_make(const Tensor& weight, std::string_view layout,
                                            FunctionRef<std::shared_ptr<const void>()> make);
 
-  // The same for an array of `count` floats, which is what an engine can store. It does not verify a stored one.
+  // The same for an array of `count` floats, which is what an engine can store. It does not verify a stored
+  // one.
   Tensor find_or_make_array(const Tensor& weight, std::string_view layout, int64_t count,
                             FunctionRef<Tensor()> make);
 

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <ctime>
 #include <algorithm>
+#include <ctime>
 #include <map>
 
 #include "serve/http/messages.h"
@@ -17,7 +17,9 @@ namespace {
 // fills.
 std::map<std::string, double> divide_memory(const Settings& settings) {
   std::vector<Source> sources = settings.models;
-  std::erase_if(sources, [](const Source& source) { return !is_language_model(source.path) || is_embedding_model(source.path); });
+  std::erase_if(sources, [](const Source& source) {
+    return !is_language_model(source.path) || is_embedding_model(source.path);
+  });
   if (sources.size() == 1) return {{sources[0].name, 1}};
 
   LanguageOptions outline;
@@ -67,7 +69,9 @@ void load_text_task(const Model& model, const Settings& settings, ServedModel& s
 }
 
 bool reads_text(const Model& model) {
-  const auto is_for_tokens = [](const Port* port) { return std::string_view(port->name).ends_with("logits") && port->rank > 2; };
+  const auto is_for_tokens = [](const Port* port) {
+    return std::string_view(port->name).ends_with("logits") && port->rank > 2;
+  };
   return has_port(model.inputs(), "input_ids") && std::ranges::none_of(model.outputs(), is_for_tokens);
 }
 

@@ -53,9 +53,10 @@ void Classifier::read_head(const Loader& loader, const ModelSource& files) {
   if (!are_labels_given_) labels_ = classes->labels();
   const Json& config = files.config();
   const bool is_regression = towers_.takes_text() && config.string("problem_type", "") == "regression";
-  const std::string name = config.string("function_to_apply", is_regression                    ? "none"
-                                                              : classes->are_scores_independent() ? "sigmoid"
-                                                                                               : "softmax");
+  const std::string name =
+      config.string("function_to_apply", is_regression                       ? "none"
+                                         : classes->are_scores_independent() ? "sigmoid"
+                                                                             : "softmax");
   if (name != "softmax" && name != "sigmoid" && name != "none")
     models::refuse_value("function_to_apply", config["function_to_apply"]);
   squash_ = name == "softmax" ? Squash::kSoftmax : name == "sigmoid" ? Squash::kSigmoid : Squash::kNone;

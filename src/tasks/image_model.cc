@@ -22,10 +22,13 @@ Tensor stack(std::span<const Tensor> images, int64_t rows) {
 
 media::Input input_of(const Port& port, media::MemoryLimit limit) {
   const Facts& facts = port.facts;
-  media::Input input = {text("input \"{}\" is {}", port.name, describe(port)), facts.dtype == DType::kUndefined ? DType::kFloat32 : facts.dtype, std::nullopt, limit};
+  media::Input input = {text("input \"{}\" is {}", port.name, describe(port)),
+                        facts.dtype == DType::kUndefined ? DType::kFloat32 : facts.dtype, std::nullopt,
+                        limit};
   if (facts.rank() < 0) return input;
   input.shape.emplace();
-  for (int axis = 0; axis < facts.rank(); ++axis) input.shape->push_back(facts.dim(axis).is_known() ? facts.dim(axis).value() : -1);
+  for (int axis = 0; axis < facts.rank(); ++axis)
+    input.shape->push_back(facts.dim(axis).is_known() ? facts.dim(axis).value() : -1);
   return input;
 }
 
@@ -40,7 +43,8 @@ ImageModel::ImageModel(const Loader& loader, const ModelSource& files, Runner gr
                        std::initializer_list<std::string_view> outputs)
     : graph_(std::move(graph), files, outputs),
       input_(*find_input(graph_.runner())),
-      preprocessor_(loader.load_preprocessor(files.model().path)), wanted_(input_of(input_, preprocessor_->limit())) {}
+      preprocessor_(loader.load_preprocessor(files.model().path)),
+      wanted_(input_of(input_, preprocessor_->limit())) {}
 
 void ImageModel::run(std::span<const Tensor> images, const NamedTensors& others, const BatchOptions& options,
                      FunctionRef<void(size_t, const Tensor&)> use) const {
@@ -64,7 +68,8 @@ void ImageModel::run(std::span<const Tensor> images, const NamedTensors& others,
 
   const int64_t most = fixed_rows != 0 ? fixed_rows : graph_.is_on_device() ? kImagesOnDevice : 1;
   for (size_t index = 0; index < images.size(); ++index) {
-    Tensor next = within(text("image {}", index + 1), [&] { return preprocessor_->prepare_image(images[index], wanted_).input; });
+    Tensor next = within(text("image {}", index + 1),
+                         [&] { return preprocessor_->prepare_image(images[index], wanted_).input; });
     if (!waiting.empty() && (std::ssize(waiting) == most || next.shape() != waiting[0].shape() ||
                              (waiting.size() == 1 && !graph_.can_join(inputs_for(waiting))))) {
       flush();

@@ -52,7 +52,8 @@ class Loader {
   // An ONNX file or an engine as it is, or that part of a checkpoint.
   virtual Runner open(const hub::Resolved& model, models::Part part) const = 0;
 
-  virtual std::shared_ptr<const media::Preprocessor> load_preprocessor(const std::string& model_path) const = 0;
+  virtual std::shared_ptr<const media::Preprocessor> load_preprocessor(
+      const std::string& model_path) const = 0;
 
   // For a graph that the task runs itself.
   virtual Backends create_backends() const = 0;

@@ -1,4 +1,4 @@
-# A test for each folder of cases. makers/ writes them.
+# A test for each folder of cases. ./make writes them.
 add_executable(expected_check check.cc)
 doppio_use_headers(expected_check doppio_formats)
 target_link_libraries(expected_check PRIVATE doppio_private)

@@ -1,6 +1,7 @@
 """/v1/embeddings through the openai package, against the tokenizers package and ONNX Runtime."""
 
 import json
+import re
 
 import numpy as np
 import onnxruntime
@@ -71,18 +72,19 @@ def test_texts_are_not_padded_for_a_model_that_ignores_its_mask(start, tmp_path)
         assert_vectors(embed(server, TEXTS), [token_vectors(path, text).mean(0) for text in TEXTS])
 
 
-def test_a_model_without_its_folders_later_modules_gives_no_embeddings(start, tmp_path):
-    paths = {name: write_encoder(tmp_path / name) for name in ("Normalize", "Dense")}
+def test_a_model_with_a_module_that_is_not_run_gives_no_embeddings(start, tmp_path):
+    paths = {name: write_encoder(tmp_path / name, {"pooling_mode": "mean"}) for name in ("Normalize", "LSTM")}
     for name, path in paths.items():
         modules = [
-            {"type": f"sentence_transformers.models.{kind}"} for kind in ("Transformer", "Pooling", name)
+            {"type": f"sentence_transformers.models.{kind}", "path": folder}
+            for kind, folder in {"Transformer": "", "Pooling": "1_Pooling", name: f"2_{name}"}.items()
         ]
         (path.parent / "modules.json").write_text(json.dumps(modules))
     with start(*(f"{name}={path}" for name, path in paths.items())) as server:
-        assert_vectors(embed(server, "cat", "Normalize"), [token_vectors(paths["Dense"], "cat").mean(0)])
-        assert "Dense: it gives no embeddings: modules.json has sentence_transformers" in server.errors()
-        with pytest.raises(openai.BadRequestError, match="not an ONNX text encoder"):
-            embed(server, "cat", "Dense")
+        assert_vectors(embed(server, "cat", "Normalize"), [token_vectors(paths["LSTM"], "cat").mean(0)])
+        assert re.search("LSTM: it takes no text: modules.json.*LSTM", server.errors())
+        with pytest.raises(openai.BadRequestError, match="not a model that embeds text"):
+            embed(server, "cat", "LSTM")
 
 
 def test_pooling_follows_the_models_folder_and_a_fixed_length_is_padded(start, served, tmp_path):
@@ -94,11 +96,21 @@ def test_pooling_follows_the_models_folder_and_a_fixed_length_is_padded(start, s
     }
     vectors = token_vectors(served["encoder"], TEXTS[0])
     with start(*(f"{name}={path}" for name, path in models.items())) as server:
-        for name, expected in {"first": vectors[0], "last": vectors[-1], "fixed": vectors.mean(0)}.items():
+        pooled = {"first": vectors[0], "last": vectors[-1], "fixed": vectors.mean(0), "max": vectors.max(0)}
+        for name, expected in pooled.items():
             assert_vectors(embed(server, TEXTS[:1] * 2, name), [expected] * 2)
-        assert "max: it gives no embeddings: 1_Pooling/config.json" in server.errors()
-        with pytest.raises(openai.BadRequestError, match="not an ONNX text encoder"):
-            embed(server, "cat", "max")
+
+
+@pytest.mark.parametrize(
+    ("extra", "length"),
+    [({"truncate": True}, MOST_WORDS), ({"truncate_prompt_tokens": -1}, MOST_WORDS), ({"truncate_prompt_tokens": 5}, 5)],
+)
+def test_a_long_text_is_cut_when_the_request_asks(server, served, extra, length):
+    result = embed(server, ["cat", "dog " + "cat " * 30], extra_body=extra)
+    texts = ["cat", "dog " + "cat " * (length - 3)]
+    assert_vectors(result, [token_vectors(served["encoder"], text).mean(0) for text in texts])
+    assert [entry.model_extra for entry in result.data] == [{}, {"truncated": True}]
+    assert result.usage.prompt_tokens == 3 + length
 
 
 @pytest.mark.parametrize(
@@ -115,7 +127,7 @@ def test_pooling_follows_the_models_folder_and_a_fixed_length_is_padded(start, s
         ("cat", {"dimensions": 11}, "from 1 to 10"),
         ("cat", {"encoding_format": "hex"}, "float or base64"),
         ("cat", {"extra_body": {"input_type": "query"}}, "input_type is not supported"),
-        ("cat", {"model": "llama"}, "not an ONNX text encoder"),
+        ("cat", {"model": "llama"}, "not a model that embeds text"),
     ],
 )
 def test_bad_input_is_refused(server, texts, options, words):

@@ -7,6 +7,7 @@ import tokenizers
 import torch
 import transformers
 from PIL import Image
+from random_weights import randomize
 from tokenizers import models, pre_tokenizers, processors
 
 TEXTS = [
@@ -90,19 +91,6 @@ TEXT_FAMILIES = {
         {"num_key_value_heads": 1, "head_dim": 16, **ENDS},
     ),
 }
-
-
-def randomize(model, seed=0):
-    """Random norms and biases, and weights that make attention sharp. float16 holds every one exactly."""
-    torch.manual_seed(seed)
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight += torch.randn_like(weight) * (0.3 if weight.dim() < 2 else 1.2 / weight[0].numel() ** 0.5)
-            weight.copy_(weight.half())
-        for name, buffer in model.named_buffers():
-            if "running_" in name:
-                buffer.copy_((buffer + torch.rand_like(buffer) / 2).half())
-    return model.eval()
 
 
 def write_text_model(family, folder, head="AutoModel", tokenizer=None, **changes):

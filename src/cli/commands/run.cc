@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/commands/run_images.h"
+#include "cli/commands/similarity.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/language_flags.h"
 #include "cli/flags/media_flags.h"
@@ -17,7 +18,6 @@
 #include "cli/output/report.h"
 #include "cli/output/sound_output.h"
 #include "cli/usage_error.h"
-#include "cli/commands/similarity.h"
 
 namespace doppio::cli {
 namespace {
@@ -28,7 +28,9 @@ void check_flags() {
     throw UsageError("--text-pair must be given once for each --text");
   }
   if (FLAGS_similarity && texts < 2) throw UsageError("--similarity needs --text at least twice");
-  if (FLAGS_similarity) refuse_flags({"top", "labels", "output-dir", "wav", "text-pair", "adapter", "sample-rate"}, "--similarity");
+  if (FLAGS_similarity)
+    refuse_flags({"top", "labels", "output-dir", "wav", "text-pair", "adapter", "sample-rate"},
+                 "--similarity");
   if (FLAGS_similarity) refuse_image_flags("--similarity");
   if (wants_detections()) refuse_flags({"top"}, "--draw or --min-score");
 }

@@ -149,7 +149,7 @@ class Classifier(_Task):
         """Each is a path, an array, or one of Pillow's images."""
         return self._rows_of_images(images, self._native.classify_images)
 
-    def rerank(self, query: str, texts: Iterable[str], **options: Unpack[TextOptions]) -> Rows:
+    def rerank(self, query: str, texts: str | Iterable[str], **options: Unpack[TextOptions]) -> Rows:
         """Each text's score, as sentence-transformers' CrossEncoder gives it."""
         settings = _call_settings(options, TextOptions.__optional_keys__)
         results = self._native.rerank(

@@ -10,17 +10,6 @@ import torch
 CASES = Path(__file__).parent.parent / "cases"
 
 
-def randomize(model, seed=0):
-    """Random norms and biases, and weights that make attention sharp. float16 holds every one exactly."""
-    torch.manual_seed(seed)
-    with torch.no_grad():
-        for weight in model.parameters():
-            spread = 0.3 if weight.dim() < 2 else 1.2 / weight[0].numel() ** 0.5
-            weight += torch.randn_like(weight) * spread
-            weight.copy_(weight.half())
-    return model.eval()
-
-
 def as_json(value):
     """Arrays become lists, and float32 numbers keep only their own digits."""
     if isinstance(value, torch.Tensor | np.ndarray | np.generic):

@@ -1,15 +1,11 @@
 """Writes the cases of the causal language models, from transformers."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import torch
 import transformers
-from case import Case, randomize
-
-sys.path.append(str(Path(__file__).parents[2] / "models"))
-from tiny_models import CASES, SIZES  # noqa: E402
+from case import Case
+from random_weights import randomize
+from tiny_models import CASES, SIZES
 
 VOCABULARY = 32
 SMALL = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 16, "num_attention_heads": 2}

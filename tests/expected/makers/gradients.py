@@ -1,14 +1,9 @@
 """Writes the case of the gradients: the losses of three steps of plain SGD, from PyTorch."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import torch
 from case import Case
-
-sys.path.append(str(Path(__file__).parents[2] / "train"))
-from test_gradients import CASES, Probe  # noqa: E402
+from test_gradients import CASES, Probe
 
 STEPS = 3
 case = Case("gradients")
