@@ -43,11 +43,21 @@ function(doppio_join_sources target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
 endfunction()
 
+# A folder may use only those that were added before it, so the layers can have no cycle.
+function(doppio_expect_lower_layers target)
+  foreach(used IN LISTS ARGN)
+    if(NOT TARGET ${used})
+      message(FATAL_ERROR "${target} uses ${used}, which is not a layer below it; see docs/architecture.md")
+    endif()
+  endforeach()
+endfunction()
+
 # doppio_component(<name> SOURCES ... [USES <component>...] [LINKS <library>...])
 # Defines the object library doppio_<name> for the current folder.
 function(doppio_component name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LINKS")
   list(TRANSFORM arg_USES PREPEND doppio_)
+  doppio_expect_lower_layers(doppio_${name} ${arg_USES})
   add_library(doppio_${name} OBJECT ${arg_SOURCES})
   target_link_libraries(doppio_${name} PUBLIC ${arg_USES} PRIVATE ${arg_LINKS})
   doppio_expose_headers(doppio_${name} PUBLIC)
@@ -74,6 +84,7 @@ function(doppio_module name)
   cmake_parse_arguments(PARSE_ARGV 1 arg NOT_A_BACKEND "" "SOURCES;USES;LINKS")
   list(TRANSFORM arg_USES PREPEND doppio_)
   set(target doppio_module_${name})
+  doppio_expect_lower_layers(${target} ${arg_USES})
   if(BUILD_SHARED_LIBS)
     add_library(${target} MODULE ${arg_SOURCES})
     set_target_properties(${target} PROPERTIES
@@ -95,6 +106,7 @@ endfunction()
 
 # Gives `target` the headers of components whose code it gets from doppio_private.
 function(doppio_use_headers target)
+  doppio_expect_lower_layers(${target} ${ARGN})
   foreach(component IN LISTS ARGN)
     target_include_directories(${target} PRIVATE "$<TARGET_PROPERTY:${component},INTERFACE_INCLUDE_DIRECTORIES>")
     target_compile_definitions(${target} PRIVATE "$<TARGET_PROPERTY:${component},INTERFACE_COMPILE_DEFINITIONS>")

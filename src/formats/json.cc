@@ -38,21 +38,24 @@ class Json::Builder {
   size_t error_position() const { return error_position_; }
   bool has_overflow() const { return has_overflow_; }
 
-  bool null() { return add(Json()); }
+  bool null() { return add(std::monostate()); }
   bool boolean(bool value) { return add(value); }
   bool number_integer(int64_t value) { return add_number(value); }
-  bool number_unsigned(uint64_t value) { return add_number(value); }
   bool number_float(double value, const std::string&) { return add_number(value); }
-  bool string(std::string& value) { return add(std::move(value)); }
+  bool string(std::string& value) { return add(Boxed(std::move(value))); }
   static bool binary(nlohmann::json::binary_t&) { return false; }
 
-  bool start_object(size_t) { return open(object()); }
-  bool start_array(size_t) { return open(array()); }
+  bool number_unsigned(uint64_t value) {
+    return value > INT64_MAX ? add_number(value) : add_number(static_cast<int64_t>(value));
+  }
+
+  bool start_object(size_t) { return open<Member>(); }
+  bool start_array(size_t) { return open<Json>(); }
   bool end_object() { return close(); }
   bool end_array() { return close(); }
 
   bool key(std::string& name) {
-    open_members().push_back({std::move(name), {}});
+    open_members().emplace_back().key = std::move(name);
     return true;
   }
 
@@ -66,29 +69,31 @@ class Json::Builder {
  private:
   std::vector<Member>& open_members() { return *std::get<Boxed<std::vector<Member>>>(open_.back()->value_); }
 
-  Json& place(Json value) {
+  Json& next() {
     if (++count_ > rules_.max_values)
       fail(Fault::kLimit, "{} has more than {} values", rules_.what, rules_.max_values);
-    if (open_.empty()) return root_ = std::move(value);
-    if (auto* items = std::get_if<Boxed<std::vector<Json>>>(&open_.back()->value_))
-      return (**items).emplace_back(std::move(value));
-    return open_members().back().value = std::move(value);
+    if (open_.empty()) return root_;
+    if (auto* items = std::get_if<Boxed<std::vector<Json>>>(&open_.back()->value_)) return (**items).emplace_back();
+    return open_members().back().value;
   }
 
-  bool add(Json value) {
-    place(std::move(value));
+  template <typename T>
+  bool add(T value) {
+    next().value_.emplace<T>(std::move(value));
     return true;
   }
 
-  bool add_number(Json value) {
+  template <typename T>
+  bool add_number(T value) {
     const auto replaced = rules_.non_finite.find(number_count_++);
-    return add(replaced == rules_.non_finite.end() ? std::move(value) : replaced->second);
+    return replaced == rules_.non_finite.end() ? add(value) : add(replaced->second);
   }
 
-  bool open(Json container) {
+  template <typename Element>
+  bool open() {
     if (open_.size() == rules_.max_depth)
       fail(Fault::kLimit, "{} is nested over {} deep", rules_.what, rules_.max_depth);
-    open_.push_back(&place(std::move(container)));
+    open_.emplace_back(&next())->value_.emplace<Boxed<std::vector<Element>>>();
     return true;
   }
 

@@ -20,3 +20,23 @@ for list in src/*/CMakeLists.txt src/backends/*/CMakeLists.txt; do
     [[ $used_row -gt $row || $used == generator ]] || { echo "$list uses $used, which is not below it" && exit 1; }
   done
 done
+
+# forbid PATTERN FOLDER...: no file in the folders includes a header that matches.
+forbid() {
+  if grep -rnE "#include [\"<]($1)" "${@:2}"; then echo "These includes go against the layers" && exit 1; fi
+}
+
+# A relative path would get round the include roots. The front ends' sub-folders share one root.
+forbid '\.\./' src kernels
+forbid 'cli/flags/|cli/commands/|gflags/' src/cli/inputs src/cli/output
+forbid 'serve/(inference|openai)/|serve/(call|models|routes)\.h' src/serve/http
+
+project=$(mktemp -d)
+trap 'rm -r "$project"' EXIT
+cat >"$project/CMakeLists.txt" <<END
+cmake_minimum_required(VERSION 3.22)
+project(layers NONE)
+include("$PWD/cmake/Components.cmake")
+doppio_component(lower USES upper)
+END
+grep -q 'doppio_lower uses doppio_upper' <<<"$(cmake -S "$project" -B "$project/build" 2>&1)"

@@ -28,8 +28,10 @@ from folders import to_proto
 INTEGERS = (0, 0, 1, -1, 2, -2, 3, 5, 33, 2**20, 2**31 - 1, -(2**31), 2**40, 2**62, 2**63 - 1, -(2**63))
 REALS = (0.0, -1.0, 0.5, 1e-40, 1e30, -1e30, float("inf"), float("nan"))
 FORM = (
-    b'multipart/form-data; boundary="b"\n--b\r\nContent-Disposition: form-data; name=model\r\n\r\nm\r\n--b\r\n'
-    b'Content-Disposition: form-data; name="file"; filename="a.wav"\r\nContent-Type: audio/wav\r\n\r\nRIFF\r\n--b--'
+    b'multipart/form-data; boundary="b"\n'
+    b"--b\r\nContent-Disposition: form-data; name=model\r\n\r\nm\r\n"
+    b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.wav"\r\n'
+    b"Content-Type: audio/wav\r\n\r\nRIFF\r\n--b--"
 )
 MOST_BYTES = 4096
 

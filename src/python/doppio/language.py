@@ -238,8 +238,8 @@ def load_language_model(
 ) -> LanguageModel:
     """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts.
 
-    `adapter` is a folder with a LoRA adapter in PEFT's format. For one of several models, the cache grows only
-    until the model has `memory_share` of the free memory.
+    `adapter` is a folder with a LoRA adapter in PEFT's format. For one of several models, the cache grows
+    only until the model has `memory_share` of the free memory.
     """
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
