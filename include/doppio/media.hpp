@@ -167,6 +167,8 @@ class Preprocessor {
   }
 
  private:
+  friend class Detector;
+
   Preprocessor() = default;
 
   std::shared_ptr<PreprocessorOptions> options_;  // Keeps the callback alive.

@@ -30,6 +30,7 @@ add_library(doppio
   "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
   checkpoint.cc
   custom_operators.cc
+  detector.cc
   engine.cc
   generation.cc
   hub.cc

@@ -32,13 +32,11 @@ media::Input input_of(const doppio_port& port, const doppio_preprocessor& prepro
   return input;
 }
 
-doppio_placement placement_of(const media::Window& window) {
-  const auto left = static_cast<float>(-window.left);
-  const auto top = static_cast<float>(-window.top);
-  return {static_cast<uint32_t>(window.extent.height),
-          static_cast<uint32_t>(window.extent.width),
-          {left, top, left + static_cast<float>(window.resized.width),
-           top + static_cast<float>(window.resized.height)}};
+doppio_placement view_of(const media::Placement& placement) {
+  const auto [left, top, right, bottom] = placement.image;
+  return {static_cast<uint32_t>(placement.input.height),
+          static_cast<uint32_t>(placement.input.width),
+          {left, top, right, bottom}};
 }
 
 }  // namespace
@@ -90,7 +88,7 @@ doppio_status doppio_preprocessor_image(const doppio_preprocessor* preprocessor,
     const media::PreparedImage prepared =
         self.value->prepare_image(required(image, "image").value, input_of(required(port, "port"), self));
     result = new doppio_tensor{prepared.input};
-    if (placement != nullptr) *placement = placement_of(prepared.window);
+    if (placement != nullptr) *placement = view_of(media::placement_of(prepared.window));
   };
   return guard(body, preprocessor != nullptr ? preprocessor->path.c_str() : nullptr);
 }

@@ -8,7 +8,6 @@ doppio_component(commands
     commands/build.cc
     commands/classify.cc
     commands/compare.cc
-    commands/detections.cc
     commands/embed.cc
     commands/generate.cc
     commands/info.cc
@@ -28,6 +27,7 @@ doppio_component(commands
     commands/train.cc
     commands/verify.cc
     flags/flags.cc
+    flags/help.cc
     flags/language_flags.cc
     flags/media_flags.cc
     flags/model_flags.cc
@@ -44,7 +44,6 @@ doppio_component(commands
     output/display.cc
     output/download.cc
     output/elements.cc
-    output/help.cc
     output/loss_curve.cc
     output/progress_bar.cc
     output/report.cc

@@ -10,8 +10,8 @@
 
 #include "cli/commands.h"
 #include "cli/flags/flags.h"
+#include "cli/flags/help.h"
 #include "cli/output/display.h"
-#include "cli/output/help.h"
 #include "cli/usage_error.h"
 #include "core/file_ledger.h"
 

@@ -36,6 +36,10 @@ size_t start_of_last(std::string_view text) {
 size_t valid_length(std::string_view text) {
   size_t offset = 0;
   while (offset < text.size()) {
+    if (static_cast<unsigned char>(text[offset]) < 0x80) {
+      ++offset;  // Nearly all of a tokeniser's megabytes are ASCII.
+      continue;
+    }
     const Character character = first_character(text.substr(offset));
     if (!character.is_valid) break;
     offset += character.size;

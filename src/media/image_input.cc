@@ -96,6 +96,14 @@ Tensor arrange(const Tensor& image, const ImageRecipe& recipe, const Layout& lay
 
 }  // namespace
 
+Placement placement_of(const Window& window) {
+  const auto left = static_cast<float>(-window.left);
+  const auto top = static_cast<float>(-window.top);
+  return {window.extent,
+          {left, top, left + static_cast<float>(window.resized.width),
+           top + static_cast<float>(window.resized.height)}};
+}
+
 PreparedImage prepare_image(const Tensor& image, const ImageRecipe& recipe, const Sizing& sizing,
                             const Input& input) {
   const Layout layout = layout_of(input);

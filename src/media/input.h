@@ -20,6 +20,14 @@ struct PreparedImage {
   Window window;
 };
 
+// Where an image went: the size of the input, and the whole image's edges in the input's pixels.
+struct Placement {
+  Extent input;
+  Box image;
+};
+
+Placement placement_of(const Window& window);
+
 PreparedImage prepare_image(const Tensor& image, const ImageRecipe& recipe, const Sizing& sizing,
                             const Input& input);
 

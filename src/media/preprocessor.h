@@ -24,6 +24,7 @@ class Preprocessor {
 
   bool has_image_config() const { return has_image_config_; }
   const AudioRecipe& audio() const { return audio_; }
+  const Options& options() const { return options_; }
   MemoryLimit limit() const { return options_.limit; }
 
   const std::vector<std::string>& labels() const {

@@ -14,8 +14,8 @@ if(NOT pybind11_FOUND)
 endif()
 
 set(package "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/python/doppio")
-set(python_files __init__.py _dtypes.py _native.pyi _options.py backend.py compat.py errors.py hub.py language.py
-  machine.py media.py model.py network.py py.typed quantization.py tasks.py tensor.py tokenizer.py training.py)
+set(python_files __init__.py _dtypes.py _native.pyi _options.py backend.py compat.py detection.py errors.py hub.py
+  language.py machine.py media.py model.py network.py py.typed quantization.py tasks.py tensor.py tokenizer.py training.py)
 file(MAKE_DIRECTORY "${package}")
 foreach(name IN LISTS python_files)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/doppio/${name}" "${package}/${name}" SYMBOLIC)

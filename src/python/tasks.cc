@@ -1,5 +1,6 @@
 #include "tasks.h"
 
+#include <doppio/detect.h>
 #include <doppio/tasks.h>
 #include <doppio/tokenizer.h>
 #include <pybind11/stl.h>
@@ -81,6 +82,8 @@ using Embedder =
     Task<doppio_embedder, doppio_embedder_load, doppio_embedder_release, doppio_embedder_get_info>;
 using Classifier =
     Task<doppio_classifier, doppio_classifier_load, doppio_classifier_release, doppio_classifier_get_info>;
+using Detector =
+    Task<doppio_detector, doppio_detector_load, doppio_detector_release, doppio_detector_get_info>;
 
 py::tuple embed_texts(const Embedder& self, const py::list& texts, const py::dict& settings,
                       py::handle progress) {
@@ -109,6 +112,21 @@ py::tuple rerank(const Classifier& self, std::string_view query, const py::list&
   return BatchCall(settings, progress)
       .of_texts(doppio_rerank, self.handle.get(), doppio_string{query.data(), query.size()},
                 view_strings(texts).data(), texts.size());
+}
+
+py::list detect(const Detector& self, const Tensor& image, double min_score) {
+  const doppio_detection* found = nullptr;
+  size_t count = 0;
+  Call call;
+  const doppio_run_options options = call.run_options();
+  call([&] { return doppio_detect(self.handle.get(), image.get(), min_score, &options, &found, &count); });
+  // Making a Python object may run code that detects again on this thread.
+  const std::vector<doppio_detection> kept(found, found + count);
+  py::list detections;
+  for (const auto& [index, label, score, box] : kept)
+    detections.append(py::make_tuple(index, to_str(label), score,
+                                     py::make_tuple(box.left, box.top, box.right, box.bottom)));
+  return detections;
 }
 
 class Tokenizer {
@@ -157,6 +175,10 @@ void bind_tasks(py::module_& module) {
       .def("classify_texts", classify_texts)
       .def("classify_images", classify_images)
       .def("rerank", rerank);
+  py::class_<Detector>(module, "Detector", py::module_local())
+      .def(from_path)
+      .def("describe", &Detector::describe)
+      .def("detect", detect);
   py::class_<Tokenizer>(module, "Tokenizer", py::module_local())
       .def(py::init<const std::string&>())
       .def("describe", &Tokenizer::describe)

@@ -4,6 +4,8 @@ doppio_component(tasks
     batch_graph.cc
     chat.cc
     classifier.cc
+    detections.cc
+    detector.cc
     embedder.cc
     image_model.cc
     model_source.cc

@@ -20,18 +20,6 @@ Tensor stack(std::span<const Tensor> images, int64_t rows) {
   return batch;
 }
 
-media::Input input_of(const Port& port, media::MemoryLimit limit) {
-  const Facts& facts = port.facts;
-  media::Input input = {text("input \"{}\" is {}", port.name, describe(port)),
-                        facts.dtype == DType::kUndefined ? DType::kFloat32 : facts.dtype, std::nullopt,
-                        limit};
-  if (facts.rank() < 0) return input;
-  input.shape.emplace();
-  for (int axis = 0; axis < facts.rank(); ++axis)
-    input.shape->push_back(facts.dim(axis).is_known() ? facts.dim(axis).value() : -1);
-  return input;
-}
-
 }  // namespace
 
 const Port* ImageModel::find_input(const Runner& graph) {

@@ -41,4 +41,16 @@ NamedTensors Runner::run(const NamedTensors& inputs, const RunOptions& options) 
   return named;
 }
 
+media::Input input_of(const Port& port, media::MemoryLimit limit) {
+  const Facts& facts = port.facts;
+  media::Input input = {text("input \"{}\" is {}", port.name, describe(port)),
+                        facts.dtype == DType::kUndefined ? DType::kFloat32 : facts.dtype, std::nullopt,
+                        limit};
+  if (facts.rank() < 0) return input;
+  input.shape.emplace();
+  for (int axis = 0; axis < facts.rank(); ++axis)
+    input.shape->push_back(facts.dim(axis).is_known() ? facts.dim(axis).value() : -1);
+  return input;
+}
+
 }  // namespace doppio::tasks

@@ -37,6 +37,9 @@ class Runner {
   std::vector<Port> outputs_;
 };
 
+// What a preprocessor must make for that input.
+media::Input input_of(const Port& port, media::MemoryLimit limit);
+
 struct Backends {
   std::unique_ptr<Backend> cpu;
   std::unique_ptr<Backend> preferred;  // Null when the CPU is all there is.

@@ -1,6 +1,7 @@
 """Boxes, from models whose outputs are constants."""
 
 import json
+import subprocess
 
 import numpy as np
 import pytest
@@ -83,6 +84,36 @@ def test_yolos_layouts_give_boxes_without_repeats(doppio, detector, output):
     result = doppio("run", detector(output0=output), "a.png", "--min-score", "0.5", "--json")
     assert found(json.loads(result.stdout)) == [(0, 0.9, [75, 25, 125, 75]), (1, 0.7, [75, 25, 125, 75])]
     assert result.stderr == ""
+
+
+def test_python_finds_the_same_boxes(detr, tmp_path):
+    doppio = pytest.importorskip("doppio")
+    loaded = doppio.load_detector(tmp_path / detr)
+    assert loaded.labels == ("cup", "spoon")
+    for image in (tmp_path / "a.png", np.full((100, 200, 3), 255, np.uint8)):
+        assert loaded.detect(image) == [
+            (0, "cup", pytest.approx(0.8), pytest.approx((0, 70, 60, 100))),
+            (1, "spoon", pytest.approx(0.6), pytest.approx((50, 30, 150, 70))),
+        ]
+    assert loaded.detect(image, min_score=0.85) == []
+    with pytest.raises(doppio.InvalidArgumentError, match="0 or more, not nan"):
+        loaded.detect(image, min_score=np.nan)
+    with pytest.raises(
+        doppio.InvalidArgumentError, match='1 labels are given, but output "logits" has 2 classes'
+    ):
+        doppio.load_detector(tmp_path / detr, labels=["cup"]).detect(image)
+
+
+def test_cpp_detects_in_one_call_or_step_by_step(compile_program, detector, tmp_path):
+    detector(output0=np.hstack([CENTERED, SCORES]).T)
+    command = [compile_program("tests/media/detect_host.cc"), "model.onnx"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).splitlines() == [
+        "0 cup 0.90 75 25 125 75",
+        "1 spoon 0.70 75 25 125 75",
+        "0 cup 0.90 75 25 125 75",
+        "model.onnx: it has 1 outputs, but 0 are given",
+        "model.onnx: the image or its placement is empty",
+    ]
 
 
 def test_a_folder_is_drawn_into_a_folder(doppio, detr, tmp_path):

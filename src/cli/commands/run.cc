@@ -22,17 +22,48 @@
 namespace doppio::cli {
 namespace {
 
-void check_flags() {
-  const size_t texts = every_value("text").size();
-  if (was_given("text-pair") && every_value("text-pair").size() != texts) {
+constexpr int kDefaultTop = 5;
+
+struct RunFlags {
+  ModelOptions model;
+  PreprocessorOptions preprocessing;
+  ImageOptions images;  // Its report is for any other input too.
+  std::vector<std::string> texts;
+  std::vector<std::string> seconds;
+  std::string labels;
+  std::string wav;
+  bool detects;
+  bool compares_texts;
+};
+
+RunFlags read_run_flags() {
+  const std::vector<std::string> texts = every_value("text");
+  const std::vector<std::string> seconds = every_value("text-pair");
+  if (!seconds.empty() && seconds.size() != texts.size())
     throw UsageError("--text-pair must be given once for each --text");
-  }
-  if (FLAGS_similarity && texts < 2) throw UsageError("--similarity needs --text at least twice");
-  if (FLAGS_similarity)
+  if (FLAGS_similarity) {
+    if (texts.size() < 2) throw UsageError("--similarity needs --text at least twice");
     refuse_flags({"top", "labels", "output-dir", "wav", "text-pair", "adapter", "sample-rate"},
                  "--similarity");
-  if (FLAGS_similarity) refuse_image_flags("--similarity");
-  if (wants_detections()) refuse_flags({"top"}, "--draw or --min-score");
+    refuse_image_flags("--similarity");
+  }
+  const bool detects = was_given("draw") || was_given("min-score");
+  if (detects) refuse_flags({"top"}, "--draw or --min-score");
+  if (FLAGS_batch == 0) throw UsageError("--batch needs a number above 0");
+
+  const int top = was_given("top") || FLAGS_labels.empty() || detects ? FLAGS_top : kDefaultTop;
+  return {.model = model_options_from_flags(),
+          .preprocessing = preprocessor_options_from_flags(),
+          .images = {.report = {FLAGS_output_dir, top, FLAGS_min_score, FLAGS_json},
+                     .batch = was_given("batch") ? std::optional(FLAGS_batch) : std::nullopt,
+                     .draw = FLAGS_draw,
+                     .memory_limit = memory_limit_from_flag()},
+          .texts = texts,
+          .seconds = seconds,
+          .labels = FLAGS_labels,
+          .wav = FLAGS_wav,
+          .detects = detects,
+          .compares_texts = FLAGS_similarity};
 }
 
 // The input that a run goes through image by image: a folder or a video, or else the first image.
@@ -48,37 +79,29 @@ const MediaInput* find_images(const std::vector<MediaInput>& media) {
   return found;
 }
 
-void refuse_idle_flags(const std::vector<MediaInput>& media, const MediaInput* images) {
+void refuse_idle_flags(const std::vector<MediaInput>& media, const MediaInput* images, bool writes_sound) {
   if (images == nullptr) {
     refuse_image_flags("inputs that are not images");
   } else {
     refuse_flags({"wav"}, "images");
   }
-  if (FLAGS_wav.empty() && std::ranges::count(media, Medium::kSound, &MediaInput::medium) == 0) {
+  if (!writes_sound && std::ranges::count(media, Medium::kSound, &MediaInput::medium) == 0) {
     refuse_flags({"sample-rate"}, "inputs and outputs that are not sound");
   }
 }
 
-// YOLO's exports come without a config, and all want the same.
-Preprocessor load_preprocessor(const Model& model, const std::string& path, PreprocessorOptions options) {
-  Preprocessor preprocessor = Preprocessor::load(path, options);
-  if (!wants_detections() || !has_yolo_outputs(model) || preprocessor.info().has_image_config != 0)
-    return preprocessor;
-
-  constexpr uint32_t kYoloSide = 640;
-  const Port& port = *model.inputs()[0];
-  if (options.height == 0 && port.rank == 4 && port.shape[2] < 0) options.height = options.width = kYoloSide;
-  if (options.fit == DOPPIO_FIT_CONFIG && options.crop_fraction == 0) options.fit = DOPPIO_FIT_PAD;
-  if (!options.mean) options.mean = {0, 0, 0};
-  if (!options.deviation) options.deviation = {1, 1, 1};
-  return Preprocessor::load(path, options);
+std::optional<Detector> load_detector(const Model& model, const std::string& path, const RunFlags& flags) {
+  if (!flags.detects) return std::nullopt;
+  TaskOptions options = {.images = flags.preprocessing, .loaded = model};
+  if (!flags.labels.empty()) options.labels = read_labels(flags.labels);
+  return Detector::load(path, options);
 }
 
 void add_media(const Model& model, const Preprocessor& preprocessor, const MediaInput& input,
-               Tensors& inputs) {
+               uint64_t memory_limit, Tensors& inputs) {
   const Port& port = *input.port;
   if (input.medium == Medium::kImage) {
-    inputs.add(port.name, preprocessor.image(load_image(input.paths[0], memory_limit_from_flag()), port));
+    inputs.add(port.name, preprocessor.image(load_image(input.paths[0], memory_limit), port));
     return;
   }
   if (preprocessor.info().sample_rate == 0) {
@@ -92,45 +115,45 @@ void add_media(const Model& model, const Preprocessor& preprocessor, const Media
   if (port.rank == 2 && port.shape[1] < 0) add_mask(model, "attention_mask", sound, inputs);
 }
 
-Labels labels_if_wanted(const std::string& path) {
-  return wants_classes() || wants_detections() ? Labels::find(path) : Labels();
-}
-
-int run_model(const std::string& path, const ModelOptions& model_options, Operands operands) {
+int run_model(const std::string& path, Operands operands, const RunFlags& flags) {
   refuse_flags({"adapter"}, "an ONNX model");
-  const PreprocessorOptions options = preprocessor_options_from_flags();
-  const Model model = Model::load(path, model_options);
-  const Tensors texts = was_given("text") ? read_texts(model, path) : Tensors();
+  const Model model = Model::load(path, flags.model);
+  const Tensors texts = flags.texts.empty() ? Tensors() : read_texts(model, path, flags.texts, flags.seconds);
   const SortedOperands sorted = sort_operands(model, operands, texts);
   const MediaInput* images = find_images(sorted.media);
 
   Tensors inputs = texts;
-  for (const auto& [name, tensor] : read_inputs(model, path, sorted.tensors, model_options.memory_limit))
+  for (const auto& [name, tensor] : read_inputs(model, path, sorted.tensors, flags.model.memory_limit))
     inputs.add(name, tensor);
-  refuse_idle_flags(sorted.media, images);  // After a file is found missing, which is the likelier mistake.
+  // After a file is found missing, which is the likelier mistake.
+  refuse_idle_flags(sorted.media, images, !flags.wav.empty());
 
+  const std::optional<Detector> detector = load_detector(model, path, flags);
   std::optional<Preprocessor> preprocessor;
-  if (!sorted.media.empty() || !FLAGS_wav.empty()) preprocessor = load_preprocessor(model, path, options);
-  if (!FLAGS_wav.empty() && preprocessor->info().sample_rate == 0) {
+  if (!sorted.media.empty() || !flags.wav.empty())
+    preprocessor = detector ? detector->preprocessor() : Preprocessor::load(path, flags.preprocessing);
+  if (!flags.wav.empty() && preprocessor->info().sample_rate == 0) {
     throw std::runtime_error(path + ": its files do not say the sample rate; give --sample-rate");
   }
   for (const MediaInput& input : sorted.media) {
-    if (&input != images) add_media(model, *preprocessor, input, inputs);
+    if (&input != images) add_media(model, *preprocessor, input, flags.model.memory_limit, inputs);
   }
 
-  const Labels labels = labels_if_wanted(path);
-  if (images != nullptr) return run_images({model, *preprocessor, labels, *images, inputs});
+  const ReportOptions& report = flags.images.report;
+  const Labels labels = report.top > 0 ? Labels::find(path, flags.labels) : Labels();
+  if (images != nullptr)
+    return run_images({model, *preprocessor, detector, labels, *images, inputs, flags.images});
   const Tensors outputs = model.run(inputs);
-  if (!FLAGS_wav.empty()) save_wav(outputs, preprocessor->info().sample_rate);
-  Report(outputs, labels).print();
+  if (!flags.wav.empty()) save_wav(flags.wav, outputs, preprocessor->info().sample_rate);
+  Report(outputs, labels, report).print();
   return kExitDone;
 }
 
-int run_language_model(const std::string& path, Operands operands) {
+int run_language_model(const std::string& path, Operands operands, const RunFlags& flags) {
   refuse_image_flags("a language model");
   refuse_flags({"text", "text-pair", "sample-rate", "wav", "engine-dir", "no-engine"}, "a language model");
   if (operands.size() != 1) throw UsageError("run takes one file of token ids with a language model");
-  const Tensor ids = load_tensor(operands[0], nullptr, memory_limit_from_flag()).convert(DOPPIO_INT32);
+  const Tensor ids = load_tensor(operands[0], nullptr, flags.model.memory_limit).convert(DOPPIO_INT32);
   if (ids.size() == 0 || ids.shape().empty() || static_cast<size_t>(ids.shape().back()) != ids.size()) {
     throw std::runtime_error(
         fmt::format("{}: expected one sequence of token ids, but it is {}", operands[0], format_type(ids)));
@@ -140,23 +163,23 @@ int run_language_model(const std::string& path, Operands operands) {
   options.context = std::min<size_t>(ids.size(), UINT32_MAX);
   const int32_t* first = ids.data<int32_t>();
   const Tensor logits = LanguageModel::load(path, options).logits({first, first + ids.size()});
-  Report({{"logits", logits}}, FLAGS_labels.empty() ? Labels() : Labels::find(path)).print();
+  Report({{"logits", logits}}, flags.labels.empty() ? Labels() : Labels::find(path, flags.labels),
+         flags.images.report)
+      .print();
   return kExitDone;
 }
 
 }  // namespace
 
 int run(Operands operands) {
-  check_flags();
-  const ModelOptions options = model_options_from_flags();  // Wrong usage is reported before a missing file.
+  const RunFlags flags = read_run_flags();  // Wrong usage is reported before a missing file.
   const std::string path = fetch_model(operands[0]);
-  if (FLAGS_similarity) {
+  if (flags.compares_texts) {
     if (operands.size() > 1) throw UsageError("--similarity takes no files");
-    print_similarities(path, options, every_value("text"), FLAGS_json);
+    print_similarities(path, flags.model, flags.texts, flags.images.report.json);
     return kExitDone;
   }
-  if (is_language_model(path)) return run_language_model(path, operands.subspan(1));
-  return run_model(path, options, operands.subspan(1));
+  return (is_language_model(path) ? run_language_model : run_model)(path, operands.subspan(1), flags);
 }
 
 }  // namespace doppio::cli

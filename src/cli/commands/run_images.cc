@@ -8,8 +8,6 @@
 #include <future>
 #include <map>
 
-#include "cli/flags/flags.h"
-#include "cli/flags/model_flags.h"
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
 #include "cli/output/elements.h"
@@ -43,11 +41,10 @@ int64_t fixed_batch_of(const Port& port) { return port.rank == 4 ? port.shape[0]
 size_t choose_batch(const ImageRun& run) {
   const Port& port = *run.source.port;
   const int64_t fixed = port.rank == 3 ? 1 : fixed_batch_of(port);
-  if (was_given("batch")) {
-    if (FLAGS_batch == 0) throw UsageError("--batch needs a number above 0");
-    if (fixed < 0 || fixed == FLAGS_batch) return FLAGS_batch;
+  if (const std::optional<uint32_t> wanted = run.options.batch) {
+    if (fixed < 0 || fixed == *wanted) return *wanted;
     throw std::runtime_error(
-        fmt::format("input \"{}\" is {}, so --batch cannot be {}", port.name, port.description, FLAGS_batch));
+        fmt::format("input \"{}\" is {}, so --batch cannot be {}", port.name, port.description, *wanted));
   }
   if (fixed > 0) return fixed;
   return port.rank == 4 && run.other_inputs.size() == 0 ? kUsualBatch : 1;
@@ -107,7 +104,7 @@ class Runner {
 
   int run_video() {
     Video video =
-        Video::open(run_.source.paths[0], {.notice = print_note, .memory_limit = memory_limit_from_flag()});
+        Video::open(run_.source.paths[0], {.notice = print_note, .memory_limit = run_.options.memory_limit});
     for (int64_t number = 0; const std::optional<Frame> frame = next_frame(video); ++number) {
       Picture picture = prepare(frame->image);
       picture.frame = number;
@@ -135,18 +132,18 @@ class Runner {
     for (const fs::path path : run_.source.paths) {
       FileLedger::add_input(path);  // A later image is not read yet when the first result is written.
       std::error_code ignored;
-      if (FLAGS_draw.empty() ||
-          !fs::equivalent(is_single() ? path : path.parent_path() / ".", FLAGS_draw, ignored))
+      if (run_.options.draw.empty() ||
+          !fs::equivalent(is_single() ? path : path.parent_path() / ".", run_.options.draw, ignored))
         continue;
-      throw UsageError(fmt::format("--draw {} would replace {}", FLAGS_draw, path.string()));
+      throw UsageError(fmt::format("--draw {} would replace {}", run_.options.draw, path.string()));
     }
-    if (is_single() && !FLAGS_draw.empty()) FileLedger::claim_output(FLAGS_draw);
+    if (is_single() && !run_.options.draw.empty()) FileLedger::claim_output(run_.options.draw);
   }
 
   Picture prepare(const Tensor& image) const {
     Picture picture;
     picture.shape = image.shape();
-    if (!FLAGS_draw.empty()) picture.image = image;
+    if (!run_.options.draw.empty()) picture.image = image;
     picture.input = run_.preprocessor.image(image, *run_.source.port, &picture.placement);
     return picture;
   }
@@ -155,7 +152,7 @@ class Runner {
   Picture load(const std::string& path) const {
     Picture picture;
     try {
-      picture = prepare(load_image(path, memory_limit_from_flag()));
+      picture = prepare(load_image(path, run_.options.memory_limit));
     } catch (const Error& error) {
       if (is_single() || (error.status() != DOPPIO_ERROR_IO && error.status() != DOPPIO_ERROR_INVALID_FILE &&
                           error.status() != DOPPIO_ERROR_LIMIT))
@@ -194,7 +191,7 @@ class Runner {
   // Unless --batch asks for it, images run together only if the graph proves that none affects another.
   bool can_join(const Picture& picture) {
     if (waiting_[0].input.shape() != picture.input.shape()) return false;
-    if (was_given("batch")) return true;
+    if (run_.options.batch) return true;
     const auto [verdict, is_new] = are_rows_independent_.try_emplace(picture.input.shape(), true);
     try {
       if (is_new) run_.model.check_rows(waiting_inputs());
@@ -236,12 +233,12 @@ class Runner {
   void draw(const Picture& picture, const std::string& name, const std::vector<Detection>& detections) const {
     draw_detections(picture.image, detections);
     if (is_single()) {
-      save_image(FLAGS_draw, picture.image);
+      save_image(run_.options.draw, picture.image);
       return;
     }
-    create_folder(FLAGS_draw);
+    create_folder(run_.options.draw);
     const bool is_writable = name.ends_with(".jpg") || name.ends_with(".png");
-    const fs::path path = fs::path(FLAGS_draw) / (is_writable ? name : name + ".jpg");
+    const fs::path path = fs::path(run_.options.draw) / (is_writable ? name : name + ".jpg");
     // "a.bmp" and "a.bmp.jpg" may both be images' names, but a video's frames cannot clash, and may be many.
     (picture.path.empty() ? FileLedger::check_output : FileLedger::claim_output)(path);
     save_image(path, picture.image);
@@ -249,11 +246,11 @@ class Runner {
 
   void report(const Picture& picture, const Tensors& outputs) {
     const std::string name = name_of(picture);
-    Report result(outputs, run_.labels, name);
-    if (wants_detections()) {
-      std::vector<Detection> detections =
-          find_detections(outputs, run_.labels, picture.placement, picture.shape);
-      if (!FLAGS_draw.empty()) draw(picture, name, detections);
+    Report result(outputs, run_.labels, run_.options.report, name);
+    if (run_.detector) {
+      std::vector<Detection> detections = run_.detector->decode(
+          outputs, picture.placement, picture.shape[0], picture.shape[1], run_.options.report.min_score);
+      if (!run_.options.draw.empty()) draw(picture, name, detections);
       result.set_detections(std::move(detections));
     }
 
@@ -261,7 +258,7 @@ class Runner {
       result.print();
     } else if (picture.path.empty()) {
       result.print_record(Json::object({{"frame", picture.frame}, {"seconds", picture.seconds}}), true);
-    } else if (FLAGS_json) {
+    } else if (run_.options.report.json) {
       result.print_record(Json::object({{"file", picture.path}}), true);
     } else {
       display("{}\n", picture.path);

@@ -13,8 +13,8 @@ class Labels {
  public:
   Labels() = default;
 
-  // Those of --labels, or else of the model's config.json.
-  static Labels find(const std::string& model_path);
+  // Those in `file` or, if that is empty, in the model's config.json.
+  static Labels find(const std::string& model_path, const std::string& file);
 
   size_t size() const { return names_.size(); }
 
@@ -26,6 +26,7 @@ class Labels {
   std::vector<std::string> of_output(const std::string& output, size_t class_count) const;
 
  private:
+  std::string file_;
   std::vector<std::string> names_;
   bool are_independent_ = false;
 };

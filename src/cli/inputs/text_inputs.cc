@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "cli/flags/flags.h"
 #include "cli/output/elements.h"
 
 namespace doppio::cli {
@@ -35,9 +34,8 @@ TextPorts find_ports(const Model& model, const std::string& path) {
                            ": --text needs an input of integers [batch,tokens], but the model has none");
 }
 
-std::vector<EncodedText> encode_texts(const Tokenizer& tokenizer, size_t limit) {
-  const std::vector<std::string> texts = every_value("text");
-  const std::vector<std::string> seconds = every_value("text-pair");
+std::vector<EncodedText> encode_texts(const Tokenizer& tokenizer, const std::vector<std::string>& texts,
+                                      const std::vector<std::string>& seconds, size_t limit) {
   std::vector<EncodedText> rows;
   for (const std::string& text : texts) {
     rows.push_back(seconds.empty() ? tokenizer.encode(text) : tokenizer.encode(text, seconds[rows.size()]));
@@ -66,13 +64,14 @@ Tensor tabulate(const Port& port, const std::vector<EncodedText>& rows, size_t w
 
 }  // namespace
 
-Tensors read_texts(const Model& model, const std::string& path) {
+Tensors read_texts(const Model& model, const std::string& path, const std::vector<std::string>& texts,
+                   const std::vector<std::string>& seconds) {
   const TextPorts ports = find_ports(model, path);
   const Tokenizer tokenizer = Tokenizer::load(path);
   const int64_t fixed_width = ports.ids->rank == 2 ? ports.ids->shape[1] : -1;
   size_t limit = tokenizer.info().max_tokens != 0 ? tokenizer.info().max_tokens : SIZE_MAX;
   if (fixed_width >= 0) limit = fixed_width;
-  const std::vector<EncodedText> rows = encode_texts(tokenizer, limit);
+  const std::vector<EncodedText> rows = encode_texts(tokenizer, texts, seconds, limit);
 
   Tensors inputs;
   std::vector<size_t> lengths;

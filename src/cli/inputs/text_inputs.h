@@ -6,8 +6,9 @@
 
 namespace doppio::cli {
 
-// A row for each --text: the ids, and whichever of their mask, types and positions the model takes. `path` is
-// the model's.
-Tensors read_texts(const Model& model, const std::string& path);
+// A row for each text: the ids, and whichever of their mask, types and positions the model takes. `path` is
+// the model's. `seconds` is empty, or has the other text of each pair.
+Tensors read_texts(const Model& model, const std::string& path, const std::vector<std::string>& texts,
+                   const std::vector<std::string>& seconds);
 
 }  // namespace doppio::cli

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "cli/flags/flags.h"
 #include "cli/output/display.h"
 #include "cli/output/elements.h"
 #include "core/file_ledger.h"
@@ -14,7 +13,6 @@ namespace doppio::cli {
 namespace {
 
 constexpr size_t kPreviewLength = 8;
-constexpr int kDefaultTop = 5;
 constexpr size_t kLongestStem = 200;
 
 // NumPy's strings are text.
@@ -25,9 +23,9 @@ bool fits_npy(const Tensor& tensor) {
   return tensor.dtype() <= DOPPIO_COMPLEX128;
 }
 
-std::vector<std::string> save_outputs(const Tensors& outputs, const std::string& subfolder) {
-  if (FLAGS_output_dir.empty()) return std::vector<std::string>(outputs.size());
-  std::filesystem::path folder = FLAGS_output_dir;
+std::vector<std::string> save_outputs(const Tensors& outputs, std::filesystem::path folder,
+                                      const std::string& subfolder) {
+  if (folder.empty()) return std::vector<std::string>(outputs.size());
   if (!subfolder.empty()) folder /= subfolder;
   create_folder(folder);
 
@@ -39,10 +37,6 @@ std::vector<std::string> save_outputs(const Tensors& outputs, const std::string&
   }
   for (size_t index = 0; index < files.size(); ++index) save_tensor(files[index], outputs[index]);
   return files;
-}
-
-int count_of_best() {
-  return was_given("top") || FLAGS_labels.empty() || wants_detections() ? FLAGS_top : kDefaultTop;
 }
 
 Json label_or_null(const std::string& label) { return label.empty() ? Json() : Json(label); }
@@ -76,7 +70,7 @@ Json describe_classes(const std::vector<RankedClass>& row) {
 
 Json describe_detections(const std::vector<Detection>& detections) {
   Json list = Json::array();
-  for (const auto& [index, score, box, label] : detections) {
+  for (const auto& [index, label, score, box] : detections) {
     list.append(Json::object({{"index", index},
                               {"label", label_or_null(label)},
                               {"score", score},
@@ -87,9 +81,15 @@ Json describe_detections(const std::vector<Detection>& detections) {
 
 }  // namespace
 
-bool wants_detections() { return was_given("draw") || was_given("min-score"); }
-
-bool wants_classes() { return count_of_best() > 0; }
+void draw_detections(const Tensor& image, const std::vector<Detection>& detections) {
+  // Okabe and Ito's, which colour-blind people can tell apart.
+  constexpr uint32_t kPalette[] = {0xE69F00, 0x56B4E9, 0x009E73, 0xF0E442, 0x0072B2, 0xD55E00, 0xCC79A7};
+  // The best are drawn last, on top.
+  for (auto entry = detections.rbegin(); entry != detections.rend(); ++entry) {
+    draw_box(image, entry->box, kPalette[entry->index % std::size(kPalette)],
+             fmt::format("{} {:.0f}%", name_of_class(entry->label, entry->index), 100 * entry->score));
+  }
+}
 
 std::string unused_stem(std::string name, std::set<std::string>& used) {
   name.resize(std::min(name.size(), kLongestStem));
@@ -108,10 +108,12 @@ void create_folder(const std::filesystem::path& folder) {
   if (failure) throw std::system_error(failure, folder);
 }
 
-Report::Report(Tensors outputs, const Labels& labels, const std::string& subfolder)
-    : outputs_(std::move(outputs)), files_(save_outputs(outputs_, subfolder)) {
-  if (wants_classes() && outputs_.size() > 0)
-    ranking_ = best_classes(*outputs_.begin(), count_of_best(), labels);
+Report::Report(Tensors outputs, const Labels& labels, const ReportOptions& options,
+               const std::string& subfolder)
+    : options_(options),
+      outputs_(std::move(outputs)),
+      files_(save_outputs(outputs_, options.output_dir, subfolder)) {
+  if (options.top > 0 && outputs_.size() > 0) ranking_ = best_classes(*outputs_.begin(), options.top, labels);
 }
 
 Json Report::describe_outputs(bool with_values) const {
@@ -130,7 +132,7 @@ Json Report::describe_outputs(bool with_values) const {
 }
 
 void Report::print_record(Json record, bool is_one_of_many) const {
-  record.set("outputs", describe_outputs(is_one_of_many && !is_digested() && FLAGS_output_dir.empty()));
+  record.set("outputs", describe_outputs(is_one_of_many && !is_digested() && options_.output_dir.empty()));
   Json rows = Json::array();
   for (const std::vector<RankedClass>& row : ranking_) rows.append(describe_classes(row));
   record.set("top", rows);
@@ -154,7 +156,7 @@ void Report::print_outputs() const {
 }
 
 void Report::print_text() const {
-  if (!is_digested() || !FLAGS_output_dir.empty()) print_outputs();
+  if (!is_digested() || !options_.output_dir.empty()) print_outputs();
   for (size_t row = 0; row < ranking_.size(); ++row) {
     if (ranking_.size() > 1) display("Row {}\n", row);
     for (const RankedClass& entry : ranking_[row]) {
@@ -162,15 +164,15 @@ void Report::print_text() const {
     }
   }
   if (!detections_) return;
-  if (detections_->empty()) display("Nothing scores {} or more.\n", FLAGS_min_score);
-  for (const auto& [index, score, box, label] : *detections_) {
+  if (detections_->empty()) display("Nothing scores {} or more.\n", options_.min_score);
+  for (const auto& [index, label, score, box] : *detections_) {
     display("{:5.1f}%  {} from ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})\n", 100 * score,
             name_of_class(label, index), box.left, box.top, box.right, box.bottom);
   }
 }
 
 void Report::print() const {
-  if (FLAGS_json) {
+  if (options_.json) {
     print_record(Json::object(), false);
   } else {
     print_text();

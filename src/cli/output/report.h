@@ -5,15 +5,19 @@
 #include <optional>
 #include <set>
 
-#include "cli/commands/detections.h"
 #include "cli/output/classes.h"
 #include "formats/json.h"
 
 namespace doppio::cli {
 
-// Whether the flags ask for boxes, or for classes.
-bool wants_detections();
-bool wants_classes();
+struct ReportOptions {
+  std::string output_dir;  // Empty to save nothing.
+  int top;                 // How many of the best classes to list; may be zero.
+  double min_score;
+  bool json;
+};
+
+void draw_detections(const Tensor& image, const std::vector<Detection>& detections);
 
 // A name from outside, made so that it neither leaves a folder nor repeats one in `used`.
 std::string unused_stem(std::string name, std::set<std::string>& used);
@@ -22,12 +26,12 @@ void create_folder(const std::filesystem::path& folder);
 
 class Report {
  public:
-  // Ranks the classes if the flags say so. With --output-dir, saves the outputs in its `subfolder`.
-  Report(Tensors outputs, const Labels& labels, const std::string& subfolder = "");
+  // Ranks the classes and saves the outputs, in `subfolder`, if the options say so.
+  Report(Tensors outputs, const Labels& labels, const ReportOptions& options,
+         const std::string& subfolder = "");
 
   void set_detections(std::vector<Detection> detections) { detections_ = std::move(detections); }
 
-  // As --json says.
   void print() const;
   void print_text() const;
 
@@ -39,8 +43,9 @@ class Report {
   Json describe_outputs(bool with_values) const;
   void print_outputs() const;
 
+  ReportOptions options_;
   Tensors outputs_;
-  std::vector<std::string> files_;  // For each output; empty without --output-dir.
+  std::vector<std::string> files_;  // For each output; empty if it is not saved.
   std::vector<std::vector<RankedClass>> ranking_;
   std::optional<std::vector<Detection>> detections_;
 };

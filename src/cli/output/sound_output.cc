@@ -5,14 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cli/flags/flags.h"
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
 #include "cli/output/elements.h"
 
 namespace doppio::cli {
 
-void save_wav(const Tensors& outputs, uint32_t sample_rate) {
+void save_wav(const std::string& path, const Tensors& outputs, uint32_t sample_rate) {
   constexpr int64_t kMostChannels = 8;
   const Tensor& output = outputs[0];
   Shape shape = output.shape();
@@ -33,12 +32,12 @@ void save_wav(const Tensors& outputs, uint32_t sample_rate) {
   for (int64_t index = 0; index < channels * length; ++index) {
     target[index] = source[is_interleaved ? index % length * channels + index / length : index];
   }
-  save_audio(FLAGS_wav, sound, sample_rate);
+  save_audio(path, sound, sample_rate);
 
   const auto clipped =
       std::count_if(target, target + sound.size(), [](float sample) { return std::abs(sample) > 1; });
   if (clipped > 0)
-    print_note(fmt::format("{}: clipped {} of {} samples to full scale", FLAGS_wav, clipped, sound.size()));
+    print_note(fmt::format("{}: clipped {} of {} samples to full scale", path, clipped, sound.size()));
 }
 
 }  // namespace doppio::cli

@@ -6,6 +6,6 @@
 namespace doppio::cli {
 
 // Saves the first of `outputs`.
-void save_wav(const Tensors& outputs, uint32_t sample_rate);
+void save_wav(const std::string& path, const Tensors& outputs, uint32_t sample_rate);
 
 }  // namespace doppio::cli

@@ -4,6 +4,7 @@ outputs = doppio.load("resnet50.onnx").run({"pixels": pixels})
 """
 
 from . import _native
+from .detection import Detection, Detector, load_detector
 from .errors import (
     CancelledError,
     DeviceError,
@@ -40,6 +41,8 @@ __version__ = _native.version
 __all__ = [
     "CancelledError",
     "Classifier",
+    "Detection",
+    "Detector",
     "Device",
     "DeviceError",
     "Download",
@@ -75,6 +78,7 @@ __all__ = [
     "load",
     "load_audio",
     "load_classifier",
+    "load_detector",
     "load_embedder",
     "load_image",
     "load_language_model",

@@ -1,16 +1,14 @@
-#include "cli/commands/detections.h"
-
-#include <fmt/format.h>
+#include "tasks/detections.h"
 
 #include <algorithm>
 #include <cmath>
-#include <span>
 
-#include "cli/flags/flags.h"
-#include "cli/output/elements.h"
+#include "core/convert.h"
 
-namespace doppio::cli {
+namespace doppio::tasks {
 namespace {
+
+using media::Box;
 
 constexpr size_t kBoxNumbers = 4;
 
@@ -18,12 +16,12 @@ constexpr size_t kBoxNumbers = 4;
 constexpr float kMostOverlap = 0.45F;
 
 // An output [1,rows,columns].
-class Table {
+class OutputRows {
  public:
-  explicit Table(const Tensor& tensor)
+  explicit OutputRows(const Tensor& tensor)
       : rows(tensor.shape()[1]),
         columns(tensor.shape()[2]),
-        values_(to_float64(tensor)),
+        values_(convert(on_host(tensor), DType::kFloat64)),
         data_(values_.data<double>()),
         row_step_(columns) {}
 
@@ -61,9 +59,7 @@ class Table {
 
 // Boxes in the input's pixels.
 struct Candidates {
-  void add(size_t index, double score, const Box& box) {
-    if (score >= FLAGS_min_score) list.push_back({index, score, box});
-  }
+  void add(size_t index, double score, const Box& box) { list.push_back({index, score, box}); }
 
   std::vector<Detection> list = {};
   size_t class_count = 0;
@@ -72,12 +68,13 @@ struct Candidates {
 
 // Each query has logits, and a box in fractions of the input. DETR's last logit is for "no object"; its
 // descendants, such as RT-DETR, have a label for every logit, and judge each by itself.
-Candidates read_detr(const Table& logits, const Table& boxes, size_t label_count,
-                     const Placement& placement) {
+Candidates read_detr(const OutputRows& logits, const OutputRows& boxes, size_t label_count,
+                     media::Extent input) {
   const bool is_independent = label_count == logits.columns;
   Candidates found = {.class_count = is_independent ? logits.columns : logits.columns - 1};
   for (size_t row = 0; row < logits.rows; ++row) {
-    const Box box = boxes.centered_box(row, placement.width, placement.height);
+    const Box box =
+        boxes.centered_box(row, static_cast<double>(input.width), static_cast<double>(input.height));
     if (is_independent) {
       for (size_t index = 0; index < logits.columns; ++index)
         found.add(index, 1 / (1 + std::exp(-logits.at(row, index))), box);
@@ -93,7 +90,7 @@ Candidates read_detr(const Table& logits, const Table& boxes, size_t label_count
 }
 
 // Since YOLOv10, a few hundred rows of left, top, right, bottom, score and class.
-bool is_final(const Table& table) {
+bool is_final(const OutputRows& table) {
   constexpr size_t kMostRows = 1000;
   constexpr double kMostClasses = 1 << 20;
   if (table.columns != kBoxNumbers + 2 || table.rows > kMostRows) return false;
@@ -104,7 +101,7 @@ bool is_final(const Table& table) {
   return true;
 }
 
-Candidates read_final(const Table& table, size_t label_count) {
+Candidates read_final(const OutputRows& table, size_t label_count) {
   Candidates found = {.class_count = label_count};
   for (size_t row = 0; row < table.rows; ++row) {
     const auto edge = [&](size_t column) { return static_cast<float>(table.at(row, column)); };
@@ -117,7 +114,7 @@ Candidates read_final(const Table& table, size_t label_count) {
 
 // YOLOv5 has a row for each anchor: a box, whether it holds an object, and the classes. YOLOv8 has a column
 // for each, without the second part. There are more anchors than classes.
-Candidates read_anchors(Table table) {
+Candidates read_anchors(OutputRows table) {
   const bool has_objectness = table.rows > table.columns;
   if (!has_objectness) table.transpose();
   const size_t first = kBoxNumbers + (has_objectness ? 1 : 0);
@@ -133,30 +130,23 @@ Candidates read_anchors(Table table) {
   return found;
 }
 
-bool is_table(const Tensor& tensor) {
-  return is_floating(tensor.dtype()) && tensor.shape().size() == 3 && tensor.shape()[0] == 1;
+bool has_rows(const Tensor& tensor) {
+  return is_floating(tensor.dtype()) && tensor.rank() == 3 && tensor.shape()[0] == 1;
 }
 
-Candidates read_candidates(const Tensors& outputs, size_t label_count, const Placement& placement) {
+Candidates read_candidates(std::span<const Tensor> outputs, size_t label_count, media::Extent input) {
   Candidates found;
-  if (outputs.size() >= 2 && is_table(outputs[0]) && is_table(outputs[1])) {
-    const Table logits(outputs[0]);
-    const Table boxes(outputs[1]);
+  if (outputs.size() >= 2 && has_rows(outputs[0]) && has_rows(outputs[1])) {
+    const OutputRows logits(outputs[0]);
+    const OutputRows boxes(outputs[1]);
     if (boxes.columns == kBoxNumbers && boxes.rows == logits.rows && logits.columns > 0) {
-      found = read_detr(logits, boxes, label_count, placement);
+      found = read_detr(logits, boxes, label_count, input);
     }
-  } else if (outputs.size() == 1 && is_table(outputs[0])) {
-    const Table table(outputs[0]);
+  } else if (outputs.size() == 1 && has_rows(outputs[0])) {
+    const OutputRows table(outputs[0]);
     found = is_final(table) ? read_final(table, label_count) : read_anchors(table);
   }
-  if (found.class_count > 0) return found;
-
-  std::string list;
-  for (const auto& [name, tensor] : outputs) list += fmt::format(", \"{}\" {}", name, format_type(tensor));
-  throw std::runtime_error(
-      "boxes need DETR's outputs (logits [1,queries,classes] and boxes [1,queries,4]) or YOLO's one, but the "
-      "model gives" +
-      list.erase(0, 1));
+  return found;
 }
 
 float area_of(const Box& box) {
@@ -171,45 +161,33 @@ bool repeats(const Detection& first, const Detection& second) {
   return first.index == second.index && shared > kMostOverlap * (area_of(one) + area_of(other) - shared);
 }
 
-Box in_image(const Box& box, const Box& edges, const Shape& image) {
+Box in_image(const Box& box, const Box& edges, media::Extent image) {
   const auto map = [](float position, float begin, float end, int64_t size) {
     return std::clamp((position - begin) / (end - begin), 0.0F, 1.0F) * static_cast<float>(size);
   };
-  return {map(box.left, edges.left, edges.right, image[1]), map(box.top, edges.top, edges.bottom, image[0]),
-          map(box.right, edges.left, edges.right, image[1]),
-          map(box.bottom, edges.top, edges.bottom, image[0])};
+  return {map(box.left, edges.left, edges.right, image.width),
+          map(box.top, edges.top, edges.bottom, image.height),
+          map(box.right, edges.left, edges.right, image.width),
+          map(box.bottom, edges.top, edges.bottom, image.height)};
 }
 
 }  // namespace
 
-bool has_yolo_outputs(const Model& model) { return model.outputs().size() == 1; }
-
-std::vector<Detection> find_detections(const Tensors& outputs, const Labels& labels,
-                                       const Placement& placement, const Shape& image) {
-  Candidates found = read_candidates(outputs, labels.size(), placement);
-  const std::vector<std::string> names = labels.of_output(outputs.begin()->name, found.class_count);
+Detections decode_detections(std::span<const Tensor> outputs, size_t label_count,
+                             const DetectionQuery& query) {
+  Candidates found = read_candidates(outputs, label_count, query.placement.input);
+  std::erase_if(found.list,
+                [&](const Detection& candidate) { return !(candidate.score >= query.min_score); });
   std::ranges::stable_sort(found.list, std::greater(), &Detection::score);
 
-  std::vector<Detection> kept;
+  Detections kept = {.class_count = found.class_count};
   for (const Detection& candidate : found.list) {
     const auto is_repeated = [&](const Detection& better) { return repeats(better, candidate); };
-    if (!found.has_repeats || std::ranges::none_of(kept, is_repeated)) kept.push_back(candidate);
+    if (!found.has_repeats || std::ranges::none_of(kept.list, is_repeated)) kept.list.push_back(candidate);
   }
-  for (Detection& detection : kept) {
-    detection.box = in_image(detection.box, placement.image, image);
-    detection.label = names[detection.index];
-  }
+  for (Detection& detection : kept.list)
+    detection.box = in_image(detection.box, query.placement.image, query.image);
   return kept;
 }
 
-void draw_detections(const Tensor& image, const std::vector<Detection>& detections) {
-  // Okabe and Ito's, which colour-blind people can tell apart.
-  constexpr uint32_t kPalette[] = {0xE69F00, 0x56B4E9, 0x009E73, 0xF0E442, 0x0072B2, 0xD55E00, 0xCC79A7};
-  // The best are drawn last, on top.
-  for (auto entry = detections.rbegin(); entry != detections.rend(); ++entry) {
-    draw_box(image, entry->box, kPalette[entry->index % std::size(kPalette)],
-             fmt::format("{} {:.0f}%", name_of_class(entry->label, entry->index), 100 * entry->score));
-  }
-}
-
-}  // namespace doppio::cli
+}  // namespace doppio::tasks

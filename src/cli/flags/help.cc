@@ -1,4 +1,4 @@
-#include "cli/output/help.h"
+#include "cli/flags/help.h"
 
 #include <fmt/format.h>
 
