@@ -211,7 +211,7 @@ class CurlRemote : public Remote {
     fail(Fault::kIo, "{} answered {}{}{:.300}{}", http_.origin(), response.status,
          message.empty() ? "" : ": ", message,
          response.status == 429   ? "; try again later"
-         : response.status == 403 ? "; check that $HF_TOKEN may read it"
+         : response.status == 403 ? "; check its spelling, and that $HF_TOKEN may read it"
                                   : "");
   }
 
