@@ -94,7 +94,8 @@ void give_labels(Candidates& all) {
   for (const Candidate& model : all) {
     if (model.format != Format::kGguf || model.is_accessory) continue;
     if (!shared) shared = model.stem;
-    shared->erase(std::ranges::mismatch(*shared, model.stem).in1, shared->end());
+    shared->erase(std::mismatch(shared->begin(), shared->end(), model.stem.begin(), model.stem.end()).first,
+                  shared->end());
   }
   const size_t skipped = shared ? shared->find_last_of("-.") + 1 : 0;
 

@@ -17,6 +17,8 @@ doppio_component(media
     resize.cc
     wav.cc
   USES hub)
+# Clang 14 takes its `using enum` and image_recipe.cc's for a redeclaration.
+set_property(SOURCE image_processors.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(USE_FFMPEG AND NOT USE_OPENCV)
   message(FATAL_ERROR "USE_FFMPEG needs USE_OPENCV")

@@ -10,9 +10,11 @@
 #include <cerrno>
 #include <charconv>
 #include <compare>
+#include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <iterator>
+#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
@@ -42,6 +44,17 @@ inline from_chars_result from_chars(const char* first, const char* last, double&
   if (errno == ERANGE) return {first + (end - digits.c_str()), errc::result_out_of_range};
   value = parsed;
   return {first + (end - digits.c_str()), errc()};
+}
+
+// The fewest digits that read back as the same number.
+template <typename Real, enable_if_t<is_floating_point_v<Real>, int> = 0>
+to_chars_result to_chars(char* first, char* last, Real value) {
+  for (int digits = 1;; ++digits) {
+    const int size = snprintf(first, last - first, "%.*g", digits, value);
+    if (size >= last - first) return {last, errc::value_too_large};
+    if (digits == numeric_limits<Real>::max_digits10 || static_cast<Real>(strtod(first, nullptr)) == value)
+      return {first + size, errc()};
+  }
 }
 
 inline namespace _LIBCPP_ABI_NAMESPACE {
@@ -78,6 +91,11 @@ bool any_of(Range&& range, Test test) {
 template <typename Range, typename Test>
 bool all_of(Range&& range, Test test) {
   return !ranges::any_of(range, std::not_fn(test));
+}
+
+template <typename Range, typename Test>
+bool none_of(Range&& range, Test test) {
+  return !ranges::any_of(range, test);
 }
 
 template <typename Range, typename Value>

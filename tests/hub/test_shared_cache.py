@@ -16,7 +16,8 @@ OFFLINE = {"HF_HUB_OFFLINE": "1"}
 
 def peer(code, **environment):
     """It reads its variables when it is imported, so each use is a process."""
-    command = [sys.executable, "-c", f"import huggingface_hub.constants, huggingface_hub as hf; print({code})"]
+    program = f"import huggingface_hub.constants, huggingface_hub as hf; print({code})"
+    command = [sys.executable, "-c", program]
     environment |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "1"}
     return subprocess.check_output(command, text=True, env=os.environ | environment).strip()
 
