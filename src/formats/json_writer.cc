@@ -17,7 +17,7 @@ void append_number(std::string& output, T value) {
     return;
   }
   char digits[32];
-  const std::string_view number(digits, std::to_chars(digits, std::end(digits), value).ptr);
+  const std::string_view number(digits, std::to_chars(digits, std::end(digits), value).ptr - digits);
   output += number;
   // Clients tell a float from an integer by its spelling.
   if (std::is_floating_point_v<T> && number.find_first_of(".e") == std::string_view::npos) output += ".0";

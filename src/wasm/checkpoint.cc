@@ -1,5 +1,6 @@
 // The module has no tokenisers, and so none of the families.
 #include "api/checkpoint.h"
+#include "core/error.h"
 
 namespace doppio::api {
 
