@@ -158,3 +158,15 @@ def test_the_cache_is_where_the_peer_has_it(doppio, hub, tmp_path, monkeypatch, 
         monkeypatch.setenv(name, value.format(tmp_path))
     path = Path(doppio.json("pull", "acme/tiny")["path"])
     assert str(path.parents[2]) == peer("hf.constants.HF_HUB_CACHE")
+
+
+def test_external_data_may_be_in_the_store_that_repositories_share(doppio, hub, cache, stored):
+    files = {"model.onnx": "classifier.onnx", "classifier.data": "classifier.data"}
+    hub.publish("acme/tiny", {name: (stored / file).read_bytes() for name, file in files.items()})
+    expected = doppio("run", "acme/tiny", stored / "x.npy").stdout
+    for blob in list((cache / "models--acme--tiny/blobs").iterdir()):
+        shared = cache / "blobs" / blob.name[:2] / blob.name
+        shared.parent.mkdir(parents=True)
+        blob.rename(shared)
+        blob.symlink_to(shared)
+    assert doppio("run", "acme/tiny", stored / "x.npy").stdout == expected

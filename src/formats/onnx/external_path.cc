@@ -22,6 +22,15 @@ std::string folder_of(const std::string& path) {
   return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
 }
 
+// Hugging Face's cache keeps a file's contents with its repository's, or in a store that all of them share.
+bool is_blob_of(const std::string& folder, const std::string& path) {
+  const size_t repository = folder.rfind("/models--");
+  if (repository == std::string::npos) return false;
+  const size_t end = folder.find('/', repository + 1);
+  return folder.substr(end).starts_with("/snapshots/") && (path.starts_with(folder.substr(0, end) + "/blobs/") ||
+                                                           path.starts_with(folder.substr(0, repository) + "/blobs/"));
+}
+
 [[noreturn]] void fail_outside() { fail(Fault::kInvalidFile, "it must lie inside the model's folder"); }
 
 }  // namespace
@@ -35,7 +44,7 @@ std::string resolve_external_path(const std::string& model_path, const std::stri
   if (!folder.ends_with('/')) folder += '/';
 
   std::string path = real_path(folder + location);
-  if (!path.starts_with(folder) && !path.starts_with(folder_of(real_path(model_path)))) fail_outside();
+  if (!path.starts_with(folder) && !path.starts_with(folder_of(real_path(model_path))) && !is_blob_of(folder, path)) fail_outside();
   return path;
 }
 
