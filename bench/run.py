@@ -16,7 +16,18 @@ from chart import draw_chart
 from harness import RESULTS_VARIABLE, Comparison, output_of, print_heading, print_row
 
 HERE = Path(__file__).resolve().parent
-SUITES = ["cpu", "cpu-bf16", "cpu-int8", "language", "server", "train", "gpu", "gpu-language", "gpu-train"]
+SUITES = [
+    "cpu",
+    "cpu-bf16",
+    "cpu-int8",
+    "language",
+    "server",
+    "transcribe",
+    "train",
+    "gpu",
+    "gpu-language",
+    "gpu-train",
+]
 INT8_MODELS = ["resnet50-qdq", "mobilenetv2-qdq", "bert_base-qdq"]
 BFLOAT16_FLAGS = ["--precision", "bf16", "--peers", "openvino", "--quick"]
 
@@ -33,6 +44,8 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         return "the CPU has no AMX"
     if suite in ("language", "server") and arguments.llama_cpp is None:
         return "--llama-cpp was not given"
+    if suite == "transcribe" and arguments.whisper_cpp is None:
+        return "--whisper-cpp was not given"
     if suite == "server" and not info["use"]["server"]:
         return "the build has no server"
 
@@ -49,6 +62,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "cpu-int8": [[*export, *INT8_MODELS], [*cpu, *INT8_MODELS, "--quick", "--peers", ""]],
         "language": [["language.py", *llama, *models]],
         "server": [["server.py", *llama, arguments.models / "smollm2-q8_0.gguf"]],
+        "transcribe": [["transcribe.py", *ours, *most, *models, "--whisper-cpp", arguments.whisper_cpp]],
         "train": [["train.py", *ours, *most]],
         "gpu": [["gpu.py", *ours, *offline]],
         "gpu-language": [["gpu_language.py", *ours, *models]],
@@ -122,6 +136,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--doppio", type=Path, default=Path("build/bin/doppio"), help="the command to time")
     parser.add_argument("--models", type=Path, default=Path("models"), help="where the models are kept")
     parser.add_argument("--llama-cpp", type=Path, help="the folder with llama-bench and llama-server")
+    parser.add_argument("--whisper-cpp", type=Path, help="the folder with whisper-cli and whisper-quantize")
     parser.add_argument("--threads", default=f"1,{len(os.sched_getaffinity(0))}", help="thread counts")
     parser.add_argument("--rounds", type=int, default=3, help="times that each runtime takes its turn")
     parser.add_argument("--offline", action="store_true", help="export the ONNX models with random weights")

@@ -1,14 +1,10 @@
 #!/usr/bin/env python3
-"""Fetches all-MiniLM-L6-v2, and has doppio rank sentences by how well they answer a question."""
+"""Finds the sentences that are nearest in meaning to a question, by the cosine of their embeddings."""
 
 import argparse
-import subprocess
-import sys
 
-from huggingface_hub import snapshot_download
+import doppio
 
-REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-FILES = ["onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"]
 QUESTION = "How do I make a strong coffee?"
 SENTENCES = [
     "The train to Trieste leaves from platform nine.",
@@ -22,13 +18,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("question", nargs="?", default=QUESTION)
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
-    parser.add_argument("--doppio", default="doppio", help="the command's path")
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     arguments = parser.parse_args()
 
-    folder = snapshot_download(REPOSITORY, allow_patterns=FILES)
-    texts = [f"--text={text}" for text in (arguments.question, *arguments.sentences)]
-    command = [arguments.doppio, "run", f"{folder}/onnx/model.onnx", "--similarity", *texts]
-    sys.exit(subprocess.run(command, check=False).returncode)
+    embedder = doppio.load_embedder(arguments.model)
+    vectors = embedder.embed([arguments.question, *arguments.sentences], normalize=True)
+    scores = vectors[1:] @ vectors[0]
+    for score, sentence in sorted(zip(scores, arguments.sentences, strict=True), reverse=True):
+        print(f"{score:7.3f}  {sentence}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@
 #include <doppio/tensor.hpp>
 #include <doppio/tokenizer.hpp>
 #include <doppio/train.hpp>
+#include <doppio/transcription.hpp>
 
 #include <string>
 #include <vector>

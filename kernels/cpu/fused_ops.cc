@@ -37,7 +37,10 @@ HWY_FLATTEN void turn(const HeadTurn& given, const float* input, float* output) 
     normalize({head.depth, input, output, head.norm, nullptr, head.epsilon, false});
     input = output;
   }
-  for (int64_t index = 2 * head.pairs; index < head.depth; ++index) output[index] = input[index];
+  const int64_t turned = 2 * head.pairs;
+  for_each_vector(head.depth - turned, [&](int64_t index, int64_t lanes) {
+    store(load(input + turned + index, lanes), output + turned + index, lanes);
+  });
 
   int64_t pair = 0;
   for (; pair + kLanes <= head.pairs; pair += kLanes) {

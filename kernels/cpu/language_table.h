@@ -69,7 +69,8 @@ struct AttentionBlock {
   int64_t tokens;
   int64_t heads;
   int64_t first_position;
-  int64_t begin;  // On a page's edge.
+  int64_t position_step;  // From one token to the next: 1, or 0 if they all see the same.
+  int64_t begin;          // On a page's edge.
   int64_t end;
   int64_t window;
   float soft_cap;

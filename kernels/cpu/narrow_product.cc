@@ -8,6 +8,7 @@ namespace lanes {
 namespace {
 
 constexpr int kTileRows = 6;
+constexpr int64_t kLineBytes = 64;
 
 template <typename T, int kRows>
 void multiply_tile(const NarrowProduct& product, int64_t first_row) {
@@ -28,7 +29,8 @@ void multiply_tile(const NarrowProduct& product, int64_t first_row) {
         sums[chain][row][vector] = multiply_add(left, right[vector], sums[chain][row][vector]);
       }
     }
-    prefetch(b, distance);
+    DOPPIO_UNROLL for (int64_t line = 0; line < kPanelWidth * int64_t{sizeof(T)}; line += kLineBytes)
+        prefetch(b, distance + line);
     b += b_bytes;
     ++a;
   };

@@ -182,7 +182,7 @@ void attend(const AttentionBlock& block) {
       score_page(block, first + offset, smaller(kPagePositions, count - offset), block.scores + offset);
     }
     for (int64_t token = 0, row = 0; token < block.tokens; ++token) {
-      const int64_t end = block.first_position + token + 1 - first;
+      const int64_t end = block.first_position + token * block.position_step + 1 - first;
       const int64_t begin = block.window > 0 ? larger(end - block.window, 0) : 0;
       for (int64_t head = 0; head < block.heads; ++head)
         weigh(block, row++, begin, smaller(end, count), count);

@@ -42,6 +42,10 @@ __device__ inline float* scales_in(uint8_t* head, int depth, Part part) {
   return reinterpret_cast<float*>(head + 2 * kPagePositions * depth) + part * kPagePositions;
 }
 
+__device__ inline bool only_reads(const PagedArguments& arguments) {
+  return arguments.vectors == arguments.heads;
+}
+
 // The first position that a query at `position` sees.
 __device__ inline int window_start(const PagedArguments& arguments, int position) {
   return arguments.window > 0 ? max(0, position + 1 - arguments.window) : 0;
@@ -59,8 +63,7 @@ class HeadVector {
         part_(index < arguments.heads + arguments.kv_heads ? kKey : kValue),
         pairs_(part_ == kKey ? arguments.pairs : 0),
         angles_(token * arguments.pairs),
-        x_(arguments.projections +
-           (token * (arguments.heads + 2 * arguments.kv_heads) + index) * arguments.depth),
+        x_(arguments.projections + (token * arguments.vectors + index) * arguments.depth),
         norm_(is_query_       ? arguments.query_norm
               : part_ == kKey ? arguments.key_norm
                               : nullptr) {}

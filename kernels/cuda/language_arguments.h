@@ -252,7 +252,8 @@ struct PagedArguments {
   int table_width;
   int heads;
   int kv_heads;
-  int group;  // Heads that share a key head.
+  int vectors;  // In a token's projections. With no heads it only writes, and with only heads it only reads.
+  int group;    // Heads that share a key head.
   int depth;
   int pairs;
   int window;

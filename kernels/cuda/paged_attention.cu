@@ -30,9 +30,8 @@ __device__ inline void clear(float* first, int count, int thread, int threads) {
 __device__ inline void write_vectors(const PagedArguments& arguments) {
   admit_next_kernel();
   await_earlier_kernels();
-  const int vectors = arguments.heads + 2 * arguments.kv_heads;
-  const int token = warp_number() / vectors;
-  const int index = warp_number() % vectors;
+  const int token = warp_number() / arguments.vectors;
+  const int index = warp_number() % arguments.vectors;
   if (token >= arguments.tokens) return;
 
   const int position = arguments.positions[token];
@@ -43,7 +42,7 @@ __device__ inline void write_vectors(const PagedArguments& arguments) {
     return;
   }
   const int sequence = arguments.sequences[token];
-  if (arguments.uses_tensor_cores && tokens_of(arguments, sequence) == 1) return;
+  if (arguments.uses_tensor_cores && arguments.heads > 0 && tokens_of(arguments, sequence) == 1) return;
 
   const int kv_head = max(0, index - arguments.heads) % arguments.kv_heads;
   const int64_t query_bytes = query * (arguments.uses_tensor_cores ? sizeof(__half) : sizeof(float));
@@ -137,7 +136,9 @@ __device__ inline void prefill(const PagedArguments& arguments) {
 
   const int first_token = arguments.starts[sequence];
   const int first_position = arguments.positions[first_token];
-  const auto position_of = [&](int row) { return first_position + min(row, rows - 1) / arguments.group; };
+  const auto position_of = [&](int row) {
+    return first_position + (only_reads(arguments) ? 0 : min(row, rows - 1) / arguments.group);
+  };
   const auto offset_of = [&](int row) {
     const int token = first_token + row / arguments.group;
     return (token * arguments.heads + kv_head * arguments.group + row % arguments.group) * kDepth;
@@ -207,7 +208,7 @@ class Decoder {
     await_earlier_kernels();
 
     __shared__ __align__(16) __half queries[kHeadsPerDecodeBlock][kDepth];
-    const bool writes = end_ > position_;
+    const bool writes = end_ > position_ && !only_reads(arguments_);
     for (int task = warp_; task < heads_ + (writes ? 2 : 0); task += kWarps) {
       const int index = task < heads_ ? first_head_ + task
                                       : arguments_.heads + (task - heads_) * arguments_.kv_heads + kv_head_;

@@ -53,7 +53,8 @@ add_library(doppio
   tensor_files.cc
   tokenizer.cc
   train.cc
-  train_ranks.cc)
+  train_ranks.cc
+  transcription.cc)
 add_library(doppio::doppio ALIAS doppio)
 set_target_properties(doppio PROPERTIES
   VERSION ${DOPPIO_SOVERSION}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}

@@ -34,14 +34,16 @@ const media::ImageModule& opencv() {
   return *static_cast<const media::ImageModule*>(require_module("opencv", "USE_OPENCV", "images"));
 }
 
-// FFmpeg would wait on a pipe for ever, and says little about a file that it cannot open.
-const media::StreamModule& ffmpeg_for(const std::string& path) {
-  const auto file = MappedFile::open(path);
-  if (const std::string_view found = recognize(file->bytes());
-      !found.empty() && !media::is_image_file(file->bytes())) {
+const media::StreamModule& ffmpeg_for(Bytes contents, const char* purpose) {
+  if (const std::string_view found = recognize(contents); !found.empty() && !media::is_image_file(contents)) {
     fail(Fault::kInvalidFile, "expected audio or video, but this is {}", found);
   }
-  return *static_cast<const media::StreamModule*>(require_module("ffmpeg", "USE_FFMPEG", "audio or video"));
+  return *static_cast<const media::StreamModule*>(require_module("ffmpeg", "USE_FFMPEG", purpose));
+}
+
+// FFmpeg would wait on a pipe for ever, and says little about a file that it cannot open.
+const media::StreamModule& ffmpeg_for(const std::string& path) {
+  return ffmpeg_for(MappedFile::open(path)->bytes(), "audio or video");
 }
 
 Tensor read_image(const std::string& path, media::MemoryLimit limit) {
@@ -83,6 +85,22 @@ media::Notice notice_of(void (*notice)(void*, const char*), void* user, const st
 
 Tensor read_audio(const media::StreamSource& source, int64_t sample_rate, int channels) {
   return ffmpeg_for(source.path).read_audio(source, media::checked_sample_rate(sample_rate), channels);
+}
+
+media::SoundSource open_sound(const media::StreamSource& source) {
+  const auto file = source.contents.data() == nullptr ? MappedFile::open(source.path) : nullptr;
+  const Bytes contents = file ? file->bytes() : source.contents;
+  if (std::optional<media::Wav> wav = media::read_wav(contents)) {
+    if (wav->is_cut_short) source.notice("it is cut short, so the end of the sound is missing");
+    wav->samples.file = file.get();
+    return [file, samples = wav->samples](int rate, media::SoundSink sink) { samples.play(rate, sink); };
+  }
+  const media::StreamModule& ffmpeg = ffmpeg_for(contents, "any sound but uncompressed WAV");
+  // Damage is reported only the first time.
+  return [&ffmpeg, own = source](int rate, media::SoundSink sink) mutable {
+    ffmpeg.play_audio(own, rate, sink);
+    own.notice = [](const std::string&) {};
+  };
 }
 
 }  // namespace doppio::api

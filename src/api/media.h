@@ -13,4 +13,7 @@ media::Notice notice_of(void (*notice)(void* user, const char* message), void* u
 // Its errors do not name the path.
 Tensor read_audio(const media::StreamSource& source, int64_t sample_rate, int channels);
 
+// The sound of a file, or of the source's contents. Only FFmpeg reads anything but uncompressed WAV.
+media::SoundSource open_sound(const media::StreamSource& source);
+
 }  // namespace doppio::api

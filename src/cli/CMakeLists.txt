@@ -25,6 +25,7 @@ doppio_component(commands
     commands/similarity.cc
     commands/tokenize.cc
     commands/train.cc
+    commands/transcribe.cc
     commands/verify.cc
     flags/flags.cc
     flags/help.cc

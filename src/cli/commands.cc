@@ -103,6 +103,7 @@ const std::vector<Command>& commands() {
       embed_command(),
       rerank_command(),
       classify_command(),
+      transcribe_command(),
       {.name = "tokenize",
        .run = tokenize,
        .operands = "MODEL [FILE]",

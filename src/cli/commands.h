@@ -40,6 +40,7 @@ Command rerank_command();
 Command pull_command();
 Command serve_command();
 Command train_command();
+Command transcribe_command();
 
 int bench(Operands operands);
 int bench_language(Operands operands);

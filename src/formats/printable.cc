@@ -47,4 +47,16 @@ std::string printable_json(std::string_view json) {
   return spell_controls(json, "", [](char32_t code) { return spell_code(code); });
 }
 
+std::string as_line(std::string_view characters) {
+  std::string line;
+  bool has_gap = false;
+  for (const char character : characters) {
+    const bool is_blank = static_cast<unsigned char>(character) <= ' ' || character == '\x7f';
+    if (!is_blank && has_gap && !line.empty()) line += ' ';
+    if (!is_blank) line += character;
+    has_gap = is_blank;
+  }
+  return line;
+}
+
 }  // namespace doppio

@@ -13,4 +13,7 @@ std::string printable(std::string_view characters, std::string_view kept = "");
 // The same for compact JSON, whose meaning does not change.
 std::string printable_json(std::string_view json);
 
+// Without the spaces around it, and with a space for each run of spaces or control characters within it.
+std::string as_line(std::string_view characters);
+
 }  // namespace doppio

@@ -14,9 +14,12 @@ doppio_component(media
     image_syntax.cc
     log_mel.cc
     preprocessor.cc
+    resampler.cc
     resize.cc
+    sound.cc
     wav.cc
-  USES hub)
+  USES hub
+  LINKS Eigen3::Eigen)
 # Clang 14 takes its `using enum` and image_recipe.cc's for a redeclaration.
 set_property(SOURCE image_processors.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 

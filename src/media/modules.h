@@ -10,6 +10,7 @@
 #include "core/tensor.h"
 #include "media/image_file.h"
 #include "media/limits.h"
+#include "media/sound.h"
 
 namespace doppio::media {
 
@@ -44,11 +45,13 @@ struct StreamSource {
   std::string path;
   MemoryLimit limit;
   Notice notice;
+  Bytes contents = {};  // If there are any, they are read in place of the file, and `path` only names them.
 };
 
 struct StreamModule {
   const char* build_id;
   Tensor (*read_audio)(const StreamSource& source, int sample_rate, int channels);
+  void (*play_audio)(const StreamSource& source, int sample_rate, SoundSink sink);
   std::unique_ptr<VideoReader> (*open_video)(const StreamSource& source);
 };
 

@@ -1,4 +1,4 @@
-set(families bert bitnet clip gemma gpt2 llama modernbert phi3 qwen resnet vit)
+set(families bert bitnet clip gemma gpt2 llama modernbert phi3 qwen resnet vit whisper)
 
 set(family_declarations "")
 set(family_calls "")

@@ -3,6 +3,7 @@
 
 #include "models/checkpoint.h"
 #include "models/folder/names.h"
+#include "nn/step.h"
 #include "text/tokenizer/tokenizer_config.h"
 
 namespace doppio::models {
@@ -47,6 +48,10 @@ struct Family {
   // The graph: that of a causal language model, or that of a model which takes its whole input at once.
   Head (*decoder)(DecoderGraph&) = nullptr;
   void (*whole)(ModelGraph&) = nullptr;
+
+  // A model that writes what it hears also has its two halves apart. The second is one step, with a cache.
+  void (*sound_encoder)(ModelGraph&) = nullptr;
+  void (*text_step)(ModelGraph&, nn::Step&) = nullptr;
 };
 
 using Families = std::vector<Family>;

@@ -1,12 +1,14 @@
 #include "models/model_graph.h"
 
+#include "graph/passes/passes.h"
+
 namespace doppio::models {
 
-ModelGraph::ModelGraph(const Checkpoint& checkpoint, Part part)
+ModelGraph::ModelGraph(const Checkpoint& checkpoint, Part part, nn::Blocks blocks)
     : checkpoint_(checkpoint),
       family_(family_of(checkpoint)),
       part_(part),
-      weights_(checkpoint.tensors, nn::Blocks::kQuantized) {}
+      weights_(checkpoint.tensors, blocks) {}
 
 ModelFile ModelGraph::build(const Checkpoint& checkpoint, Part part) {
   ModelGraph model(checkpoint, part);
@@ -14,6 +16,19 @@ ModelFile ModelGraph::build(const Checkpoint& checkpoint, Part part) {
     reject("it is a {} language model, so it must be loaded as one", model.family_.architecture);
   model.family_.whole(model);
   return model.finish();
+}
+
+ModelFile ModelGraph::build_encoder(const Checkpoint& checkpoint, bool fuses) {
+  ModelGraph model(checkpoint, Part::kHiddenStates, nn::Blocks::kAll);
+  model.family_.sound_encoder(model);
+  return model.finish(fuses);
+}
+
+ModelFile ModelGraph::build_step(const Checkpoint& checkpoint, const nn::CacheShape& cache, bool fuses) {
+  ModelGraph model(checkpoint, Part::kWhole, nn::Blocks::kAll);
+  nn::Step step(*model.file_.graph, model.builder_, cache);
+  model.family_.text_step(model, step);
+  return model.finish(fuses);
 }
 
 const Config& ModelGraph::config() {
@@ -50,7 +65,7 @@ void ModelGraph::output(const std::string& name, const Term& value) {
   file_.outputs.push_back(std::move(port));
 }
 
-ModelFile ModelGraph::finish() {
+ModelFile ModelGraph::finish(bool fuses) {
   weights_.refuse_unused(family_.architecture);
   Settings(checkpoint_).refuse_unread();
   for (const Config& config : configs_) {
@@ -59,6 +74,7 @@ ModelFile ModelGraph::finish() {
   }
 
   file_.graph->sweep();
+  if (fuses) fuse_blocks(*file_.graph, no_folding_);
   std::map<std::string_view, size_t> counts;
   for (const Node& node : file_.graph->nodes()) ++counts[node.op()];
   for (const auto& [op, count] : counts) file_.operators.push_back({std::string(op), count});

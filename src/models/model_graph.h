@@ -22,6 +22,11 @@ class ModelGraph {
   // Fails if the checkpoint has a tensor or a setting that the family does not use.
   static ModelFile build(const Checkpoint& checkpoint, Part part);
 
+  // The family's `sound_encoder` and `text_step`. The step's inputs are nn::StepInput, and then the family's.
+  // Without `fuses`, the layers stay as the family wrote them.
+  static ModelFile build_encoder(const Checkpoint& checkpoint, bool fuses);
+  static ModelFile build_step(const Checkpoint& checkpoint, const nn::CacheShape& cache, bool fuses);
+
   const Checkpoint& checkpoint() const { return checkpoint_; }
   Part part() const { return part_; }
   nn::StoredWeights& weights() { return weights_; }
@@ -37,9 +42,9 @@ class ModelGraph {
   void output(const std::string& name, const Term& value);
 
  private:
-  ModelGraph(const Checkpoint& checkpoint, Part part);
+  ModelGraph(const Checkpoint& checkpoint, Part part, nn::Blocks blocks = nn::Blocks::kQuantized);
 
-  ModelFile finish();
+  ModelFile finish(bool fuses = false);
 
   const Checkpoint& checkpoint_;
   const Family& family_;

@@ -3,8 +3,6 @@
 #include <cmath>
 #include <map>
 
-#include "graph/operators/language.h"
-
 namespace doppio::nn {
 namespace {
 
@@ -55,15 +53,18 @@ Step::Step(Graph& graph, Builder& builder, WholeSequences sequences)
   positions_ = rows.positions(context_).cast(DType::kInt32).op("Expand", {rows.op("Shape")}).reshape({-1});
 }
 
+PagedAttention Step::describe(const Heads& parts, const CausalAttention& style) const {
+  return {.heads = parts.queries->dim(1).value() / style.depth,
+          .kv_heads = parts.keys->dim(1).value() / style.depth,
+          .depth = style.depth,
+          .scale = style.scale != 0 ? style.scale : 1 / std::sqrt(static_cast<float>(style.depth)),
+          .window = style.window,
+          .soft_cap = style.soft_cap,
+          .cache_dtype = cache_ ? cache_->dtype : DType::kFloat32};
+}
+
 Term Step::attend(const Scope& layer, const Heads& parts, const CausalAttention& style) {
-  const PagedAttention attention{
-      .heads = parts.queries->dim(1).value() / style.depth,
-      .kv_heads = parts.keys->dim(1).value() / style.depth,
-      .depth = style.depth,
-      .scale = style.scale != 0 ? style.scale : 1 / std::sqrt(static_cast<float>(style.depth)),
-      .window = style.window,
-      .soft_cap = style.soft_cap,
-      .cache_dtype = cache_ ? cache_->dtype : DType::kFloat32};
+  const PagedAttention attention = describe(parts, style);
   (layer / "attention").enter();
   if (!cache_) return attend_without_cache(parts, attention, context_);
 
@@ -74,6 +75,31 @@ Term Step::attend(const Scope& layer, const Heads& parts, const CausalAttention&
       parts.queries.op("Concat", {parts.keys, parts.values}, {{"axis", 1}})
           .op("doppio.PagedAttention",
               {pages, positions_, input(kSequences), input(kStarts), input(kBlockTable)}, attention.write());
+  last_with_state_ = result->producer;
+  return result;
+}
+
+Term Step::attend_across(const Scope& layer, const Heads& parts, int64_t depth, int64_t length) {
+  PagedAttention attention = describe(parts, {depth});
+  const int64_t page_count = ceil_div(length, PagedAttention::kPageSize);
+  (layer / "attention").enter();
+  Value* pages =
+      graph_.add_state((layer / "cache").path(), DType::kUint8, {page_count, attention.page_bytes()});
+  const Term zero = tokens().scalar(0);
+  const Term table = zero.positions(page_count).cast(DType::kInt32).unsqueeze({0});
+  const auto add_node = [&](PagedAttention::Role role, const Term& rows, const Term& positions) {
+    attention.role = role;
+    const Term count = rows.dimension(0);
+    const Term starts = rows.integers({0}).concat(count, 0).cast(DType::kInt32);
+    return rows.op("doppio.PagedAttention", {pages, positions, zero.op("Expand", {count}), starts, table},
+                   attention.write());
+  };
+
+  const Term written = parts.keys.dimension(0).op("Squeeze").cast(DType::kInt32);
+  add_node(PagedAttention::kWrite, parts.keys.concat(parts.values, 1),
+           zero.op("Range", {written, zero.scalar(1)}));
+  const Term last = zero.scalar(static_cast<double>(length - 1)).op("Expand", {parts.queries.dimension(0)});
+  const Term result = add_node(PagedAttention::kRead, parts.queries, last);
   last_with_state_ = result->producer;
   return result;
 }

@@ -2,6 +2,7 @@
 // with the tokens of all sequences on the one axis.
 #pragma once
 
+#include "graph/operators/language.h"
 #include "nn/attention.h"
 
 namespace doppio::nn {
@@ -63,11 +64,17 @@ class Step {
   // Each query attends to the keys of its sequence so far. Heads may share keys and values.
   Term attend(const Scope& layer, const Heads& parts, const CausalAttention& style);
 
+  // Each query attends to all of an encoder's `length` rows, in a step of one sequence. The keys and values
+  // have those rows, or none to keep the last step's.
+  Term attend_across(const Scope& layer, const Heads& parts, int64_t depth, int64_t length);
+
   // The wanted rows of `x`, which is the latest result. What follows the last layer that keeps state works
   // row by row, so it is computed for those rows alone.
   Term wanted_rows(const Term& x);
 
  private:
+  PagedAttention describe(const Heads& parts, const CausalAttention& style) const;
+
   Graph& graph_;
   Builder& builder_;
   int64_t context_;

@@ -9,6 +9,7 @@
 #include "tasks.h"
 #include "tensor.h"
 #include "training.h"
+#include "transcription.h"
 
 namespace doppio::python {
 namespace {
@@ -187,15 +188,20 @@ py::bytes pull(const std::string& name, int need, py::handle progress) {
   return model->path;
 }
 
-// Whether it has safetensors or GGUF weights, and no ONNX file.
-bool is_only_a_checkpoint(const std::string& path) {
+// Whether it has a language model's safetensors or GGUF weights, and no ONNX file.
+bool is_only_a_language_model(const std::string& path) {
   auto options = zeroed<doppio_pull_options>();
   options.need = DOPPIO_NEED_ONNX_FILE;
   options.notice = Notices::post;
   options.progress = Call::watch_download;
-  const doppio_local_model* model = nullptr;
-  Call()([&] { return doppio_resolve_model(path.c_str(), &options, &model); });
-  return model->format == DOPPIO_FORMAT_GGUF || model->format == DOPPIO_FORMAT_SAFETENSORS;
+  bool result = false;
+  Call()([&] {
+    const doppio_local_model* model = nullptr;
+    const doppio_status status = doppio_resolve_model(path.c_str(), &options, &model);
+    result = status == DOPPIO_OK && doppio_is_language_model(std::string(model->path).c_str()) != 0;
+    return status;
+  });
+  return result;
 }
 
 // ---- Language models ----
@@ -348,6 +354,7 @@ PYBIND11_MODULE(_native, module) {
   bind_media(module);
   bind_tasks(module);
   bind_training(module);
+  bind_transcription(module);
   py::class_<Model>(module, "Model", py::module_local())
       .def(py::init<const std::string&, const py::dict&>())
       .def("describe", &Model::describe)
@@ -367,7 +374,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("build", build)
       .def("pull", pull)
       .def("quantize", quantize)
-      .def("is_only_a_checkpoint", is_only_a_checkpoint)
+      .def("is_only_a_language_model", is_only_a_checkpoint)
       .def("info", describe_build)
       .def("devices", list_devices)
       .def("take_notices", Notices::take);

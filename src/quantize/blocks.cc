@@ -393,4 +393,19 @@ void encode(Encoding encoding, const float* weights, int64_t count, std::byte* t
   }
 }
 
+void round_to_q8_0(const float* weights, int64_t count, std::byte* target) {
+  const EncodingInfo& info = info_of(Encoding::kQ8_0);
+  for (int64_t first = 0; first < count; first += info.block_size, target += info.block_bytes) {
+    const Weights block(weights + first, info.block_size);
+    Floats peaks{};
+    for (size_t index = 0; index < block.size(); index += kLanes) {
+      const Floats squares = load(&block[index]) * load(&block[index]);
+      peaks = squares > peaks ? squares : peaks;
+    }
+    const float peak = std::sqrt(std::max({peaks[0], peaks[1], peaks[2], peaks[3]}));
+    auto* bytes = reinterpret_cast<uint8_t*>(target);
+    assign_codes(block, {store_half(peak / INT8_MAX, bytes), 0, -INT8_MAX, INT8_MAX}, 0, bytes + 2);
+  }
+}
+
 }  // namespace doppio::quantize

@@ -9,4 +9,7 @@ namespace doppio::quantize {
 // Q4_0, Q4_K, Q6_K, TQ2_0 and the ternary planes.
 void encode(Encoding encoding, const float* weights, int64_t count, std::byte* target);
 
+// Q8_0 with no search: a block's largest magnitude becomes 127. It is quick enough to do while loading.
+void round_to_q8_0(const float* weights, int64_t count, std::byte* target);
+
 }  // namespace doppio::quantize

@@ -49,6 +49,7 @@ target_sources(doppio_server PRIVATE
   metrics.cc
   models.cc
   module.cc
+  openai/audio.cc
   openai/completion_request.cc
   openai/completions.cc
   openai/embeddings.cc

@@ -30,6 +30,8 @@ Response complete_text(const Call& call);
 Response embed(const Call& call);
 Response rerank(const Call& call);
 Response classify(const Call& call);
+Response transcribe(const Call& call);
+Response translate(const Call& call);
 
 // The Open Inference Protocol.
 Response describe_server(const Call& call);

@@ -100,6 +100,8 @@ Models::Models(const Settings& settings) : load_time_(std::time(nullptr)) {
     ServedModel& served = models_.emplace_back(ServedModel{source, label("model", source.name)});
     if (shares.contains(source.name)) {
       load_language_model(settings.options, shares.at(source.name), served);
+    } else if (is_transcriber(source.path)) {
+      served.transcriber = Transcriber::load(source.path, {settings.options.model, settings.weights});
     } else if (!is_language_model(source.path)) {
       load_onnx_model(settings, served);
     } else {

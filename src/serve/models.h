@@ -2,6 +2,7 @@
 #pragma once
 
 #include <doppio/tasks.hpp>
+#include <doppio/transcription.hpp>
 #include <optional>
 
 #include "serve/inference/batcher.h"
@@ -9,11 +10,12 @@
 
 namespace doppio::serve {
 
-// A language model, or an ONNX model with its batcher, which may embed or score text too.
+// A language model, a transcriber, or a graph with its batcher, which may embed or score text too.
 struct ServedModel {
   Source source;
   std::string label;  // For its metrics.
   std::optional<LanguageModel> language = {};
+  std::optional<Transcriber> transcriber = {};
   std::unique_ptr<Batcher> batcher = nullptr;
   std::optional<Embedder> embedder = {};
   std::optional<Classifier> classifier = {};

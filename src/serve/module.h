@@ -17,6 +17,7 @@ struct Source {
 struct Settings {
   std::vector<Source> models;
   LanguageOptions options;  // Its `model` is for ONNX models too.
+  std::string weights;      // See TranscriberOptions.
   int64_t max_batch;
   std::string batch_axis;  // Empty for any.
   std::chrono::seconds run_timeout;

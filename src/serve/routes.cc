@@ -50,6 +50,8 @@ struct Route {
 
 // The first that matches a path is taken.
 constexpr Route kRoutes[] = {
+    {"POST", "/v1/audio/transcriptions", transcribe},
+    {"POST", "/v1/audio/translations", translate},
     {"POST", "/v1/chat/completions", complete_chat},
     {"POST", "/v1/completions", complete_text},
     {"POST", "/v1/embeddings", embed},

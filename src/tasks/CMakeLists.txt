@@ -13,7 +13,15 @@ doppio_component(tasks
     probabilities.cc
     runner.cc
     sentence_modules.cc
+    speech/checkpoint_network.cc
+    speech/generation_config.cc
+    speech/greedy_search.cc
+    speech/languages.cc
+    speech/onnx_network.cc
+    speech/transcriber.cc
+    speech/transcript.cc
+    speech/vocabulary.cc
     text_model.cc
     text_settings.cc
     towers.cc
-  USES generate media train)
+  USES generate media quantize train)

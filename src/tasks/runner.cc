@@ -37,7 +37,7 @@ NamedTensors Runner::run(const NamedTensors& inputs, const RunOptions& options) 
   const Tensors results = session_->run(arrange(inputs), options);
   NamedTensors named;
   for (size_t index = 0; index < results.size(); ++index)
-    named[outputs_[index].name] = on_host(results[index]);
+    named[outputs_[index].name] = options.outputs_on_device ? results[index] : on_host(results[index]);
   return named;
 }
 

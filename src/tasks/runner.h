@@ -25,7 +25,8 @@ class Runner {
   const Port* input(std::string_view name) const;
   const Port* output(std::string_view name) const;
 
-  // It takes the inputs that the graph has, and converts them to its types. The results are on the host.
+  // It takes the inputs that the graph has, and converts them to its types. The results are on the host,
+  // unless the options keep them on the device.
   NamedTensors run(const NamedTensors& inputs, const RunOptions& options) const;
 
   // Those inputs, in the graph's order.

@@ -11,6 +11,7 @@ COMMANDS = [
     "run",
     "generate",
     "chat",
+    "transcribe",
     "tokenize",
     "perplexity",
     "bench",

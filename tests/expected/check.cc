@@ -10,7 +10,7 @@
 
 #include "core/error.h"
 #include "formats/json.h"
-#include "formats/tensor_file.h"
+#include "formats/npy.h"
 
 namespace doppio {
 namespace {
@@ -60,6 +60,8 @@ void compare(const Json& found, const Json& wanted, double tolerance, double sca
   }
 }
 
+Tensor load_npy(const std::string& path) { return read_npy(MappedFile::open(path)->bytes()); }
+
 void compare(const Tensor& found, const Tensor& wanted, double tolerance) {
   if (found.shape() != wanted.shape()) reject("it is {}, not {}", describe(found), describe(wanted));
   const std::vector<double> numbers = found.to_doubles();
@@ -85,7 +87,7 @@ void run_check(const std::string& program, const Json& check, const std::string&
     compare(Json::parse(output_of(command + " --json")), check["json"], tolerance, 0);
     for (const Json::Member& file : check.members("files")) {
       within(file.key, [&] {
-        compare(load_tensor(text("{}/{}", scratch, file.key)), load_tensor(file.value.as_string("")),
+        compare(load_npy(text("{}/{}", scratch, file.key)), load_npy(file.value.as_string("")),
                 tolerance);
       });
     }

@@ -1,10 +1,11 @@
-// Fuzzes what doppio itself reads of an image file, and the settings of a processor, which start with a
-// brace.
+// Fuzzes what doppio itself reads of an image or a WAV file, and the settings of a processor, which start
+// with a brace.
 #include "attempt.h"
 #include "media/heif_file.h"
 #include "media/image_file.h"
 #include "media/image_header.h"
 #include "media/input.h"
+#include "media/wav.h"
 
 namespace {
 
@@ -32,6 +33,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   attempt([&] { read_orientation(file); });
   attempt([&] { read_pixel_hints(file); });
   attempt([&] { without_png_profile(file); });
+  attempt([&] {
+    // An odd rate's filters take long to make, so the sound keeps its own unless that is a round one.
+    if (const std::optional<Wav> wav = read_wav(file)) {
+      const int rate = wav->samples.sample_rate;
+      wav->samples.play(rate % 1000 == 0 ? 16000 : rate, [](std::span<const float>) {});
+    }
+  });
   attempt([&] {
     const Json config = Json::parse(characters_of(file));
     attempt([&] { prepare(ImageRecipe::from_transformers(config, "")); });

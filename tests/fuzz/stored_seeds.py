@@ -4,6 +4,7 @@
 import io
 import json
 import sys
+import wave
 from pathlib import Path
 
 from PIL import Image
@@ -49,6 +50,12 @@ def media():
     stream = io.BytesIO()
     Image.new("RGB", (3, 2)).save(stream, "AVIF", exif=exif)
     yield stream.getvalue()
+    for channels, width, rate in (1, 1, 8000), (2, 2, 48000), (3, 3, 16000):
+        stream = io.BytesIO()
+        with wave.open(stream, "wb") as sound:
+            sound.setparams((channels, width, rate, 0, "NONE", ""))
+            sound.writeframes(bytes(range(72)))
+        yield stream.getvalue()
     yield from (json.dumps(settings).encode() for settings in SETTINGS)
 
 

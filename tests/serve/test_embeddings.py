@@ -82,7 +82,7 @@ def test_a_model_with_a_module_that_is_not_run_gives_no_embeddings(start, tmp_pa
         (path.parent / "modules.json").write_text(json.dumps(modules))
     with start(*(f"{name}={path}" for name, path in paths.items())) as server:
         assert_vectors(embed(server, "cat", "Normalize"), [token_vectors(paths["LSTM"], "cat").mean(0)])
-        assert re.search("LSTM: it takes no text: modules.json.*LSTM", server.errors())
+        assert re.search("LSTM: it takes no text: .*modules.json.*LSTM", server.errors())
         with pytest.raises(openai.BadRequestError, match="not a model that embeds text"):
             embed(server, "cat", "LSTM")
 

@@ -20,8 +20,9 @@ PagedArguments describe_attention(const Binding& binding) {
   arguments.tokens = static_cast<int>(binding.output().shape[0]);
   arguments.sequence_count = static_cast<int>(table[0]);
   arguments.table_width = static_cast<int>(table[1]);
-  arguments.heads = static_cast<int>(op.heads);
+  arguments.heads = static_cast<int>(op.query_count());
   arguments.kv_heads = static_cast<int>(op.kv_heads);
+  arguments.vectors = static_cast<int>(op.vector_count());
   arguments.group = arguments.heads / arguments.kv_heads;
   arguments.depth = static_cast<int>(op.depth);
   arguments.pairs = binding.has(Op::kCosines) ? static_cast<int>(binding.input(Op::kCosines).shape[1]) : 0;
@@ -99,15 +100,17 @@ Kernel bind_paged_attention(const Target& target, const Binding& binding) {
 
   std::vector<Launch> launches;
   size_t scratch_bytes = binding.output().byte_count();
-  if (!planned.uses_tensor_cores || planned.tokens > 1) {
-    const int64_t vectors = int64_t{planned.tokens} * (planned.heads + 2 * planned.kv_heads);
+  const bool attends = planned.heads > 0;
+  if (!attends || !planned.uses_tensor_cores || planned.tokens > 1) {
+    const int64_t vectors = int64_t{planned.tokens} * planned.vectors;
     launches.push_back(overlapping_launch(gpu, "paged_write", ceil_div(vectors, kWarpsPerBlock), kBlockSize));
-    launches.push_back(
-        planned.uses_tensor_cores
-            ? plan_prefill(gpu, planned)
-            : launch_for(gpu, "paged_plain", int64_t{planned.tokens} * planned.heads * kWarpSize));
+    if (attends)
+      launches.push_back(
+          planned.uses_tensor_cores
+              ? plan_prefill(gpu, planned)
+              : launch_for(gpu, "paged_plain", int64_t{planned.tokens} * planned.heads * kWarpSize));
   }
-  if (planned.uses_tensor_cores) {
+  if (attends && planned.uses_tensor_cores) {
     launches.push_back(plan_decode(gpu, binding, planned));
     const size_t partial_bytes = sizeof(float) * kHeadsPerDecodeBlock * (planned.depth + kPartialTail);
     if (planned.splits > 1) scratch_bytes = std::max(scratch_bytes, launches.back().blocks * partial_bytes);

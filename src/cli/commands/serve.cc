@@ -98,6 +98,7 @@ serve::Source read_source(const std::string& operand) {
 std::vector<serve::Source> read_sources(Operands operands) {
   std::vector<serve::Source> sources;
   size_t language_count = 0;
+  size_t speech_count = 0;
   for (const std::string& operand : operands) {
     serve::Source source = read_source(operand);
     if (std::any_of(sources.begin(), sources.end(),
@@ -105,15 +106,23 @@ std::vector<serve::Source> read_sources(Operands operands) {
       throw UsageError(fmt::format("two models are named \"{}\"; write NAME=MODEL for one", source.name));
     }
     const LocalModel model = resolve_model(source.path, shown_pull());
-    language_count += is_language_model(model.path) && !is_embedding_model(model.path) ? 1 : 0;
-    if (!is_language_model(model.path)) source.path = model.path;
+    if (is_transcriber(model.path)) {
+      ++speech_count;
+    } else if (!is_language_model(model.path)) {
+      source.path = model.path;
+    } else if (!is_embedding_model(model.path)) {
+      ++language_count;
+    }
     sources.push_back(source);
   }
   if (language_count == 0)
-    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter"}, "an ONNX model");
+    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter"},
+                 speech_count == 0 ? "an ONNX model" : "a Whisper model");
+  if (speech_count == 0) refuse_flags({"weights"}, "any but a Whisper model");
   if (language_count > 1) refuse_flags({"adapter"}, "several language models");
-  if (language_count == sources.size())
-    refuse_flags({"max-batch", "batch-axis", "run-timeout"}, "a language model");
+  if (language_count + speech_count == sources.size())
+    refuse_flags({"max-batch", "batch-axis", "run-timeout"},
+                 speech_count == 0 ? "a language model" : "a Whisper model");
   return sources;
 }
 
@@ -175,6 +184,7 @@ serve::Settings read_serve_flags(Operands operands) {
   options.batch = within("cache-contexts", FLAGS_cache_contexts);
   return {.models = sources,
           .options = options,
+          .weights = FLAGS_weights,
           .max_batch = within("max-batch", FLAGS_max_batch),
           .batch_axis = FLAGS_batch_axis,
           .run_timeout = std::chrono::seconds(within("run-timeout", FLAGS_run_timeout)),
@@ -217,7 +227,8 @@ Command serve_command() {
       .most_operands = SIZE_MAX,
       .summary = "answer OpenAI's and KServe's HTTP requests",
       .description =
-          "Serves language models and ONNX text encoders through OpenAI's API under /v1, and ONNX models "
+          "Serves language models, Whisper models and ONNX text encoders through OpenAI's API under /v1, and "
+          "ONNX models "
           "through the Open Inference Protocol under /v2. A model without a NAME is named after its file. "
           "/health and /metrics are for load balancers and Prometheus. SIGTERM or Ctrl-C lets the requests "
           "in "
@@ -227,7 +238,7 @@ Command serve_command() {
                 "body-limit",   "queue-limit",    "client-timeout", "run-timeout",  "context",
                 "cache",        "cache-contexts", "share-cache",    "adapter",      "max-batch",
                 "batch-axis",   "device",         "threads",        "precision",    "reference",
-                "memory-limit", "engine-dir",     "no-engine",      "json"}};
+                "memory-limit", "engine-dir",     "no-engine",      "weights",      "json"}};
 }
 
 }  // namespace doppio::cli

@@ -53,13 +53,13 @@ DEFINE_double(min_p, 0, "X: drop tokens with under X of the likeliest one's prob
 DEFINE_double(min_score, 0.5, "X: print a detector's boxes that score at least X");
 DEFINE_uint32(nesting_limit, 0, "N: deepest nesting of subgraphs and functions; by default, 32");
 DEFINE_bool(no_engine, false, "do not look for an engine of the model");
-DEFINE_string(output, "", "FILE: where to write the result: a transcript, a trained model or an adapter");
+DEFINE_string(output, "", "FILE: where to write the result: embeddings, a transcript, a trained model or an adapter");
 DEFINE_string(output_dir, "", "DIR: write each output to DIR/<name>.npy, or .pb if NumPy lacks its type");
 DEFINE_uint32(penalty_window, 64, "N: how many tokens count as recent");
 DEFINE_string(precision, "model", "TYPE (model fp32 fp16 bf16 tf32): model, fp32, fp16, bf16 or tf32");
 DEFINE_double(presence_penalty, 0, "X: lowers the logit of a token that recently occurred");
 DEFINE_string(profile, "", "FILE: print the time by kernel, and write a Chrome trace to FILE");
-DEFINE_string(prompt, "", "TEXT: what to answer or continue, or what to put before each text");
+DEFINE_string(prompt, "", "TEXT: what to answer or continue, or what comes before each text or a transcript");
 DEFINE_string(prompt_file, "", "FILE: read the prompt from FILE, or from standard input for -");
 DEFINE_uint32(prompt_tokens, 512, "N: tokens in a language model's prompt");
 DEFINE_bool(raw, false, "continue the prompt, without the model's chat template");
@@ -96,6 +96,8 @@ DEFINE_string(
     "TYPE (int8 f16 q8_0 q6_k q4_k q4_0 tq2_0 adaptive): int8 for ONNX; f16, q8_0, q6_k, q4_k, q4_0, "
     "tq2_0 or adaptive for a language model");
 DEFINE_string(wav, "", "FILE: write the first output as sound");
+DEFINE_string(weights, "",
+              "TYPE (q8_0): q8_0 rounds a Whisper model's matrices to 8 bits while loading, which is faster");
 DEFINE_double(bits, 0, "X: for adaptive, the most bits for each weight of the layers, on average");
 DEFINE_double(max_error, 0, "X: for adaptive, the most error in any matrix, as a share of its norm");
 

@@ -69,6 +69,7 @@ DECLARE_uint32(top_k);
 DECLARE_double(top_p);
 DECLARE_string(type);
 DECLARE_string(wav);
+DECLARE_string(weights);
 DECLARE_double(bits);
 DECLARE_double(max_error);
 

@@ -70,7 +70,8 @@ PagedAttention PagedAttention::read(const Attributes& attributes) {
           attributes.real("soft_cap"),
           attributes.flag("interleaved"),
           attributes.real("epsilon"),
-          dtype_from_onnx(attributes.integer("cache_dtype"))};
+          dtype_from_onnx(attributes.integer("cache_dtype")),
+          static_cast<Role>(std::clamp<int64_t>(attributes.integer("role"), kBoth, kRead))};
 }
 
 Attributes PagedAttention::write() const {
@@ -82,7 +83,8 @@ Attributes PagedAttention::write() const {
           {"soft_cap", soft_cap},
           {"interleaved", int{is_interleaved}},
           {"epsilon", epsilon},
-          {"cache_dtype", static_cast<int>(cache_dtype)}};
+          {"cache_dtype", static_cast<int>(cache_dtype)},
+          {"role", static_cast<int>(role)}};
 }
 
 namespace operators {
@@ -215,7 +217,7 @@ void infer_paged_attention(Inference& node) {
   check_attributes(op);
   const Dim tokens = node.shape(Op::kProjections, 2)[0];
   const Dims& table = node.shape(Op::kBlockTable, 2);
-  const int64_t width = (op.heads + 2 * op.kv_heads) * op.depth;
+  const int64_t width = op.vector_count() * op.depth;
   expect(node, Op::kProjections, DType::kFloat32, {tokens, width}, "the projections");
   expect(node, Op::kCache, DType::kUint8, {node.shape(Op::kCache, 2)[0], op.page_bytes()}, "the cache");
   expect(node, Op::kPositions, DType::kInt32, {tokens}, "the positions");
@@ -231,7 +233,7 @@ void infer_paged_attention(Inference& node) {
     expect(node, Op::kSines, DType::kFloat32, {node.shape(Op::kSines, 2)[0], pairs}, "the sines");
     unify(node.shape(Op::kSines)[0], tokens, "the sines and the tokens");
   }
-  node.set_shape({tokens, op.heads * op.depth});
+  node.set_shape(op.role == Op::kWrite ? Dims{tokens} : Dims{tokens, op.heads * op.depth});
 }
 
 void infer_sample(Inference& node) {

@@ -75,6 +75,10 @@ struct Rotate {
 // each. Position p is in page block_table[s][p / kPageSize]. Tokens from starts[S] on are padding: their
 // position is -1, they write nothing, and their result is zero. A sequence may have no tokens.
 //
+// Attention to an encoder's result is two nodes with one cache, which each do half of that. With the role
+// kWrite, the projections are only keys and values, and the result is [T] and means nothing. With kRead, they
+// are only queries, and all of a sequence's tokens have one position: the last that they attend to.
+//
 // The cache is a state tensor. Its layout within a page is the kernel's own, so whether a back end takes the
 // node may depend only on the attributes. A page holds zeros or the finite leavings of an earlier sequence.
 struct PagedAttention {
@@ -90,6 +94,7 @@ struct PagedAttention {
     kQueryNorm,
     kKeyNorm
   };
+  enum Role { kBoth, kWrite, kRead };
   static constexpr int64_t kPageSize = 32;
 
   int64_t heads = 1;
@@ -103,6 +108,11 @@ struct PagedAttention {
 
   // float32, float16 (which saturates), or int8 with a float32 scale, max |x| / 127, for each key and value.
   DType cache_dtype = DType::kFloat16;
+  Role role = kBoth;
+
+  // Among one token's projections.
+  int64_t query_count() const { return role == kWrite ? 0 : heads; }
+  int64_t vector_count() const { return query_count() + (role == kRead ? 0 : 2 * kv_heads); }
 
   int64_t vector_bytes() const;  // Of one key or value, with its scale.
   int64_t page_bytes() const { return kPageSize * kv_heads * 2 * vector_bytes(); }

@@ -42,15 +42,23 @@ class Mixer {
   void add(AVFrame& frame) {
     const std::array format = {frame.format, frame.sample_rate, count_channels(frame)};
     if (format != format_) {
-      convert(nullptr);
+      drain();
       start(frame);
       format_ = format;
     }
     convert(&frame);
   }
 
+  // Hands over what there is so far of the first channel, and forgets it.
+  void pour(SoundSink sink) {
+    sink(channels_[0]);
+    channels_[0].clear();
+  }
+
+  void drain() { convert(nullptr); }
+
   Tensor finish() {
-    convert(nullptr);
+    drain();
     const int64_t length = std::ssize(channels_[0]);
     if (length == 0) fail(Fault::kInvalidFile, "its sound has no samples");
     const Tensor sound = Tensor::allocate(DType::kFloat32, {std::ssize(channels_), length});
@@ -121,6 +129,17 @@ Tensor read_audio(const StreamSource& source, int sample_rate, int channels) {
   Mixer mixer(sample_rate, channels, source.limit);
   while (AVFrame* frame = decoder.next()) mixer.add(*frame);
   return mixer.finish();
+}
+
+void play_audio(const StreamSource& source, int sample_rate, SoundSink sink) {
+  Decoder decoder(source, AVMEDIA_TYPE_AUDIO);
+  Mixer mixer(sample_rate, 1, source.limit);
+  while (AVFrame* frame = decoder.next()) {
+    mixer.add(*frame);
+    mixer.pour(sink);
+  }
+  mixer.drain();
+  mixer.pour(sink);
 }
 
 }  // namespace doppio::media::ffmpeg

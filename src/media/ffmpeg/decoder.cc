@@ -1,6 +1,7 @@
 #include "media/ffmpeg/decoder.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -36,6 +37,36 @@ int check(int status, const char* action) {
   fail(Fault::kInvalidFile, "cannot {}: {}", action, std::string_view(reason));
 }
 
+MemoryFile::MemoryFile(Bytes contents) : contents_(contents) {
+  constexpr int kBufferBytes = 1 << 15;
+  auto* buffer = static_cast<uint8_t*>(allocated(av_malloc(kBufferBytes)));
+  context_ = avio_alloc_context(buffer, kBufferBytes, 0, this, read, nullptr, seek);
+  if (context_ == nullptr) av_free(buffer);
+  allocated(context_);
+}
+
+// FFmpeg may have replaced the buffer.
+MemoryFile::~MemoryFile() {
+  av_free(context_->buffer);
+  avio_context_free(&context_);
+}
+
+int MemoryFile::read(void* self, uint8_t* target, int most) {
+  MemoryFile& file = *static_cast<MemoryFile*>(self);
+  const int64_t count = std::min<int64_t>(most, std::ssize(file.contents_) - file.position_);
+  if (count <= 0) return AVERROR_EOF;
+  std::memcpy(target, &file.contents_[file.position_], count);
+  file.position_ += count;
+  return static_cast<int>(count);
+}
+
+int64_t MemoryFile::seek(void* self, int64_t offset, int whence) {
+  MemoryFile& file = *static_cast<MemoryFile*>(self);
+  if ((whence & AVSEEK_SIZE) != 0) return std::ssize(file.contents_);
+  if ((whence & ~AVSEEK_FORCE) != SEEK_SET || offset < 0) return AVERROR(EINVAL);
+  return file.position_ = offset;
+}
+
 Decoder::Decoder(StreamSource source, AVMediaType type) : source_(std::move(source)) {
   open_file();
   const auto check_frames = [&](const AVStream& stream) {
@@ -65,8 +96,12 @@ void Decoder::open_file() {
   constexpr const char* kAction = "read it as a tensor, an image, audio or video";
   const std::string url = "file:" + source_.path;
   AVIOContext* file = nullptr;
-  check(avio_open(&file, url.c_str(), AVIO_FLAG_READ), "open it");
-  file_.reset(file);
+  if (source_.contents.empty()) {
+    check(avio_open(&file, url.c_str(), AVIO_FLAG_READ), "open it");
+    file_.reset(file);
+  } else {
+    file = memory_.emplace(source_.contents).get();
+  }
   const AVInputFormat* kind = nullptr;
   check(av_probe_input_buffer2(file, &kind, url.c_str(), nullptr, 0, 0), kAction);
   if (std::ranges::count(kLists, kind->name) > 0)
@@ -170,7 +205,7 @@ extern "C" __attribute__((visibility("default"))) const void* doppio_module_ffmp
   static const StreamModule module = [] {
     // FFmpeg prints, and its log is the whole process's. A host that has chosen a level keeps it.
     if (av_log_get_level() == AV_LOG_INFO) av_log_set_level(AV_LOG_QUIET);
-    return StreamModule{doppio::kBuildId, ffmpeg::read_audio, ffmpeg::open_video};
+    return StreamModule{doppio::kBuildId, ffmpeg::read_audio, ffmpeg::play_audio, ffmpeg::open_video};
   }();
   return &module;
 }

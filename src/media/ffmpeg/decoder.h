@@ -21,6 +21,25 @@ using Owned = std::unique_ptr<T, Free<T, kFree>>;
 
 inline void close_file(AVIOContext** file) { avio_closep(file); }
 
+// A file's contents in memory, as FFmpeg's input.
+class MemoryFile {
+ public:
+  explicit MemoryFile(Bytes contents);
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+  ~MemoryFile();
+
+  AVIOContext* get() const { return context_; }
+
+ private:
+  static int read(void* self, uint8_t* target, int most);
+  static int64_t seek(void* self, int64_t offset, int whence);
+
+  Bytes contents_;
+  int64_t position_ = 0;
+  AVIOContext* context_ = nullptr;
+};
+
 using OwnedFrame = Owned<AVFrame, av_frame_free>;
 
 template <typename T>
@@ -58,6 +77,7 @@ class Decoder {
   int last_read_ = 0;  // Why there are no more packets.
   int64_t damaged_packets_ = 0;
   Owned<AVIOContext, close_file> file_;
+  std::optional<MemoryFile> memory_;
   Owned<AVFormatContext, avformat_close_input> format_;
   AVStream* stream_ = nullptr;
   Owned<AVCodecContext, avcodec_free_context> codec_;
@@ -66,6 +86,7 @@ class Decoder {
 };
 
 Tensor read_audio(const StreamSource& source, int sample_rate, int channels);
+void play_audio(const StreamSource& source, int sample_rate, SoundSink sink);
 std::unique_ptr<VideoReader> open_video(const StreamSource& source);
 
 }  // namespace doppio::media::ffmpeg

@@ -35,6 +35,7 @@ from .tasks import Classifier, Embedder, TruncationWarning, load_classifier, loa
 from .tensor import Port, Tensor
 from .tokenizer import EncodedText, Tokenizer, load_tokenizer
 from .training import Epoch, Ranks, TrainReport, train, train_adapter
+from .transcription import Segment, Transcriber, Transcript, load_transcriber
 
 __version__ = _native.version
 
@@ -66,9 +67,12 @@ __all__ = [
     "Preprocessor",
     "QuantizeProgress",
     "Ranks",
+    "Segment",
     "Tensor",
     "Tokenizer",
     "TrainReport",
+    "Transcriber",
+    "Transcript",
     "TruncationWarning",
     "UnsupportedError",
     "Value",
@@ -84,6 +88,7 @@ __all__ = [
     "load_language_model",
     "load_preprocessor",
     "load_tokenizer",
+    "load_transcriber",
     "pull",
     "quantize",
     "read_video",

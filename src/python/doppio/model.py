@@ -136,7 +136,7 @@ def load(source: Source, **options: Unpack[ModelOptions]) -> Model:
     """Loads an ONNX file, an engine, the bytes of an ONNX file, or a network with its first weights."""
     refuse_unknown(options, ModelOptions.__optional_keys__)
     with as_file(source) as path:
-        if _native.is_only_a_checkpoint(path):
+        if _native.is_only_a_language_model(path):
             raise InvalidArgumentError(
                 f"{os.fsdecode(path)}: a language model needs doppio.load_language_model"
             )

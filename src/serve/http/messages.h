@@ -71,6 +71,14 @@ struct Response {
   // Throws a Refusal if the client has left.
   using Send = std::function<void(const std::string&)>;
 
+  static Response of_events(std::function<std::string(const Send&)> events) {
+    return {.body = "",
+            .content_type = "text/event-stream",
+            // The second keeps nginx from holding events back.
+            .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+            .stream = std::move(events)};
+  }
+
   std::string body;
   std::string content_type = "application/json";
   int status = kOk;

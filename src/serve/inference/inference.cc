@@ -44,8 +44,8 @@ const ServedModel& find_model(const Call& call) {
 const ServedModel& find_onnx_model(const Call& call) {
   const ServedModel& model = find_model(call);
   if (!model.batcher) {
-    throw Refusal(kBadRequest,
-                  fmt::format("\"{}\" is a language model; its routes are under /v1", model.source.name));
+    throw Refusal(kBadRequest, fmt::format("\"{}\" is a {} model; its routes are under /v1",
+                                           model.source.name, model.language ? "language" : "Whisper"));
   }
   return model;
 }

@@ -148,11 +148,7 @@ Response complete(const Call& call, bool is_chat) {
   if (!request.streams) return {Completion(std::move(request), call).whole()};
 
   const auto completion = std::make_shared<Completion>(std::move(request), call);
-  return {.body = "",
-          .content_type = "text/event-stream",
-          // The second keeps nginx from holding events back.
-          .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
-          .stream = [completion](const Response::Send& send) { return completion->stream(send); }};
+  return Response::of_events([completion](const Response::Send& send) { return completion->stream(send); });
 }
 
 }  // namespace

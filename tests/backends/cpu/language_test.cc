@@ -131,6 +131,19 @@ TEST(BlockLinear, FusesTheNormBiasGateAndResidualAcrossEncodings) {
   }
 }
 
+TEST(BlockLinear, Float32WeightsLoseNothingWhetherOrNotFloat16HoldsThem) {
+  constexpr int64_t kDepth = 40;
+  const Tensor identity = Tensor::zeros(DType::kFloat32, {kDepth, kDepth});
+  for (int64_t index = 0; index < kDepth; ++index) identity.data<float>()[index * (kDepth + 1)] = 1;
+  for (const float last : {0x1p-24F, 0x1p-25F, 65504.0F, 65536.0F, 1 + 0x1p-11F}) {
+    std::vector<float> numbers(kDepth, 0.375F);
+    numbers.back() = last;
+    const Tensor weight = Tensor::from(numbers).reinterpreted(DType::kUint8, {1, 4 * kDepth});
+    EXPECT_EQ(load(product_of(identity, weight, Encoding::kF32)).session->run({identity})[0].to_floats(),
+              numbers);
+  }
+}
+
 TEST(BlockLinear, PassesOnANaN) {
   const Tensor x = whole_activations(3, 32);
   x.data<float>()[40] = NAN;
@@ -236,6 +249,44 @@ TEST(PagedAttention, MatchesForEachShapeOfHeadAndWindow) {
 TEST(PagedAttention, MatchesWithSmallCaches) {
   check_attention({4, 2, 40, 0.5, 0, 0, true, 0, DType::kFloat16}, 20, 1.0 / 2048);
   check_attention({4, 2, 40, 0.5, 70, 0, false, 0, DType::kInt8}, 20, 1.0 / 254);
+}
+
+TEST(PagedAttention, OneNodeMayWriteWhatAnotherReads) {
+  constexpr int64_t kLength = 150;
+  constexpr int64_t kDepth = 20;
+  const Tensor keys = random_tensor({kLength, kDepth});
+  const Tensor values = random_tensor({kLength, kDepth});
+  for (const int64_t tokens : {1, 3, 30}) {
+    const Tensor queries = random_tensor({tokens, kDepth});
+    const TestModel textbook = load(
+        [&](TestGraph& graph) -> Values {
+          Value* scores = graph.op("Gemm", {graph.input(queries), graph.input(keys)}, {{"transB", 1}});
+          return {graph.op("MatMul", {graph.op("Softmax", {scores}), graph.input(values)})};
+        },
+        {.reference = true});
+    const Recipe recipe = [&](TestGraph& graph) -> Values {
+      PagedAttention op = {.depth = kDepth, .cache_dtype = DType::kFloat32};
+      Value* cache = graph.state({5, op.page_bytes()});
+      const auto add = [&](PagedAttention::Role role, Value* rows, const std::vector<int32_t>& positions) {
+        op.role = role;
+        const auto count = static_cast<int32_t>(positions.size());
+        return graph.op("doppio.PagedAttention",
+                        {rows, cache, graph.input(Tensor::from(positions)),
+                         graph.input(Tensor::zeros(DType::kInt32, {count})),
+                         graph.input(Tensor::from<int32_t>({0, count})),
+                         graph.input(Tensor::from<int32_t>({3, 0, 4, 1, 2}, {1, 5}))},
+                        op.write());
+      };
+      std::vector<int32_t> each(kLength);
+      std::iota(each.begin(), each.end(), 0);
+      add(PagedAttention::kWrite, graph.op("Concat", {graph.input(keys), graph.input(values)}, {{"axis", 1}}),
+          each);
+      return {add(PagedAttention::kRead, graph.input(queries), std::vector<int32_t>(tokens, kLength - 1))};
+    };
+    for (const TestModel& model :
+         {load(recipe, {.reference = true}), load(recipe), load(recipe, {.threads = 3})})
+      expect_close(model.session->run(model.feeds)[0], textbook.session->run(textbook.feeds)[0], 2e-5);
+  }
 }
 
 Tensor run_sample(const Tensor& logits, const std::vector<Sample>& settings,

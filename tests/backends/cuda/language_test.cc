@@ -144,6 +144,38 @@ TEST_F(CudaAttention, ALongContextIsSplitAndMerged) {
   expect_steps({.heads = 2, .kv_heads = 1, .depth = 128, .window = 700, .cache_dtype = DType::kInt8}, steps);
 }
 
+TEST_F(CudaAttention, OneNodeMayWriteWhatAnotherReads) {
+  constexpr int32_t kLength = 1500;
+  constexpr int64_t kPages = 47;
+  Numbers each(kLength);
+  std::iota(each.begin(), each.end(), 0);
+  const Tensor table = Tensor::from(each).rows(0, kPages).reshaped({1, kPages});
+  for (const DType dtype : {kFloat, kHalf}) {
+    for (const int32_t tokens : {1, 3, 40}) {
+      SCOPED_TRACE(text("{} tokens, {}", tokens, name_of(dtype)));
+      PagedAttention op = {.heads = 3, .kv_heads = 3, .depth = 64, .scale = 0.5, .cache_dtype = dtype};
+      const Network network = [&](Builder& builder, const Values& in) -> Values {
+        op.role = PagedAttention::kWrite;
+        builder.op("doppio.PagedAttention", {in[2], in[0], in[3], in[4], in[5], in[1]}, op.write());
+        op.role = PagedAttention::kRead;
+        return {builder.op("doppio.PagedAttention", {in[6], in[0], in[7], in[8], in[9], in[1]}, op.write())};
+      };
+      const Inputs inputs = {state(DType::kUint8, {kPages, op.page_bytes()}),
+                             table,
+                             random(kFloat, {kLength, 2 * op.heads * op.depth}),
+                             Tensor::from(each),
+                             Tensor::from(Numbers(kLength)),
+                             Tensor::from(Numbers{0, kLength}),
+                             random(kFloat, {tokens, op.heads * op.depth}),
+                             Tensor::from(Numbers(tokens, kLength - 1)),
+                             Tensor::from(Numbers(tokens)),
+                             Tensor::from(Numbers{0, tokens})};
+      expect_close(run(network, inputs)[0], load(network, inputs, {})->run(variables(inputs))[0],
+                   kHalfTolerance);
+    }
+  }
+}
+
 TEST_F(CudaAttention, AValueBeyondFloat16Saturates) {
   largest_value_ = 1e5;
   expect_steps({.heads = 2, .kv_heads = 2, .depth = 64}, kMixedSteps);

@@ -43,8 +43,9 @@ class Attention {
   void write(int64_t token) const {
     if (position_of(token) < 0) return;
     for (int64_t head = 0; head < op_.kv_heads; ++head) {
-      store(turned(token, op_.heads + head, Op::kKeyNorm), slot(token, position_of(token), head, kKey));
-      store(projection(token, op_.heads + op_.kv_heads + head),
+      store(turned(token, op_.query_count() + head, Op::kKeyNorm),
+            slot(token, position_of(token), head, kKey));
+      store(projection(token, op_.query_count() + op_.kv_heads + head),
             slot(token, position_of(token), head, kValue));
     }
   }
@@ -79,7 +80,7 @@ class Attention {
 
   Vector projection(int64_t token, int64_t head) const {
     const float* first =
-        frame_.input<float>(Op::kProjections) + (token * (op_.heads + 2 * op_.kv_heads) + head) * op_.depth;
+        frame_.input<float>(Op::kProjections) + (token * op_.vector_count() + head) * op_.depth;
     return {first, first + op_.depth};
   }
 
@@ -144,8 +145,9 @@ Kernel bind_paged_attention(const Binding& binding) {
   const auto run = [pairs, op = Op::read(binding.attributes()), tokens = binding.output().shape[0],
                     table_width = binding.input(Op::kBlockTable).shape[1]](const Frame& frame) {
     const Attention attention(op, table_width, pairs, frame);
-    frame.threads.for_each(tokens, [&](int64_t token, int) { attention.write(token); });
-    frame.threads.for_each(tokens * op.heads,
+    if (op.role != Op::kRead)
+      frame.threads.for_each(tokens, [&](int64_t token, int) { attention.write(token); });
+    frame.threads.for_each(tokens * op.query_count(),
                            [&](int64_t task, int) { attention.attend(task / op.heads, task % op.heads); });
   };
   return {.name = "paged_attention_plain", .run = run};

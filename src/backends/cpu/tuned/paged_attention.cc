@@ -53,6 +53,12 @@ class Run {
 
   void run() {
     const int64_t longest = cut_blocks();
+    if (op_.role != Op::kRead) write_all();
+    if (op_.role != Op::kWrite) attend_all(longest);
+  }
+
+ private:
+  void write_all() const {
     const auto write = [&](int64_t block, int worker) { write_block(blocks_[block], worker); };
     // A few tokens are not worth waking the threads for.
     if (geometry_.tokens <= kAttentionTasksPerThread) {
@@ -60,7 +66,9 @@ class Run {
     } else {
       frame_.threads.for_each(block_count_, write);
     }
+  }
 
+  void attend_all(int64_t longest) {
     const int64_t units = block_count_ * op_.kv_heads;
     if (geometry_.threads > 1 && units > 0) {
       parts_ = std::min(ceil_div(kAttentionTasksPerThread * geometry_.threads, units),
@@ -74,7 +82,6 @@ class Run {
     for (int64_t unit = 0; parts_ > 1 && unit < units; ++unit) merge(unit, partial_at(unit * parts_));
   }
 
- private:
   int64_t position_of(int64_t token) const { return frame_.input<int32_t>(Op::kPositions)[token]; }
   float* own_floats(int worker) const { return floats_ + worker * geometry_.worker_floats(); }
   float* partial_at(int64_t index) const {
@@ -92,15 +99,14 @@ class Run {
         longest = std::max(longest, position_of(end - 1) + 1);
       }
     }
-    const int64_t width = op_.heads * op_.depth;
+    const int64_t width = op_.query_count() * op_.depth;
     std::fill(frame_.output<float>() + starts[geometry_.sequences] * width,
               frame_.output<float>() + geometry_.tokens * width, 0.0F);
     return op_.window > 0 ? std::min(longest, op_.window) : longest;
   }
 
   const float* projection(int64_t token, int64_t head) const {
-    return frame_.input<float>(Op::kProjections) +
-           (token * (op_.heads + 2 * op_.kv_heads) + head) * op_.depth;
+    return frame_.input<float>(Op::kProjections) + (token * op_.vector_count() + head) * op_.depth;
   }
 
   void turn(int64_t token, int64_t head, Op::Input norm, float* target) const {
@@ -127,9 +133,10 @@ class Run {
     for (int64_t head = 0; head < op_.kv_heads; ++head) {
       const kernels::HeadCache cache = cache_of(block.first, head);
       for (int64_t token = block.first; token < block.first + block.count; ++token) {
-        turn(token, op_.heads + head, Op::kKeyNorm, key);
+        turn(token, op_.query_count() + head, Op::kKeyNorm, key);
         language_table().write_cache(cache, position_of(token), key,
-                                     projection(token, op_.heads + op_.kv_heads + head), key + op_.depth);
+                                     projection(token, op_.query_count() + op_.kv_heads + head),
+                                     key + op_.depth);
       }
     }
   }
@@ -152,13 +159,14 @@ class Run {
     const int64_t position = position_of(block.first);
     const int64_t first_page =
         op_.window > 0 ? std::max<int64_t>(position + 1 - op_.window, 0) / Op::kPageSize : 0;
-    const int64_t pages = ceil_div(position + block.count, Op::kPageSize) - first_page;
+    const int64_t end = position_of(block.first + block.count - 1) + 1;
+    const int64_t pages = ceil_div(end, Op::kPageSize) - first_page;
     const auto edge = [&](int64_t index) { return (first_page + pages * index / parts_) * Op::kPageSize; };
     const int64_t area = geometry_.rows() * geometry_.result_stride();
-    language_table().attend({cache_of(block.first, head_of(unit)), block.count, group, position, edge(part),
-                             std::min(edge(part + 1), position + block.count), op_.window, op_.soft_cap,
-                             queries, queries + area, partial, geometry_.result_stride(), partial + area,
-                             partial + area + geometry_.rows()});
+    language_table().attend({cache_of(block.first, head_of(unit)), block.count, group, position,
+                             op_.role == Op::kRead ? 0 : 1, edge(part), std::min(edge(part + 1), end),
+                             op_.window, op_.soft_cap, queries, queries + area, partial,
+                             geometry_.result_stride(), partial + area, partial + area + geometry_.rows()});
   }
 
   // Each part counts by its sum of weights, once all are measured from the same largest score.

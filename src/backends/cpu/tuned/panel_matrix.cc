@@ -1,5 +1,6 @@
 #include "backends/cpu/tuned/panel_matrix.h"
 
+#include <atomic>
 #include <cstring>
 
 #include "core/fork.h"
@@ -182,6 +183,40 @@ PanelMatrix pack_blocks(const Threads& threads, const BlockFormat& format, int64
   return matrix;
 }
 
+// A row of float32 numbers, which may be unaligned, as float16.
+class HalfRow {
+ public:
+  explicit HalfRow(int64_t depth) : floats_(depth), halves_(depth) {}
+
+  const std::byte* of(const std::byte* row) {
+    auto* halves = reinterpret_cast<std::byte*>(halves_.data());
+    std::memcpy(floats_.data(), row, floats_.size() * sizeof(float));
+    table().to_float16(floats_.data(), halves, std::ssize(floats_));
+    return halves;
+  }
+
+  bool holds_exactly(const std::byte* row) {
+    table().from_float16(of(row), floats_.data(), std::ssize(floats_));
+    return std::memcmp(floats_.data(), row, floats_.size() * sizeof(float)) == 0;
+  }
+
+ private:
+  std::vector<float> floats_;
+  std::vector<uint16_t> halves_;
+};
+
+// Many float32 checkpoints were trained in float16, and so can be read twice as fast with nothing lost.
+bool fits_float16(const Threads& threads, const Tensor& rows, int64_t depth) {
+  std::atomic<bool> fits = table().to_float16 != nullptr;
+  threads.for_ranges(rows.shape()[0], depth, [&](int64_t begin, int64_t end) {
+    HalfRow half(depth);
+    for (int64_t row = begin; row < end && fits; ++row) {
+      if (!half.holds_exactly(rows.bytes() + row * rows.shape()[1])) fits = false;
+    }
+  });
+  return fits;
+}
+
 }  // namespace
 
 PanelMatrix PanelMatrix::pack(const Threads& threads, Encoding encoding, const Tensor& rows) {
@@ -197,6 +232,15 @@ PanelMatrix PanelMatrix::pack(const Threads& threads, Encoding encoding, const T
   }
 
   using kernels::Element;
+  if (encoding == Encoding::kF32 && fits_float16(threads, rows, depth)) {
+    PanelMatrix matrix{rows.shape()[0], depth, {}, Element::kFloat16, 2 * block_table().panel_width};
+    std::vector<HalfRow> halves(threads.count(), HalfRow(depth));
+    const auto put = [&](int64_t column, ColumnWriter writer, int worker) {
+      put_floats<uint16_t>(halves[worker].of(row(column)), depth, writer);
+    };
+    fill(threads, matrix, put, drop);
+    return matrix;
+  }
   const Element element = encoding == Encoding::kF32   ? Element::kFloat32
                           : encoding == Encoding::kF16 ? Element::kFloat16
                                                        : Element::kBfloat16;
