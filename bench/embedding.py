@@ -31,7 +31,9 @@ def write_texts(path: Path, count: int) -> None:
     paragraphs = [text for text in paragraphs if any(map(str.isalpha, text))]
     chance = random.Random(0)
     starts = chance.sample(range(len(paragraphs)), count)
-    path.write_text("".join(" ".join(paragraphs[at : at + chance.choice([1, 1, 2, 4])]) + "\n" for at in starts))
+    path.write_text(
+        "".join(" ".join(paragraphs[at : at + chance.choice([1, 1, 2, 4])]) + "\n" for at in starts)
+    )
 
 
 def embed_with_peer(folder: Path, export: Path, scratch: Path, batch_size: int, threads: int) -> None:
@@ -40,7 +42,9 @@ def embed_with_peer(folder: Path, export: Path, scratch: Path, batch_size: int, 
     session = onnxruntime.InferenceSession(export, options)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
-    tokenizer.enable_truncation(json.loads((folder / "sentence_bert_config.json").read_text())["max_seq_length"])
+    tokenizer.enable_truncation(
+        json.loads((folder / "sentence_bert_config.json").read_text())["max_seq_length"]
+    )
     texts = [one.ids for one in tokenizer.encode_batch_fast((scratch / "texts.txt").read_text().splitlines())]
 
     order = np.argsort([-len(tokens) for tokens in texts])
@@ -61,7 +65,15 @@ def compare(scratch: Path, arguments: argparse.Namespace) -> Comparison:
     folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
     export = Path(snapshot_download(EXPORT, allow_patterns=["onnx/model.onnx"])) / "onnx/model.onnx"
     write_texts(scratch / "texts.txt", arguments.texts)
-    command = [arguments.doppio, "embed", folder, "--file", scratch / "texts.txt", "--output", scratch / "ours.npy"]
+    command = [
+        arguments.doppio,
+        "embed",
+        folder,
+        "--file",
+        scratch / "texts.txt",
+        "--output",
+        scratch / "ours.npy",
+    ]
 
     times: dict[int, list[float]] = {size: [] for size in [0, *BATCH_SIZES]}
     for _ in range(arguments.rounds):

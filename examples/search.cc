@@ -15,7 +15,8 @@ int main(int argc, char** argv) try {
   const float* query = vectors.data<float>();
   const std::size_t width = vectors.shape()[1];
   for (std::size_t index = 1; index < texts.size(); ++index)
-    std::cout << std::inner_product(query, query + width, query + index * width, 0.0) << '\t' << texts[index] << '\n';
+    std::cout << std::inner_product(query, query + width, query + index * width, 0.0) << '\t' << texts[index]
+              << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

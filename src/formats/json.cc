@@ -73,7 +73,8 @@ class Json::Builder {
     if (++count_ > rules_.max_values)
       fail(Fault::kLimit, "{} has more than {} values", rules_.what, rules_.max_values);
     if (open_.empty()) return root_;
-    if (auto* items = std::get_if<Boxed<std::vector<Json>>>(&open_.back()->value_)) return (**items).emplace_back();
+    if (auto* items = std::get_if<Boxed<std::vector<Json>>>(&open_.back()->value_))
+      return (**items).emplace_back();
     return open_members().back().value;
   }
 

@@ -374,7 +374,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("build", build)
       .def("pull", pull)
       .def("quantize", quantize)
-      .def("is_only_a_language_model", is_only_a_checkpoint)
+      .def("is_only_a_language_model", is_only_a_language_model)
       .def("info", describe_build)
       .def("devices", list_devices)
       .def("take_notices", Notices::take);

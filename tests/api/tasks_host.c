@@ -6,7 +6,8 @@
 static int print(doppio_status status, doppio_tensor** tensor) {
   if (status != DOPPIO_OK) return fprintf(stderr, "%s\n", doppio_last_error());
   const float* numbers = doppio_tensor_data(*tensor);
-  for (size_t index = 0; index < doppio_tensor_element_count(*tensor); ++index) printf("%.7g ", numbers[index]);
+  for (size_t index = 0; index < doppio_tensor_element_count(*tensor); ++index)
+    printf("%.7g ", numbers[index]);
   puts("");
   doppio_tensor_release(*tensor);
   return 0;
@@ -32,7 +33,8 @@ int main(int count, char** words) {
 
   size_t done = 0;
   const doppio_batch_options options = {.struct_size = sizeof options, .progress = cancel, .user = &done};
-  if (doppio_embed_texts(embedder, &text, 1, &options, &result, NULL) != DOPPIO_ERROR_CANCELLED || done != 1) return 7;
+  if (doppio_embed_texts(embedder, &text, 1, &options, &result, NULL) != DOPPIO_ERROR_CANCELLED || done != 1)
+    return 7;
   if (doppio_embed_texts(embedder, NULL, 1, NULL, &result, NULL) != DOPPIO_ERROR_INVALID_ARGUMENT) return 8;
   doppio_embedder_release(embedder);
   doppio_classifier_release(classifier);

@@ -87,8 +87,7 @@ void run_check(const std::string& program, const Json& check, const std::string&
     compare(Json::parse(output_of(command + " --json")), check["json"], tolerance, 0);
     for (const Json::Member& file : check.members("files")) {
       within(file.key, [&] {
-        compare(load_npy(text("{}/{}", scratch, file.key)), load_npy(file.value.as_string("")),
-                tolerance);
+        compare(load_npy(text("{}/{}", scratch, file.key)), load_npy(file.value.as_string("")), tolerance);
       });
     }
   });

@@ -30,7 +30,9 @@ def test_texts_are_embedded_and_the_caller_hears_of_a_cut():
     assert (embedder.takes_text, embedder.takes_images, embedder.max_tokens) == (True, False, 20)
     done = []
     with pytest.warns(doppio.TruncationWarning, match="cut to 20 tokens") as caught:
-        assert_close(embedder.embed(iter(texts), prompt_name="query", progress=done.append), result["embeddings"])
+        assert_close(
+            embedder.embed(iter(texts), prompt_name="query", progress=done.append), result["embeddings"]
+        )
     assert 4 in caught[0].message.lengths
     assert 0 not in caught[0].message.lengths
     assert done[-1] == len(texts)
@@ -71,7 +73,14 @@ def test_mistakes_are_named():
         doppio.load_classifier(folder).classify(["a", "b"], ["c"])
 
 
-@pytest.mark.parametrize("form", [pytest.param(lambda path: path, marks=needs("opencv")), Image.open, lambda path: np.array(Image.open(path))])
+@pytest.mark.parametrize(
+    "form",
+    [
+        pytest.param(lambda path: path, marks=needs("opencv")),
+        Image.open,
+        lambda path: np.array(Image.open(path)),
+    ],
+)
 def test_an_image_is_a_path_an_array_or_pillows(form):
     folder, names, result = expected("clip", "embed")
     images = [form(folder.parent / name) for name in names]
@@ -86,7 +95,9 @@ def test_a_preprocessor_makes_the_models_input():
     folder, names, _ = expected("vit", "embed")
     port = doppio.load(folder).inputs[0]
     image = np.array(Image.open(folder.parent / names[0]))
-    assert_close(doppio.load_preprocessor(folder).image(image, port), np.load(folder.parent / "pixel_values.npy"))
+    assert_close(
+        doppio.load_preprocessor(folder).image(image, port), np.load(folder.parent / "pixel_values.npy")
+    )
     plain = doppio.load_preprocessor(folder, filter="nearest", rescale=1, mean=[0] * 3, std=[1] * 3)
     wanted = np.array(Image.fromarray(image).resize((16, 16), Image.Resampling.NEAREST))
     assert_close(plain.image(image, port)[0], wanted.transpose(2, 0, 1))
@@ -95,7 +106,10 @@ def test_a_preprocessor_makes_the_models_input():
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
 def test_a_tokenizer_agrees_with_hugging_faces(family):
     folder, texts, _ = expected(f"{family}-encoder", "embed")
-    ours, theirs = doppio.load_tokenizer(folder), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ours, theirs = (
+        doppio.load_tokenizer(folder),
+        tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")),
+    )
     assert (ours.vocabulary_size, ours.max_tokens) == (theirs.get_vocab_size(), 48)
     for pair in [*zip(texts), (texts[0], texts[1])]:
         found, wanted = ours.encode(*pair), theirs.encode(*pair)

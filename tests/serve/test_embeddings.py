@@ -103,7 +103,11 @@ def test_pooling_follows_the_models_folder_and_a_fixed_length_is_padded(start, s
 
 @pytest.mark.parametrize(
     ("extra", "length"),
-    [({"truncate": True}, MOST_WORDS), ({"truncate_prompt_tokens": -1}, MOST_WORDS), ({"truncate_prompt_tokens": 5}, 5)],
+    [
+        ({"truncate": True}, MOST_WORDS),
+        ({"truncate_prompt_tokens": -1}, MOST_WORDS),
+        ({"truncate_prompt_tokens": 5}, 5),
+    ],
 )
 def test_a_long_text_is_cut_when_the_request_asks(server, served, extra, length):
     result = embed(server, ["cat", "dog " + "cat " * 30], extra_body=extra)

@@ -14,7 +14,9 @@ MODULES, SENTENCES, EMBEDDED = expected("sentence-modules", "embed", 1)
 
 @pytest.fixture(scope="module")
 def server(start):
-    with start(f"ranker={RANKER}", f"classes={CLASSIFIER}", f"modules={MODULES}", "--precision=fp32") as running:
+    with start(
+        f"ranker={RANKER}", f"classes={CLASSIFIER}", f"modules={MODULES}", "--precision=fp32"
+    ) as running:
         yield running
 
 
@@ -29,7 +31,9 @@ def test_documents_come_best_first(server):
     body = {"model": "ranker", "query": QUERY, "documents": DOCUMENTS}
     results = post(server, "/v1/rerank", body)["results"]
     assert [entry["index"] for entry in results] == order.tolist()
-    np.testing.assert_allclose([entry["relevance_score"] for entry in results], np.array(RANKED["scores"])[order], atol=1e-5)
+    np.testing.assert_allclose(
+        [entry["relevance_score"] for entry in results], np.array(RANKED["scores"])[order], atol=1e-5
+    )
     assert [entry["index"] for entry in results if entry.get("truncated")] == [4]
 
     body |= {"documents": [{"text": text} for text in DOCUMENTS], "top_n": 2, "return_documents": True}
@@ -41,7 +45,9 @@ def test_each_text_gets_its_label_and_every_probability(server):
     data = post(server, "/v1/classify", {"model": "classes", "input": TEXTS, "truncate": True})["data"]
     best = best_of(CLASSIFIED)
     assert [entry["label"] for entry in data] == [["no", "maybe", "yes"][index] for index, _ in best]
-    np.testing.assert_allclose([[np.argmax(entry["probs"]), max(entry["probs"])] for entry in data], best, atol=1e-5)
+    np.testing.assert_allclose(
+        [[np.argmax(entry["probs"]), max(entry["probs"])] for entry in data], best, atol=1e-5
+    )
 
 
 def test_a_folders_modules_and_prompts_are_followed(server):
@@ -72,7 +78,11 @@ def test_a_language_model_whose_folder_pools_is_served_for_embedding(start, tmp_
         ("classify", {"model": "classes", "input": TEXTS}, "input[5] is too long"),
         ("classify", {"model": "modules", "input": "a"}, "not a model that scores text"),
         ("rerank", {"model": "classes", "query": "a", "documents": ["b"]}, "it has 3 classes"),
-        ("rerank", {"model": "ranker", "query": "a", "documents": DOCUMENTS, "truncate": False}, "documents[4] is too long"),
+        (
+            "rerank",
+            {"model": "ranker", "query": "a", "documents": DOCUMENTS, "truncate": False},
+            "documents[4] is too long",
+        ),
         ("rerank", {"model": "ranker", "documents": ["b"]}, "query"),
         ("rerank", {"model": "ranker", "query": "a", "documents": [1]}, "documents[0]"),
         ("embeddings", {"model": "modules", "input": "a", "prompt_name": "other"}, '"other"'),

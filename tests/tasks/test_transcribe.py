@@ -163,7 +163,11 @@ def test_a_prompt_that_spells_a_control_token_is_text(doppio, random_model, soun
         ("config.json", {"decoder_layers": 1}, "decoder.layers.1"),
         ("config.json", {"encoder_attention_heads": 5}, "do not divide"),
         ("config.json", {"model_type": "bert"}, "needs a Whisper model"),
-        ("processor_config.json", {"feature_extractor": {"sampling_rate": 16000}}, "Whisper's feature extractor"),
+        (
+            "processor_config.json",
+            {"feature_extractor": {"sampling_rate": 16000}},
+            "Whisper's feature extractor",
+        ),
     ],
 )
 def test_a_setting_that_is_not_obeyed_is_refused_by_name(doppio, copy, sound, file, changes, cause):

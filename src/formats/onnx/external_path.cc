@@ -27,8 +27,9 @@ bool is_blob_of(const std::string& folder, const std::string& path) {
   const size_t repository = folder.rfind("/models--");
   if (repository == std::string::npos) return false;
   const size_t end = folder.find('/', repository + 1);
-  return folder.substr(end).starts_with("/snapshots/") && (path.starts_with(folder.substr(0, end) + "/blobs/") ||
-                                                           path.starts_with(folder.substr(0, repository) + "/blobs/"));
+  return folder.substr(end).starts_with("/snapshots/") &&
+         (path.starts_with(folder.substr(0, end) + "/blobs/") ||
+          path.starts_with(folder.substr(0, repository) + "/blobs/"));
 }
 
 [[noreturn]] void fail_outside() { fail(Fault::kInvalidFile, "it must lie inside the model's folder"); }
@@ -44,7 +45,9 @@ std::string resolve_external_path(const std::string& model_path, const std::stri
   if (!folder.ends_with('/')) folder += '/';
 
   std::string path = real_path(folder + location);
-  if (!path.starts_with(folder) && !path.starts_with(folder_of(real_path(model_path))) && !is_blob_of(folder, path)) fail_outside();
+  if (!path.starts_with(folder) && !path.starts_with(folder_of(real_path(model_path))) &&
+      !is_blob_of(folder, path))
+    fail_outside();
   return path;
 }
 

@@ -1,4 +1,5 @@
 // /v1/rerank, as Cohere and Jina have it, and /v1/classify, as vLLM has it.
+#include <algorithm>
 #include <numeric>
 
 #include "serve/openai/text_task.h"

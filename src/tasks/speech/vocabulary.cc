@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "core/file.h"
 #include "formats/utf8.h"
 #include "text/tokenizer/conversion.h"
 

@@ -28,7 +28,9 @@ def write_text_case(family):
     folder = case.save_model(
         write_text_model(family, case.folder / "model", "AutoModelForSequenceClassification", num_labels=1)
     )
-    case.check("embed", "model", *TEXTS, EXACT, result={"embeddings": references.embeddings_of(folder, TEXTS)})
+    case.check(
+        "embed", "model", *TEXTS, EXACT, result={"embeddings": references.embeddings_of(folder, TEXTS)}
+    )
     scores = references.relevance_of(folder, QUERY, SOME_TEXTS)
     case.check("rerank", "model", "--query", QUERY, *SOME_TEXTS, EXACT, result={"scores": scores})
 
@@ -36,7 +38,9 @@ def write_text_case(family):
 def write_classifier_case():
     case = Case("text-classifier")
     names = {0: "no", 1: "maybe", 2: "yes"}
-    model = write_text_model("bert", case.folder / "model", "AutoModelForSequenceClassification", id2label=names)
+    model = write_text_model(
+        "bert", case.folder / "model", "AutoModelForSequenceClassification", id2label=names
+    )
     scores = references.text_scores_of(case.save_model(model), TEXTS)
     case.check("classify", "model", *TEXTS, "--top=1", EXACT, result=best_classes(scores))
 
@@ -45,7 +49,9 @@ def write_modules_case():
     case = Case("sentence-modules")
     folder = case.save_model(write_text_model("bert", case.folder / "model"))
     modes = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
-    references.add_modules(folder, modes, False, [{"out_features": 6}], True, 20, prompts={"query": "the dog: "})
+    references.add_modules(
+        folder, modes, False, [{"out_features": 6}], True, 20, prompts={"query": "the dog: "}
+    )
     for flags, options in [([], {}), (["--prompt-name=query"], {"prompt_name": "query"})]:
         embeddings = references.embeddings_of(folder, SOME_TEXTS, **options)
         case.check("embed", "model", *SOME_TEXTS, *flags, EXACT, result={"embeddings": embeddings})
@@ -68,8 +74,13 @@ def write_image_case(family):
         np.save(case.folder / f"{name}.npy", tensor)
     with torch.no_grad():
         outputs = model(**inputs)
-    files = {f"{name}.npy": outputs[name] for name in (["image_embeds", "text_embeds"] if has_towers else ["logits"])}
-    case.check("run", "model", *(f"{name}={name}.npy" for name in inputs), EXACT, "--output-dir", "$OUT", files=files)
+    files = {
+        f"{name}.npy": outputs[name]
+        for name in (["image_embeds", "text_embeds"] if has_towers else ["logits"])
+    }
+    case.check(
+        "run", "model", *(f"{name}={name}.npy" for name in inputs), EXACT, "--output-dir", "$OUT", files=files
+    )
 
     embeddings = references.image_features_of(model, processor, images)
     case.check("embed", "model", *names, EXACT, result={"embeddings": embeddings}, needs="opencv")
@@ -78,7 +89,9 @@ def write_image_case(family):
     else:
         scores = references.image_scores_of(model, processor, images)
     flags = [f"--label={label}" for label in LABELS if has_towers]
-    case.check("classify", "model", *names, *flags, "--top=1", EXACT, result=best_classes(scores), needs="opencv")
+    case.check(
+        "classify", "model", *names, *flags, "--top=1", EXACT, result=best_classes(scores), needs="opencv"
+    )
 
 
 for name in TEXT_FAMILIES:
