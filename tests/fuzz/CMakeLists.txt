@@ -1,12 +1,13 @@
 # The fuzzers need a library that is instrumented for libFuzzer, as the "fuzz" preset's is.
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_custom_target(fuzzers)
-  foreach(format model npy pb)
+  foreach(format model npy pb task)
     add_executable(fuzz_${format} ${format}.cc)
     target_link_libraries(fuzz_${format} PRIVATE doppio)
     target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
     add_dependencies(fuzzers fuzz_${format})
   endforeach()
+  target_compile_definitions(fuzz_task PRIVATE DOPPIO_CASES="${PROJECT_SOURCE_DIR}/tests/expected/cases")
   # These go below the API, so that a fault in one part does not keep them from the next.
   foreach(format checkpoint engine hub media resume template)
     add_executable(fuzz_${format} ${format}.cc)

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Writes the first inputs of the fuzzers of engines, checkpoints and media: stored_seeds.py FOLDER"""
+"""Writes the first inputs of the fuzzers of engines, checkpoints, media and tasks: stored_seeds.py FOLDER"""
 
 import io
 import json
+import re
 import sys
 import wave
 from pathlib import Path
@@ -59,9 +60,26 @@ def media():
     yield from (json.dumps(settings).encode() for settings in SETTINGS)
 
 
+def task_folders():
+    """As tests/fuzz/task.cc takes them. Each tokeniser also comes in the files that older folders have."""
+    listed = re.search(r"kFiles\[] = {(.*?)}", (TESTS / "fuzz/task.cc").read_text(), re.DOTALL)
+    names = re.findall(r'"(.*?)"', listed[1])
+    for folder in sorted(TESTS.glob("expected/cases/*/model")):
+        files = {name: (folder / name).read_text() for name in names if (folder / name).exists()}
+        model = json.loads(files.get("tokenizer.json", "{}")).get("model", {})
+        older = {
+            "WordPiece": {"vocab.txt": "\n".join(map(str, model.get("vocab", [])))},
+            "BPE": {"vocab.json": json.dumps(model.get("vocab")), "merges.txt": "#version: 0.2\n"},
+        }
+        for changes in {}, {"tokenizer.json": "", **older.get(model.get("type"), {})}:
+            parts = [(files | changes).get(name, "") for name in names]
+            yield "\n--\n".join([folder.parent.name, *parts]).encode()
+
+
 def main():
     checkpoints = (path.read_bytes() for path in TESTS.glob("release/*/classifier.checkpoint"))
-    for name, seeds in {"engine": engines(), "resume": checkpoints, "media": media()}.items():
+    kinds = {"engine": engines(), "resume": checkpoints, "media": media(), "task": task_folders()}
+    for name, seeds in kinds.items():
         folder = Path(sys.argv[1], name)
         folder.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds):

@@ -45,8 +45,8 @@ def test_published_minilm_agrees_on_every_instruction_set(doppio, tmp_path, isa,
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)
 
 
-def test_quick_start_finds_the_sentence_about_espresso(doppio, source_dir, online):
-    output = subprocess.check_output(
-        [sys.executable, source_dir / "examples/search.py", "--doppio", doppio.path]
-    )
-    assert b"espresso" in output.splitlines()[1]
+def test_the_search_example_finds_the_sentence_about_espresso(source_dir, build_dir, online):
+    pytest.importorskip("doppio")
+    environment = os.environ | {"PYTHONPATH": str(build_dir / "lib/python")}
+    output = subprocess.check_output([sys.executable, source_dir / "examples/search.py"], env=environment)
+    assert b"espresso" in output.splitlines()[0]

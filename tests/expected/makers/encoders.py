@@ -69,7 +69,10 @@ def write_image_case(family):
 
     inputs = {"pixel_values": processor(images[:1], return_tensors="pt").pixel_values}
     if has_towers:
-        inputs["input_ids"] = tokenizer(LABELS, padding="max_length", return_tensors="pt").input_ids
+        tokens = tokenizer(LABELS, padding="max_length", return_tensors="pt")
+        inputs["input_ids"] = tokens.input_ids
+    if family == "clip":
+        inputs["attention_mask"] = tokens.attention_mask
     for name, tensor in inputs.items():
         np.save(case.folder / f"{name}.npy", tensor)
     with torch.no_grad():
