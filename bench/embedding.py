@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times `doppio embed` against ONNX Runtime with `tokenizers`, from a file of texts to a file of vectors.
 
-doppio's time is its whole process's. The peer's starts after Python's imports, and is that of its best batch size.
+doppio's time is its whole process's. The peer's starts after Python's imports, with its best batch size.
 """
 
 import argparse
@@ -16,9 +16,10 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import onnxruntime
-from harness import Comparison, output_of, print_heading, print_row
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
+
+from harness import Comparison, output_of, print_heading, print_row
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 EXPORT = "Xenova/all-MiniLM-L6-v2"

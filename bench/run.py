@@ -64,7 +64,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "language": [["language.py", *llama, *models]],
         "server": [["server.py", *llama, arguments.models / "smollm2-q8_0.gguf"]],
         "embed": [["embedding.py", *ours, *most]],
-        "transcribe": [["transcribe.py", *ours, *most, *models, "--whisper-cpp", arguments.whisper_cpp]],
+        "transcribe": [["transcription.py", *ours, *most, *models, "--whisper-cpp", arguments.whisper_cpp]],
         "train": [["train.py", *ours, *most]],
         "gpu": [["gpu.py", *ours, *offline]],
         "gpu-language": [["gpu_language.py", *ours, *models]],

@@ -39,7 +39,7 @@ def write(path: Path) -> None:
         phonemes = phonemes_of(sentence, settings["espeak"]["voice"])
         tokens = [token for sound in f"^_{'_'.join(phonemes)}_$" for token in ids[sound]]
         scales = [settings["inference"][key] for key in ("noise_scale", "length_scale", "noise_w")]
-        feeds = {"input": [tokens], "input_lengths": [len(tokens)], "scales": np.float32(scales)}
+        feeds = {"input": [tokens], "input_lengths": [len(tokens)], "scales": np.array(scales, np.float32)}
         sound = session.run(None, feeds)[0].ravel()
         return np.asarray(resample_poly(sound, RATE, settings["audio"]["sample_rate"]))
 

@@ -16,8 +16,8 @@ std::string replace_invalid(std::string_view text);
 // Rejects invalid text, naming it `what` and giving the offset.
 void expect_utf8(std::string_view text, std::string_view what);
 
-// A text file's contents without their byte order mark. Fails, giving the offset, unless they are UTF-8. A NUL
-// in the first two bytes counts as invalid: that is how UTF-16 without a mark starts.
+// A text file's contents without their byte order mark. Fails, giving the offset, unless they are UTF-8. A
+// NUL in the first two bytes counts as invalid: that is how UTF-16 without a mark starts.
 std::string_view text_of_file(std::string_view contents);
 
 struct Character {

@@ -1,5 +1,8 @@
 #include "graph/builder.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/trace.h"
 #include "graph/permutation.h"
 
@@ -39,6 +42,21 @@ bool is_worth_folding(const Node& node, const Folding& folding) {
   if (!read || !written) return false;
   return (*written <= small && (*read <= small || folding.folds_weights)) ||
          (folding.folds_weights && *written <= kMostGrowth * *read);
+}
+
+// Whether float16 arithmetic overflowed, or lost most of a scalar. Such a node is left for raise_precision().
+bool leaves_float16(const Node& node, const Tensors& inputs, const Tensor& result) {
+  constexpr float kSmallestNormal = 0x1p-14F;
+  if (result.dtype() != DType::kFloat16 || node.is("Cast") || node.schema->has(kView)) return false;
+  const auto has = [](const Tensor& tensor, bool (*holds)(float)) {
+    return tensor && tensor.dtype() == DType::kFloat16 && std::ranges::any_of(tensor.to_floats(), holds);
+  };
+  const auto is_new = [&](bool (*holds)(float)) {
+    return has(result, holds) && std::ranges::none_of(inputs, [&](auto& input) { return has(input, holds); });
+  };
+  const bool can_vanish = result.size() == 1 && (node.is("Mul") || node.is("Div") || node.is("Pow"));
+  return is_new([](float x) { return std::isinf(x); }) ||
+         (can_vanish && is_new([](float x) { return std::abs(x) < kSmallestNormal; }));
 }
 
 }  // namespace
@@ -111,6 +129,8 @@ Values Builder::fold(const Node& node) {
   try {
     Values results;
     for (const Tensor& result : folding_.evaluate(node, inputs)) {
+      if (result && result.byte_count() <= folding_.small_bytes && leaves_float16(node, inputs, result))
+        return {};
       results.push_back(result ? constant(result) : nullptr);
     }
     for (const Tensor& input : inputs) {

@@ -58,8 +58,9 @@ Checkpoint open_checkpoint(const std::string& path, Part part) {
 
 bool is_language_model(const std::string& path) {
   try {
-    const Family* family = is_folder(path) ? find_model_type(Json::read(path + "/config.json").string("model_type"))
-                                           : find_architecture(gguf::read_architecture(path));
+    const Family* family = is_folder(path)
+                               ? find_model_type(Json::read(path + "/config.json").string("model_type"))
+                               : find_architecture(gguf::read_architecture(path));
     return family == nullptr || family->decoder != nullptr;
   } catch (const Error&) {
     return true;  // Whatever opens it next will say why it cannot.

@@ -8,10 +8,10 @@
 #include "core/threads.h"
 #include "formats/gguf/writer.h"
 #include "models/checkpoint_index.h"
+#include "models/decoder_graph.h"
 #include "quantize/blocks.h"
 #include "text/tokenizer/keys.h"
 #include "text/tokenizer/tokenizer.h"
-#include "models/decoder_graph.h"
 
 namespace doppio::quantize {
 namespace {

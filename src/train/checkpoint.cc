@@ -94,7 +94,8 @@ void save_checkpoint(const std::string& path, const safetensors::Metadata& ident
                             [&](const std::string& name) { return on_host(tensors.at(name)); });
 }
 
-Checkpoint load_checkpoint(const std::string& path, const safetensors::Metadata& identity, const State& state) {
+Checkpoint load_checkpoint(const std::string& path, const safetensors::Metadata& identity,
+                           const State& state) {
   try {
     const FileLedger::OwnState own;
     safetensors::Metadata found = safetensors::read_metadata(path);

@@ -32,6 +32,7 @@ struct Checkpoint {
 };
 
 // Fills the state's tensors. Its errors name the path.
-Checkpoint load_checkpoint(const std::string& path, const safetensors::Metadata& identity, const State& state);
+Checkpoint load_checkpoint(const std::string& path, const safetensors::Metadata& identity,
+                           const State& state);
 
 }  // namespace doppio::train

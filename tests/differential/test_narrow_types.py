@@ -38,6 +38,7 @@ def as_float64(write_model, nodes):
         "a = Abs(x) s = ReduceSum(a, axes) y = Cast<to=1>(s)",
         "a = Abs(x) first = Constant<value_int=1>() s = CumSum(a, first) y = Div(s, n)",
         "c = Mul(big, big) d = Div(c, n) y = Add(x, d)",
+        "r = Reciprocal(n) c = Mul(r, r) d = Mul(c, r) e = Div(d, c) f = Div(e, r) y = Mul(x, f)",
         "a = Add(x, big) b = Mul(a, big) c = Div(b, big) y = Sub(c, big)",
         "a = Abs(x) p = MatMul(a, w) y = Div(p, n)",
     ],

@@ -40,7 +40,8 @@ TEST(Json, ReadsTheNumbersThatPythonWrites) {
 
 TEST(Json, DumpsWhatAnyParserReads) {
   const float floats[] = {0.1F, 2, 1e30F, NAN};
-  Json root = Json::object({{"a\n", std::vector<double>{1, HUGE_VAL}}, {"b", "caf\xE9"}, {"c", Json::array()}});
+  Json root =
+      Json::object({{"a\n", std::vector<double>{1, HUGE_VAL}}, {"b", "caf\xE9"}, {"c", Json::array()}});
   root.set("d", Json::array({true, UINT64_MAX, INT64_MIN, Json(), Json::numbers(floats, 4)}));
   EXPECT_EQ(root.dump(),
             "{\"a\\n\":[1.0,null],\"b\":\"caf\uFFFD\",\"c\":[],"
@@ -55,7 +56,9 @@ TEST(Json, ACopyIsItsOwn) {
 }
 
 TEST(Json, TheStandardHasNoExtensionsAndKeepsLargeIntegers) {
-  const auto error = [](const char* source) { return error_of([&] { Json::parse_standard(source, "it", 2); }); };
+  const auto error = [](const char* source) {
+    return error_of([&] { Json::parse_standard(source, "it", 2); });
+  };
   EXPECT_EQ(error("[NaN]"), "it is not valid JSON, at byte 2");
   EXPECT_EQ(error("[1e999]"), "it has a number that is too large");
   EXPECT_EQ(error("[[[]]]"), "it is nested over 2 deep");

@@ -1,5 +1,6 @@
-// Fuzzes the files of the models that embed, classify and transcribe. An input names a case of tests/expected,
-// whose weights are used, and then has the folder's other files, with a separator before each.
+// Fuzzes the files of the models that embed, classify and transcribe. An input names a case of
+// tests/expected, whose weights are used, and then has the folder's other files, with a separator before
+// each.
 #include <doppio/doppio.hpp>
 
 #include <fstream>
@@ -74,7 +75,8 @@ void use_task(const Task& task, OnTexts on_texts, OnImages on_images) {
 void use_encoder(const std::string& folder, const doppio::ModelOptions& model) {
   attempt([&] {
     use_task(
-        doppio::Embedder::load(folder, {model}), [](const auto& task, const auto& texts) { task.embed(texts); },
+        doppio::Embedder::load(folder, {model}),
+        [](const auto& task, const auto& texts) { task.embed(texts); },
         [](const auto& task, const auto& images) { task.embed_images(images); });
   });
   for (const std::vector<std::string>& labels : {std::vector<std::string>(), {"a cat", "a dog"}}) {
@@ -90,7 +92,8 @@ void use_encoder(const std::string& folder, const doppio::ModelOptions& model) {
 void use_transcriber(const std::string& folder, const doppio::ModelOptions& model, bool timestamps) {
   constexpr int64_t kSamples = 4000;
   doppio::Tensor sound = doppio::Tensor::zeros(DOPPIO_FLOAT32, {kSamples});
-  for (int64_t index = 0; index < kSamples; ++index) sound.data<float>()[index] = index % 40 < 20 ? 0.5F : -0.5F;
+  for (int64_t index = 0; index < kSamples; ++index)
+    sound.data<float>()[index] = index % 40 < 20 ? 0.5F : -0.5F;
   doppio::TranscribeOptions options = {.timestamps = timestamps};
   options.run.cancelled = [polls = 0]() mutable { return ++polls > kMostPolls; };
   doppio::Transcriber::load(folder, {model}).transcribe(sound, 16000, options).write(DOPPIO_TRANSCRIPT_VTT);

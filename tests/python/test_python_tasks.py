@@ -1,4 +1,4 @@
-"""Tasks, tokenisers and media in Python, against the stored results of the references, tokenizers and Pillow."""
+"""Tasks, tokenisers and media in Python, against stored results, tokenizers and Pillow."""
 
 import wave
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""/v1/rerank, /v1/classify and /v1/embeddings on hub folders, against the stored results of the references."""
+"""/v1/rerank, /v1/classify and /v1/embeddings on hub folders, against their libraries' stored results."""
 
 import json
 import shutil

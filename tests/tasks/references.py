@@ -13,7 +13,7 @@ EXACT = {"dtype": torch.float32}
 def add_modules(
     folder, pooling="mean", include_prompt=True, dense=(), normalizes=False, max_tokens=None, **settings
 ):
-    """Makes a transformer's folder one of sentence-transformers'. `dense` has each such module's arguments."""
+    """Makes a transformer's folder one of sentence-transformers'. `dense` has each Dense's arguments."""
     transformer = Transformer(str(folder), max_seq_length=max_tokens)
     modules = [
         transformer,

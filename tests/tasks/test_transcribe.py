@@ -381,7 +381,7 @@ def tiny():
 
 @pytest.fixture(scope="module")
 def speak(tmp_path_factory):
-    """Gives a file at eSpeak's own rate, and its samples as FFmpeg resamples them for transformers' pipeline."""
+    """Gives a file at eSpeak's own rate, and its samples as FFmpeg resamples them for transformers."""
     if not (shutil.which("espeak-ng") and shutil.which("ffmpeg")):
         pytest.skip("these need espeak-ng and ffmpeg")
     folder = tmp_path_factory.mktemp("speech")

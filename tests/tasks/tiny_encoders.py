@@ -1,4 +1,4 @@
-"""Tiny random encoders of text and images, with their tokenisers and processors, as transformers saves them."""
+"""Tiny random encoders of text and images, with tokenisers and processors, as transformers saves them."""
 
 import string
 

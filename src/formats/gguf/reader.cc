@@ -232,7 +232,8 @@ std::string read_architecture(const std::string& path) {
   read_signature(cursor);
   cursor.number<uint64_t>();  // Of tensors.
   Metadata metadata;
-  for (auto keys = cursor.number<uint64_t>(); keys > 0 && !metadata.has(kKey); --keys) read_key(cursor, metadata);
+  for (auto keys = cursor.number<uint64_t>(); keys > 0 && !metadata.has(kKey); --keys)
+    read_key(cursor, metadata);
   return metadata.string(kKey, "");
 }
 

@@ -1,15 +1,11 @@
 """Whisper's logits, and its transcript of several windows."""
 
 import itertools
-import sys
-from pathlib import Path
 
 import numpy as np
 import torch
 from case import Case
-
-sys.path.append(str(Path(__file__).parents[2] / "models"))
-from tiny_whisper import ID, Reference, warble, write, write_wav  # noqa: E402
+from tiny_whisper import ID, Reference, warble, write, write_wav
 
 RATE = 4000
 # A GPU has its fastest attention for heads of 64.
