@@ -55,6 +55,7 @@ inline std::vector<const char*> c_strings(const std::vector<std::string>& string
 template <typename Options>
 Options read_options(const Options* given) {
   Options options{};
+  options.struct_size = sizeof options;
   if (given == nullptr) return options;
   if (given->struct_size < sizeof given->struct_size) reject("the options' struct_size is not set");
 

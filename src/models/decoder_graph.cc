@@ -79,6 +79,7 @@ DecoderGraph::DecoderGraph(const Checkpoint& checkpoint, const Adapter& adapter,
       settings_(checkpoint),
       dimensions_(Dimensions::read(checkpoint)),
       weights_(checkpoint.tensors, nn::Blocks::kAll, adapter.updates),
+      graph_(std::make_shared<Graph>()),
       step_(*graph_, builder_, tokens) {}
 
 BuiltDecoder DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& adapter,

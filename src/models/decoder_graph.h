@@ -109,7 +109,7 @@ class DecoderGraph {
   Settings settings_;
   Dimensions dimensions_;
   nn::StoredWeights weights_;
-  std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
+  std::shared_ptr<Graph> graph_;
   Folding no_folding_;
   Builder builder_{*graph_, graph_->nodes().end(), no_folding_, "step"};
   nn::Scope root_{builder_, weights_};

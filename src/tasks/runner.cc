@@ -15,6 +15,12 @@ const Port* find_port(const std::vector<Port>& ports, std::string_view name) {
 const Port* Runner::input(std::string_view name) const { return find_port(inputs_, name); }
 const Port* Runner::output(std::string_view name) const { return find_port(outputs_, name); }
 
+TextInputNames Runner::text_inputs() const {
+  TextInputNames names;
+  for (const Port& port : inputs_) names.consider(port.name, port.facts.rank(), is_integer(port.facts.dtype));
+  return names;
+}
+
 Tensors Runner::arrange(const NamedTensors& inputs) const {
   Tensors ordered;
   for (const Port& port : inputs_) {

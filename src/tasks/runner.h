@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/model_file.h"
+#include "formats/text_input_names.h"
 #include "hub/resolve.h"
 #include "media/preprocessor.h"
 #include "models/checkpoint.h"
@@ -24,6 +25,8 @@ class Runner {
   // Null if there is none of that name.
   const Port* input(std::string_view name) const;
   const Port* output(std::string_view name) const;
+
+  TextInputNames text_inputs() const;
 
   // It takes the inputs that the graph has, and converts them to its types. The results are on the host,
   // unless the options keep them on the device.

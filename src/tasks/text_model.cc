@@ -78,11 +78,12 @@ void TextModel::load_decoder(const Loader& loader, const ModelSource& files, mod
 }
 
 void TextModel::study_graph(const ModelSource& files) {
-  const Facts& ids = graph_->runner().input("input_ids")->facts;
+  names_ = graph_->runner().text_inputs();
+  const Facts& ids = graph_->runner().input(names_.ids)->facts;
   if (ids.dim(0).is_known()) fixed_rows_ = ids.dim(0).value();
   if (files.usage().pads_to_context) fixed_length_ = max_tokens_;
   if (ids.dim(1).is_known()) fixed_length_ = ids.dim(1).value();
-  const bool has_mask = graph_->runner().input("attention_mask") != nullptr;
+  const bool has_mask = !names_.mask.empty();
   if (fixed_length_ == 0) {
     pads_ = has_mask && (files.checkpoint() != nullptr || is_padding_harmless());
     return;
@@ -155,8 +156,8 @@ int64_t TextModel::padded_length(int64_t length) const {
 NamedTensors TextModel::tabulate(std::span<const EncodedText* const> texts, int64_t length) const {
   const Shape shape = {std::max(fixed_rows_, std::ssize(texts)), length};
   NamedTensors inputs;
-  const auto add = [&](const char* name, int64_t padding, auto value) {
-    if (graph_->runner().input(name) == nullptr) return;
+  const auto add = [&](const std::string& name, int64_t padding, auto value) {
+    if (name.empty()) return;
     const Tensor& table = inputs[name] = Tensor::allocate(DType::kInt64, shape);
     int64_t* next = table.data<int64_t>();
     for (int64_t row = 0; row < shape[0]; ++row) {
@@ -165,12 +166,12 @@ NamedTensors TextModel::tabulate(std::span<const EncodedText* const> texts, int6
         *next++ = column < std::ssize(one.tokens) ? value(one, column) : padding;
     }
   };
-  add("input_ids", std::max(tokenizer_.pad_token(), 0),
+  add(names_.ids, std::max(tokenizer_.pad_token(), 0),
       [](const EncodedText& one, int64_t at) { return one.tokens[at]; });
-  add("attention_mask", 0, [](const EncodedText&, int64_t) { return 1; });
-  add("token_type_ids", 0,
+  add(names_.mask, 0, [](const EncodedText&, int64_t) { return 1; });
+  add(names_.types, 0,
       [&](const EncodedText& one, int64_t at) { return tokenizer_.has_types() ? one.types[at] : 0; });
-  add("position_ids", 0, [](const EncodedText&, int64_t at) { return at; });
+  add(names_.positions, 0, [](const EncodedText&, int64_t at) { return at; });
   return inputs;
 }
 

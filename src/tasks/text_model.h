@@ -74,6 +74,7 @@ class TextModel {
   int64_t max_tokens_ = 0;
 
   std::optional<BatchGraph> graph_;
+  TextInputNames names_;
   int64_t fixed_rows_ = 0;  // These two are zero if any will do.
   int64_t fixed_length_ = 0;
   bool pads_ = false;

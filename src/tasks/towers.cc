@@ -11,9 +11,9 @@ Towers::Towers(const Loader& loader, const ModelSource& files, models::Part part
     fail(Fault::kUnsupported, "it is an encoder with a decoder");
   const Runner first = loader.open(files.model(), files.has_towers() ? models::Part::kHiddenStates : part);
   const Runner second = files.has_towers() ? loader.open(files.model(), models::Part::kImageFeatures) : first;
-  if (first.input("input_ids") != nullptr) text_.emplace(loader, files, part, first, outputs.of_texts);
+  if (!first.text_inputs().ids.empty()) text_.emplace(loader, files, part, first, outputs.of_texts);
   if (ImageModel::find_input(second) != nullptr) image_.emplace(loader, files, second, outputs.of_images);
-  if (!text_ && !image_) fail(Fault::kUnsupported, "it takes neither a text, as input_ids, nor an image");
+  if (!text_ && !image_) fail(Fault::kUnsupported, "it takes neither a text's tokens nor an image");
 }
 
 const TextModel& Towers::text() const {

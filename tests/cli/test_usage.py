@@ -11,6 +11,9 @@ COMMANDS = [
     "run",
     "generate",
     "chat",
+    "embed",
+    "rerank",
+    "classify",
     "transcribe",
     "tokenize",
     "perplexity",
@@ -103,7 +106,7 @@ def test_manual_page_renders_cleanly_with_every_flag(doppio, build_dir, command)
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_docs_describe_every_flag(doppio, source_dir, command):
-    names = ("cli.md", "language-models.md", "media.md", "server.md", "training.md")
+    names = ("cli.md", "language-models.md", "media.md", "server.md", "speech.md", "tasks.md", "training.md")
     pages = [(source_dir / "docs" / name).read_text() for name in names]
     documented = re.findall(r"`(--[a-z-]+)", "".join(pages))
     assert set(flags_in_help(doppio, command)) <= set(documented)

@@ -75,7 +75,7 @@ def test_it_has_each_of_the_c_apis_options(source_dir):
     body = re.search(r"struct doppio_train_options \{(.*?)\n\}", header, re.S)[1]
     fields = set(re.findall(r"(\w+);", re.sub(r"/\*.*?\*/", "", body, flags=re.S)))
     assert fields - doppio.training.TrainOptions.__optional_keys__ == {
-        *("struct_size", "model", "frozen_count", "label_count", "preprocessor", "user", "run")
+        *("struct_size", "model", "frozen_count", "label_count", "user", "run")
     }
 
 

@@ -1,6 +1,7 @@
 """`doppio embed` on texts, against sentence-transformers."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -256,7 +257,10 @@ def test_real_weights_agree(doppio, name):
 )
 def test_llama_cpps_conversions_agree(doppio, tmp_path, name):
     converter = llama_cpp("LLAMA_CPP_SOURCE") / "convert_hf_to_gguf.py"
-    path = download(name)
+    # The converter takes no masked language model, so the encoder is saved alone.
+    path = tmp_path / "encoder"
+    shutil.copytree(download(name), path, ignore=shutil.ignore_patterns("*.safetensors"))
+    transformers.AutoModel.from_pretrained(download(name)).save_pretrained(path)
     texts = ["The cat sat on the mat.", "Où est  la gare ? 猫", "A long text goes on. " * 20]
     wanted = embeddings_of(path, texts, normalize_embeddings=True)
     for kind, tolerance in {"f32": 1e-4, "q8_0": 5e-2}.items():

@@ -15,6 +15,7 @@
 #include "cli/inputs/text.h"
 #include "cli/interruption.h"
 #include "cli/output/display.h"
+#include "cli/output/download.h"
 #include "cli/output/progress_bar.h"
 #include "cli/usage_error.h"
 
@@ -129,7 +130,6 @@ class ShapeRanges {
 };
 
 std::vector<std::string> models_in(const std::string& path) {
-  if (!std::filesystem::is_directory(path)) return {path};
   std::vector<std::string> models;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(path)) {
     if (entry.path().extension() == ".onnx" && entry.is_regular_file()) models.push_back(entry.path());
@@ -187,7 +187,8 @@ int build(Operands operands) {
   const BuildFlags flags = read_build_flags();
   const std::string found = find_model(operands[0]);
   const bool is_folder = std::filesystem::is_directory(found);
-  const std::vector<std::string> paths = models_in(found);
+  const std::vector<std::string> paths =
+      is_folder ? models_in(found) : std::vector{fetch_model(found, DOPPIO_NEED_ONNX_FILE)};
   if (paths.size() > 1 && operands.size() > 1)
     throw UsageError("input files are for one model, not for a folder of them");
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/output/elements.h"
+#include "formats/text_input_names.h"
 
 namespace doppio::cli {
 namespace {
@@ -16,18 +17,15 @@ struct TextPorts {
   const Port* positions = nullptr;
 };
 
-// Exporters differ in these names, so they are told by their parts.
 TextPorts find_ports(const Model& model, const std::string& path) {
+  TextInputNames names;
+  for (const Port* port : model.inputs()) names.consider(port->name, port->rank, is_integer(port->dtype));
   TextPorts ports;
   for (const Port* port : model.inputs()) {
-    const std::string_view name = port->name;
-    const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
-    if ((port->rank >= 0 && port->rank != 2) || has("decoder") || has("pixel")) continue;
-    const Port** role = is_integer(port->dtype) ? &ports.ids : nullptr;
-    if (has("mask")) role = &ports.mask;
-    if (has("type") || has("segment")) role = &ports.types;
-    if (has("position")) role = &ports.positions;
-    if (role != nullptr && (*role == nullptr || name == "input_ids")) *role = port;
+    if (port->name == names.ids) ports.ids = port;
+    if (port->name == names.mask) ports.mask = port;
+    if (port->name == names.types) ports.types = port;
+    if (port->name == names.positions) ports.positions = port;
   }
   if (ports.ids != nullptr) return ports;
   throw std::runtime_error(path +
