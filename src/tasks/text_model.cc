@@ -1,5 +1,6 @@
 #include "tasks/text_model.h"
 
+#include <atomic>
 #include <numeric>
 
 #include "models/dimensions.h"
@@ -17,9 +18,12 @@ struct Batching {
   int64_t padding;
   int64_t length_step;
 };
-constexpr Batching kOnHost = {768, 48, 1};
+constexpr Batching kOnHost = {384, 16, 1};
 constexpr Batching kOnDevice = {16384, 8192, 16};
 constexpr int64_t kJoinedLengthStep = 8;
+
+// A longer text keeps all the threads busy, and would take much memory on each.
+constexpr size_t kLongestForOneThread = 1024;
 
 // So many texts are handed over at a time, which bounds their memory and lets other callers take turns.
 constexpr size_t kTextsAtOnce = 64;
@@ -227,6 +231,57 @@ size_t TextModel::run_batches(Order rest, const BatchOptions& options,
   return taken;
 }
 
+// How many of the texts are worth a thread for each batch. The last few are quicker on all threads together.
+size_t TextModel::count_side_by_side(Order rest, const BatchOptions& options) const {
+  const int threads = graph_->runner().session().environment().threads().count();
+  if (threads == 1 || graph_->is_on_device() || options.run_model || options.run.observe ||
+      rest[0]->tokens.size() > kLongestForOneThread)
+    return 0;
+  size_t count = rest.size();
+  for (int64_t spared = 0; count > 0 && spared < threads * kOnHost.tokens / 2;)
+    spared += std::ssize(rest[--count]->tokens);
+  const auto add = [](int64_t sum, const EncodedText* one) { return sum + std::ssize(one->tokens); };
+  const int64_t tokens = std::accumulate(rest.begin(), rest.begin() + count, int64_t{0}, add);
+  return tokens >= 2 * threads * kOnHost.tokens ? count : 0;
+}
+
+// Each thread runs whole batches, so none waits at the end of a kernel or reads another's cache. Only the
+// calling thread, which is worker 0, uses the caller's callbacks.
+void TextModel::run_side_by_side(Order texts, size_t done, const BatchOptions& options,
+                                 FunctionRef<void(const EncodedText*, const Rows&)> use) const {
+  Mutex mutex;
+  std::atomic<bool> has_failed = false;
+  const auto take_batch = [&] {
+    const std::lock_guard lock(mutex);
+    const Order batch = texts.first(texts.empty() || has_failed ? 0 : count_batch(texts, options));
+    texts = texts.subspan(batch.size());
+    return batch;
+  };
+  const auto deliver = [&](const EncodedText* one, const Rows& rows) {
+    const std::lock_guard lock(mutex);
+    use(one, rows);
+  };
+  std::atomic<size_t> finished = done;
+  std::exception_ptr failure;
+
+  const Threads& threads = graph_->runner().session().environment().threads();
+  threads.for_each(threads.count(), [&](int64_t, int worker) {
+    BatchOptions own;
+    own.run.cancelled = [&] {
+      return has_failed || (worker == 0 && options.run.cancelled && options.run.cancelled());
+    };
+    try {
+      for (Order batch = take_batch(); !batch.empty(); batch = take_batch()) {
+        finished += run_batches(batch, own, deliver);
+        if (worker == 0 && options.progress) options.progress(finished);
+      }
+    } catch (...) {
+      if (!has_failed.exchange(true)) failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
 size_t TextModel::run_steps(Order rest, bool wants_last, const BatchOptions& options,
                             FunctionRef<void(const EncodedText*, const Rows&)> use) const {
   std::vector<generate::Scheduler::Handle> sequences;
@@ -256,6 +311,11 @@ void TextModel::run(std::span<const EncodedText> texts, bool wants_last, const B
   const auto deliver = [&](const EncodedText* one, const Rows& rows) { use(one - texts.data(), rows); };
   for (size_t done = 0; done < order.size();) {
     const Order rest = Order(order).subspan(done);
+    if (const size_t count = graph_ ? count_side_by_side(rest, options) : 0; count > 0) {
+      run_side_by_side(rest.first(count), done, options, deliver);
+      done += count;
+      continue;
+    }
     done += graph_ ? run_batches(rest, options, deliver) : run_steps(rest, wants_last, options, deliver);
     if (options.progress) options.progress(done);
   }

@@ -65,6 +65,9 @@ class TextModel {
   Rows rows_of(const Tensor& output, size_t row, const EncodedText& text) const;
   size_t run_batches(Order rest, const BatchOptions& options,
                      FunctionRef<void(const EncodedText*, const Rows&)> use) const;
+  size_t count_side_by_side(Order rest, const BatchOptions& options) const;
+  void run_side_by_side(Order texts, size_t done, const BatchOptions& options,
+                        FunctionRef<void(const EncodedText*, const Rows&)> use) const;
   size_t run_steps(Order rest, bool wants_last, const BatchOptions& options,
                    FunctionRef<void(const EncodedText*, const Rows&)> use) const;
 

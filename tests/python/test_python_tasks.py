@@ -1,5 +1,6 @@
 """Tasks, tokenisers and media in Python, against stored results, tokenizers and Pillow."""
 
+import threading
 import wave
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,6 +59,20 @@ def test_texts_are_classified_and_reranked():
     assert_close(ranker.rerank(query, texts), result["scores"])
     assert_close(ranker.classify([query] * len(texts), texts)[:, 0], result["scores"])
     assert_close(ranker.rerank(query, texts[0]), result["scores"][:1])
+
+
+def test_many_texts_run_side_by_side_and_only_the_caller_is_called_back():
+    folder, texts, result = expected("bert-encoder", "embed")
+    embedder = doppio.load_embedder(folder, threads=3)
+    reports = []
+    many = [texts[0], texts[1]] * 2000
+    found = embedder.embed(many, progress=lambda done: reports.append((threading.get_ident(), done)))
+    assert_close(found, result["embeddings"][:2] * 2000)
+    assert reports == sorted(reports)
+    assert {thread for thread, _ in reports} == {threading.get_ident()}
+    assert reports[-1][1] == len(many)
+    with pytest.raises(ZeroDivisionError):
+        embedder.embed(many, progress=lambda done: done / 0)
 
 
 def test_mistakes_are_named():
