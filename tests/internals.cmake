@@ -12,7 +12,8 @@ doppio_test(allocation runtime/allocation_test.cc)
 doppio_test(polynomials kernels/cpu/polynomials_test.cc)
 doppio_test(sparse_gemm kernels/cpu/sparse_gemm_test.cc)
 doppio_test(tuned
-  backends/cpu/bfloat16_test.cc backends/cpu/language_test.cc backends/cpu/quantized_test.cc backends/cpu/tuned_test.cc)
+  backends/cpu/bfloat16_test.cc backends/cpu/experts_test.cc backends/cpu/language_test.cc
+  backends/cpu/quantized_test.cc backends/cpu/tuned_test.cc)
 doppio_test(scheduler generate/scheduler_test.cc)
 doppio_use_headers(scheduler_test doppio_generate)
 foreach(name core graph runtime allocation scheduler tuned)

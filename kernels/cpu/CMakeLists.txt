@@ -10,6 +10,7 @@ set(kernel_sources
   recurrent.cc
   rows.cc
   sliding.cc
+  slot_layers.cc
   sparse_gemm.cc
   table.cc
   training.cc

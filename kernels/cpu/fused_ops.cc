@@ -148,7 +148,8 @@ int32_t sample(const SampleSettings& settings, const float* logits, float* weigh
   return chosen;
 }
 
-constexpr LanguageTable kTable = {multiply_narrow, widen, finish_row, turn, write_cache, attend, sample};
+constexpr LanguageTable kTable = {multiply_narrow, widen,  finish_row,     turn,           write_cache,
+                                  attend,          sample, convolve_token, sum_of_squares, recur};
 
 }  // namespace
 

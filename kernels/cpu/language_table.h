@@ -85,6 +85,43 @@ struct AttentionBlock {
 constexpr int64_t kScoreBlock = 4 * kPagePositions;
 constexpr int64_t kScoreStride = kScoreBlock + 16;
 
+// One token's causal convolution, with weights [taps,width].
+struct TokenConvolution {
+  int64_t taps;
+  int64_t width;
+  const float* const* rows;  // For each tap; null for zeros.
+  const float* weights;
+  const float* bias;  // May be null.
+  bool has_silu;
+  float* output;
+};
+
+// What multiplies the state, the update, the key and the query.
+struct TokenTerms {
+  float decay;
+  float strength;
+  float key_scale;
+  float query_scale;
+};
+
+// One head of doppio.LinearRecurrence, over some tokens of a sequence.
+struct HeadRecurrence {
+  bool is_delta;
+  int64_t tokens;
+  int64_t key_depth;
+  int64_t value_depth;
+  const float* queries;
+  const float* keys;
+  const float* values;
+  int64_t stride;  // Of those three, from one token to the next.
+  const TokenTerms* terms;
+  float skip;
+  const float* source;  // The state before; null for zeros.
+  float* target;
+  float* output;
+  int64_t output_stride;
+};
+
 struct SampleSettings {
   float temperature;
   float top_k;
@@ -105,6 +142,9 @@ struct LanguageTable {
   void (*attend)(const AttentionBlock&);
   // As doppio.Sample, after its penalties. `weights` is scratch of the same length, and may be `logits`.
   int32_t (*sample)(const SampleSettings&, const float* logits, float* weights, int64_t count);
+  void (*convolve_token)(const TokenConvolution&);
+  float (*sum_of_squares)(const float* x, int64_t count);
+  void (*recur)(const HeadRecurrence&);
 };
 
 #if defined(DOPPIO_ISA)
@@ -115,6 +155,9 @@ int64_t narrow_panel_width();
 void write_cache(const HeadCache& cache, int64_t position, const float* key, const float* value,
                  float* scratch);
 void attend(const AttentionBlock& block);
+void convolve_token(const TokenConvolution& given);
+float sum_of_squares(const float* x, int64_t count);
+void recur(const HeadRecurrence& head);
 }  // namespace DOPPIO_ISA
 #endif
 

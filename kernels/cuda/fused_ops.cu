@@ -1,5 +1,5 @@
 // The kernels around a product with packed weights, and reading those weights exactly.
-#include "bit_op.cuh"
+#include "exact_weight.cuh"
 #include "fused_ops.cuh"
 #include "indexing.cuh"
 #include "overlap.cuh"
@@ -58,62 +58,6 @@ __device__ inline void finish_slab(const SlabArguments& arguments) {
   result.write(arguments.ending, product(0), other);
 }
 
-// One weight of a tile, in float32 and with no rounding of its terms.
-class ExactWeight {
- public:
-  __device__ ExactWeight(const PackedMatrix& matrix, const uint32_t* tile, int row, int column)
-      : matrix_(matrix),
-        tile_(tile),
-        lane_(row % 8 * kRunsPerRow + column % kTileDepth / kRunLength),
-        side_(row % kTileRows / 8),
-        index_(column % kRunLength) {}
-
-  // Without the row's factor.
-  __device__ float value() const {
-    const TileFormat format = matrix_.format;
-    const int low = format.low_bits();
-    if (low > kHalfBits) return __uint_as_float(tile_[format.low_word(lane_, side_ * low + index_)]);
-
-    uint32_t code = field(tile_[format.low_word(lane_, word_in(low))], low);
-    if (format.is_float()) return __half2float(__ushort_as_half(code));
-    const int high = format.high_bits();
-    if (high > 0) code |= field(tile_[format.high_word(lane_, word_in(high))], high) << low;
-    if (format.has(TileFormat::kLevels)) code = matrix_.levels[code / 4] >> code % 4 * 8 & 0xFF;
-    if (format.has(TileFormat::kSigns)) code = code < 2 ? code + 1 : 0;
-
-    const int scale_word = format.scale_word(lane_ >> matrix_.sharing);
-    const auto half_at = [&](int word) { return __half2float(__ushort_as_half(own_half(word))); };
-    const float2 sub = sub_scale_and_minimum();
-    const float minimum = format.has(TileFormat::kMinimum) ? half_at(scale_word + 1) * sub.y : 0;
-    return half_at(scale_word) * sub.x * (code - matrix_.offset) * kCodeUnit + minimum * kMinimumUnit;
-  }
-
- private:
-  __device__ int word_in(int bits) const { return side_ * bits + index_ / 2 * bits / kHalfBits; }
-
-  __device__ uint32_t field(uint32_t word, int bits) const {
-    return word >> (index_ % 2 * kHalfBits + index_ / 2 * bits % kHalfBits) & ((1 << bits) - 1);
-  }
-
-  __device__ uint16_t own_half(int word) const { return tile_[word] >> side_ * kHalfBits; }
-
-  __device__ float2 sub_scale_and_minimum() const {
-    const SubScales kind = matrix_.format.sub_scales();
-    if (kind == SubScales::kNone) return {1, 1};
-    const int both = own_half(matrix_.format.sub_scale_word(lane_));
-    if (kind == SubScales::kBytePair) return make_float2(both & 0xFF, both >> 8);
-    const int byte = both >> index_ / (kRunLength / 2) * 8 & 0xFF;
-    return kind == SubScales::kSignedBytes ? make_float2(byte - kByteBias, 0)
-                                           : make_float2(byte & 0xF, byte >> 4);
-  }
-
-  const PackedMatrix& matrix_;
-  const uint32_t* tile_;
-  int lane_;
-  int side_;  // 1 for the lane's second row.
-  int index_;
-};
-
 __device__ inline void decode_rows(const RowsArguments& arguments) {
   uint32_t index = thread_number();
   if (index >= arguments.count) return;
@@ -125,11 +69,7 @@ __device__ inline void decode_rows(const RowsArguments& arguments) {
   if (row < 0 || row >= matrix.rows) {
     if (column == 0) complain(arguments.reporter, Complaint::kIndexOutOfRange, row, matrix.rows);
   } else {
-    const uint32_t* tiles = tile_at(matrix, row, column / kTileDepth);
-    for (int plane = 0; plane < matrix.planes; ++plane) {
-      sum += ExactWeight(matrix, tiles + plane * matrix.tile_words, row, column).value();
-    }
-    sum = sum * matrix.row_factors[row] * matrix.scale;
+    sum = exact_weight(matrix, row, column) * matrix.row_factors[row] * matrix.scale;
   }
   arguments.output[thread_number()] = sum;
 }

@@ -25,6 +25,12 @@ __device__ inline Quad load_quad(const void* tensor, Type type, int row_start, i
   return values;
 }
 
+// Where RoundedRows has a column, from the start of its token.
+__device__ inline int place_of_half(int column, int chunk_stride) {
+  const int chunk = column / kTileDepth * kRunsPerRow + column % kRunLength / 8;
+  return chunk * chunk_stride + column % kTileDepth / kRunLength * 8 + column % 8;
+}
+
 // Some of a thread's quads of a token, which are loaded together.
 template <bool kIsPlain>
 struct Quads {
@@ -68,9 +74,7 @@ struct Quads {
   }
 
   __device__ void write(float gain, uint16_t* halves, int chunk_stride) {
-    const int own = column(0);
-    const int chunk = own / kTileDepth * kRunsPerRow + own % kRunLength / 8;
-    const int offset = chunk * chunk_stride + own % kTileDepth / kRunLength * 8 + own % 8;
+    const int offset = place_of_half(column(0), chunk_stride);
     for_each([&](int index) {
       transform(at[index], [&](float x) { return x * gain; });
       if (column(index) >= input.padded_depth) return;

@@ -10,6 +10,7 @@ using DoppioImageUnit = unsigned long long;
 extern "C" {
 extern const DoppioImageUnit doppio_attention_image[];
 extern const DoppioImageUnit doppio_elementwise_image[];
+extern const DoppioImageUnit doppio_experts_image[];
 extern const DoppioImageUnit doppio_fused_ops_image[];
 extern const DoppioImageUnit doppio_half_attention_image[];
 extern const DoppioImageUnit doppio_matmul_4bit_image[];
@@ -20,6 +21,7 @@ extern const DoppioImageUnit doppio_random_image[];
 extern const DoppioImageUnit doppio_recurrence_image[];
 extern const DoppioImageUnit doppio_reduction_image[];
 extern const DoppioImageUnit doppio_sample_image[];
+extern const DoppioImageUnit doppio_slot_layers_image[];
 extern const DoppioImageUnit doppio_updates_image[];
 extern const DoppioImageUnit doppio_window_image[];
 }
@@ -31,6 +33,7 @@ constexpr const void* kImages[] = {
     doppio_half_attention_image, doppio_random_image,        doppio_matmul_4bit_image,
     doppio_movement_image,       doppio_normalization_image, doppio_paged_attention_image,
     doppio_recurrence_image,     doppio_reduction_image,     doppio_sample_image,
-    doppio_updates_image,        doppio_window_image};
+    doppio_updates_image,        doppio_window_image,        doppio_experts_image,
+    doppio_slot_layers_image};
 
 }  // namespace doppio::cuda

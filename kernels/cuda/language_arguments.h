@@ -161,6 +161,13 @@ struct Ring {
   int stage_words;
 };
 
+// A stack's matrices have every expert's rows, one expert after another.
+struct ExpertGroups {
+  const int* experts;  // For each group of tokens; -1 if it is empty.
+  int expert_rows;     // With the padding to whole tiles.
+  int sharing;         // With groups of one token, so many in a row read one row of the input.
+};
+
 // Shared memory is the warps' sums, [warp, group, 16] floats; for one token, its halves; then the rings.
 struct ProductArguments {
   Stack stack;
@@ -174,6 +181,7 @@ struct ProductArguments {
   Ring rings[kMostMatrices];
   int ring_words;  // Of each warp.
   bool is_early;   // Whether it is likely to start well before the kernel before it ends.
+  ExpertGroups groups;
 };
 
 // Some row tiles of a stack, on their way through a library's matrix product.
@@ -196,6 +204,110 @@ struct RowsArguments {
   uint32_t count;
   Divisor depth;
   Reporter reporter;
+};
+
+// ---- experts.cu ----
+//
+// Choice c is token c / used's. With few tokens, each choice is a row and a group of its own. With more, the
+// choices are sorted by expert, and each expert's rows are padded to whole groups.
+
+constexpr int kMostExperts = 1024;
+
+// As graph/operators/experts.h defines it.
+struct RouteArguments {
+  const float* logits;
+  const float* bias;  // May be null.
+  int* experts;       // These two for each choice.
+  float* weights;
+  int tokens;
+  int count;
+  int used;
+  int groups;
+  int used_groups;
+  float scale;
+  bool is_sigmoid;
+  bool normalizes;
+};
+
+struct SortArguments {
+  const int* experts;
+  int* rows;           // For each choice.
+  int* group_experts;  // For each group.
+  int choices;
+  int count;
+  int group;
+  int group_count;
+};
+
+// A block for each choice rounds a row of the input into that choice's row.
+struct RoundChoicesArguments {
+  InputRows input;
+  RoundedRows rounded;
+  const int* rows;
+  int sharing;  // Choices of one token, which read one row. If it is zero, each reads its own row.
+};
+
+struct CombineArguments {
+  const float* results;
+  const float* weights;
+  const int* rows;        // Null if each choice is its own row.
+  const float* residual;  // May be null.
+  float* output;
+  uint32_t count;
+  Divisor width;
+  int used;
+};
+
+// ---- slot_layers.cu ----
+
+// The inputs that graph/operators/slots.h describes.
+struct SlotInputs {
+  const float* x;
+  float* state;
+  const int* sequences;
+  const int* starts;
+  const int* slots;
+  float* output;
+  int tokens;
+  int sequence_count;
+  int width;
+  int state_size;
+};
+
+struct ShortConvolutionArguments {
+  SlotInputs inputs;
+  const float* weights;
+  const float* bias;  // May be null.
+  Divisor channels;
+  int taps;
+  bool has_silu;
+};
+
+constexpr int kLanesPerColumn = 8;
+constexpr int kDeepestKey = 128;
+
+// What multiplies the state, the update, the key and the query.
+struct alignas(16) TokenTerms {
+  float decay, strength, key_scale, query_scale;
+};
+
+struct LinearRecurrenceArguments {
+  SlotInputs inputs;
+  const float* gates;
+  const float* rates;
+  const float* step_bias;
+  const float* skip;  // May be null.
+  TokenTerms* terms;  // [tokens, heads]
+  int heads;
+  int groups;
+  int key_depth;
+  int value_depth;
+  int first_query;
+  int first_key;
+  int first_value;
+  float least_squares;
+  bool is_delta;
+  bool is_tiled;
 };
 
 // ---- sample.cu ----

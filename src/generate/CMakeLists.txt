@@ -4,5 +4,7 @@ doppio_component(generate
     decoder.cc
     pages.cc
     scheduler.cc
+    sequence.cc
+    slots.cc
     step_plan.cc
   USES models runtime)

@@ -35,7 +35,7 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
     return models::DecoderGraph::build(checkpoint, adapter, shape, part, !options.reference);
   };
   // The layers declare their state as they are built, and the budget that follows from it decides its shape.
-  const models::BuiltDecoder smallest = build({1, 1, cache.dtype});
+  const models::BuiltDecoder smallest = build({1, 1, cache.dtype, 1});
   row_width_ = smallest.row_width;
   dimensions_ = models::Dimensions::read(checkpoint);
   dimensions_.packed_bytes += adapter.byte_count();
@@ -89,6 +89,15 @@ void Decoder::describe_tokens(std::span<const Work> batch, Tensors& inputs) cons
   }
 }
 
+void Decoder::describe_slots(std::span<const Work> batch, Tensors& inputs) const {
+  inputs.emplace_back();
+  int32_t* next = fill(inputs, nn::kSlots, {padded(std::ssize(batch)), 2}, SlotPool::kNone);
+  for (const Work& work : batch) {
+    *next++ = work.source_slot;
+    *next++ = work.target_slot;
+  }
+}
+
 void Decoder::describe_rows(std::span<const Work> batch, Tensors& inputs) const {
   int64_t count = 0;
   int64_t exposed_count = 0;
@@ -123,6 +132,7 @@ void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
   Tensors inputs(nn::kStepInputCount);
   describe_tokens(batch, inputs);
   describe_rows(batch, inputs);
+  if (budget_.cache.slots > 0) describe_slots(batch, inputs);
   const Tensors outputs = session_->run(inputs, options);
 
   const float* logits = outputs[0].data<float>();

@@ -3,6 +3,7 @@
 
 #include "generate/budget.h"
 #include "generate/pages.h"
+#include "generate/slots.h"
 #include "models/adapters/adapter.h"
 #include "runtime/session.h"
 
@@ -13,6 +14,8 @@ struct Work {
   std::span<const int32_t> tokens;  // From the start of the sequence to the end of this step.
   int64_t cached;                   // How many of them are in the cache already.
   std::span<const PagePool::Page> pages;
+  SlotPool::Slot source_slot = SlotPool::kNone;
+  SlotPool::Slot target_slot = SlotPool::kNone;
 
   // What is wanted of the last tokens: so many rows of logits, or else perhaps a sample.
   int64_t logit_rows = 0;
@@ -43,6 +46,7 @@ class Decoder {
  private:
   int64_t padded(int64_t count) const;
   void describe_tokens(std::span<const Work> batch, Tensors& inputs) const;
+  void describe_slots(std::span<const Work> batch, Tensors& inputs) const;
   void describe_rows(std::span<const Work> batch, Tensors& inputs) const;
 
   bool is_on_device_;

@@ -45,6 +45,9 @@ class PagePool {
   // Says that `page` now has this content. The caller also holds the previous page.
   void remember(Page page, const Content& content);
 
+  // A name for the tokens up to the end of a page that has been remembered. It is never zero.
+  uint64_t prefix_of(Page page) const { return entries_[page].prefix; }
+
  private:
   // A prefix is named by a number that is never used again, so forgetting a page orphans those after it.
   // A first page has the prefix zero, and the cache key.

@@ -70,7 +70,7 @@ Scheduler::Activity Scheduler::activity() const {
   const int64_t waiting = std::count_if(active_.begin(), active_.end(),
                                         [](const auto& sequence) { return sequence->pages.empty(); });
   const int64_t pages = decoder_.budget().cache.pages;
-  return {std::ssize(active_) - waiting, waiting, pages, pages - pool_.available(), preemptions_};
+  return {std::ssize(active_) - waiting, waiting, pages, pages - pools_.pages.available(), preemptions_};
 }
 
 void Scheduler::wait(Lock& lock, const Sequence& sequence, FunctionRef<bool()> is_ready,
@@ -102,7 +102,7 @@ void Scheduler::await_step(Lock& lock, const RunOptions& options) const {
 // belongs to this caller, and the others repeat the step. That they do only once, or callers that came and
 // left in turn could keep any step from ending.
 void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
-  StepPlan plan = plan_step(active_, pool_, decoder_.limits(), step_count_);
+  StepPlan plan = plan_step(active_, pools_, decoder_.limits(), step_count_);
   preemptions_ += plan.preemptions;
   if (plan.work.empty()) return;
   const auto is_others = [&](const Sequence* sequence) { return sequence->group != own.group; };
@@ -140,11 +140,7 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
 
 void Scheduler::commit(Sequence& sequence, const Work& work) {
   const int64_t end = std::ssize(work.tokens);
-  for (int64_t index = sequence.cached / kPageSize; sequence.request.is_remembered && index < end / kPageSize;
-       ++index) {
-    pool_.remember(sequence.pages[index], sequence.page_content(index));
-  }
-  sequence.cached = end;
+  sequence.keep(end, pools_);
   if (end < sequence.size()) return;
 
   const Request& request = sequence.request;
@@ -166,7 +162,7 @@ void Scheduler::commit(Sequence& sequence, const Work& work) {
 void Scheduler::retire() {
   active_.remove_if([&](const std::shared_ptr<Sequence>& sequence) {
     sequence->is_over |= sequence->finish != Finish::kNot || sequence->failure != nullptr;
-    if (sequence->is_over) sequence->release_pages(pool_);
+    if (sequence->is_over) sequence->release(pools_);
     return sequence->is_over;
   });
 }

@@ -28,7 +28,9 @@ class Scheduler {
     int64_t preemptions;
   };
 
-  explicit Scheduler(const Decoder& decoder) : decoder_(decoder), pool_(decoder.budget().cache.pages) {}
+  explicit Scheduler(const Decoder& decoder)
+      : decoder_(decoder),
+        pools_{PagePool(decoder.budget().cache.pages), SlotPool(decoder.budget().cache.slots)} {}
 
   // Rejects a prompt that is empty, longer than the context or outside the vocabulary.
   Handle submit(Request request);
@@ -59,7 +61,7 @@ class Scheduler {
       step_ended_;              // A condition variable would not survive a fork that it had waiters at.
   bool was_cancelled_ = false;  // The latest step.
   int64_t step_count_ = 0;
-  PagePool pool_;
+  Pools pools_;
   Sequences active_;
   int64_t preemptions_ = 0;
 };

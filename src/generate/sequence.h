@@ -35,11 +35,21 @@ struct Group {
   int64_t queued = 0;  // Not yet read.
 };
 
+// Every kind of state that layers keep.
+struct Pools {
+  PagePool pages;
+  SlotPool slots;
+};
+
 struct Sequence {
   Request request;
   std::vector<int32_t> tokens;  // The prompt, and what was generated.
   std::shared_ptr<Group> group = std::make_shared<Group>();
   std::vector<PagePool::Page> pages = {};
+  SlotPool::Slot slot =
+      SlotPool::kNone;  // The state after the cached tokens. It has slots only while it has pages.
+  SlotPool::Slot next_slot = SlotPool::kNone;
+  uint64_t passing_snapshot = 0;  // Its latest, if the next one supersedes that.
   int64_t cached = 0;
   int64_t reused = 0;
   int64_t waiting_since = 0;  // The first step after its arrival, its latest token or its pre-emption.
@@ -62,11 +72,21 @@ struct Sequence {
             PagePool::Tokens(&tokens[page * kPageSize], kPageSize), request.cache_key};
   }
 
-  // The last pages go first, so they are also the first to be reused: a prefix is worth more than its end.
-  void release_pages(PagePool& pool) {
-    for (; !pages.empty(); pages.pop_back()) pool.release(pages.back());
-    cached = 0;
+  // Where the prompt's state is kept for the next turn of a chat. That may rewrite the tokens that start a
+  // reply.
+  int64_t snapshot_place() const {
+    constexpr int64_t kReplyHeader = 8;
+    return std::max<int64_t>(std::ssize(request.prompt) - kReplyHeader, 0) / kPageSize * kPageSize;
   }
+
+  // Takes the longest start that others have left: whole pages and, if there are slots, a snapshot after
+  // them.
+  void share_prefix(Pools& pools);
+
+  // After a step that has read its tokens up to `end`.
+  void keep(int64_t end, Pools& pools);
+
+  void release(Pools& pools);
 };
 
 // The oldest first.

@@ -30,7 +30,8 @@ float draw(uint64_t seed, int64_t index) {
 // A sequence's tokens up to `end`.
 Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
   const Request& request = sequence.request;
-  Work work{std::span(sequence.tokens).first(end), sequence.cached, sequence.pages};
+  Work work{std::span(sequence.tokens).first(end), sequence.cached, sequence.pages, sequence.slot,
+            sequence.next_slot};
   if (request.logits_from && end > first_row) {
     work.logit_rows = end - first_row;
     work.logits =
@@ -50,8 +51,8 @@ int64_t missing_pages(const Sequence& sequence) {
 
 class StepPlanner {
  public:
-  StepPlanner(const Sequences& active, PagePool& pool, const StepLimits& limits, int64_t step)
-      : active_(active), pool_(pool), room_(limits), step_(step) {}
+  StepPlanner(const Sequences& active, Pools& pools, const StepLimits& limits, int64_t step)
+      : active_(active), pools_(pools), room_(limits), step_(step) {}
 
   // Sequences that are generating go first, so a long prompt delays them by one chunk and not by its length.
   StepPlan plan() {
@@ -101,10 +102,11 @@ class StepPlanner {
     int64_t ahead = 0;
     for (const auto& sequence : active_) {
       const bool was_preempted = sequence->pages.empty() && sequence->generated() > 0;
-      if (was_preempted) share_prefix(*sequence);
+      if (was_preempted && are_slots_taken()) return;
+      if (was_preempted) sequence->share_prefix(pools_);
       ahead += missing_pages(*sequence);
-      if (ahead <= pool_.available()) continue;
-      if (was_preempted) sequence->release_pages(pool_);
+      if (ahead <= pools_.pages.available()) continue;
+      if (was_preempted) sequence->release(pools_);
       return;
     }
   }
@@ -143,14 +145,21 @@ class StepPlanner {
     const int64_t weight = sequence.group->weight;
     const bool goes_ahead = is_light(sequence);
     const int64_t reserved = goes_ahead ? 0 : sequence.pages_ahead;
-    const bool is_hopeless = goes_ahead ? weight >= lightest_refused_ : reserved > pool_.available();
+    const bool is_hopeless = goes_ahead ? weight >= lightest_refused_ : reserved > pools_.pages.available();
     if (is_hopeless && !is_oldest(sequence)) return false;
 
-    share_prefix(sequence);
-    while (!is_oldest(sequence) && reserved + missing_pages(sequence) > pool_.available()) {
+    if (are_slots_taken()) {
+      Sequence* victim = is_oldest(sequence) ? find_victim(0)
+                         : goes_ahead        ? find_victim(2 * weight)
+                                             : nullptr;
+      if (victim == nullptr) return false;
+      preempt(*victim);
+    }
+    sequence.share_prefix(pools_);
+    while (!is_oldest(sequence) && reserved + missing_pages(sequence) > pools_.pages.available()) {
       Sequence* victim = goes_ahead ? find_victim(2 * weight) : nullptr;
       if (victim == nullptr) {
-        sequence.release_pages(pool_);
+        sequence.release(pools_);
         if (goes_ahead) lightest_refused_ = weight;
         return false;
       }
@@ -160,20 +169,21 @@ class StepPlanner {
     return true;
   }
 
-  void share_prefix(Sequence& sequence) {
-    for (int64_t index = 0; index < sequence.first_wanted() / kPageSize; ++index) {
-      const PagePool::Page page = pool_.share(sequence.page_content(index));
-      if (page == PagePool::kNone) break;
-      sequence.pages.push_back(page);
-    }
-    sequence.cached = std::ssize(sequence.pages) * kPageSize;
+  bool are_slots_taken() const {
+    const auto is_running = [](const auto& sequence) { return !sequence->pages.empty(); };
+    return pools_.slots.is_needed() &&
+           std::ranges::count_if(active_, is_running) >= pools_.slots.most_sequences();
   }
 
   // As much of a sequence as there is room for, if it gets the pages.
   void add(Sequence& sequence) {
     const int64_t first_row = std::max(sequence.first_wanted(), sequence.cached);
-    const int64_t end = std::min({sequence.size(), sequence.cached + room_.tokens, first_row + room_.rows});
+    int64_t end = std::min({sequence.size(), sequence.cached + room_.tokens, first_row + room_.rows});
+    const bool has_slots = pools_.slots.is_needed();
+    if (has_slots && sequence.request.is_remembered && sequence.cached < sequence.snapshot_place())
+      end = std::min(end, sequence.snapshot_place());
     if (!grow(sequence, ceil_div(end, kPageSize))) return;
+    if (has_slots && sequence.next_slot == SlotPool::kNone) sequence.next_slot = pools_.slots.take();
 
     plan_.sequences.push_back(&sequence);
     const Work& work = plan_.work.emplace_back(describe_work(sequence, first_row, end));
@@ -184,8 +194,8 @@ class StepPlanner {
   // The pool holds a whole context, so if it is empty some sequence other than the oldest has pages.
   bool grow(Sequence& sequence, int64_t page_count) {
     while (std::ssize(sequence.pages) < page_count) {
-      if (pool_.available() > 0) {
-        sequence.pages.push_back(pool_.take());
+      if (pools_.pages.available() > 0) {
+        sequence.pages.push_back(pools_.pages.take());
         continue;
       }
       Sequence& victim = *find_victim(0);
@@ -217,13 +227,13 @@ class StepPlanner {
       plan_.work.erase(plan_.work.begin() + (planned - plan_.sequences.begin()));
       plan_.sequences.erase(planned);
     }
-    victim.release_pages(pool_);
+    victim.release(pools_);
     victim.waiting_since = step_;
     ++plan_.preemptions;
   }
 
   const Sequences& active_;
-  PagePool& pool_;
+  Pools& pools_;
   StepLimits room_;
   int64_t step_;
   int64_t heaviest_ = 0;
@@ -234,8 +244,8 @@ class StepPlanner {
 
 }  // namespace
 
-StepPlan plan_step(const Sequences& active, PagePool& pool, const StepLimits& limits, int64_t step) {
-  return StepPlanner(active, pool, limits, step).plan();
+StepPlan plan_step(const Sequences& active, Pools& pools, const StepLimits& limits, int64_t step) {
+  return StepPlanner(active, pools, limits, step).plan();
 }
 
 }  // namespace doppio::generate

@@ -12,7 +12,7 @@ struct StepPlan {
   int64_t preemptions = 0;
 };
 
-// Moves pages between `pool` and the sequences as needed. If it has no work, a later plan will.
-StepPlan plan_step(const Sequences& active, PagePool& pool, const StepLimits& limits, int64_t step);
+// Moves pages and slots between `pools` and the sequences as needed. If it has no work, a later plan will.
+StepPlan plan_step(const Sequences& active, Pools& pools, const StepLimits& limits, int64_t step);
 
 }  // namespace doppio::generate

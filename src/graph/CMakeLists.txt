@@ -10,6 +10,7 @@ doppio_component(graph
     operators/convolution.cc
     operators/einsum.cc
     operators/elementwise.cc
+    operators/experts.cc
     operators/fused.cc
     operators/generators.cc
     operators/indexing.cc
@@ -30,6 +31,7 @@ doppio_component(graph
     operators/rules.cc
     operators/sampling.cc
     operators/signals.cc
+    operators/slots.cc
     operators/term.cc
     operators/training.cc
     operators/updates.cc

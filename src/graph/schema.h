@@ -37,14 +37,16 @@ struct Arity {
   size_t most = least;
 };
 
-// A set of input positions, as a mask.
+// A set of input positions, as a mask. Its last bit stands for every later position too.
 template <typename... Positions>
 constexpr unsigned inputs_at(Positions... positions) {
   return (0U | ... | (1U << positions));
 }
 
+constexpr unsigned inputs_from(size_t position) { return ~0U << position; }
+
 constexpr bool contains(unsigned mask, size_t position) {
-  return position < 32 && ((mask >> position) & 1U) != 0;
+  return ((mask >> (position < 31 ? position : 31)) & 1U) != 0;
 }
 
 struct Schema {

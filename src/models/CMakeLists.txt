@@ -1,4 +1,5 @@
-set(families bert bitnet clip gemma gpt2 llama modernbert phi3 qwen resnet vit whisper)
+set(families bert bitnet clip gemma glm gpt2 granite lfm2 llama mistral3 modernbert nemotron olmo phi3 qwen qwen35 resnet
+  smollm3 vit whisper)
 
 set(family_declarations "")
 set(family_calls "")
@@ -21,6 +22,7 @@ doppio_component(models
     folder/conversion.cc
     folder/generation_config.cc
     folder/names.cc
+    folder/rearrangement.cc
     folder/rotary_config.cc
     folder/ternary.cc
     folder/weights.cc

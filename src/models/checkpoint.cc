@@ -27,6 +27,7 @@ CheckpointIndex index_folder(const std::string& path, Part part) {
   });
   const Family& family = family_of(header);
   convert_weights(folder, family, layout, index);
+  if (family.rearrange != nullptr) family.rearrange(index);
   if (family.decoder != nullptr && part == Part::kWhole) {
     if (!layout.is_tied && !index.tensors.contains("output.weight"))
       fail(Fault::kInvalidFile, "\"lm_head.weight\" is missing, but config.json does not tie the embeddings");

@@ -23,6 +23,11 @@ constexpr std::string_view kHarmlessConfigKeys[] = {
     "task_specific_params", "*_token_id", "*_token_index", "text_config*", "vision_config*", "projection_dim",
     "logit_scale_init_value", "layerscale_value", "drop_path_rate", "use_mask_token", "encoder_stride",
     "out_features", "out_indices", "stage_names", "apply_layernorm", "reshape_hidden_states", "mm_*",
+    "router_aux_loss_coef", "router_jitter_noise", "time_step_m*", "time_step_floor",
+    "rescale_prenorm_residual", "use_mamba_kernels", "chunk_size", "num_logits_to_keep", "residual_in_fp32",
+    "moe_shared_expert_overlap", "mtp_*", "num_nextn_predict_layers", "mrope_*", "spatial_merge_size",
+    "vision_feature_layer", "*projector_*", "decoder_sparse_step", "mlp_only_layers", "full_attn_idxs",
+    "expand", "n_shared_experts", "max_position_embeddings",
     // What is off, or follows from other keys and the tensors.
     "is_encoder_decoder=false", "is_decoder=false", "*_bias=false", "use_mrope=false", "vocab_size", "n_ctx",
     "original_max_position_embeddings", "hidden_act", "sliding_window*", "layer_types", "max_window_layers",

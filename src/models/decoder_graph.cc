@@ -16,6 +16,15 @@ Block::Block(DecoderGraph& model, int64_t index)
       scope_(model.root_ / "blk" / index),
       sizes_(model.dimensions_.by_layer[index]) {}
 
+int64_t Block::rows_of(std::string_view module) const {
+  return model_.weights_.rows_of((scope_ / module / "weight").path());
+}
+
+int64_t Block::checked(int64_t size, const char* what) const {
+  if (size < 1) fail(Fault::kInvalidFile, "layer {} must have a {} of at least 1", index_, what);
+  return size;
+}
+
 Term Block::rms_norm(std::string_view name, const Term& x) const {
   return model_.rms_norm((scope_ / name).path(), x);
 }
@@ -29,14 +38,31 @@ Term Block::head_norm(std::string_view name, const Term& x) const {
 }
 
 nn::Heads Block::project(const Term& x) const {
-  const int64_t queries = sizes_.heads * model_.dimensions_.head_depth;
-  const int64_t keys = sizes_.kv_heads * model_.dimensions_.head_depth;
+  const int64_t queries = checked(sizes_.heads, "head_count") * model_.dimensions_.head_depth;
+  const int64_t keys = checked(sizes_.kv_heads, "head_count_kv") * model_.dimensions_.head_depth;
   if (!(scope_ / "attn_qkv").has()) {
     return {nn::linear(scope_ / "attn_q", x, queries), nn::linear(scope_ / "attn_k", x, keys),
             nn::linear(scope_ / "attn_v", x, keys)};
   }
   const std::vector<Term> parts = nn::linears(scope_ / "attn_qkv", x, {queries, keys, keys});
   return {parts[0], parts[1], parts[2]};
+}
+
+std::pair<nn::Heads, Term> Block::project_with_gates(const Term& x) const {
+  const int64_t depth = model_.dimensions_.head_depth;
+  const int64_t queries = checked(sizes_.heads, "head_count") * depth;
+  const int64_t keys = checked(sizes_.kv_heads, "head_count_kv") * depth;
+  const Term joined =
+      nn::linear(scope_ / "attn_q", x, 2 * queries)
+          .op("Concat", {nn::linear(scope_ / "attn_k", x, keys), nn::linear(scope_ / "attn_v", x, keys)},
+              {{"axis", 1}});
+  const Term pairs = joined.slice(1, 0, 2 * queries).reshape_keeping({0, sizes_.heads, 2 * depth});
+  const auto half = [&](int64_t first) {
+    return pairs.slice(2, first, first + depth).reshape_keeping({0, queries});
+  };
+  return {{half(0), joined.slice(1, 2 * queries, 2 * queries + keys),
+           joined.slice(1, 2 * queries + keys, 2 * (queries + keys))},
+          half(depth)};
 }
 
 Term Block::attend(const nn::Heads& heads, const AttentionStyle& style) const {
@@ -50,11 +76,13 @@ Term Block::output(const Term& x) const {
 }
 
 Term Block::up(const Term& x, std::string_view activation) const {
-  return nn::activate(nn::linear(scope_ / "ffn_up", x, sizes_.feed_forward_width), activation);
+  return nn::activate(
+      nn::linear(scope_ / "ffn_up", x, checked(sizes_.feed_forward_width, "feed_forward_length")),
+      activation);
 }
 
 Term Block::gate(const Term& x, std::string_view activation) const {
-  const int64_t width = sizes_.feed_forward_width;
+  const int64_t width = checked(sizes_.feed_forward_width, "feed_forward_length");
   // One matrix may hold the gate's rows, then the others.
   const std::vector<Term> halves =
       (scope_ / "ffn_gate").has()
@@ -64,6 +92,20 @@ Term Block::gate(const Term& x, std::string_view activation) const {
 }
 
 Term Block::down(const Term& x) const { return nn::linear(scope_ / "ffn_down", x, model_.dimensions_.width); }
+
+Term Block::experts(const Term& x, const nn::Mixture& mixture, Value* addend) const {
+  if (!model_.step_.has_cache()) fail(Fault::kUnsupported, "a model with experts cannot be trained");
+  return nn::experts(scope_, mixture, x, x, addend);
+}
+
+Term Block::shared_expert(const Term& x, std::string_view activation) const {
+  const int64_t width = checked(rows_of("ffn_up_shexp"), "shared expert's width");
+  const bool is_gated = has("ffn_gate_shexp");
+  Term hidden =
+      nn::activate(nn::linear(scope_ / (is_gated ? "ffn_gate_shexp" : "ffn_up_shexp"), x, width), activation);
+  if (is_gated) hidden = hidden * nn::linear(scope_ / "ffn_up_shexp", x, width);
+  return nn::linear(scope_ / "ffn_down_shexp", hidden, model_.dimensions_.width);
+}
 
 const Family& decoder_family_of(const Checkpoint& checkpoint) {
   const Family& family = family_of(checkpoint);
@@ -114,7 +156,8 @@ Term DecoderGraph::apply_head(const Head& head, Part part) {
   if (part == Part::kWhole) {
     const nn::Scope output = root_ / "output";
     const Term logits = nn::tied_linear(output, output.has() ? output : root_ / "token_embd", head.rows,
-                                        dimensions_.vocabulary);
+                                        dimensions_.vocabulary) *
+                        head.scale;
     return head.soft_cap != 0 ? (logits / head.soft_cap).op("Tanh") * head.soft_cap : logits;
   }
   weights_.ignore("output.");
@@ -135,6 +178,11 @@ Term DecoderGraph::without_suppressed(const Term& logits) const {
 }
 
 void DecoderGraph::finish() {
+  // Only speculation would use the layers that predict further tokens.
+  const int64_t unused_layers =
+      std::min(settings_.count("nextn_predict_layers"), std::ssize(checkpoint_.tensors));
+  for (int64_t layer = 0; layer < unused_layers; ++layer)
+    weights_.ignore(text("blk.{}.", dimensions_.layers + layer));
   weights_.refuse_unused(settings_.architecture());
   settings_.refuse_unread();
   graph_->sweep();
@@ -207,6 +255,30 @@ Integers DecoderGraph::windows(int64_t period, int64_t usual) const {
   std::transform(slides.begin(), slides.end(), windows.begin(),
                  [&](bool is_sliding) { return is_sliding ? window : 0; });
   return windows;
+}
+
+nn::Mixture DecoderGraph::mixture(Routing usual, std::string_view activation) const {
+  Routing routing = usual;
+  routing.count = settings_.count("expert_count");
+  if (routing.count == 0) return {routing, 0, std::string(activation)};
+
+  const int64_t gating = settings_.count("expert_gating_func");
+  if (gating > kSigmoidGating)
+    fail(Fault::kUnsupported, "\"expert_gating_func\": {} is not supported", gating);
+  if (gating != 0) routing.is_sigmoid = gating != kSoftmaxGating;
+  routing.used = settings_.size("expert_used_count");
+  routing.normalizes = settings_.flag("expert_weights_norm", usual.normalizes);
+  if (const float scale = settings_.real("expert_weights_scale", 0); scale != 0) routing.scale = scale;
+  routing.groups = std::max<int64_t>(settings_.count("expert_group_count"), 1);
+  const int64_t used_groups = settings_.count("expert_group_used_count");
+  routing.used_groups = used_groups != 0 ? used_groups : routing.groups;
+  routing.check();
+  return {routing, settings_.size("expert_feed_forward_length", dimensions_.feed_forward_width),
+          std::string(activation)};
+}
+
+nn::Recurrent DecoderGraph::recurrent(const LinearRecurrence& kind) const {
+  return {read_recurrence(settings_, kind), settings_.size("ssm.conv_kernel"), rms_epsilon()};
 }
 
 std::string DecoderGraph::activation(std::string_view usual) const {

@@ -3,7 +3,8 @@
 
 #include "models/adapters/adapter.h"
 #include "models/family.h"
-#include "nn/step.h"
+#include "nn/experts.h"
+#include "nn/recurrent.h"
 
 namespace doppio::models {
 
@@ -12,7 +13,8 @@ using nn::Term;
 // What a family's function returns.
 struct Head {
   Term rows;           // Each token's last hidden state.
-  float soft_cap = 0;  // Of the logits.
+  float soft_cap = 0;  // These two are for the logits.
+  float scale = 1;
 };
 
 struct AttentionStyle {
@@ -32,6 +34,10 @@ class Block {
   Block(DecoderGraph& model, int64_t index);
 
   int64_t index() const { return index_; }
+  const nn::Scope& scope() const { return scope_; }
+  bool has(std::string_view module) const { return (scope_ / module).has(); }
+  bool has_experts() const { return has("ffn_gate_inp"); }
+  int64_t rows_of(std::string_view module) const;
 
   Term rms_norm(std::string_view name, const Term& x) const;
   Term layer_norm(std::string_view name, const Term& x) const;
@@ -39,6 +45,7 @@ class Block {
 
   // Attention, in three steps.
   nn::Heads project(const Term& x) const;
+  std::pair<nn::Heads, Term> project_with_gates(const Term& x) const;  // Each follows its query.
   Term attend(const nn::Heads& heads, const AttentionStyle& style) const;
   Term output(const Term& x) const;
 
@@ -47,7 +54,13 @@ class Block {
   Term gate(const Term& x, std::string_view activation) const;
   Term down(const Term& x) const;
 
+  // The chosen experts' results plus `addend`; and the network that every token passes through.
+  Term experts(const Term& x, const nn::Mixture& mixture, Value* addend) const;
+  Term shared_expert(const Term& x, std::string_view activation) const;
+
  private:
+  int64_t checked(int64_t size, const char* what) const;
+
   DecoderGraph& model_;
   int64_t index_;
   nn::Scope scope_;
@@ -73,6 +86,7 @@ class DecoderGraph {
 
   const Settings& settings() const { return settings_; }
   const Dimensions& dimensions() const { return dimensions_; }
+  nn::Step& step() { return step_; }
   std::vector<Block> blocks();
 
   Term embed_tokens(float scale = 1);
@@ -88,6 +102,12 @@ class DecoderGraph {
   // Each layer's sliding window, or 0. Unless the checkpoint lists the layers that slide, all but every
   // `period`th do; with a period of 0, all. `usual` is the window if the checkpoint does not say.
   Integers windows(int64_t period = 0, int64_t usual = 0) const;
+
+  // The checkpoint's experts, with `usual` for what it does not say. Their count is zero if there are none.
+  nn::Mixture mixture(Routing usual, std::string_view activation = "silu") const;
+
+  // Its recurrent layers, which are of this kind.
+  nn::Recurrent recurrent(const LinearRecurrence& kind) const;
 
   // The one that the checkpoint names, or else `usual`.
   std::string activation(std::string_view usual) const;

@@ -34,6 +34,7 @@ int64_t Settings::size(std::string_view key) const { return checked_size(key, me
 
 Integers Settings::layer_list(std::string_view key, int64_t layers) const {
   Integers listed = metadata_.integers(full(key));
+  if (std::ssize(listed) == layers + count("nextn_predict_layers")) listed.resize(layers);
   if (std::ssize(listed) != layers) {
     fail(Fault::kInvalidFile, "{} has {} entries for {} layers", full(key), listed.size(), layers);
   }
@@ -43,7 +44,7 @@ Integers Settings::layer_list(std::string_view key, int64_t layers) const {
 Integers Settings::layer_sizes(std::string_view key, int64_t layers) const {
   if (!metadata_.is_array(full(key))) return Integers(layers, size(key));
   Integers sizes = layer_list(key, layers);
-  for (const int64_t value : sizes) checked_size(key, value);
+  for (const int64_t value : sizes) checked_size(key, value != 0 ? value : 1);
   return sizes;
 }
 
@@ -74,15 +75,27 @@ void Settings::refuse_unread() const {
       // Notes, and what is for images and embeddings.
       "vocab_size", "tensor_data_layout", "rope.scaling.finetuned", "vision.*", "mm.*", "mm_tokens_per_image",
       "rope.mrope_section", "pooling_type", "classifier.*",
+      // What the tensors say too.
+      "attention.recurrent_layers", "full_attention_interval", "leading_dense_block_count",
+      "expert_shared_count", "expert_shared_feed_forward_length",
       // What is off.
       "attention.causal=true", "attention.clamp_kqv=0", "attention.max_alibi_bias=0", "expert_*count=0",
-      "nextn_predict_layers=0", "use_parallel_residual=false", "*_softcapping=0", "embedding_scale=1",
-      "logit_scale=1", "residual_scale=1", "rope.scaling.yarn_log_multiplier=0",
-      "rope.scaling.yarn_ext_factor=1", "rope.scaling.extrapolation_factor=1"};
+      "use_parallel_residual=false", "*_softcapping=0", "embedding_scale=1", "logit_scale=1",
+      "residual_scale=1", "rope.scaling.yarn_log_multiplier=0", "rope.scaling.yarn_ext_factor=1",
+      "rope.scaling.extrapolation_factor=1"};
   metadata_.refuse_unread(full(""), kHarmless);
 
   // Any tool may keep notes under a name of its own, but llama.cpp computes with these.
   for (const char* prefix : {"adapter.", "prism.", "xielu."}) metadata_.refuse_unread(prefix, {});
+}
+
+LinearRecurrence read_recurrence(const Settings& settings, LinearRecurrence kind) {
+  kind.heads = settings.size("ssm.time_step_rank");
+  kind.groups = settings.size("ssm.group_count");
+  kind.key_depth = settings.size("ssm.state_size");
+  kind.value_depth = settings.size("ssm.inner_size") / kind.heads;
+  kind.check();
+  return kind;
 }
 
 Dimensions Dimensions::read(const Checkpoint& checkpoint) {
@@ -93,29 +106,38 @@ Dimensions Dimensions::read(const Checkpoint& checkpoint) {
     fail(Fault::kInvalidFile, "it has no matrix token_embd.weight");
   }
 
-  const int64_t layers = settings.size("block_count");
+  // Layers that predict further tokens come last.
+  const int64_t layers = settings.size("block_count") - settings.count("nextn_predict_layers");
+  if (layers < 1) fail(Fault::kInvalidFile, "it has only layers that predict further tokens");
   if (layers > std::ssize(checkpoint.tensors)) {
     fail(Fault::kInvalidFile, "it has {} tensors for {} layers", checkpoint.tensors.size(), layers);
   }
   const int64_t width = settings.size("embedding_length");
-  const Integers hidden = settings.layer_sizes("feed_forward_length", layers);
+  const int64_t expert_width = settings.count("expert_feed_forward_length");
+  const Integers hidden = expert_width != 0 && !settings.has("feed_forward_length")
+                              ? Integers(layers)
+                              : settings.layer_sizes("feed_forward_length", layers);
   const Integers heads = settings.layer_sizes("attention.head_count", layers);
   const Integers kv_heads = settings.has("attention.head_count_kv")
                                 ? settings.layer_sizes("attention.head_count_kv", layers)
                                 : heads;
   const int64_t context = settings.size("context_length");
   const bool has_two_ranges = checkpoint.tensors.contains("rope_factors_long.weight");
-  Dimensions sizes{layers,
-                   width,
-                   std::ranges::max(hidden),
-                   std::ranges::max(heads),
-                   std::ranges::max(kv_heads),
-                   settings.size("attention.key_length", std::max<int64_t>(width / heads[0], 1)),
-                   embedding->second.shape[0],
-                   context,
-                   has_two_ranges ? settings.size("rope.scaling.original_context_length") : context};
+  Dimensions sizes{
+      layers,
+      width,
+      std::ranges::max(hidden),
+      std::ranges::max(heads),
+      std::ranges::max(kv_heads),
+      settings.size("attention.key_length", std::max<int64_t>(width / std::max<int64_t>(heads[0], 1), 1)),
+      embedding->second.shape[0],
+      context,
+      has_two_ranges ? settings.size("rope.scaling.original_context_length") : context};
   for (int64_t layer = 0; layer < layers; ++layer)
     sizes.by_layer.push_back({hidden[layer], heads[layer], kv_heads[layer]});
+  sizes.mixer_floats = settings.count("expert_used_count") *
+                           (2 * width + (expert_width != 0 ? expert_width : sizes.feed_forward_width)) +
+                       4 * settings.count("ssm.inner_size");
   if (settings.size("attention.value_length", sizes.head_depth) != sizes.head_depth) {
     fail(Fault::kUnsupported, "keys and values of different lengths are not supported");
   }

@@ -3,9 +3,14 @@
 
 #include <string>
 
+#include "graph/operators/slots.h"
 #include "models/checkpoint.h"
 
 namespace doppio::models {
+
+// The values of "expert_gating_func".
+constexpr int64_t kSoftmaxGating = 1;
+constexpr int64_t kSigmoidGating = 2;
 
 // A checkpoint's keys that start with its architecture's name.
 class Settings {
@@ -23,9 +28,12 @@ class Settings {
   float real(std::string_view key) const;
   float real(std::string_view key, float fallback) const { return has(key) ? real(key) : fallback; }
 
+  // A size that may be zero or absent.
+  int64_t count(std::string_view key) const { return metadata_.integer(full(key), 0) == 0 ? 0 : size(key); }
+
   bool flag(std::string_view key, bool fallback) const { return metadata_.flag(full(key), fallback); }
 
-  // One size for all layers, or a list with an entry for each.
+  // One size for all layers, or a list with an entry for each, where a layer may have zero.
   Integers layer_sizes(std::string_view key, int64_t layers) const;
 
   std::string string(std::string_view key, std::string_view fallback) const {
@@ -35,6 +43,11 @@ class Settings {
   // A list with an entry for each layer. One number, or `period` if the key is absent, means that every
   // layer but each so-manieth is chosen; 0 chooses all.
   std::vector<bool> layer_pattern(std::string_view key, int64_t layers, int64_t period) const;
+
+  // For a key that cannot change this family's results.
+  void ignore(std::string_view key) const {
+    if (is_list(key)) metadata_.integers(full(key));
+  }
 
   // Fails on a key that nothing has read, unless it cannot change a result.
   void refuse_unread() const;
@@ -47,6 +60,9 @@ class Settings {
   const gguf::Metadata& metadata_;
   std::string architecture_;
 };
+
+// The "ssm" keys, in the terms of `kind`.
+LinearRecurrence read_recurrence(const Settings& settings, LinearRecurrence kind);
 
 struct LayerSizes {
   int64_t feed_forward_width;
@@ -68,6 +84,7 @@ struct Dimensions {
   uint64_t weight_bytes = 0;
   uint64_t packed_bytes = 0;  // At most, as a back end keeps them.
   std::vector<LayerSizes> by_layer = {};
+  int64_t mixer_floats = 0;  // What a token takes in its experts and in a recurrent layer.
 
   static Dimensions read(const Checkpoint& checkpoint);
 };

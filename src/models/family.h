@@ -8,6 +8,7 @@
 
 namespace doppio::models {
 
+struct CheckpointIndex;
 class Conversion;
 class DecoderGraph;
 class Dialect;
@@ -41,6 +42,9 @@ struct Family {
 
   // From config.json to GGUF's keys. A family that GGUF does not have reads config.json in its graph.
   void (*convert)(Conversion&) = nullptr;
+
+  // Gives a folder's tensors GGUF's shapes and orders, once they have its names.
+  void (*rearrange)(CheckpointIndex&) = nullptr;
 
   // States what the writers of its GGUF files leave implied.
   void (*translate)(const Dialect&) = nullptr;

@@ -13,7 +13,8 @@ float yarn_amplitude(const Settings& settings, float factor) {
   const float given = settings.real("rope.scaling.yarn_attn_factor", implied);
   // llama.cpp's converter puts two settings under that key: transformers' own, which replaces the implied
   // amplitude, and a reciprocal of it that some files have for vLLM, which transformers ignores.
-  return std::abs(given * implied - 1) < 1e-3F ? implied : given;
+  const float divisor = 1 + settings.real("rope.scaling.yarn_log_multiplier", 0) * (implied - 1);
+  return (std::abs(given * implied - 1) < 1e-3F ? implied : given) / divisor;
 }
 
 // YaRN keeps the pairs that turn many times within the original context, slows those that turn less than

@@ -4,10 +4,12 @@ doppio_component(nn
     attention.cc
     convolution.cc
     definition.cc
+    experts.cc
     initializer.cc
     linear.cc
     named_layers.cc
     norm.cc
+    recurrent.cc
     scope.cc
     step.cc
     stored_weights.cc

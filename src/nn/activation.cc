@@ -2,16 +2,8 @@
 
 #include <cmath>
 
-#include "graph/activation.h"
-
 namespace doppio::nn {
 namespace {
-
-struct NamedActivation {
-  std::string_view name;
-  Activation activation;
-  bool is_squared = false;
-};
 
 constexpr Activation kRectifier = {Activation::Kind::kClip, 0, INFINITY};
 constexpr Activation kSilu = {Activation::Kind::kSwish, 1};
@@ -39,12 +31,17 @@ bool is_activation(std::string_view name) {
   return std::ranges::count(kActivations, name, &NamedActivation::name) > 0;
 }
 
-Term activate(const Term& x, std::string_view name) {
+const NamedActivation& find_activation(std::string_view name) {
   const auto* found = std::ranges::find(kActivations, name, &NamedActivation::name);
   if (found == std::end(kActivations))
     fail(Fault::kUnsupported, "the activation \"{:.40}\" is not supported", name);
-  const Term result = x.with(found->activation.apply(x.builder(), x));
-  return found->is_squared ? result * result : result;
+  return *found;
+}
+
+Term activate(const Term& x, std::string_view name) {
+  const NamedActivation& found = find_activation(name);
+  const Term result = x.with(found.activation.apply(x.builder(), x));
+  return found.is_squared ? result * result : result;
 }
 
 }  // namespace doppio::nn

@@ -45,6 +45,12 @@ class Weights {
     return {};
   }
 
+  // A module's `count` matrices of this shape and of one type, as they are stored.
+  virtual std::vector<EncodedTensor> stack(const std::string& module, int64_t /*count*/,
+                                           const Shape& /*shape*/) {
+    fail(Fault::kUnsupported, "{} can only come from a checkpoint", module);
+  }
+
   virtual const Update* update_of(const std::string& /*module*/) const { return nullptr; }
 };
 

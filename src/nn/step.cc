@@ -104,6 +104,33 @@ Term Step::attend_across(const Scope& layer, const Heads& parts, int64_t depth, 
   return result;
 }
 
+Term Step::with_slot(const Scope& module, std::string_view op, const Term& x, int64_t state_size,
+                     const Values& own, Attributes attributes) {
+  if (!cache_) fail(Fault::kUnsupported, "a model with recurrent layers cannot be trained");
+  if (graph_.inputs().size() == kSlots)
+    graph_.add_input("slots", {.dtype = DType::kInt32, .shape = Dims{Dim::unknown(), 2}});
+  states_.push_back({.slot_bytes = checked_multiply(state_size, sizeof(float))});
+  Value* state = graph_.add_state((module / "state").path(), DType::kFloat32, {cache_->slots, state_size});
+  Values inputs = {x, state, input(kSequences), input(kStarts), input(kSlots)};
+  inputs.insert(inputs.end(), own.begin(), own.end());
+  Value* result = module.enter().op(op, std::move(inputs), std::move(attributes));
+  last_with_state_ = result->producer;
+  return x.with(result);
+}
+
+Term Step::convolve(const Scope& module, const Term& x, int64_t taps, bool has_silu) {
+  const int64_t channels = x->dim(1).value();
+  const Term weight = module.parameter("weight", {channels, taps}).transpose({1, 0});
+  return with_slot(module, "doppio.ShortConvolution", x, (taps - 1) * channels,
+                   {weight, module.bias(channels)}, {{"silu", int{has_silu}}});
+}
+
+Term Step::recur(const Scope& layer, const Term& x, const LinearRecurrence& sizes,
+                 const RecurrenceTerms& terms) {
+  return with_slot(layer / "recurrence", "doppio.LinearRecurrence", x, sizes.state_size(),
+                   {terms.gates, terms.rates, terms.step_bias, terms.skip}, sizes.write());
+}
+
 Term Step::wanted_rows(const Term& x) {
   std::vector<const Node*> tail;
   for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend() && &*node != last_with_state_;

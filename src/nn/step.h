@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/operators/language.h"
+#include "graph/operators/slots.h"
 #include "nn/attention.h"
 
 namespace doppio::nn {
@@ -18,13 +19,15 @@ enum StepInput : size_t {
   kSampling,    // The next two are Sample's.
   kHistory,
   kExposedRows,  // int32[E], among the R.
-  kStepInputCount
+  kStepInputCount,
+  kSlots = kStepInputCount,  // A SlotOperator's. Only a model that has such a layer has this input.
 };
 
 struct CacheShape {
   int64_t context;
   int64_t pages;
   DType dtype;
+  int64_t slots = 0;
 };
 
 // In place of a cache, for training. The graph takes int32[batch,length] tokens, and every operator in it has
@@ -33,9 +36,18 @@ struct WholeSequences {
   int64_t length;
 };
 
-// What one layer keeps of a sequence.
+// What one layer keeps of a sequence: pages, which grow with it, or a slot.
 struct LayerState {
-  int64_t page_bytes;
+  int64_t page_bytes = 0;
+  int64_t slot_bytes = 0;
+};
+
+// doppio.LinearRecurrence's inputs.
+struct RecurrenceTerms {
+  Value* gates;
+  Value* rates;
+  Value* step_bias;
+  Value* skip = nullptr;
 };
 
 struct CausalAttention {
@@ -68,12 +80,19 @@ class Step {
   // have those rows, or none to keep the last step's.
   Term attend_across(const Scope& layer, const Heads& parts, int64_t depth, int64_t length);
 
+  // Each channel's causal convolution, with the module's "weight" [channels,taps] and any bias.
+  Term convolve(const Scope& module, const Term& x, int64_t taps, bool has_silu);
+
+  Term recur(const Scope& layer, const Term& x, const LinearRecurrence& sizes, const RecurrenceTerms& terms);
+
   // The wanted rows of `x`, which is the latest result. What follows the last layer that keeps state works
   // row by row, so it is computed for those rows alone.
   Term wanted_rows(const Term& x);
 
  private:
   PagedAttention describe(const Heads& parts, const CausalAttention& style) const;
+  Term with_slot(const Scope& module, std::string_view op, const Term& x, int64_t state_size,
+                 const Values& own, Attributes attributes);
 
   Graph& graph_;
   Builder& builder_;

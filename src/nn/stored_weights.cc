@@ -46,6 +46,23 @@ std::optional<EncodedTensor> StoredWeights::blocks(const std::string& module, co
   return matrix;
 }
 
+std::vector<EncodedTensor> StoredWeights::stack(const std::string& module, int64_t count,
+                                                const Shape& shape) {
+  const bool is_joined = !has(module + ".0.weight");
+  std::vector<EncodedTensor> matrices;
+  for (int64_t index = 0; index < count; ++index) {
+    EncodedTensor& matrix =
+        matrices.emplace_back(is_joined ? take(module + ".weight", {count, shape[0], shape[1]})
+                                        : take(text("{}.{}.weight", module, index), shape));
+    if (is_joined)
+      matrix = {matrix.encoding, shape, matrix.bytes.rows(index * shape[0], (index + 1) * shape[0]),
+                matrix.scale};
+    if (matrix.encoding != matrices[0].encoding || matrix.scale != 1)
+      fail(Fault::kUnsupported, "the matrices of {} must have one type, with no scale of its own", module);
+  }
+  return matrices;
+}
+
 const Update* StoredWeights::update_of(const std::string& module) const {
   const auto found = updates_.find(module);
   return found != updates_.end() ? &found->second : nullptr;

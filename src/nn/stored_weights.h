@@ -28,6 +28,8 @@ class StoredWeights : public Weights {
   bool has(const std::string& name) const override { return tensors_.contains(name); }
   Value* floats(Builder& builder, const std::string& name, const Shape& shape, Start start) override;
   std::optional<EncodedTensor> blocks(const std::string& module, const Shape& shape) override;
+  // They are one tensor, or each has its number after the module's name.
+  std::vector<EncodedTensor> stack(const std::string& module, int64_t count, const Shape& shape) override;
   const Update* update_of(const std::string& module) const override;
 
   // For a size that only the tensors state.

@@ -9,6 +9,7 @@
 #include "formats/gguf/writer.h"
 #include "models/checkpoint_index.h"
 #include "models/decoder_graph.h"
+#include "models/folder/rearrangement.h"
 #include "quantize/blocks.h"
 #include "text/tokenizer/keys.h"
 #include "text/tokenizer/tokenizer.h"
@@ -123,6 +124,7 @@ class Job {
     if (index_.header.config) models::decoder_family_of(index_.header);
     const PendingFile rehearsal(output_path);  // Choosing planes is slow, so fail before it.
     check_tokenizer();
+    models::stack_experts(index_);
     choose_encodings();
     if (options_.largest_error > 0) meet_error_budget();
     if (options_.bits_per_weight > 0) meet_size_budget();
@@ -160,7 +162,10 @@ class Job {
   }
 
   Encoding wanted_for(const std::string& name, const Shape& shape) const {
-    if (shape.size() < 2 || !name.ends_with(".weight")) return Encoding::kF32;
+    // Routers, short convolutions and norms are small, and llama.cpp takes them only so.
+    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+    const bool stays_exact = has("ffn_gate_inp") || has("conv1d.") || has(".conv.") || has("norm.");
+    if (shape.size() < 2 || !name.ends_with(".weight") || stays_exact) return Encoding::kF32;
     if (name == "token_embd.weight" && index_.tensors.contains("output.weight")) return recipe_.embeddings;
     if (name == "token_embd.weight" || name == "output.weight") return recipe_.output;
     return name.starts_with("blk.") ? recipe_.layers : Encoding::kF32;

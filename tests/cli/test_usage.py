@@ -100,7 +100,7 @@ def test_manual_page_renders_cleanly_with_every_flag(doppio, build_dir, command)
         ["groff", "-man", "-ww", "-Tascii", "-P-cbou", page], capture_output=True, text=True
     )
     assert result.stderr == ""
-    options = result.stdout.partition("OPTIONS")[2]
+    options = result.stdout.partition("OPTIONS")[2].partition("\nEXAMPLE")[0]
     assert re.findall(r"^ {5,7}(--[a-z-]+)", options, re.MULTILINE) == flags_in_help(doppio, command)
 
 

@@ -48,6 +48,35 @@ Checkpoint make_llama() {
   return checkpoint;
 }
 
+// That Llama as an LFM2, whose first layer has a short convolution in place of attention.
+Checkpoint make_hybrid() {
+  const Checkpoint dense = make_llama();
+  Checkpoint checkpoint = {{}, dense.tensors};
+  for (const auto& [key, value] : dense.metadata.entries()) {
+    if (key.starts_with("llama.")) checkpoint.metadata.set("lfm2" + key.substr(key.find('.')), value);
+  }
+  checkpoint.metadata.set_string("general.architecture", "lfm2");
+  checkpoint.metadata.set_integer("lfm2.shortconv.l_cache", 8);
+  for (const char* name : {"output_norm", "blk.0.attn_q", "blk.0.attn_k", "blk.0.attn_v", "blk.0.attn_output"})
+    checkpoint.tensors.erase(text("{}.weight", name));
+  const std::pair<const char*, Shape> added[] = {{"token_embd_norm", {kWidth}},
+                                                 {"blk.0.shortconv.in_proj", {3 * kWidth, kWidth}},
+                                                 {"blk.0.shortconv.conv", {kWidth, 8}},
+                                                 {"blk.0.shortconv.out_proj", {kWidth, kWidth}},
+                                                 {"blk.1.attn_q_norm", {kWidth / 2}},
+                                                 {"blk.1.attn_k_norm", {kWidth / 2}}};
+  for (const auto& [name, shape] : added) {
+    checkpoint.tensors[text("{}.weight", name)] = {
+        Encoding::kF16, shape, random_weights(Encoding::kF16, element_count(shape) / shape.back(), shape.back(), 0.2F, 0.8F)};
+  }
+  return checkpoint;
+}
+
+const Checkpoint& hybrid() {
+  static const Checkpoint checkpoint = make_hybrid();
+  return checkpoint;
+}
+
 const Checkpoint& llama() {
   static const Checkpoint checkpoint = make_llama();
   return checkpoint;
@@ -314,6 +343,68 @@ TEST(Scheduler, ReportsWeightsThatAreNotFinite) {
   EXPECT_NE(
       message_of(Fault::kInvalidFile, [&] { Engine(40, 1, damaged).generate({{1}}); }).find("not finite"),
       std::string::npos);
+}
+
+TEST(RecurrentState, SurvivesBatchesPreemptionAndTooFewSlots) {
+  Engine engine(160, 1, hybrid());
+  std::vector<Request> requests;
+  std::vector<Scheduler::Handle> sequences;
+  for (const size_t length : {20, 31, 40, 5, 100, 20, 1, 64, 41})
+    sequences.push_back(engine.scheduler.submit(requests.emplace_back(sampled(prompt_of(length, 2), 60))));
+  for (size_t index = sequences.size(); index-- > 0;)
+    EXPECT_EQ(engine.collect(sequences[index]), Engine(160, 1, hybrid()).generate(requests[index]));
+  EXPECT_GT(engine.scheduler.activity().preemptions, 0);
+}
+
+TEST(RecurrentState, LetsEachTurnOfAChatReadOnlyItsNewTokens) {
+  Engine engine(2048, 1, hybrid());
+  Tokens history;
+  for (unsigned turn = 0; turn < 10; ++turn) {
+    const auto earlier = std::ssize(history);
+    const Tokens question = prompt_of(50, turn);
+    history.insert(history.end(), question.begin(), question.end());
+    const Tokens alone = Engine(2048, 1, hybrid()).generate(sampled(history, 70));
+    EXPECT_EQ(engine.generate(sampled(history, 70)), alone);
+    // A template may keep the reply as it was, or rewrite it and the tokens before it.
+    const bool was_rewritten = turn % 2 == 0;
+    EXPECT_GE(Engine::last.reused, earlier - kPageSize - (was_rewritten ? 8 : 0));
+    if (turn % 2 == 0) {
+      history.insert(history.end(), alone.begin(), alone.end());
+    } else {
+      history.back() = (history.back() + 1) % kVocabulary;
+    }
+  }
+}
+
+TEST(RecurrentState, IsNotSharedPastAChangedTokenOrWithAnotherKey) {
+  Engine engine(256, 4, hybrid());
+  Request request = sampled(prompt_of(110, 1), 5);
+  engine.generate(request);
+  request.prompt[70] = (request.prompt[70] + 1) % kVocabulary;
+  for (const auto& [key, reused] : {std::pair("", 0), std::pair("", 96), std::pair("other", 0)}) {
+    request.cache_key = key;
+    const Tokens alone = Engine(256, 1, hybrid()).generate(request);
+    EXPECT_EQ(engine.generate(request), alone);
+    EXPECT_EQ(Engine::last.reused, reused);
+  }
+}
+
+TEST(RecurrentState, IsUnharmedByAStepThatIsCancelledAtAnyKernel) {
+  const Request request = sampled(prompt_of(45, 3), 40);
+  const Tokens alone = Engine(128, 1, hybrid()).generate(request);
+  Engine engine(128, 1, hybrid());
+  const Scheduler::Handle sequence = engine.scheduler.submit(request);
+  int cancellations = 0;
+  for (int64_t index = 0; index < std::ssize(alone); ++index) {
+    int polls = 0;
+    try {
+      engine.scheduler.token(sequence, index, {.cancelled = [&] { return ++polls > index; }});
+    } catch (const Error&) {
+      ++cancellations;
+    }
+    EXPECT_EQ(engine.scheduler.token(sequence, index, {}).id, alone[index]);
+  }
+  EXPECT_GT(cancellations, 8);
 }
 
 TEST(Budget, ShortensOnlyADefaultContextToFit) {

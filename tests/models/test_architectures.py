@@ -1,6 +1,9 @@
 """Every architecture's logits against transformers'. DOPPIO_TEST_DEVICE chooses the device."""
 
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +11,18 @@ import pytest
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
+from model_files import download, large, llama_cpp  # noqa: E402
+from random_weights import randomize  # noqa: E402
 from tiny_models import CASES, VOCABULARY, logits_of, write_model  # noqa: E402
 
 DEVICE = ("--device", os.environ.get("DOPPIO_TEST_DEVICE", "cpu"))
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 FP32 = ("--precision", "fp32")
+# A case of each family with experts, recurrent layers or another variation on Llama.
+CONVERTIBLE = [
+    *("granite", "smollm3", "olmo2", "olmo3-yarn", "ministral3", "glm4", "mixtral", "granitemoe", "qwen3-moe"),
+    *("glm4-moe", "qwen3.5", "qwen3.5-moe", "qwen3-next", "lfm2", "lfm2-moe", "nemotron-h", "nemotron-h-latent"),
+]
 TEXT = "The sea covers most of the Earth, and yet most of its floor has never been seen. " * 2
 
 
@@ -42,18 +53,73 @@ def test_logits_agree_in_prefill_and_decode(doppio, tmp_path, case):
     assert (rows.max(axis=1) - rows[np.arange(60), result["tokens"]]).max() < 1e-4
 
 
-def test_the_plain_kernels_agree_too(doppio, tmp_path):
-    model = write_model("gemma3", tmp_path / "model")
+@pytest.mark.parametrize("case", ["gemma3", "glm4-moe", "qwen3.5-moe", "nemotron-h-moe"])
+def test_the_plain_kernels_and_each_instruction_set_agree_too(doppio, tmp_path, monkeypatch, case):
     tokens = np.arange(50)
-    assert (
-        error_of(run_logits(doppio, "model", tokens, "--reference", *FP32), logits_of(model, tokens)) < 1e-4
+    expected = logits_of(write_model(case, tmp_path / "model"), tokens)
+    assert error_of(run_logits(doppio, "model", tokens, "--reference", *FP32), expected) < 1e-4
+    for isa in ("baseline", "avx2"):
+        monkeypatch.setenv("DOPPIO_CPU_ISA", isa)
+        assert error_of(run_logits(doppio, "model", tokens, *FP32), expected) < 1e-4
+
+
+@pytest.mark.parametrize("case", CONVERTIBLE)
+def test_doppios_own_gguf_file_agrees(doppio, tmp_path, case):
+    """float16 holds each weight, so that nothing is rounded."""
+    model = randomize(write_model(case, tmp_path / "model"))
+    model.save_pretrained(tmp_path / "model")
+    doppio("quantize", "model", "model.gguf", "--type", "f16")
+    tokens = np.arange(90)
+    assert error_of(run_logits(doppio, "model.gguf", tokens, *FP32), logits_of(model, tokens)) < 1e-4
+
+
+def test_llama_cpps_conversions_agree(doppio, tmp_path):
+    source = llama_cpp("LLAMA_CPP_SOURCE")
+    tokens = np.arange(90)
+    expected = {case: logits_of(write_model(case, tmp_path / case), tokens) for case in CONVERTIBLE}
+    script = Path(__file__).with_name("llama_cpp_conversion.py")
+    subprocess.run([sys.executable, "-B", script, source, *CONVERTIBLE], cwd=tmp_path, check=True)
+    for case in CONVERTIBLE:
+        assert error_of(run_logits(doppio, f"{case}.gguf", tokens, *FP32), expected[case]) < 1e-4, case
+
+
+def test_experts_may_be_saved_as_one_tensor(doppio, tmp_path):
+    model = write_model("qwen3.5-moe", tmp_path / "model")
+    model.save_pretrained(tmp_path / "model", save_original_format=False)
+    assert b"experts.gate_up_proj" in (tmp_path / "model/model.safetensors").read_bytes()
+    tokens = np.arange(50)
+    assert error_of(run_logits(doppio, "model", tokens, *FP32), logits_of(model, tokens)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("model_type", "case", "vision"),
+    [
+        ("qwen3_5", "qwen3.5", {"depth": 1, "hidden_size": 32, "num_heads": 2, "intermediate_size": 32}),
+        ("mistral3", "ministral3", {"model_type": "pixtral", "num_hidden_layers": 1, "hidden_size": 32}),
+    ],
+)
+def test_a_model_with_an_image_encoder_runs_on_text(doppio, tmp_path, model_type, case, vision):
+    text = write_model(case, tmp_path / "model")
+    config = transformers.AutoConfig.for_model(
+        model_type, text_config=text.config.to_dict(), vision_config=vision, tie_word_embeddings=False
     )
+    whole = transformers.AutoModelForImageTextToText.from_config(config)
+    whole.model.language_model.load_state_dict(text.model.state_dict())
+    whole.lm_head.load_state_dict(text.lm_head.state_dict())
+    whole.save_pretrained(tmp_path / "model")
+    tokens = np.arange(50)
+    assert error_of(run_logits(doppio, "model", tokens, *FP32), logits_of(text, tokens)) < 1e-4
 
 
-@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+@pytest.mark.parametrize(("case", "cause"), [("mixtral", "experts"), ("lfm2", "recurrent layers")])
+def test_training_says_which_layers_it_lacks(doppio, tmp_path, case, cause):
+    write_model(case, tmp_path / "model")
+    (tmp_path / "text.txt").write_text(TEXT * 4)
+    assert f"{cause} cannot be trained" in doppio.error("train", "model", "text.txt", "--output", "adapter")
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", large(GRANITE)])
 def test_real_weights_agree(doppio, name):
-    from model_files import download
-
     folder = download(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(TEXT)["input_ids"]

@@ -21,6 +21,39 @@ SIZES = {
 WINDOW = {"sliding_window": 37}
 MIXED = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"], **WINDOW}
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 20, **MIXED}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.4,
+    "attention_multiplier": 0.2,
+    "logits_scaling": 2.0,
+}
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+SHARED_EXPERT = {"shared_expert_intermediate_size": 64, **EXPERTS}
+GROUPED_EXPERTS = {
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 1.7,
+}
+DELTA_NET = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "head_dim": 32,
+    "linear_key_head_dim": 24,
+    "linear_value_head_dim": 40,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+SHORT_CONVOLUTIONS = {"layer_types": ["conv", "full_attention", "conv"]}
+MAMBA = {
+    "head_dim": 16,
+    "ssm_state_size": 24,
+    "mamba_num_heads": 8,
+    "mamba_head_dim": 16,
+    "n_groups": 2,
+    "chunk_size": 16,
+}
 
 
 def rope(kind, **settings):
@@ -60,6 +93,66 @@ CASES = {
     "phi3-long": ("phi3", long_rope(64)),
     "gpt2": ("gpt2", {}),
     "bitnet": ("bitnet", {}),
+    "granite": ("granite", {"attention_bias": True, **GRANITE}),
+    "smollm3": ("smollm3", {"num_hidden_layers": 4}),
+    "smollm3-listed": ("smollm3", {"no_rope_layers": [0, 1, 0], "use_sliding_window": True, **WINDOW}),
+    "olmo2": ("olmo2", {}),
+    "olmo3": ("olmo3", MIXED),
+    "olmo3-yarn": (
+        "olmo3",
+        {
+            "rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64},
+            **MIXED,
+        },
+    ),
+    "ministral3": (
+        "ministral3",
+        {"head_dim": 32}
+        | rope(
+            "yarn",
+            factor=8.0,
+            original_max_position_embeddings=32,
+            mscale=1.0,
+            mscale_all_dim=1.0,
+            llama_4_scaling_beta=0.3,
+        ),
+    ),
+    "glm4": ("glm4", {"head_dim": 32}),
+    "mixtral": ("mixtral", {"num_local_experts": 4}),
+    "granitemoe": ("granitemoe", {"num_local_experts": 6, "tie_word_embeddings": True, **GRANITE}),
+    "qwen3-moe": ("qwen3_moe", {"head_dim": 32, "norm_topk_prob": True, **EXPERTS}),
+    "qwen3-moe-sparse": ("qwen3_moe", {"mlp_only_layers": [1], **EXPERTS}),
+    "glm4-moe": (
+        "glm4_moe",
+        {"head_dim": 32, "use_qk_norm": True, "attention_bias": True, **GROUPED_EXPERTS},
+    ),
+    "glm4-moe-unnormalized": (
+        "glm4_moe",
+        {"norm_topk_prob": False, "n_shared_experts": 2, **GROUPED_EXPERTS},
+    ),
+    "qwen3.5": ("qwen3_5_text", DELTA_NET),
+    "qwen3.5-deep": (
+        "qwen3_5_text",
+        DELTA_NET | {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_conv_kernel_dim": 2},
+    ),
+    "qwen3.5-moe": ("qwen3_5_moe_text", DELTA_NET | SHARED_EXPERT),
+    "qwen3-next": ("qwen3_next", DELTA_NET | SHARED_EXPERT),
+    "lfm2": ("lfm2", {"block_multiple_of": 32, **SHORT_CONVOLUTIONS}),
+    "lfm2-bias": ("lfm2", {"conv_bias": True, "block_auto_adjust_ff_dim": False, **SHORT_CONVOLUTIONS}),
+    "lfm2-moe": ("lfm2_moe", {"num_dense_layers": 1, **SHORT_CONVOLUTIONS, **EXPERTS}),
+    "nemotron-h": ("nemotron_h", {"hybrid_override_pattern": "M-*M", **MAMBA}),
+    "nemotron-h-moe": (
+        "nemotron_h",
+        {"hybrid_override_pattern": "ME*E", "moe_shared_expert_intermediate_size": 64}
+        | MAMBA
+        | GROUPED_EXPERTS,
+    ),
+    "nemotron-h-latent": (
+        "nemotron_h",
+        {"hybrid_override_pattern": "*ME", "moe_shared_expert_intermediate_size": 64, "moe_latent_size": 32}
+        | MAMBA
+        | GROUPED_EXPERTS,
+    ),
 }
 
 
@@ -84,6 +177,9 @@ def write_model(case, folder, **changes):
     with torch.no_grad():
         for weight in model.parameters():
             weight += torch.randn_like(weight) * (0.3 if weight.dim() == 1 else 1.2 / config.hidden_size**0.5)
+        for name, bias in model.named_buffers():
+            if name.endswith(("expert_bias", "correction_bias")):
+                bias += torch.randn_like(bias) * 0.1
     model.save_pretrained(folder)
     write_byte_tokenizer(folder)
     return model

@@ -12,6 +12,7 @@ doppio_component(cpu_backend
     tuned/block_rows.cc
     tuned/conv.cc
     tuned/elementwise.cc
+    tuned/experts.cc
     tuned/geometry.cc
     tuned/integer_weights.cc
     tuned/matmul.cc
@@ -30,6 +31,7 @@ doppio_component(cpu_backend
     tuned/rows.cc
     tuned/sample.cc
     tuned/sliding_conv.cc
+    tuned/slot_layers.cc
     tuned/transpose.cc
     tuned/tuned.cc
     tuned/updates.cc

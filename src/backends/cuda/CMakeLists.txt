@@ -8,6 +8,7 @@ doppio_module(cuda
     convolution.cc
     driver.cc
     elementwise.cc
+    experts.cc
     gemm.cc
     generated.cc
     gpu.cc
@@ -22,8 +23,10 @@ doppio_module(cuda
     random.cc
     recurrence.cc
     reduction.cc
+    slot_layers.cc
     staging.cc
     stream.cc
+    tile_product.cc
     updates.cc
   USES cuda_kernels generator
   LINKS system::cublasLt system::nvrtc ${CMAKE_DL_LIBS})

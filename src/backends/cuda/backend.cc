@@ -44,13 +44,16 @@ constexpr Entry kEntries[] = {
     {"doppio.BlockLinear", bind_block_linear},
     {"doppio.BlockRows", bind_block_rows},
     {"doppio.Conv", bind_convolution},
+    {"doppio.Experts", bind_experts},
     {"doppio.Linear", bind_linear},
+    {"doppio.LinearRecurrence", bind_linear_recurrence},
     {"doppio.MaxPool", bind_pool},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.Product", bind_product},
     {"doppio.Recurrence", bind_recurrence},
     {"doppio.Sample", bind_sample},
     {"doppio.Sgd", bind_optimizer},
+    {"doppio.ShortConvolution", bind_short_convolution},
 };
 
 // What a kernel's 32-bit indices must reach. A cache and packed weights are addressed by their pages and
@@ -60,7 +63,8 @@ int64_t indexed_size(const Binding& binding, size_t index) {
   const Node& node = binding.node();
   const bool is_packed =
       input.dtype == DType::kUint8 && (node.is("doppio.BlockLinear") || node.is("doppio.BlockRows"));
-  const bool is_cache = node.is("doppio.PagedAttention") && contains(node.schema->updates, index);
+  const bool is_cache = (node.is("doppio.PagedAttention") || node.is("doppio.LinearRecurrence")) &&
+                        contains(node.schema->updates, index);
   if (is_packed || is_cache) return std::max(input.shape[0], input.shape[1]);
   return input.size();
 }

@@ -59,6 +59,9 @@ Kernel bind_block_linear(const Target& target, const Binding& binding);
 Kernel bind_n_bits(const Target& target, const Binding& binding);
 Kernel bind_block_rows(const Target& target, const Binding& binding);
 Kernel bind_paged_attention(const Target& target, const Binding& binding);
+Kernel bind_experts(const Target& target, const Binding& binding);
+Kernel bind_short_convolution(const Target& target, const Binding& binding);
+Kernel bind_linear_recurrence(const Target& target, const Binding& binding);
 Kernel bind_sample(const Target& target, const Binding& binding);
 
 // What doppio.Linear and doppio.Conv do after the product.

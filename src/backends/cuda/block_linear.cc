@@ -1,9 +1,7 @@
 // Products with packed weights: doppio.BlockLinear and com.microsoft.MatMulNBits. With few tokens, one kernel
 // decodes the weights in its registers. With many, they are decoded a slab at a time, for cuBLASLt.
-#include <bit>
-
 #include "backends/cuda/gemm.h"
-#include "backends/cuda/packed_weights.h"
+#include "backends/cuda/tile_product.h"
 #include "graph/operators/language.h"
 
 namespace doppio::cuda {
@@ -13,75 +11,6 @@ namespace {
 constexpr int kMostDirectTokens = 128;
 
 constexpr int64_t kMostSlabWeights = int64_t{1} << 26;
-constexpr size_t kScratchAlignment = 256;
-constexpr size_t kAbsent = SIZE_MAX;
-
-struct RingSize {
-  int stages;
-  int stage_bytes;
-};
-
-// A stage of 1216 bytes is a tile of four bits, or two of two. Several tokens are read through the L1 cache,
-// which gets what the rings leave.
-constexpr RingSize kRingForOneToken = {kMostStages, 1216};
-constexpr RingSize kRingForSeveral = {2, 2432};
-
-// What a block leaves of its shared memory for the kernel's own variables.
-constexpr int64_t kFixedSharedBytes = 1024;
-
-// For two blocks: their variables, what the driver keeps for each, and rounding.
-constexpr int64_t kPairMargin = 5 * kFixedSharedBytes;
-
-// The arguments that do not change from run to run.
-struct Product {
-  std::vector<std::shared_ptr<const PackedWeight>> weights = {};
-  Stack stack = {};
-  InputRows input = {};
-  Ending ending = {};
-  size_t norm = kAbsent;  // Which inputs these are. The activations are the first.
-  size_t bias = kAbsent;
-  size_t residual = kAbsent;
-
-  explicit Product(const Binding& binding) {
-    const Operand& x = binding.input(0);
-    input.type = ending.type = *type_of(x.dtype);
-    input.depth = static_cast<int>(x.shape.back());
-    input.padded_depth = static_cast<int>(round_up(input.depth, kTileDepth));
-    input.tokens = static_cast<int>(x.size() / input.depth);
-    ending.columns = static_cast<int>(binding.output().shape.back());
-  }
-
-  void add(std::shared_ptr<const PackedWeight> weight, float scale) {
-    PackedMatrix& matrix = stack.matrices[weights.size()];
-    matrix = weight->matrix;
-    matrix.scale = scale;
-    stack.tile_count += static_cast<int>(ceil_div(matrix.rows, kTileRows));
-    weights.push_back(std::move(weight));
-  }
-
-  // Row tiles that must stay together.
-  int tile_step() const { return stack.is_gated ? 2 : 1; }
-
-  InputRows input_in(const Frame& frame) const {
-    InputRows rows = input;
-    rows.x = frame.input(0);
-    rows.norm = frame.input<float>(norm);
-    return rows;
-  }
-
-  Ending ending_in(const Frame& frame) const {
-    Ending bound = ending;
-    bound.bias = frame.input(bias);
-    bound.residual = frame.input(residual);
-    bound.output = frame.output();
-    return bound;
-  }
-};
-
-// Returns the offset of `bytes` more of a kernel's scratch memory.
-size_t reserve(size_t& total, size_t bytes) {
-  return std::exchange(total, round_up(static_cast<int64_t>(total + bytes), kScratchAlignment));
-}
 
 // The kernel that normalises the activations and rounds them, into scratch memory.
 class Rounding {
@@ -107,83 +36,20 @@ class Rounding {
   size_t factors_;
 };
 
-// Gives each multiprocessor one block at a time, and all of them about as many.
-ProductArguments share_out(const Gpu& gpu, const Product& product, int group) {
-  const int64_t groups = ceil_div(product.input.tokens, group);
-  const int64_t work = product.stack.tile_count * groups;
-  const int64_t blocks = round_up(ceil_div(work, kProductWarps), gpu.multiprocessors());
-  const int64_t tiles = round_up(ceil_div(work, blocks), product.tile_step());
-
-  ProductArguments arguments = {};
-  arguments.stack = product.stack;
-  arguments.token_groups = divisor_of(groups);
-  arguments.block_tiles = divisor_of(tiles);
-  arguments.splits =
-      divisor_of(std::min<int64_t>(kProductWarps / tiles, product.input.padded_depth / kTileDepth));
-  arguments.width_bits =
-      static_cast<int>(std::bit_width<uint64_t>(tiles / product.tile_step() * kTileRows - 1));
-  return arguments;
-}
-
-// Divides at most `room` bytes among the warps' rings. Returns the fewest stages that a matrix gets.
-int plan_rings(const Product& product, RingSize wanted, int64_t room, ProductArguments& arguments) {
-  constexpr int kWordBytes = sizeof(uint32_t);
-  const auto most_words = static_cast<int>(std::max<int64_t>(room, 0) / kProductWarps / kWordBytes);
-  const int stage_words = wanted.stage_bytes / kWordBytes;
-  int fewest = kMostStages;
-  arguments.ring_words = 0;
-  for (size_t index = 0; index < product.weights.size(); ++index) {
-    const int tile_words = product.stack.matrices[index].tile_words;
-    Ring& ring = arguments.rings[index];
-    ring.stage_words = std::max(1, std::min(stage_words, most_words / 2) / tile_words) * tile_words;
-    ring.stages = std::min({std::max(2, wanted.stages * stage_words / ring.stage_words), kMostStages,
-                            most_words / ring.stage_words});
-    arguments.ring_words = std::max(arguments.ring_words, ring.stages * ring.stage_words);
-    fewest = std::min(fewest, ring.stages);
-  }
-  return fewest;
-}
-
-// False if they do not fit in shared memory. One token's take under half of it if they can, so that a block
-// of the next kernel fits too.
-bool add_rings(const Gpu& gpu, const Product& product, int width, ProductArguments& arguments,
-               Launch& launch) {
-  const auto whole = static_cast<int64_t>(gpu.shared_bytes());
-  const auto plan_within = [&](int64_t bytes) {
-    return plan_rings(product, width == 1 ? kRingForOneToken : kRingForSeveral,
-                      bytes - static_cast<int64_t>(launch.shared_bytes), arguments);
-  };
-  const bool leaves_half = width == 1 && plan_within(whole / 2 - kPairMargin) >= 2;
-  if (!leaves_half && plan_within(whole - kFixedSharedBytes) == 0) return false;
-  launch.shared_bytes += sizeof(uint32_t) * kProductWarps * arguments.ring_words;
-  allow_shared_bytes(launch, whole - kFixedSharedBytes);
-  if (width == 1) make_room_for_a_neighbour(launch);
-  if (leaves_half && static_cast<int>(launch.blocks) <= gpu.multiprocessors()) {
-    launch.blocks = gpu.multiprocessors();
-    launch.solitary_bytes = whole / 2;
-  }
-  return true;
-}
-
 // `width` is the most tokens that the kernel takes at a time. Empty if its shared memory does not fit.
 Kernel multiply_directly(const Target& target, const Product& product, int width) {
   const InputRows& input = product.input;
   const int group = width == kFewTokens ? input.tokens : width;
-  ProductArguments planned = share_out(target.gpu, product, group);
-  Launch launch = overlapping_launch(
-      target.gpu, text("multiply_tiles_{}", width),
-      ceil_div(product.stack.tile_count, planned.block_tiles.value) * planned.token_groups.value,
-      kProductThreads);
-
-  launch.shared_bytes = sizeof(float) * kProductWarps * group * kTileRows;
-  if (width == 1) launch.shared_bytes += sizeof(uint16_t) * input.padded_depth;
-  if (is_for_hopper(launch) && !add_rings(target.gpu, product, width, planned, launch)) return {};
+  const std::optional<DirectProduct> direct =
+      plan_direct(target.gpu, product, "multiply_tiles", width, group);
+  if (!direct) return {};
+  const Launch launch = direct->launch;
 
   size_t scratch_bytes = 0;
   std::optional<Rounding> rounding;
   if (width > 1) rounding.emplace(target.gpu, input, group, scratch_bytes);
   const auto run = [=](const Frame& frame) {
-    ProductArguments arguments = planned;
+    ProductArguments arguments = direct->arguments;
     arguments.input = product.input_in(frame);
     arguments.ending = product.ending_in(frame);
     arguments.is_early = launch.solitary_bytes != 0 && CudaStream::of(frame).admits_early();
@@ -284,11 +150,6 @@ Kernel multiply(const Target& target, const Product& product, unsigned captured)
   if (!kernel) kernel = multiply_by_slabs(target, product);
   kernel.captured = captured;
   return kernel;
-}
-
-// Otherwise the operator is expanded into float32 products.
-bool may_round(const Target& target) {
-  return !target.is_exact && target.gpu.find("expand_slab_f16") != nullptr;
 }
 
 }  // namespace

@@ -269,13 +269,21 @@ void read_zero_points(const Tensor& given, int64_t row, std::vector<float>& zero
 
 std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Binding& binding, size_t index,
                                                 Encoding encoding) {
+  return pack_stack(target, binding, index, 1, encoding);
+}
+
+std::shared_ptr<const PackedWeight> pack_stack(const Target& target, const Binding& binding, size_t first,
+                                               int64_t count, Encoding encoding) {
   EncodingInfo info = info_of(encoding);
-  const Tensor& stored = binding.input(index).constant;
+  const Tensor& stored = binding.input(first).constant;
+  const int64_t rows = stored.shape()[0];
+  const int64_t stride = count == 1 ? rows : round_up(rows, kTileRows);
   const int64_t row_bytes = stored.shape()[1];
   const int64_t depth = row_bytes / info.block_bytes * info.block_size;
   const bool is_float = info.is_float();
   const auto read = [&](int64_t number, Row& row) {
-    const std::byte* source = stored.bytes() + number * row_bytes;
+    const Tensor& matrix = binding.input(first + number / stride).constant;
+    const std::byte* source = matrix.bytes() + std::min(number % stride, rows - 1) * row_bytes;
     if (encoding == Encoding::kF16) {
       row.halves.resize(depth);
       std::memcpy(row.halves.data(), source, row_bytes);
@@ -293,8 +301,11 @@ std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Bind
     info.bits = target.is_exact && encoding == Encoding::kF32 ? 2 * kHalfBits : kHalfBits;
     info.group_size = info.block_size;
   }
-  return binding.pack<PackedWeight>(index, text("tiles of {}", info.name), [&] {
-    return Packer(info, stored.shape()[0], depth).pack(target.gpu, binding.threads(), read);
+  return binding.pack<PackedWeight>(first, text("tiles of {} {}", count, info.name), [&] {
+    PackedWeight weight = *Packer(info, count * stride, depth).pack(target.gpu, binding.threads(), read);
+    weight.matrix.rows = static_cast<int>(rows);
+    for (const Operand& matrix : binding.inputs().subspan(first + 1, count - 1)) matrix.constant.drop_pages();
+    return std::make_shared<PackedWeight>(std::move(weight));
   });
 }
 

@@ -17,6 +17,11 @@ struct PackedWeight {
 std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Binding& binding, size_t index,
                                                 Encoding encoding);
 
+// The same for `count` inputs of one shape from `first` on. Each starts a tile of rows, and the matrix has
+// the first one's size.
+std::shared_ptr<const PackedWeight> pack_stack(const Target& target, const Binding& binding, size_t first,
+                                               int64_t count, Encoding encoding);
+
 // The inputs of com.microsoft.MatMulNBits.
 struct NBits {
   enum Input : size_t { kX, kCodes, kScales, kZeroPoints, kGroups, kBias };

@@ -19,6 +19,7 @@ Family control_flow();
 Family convolution();
 Family einsum();
 Family elementwise();
+Family experts();
 Family fused();
 Family generators();
 Family indexing();
@@ -37,6 +38,7 @@ Family reshaping();
 Family resize();
 Family sampling();
 Family signals();
+Family slots();
 Family training();
 Family updates();
 

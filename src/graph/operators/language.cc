@@ -1,19 +1,16 @@
 #include "graph/operators/language.h"
 
 #include "graph/operators/families.h"
-#include "graph/operators/rules.h"
+#include "graph/operators/language_rules.h"
 #include "graph/operators/term.h"
 
 namespace doppio {
-namespace {
 
 Encoding to_encoding(int64_t number) {
   const std::optional<Encoding> encoding = find_encoding(number);
   if (!encoding) reject("{} is not a weight encoding", number);
   return *encoding;
 }
-
-}  // namespace
 
 BlockLinear BlockLinear::read(const Attributes& attributes) {
   BlockLinear linear{{},
@@ -88,17 +85,14 @@ Attributes PagedAttention::write() const {
 }
 
 namespace operators {
-namespace {
 
-// Checks an input, if it is there.
-void expect(const Inference& node, size_t index, DType dtype, const Dims& shape, const char* what) {
+void expect_input(const Inference& node, size_t index, DType dtype, const Dims& shape, const char* what) {
   if (!node.has(index)) return;
   if (node.dtype(index) != dtype) reject("{} must be {}", what, name_of(dtype));
   const Dims& given = node.shape(index, static_cast<int>(shape.size()));
   for (size_t axis = 0; axis < shape.size(); ++axis) unify(given[axis], shape[axis], what);
 }
 
-// The shape of the matrix that an input encodes.
 Dims decoded_shape(const Inference& node, size_t index, Encoding encoding) {
   const EncodingInfo& info = info_of(encoding);
   const Dims& stored = node.shape(index, 2);
@@ -108,6 +102,8 @@ Dims decoded_shape(const Inference& node, size_t index, Encoding encoding) {
   }
   return {stored[0], checked_multiply(stored[1].value() / info.block_bytes, info.block_size)};
 }
+
+namespace {
 
 void infer_block_linear(Inference& node) {
   const BlockLinear linear = BlockLinear::read(node.attributes());
@@ -120,16 +116,17 @@ void infer_block_linear(Inference& node) {
   Dim columns = 0;
   for (size_t index = 0; index < count; ++index) {
     const Dims weight = decoded_shape(node, BlockLinear::kFirstWeight + index, linear.encodings[index]);
-    expect(node, BlockLinear::kX, DType::kFloat32, {tokens, weight[1]}, "the input's and the weight's rows");
-    expect(node, BlockLinear::kNorm, DType::kFloat32, {weight[1]}, "the norm");
+    expect_input(node, BlockLinear::kX, DType::kFloat32, {tokens, weight[1]},
+                 "the input's and the weight's rows");
+    expect_input(node, BlockLinear::kNorm, DType::kFloat32, {weight[1]}, "the norm");
     if (linear.is_gated && index == 1) unify(weight[0], columns, "the gate's and the other weight's rows");
     if (!linear.is_gated || index == 0) columns = columns + weight[0];
   }
   if (linear.is_gated && (count != 2 || node.has(BlockLinear::kBias))) {
     reject("a gated product takes two weights and no bias");
   }
-  expect(node, BlockLinear::kBias, DType::kFloat32, {columns}, "the bias");
-  expect(node, BlockLinear::kResidual, DType::kFloat32, {tokens, columns}, "the residual");
+  expect_input(node, BlockLinear::kBias, DType::kFloat32, {columns}, "the bias");
+  expect_input(node, BlockLinear::kResidual, DType::kFloat32, {tokens, columns}, "the residual");
   node.set_shape({tokens, columns});
 }
 
@@ -158,7 +155,7 @@ Values expand_block_linear(Builder& builder, const Node& node) {
 void infer_block_linear_gradient(Inference& node) {
   const Dims weight = decoded_shape(node, 1, BlockRows::read(node.attributes()).encoding);
   const Dim tokens = node.shape(0, 2)[0];
-  expect(node, 0, DType::kFloat32, {tokens, weight[0]}, "the gradient's and the weight's rows");
+  expect_input(node, 0, DType::kFloat32, {tokens, weight[0]}, "the gradient's and the weight's rows");
   node.set_shape({tokens, weight[1]});
 }
 
@@ -170,7 +167,7 @@ Values expand_block_linear_gradient(Builder& builder, const Node& node) {
 void infer_block_rows(Inference& node) {
   Dims result = decoded_shape(node, BlockRows::kWeight, BlockRows::read(node.attributes()).encoding);
   if (node.has(BlockRows::kRows)) result[0] = node.shape(BlockRows::kRows, 1)[0];
-  expect(node, BlockRows::kRows, DType::kInt32, {result[0]}, "the rows");
+  expect_input(node, BlockRows::kRows, DType::kInt32, {result[0]}, "the rows");
   node.set_shape(std::move(result));
 }
 
@@ -218,19 +215,19 @@ void infer_paged_attention(Inference& node) {
   const Dim tokens = node.shape(Op::kProjections, 2)[0];
   const Dims& table = node.shape(Op::kBlockTable, 2);
   const int64_t width = op.vector_count() * op.depth;
-  expect(node, Op::kProjections, DType::kFloat32, {tokens, width}, "the projections");
-  expect(node, Op::kCache, DType::kUint8, {node.shape(Op::kCache, 2)[0], op.page_bytes()}, "the cache");
-  expect(node, Op::kPositions, DType::kInt32, {tokens}, "the positions");
-  expect(node, Op::kSequences, DType::kInt32, {tokens}, "the sequences");
-  expect(node, Op::kStarts, DType::kInt32, {table[0] + 1}, "the starts");
-  expect(node, Op::kBlockTable, DType::kInt32, table, "the block table");
-  expect(node, Op::kQueryNorm, DType::kFloat32, {op.depth}, "the query's norm");
-  expect(node, Op::kKeyNorm, DType::kFloat32, {op.depth}, "the key's norm");
+  expect_input(node, Op::kProjections, DType::kFloat32, {tokens, width}, "the projections");
+  expect_input(node, Op::kCache, DType::kUint8, {node.shape(Op::kCache, 2)[0], op.page_bytes()}, "the cache");
+  expect_input(node, Op::kPositions, DType::kInt32, {tokens}, "the positions");
+  expect_input(node, Op::kSequences, DType::kInt32, {tokens}, "the sequences");
+  expect_input(node, Op::kStarts, DType::kInt32, {table[0] + 1}, "the starts");
+  expect_input(node, Op::kBlockTable, DType::kInt32, table, "the block table");
+  expect_input(node, Op::kQueryNorm, DType::kFloat32, {op.depth}, "the query's norm");
+  expect_input(node, Op::kKeyNorm, DType::kFloat32, {op.depth}, "the key's norm");
   if (node.has(Op::kCosines) || node.has(Op::kSines)) {
     const Dim pairs = node.shape(Op::kCosines, 2)[1];
     if (pairs.is_known() && pairs.value() > op.depth / 2) reject("more numbers are rotated than a head has");
-    expect(node, Op::kCosines, DType::kFloat32, {tokens, pairs}, "the cosines");
-    expect(node, Op::kSines, DType::kFloat32, {node.shape(Op::kSines, 2)[0], pairs}, "the sines");
+    expect_input(node, Op::kCosines, DType::kFloat32, {tokens, pairs}, "the cosines");
+    expect_input(node, Op::kSines, DType::kFloat32, {node.shape(Op::kSines, 2)[0], pairs}, "the sines");
     unify(node.shape(Op::kSines)[0], tokens, "the sines and the tokens");
   }
   node.set_shape(op.role == Op::kWrite ? Dims{tokens} : Dims{tokens, op.heads * op.depth});
@@ -241,10 +238,10 @@ void infer_sample(Inference& node) {
   if (logits[1].is_known() && (logits[1].value() < 1 || logits[1].value() > INT32_MAX)) {
     reject("a vocabulary cannot have {} tokens", logits[1].value());
   }
-  expect(node, Sample::kLogits, DType::kFloat32, logits, "the logits");
-  expect(node, Sample::kSettings, DType::kFloat32, {logits[0], Sample::kSettingCount}, "the settings");
-  expect(node, Sample::kHistory, DType::kInt32, {logits[0], node.shape(Sample::kHistory, 2)[1]},
-         "the history");
+  expect_input(node, Sample::kLogits, DType::kFloat32, logits, "the logits");
+  expect_input(node, Sample::kSettings, DType::kFloat32, {logits[0], Sample::kSettingCount}, "the settings");
+  expect_input(node, Sample::kHistory, DType::kInt32, {logits[0], node.shape(Sample::kHistory, 2)[1]},
+               "the history");
   node.set_shape({logits[0]});
 }
 

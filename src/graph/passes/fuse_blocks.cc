@@ -58,6 +58,16 @@ Values absorb_block_addend(Builder& builder, const Node& node) {
   return {};
 }
 
+// (x w) number
+Values absorb_block_scale(Builder& builder, const Node& node) {
+  if (!node.is("Mul")) return {};
+  std::optional<BlockProduct> product = BlockProduct::of(node.input(0));
+  const std::optional<double> factor = pattern::scalar_beside(node.input(1), node.input(0));
+  if (!product || !factor || !product->linear.is_bare(product->inputs)) return {};
+  product->linear.scales[0] *= static_cast<float>(*factor);
+  return product->emit(builder);
+}
+
 // activation(x w)
 Values absorb_block_activation(Builder& builder, const Node& node) {
   const std::optional<Activation> activation = Activation::of(node);
@@ -171,8 +181,8 @@ Values absorb_head_steps(Builder& builder, const Node& node) {
 }  // namespace
 
 void fuse_blocks(Graph& graph, const Folding& folding) {
-  const Rule around_products[] = {absorb_block_addend, absorb_block_activation, absorb_square, absorb_gate,
-                                  absorb_head_steps};
+  const Rule around_products[] = {absorb_block_scale, absorb_block_addend, absorb_block_activation,
+                                  absorb_square,      absorb_gate,         absorb_head_steps};
   rewrite(graph, folding, around_products);
   // Each of these finds what the sweep before it has left with one reader.
   for (const Rule& rule : {Rule(stack_products), Rule(absorb_input_norm)})

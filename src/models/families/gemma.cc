@@ -136,9 +136,9 @@ void translate3(const Dialect& file) {
 Families families() {
   // There is a norm after each block too, so one of the usual names means something else.
   Names names = Names::of_decoders();
-  names.layer.insert(names.layer.begin(), {{"post_attention_layernorm", "post_attention_norm"},
-                                           {"pre_feedforward_layernorm", "ffn_norm"},
-                                           {"post_feedforward_layernorm", "post_ffw_norm"}});
+  names.add({{"post_attention_layernorm", "post_attention_norm"},
+             {"pre_feedforward_layernorm", "ffn_norm"},
+             {"post_feedforward_layernorm", "post_ffw_norm"}});
   const Family gemma2 = {
       .model_type = "gemma2",
       .architecture = "gemma2",

@@ -1,4 +1,4 @@
-// Llama and Mistral.
+// Llama, Mistral and Mixtral.
 #include "models/families/llama.h"
 
 #include "models/folder/conversion.h"
@@ -8,12 +8,15 @@ namespace doppio::models::llama {
 Head build_with(DecoderGraph& model, const nn::Rotation& rotate) {
   const Integers windows = model.windows();
   const std::string activation = model.activation("silu");
+  const nn::Mixture mixture = model.mixture({}, activation);
   Term x = model.embed_tokens();
   for (const Block& block : model.blocks()) {
     const auto [queries, keys, values] = block.project(block.rms_norm("attn_norm", x));
     x = x + block.output(
                 block.attend({rotate(queries), rotate(keys), values}, {.window = windows[block.index()]}));
-    x = x + block.down(block.gate(block.rms_norm("ffn_norm", x), activation));
+    const Term hidden = block.rms_norm("ffn_norm", x);
+    x = mixture.routing.count > 0 ? block.experts(hidden, mixture, x)
+                                  : x + block.down(block.gate(hidden, activation));
   }
   return {model.rms_norm("output_norm", x)};
 }
@@ -27,6 +30,7 @@ void convert(Conversion& conversion) {
   conversion.convert_decoder_sizes();
   if (conversion.config().expects("sliding_window"))
     conversion.convert_windows(conversion.usual_window(), [](int64_t) { return true; });
+  if (conversion.config().expects("num_local_experts")) conversion.convert_experts("num_local_experts");
   convert_rotary(conversion, {.has_llama3_scaling = true});
 }
 
@@ -46,7 +50,16 @@ Families families() {
   mistral.defaults =
       R"({"max_position_embeddings":131072,"num_key_value_heads":8,"sliding_window":4096,"layer_types":null})";
   mistral.tokenizer_class.is_forced = true;
-  return {llama, mistral};
+  Family mixtral = mistral;
+  mixtral.model_type = "mixtral";
+  mixtral.defaults = R"({"max_position_embeddings":131072,"num_key_value_heads":8,"sliding_window":null,
+      "rms_norm_eps":1e-5,"rope_theta":1000000,"num_local_experts":8,"num_experts_per_tok":2})";
+  mixtral.names = Names::of_mixtures();
+  mixtral.names.add({{"block_sparse_moe.gate", "ffn_gate_inp"},
+                     {"block_sparse_moe.experts.*.w1", "ffn_gate_exps"},
+                     {"block_sparse_moe.experts.*.w2", "ffn_down_exps"},
+                     {"block_sparse_moe.experts.*.w3", "ffn_up_exps"}});
+  return {llama, mistral, mixtral};
 }
 
 }  // namespace doppio::models::llama

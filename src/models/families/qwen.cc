@@ -1,4 +1,4 @@
-// Qwen2 and Qwen3, with their embedding models.
+// Qwen2 and Qwen3, with their embedding models and Qwen3's mixtures.
 #include "models/families/llama.h"
 #include "models/folder/conversion.h"
 
@@ -11,13 +11,16 @@ Head build3(DecoderGraph& model) {
   const nn::Rotation rotate = model.rotation();
   const Integers windows = model.windows();
   const std::string activation = model.activation("silu");
+  const nn::Mixture mixture = model.mixture({}, activation);
   Term x = model.embed_tokens();
   for (const Block& block : model.blocks()) {
     auto [queries, keys, values] = block.project(block.rms_norm("attn_norm", x));
     queries = rotate(block.head_norm("attn_q_norm", queries));
     keys = rotate(block.head_norm("attn_k_norm", keys));
     x = x + block.output(block.attend({queries, keys, values}, {.window = windows[block.index()]}));
-    x = x + block.down(block.gate(block.rms_norm("ffn_norm", x), activation));
+    const Term hidden = block.rms_norm("ffn_norm", x);
+    x = block.has_experts() ? block.experts(hidden, mixture, x)
+                            : x + block.down(block.gate(hidden, activation));
   }
   return {model.rms_norm("output_norm", x)};
 }
@@ -36,6 +39,15 @@ void convert3(Conversion& conversion) {
 void convert2(Conversion& conversion) {
   conversion.allow_biases("blk.*.attn_[qkv].bias");
   convert3(conversion);
+}
+
+void convert_sparse(Conversion& conversion) {
+  conversion.expect_activation("hidden_act", "silu");
+  conversion.convert_decoder_sizes();
+  conversion.convert_experts("num_experts");
+  if (conversion.config().flag("use_sliding_window"))
+    conversion.convert_windows(conversion.usual_window(), [](int64_t) { return true; });
+  convert_rotary(conversion);
 }
 
 }  // namespace
@@ -57,6 +69,15 @@ Families families() {
            .tokenizer_class = {"Qwen2Tokenizer"},
            .names = Names::of_decoders(),
            .convert = convert3,
+           .decoder = build3},
+          {.model_type = "qwen3_moe",
+           .architecture = "qwen3moe",
+           .defaults = R"({"max_position_embeddings":32768,"num_key_value_heads":4,"sliding_window":4096,
+               "attention_bias":false,"intermediate_size":6144,"moe_intermediate_size":768,"num_experts":128,
+               "num_experts_per_tok":8,"norm_topk_prob":false})",
+           .tokenizer_class = {"Qwen2Tokenizer"},
+           .names = Names::of_mixtures(),
+           .convert = convert_sparse,
            .decoder = build3}};
 }
 

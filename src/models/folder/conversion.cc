@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "models/dimensions.h"
 #include "models/folder/tensors.h"
 
 namespace doppio::models {
@@ -113,27 +114,62 @@ void Conversion::set_sizes(const Sizes& sizes) {
   set_integer("attention.head_count", sizes.heads);
 }
 
-void Conversion::convert_decoder_sizes() {
-  const Sizes sizes = usual_sizes();
-  set_sizes(sizes);
+void Conversion::convert_decoder_sizes(const char* epsilon_key) {
+  set_sizes(usual_sizes());
+  convert_heads(epsilon_key);
+}
+
+void Conversion::convert_heads(const char* epsilon_key) {
   if (config_.has("head_dim")) layout_.head_size = config_.size("head_dim");
   if (layout_.head_size < 2 || layout_.head_size > kLargestHead || layout_.head_size % 2 != 0) {
     fail(Fault::kInvalidFile, "a head's size must be even, and 2 to {}, but is {}", kLargestHead,
          layout_.head_size);
   }
-  set_integer("attention.head_count_kv",
-              config_.has("num_key_value_heads") ? config_.size("num_key_value_heads") : sizes.heads);
+  set_integer(
+      "attention.head_count_kv",
+      config_.size(config_.has("num_key_value_heads") ? "num_key_value_heads" : "num_attention_heads"));
   set_integer("attention.key_length", layout_.head_size);
   set_integer("attention.value_length", layout_.head_size);
-  set_real("attention.layer_norm_rms_epsilon", config_.positive("rms_norm_eps", 1e-6));
+  set_real("attention.layer_norm_rms_epsilon", config_.positive(epsilon_key, 1e-6));
+}
+
+void Conversion::convert_experts(const char* count_key) {
+  // transformers takes this name for any family's key, and writes it for some.
+  const bool is_renamed = config_.given().has("num_local_experts");
+  set_integer("expert_count", config_.size(is_renamed ? "num_local_experts" : count_key));
+  set_integer("expert_used_count", config_.size("num_experts_per_tok"));
+  if (config_.expects("moe_intermediate_size"))
+    set_integer("expert_feed_forward_length", config_.size("moe_intermediate_size"));
+  if (config_.expects("norm_topk_prob"))
+    metadata().set_flag(key_of("expert_weights_norm"), config_.flag("norm_topk_prob"));
+}
+
+void Conversion::convert_sigmoid_routing() {
+  set_integer("expert_gating_func", kSigmoidGating);
+  set_real("expert_weights_scale", config_.positive("routed_scaling_factor"));
+  allow_biases("blk.*.exp_probs_b.bias");
+  if (!config_.expects("n_group")) return;
+  set_integer("expert_group_count", config_.size("n_group"));
+  set_integer("expert_group_used_count", config_.size("topk_group"));
+}
+
+void Conversion::set_layer_flags(std::string_view name, FunctionRef<bool(int64_t)> holds) {
+  const Tensor flags = Tensor::allocate(DType::kBool, {layout_.layers});
+  for (int64_t layer = 0; layer < layout_.layers; ++layer) flags.bytes()[layer] = std::byte{holds(layer)};
+  metadata().set(key_of(name), flags);
+}
+
+std::span<const Json> Conversion::layer_list(const char* key) const {
+  const std::span<const Json> items = config_.given().items(key);
+  if (config_.has(key) && std::ssize(items) != layout_.layers)
+    fail(Fault::kInvalidFile, "\"{}\" lists {} of {} layers", key, items.size(), layout_.layers);
+  return items;
 }
 
 bool Conversion::convert_windows(int64_t window, FunctionRef<bool(int64_t)> slides) {
   if (window == 0) return false;
   const bool is_listed = config_.expects("layer_types") && config_.has("layer_types");
-  const auto types = is_listed ? config_.given().items("layer_types") : std::span<const Json>();
-  if (is_listed && std::ssize(types) != layout_.layers)
-    fail(Fault::kInvalidFile, "\"layer_types\" lists {} of {} layers", types.size(), layout_.layers);
+  const auto types = is_listed ? layer_list("layer_types") : std::span<const Json>();
   const auto is_listed_as_sliding = [&](int64_t layer) {
     const std::string& type = types[layer].as_string("layer_types");
     if (type != "sliding_attention" && type != "full_attention") refuse_value("layer_types", types[layer]);

@@ -20,8 +20,10 @@ enum class Ternary {
 // What config.json says about the other files.
 struct Layout {
   int64_t layers = 0;
+  int64_t skipped_layers = 0;  // After those. They predict further tokens, and are not run.
   int64_t head_size = 0;
   bool is_tied = false;
+  bool lists_key_heads = false;     // For each layer, since some have no attention.
   std::vector<std::string> biases;  // Patterns of the names that may have one.
   Ternary ternary = Ternary::kNo;
   tokenizers::ModelTokens tokens;
@@ -52,11 +54,23 @@ class Conversion {
   void set_string(std::string_view name, std::string value) {
     metadata().set_string(key_of(name), std::move(value));
   }
+  void set_integers(std::string_view name, const Integers& values) {
+    metadata().set_integers(key_of(name), values);
+  }
+  void set_layer_flags(std::string_view name, FunctionRef<bool(int64_t layer)> holds);
   void add_tensor(const char* name, const std::vector<float>& numbers);
 
   // The layers' biases are allowed already as "attention_bias" and "mlp_bias" say, if the family has those
   // keys.
   void allow_biases(const char* pattern) { layout_.biases.emplace_back(pattern); }
+
+  // These set the Layout's fields.
+  void skip_layers(int64_t count) { layout_.skipped_layers = count; }
+  void tie_embeddings(bool is_tied) { layout_.is_tied = is_tied; }
+  void list_key_heads() { layout_.lists_key_heads = true; }
+
+  // A list with an entry for each layer, or nothing.
+  std::span<const Json> layer_list(const char* key) const;
 
   // Fails if the key names another activation than this one.
   void expect_activation(const char* key, const char* name) const;
@@ -64,8 +78,15 @@ class Conversion {
   Sizes usual_sizes() const;
   void set_sizes(const Sizes& sizes);
 
-  // The usual sizes, the heads' and the RMS norms' epsilon.
-  void convert_decoder_sizes();
+  // The usual sizes, then convert_heads().
+  void convert_decoder_sizes(const char* epsilon_key = "rms_norm_eps");
+
+  // The heads' sizes, and the RMS norms' epsilon.
+  void convert_heads(const char* epsilon_key);
+
+  // The experts' sizes, and "norm_topk_prob" if the family has it. The second is for DeepSeek's routing.
+  void convert_experts(const char* count_key);
+  void convert_sigmoid_routing();
 
   // Gives a window to the layers that "layer_types" lists as sliding, or else to those for which `slides`
   // holds. A window of 0 is none. Returns whether any has one.

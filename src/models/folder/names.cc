@@ -23,15 +23,37 @@ std::string_view look_up(std::span<const Renaming> table, std::string_view modul
   return found == table.end() ? std::string_view() : found->second;
 }
 
-std::string rename_module(std::string_view module, const Names& names, int64_t layers) {
-  if (!remove_prefix(module, text("{}.", names.stack))) return std::string(look_up(names.model, module));
-  int64_t layer = -1;
-  module.remove_prefix(std::from_chars(module.data(), module.data() + module.size(), layer).ptr -
-                       module.data());
-  if (layer < 0 || layer >= layers || !remove_prefix(module, "."))
-    fail(Fault::kInvalidFile, "the model has only {} layers", layers);
-  const std::string_view renamed = look_up(names.layer, module);
-  return renamed.empty() ? "" : text("blk.{}.{}", layer, renamed);
+// Removes a number and the dot after it, or gives -1.
+int64_t remove_number(std::string_view& name) {
+  int64_t number = -1;
+  name.remove_prefix(std::from_chars(name.data(), name.data() + name.size(), number).ptr - name.data());
+  return remove_prefix(name, ".") ? number : -1;
+}
+
+std::string rename_module(std::string_view module, std::span<const Renaming> table) {
+  constexpr std::string_view kExperts = "experts.";
+  const size_t start = module.find(kExperts);
+  std::string_view rest =
+      module.substr(start == std::string_view::npos ? module.size() : start + kExperts.size());
+  const int64_t expert = remove_number(rest);
+  if (expert < 0) return std::string(look_up(table, module));
+  const std::string_view renamed = look_up(table, text("{}{}*.{}", module.substr(0, start), kExperts, rest));
+  return renamed.empty() ? "" : text("{}.{}", renamed, expert);
+}
+
+// Empty if the table has no place for it.
+std::string rename_tensor(std::string_view name, std::span<const Renaming> table) {
+  // Checkpoints that came from TensorFlow have the last two.
+  constexpr Renaming kEndings[] = {
+      {".weight", ".weight"}, {".bias", ".bias"}, {".gamma", ".weight"}, {".beta", ".bias"}};
+  const size_t dot = std::min(name.rfind('.'), name.size());
+  const std::string_view ending = look_up(kEndings, name.substr(dot));
+  if (ending.empty()) {
+    const std::string_view renamed = look_up(table, name);
+    return text("{}{}", renamed, renamed.ends_with("_exps") ? ".weight" : "");
+  }
+  const std::string module = rename_module(name.substr(0, dot), table);
+  return module.empty() ? "" : text("{}{}", module, ending);
 }
 
 }  // namespace
@@ -59,7 +81,19 @@ Names Names::of_decoders() {
                     {"mlp.down_proj", "ffn_down"}}};
 }
 
-std::optional<std::string> rename(std::string_view name, const Family& family, int64_t layers) {
+Names Names::of_mixtures() {
+  Names names = of_decoders();
+  names.add({{"mlp.gate", "ffn_gate_inp"},
+             {"mlp.experts.*.gate_proj", "ffn_gate_exps"},
+             {"mlp.experts.*.up_proj", "ffn_up_exps"},
+             {"mlp.experts.*.down_proj", "ffn_down_exps"},
+             {"mlp.experts.gate_up_proj", "ffn_gate_up_exps"},
+             {"mlp.experts.down_proj", "ffn_down_exps"}});
+  return names;
+}
+
+std::optional<std::string> rename(std::string_view name, const Family& family, int64_t layers,
+                                  int64_t skipped_layers) {
   const Names& names = family.names;
   for (const std::string_view wrapper : names.wrappers) remove_prefix(name, wrapper);
   const std::string bare(name);
@@ -67,15 +101,15 @@ std::optional<std::string> rename(std::string_view name, const Family& family, i
   if (std::ranges::any_of(names.ignored, matches)) return std::nullopt;
   if (names.stack.empty()) return bare;
 
-  // Checkpoints that came from TensorFlow have the last two.
-  constexpr Renaming kEndings[] = {
-      {".weight", ".weight"}, {".bias", ".bias"}, {".gamma", ".weight"}, {".beta", ".bias"}};
-  const size_t dot = std::min(name.rfind('.'), name.size());
-  const std::string module = rename_module(name.substr(0, dot), names, layers);
-  const std::string_view ending = look_up(kEndings, name.substr(dot));
-  if (module.empty() || ending.empty())
+  const bool is_in_layer = remove_prefix(name, text("{}.", names.stack));
+  const int64_t layer = is_in_layer ? remove_number(name) : 0;
+  if (is_in_layer && layer >= layers && layer - layers < skipped_layers) return std::nullopt;
+  if (is_in_layer && (layer < 0 || layer >= layers))
+    fail(Fault::kInvalidFile, "the model has only {} layers", layers);
+  const std::string renamed = rename_tensor(name, is_in_layer ? names.layer : names.model);
+  if (renamed.empty())
     fail(Fault::kUnsupported, "the {} architecture has no place for it", family.architecture);
-  return text("{}{}", module, ending);
+  return is_in_layer ? text("blk.{}.{}", layer, renamed) : renamed;
 }
 
 std::vector<Projection> list_projections(const Checkpoint& checkpoint, int64_t layers) {
@@ -89,6 +123,8 @@ std::vector<Projection> list_projections(const Checkpoint& checkpoint, int64_t l
     for (const auto& [module, renamed] : names.layer) {
       if (module == (has_gate ? "mlp.gate_up_proj" : "mlp.up_proj")) continue;
       const std::string name = text("blk.{}.{}", layer, renamed);
+      const bool is_listed = std::ranges::count(projections, name, &Projection::name) > 0;
+      if (is_listed || (!names.rearranged.empty() && module.starts_with(names.rearranged))) continue;
       const auto tensor = checkpoint.tensors.find(name + ".weight");
       if (tensor == checkpoint.tensors.end() || tensor->second.shape.size() != 2) continue;
       projections.push_back({name, text("{}.{}.{}", stack, layer, module), tensor->second.shape});

@@ -17,15 +17,27 @@ struct Names {
   std::vector<std::string_view> wrappers = {};  // What classes with a head put first. They go in this order.
   std::vector<const char*> ignored = {};        // Patterns of buffers, and of parts that doppio does not run.
   std::vector<Renaming> model = {};
-  std::string_view stack = {};       // The list of layers, which is GGUF's "blk".
-  std::vector<Renaming> layer = {};  // The first that matches counts.
+  std::string_view stack = {};  // The list of layers, which is GGUF's "blk".
 
-  // Llama's, which most decoders share.
+  // The first that matches counts. A parameter that is no module's weight or bias has its whole name here,
+  // and a star stands for an expert's number.
+  std::vector<Renaming> layer = {};
+
+  std::string_view rearranged =
+      {};  // What starts the modules that GGUF reorders, and so no adapter can change.
+
+  // Puts these first in `layer`.
+  void add(std::initializer_list<Renaming> renamings) { layer.insert(layer.begin(), renamings); }
+
+  // Llama's, which most decoders share; and those with the usual names for experts.
   static Names of_decoders();
+  static Names of_mixtures();
 };
 
-// A tensor's name in the checkpoint, or nothing if it is ignored.
-std::optional<std::string> rename(std::string_view name, const Family& family, int64_t layers);
+// A tensor's name in the checkpoint, or nothing if it is ignored, as those of so many layers after the last
+// are.
+std::optional<std::string> rename(std::string_view name, const Family& family, int64_t layers,
+                                  int64_t skipped_layers = 0);
 
 // One of a layer's matrices.
 struct Projection {

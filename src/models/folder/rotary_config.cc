@@ -78,15 +78,18 @@ class RotaryConversion {
 
   void convert_yarn(const Json& rotary, double factor) {
     if (rotary.real("beta_fast", 32) != 32 || rotary.real("beta_slow", 1) != 1 || factor < 1 ||
-        !rotary.flag("truncate", true) || (rotary.has("mscale") && rotary.has("mscale_all_dim"))) {
+        !rotary.flag("truncate", true)) {
       refuse_value("rope_scaling", rotary);
     }
     out_.set_integer("rope.scaling.original_context_length", original_context(rotary));
     // GGUF's factor multiplies the one that YaRN implies; transformers' replaces it.
-    const double implied = 1 + 0.1 * std::log(factor);
-    if (rotary.has("attention_factor")) {
-      out_.set_real("rope.scaling.attn_factor", positive_or(rotary, "attention_factor", implied) / implied);
-    }
+    const auto amplitude = [&](double share) { return 1 + 0.1 * share * std::log(factor); };
+    const double share = rotary.real("mscale", 0);
+    const double divisor_share = rotary.real("mscale_all_dim", 0);
+    const double usual =
+        share > 0 && divisor_share > 0 ? amplitude(share) / amplitude(divisor_share) : amplitude(1);
+    if (const double wanted = positive_or(rotary, "attention_factor", usual); wanted != amplitude(1))
+      out_.set_real("rope.scaling.attn_factor", wanted / amplitude(1));
   }
 
   // Slow waves are stretched by the whole factor, fast ones not at all, and those between by a blend.

@@ -71,7 +71,8 @@ PendingTensor convert_plain(const Entry& entry, const std::string& name, const S
                             const Layout& layout) {
   const EncodedTensor view = view_of(entry);
   if (entry.shape.size() == 1) {
-    const bool adds_one = storage.norms_omit_one && name.ends_with("norm.weight");
+    const bool adds_one =
+        storage.norms_omit_one && name.ends_with("norm.weight") && !name.ends_with("ssm_norm.weight");
     return {entry.shape, [=] {
               std::vector<float> numbers = view.to_float32().to_floats();
               for (float& number : numbers) number = adds_one ? number + 1 : number;
@@ -87,9 +88,14 @@ PendingTensor convert_plain(const Entry& entry, const std::string& name, const S
   return {view.shape, [=] { return view; }};
 }
 
-PendingTensor convert_tensor(const Entry& entry, const Entry* scale, const std::string& name,
-                             const Family& family, const Layout& layout) {
-  const bool is_odd = family.convert != nullptr && (entry.shape.empty() || entry.shape.size() > 2);
+PendingTensor convert_tensor(Entry entry, const Entry* scale, const std::string& name, const Family& family,
+                             const Layout& layout) {
+  const bool has_gguf_names = family.convert != nullptr;
+  const bool is_short_convolution = has_gguf_names && name.find("conv") != std::string::npos;
+  if (is_short_convolution && entry.shape.size() == 3 && entry.shape[1] == 1)
+    entry.shape = {entry.shape[0], entry.shape[2]};
+  const size_t most_axes = name.ends_with("_exps.weight") ? 3 : 2;
+  const bool is_odd = has_gguf_names && (entry.shape.empty() || entry.shape.size() > most_axes);
   if (is_odd || entry.bytes.size() == 0) {
     fail(Fault::kInvalidFile, "expected a vector or a matrix, found {}", describe(entry.dtype, entry.shape));
   }
@@ -132,6 +138,16 @@ void tie_embeddings(std::map<std::string, PendingTensor>& tensors) {
   if (was_missing || are_equal(embeddings->second.read(), head->second.read())) tensors.erase(head);
 }
 
+// GGUF marks a layer that has no attention by its count of key heads.
+void list_key_heads(const Family& family, const Layout& layout, CheckpointIndex& index) {
+  const std::string key = text("{}.attention.head_count_kv", family.architecture);
+  Integers counts(layout.layers, index.header.metadata.integer(key));
+  for (int64_t layer = 0; layer < layout.layers; ++layer) {
+    if (!index.tensors.contains(text("blk.{}.attn_q.weight", layer))) counts[layer] = 0;
+  }
+  index.header.metadata.set_integers(key, counts);
+}
+
 }  // namespace
 
 EncodedTensor view_of(const Entry& entry) {
@@ -154,8 +170,9 @@ void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, 
   for (const auto& [original, entry] : entries) {
     try {
       if (is_packed && original.ends_with(".weight_scale")) continue;
-      const std::optional<std::string> name = rename(original, family, layout.layers);
-      index.header.has_unused_image_encoder |= original.find("vision_tower.") != std::string::npos;
+      const std::optional<std::string> name = rename(original, family, layout.layers, layout.skipped_layers);
+      index.header.has_unused_image_encoder |= original.find("vision_tower.") != std::string::npos ||
+                                               original.find("visual.") != std::string::npos;
       if (!name) continue;
       expect_place_for_bias(*name, layout);
       if (index.tensors.contains(*name)) fail(Fault::kInvalidFile, "another tensor is {} too", *name);
@@ -169,6 +186,7 @@ void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, 
   }
 
   if (family.convert == nullptr) return;
+  if (layout.lists_key_heads) list_key_heads(family, layout, index);
   if (layout.is_tied) tie_embeddings(index.tensors);
   const auto embeddings = index.tensors.find("token_embd.weight");
   if (embeddings == index.tensors.end()) fail(Fault::kInvalidFile, "the token embeddings are missing");

@@ -30,6 +30,12 @@ std::string plain_words(const char* digits) {
   return text(R"({}|{}\p{{L}}+|{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{})", kContraction, kLead, digits, kSpaces);
 }
 
+// The same with single digits, where a word keeps its combining marks.
+std::string marked_words() {
+  return text(R"({}|{}[\p{{L}}\p{{M}}]+|{}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{})", kContraction, kLead,
+              kDigit, kSpaces);
+}
+
 // That of GPT-4o and its descendants, which also cuts where a capital follows a small letter.
 std::string cased_words(const std::string& ending, const char* digits) {
   constexpr const char* kCapital = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
@@ -44,12 +50,14 @@ std::vector<Family> families() {
       {.names = {"gpt-2", "phi-2", "roberta-bpe"}, .patterns = {gpt2}},
       {.names = {"olmo", "mpt", "modern-bert"}, .patterns = {gpt2}, .is_composed = true},
       {.names = {"smollm", "starcoder", "refact", "codeshell"}, .patterns = {kDigit, gpt2}},
-      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon_e"},
+      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon_e", "lfm2"},
        .patterns = {plain_words(kDigits)},
        .takes_whole_words = true,
        .adds_bos = true},
       {.names = {"dbrx", "smaug-bpe"}, .patterns = {plain_words(kDigits)}},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {plain_words(kDigit)}, .is_composed = true},
+      {.names = {"glm4", "glm5"}, .patterns = {plain_words(kDigits)}, .takes_whole_words = true},
+      {.names = {"qwen35"}, .patterns = {marked_words()}, .is_composed = true},
       {.names = {"tekken", "pixtral"},
        .patterns = {cased_words("", kDigit)},
        .takes_whole_words = true,

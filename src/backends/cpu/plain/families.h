@@ -17,6 +17,7 @@ struct Entry {
 using Family = std::span<const Entry>;
 
 Family elementwise();
+Family experts();
 Family generators();
 Family indexing();
 Family language();
@@ -29,6 +30,7 @@ Family reduction();
 Family sampling();
 Family selection();
 Family sequences();
+Family slots();
 Family strings();
 Family transforms();
 Family updates();

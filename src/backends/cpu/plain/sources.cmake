@@ -1,6 +1,7 @@
 set(plain_sources
   plain/binary.cc
   plain/elementwise.cc
+  plain/experts.cc
   plain/generators.cc
   plain/indexing.cc
   plain/language.cc
@@ -14,6 +15,7 @@ set(plain_sources
   plain/sampling.cc
   plain/selection.cc
   plain/sequences.cc
+  plain/slots.cc
   plain/strings.cc
   plain/transforms.cc
   plain/unary.cc

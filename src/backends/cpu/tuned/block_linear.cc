@@ -110,7 +110,7 @@ Kernel bind_block_linear(const Binding& binding, bool rounds) {
     captured |= inputs_at(index);
   }
 
-  const PanelProduct product(binding.threads(), binding.output().shape[0], std::move(matrices), linear,
+  const PanelProduct product(binding.threads(), {binding.output().shape[0]}, std::move(matrices), linear,
                              rounds);
   const auto run = [product](const Frame& frame) {
     product.run(frame, {frame.input<float>(BlockLinear::kX), frame.input<float>(BlockLinear::kNorm),
@@ -124,7 +124,7 @@ Kernel bind_n_bits(const Binding& binding, bool rounds) {
   constexpr int64_t kInt8Accuracy = 4;
   const NBits node(binding);
   if (!node.is_supported()) return {};
-  const PanelProduct product(binding.threads(), binding.input(NBits::kRows).size() / node.depth(),
+  const PanelProduct product(binding.threads(), {binding.input(NBits::kRows).size() / node.depth()},
                              {node.pack()}, {{}, {1}},
                              rounds && binding.attributes().integer("accuracy_level", 0) == kInt8Accuracy);
   const auto run = [product](const Frame& frame) {

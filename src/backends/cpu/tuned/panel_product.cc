@@ -28,16 +28,19 @@ bool round_alike(const kernels::BlockFormat& left, const kernels::BlockFormat& r
 
 }  // namespace
 
-PanelProduct::PanelProduct(const Threads& threads, int64_t rows,
+PanelProduct::PanelProduct(const Threads& threads, const Rows& rows,
                            std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear,
                            bool rounds)
-    : rows_(rows), depth_(matrices[0]->depth), linear_(std::move(linear)), is_few_(rows <= kFewRows) {
+    : rows_(rows.count),
+      depth_(matrices[0]->depth),
+      linear_(std::move(linear)),
+      is_few_(rows.most_for_one <= kFewRows) {
   for (std::shared_ptr<const PanelMatrix>& matrix : matrices) {
     const bool is_rounded = rounds && matrix->format;
     needs_floats_ |= !is_rounded;
     parts_.push_back({std::move(matrix), linear_.scales[parts_.size()], is_rounded});
   }
-  divide(threads.count());
+  divide(threads.count(), rows);
   lay_out(threads.count());
 }
 
@@ -48,9 +51,11 @@ const char* PanelProduct::name() const {
   return format.bits == 2 && format.group_size > kernels::kChunkDepth ? "bit_op" : "matmul_4bit";
 }
 
-void PanelProduct::divide(int threads) {
-  const int64_t row_blocks = ceil_div(rows_, needs_floats_ ? kFloatBlockRows : kRoundedBlockRows);
-  block_rows_ = round_up(ceil_div(rows_, row_blocks), block_table().tile_rows);
+void PanelProduct::divide(int threads, const Rows& rows) {
+  const int64_t blocks_of_one =
+      ceil_div(rows.most_for_one, needs_floats_ ? kFloatBlockRows : kRoundedBlockRows);
+  block_rows_ = round_up(ceil_div(rows.most_for_one, blocks_of_one), block_table().tile_rows);
+  const int64_t row_blocks = std::max(blocks_of_one, std::min(rows.count, rows.matrices));
 
   const size_t stacked = linear_.is_gated ? 1 : parts_.size();
   int64_t panels = 0;
@@ -92,39 +97,38 @@ void PanelProduct::lay_out(int threads) {
   workers_offset_ = reserve(threads * worker_bytes_);
 }
 
-void PanelProduct::prepare_rows(const Frame& frame, const Operands& operands) const {
-  const int64_t tile_rows = block_table().tile_rows;
-  frame.threads.for_each(ceil_div(rows_, tile_rows), [&](int64_t tile, int worker) {
-    const int64_t first = tile * tile_rows;
-    const int64_t count = std::min(tile_rows, rows_ - first);
-    for (int64_t row = first; row < first + count; ++row) {
-      const float* x = operands.x + row * depth_;
-      if (operands.norm != nullptr) {
-        float* normalized = reinterpret_cast<float*>(frame.scratch + normalized_offset_) +
-                            (needs_floats_ ? row : worker) * depth_;
-        table().normalize({depth_, x, normalized, operands.norm, nullptr, linear_.epsilon, false});
-        x = normalized;
-      }
-      for (const Part& part : parts_) {
-        if (!part.rounds || part.shares_rounding) continue;
-        const kernels::BlockFormat& format = *part.matrix->format;
-        std::byte* start = frame.scratch + part.rounded_offset + first * part.rounded_row_bytes;
-        block_table().round_row(format, x, depth_, count,
-                                start + (row - first) * (format.group_size + sizeof(kernels::GroupTerms)));
-      }
+void PanelProduct::prepare_tile(const Frame& frame, const Operands& operands, const Group& tile,
+                                const int32_t* sources, int worker) const {
+  for (int64_t member = 0; member < tile.rows; ++member) {
+    const int64_t row = tile.first_row + member;
+    const float* x = operands.x + (sources != nullptr ? sources[row] : row) * depth_;
+    float* copy = copied_rows(frame) + (needs_floats_ ? row : worker) * depth_;
+    if (sources != nullptr && needs_floats_) std::copy_n(x, depth_, copy);
+    if (operands.norm != nullptr) {
+      table().normalize({depth_, x, copy, operands.norm, nullptr, linear_.epsilon, false});
+      x = copy;
     }
-  });
+    for (const Part& part : parts_) {
+      if (!part.rounds || part.shares_rounding) continue;
+      const kernels::BlockFormat& format = *part.matrix->format;
+      std::byte* start = frame.scratch + part.rounded_offset + tile.first_row * part.rounded_row_bytes;
+      block_table().round_row(format, x, depth_, tile.rows,
+                              start + member * (format.group_size + sizeof(kernels::GroupTerms)));
+    }
+  }
 }
 
 void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t panel, int64_t first,
                                   int64_t depth, float* sums) const {
-  const PanelMatrix& matrix = *part.matrix;
+  const PanelMatrix& matrix = part.matrix.get()[task.group.matrix];
   const kernels::BlockTable& kernels = block_table();
   const kernels::Blocks weights = matrix.at(panel, first);
   if (part.rounds) {
-    const std::byte* rounded = task.shared + part.rounded_offset + task.first_row * part.rounded_row_bytes;
-    (is_few_ ? kernels.multiply_few : kernels.multiply_many)(
-        {&*matrix.format, weights, rounded, task.rows, depth_, first, depth, sums, sums_stride_, task.own});
+    const std::byte* rounded =
+        task.shared + part.rounded_offset + task.group.first_row * part.rounded_row_bytes;
+    (task.is_few ? kernels.multiply_few
+                 : kernels.multiply_many)({&*matrix.format, weights, rounded, task.group.rows, depth_, first,
+                                           depth, sums, sums_stride_, task.own});
     return;
   }
   const std::byte* floats = weights.headers;
@@ -134,15 +138,15 @@ void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t pa
     floats = decoded;
   }
   language_table().multiply_narrow(
-      {matrix.element, task.rows, depth, task.x + task.first_row * depth_ + first, depth_, floats,
+      {matrix.element, task.group.rows, depth, task.x + task.group.first_row * depth_ + first, depth_, floats,
        kernels.panel_width, sums, sums_stride_, true, matrix.format ? 0 : kPrefetchDistance});
 }
 
 void PanelProduct::multiply(const Part& part, const Task& task, float* sums) const {
   const Stripe& stripe = task.stripe;
   const int64_t width = block_table().panel_width;
-  const int64_t slice = is_few_ && (part.rounds || !part.matrix->format) ? depth_ : kSliceDepth;
-  std::fill_n(sums, task.rows * sums_stride_, 0.0F);
+  const int64_t slice = task.is_few && (part.rounds || !part.matrix->format) ? depth_ : kSliceDepth;
+  std::fill_n(sums, task.group.rows * sums_stride_, 0.0F);
   for (int64_t first = 0; first < depth_; first += slice) {
     for (int64_t panel = stripe.first_panel; panel < stripe.end_panel; ++panel) {
       multiply_slice(part, task, panel, first, std::min(slice, depth_ - first),
@@ -166,8 +170,8 @@ void PanelProduct::run_task(const Task& task, const Operands& operands) const {
     return start != nullptr ? start + offset : nullptr;
   };
   const kernels::Activation activation = to_kernel(linear_.activation);
-  for (int64_t row = 0; row < task.rows; ++row) {
-    const int64_t offset = (task.first_row + row) * columns_ + stripe.first_column;
+  for (int64_t row = 0; row < task.group.rows; ++row) {
+    const int64_t offset = (task.group.first_row + row) * columns_ + stripe.first_column;
     language_table().finish_row({length, sums + row * sums_stride_, part.scale,
                                  from(operands.bias, stripe.first_column), from(gated, row * sums_stride_),
                                  from(operands.residual, offset), parts_.back().scale, activation,
@@ -176,14 +180,39 @@ void PanelProduct::run_task(const Task& task, const Operands& operands) const {
 }
 
 void PanelProduct::run(const Frame& frame, const Operands& operands) const {
-  prepare_rows(frame, operands);
-  const float* x =
-      operands.norm != nullptr ? reinterpret_cast<float*>(frame.scratch + normalized_offset_) : operands.x;
+  const int64_t tile_rows = block_table().tile_rows;
+  frame.threads.for_each(ceil_div(rows_, tile_rows), [&](int64_t tile, int worker) {
+    prepare_tile(frame, operands, {0, tile * tile_rows, std::min(tile_rows, rows_ - tile * tile_rows)},
+                 nullptr, worker);
+  });
+  const float* x = operands.norm != nullptr ? copied_rows(frame) : operands.x;
   const int64_t stripes = std::ssize(stripes_);
   frame.threads.for_each(ceil_div(rows_, block_rows_) * stripes, [&](int64_t index, int worker) {
     const int64_t first_row = index / stripes * block_rows_;
-    run_task({stripes_[index % stripes], first_row, std::min(block_rows_, rows_ - first_row), x,
-              frame.scratch, frame.scratch + workers_offset_ + worker * worker_bytes_},
+    run_task({stripes_[index % stripes],
+              {0, first_row, std::min(block_rows_, rows_ - first_row)},
+              is_few_,
+              x,
+              frame.scratch,
+              frame.scratch + workers_offset_ + worker * worker_bytes_},
+             operands);
+  });
+}
+
+void PanelProduct::run(const Frame& frame, const Operands& operands, std::span<const Group> groups,
+                       const int32_t* sources) const {
+  const int64_t tile_rows = block_table().tile_rows;
+  frame.threads.for_each(std::ssize(groups), [&](int64_t index, int worker) {
+    const int64_t end = groups[index].first_row + groups[index].rows;
+    for (int64_t first = groups[index].first_row; first < end; first += tile_rows)
+      prepare_tile(frame, operands, {0, first, std::min(tile_rows, end - first)}, sources, worker);
+  });
+  const float* x = sources != nullptr ? copied_rows(frame) : operands.x;
+  const int64_t stripes = std::ssize(stripes_);
+  frame.threads.for_each(std::ssize(groups) * stripes, [&](int64_t index, int worker) {
+    const Group& group = groups[index / stripes];
+    run_task({stripes_[index % stripes], group, group.rows <= kFewRows, x, frame.scratch,
+              frame.scratch + workers_offset_ + worker * worker_bytes_},
              operands);
   });
 }

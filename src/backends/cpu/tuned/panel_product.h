@@ -16,14 +16,32 @@ class PanelProduct {
     float* output;
   };
 
+  // Rows that one of several sets of matrices multiplies. Each of `matrices` is then the first of an array.
+  struct Group {
+    int64_t matrix;
+    int64_t first_row;
+    int64_t rows;  // At most block_rows().
+  };
+
+  struct Rows {
+    int64_t count;
+    int64_t matrices = 0;  // Zero unless they come in groups.
+    int64_t most_for_one = count;
+  };
+
   // `rounds` lets block matrices take their activations in 8 bits. Of `linear`, the encodings are unused.
-  PanelProduct(const Threads& threads, int64_t rows, std::vector<std::shared_ptr<const PanelMatrix>> matrices,
-               BlockLinear linear, bool rounds);
+  PanelProduct(const Threads& threads, const Rows& rows,
+               std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear, bool rounds);
 
   const char* name() const;
   size_t scratch_bytes() const { return scratch_bytes_; }
+  int64_t block_rows() const { return block_rows_; }
 
   void run(const Frame& frame, const Operands& operands) const;
+
+  // Row r multiplies row sources[r] of x, or its own if `sources` is null. There is no norm.
+  void run(const Frame& frame, const Operands& operands, std::span<const Group> groups,
+           const int32_t* sources) const;
 
  private:
   struct Part {
@@ -45,17 +63,21 @@ class PanelProduct {
 
   struct Task {
     const Stripe& stripe;
-    int64_t first_row;
-    int64_t rows;
+    Group group;
+    bool is_few;
     const float* x;
     std::byte* shared;
     std::byte* own;
   };
 
-  void divide(int threads);
+  void divide(int threads, const Rows& rows);
   void lay_out(int threads);
   size_t reserve(int64_t bytes);
-  void prepare_rows(const Frame& frame, const Operands& operands) const;
+  void prepare_tile(const Frame& frame, const Operands& operands, const Group& tile, const int32_t* sources,
+                    int worker) const;
+  float* copied_rows(const Frame& frame) const {
+    return reinterpret_cast<float*>(frame.scratch + normalized_offset_);
+  }
   void multiply(const Part& part, const Task& task, float* sums) const;
   void multiply_slice(const Part& part, const Task& task, int64_t panel, int64_t first, int64_t depth,
                       float* sums) const;

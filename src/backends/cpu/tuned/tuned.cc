@@ -102,11 +102,13 @@ constexpr Entry kMixedEntries[] = {
     {"doppio.BlockRows", bind_block_rows},
     {"doppio.CrossEntropy", bind_cross_entropy},
     {"doppio.CrossEntropyGradient", bind_cross_entropy_gradient},
+    {"doppio.LinearRecurrence", bind_linear_recurrence},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.QuantizedAdd", bind_quantized_add},
     {"doppio.QuantizedConv", bind_quantized_conv},
     {"doppio.QuantizedLinear", bind_quantized_linear},
     {"doppio.Sample", bind_sample},
+    {"doppio.ShortConvolution", bind_short_convolution},
 };
 
 }  // namespace
@@ -121,6 +123,7 @@ Kernel bind_tuned(const Binding& binding, Precision precision) {
   // A product with block weights takes its activations in 8 bits, unless fp32 was asked for.
   const bool may_round = precision != Precision::kFp32;
   if (binding.node().is("doppio.BlockLinear")) return tuned::bind_block_linear(binding, may_round);
+  if (binding.node().is("doppio.Experts")) return tuned::bind_experts(binding, may_round);
   if (binding.node().is("com.microsoft.MatMulNBits")) return tuned::bind_n_bits(binding, may_round);
   for (const tuned::Entry& entry : tuned::kMixedEntries) {
     if (binding.node().is(entry.op)) return entry.bind(binding);

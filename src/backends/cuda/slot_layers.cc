@@ -1,0 +1,84 @@
+// The operators of graph/operators/slots.h.
+#include "backends/cuda/bindings.h"
+#include "graph/operators/slots.h"
+#include "kernels/cuda/language_arguments.h"
+
+namespace doppio::cuda {
+namespace {
+
+SlotInputs describe_slots(const Binding& binding) {
+  SlotInputs inputs = {};
+  inputs.tokens = static_cast<int>(binding.output().shape[0]);
+  inputs.sequence_count = static_cast<int>(binding.input(SlotOperator::kSlots).shape[0]);
+  inputs.width = static_cast<int>(binding.input(SlotOperator::kX).shape[1]);
+  inputs.state_size = static_cast<int>(binding.input(SlotOperator::kState).shape[1]);
+  if (inputs.sequence_count == 0) reject("there are no sequences");
+  return inputs;
+}
+
+void point_into(const Frame& frame, SlotInputs& inputs) {
+  inputs.x = frame.input<float>(SlotOperator::kX);
+  inputs.state = reinterpret_cast<float*>(frame.state(SlotOperator::kState));
+  inputs.sequences = frame.input<int>(SlotOperator::kSequences);
+  inputs.starts = frame.input<int>(SlotOperator::kStarts);
+  inputs.slots = frame.input<int>(SlotOperator::kSlots);
+  inputs.output = frame.output<float>();
+}
+
+}  // namespace
+
+Kernel bind_short_convolution(const Target& target, const Binding& binding) {
+  ShortConvolutionArguments planned = {};
+  planned.inputs = describe_slots(binding);
+  planned.channels = divisor_of(planned.inputs.width);
+  planned.taps = static_cast<int>(binding.input(ShortConvolution::kWeight).shape[0]);
+  planned.has_silu = binding.attributes().flag("silu");
+  const Launch launch = overlapping(launch_for(target.gpu, "short_convolution", binding.output().size()));
+  const auto run = [=](const Frame& frame) {
+    ShortConvolutionArguments arguments = planned;
+    point_into(frame, arguments.inputs);
+    arguments.weights = frame.input<float>(ShortConvolution::kWeight);
+    arguments.bias = frame.input<float>(ShortConvolution::kBias);
+    CudaStream::of(frame).launch(launch, &arguments);
+  };
+  return {.name = "short_convolution", .run = run};
+}
+
+Kernel bind_linear_recurrence(const Target& target, const Binding& binding) {
+  using Op = LinearRecurrence;
+  const Op op = Op::read(binding.attributes());
+  if (op.key_depth > kDeepestKey || op.key_depth % kVectorWidth != 0 || op.value_depth % kVectorWidth != 0)
+    return {};
+
+  LinearRecurrenceArguments planned = {};
+  planned.inputs = describe_slots(binding);
+  planned.heads = static_cast<int>(op.heads);
+  planned.groups = static_cast<int>(op.groups);
+  planned.key_depth = static_cast<int>(op.key_depth);
+  planned.value_depth = static_cast<int>(op.value_depth);
+  planned.first_query = static_cast<int>(op.first_query());
+  planned.first_key = static_cast<int>(op.first_key());
+  planned.first_value = static_cast<int>(op.first_value());
+  planned.least_squares = Op::kLeastSquares;
+  planned.is_delta = op.is_delta;
+  planned.is_tiled = op.is_tiled;
+
+  const int64_t term_count = planned.inputs.tokens * op.heads;
+  const int64_t columns = planned.inputs.sequence_count * op.heads * op.value_depth;
+  const Launch prepare = overlapping(launch_for(target.gpu, "prepare_recurrence", term_count * kWarpSize));
+  const Launch recur = overlapping(launch_for(target.gpu, "linear_recurrence", columns * kLanesPerColumn));
+  const auto run = [=](const Frame& frame) {
+    LinearRecurrenceArguments arguments = planned;
+    point_into(frame, arguments.inputs);
+    arguments.gates = frame.input<float>(Op::kGates);
+    arguments.rates = frame.input<float>(Op::kRates);
+    arguments.step_bias = frame.input<float>(Op::kStepBias);
+    arguments.skip = frame.input<float>(Op::kSkip);
+    arguments.terms = reinterpret_cast<TokenTerms*>(frame.scratch);
+    CudaStream::of(frame).launch(prepare, &arguments);
+    CudaStream::of(frame).launch(recur, &arguments);
+  };
+  return {.name = "linear_recurrence", .run = run, .scratch_bytes = term_count * sizeof(TokenTerms)};
+}
+
+}  // namespace doppio::cuda

@@ -1,0 +1,59 @@
+// Mixtures of experts.
+#include "graph/operators/experts.h"
+
+#include "cuda_test.h"
+#include "random_weights.h"
+
+namespace doppio::agreement {
+namespace {
+
+constexpr Activation kSilu = {Activation::Kind::kSwish, 1};
+
+class CudaExperts : public Cuda {
+ protected:
+  // There are two products, each with its roundings.
+  void expect_mixture(const Experts& op, int64_t tokens, int64_t width, int64_t hidden, double tolerance = 2 * kHalfTolerance) {
+    SCOPED_TRACE(text("{} tokens, {} of {} experts in {}", tokens, op.routing.used, op.routing.count, info_of(op.encodings[0]).name));
+    const Input bias = op.routing.is_sigmoid ? constant(random(kFloat, {op.routing.count}, -0.1, 0.1)) : Input();
+    Inputs inputs = {random(kFloat, {tokens, width}), random(kFloat, {tokens, op.routing.count}, -3, 3), bias,
+                     random(kFloat, {tokens, width})};
+    for (size_t role = 0; role < op.encodings.size(); ++role) {
+      const bool is_down = role == op.down_role();
+      for (int64_t expert = 0; expert < op.routing.count; ++expert)
+        inputs.push_back(constant(random_weights(op.encodings[role], is_down ? width : hidden, is_down ? hidden : width)));
+    }
+    const Network network = single("doppio.Experts", op.write());
+    expect_close(run(network, inputs)[0], reference(network, inputs)[0], tolerance);
+  }
+};
+
+TEST_F(CudaExperts, AgreeInEveryEncodingAndSizeOfGroup) {
+  for (const Encoding encoding : kEveryEncoding) {
+    for (const int64_t tokens : {1, 5, 70}) {
+      expect_mixture({{.count = 4, .used = 2}, {encoding, encoding, Encoding::kQ6K}, kSilu}, tokens, 256, 256);
+      EXPECT_EQ(kernels_, std::vector<std::string>{"experts"});
+    }
+  }
+}
+
+TEST_F(CudaExperts, FollowEveryRoutingRuleWithRaggedSizes) {
+  const std::vector encodings(3, Encoding::kF16);
+  for (const Routing& routing :
+       {Routing{.count = 70, .used = 10}, Routing{.count = 5, .used = 5, .normalizes = false, .scale = 2},
+        Routing{.count = 256, .used = 8, .is_sigmoid = true, .scale = 2.5, .groups = 8, .used_groups = 3},
+        Routing{.count = 1024, .used = 32}}) {
+    for (const int64_t tokens : {1, 3, 40, 300}) expect_mixture({routing, encodings, kSilu}, tokens, 36, 20);
+  }
+}
+
+TEST_F(CudaExperts, NeedNoGatesAndCanBeExact) {
+  const Experts op = {{.count = 6, .used = 2}, {Encoding::kF32, Encoding::kQ4_0}, kRelu, true};
+  expect_mixture(op, 9, 40, 64);
+  expect_mixture(op, 9, 32, 32);
+  options_.precision = Precision::kFp32;
+  expect_mixture(op, 9, 32, 64, 1e-5);
+  EXPECT_EQ(kernels_, std::vector<std::string>{"experts_f32"});
+}
+
+}  // namespace
+}  // namespace doppio::agreement

@@ -1,0 +1,27 @@
+"""Converts tiny models with llama.cpp's converter: llama_cpp_conversion.py SOURCE FOLDER...
+
+Each becomes FOLDER.gguf, with no tokeniser, since the converter knows only published ones.
+"""
+
+import runpy
+import sys
+
+source, *folders = sys.argv[1:]
+sys.path[:0] = [source, f"{source}/gguf-py"]
+
+from conversion.base import TextModel  # noqa: E402
+
+prepare_metadata = TextModel.prepare_metadata
+
+
+def without_vocabulary(model, *arguments, **options):
+    model.set_vocab = lambda: None
+    prepare_metadata(model, *arguments, **options)
+
+
+TextModel.prepare_metadata = without_vocabulary
+for folder in folders:
+    # Qwen's converter expects a multi-token head, which transformers does not save.
+    flags = ["--no-mtp"] if any(name in folder for name in ("qwen3.5", "qwen3-next")) else []
+    sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", f"{folder}.gguf", *flags]
+    runpy.run_path(f"{source}/convert_hf_to_gguf.py", run_name="__main__")
