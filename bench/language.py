@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times doppio against llama.cpp on the same GGUF files, alternately, and prints a Markdown table.
 
-Prefill is 512 tokens and decode is 128, each from an empty context, as llama-bench measures them. Above 1,
+Prefill is 512 tokens, or 2048 on a GPU, and decode is 128, each from an empty context, as llama-bench measures them. Above 1,
 a ratio is doppio's win.
 """
 
@@ -23,8 +23,10 @@ from zoo import random_gguf
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMES = [f"{model}-{mix}" for model in ("smollm2", "llama-1b") for mix in random_gguf.MIXES]
+NAMES += ["mixture-1b-q4_k_m", "hybrid-800m-q4_k_m"]
+GPU_NAMES = ["llama-8b-q4_k_m", "mixture-30b-q4_k_m", "hybrid-9b-q4_k_m"]
 PEER = "llama.cpp"
-PROMPT_TOKENS = 512
+PROMPT_TOKENS = {"cpu": 512, "cuda": 2048}
 GEN_TOKENS = 128
 
 
@@ -67,20 +69,10 @@ def run_measured(*command: object) -> tuple[str, float]:
 
 
 def time_peer(path: Path, arguments: argparse.Namespace) -> Result:
-    flags = [
-        "-m",
-        path,
-        "-t",
-        arguments.threads,
-        "-p",
-        PROMPT_TOKENS,
-        "-n",
-        GEN_TOKENS,
-        "-r",
-        1,
-        "-o",
-        "json",
-    ]
+    prompt = PROMPT_TOKENS[arguments.device]
+    flags = ["-m", path, "-t", arguments.threads, "-p", prompt, "-n", GEN_TOKENS, "-r", 1, "-o", "json"]
+    if arguments.device == "cuda":
+        flags += ["-ngl", 999, "-fa", 1, "-ub", prompt]
     output, peak_mb = run_measured(arguments.llama_cpp / "llama-bench", *flags)
     prefill, decode = json.loads(output)
     return Result(prefill["avg_ts"], decode["avg_ts"], peak_mb)
@@ -88,7 +80,8 @@ def time_peer(path: Path, arguments: argparse.Namespace) -> Result:
 
 def time_ours(path: Path, arguments: argparse.Namespace) -> Result:
     command = [arguments.doppio, "bench", path, "--threads", arguments.threads, "--runs", 1, "--json"]
-    prefill, prefill_mb = run_measured(*command, "--prompt-tokens", PROMPT_TOKENS, "--gen-tokens", 0)
+    command += ["--device", arguments.device]
+    prefill, prefill_mb = run_measured(*command, "--prompt-tokens", PROMPT_TOKENS[arguments.device], "--gen-tokens", 0)
     decode, decode_mb = run_measured(*command, "--prompt-tokens", 1, "--gen-tokens", GEN_TOKENS)
     return Result(
         json.loads(prefill)["prefill_tps"], json.loads(decode)["decode_tps"], max(prefill_mb, decode_mb)
@@ -105,16 +98,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("names", nargs="*", default=NAMES, help="files under --models, made if missing")
+    parser.add_argument("names", nargs="*", help="files under --models, made if missing")
+    parser.add_argument("--device", choices=PROMPT_TOKENS, default="cpu", help="which llama.cpp was built for")
     parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder with llama-bench")
     parser.add_argument("--models", type=Path, default=Path("models"), help="where the GGUF files are kept")
     parser.add_argument("--doppio", type=Path, default=Path("build/bin/doppio"), help="the command to time")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both")
     parser.add_argument("--rounds", type=int, default=3, help="times that each runtime takes its turn")
     arguments = parser.parse_args()
+    is_on_cpu = arguments.device == "cpu"
+    names = arguments.names or (NAMES if is_on_cpu else GPU_NAMES)
     # A child's peak memory starts from its parent's, so this process must stay small.
     with ProcessPoolExecutor(1) as worker:
-        paths = list(worker.map(partial(prepare, arguments=arguments), arguments.names))
+        paths = list(worker.map(partial(prepare, arguments=arguments), names))
     bandwidth = run_probe("read_bandwidth", [arguments.threads])[arguments.threads]
 
     title = f"Tokens a second on {arguments.threads} thread(s), median of {arguments.rounds} rounds"
@@ -126,8 +122,9 @@ def main() -> None:
         rounds = [(time_peer(path, arguments), time_ours(path, arguments)) for _ in range(arguments.rounds)]
         peer, ours = map(median_of, zip(*rounds, strict=True))
         weight_bytes = json.loads(output_of(arguments.doppio, "inspect", path, "--json"))["weight_bytes"]
-        share = ours.decode * weight_bytes / 1e9 / bandwidth
-        group = f"CPU, {arguments.threads} threads, a token of"
+        reads_all = is_on_cpu and not path.stem.startswith("mixture")
+        share = ours.decode * weight_bytes / 1e9 / bandwidth if reads_all else 0
+        group = f"CPU, {arguments.threads} threads, a token of" if is_on_cpu else "GPU, a token of"
         Comparison(f"{group} prefill", path.stem, 1000 / ours.prefill, {PEER: 1000 / peer.prefill}).record()
         Comparison(
             f"{group} decode", path.stem, 1000 / ours.decode, {PEER: 1000 / peer.decode}, share
@@ -138,7 +135,7 @@ def main() -> None:
             f"{ours.prefill:.0f} ({ours.prefill / peer.prefill:.2f}x)",
             f"{peer.decode:.1f}",
             f"{ours.decode:.1f} ({ours.decode / peer.decode:.2f}x)",
-            f"{share:.0%}",
+            f"{share:.0%}" if share else "",
             f"{peer.peak_mb:.0f}",
             f"{ours.peak_mb:.0f}",
         )

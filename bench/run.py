@@ -27,6 +27,7 @@ SUITES = [
     "train",
     "gpu",
     "gpu-language",
+    "gpu-llama-cpp",
     "gpu-train",
 ]
 INT8_MODELS = ["resnet50-qdq", "mobilenetv2-qdq", "bert_base-qdq"]
@@ -45,6 +46,8 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         return "the CPU has no AMX"
     if suite in ("language", "server") and arguments.llama_cpp is None:
         return "--llama-cpp was not given"
+    if suite == "gpu-llama-cpp" and arguments.llama_cpp_cuda is None:
+        return "--llama-cpp-cuda was not given"
     if suite == "transcribe" and arguments.whisper_cpp is None:
         return "--whisper-cpp was not given"
     if suite == "server" and not info["use"]["server"]:
@@ -68,6 +71,9 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "train": [["train.py", *ours, *most]],
         "gpu": [["gpu.py", *ours, *offline]],
         "gpu-language": [["gpu_language.py", *ours, *models]],
+        "gpu-llama-cpp": [
+            ["language.py", *ours, *most, *models, "--device", "cuda", "--llama-cpp", arguments.llama_cpp_cuda]
+        ],
         "gpu-train": [
             ["train.py", *ours, "--device", "cuda", "--images", 128, "--sequences", 8, "--length", 512]
         ],
@@ -138,6 +144,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--doppio", type=Path, default=Path("build/bin/doppio"), help="the command to time")
     parser.add_argument("--models", type=Path, default=Path("models"), help="where the models are kept")
     parser.add_argument("--llama-cpp", type=Path, help="the folder with llama-bench and llama-server")
+    parser.add_argument("--llama-cpp-cuda", type=Path, help="the folder with a CUDA build's llama-bench")
     parser.add_argument("--whisper-cpp", type=Path, help="the folder with whisper-cli and whisper-quantize")
     parser.add_argument("--threads", default=f"1,{len(os.sched_getaffinity(0))}", help="thread counts")
     parser.add_argument("--rounds", type=int, default=3, help="times that each runtime takes its turn")

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes a Llama of a published shape with random weights, as a GGUF file that llama.cpp loads too.
+"""Writes a model of a published shape with random weights, as a GGUF file that llama.cpp loads too.
 
 It needs only NumPy. The blocks are random bytes under a fixed scale, which is as much work to run as real
 weights are. Each tensor has the type that llama.cpp's quantiser would choose for it.
@@ -16,6 +16,13 @@ import numpy.typing as npt
 
 ALIGNMENT = 32
 DEVIATION = 0.02
+USED_EXPERTS = 8
+DELTA_GROUPS = 16
+DELTA_DEPTH = 128
+DELTA_TAPS = 4
+
+Setting = int | float | str | list[int]
+Sizes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,14 @@ class Shape:
     kv_heads: int
     vocabulary: int
     is_tied: bool
+    architecture: str = "llama"
+    head_depth: int = 0  # By default, the width over the heads.
+    experts: int = 0  # `feed_forward` is then each one's.
+    delta_heads: int = 0  # Three layers in four are then gated delta nets.
+
+    @property
+    def depth(self) -> int:
+        return self.head_depth or self.width // self.heads
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,10 @@ SHAPES = {
     "tiny": Shape(2, 256, 512, 4, 2, 1000, True),
     "llama-1b": Shape(16, 2048, 8192, 32, 8, 128256, True),
     "llama-8b": Shape(32, 4096, 14336, 32, 8, 128256, False),
+    "mixture-1b": Shape(24, 1024, 512, 16, 8, 49152, True, "qwen3moe", experts=32),  # As Granite 3.1 1B-A400M.
+    "mixture-30b": Shape(48, 2048, 768, 32, 4, 151936, False, "qwen3moe", 128, experts=128),  # Qwen3-30B-A3B.
+    "hybrid-800m": Shape(24, 1024, 3584, 8, 2, 248320, True, "qwen35", 256, delta_heads=16),  # Qwen3.5-0.8B.
+    "hybrid-9b": Shape(32, 4096, 12288, 16, 4, 248320, False, "qwen35", 256, delta_heads=32),  # Qwen3.5-9B.
 }
 
 TYPES = {
@@ -57,6 +76,8 @@ MIXES = ["q4_0", "q4_k_m", "q8_0", "tq2_0"]
 
 def choose_type(mix: str, name: str, layer: int, shape: Shape) -> str:
     is_head = name == "output" or (name == "token_embd" and shape.is_tied)
+    if name in ("ffn_gate_inp", "ssm_conv1d"):
+        return "f32"
     if mix != "q8_0" and is_head:
         return "q6_k"
     if mix == "tq2_0" and name == "token_embd":
@@ -65,36 +86,104 @@ def choose_type(mix: str, name: str, layer: int, shape: Shape) -> str:
         return mix
     eighth = shape.layers // 8
     is_favoured = layer < eighth or layer >= 7 * shape.layers // 8 or (layer - eighth) % 3 == 2
-    return "q6_k" if is_favoured and name in ("attn_v", "ffn_down") else "q4_k"
+    return "q6_k" if is_favoured and name in ("attn_v", "attn_qkv", "ffn_down", "ffn_down_exps") else "q4_k"
+
+
+def list_attention(shape: Shape) -> Sizes:
+    queries, keys = shape.heads * shape.depth, shape.kv_heads * shape.depth
+    tensors: Sizes = {
+        "attn_q": (queries * (2 if shape.delta_heads else 1), shape.width),
+        "attn_k": (keys, shape.width),
+        "attn_v": (keys, shape.width),
+        "attn_output": (shape.width, queries),
+    }
+    if shape.architecture != "llama":
+        tensors |= {"attn_q_norm": (shape.depth,), "attn_k_norm": (shape.depth,)}
+    return tensors
+
+
+def list_delta_net(shape: Shape) -> Sizes:
+    inner = shape.delta_heads * DELTA_DEPTH
+    mixed = inner + 2 * DELTA_GROUPS * DELTA_DEPTH
+    return {
+        "attn_qkv": (mixed, shape.width),
+        "attn_gate": (inner, shape.width),
+        "ssm_alpha": (shape.delta_heads, shape.width),
+        "ssm_beta": (shape.delta_heads, shape.width),
+        "ssm_conv1d": (mixed, DELTA_TAPS),
+        "ssm_a": (shape.delta_heads,),
+        "ssm_dt.bias": (shape.delta_heads,),
+        "ssm_norm": (DELTA_DEPTH,),
+        "ssm_out": (shape.width, inner),
+    }
+
+
+def list_layer(shape: Shape, layer: int) -> Sizes:
+    width, hidden = shape.width, shape.feed_forward
+    tensors: Sizes = {"attn_norm": (width,)}
+    tensors |= list_delta_net(shape) if shape.delta_heads and layer % 4 != 3 else list_attention(shape)
+    tensors["post_attention_norm" if shape.delta_heads else "ffn_norm"] = (width,)
+    network: Sizes = {"ffn_gate": (hidden, width), "ffn_up": (hidden, width), "ffn_down": (width, hidden)}
+    if not shape.experts:
+        return tensors | network
+    tensors["ffn_gate_inp"] = (shape.experts, width)
+    return tensors | {f"{name}_exps": (shape.experts, *sizes) for name, sizes in network.items()}
 
 
 def list_tensors(shape: Shape, mix: str) -> list[tuple[str, tuple[int, ...], str]]:
-    width, kv_width = shape.width, shape.width // shape.heads * shape.kv_heads
-    outer: dict[str, tuple[int, ...]] = {"token_embd": (shape.vocabulary, width), "output_norm": (width,)}
+    outer: Sizes = {"token_embd": (shape.vocabulary, shape.width), "output_norm": (shape.width,)}
     if not shape.is_tied:
-        outer["output"] = (shape.vocabulary, width)
-    inner: dict[str, tuple[int, ...]] = {
-        "attn_norm": (width,),
-        "attn_q": (width, width),
-        "attn_k": (kv_width, width),
-        "attn_v": (kv_width, width),
-        "attn_output": (width, width),
-        "ffn_norm": (width,),
-        "ffn_gate": (shape.feed_forward, width),
-        "ffn_up": (shape.feed_forward, width),
-        "ffn_down": (width, shape.feed_forward),
-    }
-    groups = [("", 0, outer)] + [(f"blk.{layer}.", layer, inner) for layer in range(shape.layers)]
+        outer["output"] = (shape.vocabulary, shape.width)
+    groups = [("", 0, outer)] + [(f"blk.{layer}.", layer, list_layer(shape, layer)) for layer in range(shape.layers)]
     return [
-        (f"{prefix}{name}.weight", sizes, "f32" if len(sizes) == 1 else choose_type(mix, name, layer, shape))
+        (
+            prefix + name + ("" if name in ("ssm_a", "ssm_dt.bias") else ".weight"),
+            sizes,
+            "f32" if len(sizes) == 1 else choose_type(mix, name, layer, shape),
+        )
         for prefix, layer, tensors in groups
         for name, sizes in tensors.items()
     ]
 
 
+def list_settings(shape: Shape) -> dict[str, Setting]:
+    settings: dict[str, Setting] = {
+        "vocab_size": shape.vocabulary,
+        "context_length": 131072,
+        "block_count": shape.layers,
+        "embedding_length": shape.width,
+        "feed_forward_length": shape.feed_forward,
+        "attention.head_count": shape.heads,
+        "attention.head_count_kv": shape.kv_heads,
+        "attention.key_length": shape.depth,
+        "attention.value_length": shape.depth,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+        "rope.freq_base": 500000.0,
+    }
+    if shape.experts:
+        settings |= {"expert_count": shape.experts, "expert_used_count": USED_EXPERTS}
+        settings["expert_feed_forward_length"] = shape.feed_forward
+    if shape.delta_heads:
+        settings |= {
+            "rope.dimension_count": shape.depth // 4,
+            "rope.dimension_sections": [11, 11, 10, 0],
+            "ssm.conv_kernel": DELTA_TAPS,
+            "ssm.state_size": DELTA_DEPTH,
+            "ssm.group_count": DELTA_GROUPS,
+            "ssm.time_step_rank": shape.delta_heads,
+            "ssm.inner_size": shape.delta_heads * DELTA_DEPTH,
+        }
+    named = {f"{shape.architecture}.{key}": value for key, value in settings.items()}
+    return {"general.architecture": shape.architecture, "tokenizer.ggml.model": "none"} | named
+
+
+def exact_weights(name: str, sizes: tuple[int, ...], random: np.random.Generator) -> npt.NDArray[np.float32]:
+    if len(sizes) > 1:
+        return random.normal(0, sizes[-1] ** -0.5, sizes).astype(np.float32)
+    return np.full(sizes, -0.1 if name.endswith("ssm_a") else 1, np.float32)
+
+
 def random_blocks(type_name: str, count: int, random: np.random.Generator) -> npt.NDArray[np.uint8]:
-    if type_name == "f32":
-        return np.ones(count, np.float32).view(np.uint8)
     kind = TYPES[type_name]
     size = count // kind.block_size * kind.block_bytes
     words = random.integers(0, 2**64, -(-size // 8), np.uint64)
@@ -110,7 +199,9 @@ def string(text: str) -> bytes:
     return struct.pack("<Q", len(text)) + text.encode()
 
 
-def entry(key: str, value: int | float | str) -> bytes:
+def entry(key: str, value: Setting) -> bytes:
+    if isinstance(value, list):
+        return string(key) + struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
     if isinstance(value, str):
         return string(key) + struct.pack("<I", 8) + string(value)
     return string(key) + (
@@ -119,19 +210,7 @@ def entry(key: str, value: int | float | str) -> bytes:
 
 
 def write(path: Path, shape: Shape, mix: str) -> None:
-    settings: dict[str, int | float | str] = {
-        "general.architecture": "llama",
-        "tokenizer.ggml.model": "none",
-        "llama.vocab_size": shape.vocabulary,
-        "llama.context_length": 131072,
-        "llama.block_count": shape.layers,
-        "llama.embedding_length": shape.width,
-        "llama.feed_forward_length": shape.feed_forward,
-        "llama.attention.head_count": shape.heads,
-        "llama.attention.head_count_kv": shape.kv_heads,
-        "llama.attention.layer_norm_rms_epsilon": 1e-5,
-        "llama.rope.freq_base": 500000.0,
-    }
+    settings = list_settings(shape)
     tensors = list_tensors(shape, mix)
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(settings))
     header += b"".join(entry(key, value) for key, value in settings.items())
@@ -148,9 +227,12 @@ def write(path: Path, shape: Shape, mix: str) -> None:
     partial = path.with_suffix(".partial")
     with partial.open("wb") as file:
         file.write(header)
-        for _, sizes, type_name in tensors:
+        for name, sizes, type_name in tensors:
             file.write(bytes(-file.tell() % ALIGNMENT))
-            file.write(random_blocks(type_name, math.prod(sizes), random).data)
+            if type_name == "f32":
+                file.write(exact_weights(name, sizes, random).data)
+            else:
+                file.write(random_blocks(type_name, math.prod(sizes), random).data)
     partial.replace(path)
 
 
