@@ -81,7 +81,9 @@ def time_peer(path: Path, arguments: argparse.Namespace) -> Result:
 def time_ours(path: Path, arguments: argparse.Namespace) -> Result:
     command = [arguments.doppio, "bench", path, "--threads", arguments.threads, "--runs", 1, "--json"]
     command += ["--device", arguments.device]
-    prefill, prefill_mb = run_measured(*command, "--prompt-tokens", PROMPT_TOKENS[arguments.device], "--gen-tokens", 0)
+    prefill, prefill_mb = run_measured(
+        *command, "--prompt-tokens", PROMPT_TOKENS[arguments.device], "--gen-tokens", 0
+    )
     decode, decode_mb = run_measured(*command, "--prompt-tokens", 1, "--gen-tokens", GEN_TOKENS)
     return Result(
         json.loads(prefill)["prefill_tps"], json.loads(decode)["decode_tps"], max(prefill_mb, decode_mb)
@@ -99,7 +101,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("names", nargs="*", help="files under --models, made if missing")
-    parser.add_argument("--device", choices=PROMPT_TOKENS, default="cpu", help="which llama.cpp was built for")
+    parser.add_argument(
+        "--device", choices=PROMPT_TOKENS, default="cpu", help="which llama.cpp was built for"
+    )
     parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder with llama-bench")
     parser.add_argument("--models", type=Path, default=Path("models"), help="where the GGUF files are kept")
     parser.add_argument("--doppio", type=Path, default=Path("build/bin/doppio"), help="the command to time")

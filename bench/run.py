@@ -72,7 +72,16 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "gpu": [["gpu.py", *ours, *offline]],
         "gpu-language": [["gpu_language.py", *ours, *models]],
         "gpu-llama-cpp": [
-            ["language.py", *ours, *most, *models, "--device", "cuda", "--llama-cpp", arguments.llama_cpp_cuda]
+            [
+                "language.py",
+                *ours,
+                *most,
+                *models,
+                "--device",
+                "cuda",
+                "--llama-cpp",
+                arguments.llama_cpp_cuda,
+            ]
         ],
         "gpu-train": [
             ["train.py", *ours, "--device", "cuda", "--images", 128, "--sequences", 8, "--length", 512]

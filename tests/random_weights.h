@@ -1,9 +1,12 @@
 // Weights in every encoding, for the tests of each back end.
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include "core/encoding.h"
 
@@ -16,11 +19,20 @@ constexpr Encoding kEveryEncoding[] = {
     Encoding::kTq1_0,   Encoding::kTq2_0, Encoding::kI2S,  Encoding::kTernary1, Encoding::kTernary2,
     Encoding::kTernary3};
 
+// It starts again for each test, so that a test's weights do not depend on which others ran.
+inline std::mt19937& weights_generator() {
+  thread_local std::mt19937 generator;
+  thread_local const testing::TestInfo* owner = nullptr;
+  const testing::TestInfo* test = testing::UnitTest::GetInstance()->current_test_info();
+  if (std::exchange(owner, test) != test) generator = std::mt19937();
+  return generator;
+}
+
 // Blocks of random bytes, each drawn again until its largest weight is between `low` and `high`.
 inline Tensor random_weights(Encoding encoding, int64_t rows, int64_t depth, float low = 1.0F / 16,
                              float high = 2) {
   constexpr size_t kDistinctBlocks = 127;
-  thread_local std::mt19937 generator;
+  std::mt19937& generator = weights_generator();
   const EncodingInfo& info = info_of(encoding);
   std::vector<std::byte> blocks(kDistinctBlocks * info.block_bytes);
   std::vector<float> weights(info.block_size);
@@ -29,7 +41,7 @@ inline Tensor random_weights(Encoding encoding, int64_t rows, int64_t depth, flo
                        [&](float weight) { return std::abs(weight) <= limit; });
   };
   for (std::byte* block = blocks.data(); block != blocks.data() + blocks.size();) {
-    std::generate_n(block, info.block_bytes, [] { return static_cast<std::byte>(generator()); });
+    std::generate_n(block, info.block_bytes, [&] { return static_cast<std::byte>(generator()); });
     decode(encoding, block, info.block_size, weights.data());
     if (is_under(high) && !is_under(low)) block += info.block_bytes;
   }

@@ -56,7 +56,9 @@ SHAPES = {
     "tiny": Shape(2, 256, 512, 4, 2, 1000, True),
     "llama-1b": Shape(16, 2048, 8192, 32, 8, 128256, True),
     "llama-8b": Shape(32, 4096, 14336, 32, 8, 128256, False),
-    "mixture-1b": Shape(24, 1024, 512, 16, 8, 49152, True, "qwen3moe", experts=32),  # As Granite 3.1 1B-A400M.
+    "mixture-1b": Shape(
+        24, 1024, 512, 16, 8, 49152, True, "qwen3moe", experts=32
+    ),  # As Granite 3.1 1B-A400M.
     "mixture-30b": Shape(48, 2048, 768, 32, 4, 151936, False, "qwen3moe", 128, experts=128),  # Qwen3-30B-A3B.
     "hybrid-800m": Shape(24, 1024, 3584, 8, 2, 248320, True, "qwen35", 256, delta_heads=16),  # Qwen3.5-0.8B.
     "hybrid-9b": Shape(32, 4096, 12288, 16, 4, 248320, False, "qwen35", 256, delta_heads=32),  # Qwen3.5-9B.
@@ -134,7 +136,9 @@ def list_tensors(shape: Shape, mix: str) -> list[tuple[str, tuple[int, ...], str
     outer: Sizes = {"token_embd": (shape.vocabulary, shape.width), "output_norm": (shape.width,)}
     if not shape.is_tied:
         outer["output"] = (shape.vocabulary, shape.width)
-    groups = [("", 0, outer)] + [(f"blk.{layer}.", layer, list_layer(shape, layer)) for layer in range(shape.layers)]
+    groups = [("", 0, outer)] + [
+        (f"blk.{layer}.", layer, list_layer(shape, layer)) for layer in range(shape.layers)
+    ]
     return [
         (
             prefix + name + ("" if name in ("ssm_a", "ssm_dt.bias") else ".weight"),

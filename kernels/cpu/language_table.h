@@ -104,7 +104,7 @@ struct TokenTerms {
   float query_scale;
 };
 
-// One head of doppio.LinearRecurrence, over some tokens of a sequence.
+// One head of doppio.GatedRecurrence, over some tokens of a sequence.
 struct HeadRecurrence {
   bool is_delta;
   int64_t tokens;

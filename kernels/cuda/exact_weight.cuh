@@ -65,7 +65,8 @@ class ExactWeight {
 __device__ inline float exact_weight(const PackedMatrix& matrix, int row, int column) {
   const uint32_t* tiles = tile_at(matrix, row, column / kTileDepth);
   float sum = 0;
-  for (int plane = 0; plane < matrix.planes; ++plane) sum += ExactWeight(matrix, tiles + plane * matrix.tile_words, row, column).value();
+  for (int plane = 0; plane < matrix.planes; ++plane)
+    sum += ExactWeight(matrix, tiles + plane * matrix.tile_words, row, column).value();
   return sum;
 }
 

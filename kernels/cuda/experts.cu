@@ -74,12 +74,15 @@ __device__ inline void route(const RouteArguments& arguments) {
 
   const float* logits = arguments.logits + token * arguments.count;
   float peak = -INFINITY;
-  for (int expert = lane; expert < arguments.count; expert += kWarpSize) peak = fmaxf(peak, ranks[expert] = logits[expert]);
+  for (int expert = lane; expert < arguments.count; expert += kWarpSize)
+    peak = fmaxf(peak, ranks[expert] = logits[expert]);
   peak = max_lanes(peak);
   float total = 0;
   for (int expert = lane; expert < arguments.count; expert += kWarpSize) total += expf(ranks[expert] - peak);
   total = sum_lanes(total);
-  const auto score_of = [&](float logit) { return arguments.is_sigmoid ? sigmoid(logit) : expf(logit - peak) / total; };
+  const auto score_of = [&](float logit) {
+    return arguments.is_sigmoid ? sigmoid(logit) : expf(logit - peak) / total;
+  };
   for (int expert = lane; expert < arguments.count; expert += kWarpSize)
     ranks[expert] = score_of(ranks[expert]) + (arguments.bias != nullptr ? arguments.bias[expert] : 0);
   __syncwarp();
@@ -94,7 +97,8 @@ __device__ inline void route(const RouteArguments& arguments) {
   const float sum = sum_lanes(weight) + kLeastSum;
   if (lane >= arguments.used) return;
   arguments.experts[token * arguments.used + lane] = chosen;
-  arguments.weights[token * arguments.used + lane] = weight * (arguments.normalizes ? arguments.scale / sum : arguments.scale);
+  arguments.weights[token * arguments.used + lane] =
+      weight * (arguments.normalizes ? arguments.scale / sum : arguments.scale);
 }
 
 // One block, with a thread for each expert, makes a counting sort. The order within an expert varies between
@@ -124,7 +128,8 @@ __device__ inline void sort_choices(const SortArguments& arguments) {
   __syncthreads();
 
   for (int group = first; group < first + own; ++group) arguments.group_experts[group] = expert;
-  for (int group = ends[arguments.count - 1] + threadIdx.x; group < arguments.group_count; group += kMostExperts)
+  for (int group = ends[arguments.count - 1] + threadIdx.x; group < arguments.group_count;
+       group += kMostExperts)
     arguments.group_experts[group] = -1;
   for (int choice = threadIdx.x; choice < arguments.choices; choice += kMostExperts)
     arguments.rows[choice] += counts[arguments.experts[choice]];
@@ -142,7 +147,9 @@ __device__ inline void round_choices(const RoundChoicesArguments& arguments) {
   const int row = arguments.rows[choice];
   const int start = (arguments.sharing != 0 ? choice / arguments.sharing : row) * input.depth;
   const int first = threadIdx.x % kWarpSize * kVectorWidth;
-  const auto quad_at = [&](int column) { return load_quad<true>(input.x, Type::kFloat32, start, column, input.depth); };
+  const auto quad_at = [&](int column) {
+    return load_quad<true>(input.x, Type::kFloat32, start, column, input.depth);
+  };
   float peak = 0;
 #pragma unroll 4
   for (int column = first; column < input.depth; column += kTileDepth) {
@@ -152,7 +159,8 @@ __device__ inline void round_choices(const RoundChoicesArguments& arguments) {
 
   const int member = row % rounded.group;
   const int chunk_stride = rounded.group * kChunkLength;
-  uint16_t* halves = rounded.halves + static_cast<int64_t>(row - member) * input.padded_depth + member * kChunkLength;
+  uint16_t* halves =
+      rounded.halves + static_cast<int64_t>(row - member) * input.padded_depth + member * kChunkLength;
 #pragma unroll 4
   for (int column = first; column < input.padded_depth; column += kTileDepth) {
     Quad quad = quad_at(column);
@@ -216,7 +224,8 @@ __device__ inline void multiply_experts(const ProductArguments& arguments) {
 
 DOPPIO_BOUNDED_KERNEL(multiply_experts_1, ProductArguments, kProductThreads, 2, multiply_experts<1>)
 DOPPIO_BOUNDED_KERNEL(multiply_experts_8, ProductArguments, kProductThreads, 1, multiply_experts<kFewTokens>)
-DOPPIO_BOUNDED_KERNEL(multiply_experts_32, ProductArguments, kProductThreads, 1, multiply_experts<kManyTokens>)
+DOPPIO_BOUNDED_KERNEL(multiply_experts_32, ProductArguments, kProductThreads, 1,
+                      multiply_experts<kManyTokens>)
 
 #endif
 

@@ -291,7 +291,7 @@ struct alignas(16) TokenTerms {
   float decay, strength, key_scale, query_scale;
 };
 
-struct LinearRecurrenceArguments {
+struct GatedRecurrenceArguments {
   SlotInputs inputs;
   const float* gates;
   const float* rates;

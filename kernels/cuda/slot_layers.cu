@@ -8,7 +8,8 @@ namespace doppio::cuda {
 
 // One sequence's part in a step.
 struct SlotSequence {
-  __device__ SlotSequence(const SlotInputs& inputs, int index) : begin(inputs.starts[index]), end(inputs.starts[index + 1]) {
+  __device__ SlotSequence(const SlotInputs& inputs, int index)
+      : begin(inputs.starts[index]), end(inputs.starts[index + 1]) {
     const int64_t from = inputs.slots[2 * index];
     source = from >= 0 ? inputs.state + from * inputs.state_size : nullptr;
     target = inputs.state + static_cast<int64_t>(inputs.slots[2 * index + 1]) * inputs.state_size;
@@ -47,12 +48,13 @@ __device__ inline void convolve(const ShortConvolutionArguments& arguments) {
   inputs.output[thread_number()] = arguments.has_silu ? sum * sigmoid(sum) : sum;
 }
 
-__device__ inline int first_of_group(const LinearRecurrenceArguments& arguments, int head) {
-  return (arguments.is_tiled ? head % arguments.groups : head / (arguments.heads / arguments.groups)) * arguments.key_depth;
+__device__ inline int first_of_group(const GatedRecurrenceArguments& arguments, int head) {
+  return (arguments.is_tiled ? head % arguments.groups : head / (arguments.heads / arguments.groups)) *
+         arguments.key_depth;
 }
 
 // A warp for each token and head. It also clears the padding's results.
-__device__ inline void prepare_terms(const LinearRecurrenceArguments& arguments) {
+__device__ inline void prepare_terms(const GatedRecurrenceArguments& arguments) {
   const SlotInputs& inputs = arguments.inputs;
   const int lane = threadIdx.x % kWarpSize;
   const int index = thread_number() / kWarpSize;
@@ -70,7 +72,8 @@ __device__ inline void prepare_terms(const LinearRecurrenceArguments& arguments)
   const float* group = inputs.x + token * inputs.width + first_of_group(arguments, head);
   const auto squares_at = [&](int first) {
     float sum = 0;
-    for (int row = lane; row < arguments.key_depth; row += kWarpSize) sum += group[first + row] * group[first + row];
+    for (int row = lane; row < arguments.key_depth; row += kWarpSize)
+      sum += group[first + row] * group[first + row];
     return sum_lanes(sum) + arguments.least_squares;
   };
   const float* gates = arguments.gates + token * (arguments.is_delta ? 2 : 1) * arguments.heads + head;
@@ -84,12 +87,16 @@ __device__ inline void prepare_terms(const LinearRecurrenceArguments& arguments)
   if (lane == 0) arguments.terms[index] = terms;
 }
 
-// A head's columns are independent, so eight lanes keep one in their registers while all the sequence's tokens
-// pass, and only shuffles join them. A slot is [head,column,key]. Lane j has the jth four of every 32 keys.
+// A head's columns are independent, so eight lanes keep one in their registers while all the sequence's
+// tokens pass, and only shuffles join them. A slot is [head,column,key]. Lane j has the jth four of every 32
+// keys.
 class Column {
  public:
-  __device__ Column(const LinearRecurrenceArguments& arguments, int column)
-      : arguments_(arguments), column_(column), head_(column / arguments.value_depth), group_(first_of_group(arguments, head_)) {}
+  __device__ Column(const GatedRecurrenceArguments& arguments, int column)
+      : arguments_(arguments),
+        column_(column),
+        head_(column / arguments.value_depth),
+        group_(first_of_group(arguments, head_)) {}
 
   __device__ void run(const SlotSequence& sequence) {
     const int offset = column_ * arguments_.key_depth;
@@ -107,13 +114,16 @@ class Column {
       const float known = arguments_.is_delta ? dot(state, token.key) * terms.decay * terms.key_scale : 0;
       const float update = (token.value - known) * terms.strength * terms.key_scale;
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) state.at[row] = state.at[row] * terms.decay + token.key.at[row] * update;
+      for (int row = 0; row < kRows; ++row)
+        state.at[row] = state.at[row] * terms.decay + token.key.at[row] * update;
       const float result = dot(state, token.query) * terms.query_scale + skip * token.value;
-      if (lane_ == 0) arguments_.inputs.output[index * arguments_.heads * arguments_.value_depth + column_] = result;
+      if (lane_ == 0)
+        arguments_.inputs.output[index * arguments_.heads * arguments_.value_depth + column_] = result;
     }
 
     for_each_quad([&](int row, int place) {
-      *reinterpret_cast<float4*>(sequence.target + offset + place) = {state.at[row], state.at[row + 1], state.at[row + 2], state.at[row + 3]};
+      *reinterpret_cast<float4*>(sequence.target + offset + place) = {state.at[row], state.at[row + 1],
+                                                                      state.at[row + 2], state.at[row + 3]};
     });
   }
 
@@ -165,7 +175,7 @@ class Column {
     return sum_lanes<kLanesPerColumn>((sums[0] + sums[1]) + (sums[2] + sums[3]));
   }
 
-  const LinearRecurrenceArguments& arguments_;
+  const GatedRecurrenceArguments& arguments_;
   const int lane_ = threadIdx.x % kLanesPerColumn;
   const int column_;  // Among all heads'.
   const int head_;
@@ -173,7 +183,7 @@ class Column {
 };
 
 // A head's depth is a multiple of four, so a warp has one sequence.
-__device__ inline void recur(const LinearRecurrenceArguments& arguments) {
+__device__ inline void recur(const GatedRecurrenceArguments& arguments) {
   const int columns = arguments.heads * arguments.value_depth;
   const int index = thread_number() / kLanesPerColumn;
   admit_next_kernel();
@@ -184,7 +194,7 @@ __device__ inline void recur(const LinearRecurrenceArguments& arguments) {
 }
 
 DOPPIO_KERNEL(short_convolution, ShortConvolutionArguments, convolve)
-DOPPIO_KERNEL(prepare_recurrence, LinearRecurrenceArguments, prepare_terms)
-DOPPIO_KERNEL(linear_recurrence, LinearRecurrenceArguments, recur)
+DOPPIO_KERNEL(prepare_recurrence, GatedRecurrenceArguments, prepare_terms)
+DOPPIO_KERNEL(gated_recurrence, GatedRecurrenceArguments, recur)
 
 }  // namespace doppio::cuda

@@ -277,7 +277,7 @@ nn::Mixture DecoderGraph::mixture(Routing usual, std::string_view activation) co
           std::string(activation)};
 }
 
-nn::Recurrent DecoderGraph::recurrent(const LinearRecurrence& kind) const {
+nn::Recurrent DecoderGraph::recurrent(const GatedRecurrence& kind) const {
   return {read_recurrence(settings_, kind), settings_.size("ssm.conv_kernel"), rms_epsilon()};
 }
 

@@ -107,7 +107,7 @@ class DecoderGraph {
   nn::Mixture mixture(Routing usual, std::string_view activation = "silu") const;
 
   // Its recurrent layers, which are of this kind.
-  nn::Recurrent recurrent(const LinearRecurrence& kind) const;
+  nn::Recurrent recurrent(const GatedRecurrence& kind) const;
 
   // The one that the checkpoint names, or else `usual`.
   std::string activation(std::string_view usual) const;

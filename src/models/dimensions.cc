@@ -89,7 +89,7 @@ void Settings::refuse_unread() const {
   for (const char* prefix : {"adapter.", "prism.", "xielu."}) metadata_.refuse_unread(prefix, {});
 }
 
-LinearRecurrence read_recurrence(const Settings& settings, LinearRecurrence kind) {
+GatedRecurrence read_recurrence(const Settings& settings, GatedRecurrence kind) {
   kind.heads = settings.size("ssm.time_step_rank");
   kind.groups = settings.size("ssm.group_count");
   kind.key_depth = settings.size("ssm.state_size");

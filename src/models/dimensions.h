@@ -62,7 +62,7 @@ class Settings {
 };
 
 // The "ssm" keys, in the terms of `kind`.
-LinearRecurrence read_recurrence(const Settings& settings, LinearRecurrence kind);
+GatedRecurrence read_recurrence(const Settings& settings, GatedRecurrence kind);
 
 struct LayerSizes {
   int64_t feed_forward_width;

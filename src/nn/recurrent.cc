@@ -8,7 +8,7 @@ namespace doppio::nn {
 namespace {
 
 // Every head's beta, then every head's step. Files have them in two matrices, in one, or in one by group.
-Term delta_gates(const Scope& layer, const Term& x, const LinearRecurrence& sizes) {
+Term delta_gates(const Scope& layer, const Term& x, const GatedRecurrence& sizes) {
   if ((layer / "ssm_beta_alpha").has()) return linear(layer / "ssm_beta_alpha", x, 2 * sizes.heads);
   if (!(layer / "ssm_ba").has())
     return linear(layer / "ssm_beta", x, sizes.heads).concat(linear(layer / "ssm_alpha", x, sizes.heads), 1);
@@ -21,7 +21,7 @@ Term delta_gates(const Scope& layer, const Term& x, const LinearRecurrence& size
 }  // namespace
 
 Term gated_delta_net(Step& step, const Scope& layer, const Term& x, const Recurrent& recurrent) {
-  const LinearRecurrence& sizes = recurrent.sizes;
+  const GatedRecurrence& sizes = recurrent.sizes;
   const int64_t inner = sizes.heads * sizes.value_depth;
   const std::vector<Term> parts =
       (layer / "attn_qkv_gate").has()
@@ -38,7 +38,7 @@ Term gated_delta_net(Step& step, const Scope& layer, const Term& x, const Recurr
 }
 
 Term mamba2(Step& step, const Scope& layer, const Term& x, const Recurrent& recurrent) {
-  const LinearRecurrence& sizes = recurrent.sizes;
+  const GatedRecurrence& sizes = recurrent.sizes;
   const int64_t inner = sizes.heads * sizes.value_depth;
   const Shape groups = {sizes.groups, inner / sizes.groups};
   const auto per_head = [&](const char* name) {

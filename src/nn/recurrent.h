@@ -7,7 +7,7 @@
 namespace doppio::nn {
 
 struct Recurrent {
-  LinearRecurrence sizes;
+  GatedRecurrence sizes;
   int64_t taps;  // Of its convolution.
   float epsilon;
 };

@@ -125,9 +125,9 @@ Term Step::convolve(const Scope& module, const Term& x, int64_t taps, bool has_s
                    {weight, module.bias(channels)}, {{"silu", int{has_silu}}});
 }
 
-Term Step::recur(const Scope& layer, const Term& x, const LinearRecurrence& sizes,
+Term Step::recur(const Scope& layer, const Term& x, const GatedRecurrence& sizes,
                  const RecurrenceTerms& terms) {
-  return with_slot(layer / "recurrence", "doppio.LinearRecurrence", x, sizes.state_size(),
+  return with_slot(layer / "recurrence", "doppio.GatedRecurrence", x, sizes.state_size(),
                    {terms.gates, terms.rates, terms.step_bias, terms.skip}, sizes.write());
 }
 

@@ -42,7 +42,7 @@ struct LayerState {
   int64_t slot_bytes = 0;
 };
 
-// doppio.LinearRecurrence's inputs.
+// doppio.GatedRecurrence's inputs.
 struct RecurrenceTerms {
   Value* gates;
   Value* rates;
@@ -83,7 +83,7 @@ class Step {
   // Each channel's causal convolution, with the module's "weight" [channels,taps] and any bias.
   Term convolve(const Scope& module, const Term& x, int64_t taps, bool has_silu);
 
-  Term recur(const Scope& layer, const Term& x, const LinearRecurrence& sizes, const RecurrenceTerms& terms);
+  Term recur(const Scope& layer, const Term& x, const GatedRecurrence& sizes, const RecurrenceTerms& terms);
 
   // The wanted rows of `x`, which is the latest result. What follows the last layer that keeps state works
   // row by row, so it is computed for those rows alone.

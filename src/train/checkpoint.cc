@@ -59,7 +59,7 @@ const Tensor& tensor_of(const State& tensors, const std::string& name) {
   return tensors.at(name);
 }
 
-std::vector<float> read_figures(const State& tensors, const char* name, int64_t width) {
+std::vector<float> read_figures(const State& tensors, const std::string& name, int64_t width) {
   const Tensor& figures = tensor_of(tensors, name);
   if (figures.rank() != 2 || figures.shape()[1] != width)
     fail(Fault::kInvalidFile, "\"{}\" has the wrong shape", name);

@@ -57,17 +57,17 @@ Checkpoint make_hybrid() {
   }
   checkpoint.metadata.set_string("general.architecture", "lfm2");
   checkpoint.metadata.set_integer("lfm2.shortconv.l_cache", 8);
-  for (const char* name : {"output_norm", "blk.0.attn_q", "blk.0.attn_k", "blk.0.attn_v", "blk.0.attn_output"})
+  for (const char* name :
+       {"output_norm", "blk.0.attn_q", "blk.0.attn_k", "blk.0.attn_v", "blk.0.attn_output"})
     checkpoint.tensors.erase(text("{}.weight", name));
-  const std::pair<const char*, Shape> added[] = {{"token_embd_norm", {kWidth}},
-                                                 {"blk.0.shortconv.in_proj", {3 * kWidth, kWidth}},
-                                                 {"blk.0.shortconv.conv", {kWidth, 8}},
-                                                 {"blk.0.shortconv.out_proj", {kWidth, kWidth}},
-                                                 {"blk.1.attn_q_norm", {kWidth / 2}},
-                                                 {"blk.1.attn_k_norm", {kWidth / 2}}};
+  const std::pair<const char*, Shape> added[] = {
+      {"token_embd_norm", {kWidth}},         {"blk.0.shortconv.in_proj", {3 * kWidth, kWidth}},
+      {"blk.0.shortconv.conv", {kWidth, 8}}, {"blk.0.shortconv.out_proj", {kWidth, kWidth}},
+      {"blk.1.attn_q_norm", {kWidth / 2}},   {"blk.1.attn_k_norm", {kWidth / 2}}};
   for (const auto& [name, shape] : added) {
     checkpoint.tensors[text("{}.weight", name)] = {
-        Encoding::kF16, shape, random_weights(Encoding::kF16, element_count(shape) / shape.back(), shape.back(), 0.2F, 0.8F)};
+        Encoding::kF16, shape,
+        random_weights(Encoding::kF16, element_count(shape) / shape.back(), shape.back(), 0.2F, 0.8F)};
   }
   return checkpoint;
 }

@@ -187,4 +187,4 @@ def write_model(case, folder, **changes):
 
 def logits_of(model, tokens):
     with torch.no_grad():
-        return model(torch.tensor(np.array([tokens]))).logits[0].numpy()
+        return model(torch.tensor(np.array([tokens]))).logits[0].float().numpy()

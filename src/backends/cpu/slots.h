@@ -32,7 +32,7 @@ inline void clear_padding(const Frame& frame, int64_t sequences, const Shape& ou
 
 // What multiplies a head's state, and its update, for one token.
 struct Gates {
-  Gates(const LinearRecurrence& op, const Frame& frame, int64_t token, int64_t head) {
+  Gates(const GatedRecurrence& op, const Frame& frame, int64_t token, int64_t head) {
     const float* row = frame.input<float>(op.kGates) + token * op.gate_count();
     const float x = row[op.gate_count() - op.heads + head] + frame.input<float>(op.kStepBias)[head];
     const float step = std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x)));

@@ -46,7 +46,7 @@ constexpr Entry kEntries[] = {
     {"doppio.Conv", bind_convolution},
     {"doppio.Experts", bind_experts},
     {"doppio.Linear", bind_linear},
-    {"doppio.LinearRecurrence", bind_linear_recurrence},
+    {"doppio.GatedRecurrence", bind_gated_recurrence},
     {"doppio.MaxPool", bind_pool},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.Product", bind_product},
@@ -63,7 +63,7 @@ int64_t indexed_size(const Binding& binding, size_t index) {
   const Node& node = binding.node();
   const bool is_packed =
       input.dtype == DType::kUint8 && (node.is("doppio.BlockLinear") || node.is("doppio.BlockRows"));
-  const bool is_cache = (node.is("doppio.PagedAttention") || node.is("doppio.LinearRecurrence")) &&
+  const bool is_cache = (node.is("doppio.PagedAttention") || node.is("doppio.GatedRecurrence")) &&
                         contains(node.schema->updates, index);
   if (is_packed || is_cache) return std::max(input.shape[0], input.shape[1]);
   return input.size();

@@ -61,7 +61,7 @@ Kernel bind_block_rows(const Target& target, const Binding& binding);
 Kernel bind_paged_attention(const Target& target, const Binding& binding);
 Kernel bind_experts(const Target& target, const Binding& binding);
 Kernel bind_short_convolution(const Target& target, const Binding& binding);
-Kernel bind_linear_recurrence(const Target& target, const Binding& binding);
+Kernel bind_gated_recurrence(const Target& target, const Binding& binding);
 Kernel bind_sample(const Target& target, const Binding& binding);
 
 // What doppio.Linear and doppio.Conv do after the product.

@@ -44,13 +44,13 @@ Kernel bind_short_convolution(const Target& target, const Binding& binding) {
   return {.name = "short_convolution", .run = run};
 }
 
-Kernel bind_linear_recurrence(const Target& target, const Binding& binding) {
-  using Op = LinearRecurrence;
+Kernel bind_gated_recurrence(const Target& target, const Binding& binding) {
+  using Op = GatedRecurrence;
   const Op op = Op::read(binding.attributes());
   if (op.key_depth > kDeepestKey || op.key_depth % kVectorWidth != 0 || op.value_depth % kVectorWidth != 0)
     return {};
 
-  LinearRecurrenceArguments planned = {};
+  GatedRecurrenceArguments planned = {};
   planned.inputs = describe_slots(binding);
   planned.heads = static_cast<int>(op.heads);
   planned.groups = static_cast<int>(op.groups);
@@ -66,9 +66,9 @@ Kernel bind_linear_recurrence(const Target& target, const Binding& binding) {
   const int64_t term_count = planned.inputs.tokens * op.heads;
   const int64_t columns = planned.inputs.sequence_count * op.heads * op.value_depth;
   const Launch prepare = overlapping(launch_for(target.gpu, "prepare_recurrence", term_count * kWarpSize));
-  const Launch recur = overlapping(launch_for(target.gpu, "linear_recurrence", columns * kLanesPerColumn));
+  const Launch recur = overlapping(launch_for(target.gpu, "gated_recurrence", columns * kLanesPerColumn));
   const auto run = [=](const Frame& frame) {
-    LinearRecurrenceArguments arguments = planned;
+    GatedRecurrenceArguments arguments = planned;
     point_into(frame, arguments.inputs);
     arguments.gates = frame.input<float>(Op::kGates);
     arguments.rates = frame.input<float>(Op::kRates);
@@ -78,7 +78,7 @@ Kernel bind_linear_recurrence(const Target& target, const Binding& binding) {
     CudaStream::of(frame).launch(prepare, &arguments);
     CudaStream::of(frame).launch(recur, &arguments);
   };
-  return {.name = "linear_recurrence", .run = run, .scratch_bytes = term_count * sizeof(TokenTerms)};
+  return {.name = "gated_recurrence", .run = run, .scratch_bytes = term_count * sizeof(TokenTerms)};
 }
 
 }  // namespace doppio::cuda

@@ -21,18 +21,19 @@ decltype(auto) printable_argument(const T& value) {
   }
 }
 
+template <typename T>
+using Printable = decltype(printable_argument(std::declval<const T&>()));
+
 }  // namespace detail
 
 template <typename... Arguments>
-void display(std::FILE* stream, fmt::format_string<const Arguments&...> pattern,
+void display(std::FILE* stream, fmt::format_string<detail::Printable<Arguments>...> pattern,
              const Arguments&... arguments) {
-  [&](const auto&... safe) {
-    fmt::vprint(stream, pattern, fmt::make_format_args(safe...));
-  }(detail::printable_argument(arguments)...);
+  fmt::print(stream, pattern, detail::printable_argument(arguments)...);
 }
 
 template <typename... Arguments>
-void display(fmt::format_string<const Arguments&...> pattern, const Arguments&... arguments) {
+void display(fmt::format_string<detail::Printable<Arguments>...> pattern, const Arguments&... arguments) {
   display<Arguments...>(stdout, pattern, arguments...);
 }
 

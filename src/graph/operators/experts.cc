@@ -35,7 +35,7 @@ void drop_worst_groups(const Routing& routing, std::span<float> ranks) {
   }
   for (int64_t kept = 0; kept < routing.used_groups; ++kept) take_best(std::span(sums).first(routing.groups));
   for (int64_t group = 0; group < routing.groups; ++group) {
-    if (sums[group] != -INFINITY) std::ranges::fill(ranks.subspan(group * size, size), -INFINITY);
+    if (sums[group] != -INFINITY) std::fill_n(ranks.begin() + group * size, size, -INFINITY);
   }
 }
 

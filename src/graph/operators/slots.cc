@@ -5,7 +5,7 @@
 
 namespace doppio {
 
-void LinearRecurrence::check() const {
+void GatedRecurrence::check() const {
   constexpr int64_t kLargest = 4096;
   for (const int64_t size : {heads, groups, key_depth, value_depth}) {
     if (size < 1 || size > kLargest)
@@ -14,12 +14,12 @@ void LinearRecurrence::check() const {
   if (heads % groups != 0) reject("{} heads cannot share {} key heads", heads, groups);
 }
 
-LinearRecurrence LinearRecurrence::read(const Attributes& attributes) {
+GatedRecurrence GatedRecurrence::read(const Attributes& attributes) {
   return {attributes.flag("delta"),        attributes.integer("heads"),       attributes.integer("groups"),
           attributes.integer("key_depth"), attributes.integer("value_depth"), attributes.flag("tiled")};
 }
 
-Attributes LinearRecurrence::write() const {
+Attributes GatedRecurrence::write() const {
   return {{"delta", int{is_delta}},     {"heads", heads},        {"groups", groups}, {"key_depth", key_depth},
           {"value_depth", value_depth}, {"tiled", int{is_tiled}}};
 }
@@ -48,8 +48,8 @@ void infer_short_convolution(Inference& node) {
   node.set_shape({expect_slots(node, weight[1], weight[1] * (weight[0].value() - 1)), weight[1]});
 }
 
-void infer_linear_recurrence(Inference& node) {
-  using Op = LinearRecurrence;
+void infer_gated_recurrence(Inference& node) {
+  using Op = GatedRecurrence;
   const Op op = Op::read(node.attributes());
   op.check();
   const Dim tokens = expect_slots(node, op.width(), op.state_size());
@@ -60,10 +60,10 @@ void infer_linear_recurrence(Inference& node) {
 }
 
 constexpr Schema kSlotSchemas[] = {
-    {.name = "doppio.LinearRecurrence",
-     .inputs = {LinearRecurrence::kSkip, LinearRecurrence::kSkip + 1},
+    {.name = "doppio.GatedRecurrence",
+     .inputs = {GatedRecurrence::kSkip, GatedRecurrence::kSkip + 1},
      .updates = inputs_at(SlotOperator::kState),
-     .shapes = infer_linear_recurrence},
+     .shapes = infer_gated_recurrence},
     {.name = "doppio.ShortConvolution",
      .inputs = {ShortConvolution::kBias, ShortConvolution::kBias + 1},
      .updates = inputs_at(SlotOperator::kState),

@@ -25,7 +25,7 @@ struct ShortConvolution : SlotOperator {
   static constexpr size_t kBias = kFirstOwn + 1;
 };
 
-// doppio.LinearRecurrence(..., gates [T,heads] or [T,2 heads], rates [heads], step_bias [heads], skip
+// doppio.GatedRecurrence(..., gates [T,heads] or [T,2 heads], rates [heads], step_bias [heads], skip
 // [heads]?)
 //   -> [T,heads value_depth]
 //
@@ -39,7 +39,7 @@ struct ShortConvolution : SlotOperator {
 //   result = S^T q + skip v
 //
 // For the first, x is every group's q, then every k, then every head's v. For Mamba-2 it is v, k, q.
-struct LinearRecurrence {
+struct GatedRecurrence {
   static constexpr size_t kGates = SlotOperator::kFirstOwn;
   static constexpr size_t kRates = SlotOperator::kFirstOwn + 1;
   static constexpr size_t kStepBias = SlotOperator::kFirstOwn + 2;
@@ -66,7 +66,7 @@ struct LinearRecurrence {
   // Rejects sizes that do not fit together.
   void check() const;
 
-  static LinearRecurrence read(const Attributes& attributes);
+  static GatedRecurrence read(const Attributes& attributes);
   Attributes write() const;
 };
 

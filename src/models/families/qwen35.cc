@@ -95,7 +95,7 @@ void add_runs(Integers& order, int64_t first, int64_t count, int64_t stride, int
 // transformers keeps the heads of one group together. GGUF has each group's first head, then each one's
 // second.
 void rearrange35(CheckpointIndex& index) {
-  const LinearRecurrence sizes = read_recurrence(Settings(index.header), {.is_delta = true});
+  const GatedRecurrence sizes = read_recurrence(Settings(index.header), {.is_delta = true});
   const int64_t members = sizes.heads / sizes.groups;
   change_in_layers(index, "ssm_a", negated_exponential);
   const auto tile = [&](const char* name, int64_t first, int64_t depth, auto select) {
@@ -120,7 +120,7 @@ void rearrange35(CheckpointIndex& index) {
 
 // One matrix has each group's query, key, values and gates in turn.
 void rearrange_next(CheckpointIndex& index) {
-  const LinearRecurrence sizes = read_recurrence(Settings(index.header), {.is_delta = true});
+  const GatedRecurrence sizes = read_recurrence(Settings(index.header), {.is_delta = true});
   const int64_t values = sizes.heads / sizes.groups * sizes.value_depth;
   const int64_t stride = 2 * sizes.key_depth + 2 * values;
   change_in_layers(index, "ssm_a", negated_exponential);

@@ -16,9 +16,11 @@ Recipe mixture_of(const Experts& op, int64_t tokens, int64_t hidden = kHidden) {
   for (size_t role = 0; role < op.encodings.size(); ++role) {
     const bool is_down = role == op.down_role();
     for (int64_t expert = 0; expert < op.routing.count; ++expert)
-      matrices.push_back(random_weights(op.encodings[role], is_down ? kWidth : hidden, is_down ? hidden : kWidth));
+      matrices.push_back(
+          random_weights(op.encodings[role], is_down ? kWidth : hidden, is_down ? hidden : kWidth));
   }
-  return [=, x = random_tensor({tokens, kWidth}), logits = random_tensor({tokens, op.routing.count})](TestGraph& graph) {
+  return [=, x = random_tensor({tokens, kWidth}),
+          logits = random_tensor({tokens, op.routing.count})](TestGraph& graph) {
     Value* input = graph.input(x);
     Values inputs = {input, graph.input(logits), nullptr, input};
     for (const Tensor& matrix : matrices) inputs.push_back(graph.constant(matrix));
@@ -29,7 +31,8 @@ Recipe mixture_of(const Experts& op, int64_t tokens, int64_t hidden = kHidden) {
 TEST(Experts, AgreeInEveryEncodingWithFewAndManyRowsForAnExpert) {
   for (const Encoding encoding : kEveryEncoding) {
     SCOPED_TRACE(info_of(encoding).name);
-    const Recipe recipe = mixture_of({{.count = 4, .used = 2}, {encoding, encoding, Encoding::kQ6K}, kSilu}, 7);
+    const Recipe recipe =
+        mixture_of({{.count = 4, .used = 2}, {encoding, encoding, Encoding::kQ6K}, kSilu}, 7);
     EXPECT_EQ(check_against_reference(recipe, 2e-5, Precision::kFp32)["experts"], 1);
     check_against_reference(recipe, 0.03);
   }

@@ -12,15 +12,19 @@ constexpr Activation kSilu = {Activation::Kind::kSwish, 1};
 class CudaExperts : public Cuda {
  protected:
   // There are two products, each with its roundings.
-  void expect_mixture(const Experts& op, int64_t tokens, int64_t width, int64_t hidden, double tolerance = 2 * kHalfTolerance) {
-    SCOPED_TRACE(text("{} tokens, {} of {} experts in {}", tokens, op.routing.used, op.routing.count, info_of(op.encodings[0]).name));
-    const Input bias = op.routing.is_sigmoid ? constant(random(kFloat, {op.routing.count}, -0.1, 0.1)) : Input();
+  void expect_mixture(const Experts& op, int64_t tokens, int64_t width, int64_t hidden,
+                      double tolerance = 2 * kHalfTolerance) {
+    SCOPED_TRACE(text("{} tokens, {} of {} experts in {}", tokens, op.routing.used, op.routing.count,
+                      info_of(op.encodings[0]).name));
+    const Input bias =
+        op.routing.is_sigmoid ? constant(random(kFloat, {op.routing.count}, -0.1, 0.1)) : Input();
     Inputs inputs = {random(kFloat, {tokens, width}), random(kFloat, {tokens, op.routing.count}, -3, 3), bias,
                      random(kFloat, {tokens, width})};
     for (size_t role = 0; role < op.encodings.size(); ++role) {
       const bool is_down = role == op.down_role();
       for (int64_t expert = 0; expert < op.routing.count; ++expert)
-        inputs.push_back(constant(random_weights(op.encodings[role], is_down ? width : hidden, is_down ? hidden : width)));
+        inputs.push_back(
+            constant(random_weights(op.encodings[role], is_down ? width : hidden, is_down ? hidden : width)));
     }
     const Network network = single("doppio.Experts", op.write());
     expect_close(run(network, inputs)[0], reference(network, inputs)[0], tolerance);
@@ -30,7 +34,8 @@ class CudaExperts : public Cuda {
 TEST_F(CudaExperts, AgreeInEveryEncodingAndSizeOfGroup) {
   for (const Encoding encoding : kEveryEncoding) {
     for (const int64_t tokens : {1, 5, 70}) {
-      expect_mixture({{.count = 4, .used = 2}, {encoding, encoding, Encoding::kQ6K}, kSilu}, tokens, 256, 256);
+      expect_mixture({{.count = 4, .used = 2}, {encoding, encoding, Encoding::kQ6K}, kSilu}, tokens, 256,
+                     256);
       EXPECT_EQ(kernels_, std::vector<std::string>{"experts"});
     }
   }

@@ -9,12 +9,15 @@ using Counts = std::vector<int32_t>;
 
 class CudaSlots : public Cuda {
  protected:
-  // Three sequences take turns with two slots each, on the GPU and on the CPU. A step's last count is padding.
-  void expect_steps(const Network& network, int64_t width, int64_t state_size, const std::function<Inputs(int64_t)>& own) {
+  // Three sequences take turns with two slots each, on the GPU and on the CPU. A step's last count is
+  // padding.
+  void expect_steps(const Network& network, int64_t width, int64_t state_size,
+                    const std::function<Inputs(int64_t)>& own) {
     Counts sources = {-1, -1, -1};
     std::unique_ptr<Session> device;
     std::unique_ptr<Session> host;
-    for (const Counts& step : std::vector<Counts>{{37, 1, 0, 4}, {1, 1, 1, 0}, {0, 2, 70, 3}, {1, 1, 1, 0}, {1, 0, 0, 0}}) {
+    for (const Counts& step :
+         std::vector<Counts>{{37, 1, 0, 4}, {1, 1, 1, 0}, {0, 2, 70, 3}, {1, 1, 1, 0}, {1, 0, 0, 0}}) {
       SCOPED_TRACE(testing::PrintToString(step));
       Counts sequences;
       Counts starts = {0};
@@ -22,7 +25,9 @@ class CudaSlots : public Cuda {
       for (int32_t sequence = 0; sequence < 3; ++sequence) {
         sequences.resize(sequences.size() + step[sequence], sequence);
         starts.push_back(static_cast<int32_t>(sequences.size()));
-        const int32_t target = step[sequence] == 0 ? -1 : sources[sequence] == sequence ? sequence + 3 : sequence;
+        const int32_t target = step[sequence] == 0             ? -1
+                               : sources[sequence] == sequence ? sequence + 3
+                                                               : sequence;
         slots.insert(slots.end(), {sources[sequence], target});
         if (target >= 0) sources[sequence] = target;
       }
@@ -43,17 +48,22 @@ class CudaSlots : public Cuda {
 TEST_F(CudaSlots, AConvolutionContinuesEachSequence) {
   for (const int64_t taps : {2, 4}) {
     expect_steps(single("doppio.ShortConvolution", {{"silu", int{taps == 4}}}), 45, (taps - 1) * 45,
-                 [&](int64_t) -> Inputs { return {random(kFloat, {taps, 45}), random(kFloat, {45})}; });
+                 [&](int64_t) -> Inputs {
+                   return {constant(random(kFloat, {taps, 45})), random(kFloat, {45})};
+                 });
   }
 }
 
 TEST_F(CudaSlots, BothRecurrencesContinueEachSequence) {
-  for (const LinearRecurrence& op : {LinearRecurrence{true, 4, 2, 128, 128, true}, LinearRecurrence{true, 6, 2, 20, 12},
-                                     LinearRecurrence{false, 8, 2, 128, 64}}) {
-    expect_steps(single("doppio.LinearRecurrence", op.write()), op.width(), op.state_size(), [&](int64_t tokens) -> Inputs {
-      return {random(kFloat, {tokens, op.gate_count()}), random(kFloat, {op.heads}, -1, 0), random(kFloat, {op.heads}),
-              op.is_delta ? Input() : Input(random(kFloat, {op.heads}))};
-    });
+  for (const GatedRecurrence& op :
+       {GatedRecurrence{true, 4, 2, 128, 128, true}, GatedRecurrence{true, 6, 2, 20, 12},
+        GatedRecurrence{false, 8, 2, 128, 64}}) {
+    expect_steps(single("doppio.GatedRecurrence", op.write()), op.width(), op.state_size(),
+                 [&](int64_t tokens) -> Inputs {
+                   return {random(kFloat, {tokens, op.gate_count()}), random(kFloat, {op.heads}, -1, 0),
+                           random(kFloat, {op.heads}),
+                           op.is_delta ? Input() : Input(random(kFloat, {op.heads}))};
+                 });
   }
 }
 

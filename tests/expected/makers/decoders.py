@@ -9,6 +9,22 @@ from tiny_models import CASES, SIZES
 
 VOCABULARY = 32
 SMALL = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 16, "num_attention_heads": 2}
+RECURRENT = {"linear_key_head_dim": 8, "linear_value_head_dim": 4}
+# Further families, and what keeps them small.
+VARIANTS = {
+    "granitemoe": {},
+    "smollm3": {"no_rope_layer_interval": 2},
+    "olmo3-yarn": {},
+    "ministral3": {},
+    "glm4": {},
+    "glm4-moe": {},
+    "mixtral": {},
+    "qwen3-moe": {},
+    "qwen3.5-moe": RECURRENT,
+    "qwen3-next": RECURRENT,
+    "lfm2-moe": {},
+    "nemotron-h-latent": {"mamba_head_dim": 4, "ssm_state_size": 8},
+}
 
 for name in [
     "llama",
@@ -22,9 +38,12 @@ for name in [
     "phi3-long",
     "gpt2",
     "bitnet",
+    *VARIANTS,
 ]:
     model_type, settings = CASES[name]
     settings = SIZES | settings | SMALL | {"num_key_value_heads": 1, "num_hidden_layers": 2}
+    settings |= VARIANTS.get(name, {})
+    settings |= {key: 8 for key in settings if key.endswith("_intermediate_size")}
     if "layer_types" in settings:
         settings["layer_types"] = settings["layer_types"][:2]
     if "head_dim" in settings:

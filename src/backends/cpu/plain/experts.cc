@@ -58,9 +58,11 @@ std::vector<float> apply_expert(const Experts& op, const Frame& frame, int64_t e
   };
   std::vector<float> hidden = multiply(0, x, hidden_width);
   for (float& number : hidden) number = static_cast<float>(activate_number(op.activation, number));
-  if (op.is_squared) std::ranges::transform(hidden, hidden, hidden.begin(), std::multiplies());
-  if (op.is_gated())
-    std::ranges::transform(hidden, multiply(1, x, hidden_width), hidden.begin(), std::multiplies());
+  const auto scale_by = [&](const std::vector<float>& factors) {
+    std::transform(hidden.begin(), hidden.end(), factors.begin(), hidden.begin(), std::multiplies());
+  };
+  if (op.is_squared) scale_by(hidden);
+  if (op.is_gated()) scale_by(multiply(1, x, hidden_width));
   return multiply(op.down_role(), hidden, std::ssize(x));
 }
 

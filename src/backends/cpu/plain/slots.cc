@@ -26,7 +26,7 @@ void convolve_sequence(const Frame& frame, int64_t index, int64_t taps, int64_t 
     }
     rows.erase(rows.begin(), rows.begin() + width);
   }
-  if (sequence.target != nullptr) std::ranges::copy(rows, sequence.target);
+  if (sequence.target != nullptr) std::copy(rows.begin(), rows.end(), sequence.target);
 }
 
 Kernel bind_plain_convolution(const Binding& binding) {
@@ -40,7 +40,7 @@ Kernel bind_plain_convolution(const Binding& binding) {
   return {.name = "short_convolution_plain", .run = run};
 }
 
-std::vector<double> key_or_query(const LinearRecurrence& op, const float* first, double length) {
+std::vector<double> key_or_query(const GatedRecurrence& op, const float* first, double length) {
   std::vector<double> x(first, first + op.key_depth);
   const double factor =
       length / std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), double{op.kLeastSquares}));
@@ -49,7 +49,7 @@ std::vector<double> key_or_query(const LinearRecurrence& op, const float* first,
 }
 
 // A slot is [head,value,key], so each of a head's values has a row of its own.
-void recur_head(const LinearRecurrence& op, const Frame& frame, const SlotSequence& sequence, int64_t head) {
+void recur_head(const GatedRecurrence& op, const Frame& frame, const SlotSequence& sequence, int64_t head) {
   for (int64_t column = head * op.value_depth; column < (head + 1) * op.value_depth; ++column) {
     std::vector<double> state(op.key_depth);
     if (sequence.source != nullptr)
@@ -72,23 +72,24 @@ void recur_head(const LinearRecurrence& op, const Frame& frame, const SlotSequen
       frame.output<float>()[token * op.heads * op.value_depth + column] =
           static_cast<float>(std::inner_product(query.begin(), query.end(), state.begin(), skipped));
     }
-    if (sequence.target != nullptr) std::ranges::copy(state, sequence.target + column * op.key_depth);
+    if (sequence.target != nullptr)
+      std::copy(state.begin(), state.end(), sequence.target + column * op.key_depth);
   }
 }
 
 Kernel bind_plain_recurrence(const Binding& binding) {
-  const auto run = [op = LinearRecurrence::read(binding.attributes()), shape = binding.output().shape,
+  const auto run = [op = GatedRecurrence::read(binding.attributes()), shape = binding.output().shape,
                     sequences = binding.input(SlotOperator::kSlots).shape[0]](const Frame& frame) {
     clear_padding(frame, sequences, shape);
     frame.threads.for_each(sequences * op.heads, [&](int64_t task, int) {
       recur_head(op, frame, {frame, task / op.heads, op.state_size()}, task % op.heads);
     });
   };
-  return {.name = "linear_recurrence_plain", .run = run};
+  return {.name = "gated_recurrence_plain", .run = run};
 }
 
 constexpr Entry kSlotEntries[] = {
-    {"doppio.LinearRecurrence", bind_plain_recurrence},
+    {"doppio.GatedRecurrence", bind_plain_recurrence},
     {"doppio.ShortConvolution", bind_plain_convolution},
 };
 

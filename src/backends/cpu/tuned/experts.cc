@@ -150,7 +150,8 @@ class Mixture {
 
 Kernel bind_experts(const Binding& binding, bool rounds) {
   const auto is_packable = [](const Operand& matrix) { return matrix.is_weight && matrix.size() > 0; };
-  if (!std::ranges::all_of(binding.inputs().subspan(Experts::kFirstMatrix), is_packable)) return {};
+  const auto matrices = binding.inputs().subspan(Experts::kFirstMatrix);
+  if (!std::all_of(matrices.begin(), matrices.end(), is_packable)) return {};
   const Mixture mixture(binding, Experts::read(binding.attributes()), rounds);
   return {"experts", mixture, mixture.scratch_bytes(), inputs_from(Experts::kFirstMatrix)};
 }

@@ -13,7 +13,7 @@ Kernel bind_n_bits(const Binding& binding, bool rounds);
 Kernel bind_block_rows(const Binding& binding);
 Kernel bind_paged_attention(const Binding& binding);
 Kernel bind_short_convolution(const Binding& binding);
-Kernel bind_linear_recurrence(const Binding& binding);
+Kernel bind_gated_recurrence(const Binding& binding);
 Kernel bind_sample(const Binding& binding);
 
 }  // namespace doppio::cpu::tuned

@@ -30,7 +30,7 @@ void convolve_token(const Frame& frame, int64_t token, int64_t taps, int64_t wid
 }
 
 // `terms` has room for each of the sequence's tokens.
-void recur_head(const LinearRecurrence& op, const Frame& frame, const SlotSequence& sequence, int64_t head,
+void recur_head(const GatedRecurrence& op, const Frame& frame, const SlotSequence& sequence, int64_t head,
                 kernels::TokenTerms* terms) {
   const float* x = frame.input<float>(SlotOperator::kX) + sequence.begin * op.width();
   const float* keys = x + op.first_key() + op.group_of(head) * op.key_depth;
@@ -76,9 +76,9 @@ Kernel bind_short_convolution(const Binding& binding) {
   return {"short_convolution", run};
 }
 
-Kernel bind_linear_recurrence(const Binding& binding) {
+Kernel bind_gated_recurrence(const Binding& binding) {
   const Shape& shape = binding.output().shape;
-  const auto run = [shape, op = LinearRecurrence::read(binding.attributes()),
+  const auto run = [shape, op = GatedRecurrence::read(binding.attributes()),
                     sequences = binding.input(SlotOperator::kSlots).shape[0]](const Frame& frame) {
     clear_padding(frame, sequences, shape);
     frame.threads.for_each(op.heads * sequences, [&](int64_t task, int worker) {
@@ -87,7 +87,7 @@ Kernel bind_linear_recurrence(const Binding& binding) {
       if (sequence.begin < sequence.end) recur_head(op, frame, sequence, task / sequences, terms);
     });
   };
-  return {"linear_recurrence", run, binding.threads().count() * shape[0] * sizeof(kernels::TokenTerms)};
+  return {"gated_recurrence", run, binding.threads().count() * shape[0] * sizeof(kernels::TokenTerms)};
 }
 
 }  // namespace doppio::cpu::tuned

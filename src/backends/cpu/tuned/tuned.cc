@@ -102,7 +102,7 @@ constexpr Entry kMixedEntries[] = {
     {"doppio.BlockRows", bind_block_rows},
     {"doppio.CrossEntropy", bind_cross_entropy},
     {"doppio.CrossEntropyGradient", bind_cross_entropy_gradient},
-    {"doppio.LinearRecurrence", bind_linear_recurrence},
+    {"doppio.GatedRecurrence", bind_gated_recurrence},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.QuantizedAdd", bind_quantized_add},
     {"doppio.QuantizedConv", bind_quantized_conv},
