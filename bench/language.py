@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times doppio against llama.cpp on the same GGUF files, alternately, and prints a Markdown table.
 
-Prefill is 512 tokens, or 2048 on a GPU, and decode is 128, each from an empty context, as llama-bench measures them. Above 1,
-a ratio is doppio's win.
+Prefill is 512 tokens, or 2048 on a GPU, and decode is 128, each from an empty context, as llama-bench
+measures them. Above 1, a ratio is doppio's win.
 """
 
 import argparse
