@@ -56,9 +56,7 @@ SHAPES = {
     "tiny": Shape(2, 256, 512, 4, 2, 1000, True),
     "llama-1b": Shape(16, 2048, 8192, 32, 8, 128256, True),
     "llama-8b": Shape(32, 4096, 14336, 32, 8, 128256, False),
-    "mixture-1b": Shape(
-        24, 1024, 512, 16, 8, 49152, True, "qwen3moe", experts=32
-    ),  # As Granite 3.1 1B-A400M.
+    "mixture-1b": Shape(24, 1024, 512, 16, 8, 49152, True, "qwen3moe", experts=32),  # Granite 3.1 1B-A400M.
     "mixture-30b": Shape(48, 2048, 768, 32, 4, 151936, False, "qwen3moe", 128, experts=128),  # Qwen3-30B-A3B.
     "hybrid-800m": Shape(24, 1024, 3584, 8, 2, 248320, True, "qwen35", 256, delta_heads=16),  # Qwen3.5-0.8B.
     "hybrid-9b": Shape(32, 4096, 12288, 16, 4, 248320, False, "qwen35", 256, delta_heads=32),  # Qwen3.5-9B.
