@@ -32,6 +32,11 @@ class Config {
   double positive(std::string_view key) const;
   double positive(std::string_view key, double fallback) const { return has(key) ? positive(key) : fallback; }
 
+  // Counts as read the keys of a part that this model does not have.
+  void ignore(std::initializer_list<std::string_view> keys) const {
+    for (const std::string_view key : keys) static_cast<void>(given_[key]);
+  }
+
   // Fails unless the key has its default value.
   void expect_default(std::string_view key) const;
   [[noreturn]] void refuse(std::string_view key) const;

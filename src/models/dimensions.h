@@ -52,10 +52,11 @@ class Settings {
   // Fails on a key that nothing has read, unless it cannot change a result.
   void refuse_unread() const;
 
+  std::string full(std::string_view key) const { return architecture_ + '.' + std::string(key); }
+
  private:
   Integers layer_list(std::string_view key, int64_t layers) const;
   int64_t checked_size(std::string_view key, int64_t value) const;
-  std::string full(std::string_view key) const { return architecture_ + '.' + std::string(key); }
 
   const gguf::Metadata& metadata_;
   std::string architecture_;

@@ -107,6 +107,17 @@ def test_doppios_own_gguf_file_agrees(doppio, tmp_path, case):
     assert error_of(run_logits(doppio, "model.gguf", tokens, *FP32), logits_of(model, tokens)) < 1e-4
 
 
+@pytest.mark.parametrize("case", CONVERTIBLE)
+def test_llama_cpp_runs_doppios_file(doppio, tmp_path, case):
+    program = llama_cpp("LLAMA_CPP_BIN") / "llama-bench"
+    # Its delta nets have square states.
+    changes = {"linear_value_head_dim": 24} if "linear_key_head_dim" in CASES[case][1] else {}
+    write_model(case, tmp_path / "model", **changes)
+    doppio("quantize", "model", "model.gguf", "--type", "f16")
+    flags = ["-m", tmp_path / "model.gguf", "-p", "8", "-n", "0", "-r", "1", "-t", "1"]
+    assert "pp8" in subprocess.check_output([program, *flags], text=True)
+
+
 def test_llama_cpps_conversions_agree(doppio, tmp_path):
     source = llama_cpp("LLAMA_CPP_SOURCE")
     tokens = np.arange(90)

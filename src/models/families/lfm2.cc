@@ -30,6 +30,7 @@ Head build(DecoderGraph& model) {
 
 int64_t feed_forward_width(const Config& config) {
   const int64_t given = config.size(config.has("block_ff_dim") ? "block_ff_dim" : "intermediate_size");
+  config.ignore({"block_multiple_of", "block_ffn_dim_multiplier"});  // Where the width is not adjusted.
   if (!config.expects("block_auto_adjust_ff_dim") || !config.flag("block_auto_adjust_ff_dim")) return given;
   const int64_t shrunk = 2 * given / 3;
   if (!config.has("block_ffn_dim_multiplier")) return shrunk;

@@ -54,6 +54,13 @@ int64_t count_layers(const Config& config) {
              : std::ssize(config.string("hybrid_override_pattern"));
 }
 
+bool lists_experts(const Config& config) {
+  if (!config.has("layers_block_type"))
+    return config.string("hybrid_override_pattern").find('E') != std::string::npos;
+  return std::ranges::any_of(config["layers_block_type"].as_items("layers_block_type"),
+                             [](const Json& type) { return type.as_string("a layer's type") == "moe"; });
+}
+
 void convert_mamba(Conversion& conversion) {
   const Config& config = conversion.config();
   const char* limit_key = key_of(config, "mamba_dt_limit", "time_step_limit");
@@ -84,9 +91,15 @@ void convert(Conversion& conversion) {
   conversion.set_sizes({layers, config.size("max_position_embeddings"), config.size("hidden_size"),
                         config.size("intermediate_size"), config.size("num_attention_heads")});
   conversion.convert_heads("layer_norm_epsilon");
+  conversion.set_real("attention.layer_norm_epsilon", config.positive("layer_norm_epsilon"));
   conversion.list_key_heads();
   conversion.expect_activation("mlp_hidden_act", kActivation);
   convert_mamba(conversion);
+  if (!lists_experts(config)) {
+    return config.ignore({"n_routed_experts", "num_experts_per_tok", "moe_intermediate_size",
+                          "moe_latent_size", "moe_shared_expert_intermediate_size", "norm_topk_prob",
+                          "routed_scaling_factor", "n_group", "topk_group"});
+  }
   conversion.convert_experts("n_routed_experts");
   conversion.convert_sigmoid_routing();
   conversion.set_integer("expert_shared_count", 1);
@@ -96,7 +109,21 @@ void convert(Conversion& conversion) {
     conversion.set_integer("moe_latent_size", config.size("moe_latent_size"));
 }
 
+// GGUF marks a layer that has no feed-forward network by a width of zero.
+void list_widths(CheckpointIndex& index) {
+  const Settings settings(index.header);
+  Integers widths = settings.layer_sizes("feed_forward_length", settings.size("block_count"));
+  for (size_t layer = 0; layer < widths.size(); ++layer) {
+    const auto has = [&](const char* name) {
+      return index.tensors.contains(text("blk.{}.{}.weight", layer, name));
+    };
+    if (!has("ffn_up") && !has("ffn_gate_inp")) widths[layer] = 0;
+  }
+  index.header.metadata.set_integers(settings.full("feed_forward_length"), widths);
+}
+
 void rearrange(CheckpointIndex& index) {
+  list_widths(index);
   const Settings settings(index.header);
   const int64_t heads = settings.size("ssm.time_step_rank");
   const int64_t groups = settings.size("ssm.group_count");
