@@ -39,8 +39,8 @@ std::string_view take_part(std::string_view& rest) {
 bool write_folder(const fs::path& folder, std::string_view rest) {
   const std::string_view name = take_part(rest);
   fs::path source;
-  for (const fs::path entry : fs::directory_iterator(DOPPIO_CASES))
-    source = entry.filename() == name ? entry / "model" : source;
+  for (const fs::directory_entry& entry : fs::directory_iterator(DOPPIO_CASES))
+    source = entry.path().filename() == name ? entry.path() / "model" : source;
   if (source.empty()) return false;
 
   fs::remove_all(folder);
