@@ -49,7 +49,7 @@ void recur_head(const GatedRecurrence& op, const Frame& frame, const SlotSequenc
 
   const int64_t offset = head * op.key_depth * op.value_depth;
   const int64_t output_stride = op.heads * op.value_depth;
-  const FlushSubnormals flushing;
+  [[maybe_unused]] const FlushSubnormals flush;
   language_table().recur(
       {op.is_delta, tokens, op.key_depth, op.value_depth, queries, keys,
        x + op.first_value() + head * op.value_depth, op.width(), terms,
