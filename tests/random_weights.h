@@ -12,12 +12,20 @@
 
 namespace doppio {
 
-constexpr Encoding kEveryEncoding[] = {
-    Encoding::kF32,     Encoding::kF16,   Encoding::kBf16, Encoding::kQ4_0,     Encoding::kQ4_1,
-    Encoding::kQ5_0,    Encoding::kQ5_1,  Encoding::kQ8_0, Encoding::kQ2K,      Encoding::kQ3K,
-    Encoding::kQ4K,     Encoding::kQ5K,   Encoding::kQ6K,  Encoding::kIq4Nl,    Encoding::kIq4Xs,
-    Encoding::kTq1_0,   Encoding::kTq2_0, Encoding::kI2S,  Encoding::kTernary1, Encoding::kTernary2,
-    Encoding::kTernary3};
+// Those of files, and a GroupFormat with each kind of code, scale and size.
+inline std::vector<Encoding> every_encoding() {
+  using enum DType;
+  std::vector<Encoding> encodings;
+  for (int number = 0; number < static_cast<int>(Encoding::kFirstGrouped); ++number) {
+    if (const auto encoding = find_encoding(number)) encodings.push_back(*encoding);
+  }
+  for (const GroupFormat& format :
+       {GroupFormat{kUint4, 128, kFloat16, true}, GroupFormat{kUint4, 32, kBfloat16},
+        GroupFormat{kUint8, 64, kFloat32, true}, GroupFormat{kUint8, 128, kBfloat16},
+        GroupFormat{kFloat8E4m3fn, 128, kFloat32}, GroupFormat{kFloat8E4m3fn, 32, kBfloat16}})
+    encodings.push_back(format.encoding());
+  return encodings;
+}
 
 // It starts again for each test, so that a test's weights do not depend on which others ran.
 inline std::mt19937& weights_generator() {

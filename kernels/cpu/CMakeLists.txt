@@ -20,7 +20,7 @@ if(USE_NNPACK)
   set_source_files_properties(table.cc PROPERTIES COMPILE_DEFINITIONS DOPPIO_USE_NNPACK=1)
 endif()
 
-set(block_sources bit_op.cc block_product.cc matmul_4bit.cc)
+set(block_sources bit_op.cc block_product.cc grid_weights.cc matmul_4bit.cc)
 set(integer_sources "")
 if(USE_QNNPACK)
   set(integer_sources integer_gemm.cc)

@@ -1,13 +1,13 @@
-// Ternary weights, two bits each, and adaptive ones that are the sum of up to three scaled ternary planes. A
-// block's planes follow each other and meet the same activations, so all are read in one pass. Codes this
-// small leave room for a whole block of 256 in one 16-bit sum.
+// Binary weights, ternary ones of two bits each, and adaptive ones that are the sum of up to three scaled
+// ternary planes. A block's planes follow each other and meet the same activations, so all are read in one
+// pass. Codes this small leave room for a whole block of 256 in one 16-bit sum.
 #include "kernels/cpu/block_readers.h"
 
 namespace doppio::kernels::DOPPIO_ISA::lanes {
 namespace {
 
+template <int kBits>
 struct Planes {
-  static constexpr int kBits = 2;
   static constexpr bool kIsWhole = false;
 
   static DOPPIO_INLINE int64_t group_size(const BlockFormat& format) { return format.group_size; }
@@ -18,8 +18,8 @@ struct Planes {
       for (int plane = 0; plane < format.planes; ++plane) {
         PanelFloats scales;
         PanelFloats minimums = {};
-        take_row(next.headers, format.has_float_scales, scales);
-        if (format.has_minimum) take_row(next.headers, format.has_float_scales, minimums);
+        take_row(next.headers, format.scale_type, scales);
+        if (format.has_minimum) take_row(next.headers, format.scale_type, minimums);
 
         visitor.start();
         for (int64_t first = 0; first * kStepDepth < format.group_size; first += kChunkSteps) {
@@ -40,6 +40,8 @@ struct Planes {
 
 }  // namespace
 
-Reader ternary_reader() { return reader_of<Planes>(); }
+Reader ternary_reader(const BlockFormat& format) {
+  return format.bits == 1 ? reader_of<Planes<1>>() : reader_of<Planes<2>>();
+}
 
 }  // namespace doppio::kernels::DOPPIO_ISA::lanes

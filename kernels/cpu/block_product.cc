@@ -22,8 +22,6 @@ constexpr int kTileRows = 4;
 constexpr int kSmallestGroup = 16;
 constexpr int64_t kTermBytes = sizeof(GroupTerms);
 
-bool is_whole(const BlockFormat& format) { return format.bits == 8 || format.levels != nullptr; }
-
 // What the kernels take off each code as they see it.
 int center_of(const BlockFormat& format) {
   if (is_whole(format)) return kHasSignedBytes ? 0 : 128;
@@ -31,7 +29,9 @@ int center_of(const BlockFormat& format) {
 }
 
 Reader reader_for(const BlockFormat& format) {
-  return format.bits == 2 && format.group_size > kSmallestGroup ? ternary_reader() : affine_reader(format);
+  if (format.grid.points != nullptr) return grid_reader(format);
+  return format.bits <= 2 && format.group_size > kSmallestGroup ? ternary_reader(format)
+                                                                : affine_reader(format);
 }
 
 struct Tile {
@@ -113,9 +113,12 @@ TileKernel tile_kernel(const BlockFormat& format, int64_t rows) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return tile_kernel<kRows - 1>(format, rows);
   }
+  if (format.group_size == kSmallestGroup) {
+    return is_whole(format) ? multiply_tile<kRows, kSmallestGroup, kAddsPairs>
+                            : multiply_tile<kRows, kSmallestGroup, false>;
+  }
   if (is_whole(format)) return multiply_tile<kRows, kChunkDepth, kAddsPairs>;
-  if (format.group_size == kSmallestGroup) return multiply_tile<kRows, kSmallestGroup, false>;
-  return format.bits == 2 ? multiply_tile<kRows, 0, false> : multiply_tile<kRows, kChunkDepth, false>;
+  return format.bits <= 2 ? multiply_tile<kRows, 0, false> : multiply_tile<kRows, kChunkDepth, false>;
 }
 
 void multiply_many(const BlockProduct& product) {

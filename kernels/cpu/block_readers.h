@@ -26,8 +26,14 @@ struct Reader {
   void (*unpack)(const BlockFormat&, Blocks weights, int64_t depth, std::byte* target);
 };
 
-Reader ternary_reader();
+Reader ternary_reader(const BlockFormat& format);
 Reader affine_reader(const BlockFormat& format);
+Reader grid_reader(const BlockFormat& format);
+
+// Whether a code, as the kernels multiply it, fills its byte.
+DOPPIO_INLINE bool is_whole(const BlockFormat& format) {
+  return format.bits == 8 || (format.levels != nullptr && format.center == 0);
+}
 
 // Moves a field of bits in every byte from bit `from` to bit `to`.
 template <int kFieldBits>
@@ -44,6 +50,8 @@ DOPPIO_INLINE Words codes_of(const Blocks& chunk, int step, int vector) {
   const std::byte* rows = chunk.codes + vector * kBytes;
   if constexpr (kBits == 8) {
     return read<Words>(rows + step * chunk.row_stride);
+  } else if constexpr (kBits == 1) {
+    return move_field<1>(rows, step, 1);
   } else {
     const Words low = move_field<kLow>(rows + step * kLow / 8 * chunk.row_stride, step * kLow % 8, 0);
     if (kHigh == 0) return low;
@@ -62,12 +70,18 @@ DOPPIO_INLINE void prefetch_chunk(const Blocks& chunk) {
 }
 
 // Reads a row of scales or minimums, and moves past it.
-DOPPIO_INLINE void take_row(const std::byte*& next, bool is_float, PanelFloats& target) {
+template <typename T>
+DOPPIO_INLINE void take_row(const std::byte*& next, PanelFloats& target) {
   prefetch(next, kHeaderPrefetch);
   DOPPIO_UNROLL for (Floats& floats : target) {
-    floats = is_float ? load<float>(next) : load<Float16>(next);
-    next += is_float ? kBytes : kBytes / 2;
+    floats = load<T>(next);
+    next += kCount * sizeof(T);
   }
+}
+
+DOPPIO_INLINE void take_row(const std::byte*& next, ScaleType type, PanelFloats& target) {
+  if (type == ScaleType::kFloat16) return take_row<Float16>(next, target);
+  type == ScaleType::kFloat32 ? take_row<float>(next, target) : take_row<Bfloat16>(next, target);
 }
 
 // Multiplies one row of activations as it goes.

@@ -1,8 +1,8 @@
 // Products with weights that are stored in blocks of small integers, and activations that are rounded to 8
 // bits in the same groups. Weights are packed once, in panels of BlockTable::panel_width columns:
 //
-//   a block's header   scales, minimums?, sub-scales?, sub-minimums?: each a row across the panel
-//   a chunk            32 weights of each column, as `bits` rows of 4-byte words
+//   a block's header   scales, minimums or zero points?, sub-scales?, sub-minimums?: each a row across the
+//   panel a chunk            32 weights of each column, as `bits` rows of 4-byte words
 //
 // Each plane of a block counts as a block. The headers of all panels follow each other in one stream, and so
 // does each row of their chunks: a core reads memory about a quarter faster from several places at once.
@@ -10,6 +10,9 @@
 // A step is 4 neighbouring weights of each column, one in each byte of a word, which is what the byte
 // dot-product instructions take. A chunk's 8 steps share its rows, first step in the lowest bits: the low
 // 2, 4 or 8 bits of every code come first, then any bits that are left.
+//
+// With a grid, a chunk's rows are the words of core/grid.h that it has use for, and its extra bytes are in
+// the header, in place of sub-scales.
 #pragma once
 
 #include <cstddef>
@@ -26,22 +29,42 @@ constexpr int64_t kSliceDepth = 512;
 constexpr int kMostPlanes = 3;
 
 // For a code of so many bits.
-constexpr int kLowBits[] = {0, 0, 2, 2, 4, 4, 4, 0, 8};
+constexpr int kLowBits[] = {0, 1, 2, 2, 4, 4, 4, 0, 8};
+
+enum class ScaleType { kFloat16, kBfloat16, kFloat32, kFloat8, kPowerOfTwo };
+
+// As core/grid.h defines it.
+struct GridFormat {
+  const uint32_t* points;  // Null if there is no grid.
+  int point_words;
+  int high_bits;
+  bool has_sign_word;
+  bool has_even_signs;
+  int first_sign_bit;  // Without a sign word, these two find each point's sign.
+  int sign_stride;
+  int first_sub_scale_bit;
+  int sub_scale_bits;
+  int extra_bytes;
+};
 
 // weight = scale sub_scale (code - center) + minimum sub_minimum, or levels[code] in place of the difference.
-// With a minimum, the centre only keeps sums small, and the weight is as if it were zero.
+// With a minimum or with levels, the centre only keeps sums small, and the weight is as if it were zero. A
+// zero point stands for the minimum -scale zero_point.
 //
-// group_size 2^(bits - 1) is at most 512, so that a group's centred products add up within 16 bits; 8-bit
-// codes and levels are the exception.
+// group_size times the largest centred level is at most 512, so that a group's products add up within 16
+// bits. 8-bit codes are the exception, and so are levels without a centre.
 struct BlockFormat {
   int bits;
-  int block_size;  // 256 if there are sub-scales, and otherwise the group's.
+  int block_size;  // 256 if there are sub-scales, and at least a chunk.
   int group_size;
-  int planes;
-  int center;
-  bool has_minimum;
-  bool has_float_scales;  // Otherwise float16.
-  const int8_t* levels;
+  int planes = 1;
+  int center = 0;
+  bool has_minimum = false;
+  bool has_zero_point = false;  // Then it has a minimum too.
+  bool has_sub_scales = false;
+  ScaleType scale_type = ScaleType::kFloat16;  // One of 8 bits is for a group, and any other for a block.
+  const int8_t* levels = nullptr;
+  GridFormat grid = {};
 };
 
 // Rounded activations are kept in tiles of BlockTable::tile_rows rows, or fewer in the last. For each group,

@@ -11,7 +11,13 @@ HWY_FLATTEN void finish_row(const ProductRow& given) {
   const bool needs_own_pass = row.activation.kind != Activation::kNone && !is_silu;
   const auto biased = [&](int64_t index, int64_t lanes) {
     const Vector bias = row.bias != nullptr ? load(row.bias + index, lanes) : splat(0);
-    return hn::MulAdd(load(row.sums + index, lanes), splat(row.scale), bias);
+    const Vector sum = hn::MulAdd(load(row.sums + index, lanes), splat(row.scale), bias);
+    return row.limit != 0 ? clip(sum, splat(-kInfinity), splat(row.limit)) : sum;
+  };
+  const auto other = [&](int64_t index, int64_t lanes) {
+    Vector sum = hn::Mul(load(row.gated + index, lanes), splat(row.gated_scale));
+    if (row.gated_bias != nullptr) sum = hn::Add(sum, load(row.gated_bias + index, lanes));
+    return row.limit != 0 ? hn::Add(clip(sum, splat(-row.limit), splat(row.limit)), splat(1)) : sum;
   };
   if (needs_own_pass) {
     for_each_vector(row.length, [&](int64_t index, int64_t lanes) {
@@ -24,8 +30,7 @@ HWY_FLATTEN void finish_row(const ProductRow& given) {
     Vector result = needs_own_pass ? load(row.sums + index, lanes) : biased(index, lanes);
     if (is_silu) result = gated(result, result);
     if (row.is_squared) result = hn::Mul(result, result);
-    if (row.gated != nullptr)
-      result = hn::Mul(result, hn::Mul(load(row.gated + index, lanes), splat(row.gated_scale)));
+    if (row.gated != nullptr) result = hn::Mul(result, other(index, lanes));
     if (row.residual != nullptr) result = hn::Add(result, load(row.residual + index, lanes));
     store(result, row.output + index, lanes);
   });

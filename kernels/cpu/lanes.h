@@ -40,6 +40,8 @@ using UnsignedHalves = uint16_t __attribute__((vector_size(kBytes)));
 // Ways that a number is stored.
 enum class Float16 : uint16_t {};
 enum class Bfloat16 : uint16_t {};
+enum class Float8 : uint8_t {};      // E4M3. It is loaded as float16 has those bits, which is over 256.
+enum class PowerOfTwo : uint8_t {};  // A float's exponent.
 
 template <typename To, typename From>
 DOPPIO_INLINE To as(From value) {
@@ -85,6 +87,16 @@ DOPPIO_INLINE UnsignedWords widen_halves(const void* source) {
 #endif
 }
 
+DOPPIO_INLINE Words widen_bytes(const void* source) {
+#if defined(__AVX512BW__)
+  return as<Words>(_mm512_maskz_cvtepu8_epi32(0xFFFF, read<__m128i>(source)));
+#elif defined(__AVX2__)
+  return as<Words>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read<int64_t>(source))));
+#else
+  return as<Words>((UnsignedWords{} + read<uint32_t>(source)) >> UnsignedWords{0, 8, 16, 24} & 0xFF);
+#endif
+}
+
 // A vector's worth of numbers of type T, at any alignment.
 template <typename T>
 Floats load(const void* source);
@@ -127,6 +139,26 @@ DOPPIO_INLINE Floats load<int8_t>(const void* source) {
   const UnsignedWords word = UnsignedWords{} + read<uint32_t>(source);
   return to_floats(as<Words>(word * UnsignedWords{1 << 24, 1 << 16, 1 << 8, 1}) >> 24);
 #endif
+}
+
+template <>
+DOPPIO_INLINE Floats load<PowerOfTwo>(const void* source) {
+  return as<Floats>(widen_bytes(source) << 23);
+}
+
+template <>
+DOPPIO_INLINE Floats load<Float8>(const void* source) {
+  using Narrow = uint16_t __attribute__((vector_size(2 * kCount)));
+#if defined(__AVX512BW__)
+  const auto extended = as<Narrow>(_mm256_cvtepi8_epi16(read<__m128i>(source)));
+#elif defined(__AVX2__)
+  const auto extended = as<Narrow>(_mm_cvtepi8_epi16(_mm_cvtsi64_si128(read<int64_t>(source))));
+#else
+  using Signed = int8_t __attribute__((vector_size(kCount)));
+  const auto extended = __builtin_convertvector(read<Signed>(source), Narrow);
+#endif
+  const Narrow halves = extended << 7 & 0xBFFF;
+  return load<Float16>(&halves);
 }
 
 // Hints at memory that may lie past the end of anything; it is never read.

@@ -7,7 +7,10 @@ namespace doppio::kernels {
 
 constexpr int64_t kPagePositions = 32;
 
-enum class Element { kFloat32, kFloat16, kBfloat16, kInt8 };
+enum class Element { kFloat32, kFloat16, kBfloat16, kInt8, kFloat8 };
+
+// The kernels read an 8-bit float, E4M3, as this much less than it is.
+constexpr float kFloat8Unit = 256;
 
 // sums (+)= a [rows,depth] x b [depth,panel_width], where b's numbers are widened as they are read.
 struct NarrowProduct {
@@ -22,18 +25,21 @@ struct NarrowProduct {
   int64_t sums_stride;
   bool accumulates;
   int64_t prefetch_distance = 0;  // In bytes, if b comes from memory.
+  const float* scales = nullptr;  // For each of b's columns, if they are 8-bit floats.
 };
 
-// activation(sums scale + bias), perhaps squared, times gated gated_scale, plus the residual. It uses `sums`
-// up.
+// activation(sums scale + bias), perhaps squared, times (gated gated_scale + gated_bias), plus the residual.
+// The limit is doppio.Experts'. It uses `sums` up.
 struct ProductRow {
   int64_t length;
   float* sums;
   float scale;
-  const float* bias;  // Each of these three may be null.
+  const float* bias;  // Each of these four may be null.
   const float* gated;
+  const float* gated_bias;
   const float* residual;
   float gated_scale;
+  float limit;
   Activation activation;
   bool is_squared;
   float* output;
@@ -52,13 +58,14 @@ struct HeadTurn {
 
 // One head's part of the cache. In a page it is the values as [position,depth], then the keys as
 // [depth,position], so that both are the right-hand side of a product as they lie; then, for int8, a float
-// scale for each value and each key.
+// scale for each value and each key. A latent cache has only the values and their scales.
 struct HeadCache {
   Element element;
   int64_t depth;
   std::byte* first_page;
   int64_t page_stride;
   const int32_t* pages;  // The sequence's.
+  bool is_latent;
 };
 
 // Attention of consecutive tokens' queries, `heads` each, to the positions [begin, end) of one head's cache
@@ -68,9 +75,9 @@ struct AttentionBlock {
   HeadCache cache;
   int64_t tokens;
   int64_t heads;
-  int64_t first_position;
-  int64_t position_step;  // From one token to the next: 1, or 0 if they all see the same.
-  int64_t begin;          // On a page's edge.
+  const int32_t* positions;  // These two for each token.
+  const int32_t* last_seen;
+  int64_t begin;  // On a page's edge.
   int64_t end;
   int64_t window;
   float soft_cap;
@@ -80,10 +87,16 @@ struct AttentionBlock {
   int64_t result_stride;
   float* largest;
   float* totals;
+  float* latent_scratch;  // latent_floats() of it.
 };
 
 constexpr int64_t kScoreBlock = 4 * kPagePositions;
 constexpr int64_t kScoreStride = kScoreBlock + 16;
+
+// The queries as panels, a page's keys as floats, and their scores. `rows` is a whole number of panels.
+constexpr int64_t latent_floats(int64_t rows, int64_t depth) {
+  return rows * depth + kPagePositions * (depth + 1 + rows);
+}
 
 // One token's causal convolution, with weights [taps,width].
 struct TokenConvolution {
@@ -136,7 +149,7 @@ struct LanguageTable {
   void (*widen)(Element, const std::byte* source, float* target, int64_t count);
   void (*finish_row)(const ProductRow&);
   void (*turn)(const HeadTurn&, const float* input, float* output);
-  // `scratch` holds `depth` floats.
+  // `scratch` holds `depth` floats. A latent cache takes only the key.
   void (*write_cache)(const HeadCache&, int64_t position, const float* key, const float* value,
                       float* scratch);
   void (*attend)(const AttentionBlock&);

@@ -1,4 +1,4 @@
-// Floats times one panel of 16-bit weights or cache entries. Widening uses other ports than multiplying does,
+// Floats times one panel of narrow weights or cache entries. Widening uses other ports than multiplying does,
 // so it is done in the tile, and nothing is expanded in memory.
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/language_table.h"
@@ -49,6 +49,7 @@ void multiply_tile(const NarrowProduct& product, int64_t first_row) {
       float* target = targets + row * stride + vector * kCount;
       Floats total = sums[0][row][vector];
       DOPPIO_UNROLL for (int chain = 1; chain < kChains; ++chain) total += sums[chain][row][vector];
+      if constexpr (__is_same(T, Float8)) total *= read<Floats>(product.scales + vector * kCount);
       write(accumulates ? total + read<Floats>(target) : total, target);
     }
   }
@@ -76,6 +77,8 @@ void with_type(Element element, Action action) {
       return action(Bfloat16{});
     case Element::kInt8:
       return action(int8_t{});
+    case Element::kFloat8:
+      return action(Float8{});
   }
 }
 

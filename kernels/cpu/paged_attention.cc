@@ -20,9 +20,10 @@ struct Page {
                       : cache.element == Element::kInt8  ? 1
                                                          : 2),
         values(cache.first_page + cache.pages[position / kPagePositions] * cache.page_stride),
-        keys(values + kPagePositions * cache.depth * element_bytes),
-        value_scales(reinterpret_cast<float*>(keys + (keys - values))),
-        key_scales(cache.element == Element::kInt8 ? value_scales + kPagePositions : nullptr) {}
+        keys(values + (cache.is_latent ? 0 : kPagePositions * cache.depth * element_bytes)),
+        value_scales(reinterpret_cast<float*>(keys + kPagePositions * cache.depth * element_bytes)),
+        key_scales(cache.element == Element::kInt8 ? value_scales + (cache.is_latent ? 0 : kPagePositions)
+                                                   : nullptr) {}
 
   int64_t element_bytes;
   std::byte* values;
@@ -120,11 +121,42 @@ HWY_FLATTEN void weigh(const AttentionBlock& block, int64_t row, int64_t begin, 
   block.largest[row] = hn::GetLane(largest);
 }
 
+void arrange_queries(const AttentionBlock& block) {
+  const int64_t rows = block.tokens * block.heads;
+  const int64_t width = narrow_panel_width();
+  float* next = block.latent_scratch;
+  for (int64_t first = 0; first < rows; first += width) {
+    for (int64_t index = 0; index < block.cache.depth; ++index) {
+      for (int64_t row = first; row < first + width; ++row)
+        *next++ = row < rows ? block.queries[row * block.cache.depth + index] : 0;
+    }
+  }
+}
+
+// A latent cache has no keys as columns. So they are the left side of the product, and the queries the right.
+void score_latent_page(const AttentionBlock& block, const Page& page, int64_t count, float* scores) {
+  const int64_t rows = block.tokens * block.heads;
+  const int64_t width = narrow_panel_width();
+  const int64_t depth = block.cache.depth;
+  float* keys = block.latent_scratch + (rows + width - 1) / width * width * depth;
+  float* sums = keys + kPagePositions * depth;
+  widen(block.cache.element, page.values, keys, (count * depth + width - 1) / width * width);
+  for (int64_t first = 0; first < rows; first += width) {
+    const auto* queries = reinterpret_cast<const std::byte*>(block.latent_scratch + first * depth);
+    multiply_narrow({Element::kFloat32, count, depth, keys, depth, queries, width, sums, width, false});
+    for (int64_t row = first; row < smaller(rows, first + width); ++row) {
+      for (int64_t key = 0; key < count; ++key)
+        scores[row * kScoreStride + key] = sums[key * width + row - first];
+    }
+  }
+}
+
 void score_page(const AttentionBlock& block, int64_t position, int64_t count, float* scores) {
   const int64_t rows = block.tokens * block.heads;
   const int64_t width = narrow_panel_width();
   const Page page(block.cache, position);
-  for (int64_t column = 0; column < count; column += width) {
+  if (block.cache.is_latent) score_latent_page(block, page, count, scores);
+  for (int64_t column = 0; column < count && !block.cache.is_latent; column += width) {
     // Meanwhile, the values before the keys are fetched.
     multiply_narrow({block.cache.element, rows, block.cache.depth, block.queries, block.cache.depth,
                      page.keys + column * page.element_bytes, kPagePositions, scores + column, kScoreStride,
@@ -155,17 +187,17 @@ void write_cache(const HeadCache& cache, int64_t position, const float* key, con
                  float* scratch) {
   const Page page(cache, position);
   const int64_t slot = position % kPagePositions;
-  const float value_scale = narrow(cache, value, scratch);
+  const float value_scale = narrow(cache, cache.is_latent ? key : value, scratch);
   __builtin_memcpy(page.values + slot * cache.depth * page.element_bytes, scratch,
                    cache.depth * page.element_bytes);
+  if (page.key_scales != nullptr) page.value_scales[slot] = value_scale;
+  if (cache.is_latent) return;
 
   const float key_scale = narrow(cache, key, scratch);
   (page.element_bytes == 4   ? scatter<4>
    : page.element_bytes == 2 ? scatter<2>
                              : scatter<1>)(scratch, cache.depth, page.keys + slot * page.element_bytes);
-  if (page.key_scales == nullptr) return;
-  page.value_scales[slot] = value_scale;
-  page.key_scales[slot] = key_scale;
+  if (page.key_scales != nullptr) page.key_scales[slot] = key_scale;
 }
 
 void attend(const AttentionBlock& block) {
@@ -175,6 +207,7 @@ void attend(const AttentionBlock& block) {
     block.largest[row] = -kInfinity;
     block.totals[row] = 0;
   }
+  if (block.cache.is_latent) arrange_queries(block);
 
   for (int64_t first = block.begin; first < block.end; first += kScoreBlock) {
     const int64_t count = smaller(kScoreBlock, block.end - first);
@@ -182,8 +215,9 @@ void attend(const AttentionBlock& block) {
       score_page(block, first + offset, smaller(kPagePositions, count - offset), block.scores + offset);
     }
     for (int64_t token = 0, row = 0; token < block.tokens; ++token) {
-      const int64_t end = block.first_position + token * block.position_step + 1 - first;
-      const int64_t begin = block.window > 0 ? larger(end - block.window, 0) : 0;
+      const int64_t end = block.last_seen[token] + 1 - first;
+      const int64_t begin =
+          block.window > 0 ? larger(block.positions[token] + 1 - first - block.window, 0) : 0;
       for (int64_t head = 0; head < block.heads; ++head)
         weigh(block, row++, begin, smaller(end, count), count);
     }

@@ -3,6 +3,7 @@
 // ones and sub-scales add to that. language_arguments.h has the layout.
 #pragma once
 
+#include "grid_runs.cuh"
 #include "language_arguments.h"
 #include "numbers.cuh"
 
@@ -68,11 +69,13 @@ struct Codebook {
   int sharing;
   __half2 zero;  // What the code zero stands for, in units of the scale.
   uint4 levels;
+  const GridLayout& grid;
 
   __device__ explicit Codebook(const PackedMatrix& matrix)
       : sharing(matrix.sharing),
         zero(__float2half2_rn(-matrix.offset * kCodeUnit)),
-        levels{matrix.levels[0], matrix.levels[1], matrix.levels[2], matrix.levels[3]} {}
+        levels{matrix.levels[0], matrix.levels[1], matrix.levels[2], matrix.levels[3]},
+ grid(matrix.grid) {}
 };
 
 // One lane's share of a tile.
@@ -88,12 +91,26 @@ class Tile {
   __device__ void load(const uint32_t* tile, const Codebook& book) {
     constexpr TileFormat kFormat{kCode};
     const int lane = threadIdx.x % kWarpSize;
+    if constexpr (kFormat.has(TileFormat::kGrid)) {
+      constexpr int kPointWords = kFormat.has(TileFormat::kNarrowPoints) ? 2 : 1;
+      sub_scales_ = expand_run<kPointWords>(book.grid, tile, lane, 0, low_) |
+                    expand_run<kPointWords>(book.grid, tile, lane, 1, low_ + 4) << kHalfBits;
+      scales_.at[0] = tile[book.grid.scale_word(lane)];
+    } else {
+      load_codes<kIsGlobal>(tile, book);
+    }
+  }
+
+  template <bool kIsGlobal>
+  __device__ void load_codes(const uint32_t* tile, const Codebook& book) {
+    constexpr TileFormat kFormat{kCode};
+    const int lane = threadIdx.x % kWarpSize;
 #pragma unroll
     for (int word = 0; word < 2 * kLow; word += 4)
       load_words<kIsGlobal>(low_ + word, tile + kFormat.low_word(lane, word));
     if constexpr (kHigh > 0) high_ = *reinterpret_cast<const High*>(tile + kFormat.high_word(lane, 0));
     if constexpr (kSubScales != SubScales::kNone) sub_scales_ = tile[kFormat.sub_scale_word(lane)];
-    if constexpr (!kFormat.is_float()) {
+    if constexpr (kFormat.has_scales()) {
       scales_ = *reinterpret_cast<const Scales*>(tile + kFormat.scale_word(lane >> book.sharing));
     }
   }
@@ -162,25 +179,42 @@ class Tile {
     return __byte_perm(lower, upper, 0x3210 | (codes & 0x8888) >> 1);
   }
 
+  // The two floating-point codes at `shift`. They come out as E4M3's number over 2^8, or E2M1's over 2^14.
+  __device__ static __half2 as_halves(uint32_t word, int shift) {
+    constexpr int kFirst = kBits == 8 ? 7 : 9;
+    constexpr uint32_t kMagnitudes = ((1 << (kBits - 1)) - 1) * kBothHalves << kFirst;
+    const uint32_t magnitudes = shift <= kFirst ? word << (kFirst - shift) : word >> (shift - kFirst);
+    return same_bits<__half2>((word << (kHalfBits - kBits - shift) & 0x8000 * kBothHalves) | (magnitudes & kMagnitudes));
+  }
+
   // `row` and `index` are known at compile time, so all that the pairs have in common is computed once.
   __device__ uint32_t pair(int row, int index, const Codebook& book) const {
     constexpr uint32_t kLowMask = ((1 << kLow) - 1) * kBothHalves;
-    const uint32_t word = low_[row * kLow + index * kLow / kHalfBits];
+    const uint32_t word = kLow > 0 ? low_[row * kLow + index * kLow / kHalfBits] : 0;
     const int shift = index * kLow % kHalfBits;
     if constexpr (kBits == kHalfBits) return word;
     // As a product, the shift can use the unit that the masks leave idle.
     if constexpr (kIsScaledLate) return word * (1 << (kHalfBits - 2 - shift)) & 0xC000 * kBothHalves;
+    const auto own = [row](__half2 rows) { return row == 0 ? __low2half2(rows) : __high2half2(rows); };
+    if constexpr ((kCode & TileFormat::kFloatCodes) != 0) {
+      const uint32_t scales = kBits == 8 ? scales_.at[0] : (sub_scales_ >> index / 8 * 8 & 0xFF * kBothHalves) << 7;
+      return same_bits<uint32_t>(__hmul2(as_halves(word, shift), own(same_bits<__half2>(scales))));
+    }
 
     Line both = line(index / 8, book);
     uint32_t codes;
-    if constexpr ((kCode & TileFormat::kLevels) != 0) {
+    if constexpr ((kCode & TileFormat::kGrid) != 0) {
+      const uint32_t levels = look_up(word >> index % 2 * kHalfBits, book.levels);
+      codes = __byte_perm(levels, 0, index % 4 < 2 ? 0x4240 : 0x4341);
+    } else if constexpr ((kCode & TileFormat::kLevels) != 0) {
       const uint32_t selector = index % 4 * 0x0101 + 0x0400;
       codes = __byte_perm(look_up(word, book.levels), look_up(word >> kHalfBits, book.levels), selector);
       codes &= 0xFF * kBothHalves;
     } else if constexpr (kHigh > 0) {
-      constexpr uint32_t kHighMask = ((1 << kHigh) - 1) * kBothHalves << kLow;
+      constexpr int kHighShift = TileFormat{kCode}.high_shift();
+      constexpr uint32_t kHighMask = ((1 << kHigh) - 1) * kBothHalves << kHighShift;
       const uint32_t high = high_.at[row * kHigh + index * kHigh / kHalfBits];
-      const int distance = index * kHigh % kHalfBits - kLow;
+      const int distance = index * kHigh % kHalfBits - kHighShift;
       codes =
           (word >> shift & kLowMask) | ((distance < 0 ? high << -distance : high >> distance) & kHighMask);
     } else {
@@ -191,11 +225,10 @@ class Tile {
       const uint32_t shrink = (kExponentBias - shift % 8) << kFractionBits;
       if (shift % 8 != 0) both.scale = __hmul2(both.scale, same_bits<__half2>(shrink * kBothHalves));
     }
-    const auto own = [row](__half2 rows) { return row == 0 ? __low2half2(rows) : __high2half2(rows); };
     return same_bits<uint32_t>(__hfma2(same_bits<__half2>(codes), own(both.scale), own(both.base)));
   }
 
-  uint32_t low_[2 * kLow];
+  uint32_t low_[kLow > 0 ? 2 * kLow : 1];
   High high_;
   uint32_t sub_scales_;
   Scales scales_;
@@ -212,9 +245,11 @@ __device__ inline void with_tile_of(TileFormat format, Function function) {
   constexpr int kMinimum = TileFormat::kMinimum;
   constexpr int kSub = TileFormat::kSubScales;
   constexpr int kLevels = TileFormat::kLevels;
+  constexpr int kFloats = TileFormat::kFloatCodes;
+  constexpr int kPoints = 4 | kLevels | kSub | TileFormat::kGrid;
   call_if_among<4, 2 | TileFormat::kSigns, 2, 8, kHalfBits, 5, 4 | kMinimum, 5 | kMinimum, 4 | kLevels,
                 4 | kLevels | kSub, 3 | kSub, 6 | kSub, 2 | kMinimum | kSub, 4 | kMinimum | kSub,
-                5 | kMinimum | kSub>(format.code, function);
+                5 | kMinimum | kSub, 4 | kFloats | kSub, 8 | kFloats, 8 | kMinimum, 1, kPoints, kPoints | TileFormat::kNarrowPoints>(format.code, function);
 }
 
 #endif

@@ -1,5 +1,6 @@
 // The layout of the cache, and the way into it: norm, rotation and rounding. A page is [key head, part], and
-// the parts are 32 keys, 32 values and, for int8, the keys' and the values' scales.
+// the parts are 32 keys, 32 values and, for int8, the keys' and the values' scales. A latent cache has
+// no values.
 //
 // For the tensor cores, keys and values are in the order that a warp's registers want them, in pieces of 256
 // numbers, of which each lane has eight. Otherwise they are [position, depth].
@@ -38,7 +39,8 @@ __device__ inline uint8_t* head_in(const PagedArguments& arguments, int page, in
   return arguments.cache + (static_cast<int64_t>(page) * arguments.kv_heads + kv_head) * arguments.head_bytes;
 }
 
-__device__ inline float* scales_in(uint8_t* head, int depth, Part part) {
+__device__ inline float* scales_in(uint8_t* head, int depth, Part part, bool is_latent) {
+  if (is_latent) return reinterpret_cast<float*>(head + kPagePositions * depth);
   return reinterpret_cast<float*>(head + 2 * kPagePositions * depth) + part * kPagePositions;
 }
 
@@ -49,6 +51,11 @@ __device__ inline bool only_reads(const PagedArguments& arguments) {
 // The first position that a query at `position` sees.
 __device__ inline int window_start(const PagedArguments& arguments, int position) {
   return arguments.window > 0 ? max(0, position + 1 - arguments.window) : 0;
+}
+
+// What a head's sink adds to the sum of its weights, which are measured from `base`.
+__device__ inline float sink_weight(const PagedArguments& arguments, int head, float base) {
+  return arguments.sinks != nullptr ? expf(arguments.sinks[head] - base) : 0;
 }
 
 __device__ inline float capped(float score, float cap) { return cap * tanhf(score / cap); }
@@ -66,7 +73,7 @@ class HeadVector {
         x_(arguments.projections + (token * arguments.vectors + index) * arguments.depth),
         norm_(is_query_       ? arguments.query_norm
               : part_ == kKey ? arguments.key_norm
-                              : nullptr) {}
+                              : arguments.value_norm) {}
 
   // A query goes to `query`. A key or a value goes to `position` in `head`.
   __device__ void store(void* query, uint8_t* head, int position) const {
@@ -78,7 +85,7 @@ class HeadVector {
     if (type == Type::kInt8) {
       for_each([&](int, float x) { scale = fmaxf(scale, fabsf(x * factor) / kLargestByte); });
       scale = fminf(max_lanes(scale), FLT_MAX);
-      if (threadIdx.x % kWarpSize == 0) scales_in(head, depth, part_)[position] = scale;
+      if (threadIdx.x % kWarpSize == 0) scales_in(head, depth, part_, arguments_.is_latent)[position] = scale;
     }
 
     void* target = is_query_ ? query : head;

@@ -1,6 +1,7 @@
 // doppio.Experts. The routing stays on the device, so every launch is sized for the worst case, and a block
 // whose group is empty ends at once.
 #include "exact_weight.cuh"
+#include "expert_results.cuh"
 #include "fused_ops.cuh"
 #include "indexing.cuh"
 #include "overlap.cuh"
@@ -101,6 +102,16 @@ __device__ inline void route(const RouteArguments& arguments) {
       weight * (arguments.normalizes ? arguments.scale / sum : arguments.scale);
 }
 
+__device__ inline void read_given_choices(const ReadChoicesArguments& arguments) {
+  const int choice = thread_number();
+  if (choice >= arguments.choices) return;
+  const int64_t given = arguments.is_wide ? static_cast<const int64_t*>(arguments.given)[choice]
+                                          : static_cast<const int*>(arguments.given)[choice];
+  const bool exists = given >= -arguments.count && given < arguments.count;
+  if (!exists) complain(arguments.reporter, Complaint::kIndexOutOfRange, given, arguments.count);
+  arguments.experts[choice] = !exists ? 0 : given < 0 ? given + arguments.count : given;
+}
+
 // One block, with a thread for each expert, makes a counting sort. The order within an expert varies between
 // runs, but no row's result depends on its place.
 __device__ inline void sort_choices(const SortArguments& arguments) {
@@ -115,7 +126,8 @@ __device__ inline void sort_choices(const SortArguments& arguments) {
     arguments.rows[choice] = atomicAdd(&counts[arguments.experts[choice]], 1);
   __syncthreads();
 
-  const int own = (counts[expert] + arguments.group - 1) / arguments.group;
+  const int choices = counts[expert];
+  const int own = (choices + arguments.group - 1) / arguments.group;
   ends[expert] = own;
   for (int distance = 1; distance < arguments.count; distance *= 2) {
     __syncthreads();
@@ -127,7 +139,10 @@ __device__ inline void sort_choices(const SortArguments& arguments) {
   counts[expert] = first * arguments.group;
   __syncthreads();
 
-  for (int group = first; group < first + own; ++group) arguments.group_experts[group] = expert;
+  for (int group = first; group < first + own; ++group) {
+ arguments.group_experts[group] = expert;
+ arguments.group_sizes[group] = min(arguments.group, choices - (group - first) * arguments.group);
+}
   for (int group = ends[arguments.count - 1] + threadIdx.x; group < arguments.group_count;
        group += kMostExperts)
     arguments.group_experts[group] = -1;
@@ -147,14 +162,24 @@ __device__ inline void round_choices(const RoundChoicesArguments& arguments) {
   const int row = arguments.rows[choice];
   const int start = (arguments.sharing != 0 ? choice / arguments.sharing : row) * input.depth;
   const int first = threadIdx.x % kWarpSize * kVectorWidth;
+  float squares = 0;
   const auto quad_at = [&](int column) {
-    return load_quad<true>(input.x, Type::kFloat32, start, column, input.depth);
+    Quad quad = load_quad<true>(input.x, Type::kFloat32, start, column, input.depth);
+    if (input.norm == nullptr) return quad;
+    const Quad weights = load_quad<true>(input.norm, Type::kFloat32, 0, column, input.depth);
+#pragma unroll
+    for (int lane = 0; lane < kVectorWidth; ++lane) {
+      squares += quad.at[lane] * quad.at[lane];
+      quad.at[lane] *= weights.at[lane];
+    }
+    return quad;
   };
   float peak = 0;
 #pragma unroll 4
   for (int column = first; column < input.depth; column += kTileDepth) {
     for (const float number : quad_at(column).at) peak = fmaxf(peak, fabsf(number));
   }
+  const float norm = norm_factor(input, sum_lanes(squares));
   const float gain = gain_for(max_lanes(peak));
 
   const int member = row % rounded.group;
@@ -167,7 +192,7 @@ __device__ inline void round_choices(const RoundChoicesArguments& arguments) {
     transform(quad, [&](float x) { return x * gain; });
     store<__half>(halves, place_of_half(column, chunk_stride), quad);
   }
-  if (first == 0) rounded.factors[row] = 1 / gain;
+  if (first == 0) rounded.factors[row] = norm / gain;
 }
 
 // In float32, with a warp for each result, where each choice is a group.
@@ -179,15 +204,23 @@ __device__ inline void multiply_experts_exactly(const ProductArguments& argument
   if (choice >= input.tokens) return;
 
   const float* x = static_cast<const float*>(input.x) + choice / arguments.groups.sharing * input.depth;
-  const int row = arguments.groups.experts[choice] * arguments.groups.expert_rows + column;
+  const ExpertGroups& groups = arguments.groups;
+  const int expert = groups.experts[choice];
+  const int row = expert * groups.expert_rows + column;
   const auto product = [&](const PackedMatrix& matrix) {
     float sum = 0;
-    for (int index = threadIdx.x % kWarpSize; index < input.depth; index += kWarpSize)
-      sum += x[index] * (exact_weight(matrix, row, index) * matrix.row_factors[row]);
-    return sum_lanes(sum);
+    float squares = 0;
+    for (int index = threadIdx.x % kWarpSize; index < input.depth; index += kWarpSize) {
+      const float weight = exact_weight(matrix, row, index) * matrix.row_factors[row] * matrix.scale;
+      sum += x[index] * (input.norm != nullptr ? input.norm[index] : 1) * weight;
+      squares += x[index] * x[index];
+    }
+    return sum_lanes(sum) * norm_factor(input, sum_lanes(squares));
   };
-  const float first = product(arguments.stack.matrices[0]);
-  const float second = arguments.stack.is_gated ? product(arguments.stack.matrices[1]) : 1;
+  const float first = ExpertColumn(arguments, expert, 0, column).first(groups, product(arguments.stack.matrices[0]));
+  const float second = arguments.stack.is_gated
+                           ? ExpertColumn(arguments, expert, 1, column).second(groups, product(arguments.stack.matrices[1]))
+                           : 1;
   if (threadIdx.x % kWarpSize != 0) return;
   Result<1> result;
   result.prepare(arguments.ending, choice, column);
@@ -204,12 +237,13 @@ __device__ inline void combine(const CombineArguments& arguments) {
 #pragma unroll 4
   for (int choice = token * arguments.used; choice < (token + 1) * arguments.used; ++choice) {
     const int row = arguments.rows != nullptr ? arguments.rows[choice] : choice;
-    sum += arguments.weights[choice] * arguments.results[row * arguments.width.value + column];
+    sum += (arguments.weights != nullptr ? arguments.weights[choice] : 1) * arguments.results[row * arguments.width.value + column];
   }
   arguments.output[thread_number()] = sum;
 }
 
 DOPPIO_KERNEL(route_tokens, RouteArguments, route)
+DOPPIO_KERNEL(read_choices, ReadChoicesArguments, read_given_choices)
 DOPPIO_BOUNDED_KERNEL(sort_choices_by_expert, SortArguments, kMostExperts, 1, sort_choices)
 DOPPIO_KERNEL(round_choices_f16, RoundChoicesArguments, round_choices)
 DOPPIO_KERNEL(multiply_experts_f32, ProductArguments, multiply_experts_exactly)

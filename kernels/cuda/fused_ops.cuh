@@ -109,6 +109,10 @@ __device__ inline float gain_for(float peak) {
   return __int_as_float((2 * kBias + kTarget - exponent) << kFractionBits);
 }
 
+__device__ inline float norm_factor(const InputRows& input, float squares) {
+  return input.norm != nullptr ? rsqrtf(__fdividef(squares, input.depth) + input.epsilon) : 1;
+}
+
 __device__ inline bool is_plain(const InputRows& input) {
   return input.type == Type::kFloat32 && input.depth % kVectorWidth == 0;
 }
@@ -152,8 +156,7 @@ __device__ inline float round_token(const InputRows& input, int token, uint16_t*
     batch.weigh();
     batch.write(gain, halves, chunk_stride);
   }
-  const float norm = input.norm != nullptr ? rsqrtf(__fdividef(squares, input.depth) + input.epsilon) : 1;
-  return __fdividef(norm, gain);
+  return __fdividef(norm_factor(input, squares), gain);
 }
 
 // Some neighbouring results. It reads what it will add at once, so that it can be made before they are known.

@@ -10,6 +10,7 @@ using DoppioImageUnit = unsigned long long;
 extern "C" {
 extern const DoppioImageUnit doppio_attention_image[];
 extern const DoppioImageUnit doppio_elementwise_image[];
+extern const DoppioImageUnit doppio_expert_blocks_image[];
 extern const DoppioImageUnit doppio_experts_image[];
 extern const DoppioImageUnit doppio_fused_ops_image[];
 extern const DoppioImageUnit doppio_half_attention_image[];
@@ -34,6 +35,6 @@ constexpr const void* kImages[] = {
     doppio_movement_image,       doppio_normalization_image, doppio_paged_attention_image,
     doppio_recurrence_image,     doppio_reduction_image,     doppio_sample_image,
     doppio_updates_image,        doppio_window_image,        doppio_experts_image,
-    doppio_slot_layers_image};
+    doppio_slot_layers_image,    doppio_expert_blocks_image};
 
 }  // namespace doppio::cuda

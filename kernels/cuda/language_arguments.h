@@ -31,6 +31,11 @@ namespace doppio::cuda {
 //
 // Ternary weights with one scale for a tile's row have the trait kSigns: a code is a sign over a magnitude.
 // At the top of a float16 those two bits are -2, 0 or 2, so the scale can wait until after the product.
+//
+// With kFloatCodes, a code's bits become a float16 by moving. Those of four bits have only sub-scales.
+//
+// With kGrid, a tile has the words that core/grid.h's chunks have use for, then their extra bytes, then the
+// scales.
 
 constexpr int kTileRows = 16;
 constexpr int kTileDepth = 128;
@@ -47,11 +52,21 @@ enum class SubScales {
   kNone,
   kSignedBytes,  // A sub-scale for each 16 weights.
   kBytePair,     // A sub-scale and a sub-minimum for the run.
+  kHalfTops,     // For each 16 weights, the eight bits of a float16 that follow its sign.
   kNibblePairs,  // A sub-scale and a sub-minimum for each 16 weights.
 };
 
 struct TileFormat {
-  enum Trait : int { kBitsMask = 63, kLevels = 64, kMinimum = 128, kSubScales = 256, kSigns = 512 };
+  enum Trait : int {
+    kBitsMask = 63,
+    kLevels = 64,
+    kMinimum = 128,
+    kSubScales = 256,
+    kSigns = 512,
+    kFloatCodes = 1024,
+    kGrid = 2048,
+    kNarrowPoints = 4096
+  };
 
   int code;  // The bits of a weight, plus traits. 16 and 32 bits are floating-point numbers, with no scales.
 
@@ -60,9 +75,14 @@ struct TileFormat {
   DOPPIO_HOST_AND_DEVICE constexpr bool is_float() const { return bits() >= kHalfBits; }
   DOPPIO_HOST_AND_DEVICE constexpr int high_bits() const { return bits() < 4 ? bits() % 2 : bits() % 4; }
   DOPPIO_HOST_AND_DEVICE constexpr int low_bits() const { return bits() - high_bits(); }
+  DOPPIO_HOST_AND_DEVICE constexpr int high_shift() const { return bits() == 1 ? 1 : low_bits(); }
+  DOPPIO_HOST_AND_DEVICE constexpr bool has_scales() const {
+    return !is_float() && sub_scales() != SubScales::kHalfTops;
+  }
 
   DOPPIO_HOST_AND_DEVICE constexpr SubScales sub_scales() const {
     if (!has(kSubScales)) return SubScales::kNone;
+    if (has(kFloatCodes)) return SubScales::kHalfTops;
     if (!has(kMinimum)) return SubScales::kSignedBytes;
     return bits() == 2 ? SubScales::kNibblePairs : SubScales::kBytePair;
   }
@@ -82,6 +102,30 @@ struct TileFormat {
   }
 };
 
+struct GridLayout {
+  const uint32_t* points;
+  uint8_t words;  // Of a chunk.
+  uint8_t extra_bytes;
+  uint8_t high_bits;
+  uint8_t first_sign_bit;
+  uint8_t first_sub_scale_bit;
+  uint8_t second_sub_scale_bit;
+  uint8_t sub_scale_mask;
+  bool has_even_signs;
+  bool has_sign_per_point;
+
+  DOPPIO_HOST_AND_DEVICE static constexpr int word_place(int lane, int side, int word) {
+    return (2 * word + side) * kWarpSize + lane;
+  }
+  // In bytes.
+  DOPPIO_HOST_AND_DEVICE constexpr int extra_place(int lane, int side, int byte) const {
+    return 4 * word_place(0, 0, words) + word_place(lane, side, byte);
+  }
+  DOPPIO_HOST_AND_DEVICE constexpr int scale_word(int lane) const {
+    return extra_place(0, 0, extra_bytes) / 4 + lane / kRunsPerRow;
+  }
+};
+
 struct PackedMatrix {
   const uint32_t* tiles;
   const float* row_factors;  // For whole tiles of rows.
@@ -95,6 +139,12 @@ struct PackedMatrix {
   float offset;        // What is subtracted from a code, or from its level.
   uint32_t levels[4];  // Sixteen bytes.
   float scale;         // Multiplies every weight.
+  GridLayout grid;
+
+  // Where float16 cannot hold a format's terms and none may be rounded: for each row and block, its scale and
+  // its minimum, over the row's factor. Otherwise null.
+  const float* exact_terms;
+  int block_size;
 };
 
 // ---- matmul_4bit.cu and fused_ops.cu ----
@@ -163,9 +213,13 @@ struct Ring {
 
 // A stack's matrices have every expert's rows, one expert after another.
 struct ExpertGroups {
-  const int* experts;  // For each group of tokens; -1 if it is empty.
-  int expert_rows;     // With the padding to whole tiles.
-  int sharing;         // With groups of one token, so many in a row read one row of the input.
+  const int* experts;      // For each group of tokens; -1 if it is empty.
+  const int* sizes;        // Likewise, if they are sorted.
+  const float* scales[2];  // For each of the stack's matrices, as doppio.Experts has them; or null.
+  const float* biases[2];
+  float limit;
+  int expert_rows;  // With the padding to whole tiles.
+  int sharing;      // With groups of one token, so many in a row read one row of the input.
 };
 
 // Shared memory is the warps' sums, [warp, group, 16] floats; for one token, its halves; then the rings.
@@ -213,6 +267,22 @@ struct RowsArguments {
 
 constexpr int kMostExperts = 1024;
 
+// Of expert_blocks.cu. It has `block_tiles` blocks for each group, and a stage is a depth tile's activations
+// and weights.
+constexpr int kBlockTokens = 64;
+constexpr int kBlockTiles = 16;
+constexpr int kBlockThreads = kBlockTiles / 2 * kWarpSize;
+constexpr int kActivationWords = kBlockTokens * kTileDepth / 2;
+
+struct ReadChoicesArguments {
+  const void* given;
+  int* experts;
+  int choices;
+  int count;
+  bool is_wide;
+  Reporter reporter;
+};
+
 // As graph/operators/experts.h defines it.
 struct RouteArguments {
   const float* logits;
@@ -232,7 +302,8 @@ struct RouteArguments {
 struct SortArguments {
   const int* experts;
   int* rows;           // For each choice.
-  int* group_experts;  // For each group.
+  int* group_experts;  // These two for each group.
+  int* group_sizes;
   int choices;
   int count;
   int group;
@@ -249,7 +320,7 @@ struct RoundChoicesArguments {
 
 struct CombineArguments {
   const float* results;
-  const float* weights;
+  const float* weights;   // Null for ones.
   const int* rows;        // Null if each choice is its own row.
   const float* residual;  // May be null.
   float* output;
@@ -344,6 +415,9 @@ constexpr int kPartialTail = 4;  // A partial result is its sums, then its peak 
 // As many as can merge their partial results in 48 KB.
 DOPPIO_HOST_AND_DEVICE constexpr int decode_warps(int depth) { return depth > 128 ? 4 : 8; }
 
+// A warp's registers hold the sums of a depth of 256 at most. A deeper head is cut into slices of its values.
+DOPPIO_HOST_AND_DEVICE constexpr int slices_of(int depth) { return (depth + 255) / 256; }
+
 struct PagedArguments {
   const float* projections;
   uint8_t* cache;
@@ -351,13 +425,16 @@ struct PagedArguments {
   const int* sequences;
   const int* starts;
   const int* block_table;
-  const float* cosines;  // These four may be null.
+  const int* last_seen;  // The positions, if the node has none.
+  const float* cosines;  // These six may be null.
   const float* sines;
   const float* query_norm;
   const float* key_norm;
+  const float* value_norm;
+  const float* sinks;
   float* output;
   void* queries;       // [tokens, heads, depth], normalised and rotated. float16 for the tensor cores.
-  float* partials;     // [decode block, kHeadsPerDecodeBlock, depth + kPartialTail]
+  float* partials;     // [decode block, kHeadsPerDecodeBlock, slice + kPartialTail]
   unsigned* arrivals;  // A counter for the splits of each result. They are zero between launches.
   int tokens;
   int sequence_count;
@@ -376,6 +453,7 @@ struct PagedArguments {
   float epsilon;
   Type cache_type;
   bool is_interleaved;
+  bool is_latent;
   bool uses_tensor_cores;
 };
 

@@ -57,8 +57,8 @@ __device__ inline void attend_plainly(const PagedArguments& arguments) {
   const int token = warp_number() / arguments.heads;
   if (token >= arguments.tokens || arguments.positions[token] < 0) return;
   const int depth = arguments.depth;
-  const int last = arguments.positions[token];
-  const int first = window_start(arguments, last);
+  const int last = arguments.last_seen[token];
+  const int first = window_start(arguments, arguments.positions[token]);
   const float* query = static_cast<const float*>(arguments.queries) + warp_number() * depth;
   float* sums = arguments.output + warp_number() * depth;
   clear(sums, depth, lane, kWarpSize);
@@ -68,9 +68,9 @@ __device__ inline void attend_plainly(const PagedArguments& arguments) {
     uint8_t* head = head_in(arguments, page_of(arguments, arguments.sequences[token], start),
                             warp_number() % arguments.heads / arguments.group);
     const auto cached = [&](Part part, int position, int column) {
-      const int index = (part * kPagePositions + position) * depth + column;
+      const int index = ((arguments.is_latent ? 0 : part * kPagePositions) + position) * depth + column;
       if (arguments.cache_type != Type::kInt8) return load_floats<1>(head, arguments.cache_type, index).at[0];
-      return (head[index] - kByteBias) * scales_in(head, depth, part)[position];
+      return (head[index] - kByteBias) * scales_in(head, depth, part, arguments.is_latent)[position];
     };
     float score = 0;
     for (int column = 0; column < depth; ++column) score += query[column] * cached(kKey, lane, column);
@@ -89,6 +89,7 @@ __device__ inline void attend_plainly(const PagedArguments& arguments) {
     }
   }
   softmax.finish();
+  softmax.total += sink_weight(arguments, warp_number() % arguments.heads, softmax.base);
   for (int column = lane; column < depth; column += kWarpSize) sums[column] /= softmax.total;
 }
 
@@ -115,14 +116,15 @@ __device__ inline int first_tile_of(const PagedArguments& arguments, int sequenc
   return arguments.starts[sequence] * arguments.group / kRowsPerPrefillWarp + sequence;
 }
 
-template <int kDepth, bool kIsInt8>
+template <int kDepth, bool kIsInt8, bool kIsLatent>
 __device__ inline void prefill(const PagedArguments& arguments) {
   constexpr int kKeys = kDepth > 128 ? kKeysPerStep : kPagePositions;
   admit_next_kernel();
   await_earlier_kernels();
 
   // The last tokens have the most keys, so they start first.
-  const int block = gridDim.x - 1 - blockIdx.x;
+  const int slice = blockIdx.x % slices_of(kDepth);
+  const int block = (gridDim.x - 1 - blockIdx.x) / slices_of(kDepth);
   const int kv_head = block % arguments.kv_heads;
   const int tile = block / arguments.kv_heads * kWarpsPerBlock + threadIdx.x / kWarpSize;
   int sequence = 0;
@@ -135,33 +137,32 @@ __device__ inline void prefill(const PagedArguments& arguments) {
   if (rows <= arguments.group || first_row >= rows) return;
 
   const int first_token = arguments.starts[sequence];
-  const int first_position = arguments.positions[first_token];
-  const auto position_of = [&](int row) {
-    return first_position + (only_reads(arguments) ? 0 : min(row, rows - 1) / arguments.group);
-  };
+  const auto token_of = [&](int row) { return first_token + min(row, rows - 1) / arguments.group; };
   const auto offset_of = [&](int row) {
     const int token = first_token + row / arguments.group;
     return (token * arguments.heads + kv_head * arguments.group + row % arguments.group) * kDepth;
   };
-  PagedWarp<kDepth, kIsInt8, 2, kKeys> warp{arguments};
+  PagedWarp<kDepth, kIsInt8, kIsLatent, 2, kKeys> warp{arguments, slice};
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     const int row = min(first_row + side * 8 + warp.lane / 4, rows - 1);
-    warp.positions[side] = position_of(row);
-    warp.set_query(side, static_cast<const __half*>(arguments.queries) + offset_of(row));
+    warp.set_query(side, static_cast<const __half*>(arguments.queries) + offset_of(row),
+                   arguments.positions[token_of(row)], arguments.last_seen[token_of(row)]);
   }
-  walk(warp, sequence, kv_head, window_start(arguments, position_of(first_row)) / kKeys * kKeys,
-       position_of(first_row + kRowsPerPrefillWarp - 1) + 1, kKeys);
+  walk(warp, sequence, kv_head, window_start(arguments, arguments.positions[token_of(first_row)]) / kKeys * kKeys,
+       arguments.last_seen[token_of(first_row + kRowsPerPrefillWarp - 1)] + 1, kKeys);
 
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     warp.softmax[side].finish();
+    const int head = kv_head * arguments.group + (first_row + side * 8 + warp.lane / 4) % arguments.group;
+    warp.softmax[side].total += sink_weight(arguments, head, warp.softmax[side].base);
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
       const float factor = warp.from_query(1 / warp.softmax[side].total, odd);
       const int row = first_row + side * 8 + warp.lane % 4 * 2 + odd;
       if (row >= rows) continue;
-      float* output = arguments.output + offset_of(row);
+      float* output = arguments.output + offset_of(row) + slice * warp.kSlice;
       warp.for_each_sum(side, odd, [&](int column, float sum) { output[column] = sum * factor; });
     }
   }
@@ -193,8 +194,8 @@ struct Partial {
 };
 
 // The block's warps take its stretch of the context in turns. If that is split among blocks, the last to
-// finish merges their results. The grid is [split, sequence, key head, eight of its heads].
-template <int kDepth, bool kIsInt8>
+// finish merges their results. The grid is [split, sequence, key head, eight of its heads, slice].
+template <int kDepth, bool kIsInt8, bool kIsLatent>
 class Decoder {
  public:
   __device__ explicit Decoder(const PagedArguments& arguments) : arguments_(arguments) {}
@@ -209,7 +210,7 @@ class Decoder {
 
     __shared__ __align__(16) __half queries[kHeadsPerDecodeBlock][kDepth];
     const bool writes = end_ > position_ && !only_reads(arguments_);
-    for (int task = warp_; task < heads_ + (writes ? 2 : 0); task += kWarps) {
+    for (int task = warp_; task < heads_ + (!writes ? 0 : kIsLatent ? 1 : 2); task += kWarps) {
       const int index = task < heads_ ? first_head_ + task
                                       : arguments_.heads + (task - heads_) * arguments_.kv_heads + kv_head_;
       HeadVector(arguments_, token_, index)
@@ -217,15 +218,14 @@ class Decoder {
     }
     __syncthreads();
 
-    PagedWarp<kDepth, kIsInt8, 1, kKeysPerStep> warp{arguments_};
-    warp.positions[0] = position_;
-    if (warp.lane / 4 < heads_) warp.set_query(0, queries[warp.lane / 4]);
+    PagedWarp<kDepth, kIsInt8, kIsLatent, 1, kKeysPerStep> warp{arguments_, slice_};
+    warp.set_query(0, queries[min(warp.lane / 4, heads_ - 1)], position_, position_);
     walk(warp, sequence_, kv_head_, begin_ + warp_ * kKeysPerStep, end_, kWarps * kKeysPerStep);
 
     __shared__ __align__(16) float partials[kWarps][kHeadsPerDecodeBlock][kPitch];
     warp.softmax[0].finish();
     if (warp.lane % 4 == 0) {
-      store<float, 2>(partials[warp_][warp.lane / 4], kDepth, {warp.softmax[0].peak, warp.softmax[0].total});
+      store<float, 2>(partials[warp_][warp.lane / 4], kSlice, {warp.softmax[0].peak, warp.softmax[0].total});
     }
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
@@ -238,7 +238,9 @@ class Decoder {
 
  private:
   static constexpr int kWarps = decode_warps(kDepth);
-  static constexpr int kPitch = kDepth + kPartialTail;
+  static constexpr int kSlices = slices_of(kDepth);
+  static constexpr int kSlice = kDepth / kSlices;
+  static constexpr int kPitch = kSlice + kPartialTail;
   static constexpr int kPartialFloats = kHeadsPerDecodeBlock * kPitch;
 
   // A kernel must not end before the one that it follows. And when there is one token, no other kernel is
@@ -275,7 +277,7 @@ class Decoder {
       prefetch(arguments_.sines + token_ * arguments_.pairs + lane * 8);
     }
     const int key = begin_ + (lane / 2 * kWarps + warp_) * kKeysPerStep;
-    if (lane >= 2 * kTurns || key >= end_) return;
+    if (lane >= 2 * kTurns || key >= end_ || (kIsLatent && lane % 2 != 0)) return;
     const uint8_t* head = head_in(arguments_, page_of(arguments_, sequence_, key), kv_head_);
     prefetch_range(head + (lane % 2 * kPagePositions + key % kPagePositions) * kVectorBytes,
                    kKeysPerStep * kVectorBytes);
@@ -283,18 +285,19 @@ class Decoder {
 
   // Merges partial results into `target` or, without one, into the output.
   __device__ void merge(const float* partials, int count, float* target) const {
-    for (int index = threadIdx.x * kVectorWidth; index < heads_ * kDepth;
+    for (int index = threadIdx.x * kVectorWidth; index < heads_ * kSlice;
          index += blockDim.x * kVectorWidth) {
-      const int head = index / kDepth;
-      const int column = index % kDepth;
-      Partial merged(partials + head * kPitch, count, kPartialFloats, kDepth, column);
+      const int head = index / kSlice;
+      const int column = index % kSlice;
+      Partial merged(partials + head * kPitch, count, kPartialFloats, kSlice, column);
       if (target != nullptr) {
         store<float>(target, head * kPitch + column, merged.sums);
-        if (column == 0) store<float, 2>(target, head * kPitch + kDepth, {merged.peak, merged.total});
+        if (column == 0) store<float, 2>(target, head * kPitch + kSlice, {merged.peak, merged.total});
       } else {
-        transform(merged.sums, [factor = 1 / merged.total](float sum) { return sum * factor; });
-        store<float>(arguments_.output, (token_ * arguments_.heads + first_head_) * kDepth + index,
-                     merged.sums);
+        const float total = merged.total + sink_weight(arguments_, first_head_ + head, merged.peak);
+        transform(merged.sums, [factor = 1 / total](float sum) { return sum * factor; });
+        store<float>(arguments_.output,
+                     (token_ * arguments_.heads + first_head_ + head) * kDepth + slice_ * kSlice + column, merged.sums);
       }
     }
   }
@@ -321,9 +324,11 @@ class Decoder {
   const int split_ = blockIdx.x / results_;
   const int result_ = blockIdx.x % results_;
   const int octets_ = (arguments_.group + kHeadsPerDecodeBlock - 1) / kHeadsPerDecodeBlock;
-  const int sequence_ = result_ / octets_ / arguments_.kv_heads;
-  const int kv_head_ = result_ / octets_ % arguments_.kv_heads;
-  const int first_head_ = kv_head_ * arguments_.group + result_ % octets_ * kHeadsPerDecodeBlock;
+  const int slice_ = result_ % kSlices;
+  const int octet_ = result_ / kSlices;
+  const int sequence_ = octet_ / octets_ / arguments_.kv_heads;
+  const int kv_head_ = octet_ / octets_ % arguments_.kv_heads;
+  const int first_head_ = kv_head_ * arguments_.group + octet_ % octets_ * kHeadsPerDecodeBlock;
   const int heads_ = min(kHeadsPerDecodeBlock, (kv_head_ + 1) * arguments_.group - first_head_);
   int token_ = 0;
   int position_ = 0;
@@ -332,25 +337,25 @@ class Decoder {
   int end_ = 0;
 };
 
-template <int kDepth, bool kIsInt8>
+template <int kDepth, bool kIsInt8, bool kIsLatent>
 __device__ inline void decode(const PagedArguments& arguments) {
-  Decoder<kDepth, kIsInt8>(arguments).run();
+  Decoder<kDepth, kIsInt8, kIsLatent>(arguments).run();
 }
 
-#define DOPPIO_PAGED_KERNELS(type, is_int8, depth)                                                         \
-  DOPPIO_BOUNDED_KERNEL(paged_decode_##type##_##depth, PagedArguments, decode_warps(depth) * kWarpSize, 2, \
-                        decode<depth, is_int8>)                                                            \
-  DOPPIO_BOUNDED_KERNEL(paged_prefill_##type##_##depth, PagedArguments, kBlockSize, 1,                     \
-                        prefill<depth, is_int8>)
+#define DOPPIO_PAGED_KERNELS_OF(name, is_int8, depth, is_latent) \
+  DOPPIO_BOUNDED_KERNEL(paged_decode_##name, PagedArguments, decode_warps(depth) * kWarpSize, 2, decode<depth, is_int8, is_latent>) \
+  DOPPIO_BOUNDED_KERNEL(paged_prefill_##name, PagedArguments, kBlockSize, 1, prefill<depth, is_int8, is_latent>)
 
-DOPPIO_PAGED_KERNELS(f16, false, 64)
-DOPPIO_PAGED_KERNELS(f16, false, 96)
-DOPPIO_PAGED_KERNELS(f16, false, 128)
-DOPPIO_PAGED_KERNELS(f16, false, 256)
-DOPPIO_PAGED_KERNELS(i8, true, 64)
-DOPPIO_PAGED_KERNELS(i8, true, 96)
-DOPPIO_PAGED_KERNELS(i8, true, 128)
-DOPPIO_PAGED_KERNELS(i8, true, 256)
+#define DOPPIO_PAGED_KERNELS(name, depth, is_latent) \
+  DOPPIO_PAGED_KERNELS_OF(f16_##name, false, depth, is_latent) \
+  DOPPIO_PAGED_KERNELS_OF(i8_##name, true, depth, is_latent)
+
+DOPPIO_PAGED_KERNELS(64, 64, false)
+DOPPIO_PAGED_KERNELS(96, 96, false)
+DOPPIO_PAGED_KERNELS(128, 128, false)
+DOPPIO_PAGED_KERNELS(256, 256, false)
+DOPPIO_PAGED_KERNELS(512, 512, false)
+DOPPIO_PAGED_KERNELS(576_latent, 576, true)
 
 #endif
 

@@ -7,6 +7,9 @@
 //                                  1`.
 //
 // Eight queries are a side. With one side, as when a token's heads share their keys, no sum is wasted.
+//
+// Of a head that is deeper than the registers hold, a warp sums one slice, and reads its queries again for each
+// step. A latent cache's values are its keys, transposed in the registers.
 #pragma once
 
 #include "attention_tiles.cuh"
@@ -36,27 +39,40 @@ struct Fragment {
   }
 };
 
-template <int kDepth, bool kIsInt8, int kSides, int kKeys>
+// Of 8 x 8 numbers, which lie as a matrix instruction has them.
+__device__ inline uint32_t transposed(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
+template <int kDepth, bool kIsInt8, bool kIsLatent, int kSides, int kKeys>
 struct PagedWarp {
+  static constexpr bool kIsSliced = slices_of(kDepth) > 1;
+  static constexpr int kSlice = kDepth / slices_of(kDepth);
   static constexpr int kChunks = kDepth / 32;
   static constexpr int kOctets = kKeys / 8;
   static constexpr int kSteps = kKeys / kKeysPerStep;
-  static constexpr int kBands = kDepth / 16;
+  static constexpr int kBands = kSlice / 16;
   using Scores = float[kOctets][4];
+  static_assert(!kIsSliced || kSteps == 1);
 
   const PagedArguments& arguments;
+  const int slice;
   const int lane = threadIdx.x % kWarpSize;
-  uint4 queries[kSides][kChunks] = {};
-  int positions[kSides] = {};
+  uint4 queries[kSides][kIsSliced ? 1 : kChunks] = {};
+  const uint4* query_sources[kSides] = {};
+  int last_seen[kSides] = {};
+  unsigned reach[kSides] = {};  // How many positions are seen, counting back from that.
   RunningSoftmax<4> softmax[kSides] = {};
   float sums[kSides][kBands][4] = {};
 
-  // Sets this lane's query of a side. One that is never set is zero, and harmless.
-  __device__ void set_query(int side, const __half* query) {
+  // Sets this lane's query of a side.
+  __device__ void set_query(int side, const __half* query, int position, int last) {
+    last_seen[side] = last;
+    reach[side] = arguments.window > 0 ? arguments.window + (last - position) : INT32_MAX;
+    query_sources[side] = reinterpret_cast<const uint4*>(query) + lane % 4;
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      queries[side][chunk] = reinterpret_cast<const uint4*>(query)[chunk * 4 + lane % 4];
-    }
+    for (int chunk = 0; chunk < kChunks && !kIsSliced; ++chunk) queries[side][chunk] = query_sources[side][chunk * 4];
   }
 
   // This lane's share of the first piece of kKeys keys or values.
@@ -67,28 +83,29 @@ struct PagedWarp {
 
   // Takes in the kKeys positions from `first_key`, a multiple of that.
   __device__ void attend(uint8_t* head, int first_key) {
-    Fragment<kIsInt8> keys[kOctets * kChunks];
+    Fragment<kIsInt8> keys[kIsSliced ? 1 : kOctets * kChunks];
     Fragment<kIsInt8> values[kSteps * kBands];
     float2 scales[2][kOctets];
 #pragma unroll
-    for (int index = 0; index < kOctets * kChunks; ++index) {
+    for (int index = 0; index < kOctets * kChunks && !kIsSliced; ++index) {
       keys[index] = pieces(head, kKey, first_key)[index * kWarpSize];
     }
 #pragma unroll
     for (int index = 0; index < kSteps * kBands; ++index) {
-      values[index] = pieces(head, kValue, first_key)[index * kWarpSize];
+      const int piece = kIsLatent ? index % 2 * kChunks + (slice * kBands + index) / 2 : slice * kBands + index;
+      values[index] = pieces(head, kIsLatent ? kKey : kValue, first_key)[piece * kWarpSize];
     }
     if constexpr (kIsInt8) {
 #pragma unroll
       for (int index = 0; index < 2 * kOctets; ++index) {
-        const float* first = scales_in(head, kDepth, Part(index / kOctets)) + first_key % kPagePositions;
+        const float* first = scales_in(head, kDepth, Part(index / kOctets), kIsLatent) + first_key % kPagePositions;
         scales[index / kOctets][index % kOctets] =
             reinterpret_cast<const float2*>(first)[index % kOctets * 4 + lane % 4];
       }
     }
 
     Scores scores = {};
-    score(scores, keys);
+    score(scores, kIsSliced ? pieces(head, kKey, first_key) : keys);
     for_each(scores, [&](float& score, int, int octet, int odd) {
       score *= arguments.scale;
       if constexpr (kIsInt8) score *= kByteBias * (odd ? scales[kKey][octet].y : scales[kKey][octet].x);
@@ -103,12 +120,14 @@ struct PagedWarp {
     accumulate(scores, values);
   }
 
-  // Calls visit(depth, sum) for this lane's sums of its even or its odd query.
+  // Calls visit(column of the slice, sum) for this lane's sums of its even or its odd query.
   template <typename Visit>
   __device__ void for_each_sum(int side, int odd, Visit visit) const {
 #pragma unroll
-    for (int index = 0; index < 2 * kBands; ++index)
-      visit(index * 8 + lane / 4, sums[side][index / 2][index % 2 * 2 + odd]);
+    for (int index = 0; index < 2 * kBands; ++index) {
+      const int latent_column = index / 4 * 32 + lane / 8 * 8 + index % 4 * 2 + lane / 4 % 2;
+      visit(kIsLatent ? latent_column : index * 8 + lane / 4, sums[side][index / 2][index % 2 * 2 + odd]);
+    }
   }
 
   // What the lanes of the query that this lane sums for have.
@@ -130,11 +149,14 @@ struct PagedWarp {
   __device__ void score(Scores& scores, const Fragment<kIsInt8>* keys) const {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const uint4 top = queries[0][chunk];
-      const uint4 bottom = kSides == 2 ? queries[kSides - 1][chunk] : uint4{};
+      const auto query = [&](int side) {
+        return kIsSliced ? query_sources[side][chunk * 4] : queries[side][kIsSliced ? 0 : chunk];
+      };
+      const uint4 top = query(0);
+      const uint4 bottom = kSides == 2 ? query(kSides - 1) : uint4{};
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet) {
-        const Fragment<kIsInt8>& key = keys[octet * kChunks + chunk];
+        const Fragment<kIsInt8> key = keys[(octet * kChunks + chunk) * (kIsSliced ? kWarpSize : 1)];
         multiply_add<__half>(scores[octet], {top.x, bottom.x, top.y, bottom.y}, key.pair(0), key.pair(1));
         multiply_add<__half>(scores[octet], {top.z, bottom.z, top.w, bottom.w}, key.pair(2), key.pair(3));
       }
@@ -146,10 +168,9 @@ struct PagedWarp {
       for_each(scores, [&](float& score, int, int, int) { score = capped(score, arguments.soft_cap); });
     }
     // A key after the query has an age that wraps around, and so is outside any window.
-    const unsigned window = arguments.window > 0 ? arguments.window : INT32_MAX;
     for_each(scores, [&](float& score, int side, int octet, int odd) {
-      const unsigned age = positions[side] - (first_key + lane % 4 * 2) - (octet * 8 + odd);
-      if (age >= window) score = -INFINITY;
+      const unsigned age = last_seen[side] - (first_key + lane % 4 * 2) - (octet * 8 + odd);
+      if (age >= reach[side]) score = -INFINITY;
     });
   }
 
@@ -176,7 +197,12 @@ struct PagedWarp {
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {
         const Fragment<kIsInt8>& value = values[step * kBands + band];
-        const uint32_t left[4] = {value.pair(0), value.pair(1), value.pair(2), value.pair(3)};
+        uint32_t left[4];
+#pragma unroll
+        for (int index = 0; index < 4; ++index) {
+          left[index] = kIsLatent ? transposed(values[band / 2 * 2 + index / 2].pair(band % 2 * 2 + index % 2))
+                                  : value.pair(index);
+        }
 #pragma unroll
         for (int side = 0; side < kSides; ++side) {
           const float* low = weights[2 * step] + 2 * side;

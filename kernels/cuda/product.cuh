@@ -10,6 +10,7 @@
 #pragma once
 
 #include "adaptive_bit_op.cuh"
+#include "expert_results.cuh"
 #include "fused_ops.cuh"
 #include "indexing.cuh"
 #include "overlap.cuh"
@@ -37,9 +38,9 @@ class Product {
     int expert_row = 0;
     if constexpr (kIsGrouped) {
       await_earlier_kernels();
-      const int expert = arguments_.groups.experts[first_token_ / kTokens];
-      if (expert < 0) return;
-      expert_row = expert * arguments_.groups.expert_rows;
+      expert_ = arguments_.groups.experts[first_token_ / kTokens];
+      if (expert_ < 0) return;
+      expert_row = expert_ * arguments_.groups.expert_rows;
     }
     uint32_t split = warp_;
     const int tile = peel(split, arguments_.block_tiles);
@@ -105,6 +106,10 @@ class Product {
   __device__ void prepare_result() {
     if (result_token_ >= result_tokens_) return;
     result_.prepare(arguments_.ending, first_token_ + result_token_, column_);
+    if constexpr (kIsGrouped) {
+      expert_columns_[0] = {arguments_, expert_, 0, column_};
+      if (arguments_.stack.is_gated) expert_columns_[1] = {arguments_, expert_, 1, column_};
+    }
     if (kTokens > 1) token_factor_ = arguments_.rounded.factors[first_token_ + result_token_];
   }
 
@@ -146,8 +151,12 @@ class Product {
   __device__ void conclude(const float* partials) {
 #pragma unroll 1
     while (result_token_ < result_tokens_) {
-      result_.write(arguments_.ending, {total(partials, result_tile_)},
-                    {arguments_.stack.is_gated ? total(partials, result_tile_ + 1) : 1});
+      const bool is_gated = arguments_.stack.is_gated;
+      float first = total(partials, result_tile_);
+      float second = is_gated ? total(partials, result_tile_ + 1) : 1;
+      if (kIsGrouped) first = expert_columns_[0].first(arguments_.groups, first);
+      if (kIsGrouped && is_gated) second = expert_columns_[1].second(arguments_.groups, second);
+      result_.write(arguments_.ending, {first}, {second});
       if (kTokens == 1) return;
       result_token_ += kProductThreads >> arguments_.width_bits;
       prepare_result();
@@ -167,6 +176,8 @@ class Product {
   int result_tokens_;
   int column_;
   Result<1> result_;
+  int expert_ = 0;
+  ExpertColumn expert_columns_[2];
   float token_factor_ = 0;
 };
 

@@ -10,6 +10,7 @@ doppio_component(core
     file_ledger.cc
     file_watch.cc
     fork.cc
+    grid.cc
     guarded_mapping.cc
     memory.cc
     pending_file.cc

@@ -6,6 +6,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/fork.h"
 #include "core/memory.h"
 
 namespace doppio {
@@ -32,6 +33,20 @@ struct SequenceStorage {
   std::vector<uint64_t> footprints;  // Of each start.
   std::atomic<size_t> used = 0;
 };
+
+struct DeferredStorage {
+  int64_t rows;
+  int64_t row_bytes;
+  Tensors sources;
+  Tensor::RowFiller fill;
+  std::shared_ptr<std::byte> memory;  // It takes no room until the rows are made.
+  mutable Mutex mutex = {};
+  mutable std::atomic<bool> is_made = false;
+};
+
+const DeferredStorage& deferred_storage(const std::shared_ptr<const void>& owner) {
+  return *static_cast<const DeferredStorage*>(owner.get());
+}
 
 std::shared_ptr<SequenceStorage> store_items(std::span<const Tensor> items, size_t room) {
   auto storage = std::make_shared<SequenceStorage>(room);
@@ -95,6 +110,36 @@ Tensor Tensor::map(DType dtype, Shape shape, std::shared_ptr<const MappedFile> f
   const MappedFile* mapping = file.get();
   auto* data = const_cast<std::byte*>(bytes.data()) + offset;
   return Tensor({dtype, std::move(shape), size, data, std::move(file), mapping});
+}
+
+Tensor Tensor::deferred(int64_t rows, int64_t row_bytes, Tensors sources, RowFiller fill) {
+  const int64_t size = checked_multiply(rows, row_bytes);
+  if (size == 0) return allocate(DType::kUint8, {rows, row_bytes});
+  const MappedFile* file = sources.front().file();
+  std::shared_ptr<const DeferredStorage> storage(
+      new DeferredStorage{rows, row_bytes, std::move(sources), std::move(fill), allocate_zeros(size)});
+  std::byte* data = storage->memory.get();
+  return Tensor({DType::kUint8, {rows, row_bytes}, size, data, std::move(storage), file, nullptr, true});
+}
+
+void Tensor::make_rows() const {
+  const DeferredStorage& storage = deferred_storage(state_->owner);
+  if (storage.is_made) return;
+  const std::lock_guard lock(storage.mutex);
+  if (!storage.is_made) storage.fill(0, storage.rows, storage.memory.get());
+  storage.is_made = true;
+  drop_pages();
+}
+
+Tensor Tensor::transient() const {
+  if (!state_->is_deferred || deferred_storage(state_->owner).is_made) return *this;
+  const DeferredStorage& storage = deferred_storage(state_->owner);
+  const int64_t offset = state_->data - storage.memory.get();
+  const int64_t begin = offset / storage.row_bytes;
+  const int64_t end = ceil_div(offset + static_cast<int64_t>(byte_count()), storage.row_bytes);
+  const std::shared_ptr<std::byte> memory = allocate_bytes((end - begin) * storage.row_bytes);
+  if (begin < end) storage.fill(begin, end, memory.get());
+  return wrap(dtype(), shape(), memory.get() + offset % storage.row_bytes, memory);
 }
 
 Tensor Tensor::scalar(double value, DType dtype) {
@@ -199,7 +244,7 @@ Tensor Tensor::clone() const {
 
 bool Tensor::is_aligned() const {
   const auto alignment = static_cast<uintptr_t>(std::clamp(bit_count(dtype()) / 8, 1, 8));
-  return device() != nullptr || reinterpret_cast<uintptr_t>(bytes()) % alignment == 0;
+  return device() != nullptr || reinterpret_cast<uintptr_t>(address()) % alignment == 0;
 }
 
 Tensor Tensor::rows(int64_t begin, int64_t end) const {
@@ -215,7 +260,11 @@ Tensor Tensor::rows(int64_t begin, int64_t end) const {
 }
 
 void Tensor::drop_pages() const {
-  if (state_->file != nullptr) state_->file->drop_pages({bytes(), byte_count()});
+  if (state_->is_deferred) {
+    for (const Tensor& source : deferred_storage(state_->owner).sources) source.drop_pages();
+  } else if (state_->file != nullptr) {
+    state_->file->drop_pages({bytes(), byte_count()});
+  }
 }
 
 void Tensor::verify(const Threads* threads) const {

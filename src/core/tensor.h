@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -50,6 +51,11 @@ class Tensor {
   // Part of a mapped file; fails if the file is too short.
   static Tensor map(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file, uint64_t offset);
 
+  // uint8[rows,row_bytes] that `fill` makes from `sources` when they are first read, on any thread. A reader
+  // that needs them only once, as in packing a weight, takes transient() and so leaves them unmade.
+  using RowFiller = std::function<void(int64_t begin, int64_t end, std::byte* target)>;
+  static Tensor deferred(int64_t rows, int64_t row_bytes, std::vector<Tensor> sources, RowFiller fill);
+
   template <typename T>
   static Tensor from(const std::vector<T>& elements, Shape shape) {
     Tensor tensor = allocate(dtype_of<T>(), std::move(shape));
@@ -75,14 +81,18 @@ class Tensor {
   int rank() const { return static_cast<int>(state_->shape.size()); }
   int64_t size() const { return state_->size; }
   size_t byte_count() const { return static_cast<size_t>(ceil_div(size() * bit_count(dtype()), 8)); }
-  std::byte* bytes() const { return state_->data; }
+  std::byte* bytes() const {
+    if (state_->is_deferred) make_rows();
+    return state_->data;
+  }
+  const void* address() const { return state_->data; }     // To tell tensors apart, and not to read.
   const Device* device() const { return state_->device; }  // Null for the host.
 
   // The elements; rejects any other dtype than T's.
   template <typename T>
   T* data() const {
     expect_dtype(dtype_of<T>());
-    return reinterpret_cast<T*>(state_->data);
+    return reinterpret_cast<T*>(bytes());
   }
 
   std::string_view string(int64_t index) const;
@@ -111,13 +121,18 @@ class Tensor {
   // A deep copy, which owns its elements, strings and items.
   Tensor clone() const;
 
+  // This tensor or, if it is deferred, its elements in memory of their own.
+  Tensor transient() const;
+
   bool is_aligned() const;
   Tensor aligned() const { return is_aligned() ? *this : clone(); }
 
   // Says that the elements are not needed soon. Mapped ones leave memory, but stay readable.
   void drop_pages() const;
 
-  // Null unless it is mapped.
+  bool is_mapped() const { return state_->file != nullptr && !state_->is_deferred; }
+
+  // Null unless it is mapped, or made from one that is.
   const MappedFile* file() const { return state_->file; }
 
   // Fails if it is mapped from a file with checksums, and is damaged. `threads` may be null.
@@ -132,10 +147,12 @@ class Tensor {
     std::shared_ptr<const void> owner;
     const MappedFile* file;
     const Device* device = nullptr;
+    bool is_deferred = false;
   };
 
   explicit Tensor(State state);
 
+  void make_rows() const;
   void expect_dtype(DType wanted) const;
   void expect_size(size_t wanted) const;
 

@@ -20,14 +20,14 @@ constexpr const char* kIndexName = "model.safetensors.index.json";
 
 DType dtype_named(std::string_view name) {
   constexpr std::pair<std::string_view, DType> kTypes[] = {
-      {"F64", DType::kFloat64},       {"F32", DType::kFloat32},
-      {"F16", DType::kFloat16},       {"BF16", DType::kBfloat16},
-      {"I64", DType::kInt64},         {"I32", DType::kInt32},
-      {"I16", DType::kInt16},         {"I8", DType::kInt8},
-      {"U64", DType::kUint64},        {"U32", DType::kUint32},
-      {"U16", DType::kUint16},        {"U8", DType::kUint8},
-      {"BOOL", DType::kBool},         {"F8_E4M3", DType::kFloat8E4m3fn},
-      {"F8_E5M2", DType::kFloat8E5m2}};
+      {"F64", DType::kFloat64},        {"F32", DType::kFloat32},
+      {"F16", DType::kFloat16},        {"BF16", DType::kBfloat16},
+      {"I64", DType::kInt64},          {"I32", DType::kInt32},
+      {"I16", DType::kInt16},          {"I8", DType::kInt8},
+      {"U64", DType::kUint64},         {"U32", DType::kUint32},
+      {"U16", DType::kUint16},         {"U8", DType::kUint8},
+      {"BOOL", DType::kBool},          {"F8_E4M3", DType::kFloat8E4m3fn},
+      {"F8_E5M2", DType::kFloat8E5m2}, {"F8_E8M0", DType::kFloat8E8m0}};
   for (const auto& [known, dtype] : kTypes) {
     if (known == name) return dtype;
   }

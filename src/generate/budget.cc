@@ -23,18 +23,47 @@ uint64_t working_bytes(const models::Dimensions& sizes, const StepLimits& limits
 
 uint64_t mebibytes(uint64_t bytes) { return (bytes + kMebibyte - 1) / kMebibyte; }
 
+// Over all the layers.
+struct StateBytes {
+  int64_t page = 0;
+  int64_t window_page = 0;
+  int64_t slot = 0;
+  int64_t window = 0;  // The longest, in tokens.
+
+  explicit StateBytes(std::span<const nn::LayerState> states) {
+    for (const nn::LayerState& state : states) {
+      int64_t& bytes = state.window > 0 ? window_page : page;
+      bytes = checked_add(bytes, state.page_bytes);
+      slot = checked_add(slot, state.slot_bytes);
+      window = std::max(window, state.window);
+    }
+    page = std::max<int64_t>(page, 1);  // Without attention, pages still name prefixes.
+  }
+
+  // The layers with a window never need more pages than the others.
+  int64_t of_pages(int64_t pages, int64_t window_pages) const {
+    return checked_add(checked_multiply(pages, page),
+                       checked_multiply(std::min(pages, window_pages), window_page));
+  }
+
+  int64_t pages_within(int64_t bytes, int64_t window_pages) const {
+    const int64_t alike = bytes / (page + window_page);
+    return alike <= window_pages ? alike : (bytes - window_pages * window_page) / page;
+  }
+};
+
 }  // namespace
+
+int64_t pages_in_window(int64_t window) { return ceil_div(window, kPageSize) + 2; }
+
+int64_t pages_in_step(const StepLimits& limits) {
+  return ceil_div(std::max(limits.tokens, limits.reads_whole_images ? kMostWholeImageTokens : 0), kPageSize);
+}
 
 Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::LayerState> states,
                    const CacheOptions& options, const StepLimits& limits, uint64_t free_bytes,
                    const std::string& device) {
-  int64_t page_bytes = 0;
-  int64_t slot_bytes = 0;
-  for (const nn::LayerState& state : states) {
-    page_bytes = checked_add(page_bytes, state.page_bytes);
-    slot_bytes = checked_add(slot_bytes, state.slot_bytes);
-  }
-  page_bytes = std::max<int64_t>(page_bytes, 1);  // Without attention, pages still name prefixes.
+  const StateBytes bytes(states);
   const bool is_limited = options.memory_limit != 0 && options.memory_limit < free_bytes;
   const uint64_t allowed = is_limited ? options.memory_limit : free_bytes;
   const uint64_t fixed = dimensions.packed_bytes + working_bytes(dimensions, limits);
@@ -42,8 +71,9 @@ Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::Lay
   const int64_t shortest =
       options.context != 0 ? options.context : std::min(dimensions.usual_context, kShortestContext);
   const int64_t fewest_pages = ceil_div(shortest, kPageSize);
+  const int64_t fewest_window_pages = pages_in_window(bytes.window) + pages_in_step(limits);
   const uint64_t least_cache =
-      checked_add(checked_multiply(fewest_pages, page_bytes), checked_multiply(2, slot_bytes));
+      checked_add(bytes.of_pages(fewest_pages, fewest_window_pages), checked_multiply(2, bytes.slot));
   if (fixed + least_cache > allowed) {
     fail(Fault::kLimit,
          "it needs {} bytes ({} MiB for the weights, {} to work in, and {} for a context of {} tokens), but "
@@ -60,20 +90,25 @@ Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::Lay
   const uint64_t room = std::clamp(share, fixed, allowed) - fixed;
   const auto spare = static_cast<int64_t>(room - (is_limited && allowed <= share ? 0 : room / 10));
 
-  // Further slots may take half of what the least cache leaves.
+  // Further slots may take half of what the least cache leaves, and further windows half of the rest. Those
+  // that no sequence holds keep the ends of recent prompts.
   const int64_t sequences =
       std::min(kSequencesInContext * std::clamp<int64_t>(options.batch, 1, limits.rows), 2 * limits.rows);
   const int64_t beyond_least = std::max<int64_t>(spare - static_cast<int64_t>(least_cache), 0);
-  const int64_t slots = slot_bytes == 0 ? 0 : std::min(2 * sequences, 2 + beyond_least / 2 / slot_bytes);
-  const auto most_pages =
-      std::clamp<int64_t>((spare - slots * slot_bytes) / page_bytes, fewest_pages, INT32_MAX);
+  const int64_t slots = bytes.slot == 0 ? 0 : std::min(2 * sequences, 2 + beyond_least / 2 / bytes.slot);
+  const int64_t window_pages = std::min(
+      sequences * pages_in_window(bytes.window) + 2 * pages_in_step(limits),
+      fewest_window_pages + beyond_least / (slots == 0 ? 2 : 4) / std::max<int64_t>(bytes.window_page, 1));
+  const auto most_pages = std::clamp<int64_t>(bytes.pages_within(spare - slots * bytes.slot, window_pages),
+                                              fewest_pages, INT32_MAX);
   const int64_t context =
       options.context != 0 ? options.context : std::min(dimensions.usual_context, most_pages * kPageSize);
   const int64_t pages = std::min(
       most_pages, checked_multiply(ceil_div(context, kPageSize), std::max<int64_t>(options.batch, 1)));
 
-  Budget budget{{context, pages, options.dtype, slots},
-                static_cast<uint64_t>(pages * page_bytes + slots * slot_bytes),
+  const bool frees = bytes.window > 0 && window_pages < pages;
+  Budget budget{{context, pages, options.dtype, slots, frees ? window_pages : 0, frees ? bytes.window : 0},
+                static_cast<uint64_t>(bytes.of_pages(pages, window_pages) + slots * bytes.slot),
                 {}};
   if (options.context == 0) {
     budget.choice = text("the context is {} tokens{}, with a cache of {} MiB", context,

@@ -18,7 +18,15 @@ struct CacheOptions {
 struct StepLimits {
   int64_t tokens;
   int64_t rows;  // Of logits, and so sequences.
+  bool reads_whole_images = false;
 };
+
+// An image whose tokens see each other is read in one step, whatever the limit.
+constexpr int64_t kMostWholeImageTokens = 1280;
+
+// Of a window's own pages: the most that a sequence holds between steps, and what a step's tokens add.
+int64_t pages_in_window(int64_t window);
+int64_t pages_in_step(const StepLimits& limits);
 
 struct Budget {
   nn::CacheShape cache;

@@ -37,6 +37,7 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
   // The layers declare their state as they are built, and the budget that follows from it decides its shape.
   const models::BuiltDecoder smallest = build({1, 1, cache.dtype, 1});
   row_width_ = smallest.row_width;
+  limits_.reads_whole_images = std::ranges::count(smallest.inputs, nn::kLastSeen) != 0;
   dimensions_ = models::Dimensions::read(checkpoint);
   dimensions_.packed_bytes += adapter.byte_count();
   budget_ = make_budget(dimensions_, smallest.states, cache, limits_,
@@ -44,13 +45,14 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
                         is_on_device_ ? preferred->name() : "this machine");
   if (part != models::Part::kWhole) limits_.rows = limits_.tokens;
 
-  std::shared_ptr<Graph> graph = build(budget_.cache).graph;
+  models::BuiltDecoder built = build(budget_.cache);
+  inputs_ = built.inputs;
   if (options.notice && !budget_.choice.empty()) options.notice(budget_.choice);
   if (options.notice && budget_.cache.context > dimensions_.trained_context) {
     options.notice(text("the model was trained on a context of only {} tokens", dimensions_.trained_context));
   }
-  session_ =
-      std::make_unique<Session>(std::move(graph), std::move(options), std::move(cpu), std::move(preferred));
+  session_ = std::make_unique<Session>(std::move(built.graph), std::move(options), std::move(cpu),
+                                       std::move(preferred));
 }
 
 // A device replays a recording for each plan, so it wants few sizes. On the host, padding would cost far more
@@ -90,12 +92,56 @@ void Decoder::describe_tokens(std::span<const Work> batch, Tensors& inputs) cons
 }
 
 void Decoder::describe_slots(std::span<const Work> batch, Tensors& inputs) const {
-  inputs.emplace_back();
   int32_t* next = fill(inputs, nn::kSlots, {padded(std::ssize(batch)), 2}, SlotPool::kNone);
   for (const Work& work : batch) {
     *next++ = work.source_slot;
     *next++ = work.target_slot;
   }
+}
+
+// A page that was freed is behind the window, so any other can stand in its place.
+void Decoder::describe_windows(std::span<const Work> batch, Tensors& inputs) const {
+  const Shape shape = inputs[nn::kBlockTable].shape();
+  int32_t* row = fill(inputs, nn::kWindowTable, shape, 0);
+  for (const Work& work : batch) {
+    const auto pages = work.window_pages.first(ceil_div(std::ssize(work.tokens), kPageSize));
+    std::ranges::transform(pages, row, [](SlotPool::Slot page) { return std::max(page, 0); });
+    row += shape[1];
+  }
+}
+
+// On three axes, an image takes as many places as its longer side has tokens.
+void Decoder::describe_images(std::span<const Work> batch, Tensors& inputs) const {
+  constexpr int64_t kAxes = 3;
+  const int64_t count = inputs[nn::kTokens].size();
+  int32_t* row_of_token = fill(inputs, nn::kRowOfToken, {count}, -1);
+  int32_t* last_seen = fill(inputs, nn::kLastSeen, {count}, -1);
+  int32_t* places = fill(inputs, nn::kPlaces, {count, kAxes}, 0);
+  std::vector<const float*> rows;
+  for (const Work& work : batch) {
+    auto image = work.images.begin();
+    int64_t shift = 0;
+    for (int64_t position = work.cached; position < std::ssize(work.tokens); ++position, ++row_of_token) {
+      for (; image != work.images.end() && image->end() <= position; ++image) {
+        const int64_t tokens = image->end() - image->first;
+        shift += std::max(image->columns, tokens / image->columns) - tokens;
+      }
+      const bool is_text = image == work.images.end() || position < image->first;
+      const int64_t start = (is_text ? position : image->first) + shift;
+      const int64_t index = is_text ? 0 : position - image->first;
+      const int64_t columns = is_text ? 1 : image->columns;
+      for (const int64_t offset : {int64_t{0}, index / columns, index % columns})
+        *places++ = static_cast<int32_t>(start + offset);
+      *last_seen++ =
+          static_cast<int32_t>(is_text ? position : std::min(image->end(), std::ssize(work.tokens)) - 1);
+      if (is_text) continue;
+      *row_of_token = static_cast<int32_t>(rows.size());
+      rows.push_back(image->rows.data<float>() + index * dimensions_.width);
+    }
+  }
+  inputs[nn::kImageRows] = Tensor::zeros(DType::kFloat32, {rows.empty() ? 1 : count, dimensions_.width});
+  float* next = inputs[nn::kImageRows].data<float>();
+  for (const float* row : rows) next = std::copy_n(row, dimensions_.width, next);
 }
 
 void Decoder::describe_rows(std::span<const Work> batch, Tensors& inputs) const {
@@ -129,11 +175,15 @@ void Decoder::describe_rows(std::span<const Work> batch, Tensors& inputs) const 
 }
 
 void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
-  Tensors inputs(nn::kStepInputCount);
+  Tensors inputs(nn::kEveryStepInput);
   describe_tokens(batch, inputs);
   describe_rows(batch, inputs);
-  if (budget_.cache.slots > 0) describe_slots(batch, inputs);
-  const Tensors outputs = session_->run(inputs, options);
+  if (takes(nn::kSlots)) describe_slots(batch, inputs);
+  if (takes(nn::kWindowTable)) describe_windows(batch, inputs);
+  if (takes(nn::kImageRows)) describe_images(batch, inputs);
+  Tensors taken;
+  for (const nn::StepInput input : inputs_) taken.push_back(inputs[input]);
+  const Tensors outputs = session_->run(taken, options);
 
   const float* logits = outputs[0].data<float>();
   int64_t row = 0;

@@ -9,6 +9,16 @@
 
 namespace doppio::generate {
 
+// Some of a prompt's tokens, whose embeddings are an image's.
+struct PromptImage {
+  int64_t first;
+  Tensor rows;      // float32[tokens,width]
+  int64_t columns;  // Of its grid.
+  std::string digest;
+
+  int64_t end() const { return first + rows.shape()[0]; }
+};
+
 // One sequence's part in a step.
 struct Work {
   std::span<const int32_t> tokens;  // From the start of the sequence to the end of this step.
@@ -16,6 +26,8 @@ struct Work {
   std::span<const PagePool::Page> pages;
   SlotPool::Slot source_slot = SlotPool::kNone;
   SlotPool::Slot target_slot = SlotPool::kNone;
+  std::span<const SlotPool::Slot> window_pages = {};
+  std::span<const PromptImage> images = {};  // In order.
 
   // What is wanted of the last tokens: so many rows of logits, or else perhaps a sample.
   int64_t logit_rows = 0;
@@ -44,9 +56,12 @@ class Decoder {
   void step(std::span<Work> batch, const RunOptions& options) const;
 
  private:
+  bool takes(nn::StepInput input) const { return std::ranges::count(inputs_, input) != 0; }
   int64_t padded(int64_t count) const;
   void describe_tokens(std::span<const Work> batch, Tensors& inputs) const;
   void describe_slots(std::span<const Work> batch, Tensors& inputs) const;
+  void describe_windows(std::span<const Work> batch, Tensors& inputs) const;
+  void describe_images(std::span<const Work> batch, Tensors& inputs) const;
   void describe_rows(std::span<const Work> batch, Tensors& inputs) const;
 
   bool is_on_device_;
@@ -54,6 +69,7 @@ class Decoder {
   int64_t row_width_ = 0;
   StepLimits limits_;
   Budget budget_ = {};
+  std::vector<nn::StepInput> inputs_;
   std::unique_ptr<Session> session_;
 };
 

@@ -38,8 +38,8 @@ void PagePool::release(Page page) {
 PagePool::Key PagePool::key_of(const Content& content) const {
   std::array<int32_t, kPageSize> tokens{};
   std::copy(content.tokens.begin(), content.tokens.end(), tokens.begin());
-  if (content.previous == kNone) return {0, std::string(content.cache_key), tokens};
-  return {entries_[content.previous].prefix, std::string(), tokens};
+  if (content.previous == kNone) return {0, std::string(content.cache_key), tokens, content.images};
+  return {entries_[content.previous].prefix, std::string(), tokens, content.images};
 }
 
 PagePool::Page PagePool::share(const Content& content) {

@@ -27,6 +27,7 @@ class PagePool {
     Page previous;
     Tokens tokens;
     std::string_view cache_key;
+    std::string images = {};  // The digests of those that have tokens in it.
   };
 
   explicit PagePool(int64_t page_count) : capacity_(page_count) {}
@@ -51,7 +52,7 @@ class PagePool {
  private:
   // A prefix is named by a number that is never used again, so forgetting a page orphans those after it.
   // A first page has the prefix zero, and the cache key.
-  using Key = std::tuple<uint64_t, std::string, std::array<int32_t, kPageSize>>;
+  using Key = std::tuple<uint64_t, std::string, std::array<int32_t, kPageSize>, std::string>;
 
   struct Entry {
     int holders = 0;

@@ -30,7 +30,8 @@ class Scheduler {
 
   explicit Scheduler(const Decoder& decoder)
       : decoder_(decoder),
-        pools_{PagePool(decoder.budget().cache.pages), SlotPool(decoder.budget().cache.slots)} {}
+        pools_{PagePool(decoder.budget().cache.pages), SlotPool(decoder.budget().cache.slots),
+               SlotPool(decoder.budget().cache.window_pages), decoder.budget().cache.window} {}
 
   // Rejects a prompt that is empty, longer than the context or outside the vocabulary.
   Handle submit(Request request);

@@ -26,6 +26,7 @@ struct Request {
   uint64_t group = 0;          // Zero for one of its own.
   std::string cache_key = {};  // It shares pages only with requests that have the same.
   bool is_remembered = true;   // Whether its pages stay for others to share, and so take memory.
+  std::vector<PromptImage> images = {};
 };
 
 // Sequences that get one share of the steps and of the cache between them.
@@ -39,6 +40,13 @@ struct Group {
 struct Pools {
   PagePool pages;
   SlotPool slots;
+  SlotPool windows;
+  int64_t window;
+
+  // The first of the pages that the token at this position sees through the window.
+  int64_t first_in_window(int64_t position) const {
+    return std::max<int64_t>(position + 1 - window, 0) / kPageSize;
+  }
 };
 
 struct Sequence {
@@ -46,6 +54,7 @@ struct Sequence {
   std::vector<int32_t> tokens;  // The prompt, and what was generated.
   std::shared_ptr<Group> group = std::make_shared<Group>();
   std::vector<PagePool::Page> pages = {};
+  std::vector<SlotPool::Slot> window_pages = {};  // If there are such, as many; kNone behind the window.
   SlotPool::Slot slot =
       SlotPool::kNone;  // The state after the cached tokens. It has slots only while it has pages.
   SlotPool::Slot next_slot = SlotPool::kNone;
@@ -67,10 +76,7 @@ struct Sequence {
   // The first token whose logits are wanted, and which so cannot come from the cache.
   int64_t first_wanted() const { return request.logits_from.value_or(size() - 1); }
 
-  PagePool::Content page_content(int64_t page) const {
-    return {page > 0 ? pages[page - 1] : PagePool::kNone,
-            PagePool::Tokens(&tokens[page * kPageSize], kPageSize), request.cache_key};
-  }
+  PagePool::Content page_content(int64_t page) const;
 
   // Where the prompt's state is kept for the next turn of a chat. That may rewrite the tokens that start a
   // reply.
@@ -79,14 +85,19 @@ struct Sequence {
     return std::max<int64_t>(std::ssize(request.prompt) - kReplyHeader, 0) / kPageSize * kPageSize;
   }
 
-  // Takes the longest start that others have left: whole pages and, if there are slots, a snapshot after
-  // them.
+  // Takes the longest start that others have left: whole pages and, for the layers that need them, a window
+  // of pages at their end and a snapshot after them.
   void share_prefix(Pools& pools);
 
   // After a step that has read its tokens up to `end`.
   void keep(int64_t end, Pools& pools);
 
   void release(Pools& pools);
+
+ private:
+  bool share_states(Pools& pools);
+  void release_states(Pools& pools);
+  void move_window(int64_t end, Pools& pools);
 };
 
 // The oldest first.

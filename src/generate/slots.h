@@ -1,6 +1,8 @@
 // Who holds which slots of the recurrent layers' state. A step reads one slot and writes another, so a slot
 // that was written at the end of a page is a snapshot: any sequence with the same prefix can go on from it.
 // It stays findable after its last holder until it is reused.
+//
+// The pages of the layers with a window are such a pool too, since each is kept or reused by itself.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +24,11 @@ class SlotPool {
 
   // A sequence holds two at most.
   int64_t most_sequences() const { return capacity_ / 2; }
+
+  int64_t capacity() const { return capacity_; }
+  int64_t available() const {
+    return capacity_ - std::ssize(entries_) + std::ssize(empty_) + std::ssize(idle_);
+  }
 
   // One that nobody holds, chosen as PagePool chooses.
   Slot take();

@@ -30,8 +30,13 @@ float draw(uint64_t seed, int64_t index) {
 // A sequence's tokens up to `end`.
 Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
   const Request& request = sequence.request;
-  Work work{std::span(sequence.tokens).first(end), sequence.cached, sequence.pages, sequence.slot,
-            sequence.next_slot};
+  Work work{std::span(sequence.tokens).first(end),
+            sequence.cached,
+            sequence.pages,
+            sequence.slot,
+            sequence.next_slot,
+            sequence.window_pages,
+            request.images};
   if (request.logits_from && end > first_row) {
     work.logit_rows = end - first_row;
     work.logits =
@@ -52,7 +57,7 @@ int64_t missing_pages(const Sequence& sequence) {
 class StepPlanner {
  public:
   StepPlanner(const Sequences& active, Pools& pools, const StepLimits& limits, int64_t step)
-      : active_(active), pools_(pools), room_(limits), step_(step) {}
+      : active_(active), pools_(pools), limits_(limits), room_(limits), step_(step) {}
 
   // Sequences that are generating go first, so a long prompt delays them by one chunk and not by its length.
   StepPlan plan() {
@@ -102,7 +107,7 @@ class StepPlanner {
     int64_t ahead = 0;
     for (const auto& sequence : active_) {
       const bool was_preempted = sequence->pages.empty() && sequence->generated() > 0;
-      if (was_preempted && are_slots_taken()) return;
+      if (was_preempted && lacks_states(*sequence)) return;
       if (was_preempted) sequence->share_prefix(pools_);
       ahead += missing_pages(*sequence);
       if (ahead <= pools_.pages.available()) continue;
@@ -148,7 +153,7 @@ class StepPlanner {
     const bool is_hopeless = goes_ahead ? weight >= lightest_refused_ : reserved > pools_.pages.available();
     if (is_hopeless && !is_oldest(sequence)) return false;
 
-    if (are_slots_taken()) {
+    if (lacks_states(sequence)) {
       Sequence* victim = is_oldest(sequence) ? find_victim(0)
                          : goes_ahead        ? find_victim(2 * weight)
                                              : nullptr;
@@ -169,10 +174,27 @@ class StepPlanner {
     return true;
   }
 
-  bool are_slots_taken() const {
-    const auto is_running = [](const auto& sequence) { return !sequence->pages.empty(); };
-    return pools_.slots.is_needed() &&
-           std::ranges::count_if(active_, is_running) >= pools_.slots.most_sequences();
+  // Whether the running sequences leave a newcomer no slots, or no window.
+  bool lacks_states(const Sequence& newcomer) const {
+    if (!pools_.slots.is_needed() && !pools_.windows.is_needed()) return false;
+    int64_t sequences = 0;
+    int64_t window_pages = pages_in_step(limits_);
+    for (const auto& sequence : active_) {
+      if (sequence->pages.empty() && sequence.get() != &newcomer) continue;
+      ++sequences;
+      window_pages += std::min(ceil_div(sequence->size(), kPageSize), pages_in_window(pools_.window));
+    }
+    return (pools_.slots.is_needed() && sequences > pools_.slots.most_sequences()) ||
+           (pools_.windows.is_needed() && window_pages > pools_.windows.capacity());
+  }
+
+  // A chunk stops before an image that it would cut, or else goes on to that image's end.
+  int64_t outside_images(const Sequence& sequence, int64_t end) const {
+    for (const PromptImage& image : sequence.request.images) {
+      if (limits_.reads_whole_images && image.first < end && end < image.end())
+        return image.first > sequence.cached ? image.first : image.end();
+    }
+    return end;
   }
 
   // As much of a sequence as there is room for, if it gets the pages.
@@ -182,6 +204,7 @@ class StepPlanner {
     const bool has_slots = pools_.slots.is_needed();
     if (has_slots && sequence.request.is_remembered && sequence.cached < sequence.snapshot_place())
       end = std::min(end, sequence.snapshot_place());
+    end = outside_images(sequence, end);
     if (!grow(sequence, ceil_div(end, kPageSize))) return;
     if (has_slots && sequence.next_slot == SlotPool::kNone) sequence.next_slot = pools_.slots.take();
 
@@ -191,11 +214,14 @@ class StepPlanner {
     room_.rows -= std::max<int64_t>(work.rows(), 1);
   }
 
-  // The pool holds a whole context, so if it is empty some sequence other than the oldest has pages.
+  // The pools hold a whole context and a whole window, so if one is empty some sequence other than the oldest
+  // has pages.
   bool grow(Sequence& sequence, int64_t page_count) {
     while (std::ssize(sequence.pages) < page_count) {
-      if (pools_.pages.available() > 0) {
+      const bool has_windows = pools_.windows.is_needed();
+      if (pools_.pages.available() > 0 && (!has_windows || pools_.windows.available() > 0)) {
         sequence.pages.push_back(pools_.pages.take());
+        if (has_windows) sequence.window_pages.push_back(pools_.windows.take());
         continue;
       }
       Sequence& victim = *find_victim(0);
@@ -234,6 +260,7 @@ class StepPlanner {
 
   const Sequences& active_;
   Pools& pools_;
+  StepLimits limits_;
   StepLimits room_;
   int64_t step_;
   int64_t heaviest_ = 0;

@@ -1,5 +1,5 @@
-set(families bert bitnet clip gemma glm gpt2 granite lfm2 llama mistral3 modernbert nemotron olmo phi3 qwen qwen35 resnet
-  smollm3 vit whisper)
+set(families bert bitnet clip deepseek gemma gemma4 glm gpt2 gpt_oss granite lfm2 llama mistral3 modernbert
+  muse_glimmer nemotron olmo phi3 qwen qwen35 resnet smollm3 vit whisper)
 
 set(family_declarations "")
 set(family_calls "")
@@ -19,9 +19,11 @@ doppio_component(models
     decoder_graph.cc
     dimensions.cc
     family.cc
+    folder/coded_matrix.cc
     folder/conversion.cc
     folder/generation_config.cc
     folder/names.cc
+    folder/quantization.cc
     folder/rearrangement.cc
     folder/rotary_config.cc
     folder/ternary.cc

@@ -20,7 +20,10 @@ struct Checkpoint {
   nn::StoredTensors tensors;
   std::shared_ptr<const Json> config = {};  // A folder's config.json.
   std::vector<std::string> files = {};      // Every file that was read.
-  bool has_unused_image_encoder = false;
+  bool has_image_encoder = false;
+
+  // That encoder, in the convention of llama.cpp's projector files. Null unless the model is to take images.
+  std::shared_ptr<const Checkpoint> projector = {};
 };
 
 // Opens a GGUF file (the first, if it is split) or a Hugging Face folder. Its errors do not name `path`.

@@ -9,6 +9,15 @@
 #include "text/tokenizer/keys.h"
 
 namespace doppio::models {
+namespace {
+
+int64_t checked_pairs(int64_t count, int64_t depth) {
+  if (count % 2 != 0 || count > depth)
+    fail(Fault::kInvalidFile, "{} numbers of a head of {} cannot be rotated in pairs", count, depth);
+  return count;
+}
+
+}  // namespace
 
 Block::Block(DecoderGraph& model, int64_t index)
     : model_(model),
@@ -16,9 +25,7 @@ Block::Block(DecoderGraph& model, int64_t index)
       scope_(model.root_ / "blk" / index),
       sizes_(model.dimensions_.by_layer[index]) {}
 
-int64_t Block::rows_of(std::string_view module) const {
-  return model_.weights_.rows_of((scope_ / module / "weight").path());
-}
+int64_t Block::rows_of(std::string_view module) const { return model_.rows_of((scope_ / module).path()); }
 
 int64_t Block::checked(int64_t size, const char* what) const {
   if (size < 1) fail(Fault::kInvalidFile, "layer {} must have a {} of at least 1", index_, what);
@@ -34,12 +41,12 @@ Term Block::layer_norm(std::string_view name, const Term& x) const {
 }
 
 Term Block::head_norm(std::string_view name, const Term& x) const {
-  return nn::head_norm(scope_ / name, x, model_.dimensions_.head_depth, model_.rms_epsilon());
+  return nn::head_norm(scope_ / name, x, sizes_.head_depth, model_.rms_epsilon());
 }
 
 nn::Heads Block::project(const Term& x) const {
-  const int64_t queries = checked(sizes_.heads, "head_count") * model_.dimensions_.head_depth;
-  const int64_t keys = checked(sizes_.kv_heads, "head_count_kv") * model_.dimensions_.head_depth;
+  const int64_t queries = checked(sizes_.heads, "head_count") * sizes_.head_depth;
+  const int64_t keys = checked(sizes_.kv_heads, "head_count_kv") * sizes_.head_depth;
   if (!(scope_ / "attn_qkv").has()) {
     return {nn::linear(scope_ / "attn_q", x, queries), nn::linear(scope_ / "attn_k", x, keys),
             nn::linear(scope_ / "attn_v", x, keys)};
@@ -49,7 +56,7 @@ nn::Heads Block::project(const Term& x) const {
 }
 
 std::pair<nn::Heads, Term> Block::project_with_gates(const Term& x) const {
-  const int64_t depth = model_.dimensions_.head_depth;
+  const int64_t depth = sizes_.head_depth;
   const int64_t queries = checked(sizes_.heads, "head_count") * depth;
   const int64_t keys = checked(sizes_.kv_heads, "head_count_kv") * depth;
   const Term joined =
@@ -67,8 +74,9 @@ std::pair<nn::Heads, Term> Block::project_with_gates(const Term& x) const {
 
 Term Block::attend(const nn::Heads& heads, const AttentionStyle& style) const {
   const float scale = model_.settings_.real("attention.scale", style.scale);
-  return model_.step_.attend(scope_, heads,
-                             {model_.dimensions_.head_depth, scale, style.window, style.soft_cap});
+  return model_.step_.attend(
+      scope_, heads,
+      {sizes_.head_depth, scale, style.window, style.soft_cap, style.sinks, style.sees_whole_images});
 }
 
 Term Block::output(const Term& x) const {
@@ -93,9 +101,9 @@ Term Block::gate(const Term& x, std::string_view activation) const {
 
 Term Block::down(const Term& x) const { return nn::linear(scope_ / "ffn_down", x, model_.dimensions_.width); }
 
-Term Block::experts(const Term& x, const nn::Mixture& mixture, Value* addend) const {
+Term Block::experts(const Term& x, const nn::Mixture& mixture, Value* addend, Value* routed) const {
   if (!model_.step_.has_cache()) fail(Fault::kUnsupported, "a model with experts cannot be trained");
-  return nn::experts(scope_, mixture, x, x, addend);
+  return nn::experts(scope_, mixture, x, routed != nullptr ? x.with(routed) : x, addend);
 }
 
 Term Block::shared_expert(const Term& x, std::string_view activation) const {
@@ -140,7 +148,7 @@ BuiltDecoder DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& ad
   const int64_t row_width = rows->dim(1).value();
   model.finish();
   if (fuses) fuse_blocks(*model.graph_, model.no_folding_);
-  return {model.graph_, model.step_.states(), row_width};
+  return {model.graph_, model.step_.states(), row_width, model.step_.inputs()};
 }
 
 std::shared_ptr<Graph> DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& adapter,
@@ -196,8 +204,10 @@ std::vector<Block> DecoderGraph::blocks() {
 }
 
 Term DecoderGraph::embed_tokens(float scale) {
-  return nn::embedding(root_ / "token_embd", step_.tokens(), {dimensions_.vocabulary, dimensions_.width},
-                       scale);
+  const auto look_up = (root_ / "output").has() ? nn::table_rows : nn::embedding;
+  const Term rows =
+      look_up(root_ / "token_embd", step_.tokens(), {dimensions_.vocabulary, dimensions_.width}, scale);
+  return takes_images() ? step_.with_images(rows) : rows;
 }
 
 Term DecoderGraph::embed_positions() {
@@ -218,11 +228,20 @@ Term DecoderGraph::layer_norm(std::string_view name, const Term& x) const {
 }
 
 int64_t DecoderGraph::rotated_count() const {
-  const int64_t count = settings_.size("rope.dimension_count", dimensions_.head_depth);
-  if (count % 2 != 0 || count > dimensions_.head_depth)
-    fail(Fault::kInvalidFile, "{} numbers of a head of {} cannot be rotated in pairs", count,
-         dimensions_.head_depth);
-  return count;
+  return checked_pairs(settings_.size("rope.dimension_count", dimensions_.head_depth),
+                       dimensions_.head_depth);
+}
+
+// The axes take turns, until the second and third have had their shares.
+Integers DecoderGraph::axes_of_pairs(int64_t pairs) const {
+  constexpr int64_t kAxes = 3;
+  const Integers shares = checkpoint_.metadata.integers(settings_.full("rope.dimension_sections"));
+  if (std::ssize(shares) < kAxes)
+    fail(Fault::kInvalidFile, "rope.dimension_sections must have three entries");
+  Integers axes;
+  for (int64_t pair = 0; pair < pairs; ++pair)
+    axes.push_back(pair / kAxes < shares[pair % kAxes] ? pair % kAxes : 0);
+  return axes;
 }
 
 nn::Rotation DecoderGraph::rotation(const RotationStyle& style) {
@@ -235,12 +254,14 @@ nn::Rotation DecoderGraph::rotation(const RotationStyle& style) {
   std::vector<float> divisors = read("rope_freqs.weight");
   if (divisors.empty()) divisors = step_.context() > dimensions_.usual_context ? far : near;
   const float base = style.base ? *style.base : settings_.real("rope.freq_base", 10000);
-  return {step_.positions(), scaled_frequencies(settings_, base, count, divisors), dimensions_.head_depth,
-          style.is_interleaved};
+  const nn::Frequencies frequencies = scaled_frequencies(settings_, base, count, divisors);
+  if (style.has_three_axes)
+    return {step_.input(nn::kPlaces), axes_of_pairs(count / 2), frequencies, dimensions_.head_depth};
+  return {step_.positions(), frequencies, dimensions_.head_depth, style.is_interleaved};
 }
 
-nn::Rotation DecoderGraph::unscaled_rotation(float base) {
-  return {step_.positions(), nn::Frequencies::plain(base, rotated_count()), dimensions_.head_depth};
+nn::Rotation DecoderGraph::unscaled_rotation(float base, int64_t depth, int64_t count) {
+  return {step_.positions(), nn::Frequencies::plain(base, checked_pairs(count, depth)), depth};
 }
 
 Integers DecoderGraph::windows(int64_t period, int64_t usual) const {
@@ -258,9 +279,10 @@ Integers DecoderGraph::windows(int64_t period, int64_t usual) const {
 }
 
 nn::Mixture DecoderGraph::mixture(Routing usual, std::string_view activation) const {
+  const nn::NamedActivation& named = nn::find_activation(activation);
   Routing routing = usual;
   routing.count = settings_.count("expert_count");
-  if (routing.count == 0) return {routing, 0, std::string(activation)};
+  if (routing.count == 0) return {routing, 0, named.activation, named.is_squared};
 
   const int64_t gating = settings_.count("expert_gating_func");
   if (gating > kSigmoidGating)
@@ -274,7 +296,7 @@ nn::Mixture DecoderGraph::mixture(Routing usual, std::string_view activation) co
   routing.used_groups = used_groups != 0 ? used_groups : routing.groups;
   routing.check();
   return {routing, settings_.size("expert_feed_forward_length", dimensions_.feed_forward_width),
-          std::string(activation)};
+          named.activation, named.is_squared};
 }
 
 nn::Recurrent DecoderGraph::recurrent(const GatedRecurrence& kind) const {

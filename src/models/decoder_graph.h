@@ -21,11 +21,14 @@ struct AttentionStyle {
   float scale = 0;  // Unless the checkpoint has its own. By default, one over the root of the head's depth.
   int64_t window = 0;
   float soft_cap = 0;
+  Value* sinks = nullptr;
+  bool sees_whole_images = false;
 };
 
 struct RotationStyle {
   bool is_interleaved = false;
   std::optional<float> base = {};  // In place of the checkpoint's.
+  bool has_three_axes = false;     // For images. The checkpoint says how many pairs each axis has, in turn.
 };
 
 // One layer, with its own sizes.
@@ -35,6 +38,7 @@ class Block {
 
   int64_t index() const { return index_; }
   const nn::Scope& scope() const { return scope_; }
+  const LayerSizes& sizes() const { return sizes_; }
   bool has(std::string_view module) const { return (scope_ / module).has(); }
   bool has_experts() const { return has("ffn_gate_inp"); }
   int64_t rows_of(std::string_view module) const;
@@ -54,8 +58,9 @@ class Block {
   Term gate(const Term& x, std::string_view activation) const;
   Term down(const Term& x) const;
 
-  // The chosen experts' results plus `addend`; and the network that every token passes through.
-  Term experts(const Term& x, const nn::Mixture& mixture, Value* addend) const;
+  // The chosen experts' results plus `addend`, where the router reads `routed` if that is given; and the
+  // network that every token passes through.
+  Term experts(const Term& x, const nn::Mixture& mixture, Value* addend, Value* routed = nullptr) const;
   Term shared_expert(const Term& x, std::string_view activation) const;
 
  private:
@@ -71,6 +76,7 @@ struct BuiltDecoder {
   std::shared_ptr<Graph> graph;
   std::vector<nn::LayerState> states;
   int64_t row_width;
+  std::vector<nn::StepInput> inputs;
 };
 
 class DecoderGraph {
@@ -87,9 +93,18 @@ class DecoderGraph {
   const Settings& settings() const { return settings_; }
   const Dimensions& dimensions() const { return dimensions_; }
   nn::Step& step() { return step_; }
+  const nn::Scope& scope() const { return root_; }
   std::vector<Block> blocks();
+  bool takes_images() const { return checkpoint_.projector != nullptr && step_.has_cache(); }
+  int64_t rows_of(std::string_view module) const {
+    return weights_.rows_of((root_ / module / "weight").path());
+  }
+  float rms_epsilon() const { return settings_.real("attention.layer_norm_rms_epsilon"); }
 
-  Term embed_tokens(float scale = 1);
+  // For tensors that some files have, and the model does not use.
+  void ignore(std::string_view prefix) { weights_.ignore(prefix); }
+
+  Term embed_tokens(float scale = 1);  // Images' rows are not scaled.
   Term embed_positions();
 
   Term rms_norm(std::string_view name, const Term& x) const;
@@ -97,7 +112,10 @@ class DecoderGraph {
 
   // With the checkpoint's scaling, or without.
   nn::Rotation rotation(const RotationStyle& style = {});
-  nn::Rotation unscaled_rotation(float base);
+  nn::Rotation unscaled_rotation(float base) {
+    return unscaled_rotation(base, dimensions_.head_depth, rotated_count());
+  }
+  nn::Rotation unscaled_rotation(float base, int64_t depth, int64_t count);
 
   // Each layer's sliding window, or 0. Unless the checkpoint lists the layers that slide, all but every
   // `period`th do; with a period of 0, all. `usual` is the window if the checkpoint does not say.
@@ -122,7 +140,7 @@ class DecoderGraph {
   Term without_suppressed(const Term& logits) const;
   void finish();
   int64_t rotated_count() const;
-  float rms_epsilon() const { return settings_.real("attention.layer_norm_rms_epsilon"); }
+  Integers axes_of_pairs(int64_t pairs) const;
 
   const Checkpoint& checkpoint_;
   const Family& family_;

@@ -12,9 +12,12 @@ namespace {
 uint64_t packed_bytes_of(const EncodedTensor& tensor) {
   constexpr int64_t kRowMultiple = 128;
   const EncodingInfo& info = info_of(tensor.encoding);
-  const int64_t terms = (2 + info.sub_scale_count()) * (info.has_minimum ? 2 : 1);
-  const int64_t block_bytes =
-      info.is_float() ? info.block_bytes : info.planes * (terms + info.block_size * info.bits / 8);
+  const int64_t scale_bytes = std::max<int64_t>(2, static_cast<int64_t>(element_size(info.scale_type)));
+  const int64_t terms =
+      (scale_bytes + info.sub_scale_count()) * (info.has_minimum || info.has_zero_point ? 2 : 1);
+  const int64_t block_bytes = info.is_float() || info.grid != nullptr
+                                  ? info.block_bytes
+                                  : info.planes * (terms + info.block_size * info.bits / 8);
   const int64_t blocks =
       tensor.bytes.shape()[0] * ceil_div(round_up(tensor.shape.back(), kRowMultiple), info.block_size);
   return blocks * block_bytes + blocks * block_bytes / 16;
@@ -133,12 +136,21 @@ Dimensions Dimensions::read(const Checkpoint& checkpoint) {
       embedding->second.shape[0],
       context,
       has_two_ranges ? settings.size("rope.scaling.original_context_length") : context};
+  const int64_t local_depth = settings.size("attention.key_length_swa", sizes.head_depth);
+  const std::vector<bool> slides = local_depth != sizes.head_depth
+                                       ? settings.layer_pattern("attention.sliding_window_pattern", layers, 0)
+                                       : std::vector<bool>(layers);
   for (int64_t layer = 0; layer < layers; ++layer)
-    sizes.by_layer.push_back({hidden[layer], heads[layer], kv_heads[layer]});
+    sizes.by_layer.push_back(
+        {hidden[layer], heads[layer], kv_heads[layer], slides[layer] ? local_depth : sizes.head_depth});
   sizes.mixer_floats = settings.count("expert_used_count") *
                            (2 * width + (expert_width != 0 ? expert_width : sizes.feed_forward_width)) +
-                       4 * settings.count("ssm.inner_size");
-  if (settings.size("attention.value_length", sizes.head_depth) != sizes.head_depth) {
+                       4 * settings.count("ssm.inner_size") +
+                       3 * sizes.heads * settings.count("attention.kv_lora_rank") +
+                       2 * layers * settings.count("embedding_length_per_layer_input");
+  const int64_t value_depth = settings.size("attention.kv_lora_rank", sizes.head_depth);
+  if (settings.size("attention.value_length", value_depth) != value_depth ||
+      settings.size("attention.value_length_swa", local_depth) != local_depth) {
     fail(Fault::kUnsupported, "keys and values of different lengths are not supported");
   }
   for (const auto& [name, tensor] : checkpoint.tensors) {

@@ -15,8 +15,9 @@ constexpr int64_t kSigmoidGating = 2;
 // A checkpoint's keys that start with its architecture's name.
 class Settings {
  public:
-  explicit Settings(const Checkpoint& checkpoint)
-      : metadata_(checkpoint.metadata), architecture_(metadata_.string("general.architecture")) {}
+  explicit Settings(const gguf::Metadata& metadata)
+      : metadata_(metadata), architecture_(metadata_.string("general.architecture")) {}
+  explicit Settings(const Checkpoint& checkpoint) : Settings(checkpoint.metadata) {}
 
   const std::string& architecture() const { return architecture_; }
   bool has(std::string_view key) const { return metadata_.has(full(key)); }
@@ -69,6 +70,7 @@ struct LayerSizes {
   int64_t feed_forward_width;
   int64_t heads;
   int64_t kv_heads;
+  int64_t head_depth;
 };
 
 struct Dimensions {

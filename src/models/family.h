@@ -19,6 +19,7 @@ struct Head;
 struct Storage {
   bool is_transposed = false;          // The layers' matrices.
   bool norms_omit_one = false;         // They multiply by one more than they store.
+  bool has_whole_final_norm = false;   // But for that one.
   bool has_interleaved_heads = false;  // GGUF's rotates neighbours, and transformers' the halves of a head.
 };
 

@@ -37,7 +37,7 @@ void apply_yarn(const Settings& settings, float base, float factor, nn::Frequenc
     const double slowed = std::clamp((pair++ - first) / std::max(last - first, 0.001), 0.0, 1.0);
     radians *= static_cast<float>(1 - slowed + slowed / factor);
   }
-  frequencies.amplitude = yarn_amplitude(settings, factor);
+  frequencies.amplitude = settings.real("rope.scaling.yarn_amplitude", yarn_amplitude(settings, factor));
 }
 
 }  // namespace

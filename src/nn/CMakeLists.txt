@@ -6,6 +6,7 @@ doppio_component(nn
     definition.cc
     experts.cc
     initializer.cc
+    latent_attention.cc
     linear.cc
     named_layers.cc
     norm.cc

@@ -66,8 +66,16 @@ Frequencies Frequencies::plain(float base, int64_t count) {
 
 Rotation::Rotation(const Term& positions, const Frequencies& frequencies, int64_t depth, bool is_interleaved)
     : attributes_(Rotate{depth, is_interleaved}.write()) {
-  const Term column = positions.cast(DType::kFloat32).unsqueeze({1});
-  const Term angles = column * column.constant(Tensor::from(frequencies.radians));
+  turn_by(positions.cast(DType::kFloat32).unsqueeze({1}), frequencies);
+}
+
+Rotation::Rotation(const Term& positions, const Integers& axes, const Frequencies& frequencies, int64_t depth)
+    : attributes_(Rotate{depth}.write()) {
+  turn_by(positions.cast(DType::kFloat32).gather(positions.integers(axes), 1), frequencies);
+}
+
+void Rotation::turn_by(const Term& positions, const Frequencies& frequencies) {
+  const Term angles = positions * positions.constant(Tensor::from(frequencies.radians));
   cosines_ = angles.op("Cos") * frequencies.amplitude;
   sines_ = angles.op("Sin") * frequencies.amplitude;
 }

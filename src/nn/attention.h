@@ -39,12 +39,17 @@ class Rotation {
   // A pair is two neighbours if it is interleaved, and otherwise one number from each half.
   Rotation(const Term& positions, const Frequencies& frequencies, int64_t depth, bool is_interleaved = false);
 
+  // For positions [T,axes], where `axes` says which each pair turns by.
+  Rotation(const Term& positions, const Integers& axes, const Frequencies& frequencies, int64_t depth);
+
   // The last axis but one is that of the positions.
   Term operator()(const Term& x) const;
 
  private:
-  Value* cosines_;
-  Value* sines_;
+  void turn_by(const Term& positions, const Frequencies& frequencies);
+
+  Value* cosines_ = nullptr;
+  Value* sines_ = nullptr;
   Attributes attributes_;
 };
 

@@ -9,7 +9,9 @@ namespace doppio::nn {
 struct Mixture {
   Routing routing;
   int64_t hidden_width;
-  std::string activation;
+  Activation activation;
+  bool is_squared = false;
+  float limit = 0;  // As doppio.Experts has it.
 };
 
 // The chosen experts' results for `x`, plus `addend`, which may be null. The router reads `routed`. The

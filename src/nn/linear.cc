@@ -59,7 +59,8 @@ class Product {
     const Tensor& all = blocks_->bytes;
     const Term bytes =
         named_constant(x_, end - begin == features_ ? all : all.rows(begin, end), module_.path());
-    const Term rows = x_->rank() == 2 ? x_ : x_.reshape({-1, blocks_->shape[1]});
+    Term rows = x_->rank() == 2 ? x_ : x_.reshape({-1, blocks_->shape[1]});
+    if (blocks_->columns) rows = rows.gather(rows.constant(blocks_->columns), 1);
     const BlockLinear bare{{blocks_->encoding}, {blocks_->scale}};
     const Term product = rows.op("doppio.BlockLinear", {nullptr, nullptr, nullptr, bytes}, bare.write());
     return with_axes_of(bias != nullptr ? product + bias : product, x_, x_->rank() - 1);
@@ -74,6 +75,19 @@ class Product {
   Value* narrow_ = nullptr;  // x down^T scale
   Value* up_ = nullptr;
 };
+
+Term look_up_rows(const Scope& module, const Term& ids, const Shape& table, float scale, bool is_only_table) {
+  const std::optional<EncodedTensor> blocks = module.weights().blocks(module.path(), table);
+  if (!blocks)
+    return module.stored("weight", table, {.spread = 1, .is_normal = true}).gather(ids, 0).widened() * scale;
+
+  if (blocks->columns) fail(Fault::kUnsupported, "{} must have its columns in order", module.path());
+  module.enter();
+  const Term list = (ids->rank() == 1 ? ids : ids.reshape({-1})).cast(DType::kInt32);
+  const BlockRows attributes{blocks->encoding, blocks->scale * scale, is_only_table};
+  return with_axes_of(ids.constant(blocks->bytes).op("doppio.BlockRows", {list}, attributes.write()), ids,
+                      ids->rank());
+}
 
 }  // namespace
 
@@ -103,16 +117,26 @@ std::vector<Term> linears(const Scope& module, const Term& x, const Integers& fe
   return results;
 }
 
-Term embedding(const Scope& module, const Term& ids, const Shape& table, float scale) {
-  const std::optional<EncodedTensor> blocks = module.weights().blocks(module.path(), table);
-  if (!blocks)
-    return module.stored("weight", table, {.spread = 1, .is_normal = true}).gather(ids, 0).widened() * scale;
-
+Term head_linears(const Scope& module, const Term& x, int64_t features) {
+  const int64_t heads = x->dim(1).value();
+  const int64_t inputs = x->dim(2).value();
+  const EncodedTensor stack = module.weights().joined(module.path(), {heads, features, inputs});
+  Attributes attributes = BlockRows{stack.encoding, stack.scale}.write();
+  attributes.set({"count", heads});
   module.enter();
-  const Term list = (ids->rank() == 1 ? ids : ids.reshape({-1})).cast(DType::kInt32);
-  const BlockRows attributes{blocks->encoding, blocks->scale * scale};
-  return with_axes_of(ids.constant(blocks->bytes).op("doppio.BlockRows", {list}, attributes.write()), ids,
-                      ids->rank());
+  const Term leading = x.op("Shape", {}, {{"end", 2}});
+  const Term groups = x.positions(heads).cast(DType::kInt32).op("Expand", {leading}).reshape({-1, 1});
+  return x.reshape({-1, inputs})
+      .op("doppio.GroupedLinear", {x.constant(stack.bytes), groups}, attributes)
+      .reshape({-1, heads, features});
+}
+
+Term embedding(const Scope& module, const Term& ids, const Shape& table, float scale) {
+  return look_up_rows(module, ids, table, scale, false);
+}
+
+Term table_rows(const Scope& module, const Term& ids, const Shape& table, float scale) {
+  return look_up_rows(module, ids, table, scale, true);
 }
 
 }  // namespace doppio::nn

@@ -20,6 +20,11 @@ Term head_norm(const Scope& module, const Term& x, int64_t depth, float epsilon)
   return x.op("doppio.HeadNorm", {gain_of(module, depth)}, {{"epsilon", epsilon}});
 }
 
+Term bare_norm(const Term& x, int64_t depth, float epsilon) {
+  const Term ones = x.constant(Tensor::from(std::vector<float>(depth, 1)));
+  return x.op("doppio.HeadNorm", {ones}, {{"epsilon", epsilon}});
+}
+
 Term batch_norm(const Scope& module, const Term& x, float epsilon, float momentum) {
   const int64_t size = x->dim(1).value();
   // PyTorch's momentum is the new moments' share, and ONNX's the old ones'.

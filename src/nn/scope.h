@@ -51,6 +51,11 @@ class Weights {
     fail(Fault::kUnsupported, "{} can only come from a checkpoint", module);
   }
 
+  // Such matrices in one tensor, whose shape this is.
+  virtual EncodedTensor joined(const std::string& module, const Shape& /*shape*/) {
+    fail(Fault::kUnsupported, "{} can only come from a checkpoint", module);
+  }
+
   virtual const Update* update_of(const std::string& /*module*/) const { return nullptr; }
 };
 

@@ -1,7 +1,6 @@
 #include "nn/step.h"
 
 #include <cmath>
-#include <map>
 
 namespace doppio::nn {
 namespace {
@@ -41,6 +40,7 @@ Term attend_without_cache(const Heads& parts, const PagedAttention& attention, i
 Step::Step(Graph& graph, Builder& builder, const CacheShape& cache)
     : graph_(graph), builder_(builder), context_(cache.context), cache_(cache) {
   add_step_inputs(graph);
+  for (size_t index = 0; index < kStepInputCount; ++index) inputs_.push_back(static_cast<StepInput>(index));
   tokens_ = input(kTokens);
   positions_ = input(kPositions);
 }
@@ -53,6 +53,26 @@ Step::Step(Graph& graph, Builder& builder, WholeSequences sequences)
   positions_ = rows.positions(context_).cast(DType::kInt32).op("Expand", {rows.op("Shape")}).reshape({-1});
 }
 
+Term Step::input(StepInput index) {
+  const auto known = std::ranges::find(inputs_, index);
+  if (known != inputs_.end()) return {builder_, graph_.inputs()[known - inputs_.begin()]};
+  const Dim tokens = tokens_->dim(0);
+  const std::pair<const char*, Dims> kinds[] = {
+      {"slots", {Dim::unknown(), 2}}, {"window_table", unknown_dims(2)}, {"image_rows", unknown_dims(2)},
+      {"row_of_token", {tokens}},     {"last_seen", {tokens}},           {"places", {tokens, 3}}};
+  const auto& [name, shape] = kinds[index - kStepInputCount];
+  inputs_.push_back(index);
+  return {builder_, graph_.add_input(name, {.dtype = index == kImageRows ? DType::kFloat32 : DType::kInt32,
+                                            .shape = shape})};
+}
+
+Term Step::is_text() { return input(kRowOfToken).op("Less", {tokens().scalar(0)}); }
+
+Term Step::with_images(const Term& embeddings) {
+  const Term rows = input(kImageRows).gather(input(kRowOfToken).op("Max", {tokens().scalar(0)}), 0);
+  return is_text().unsqueeze({1}).where(embeddings, rows.reshape_keeping({0, embeddings->dim(1).value()}));
+}
+
 PagedAttention Step::describe(const Heads& parts, const CausalAttention& style) const {
   return {.heads = parts.queries->dim(1).value() / style.depth,
           .kv_heads = parts.keys->dim(1).value() / style.depth,
@@ -60,23 +80,48 @@ PagedAttention Step::describe(const Heads& parts, const CausalAttention& style) 
           .scale = style.scale != 0 ? style.scale : 1 / std::sqrt(static_cast<float>(style.depth)),
           .window = style.window,
           .soft_cap = style.soft_cap,
-          .cache_dtype = cache_ ? cache_->dtype : DType::kFloat32};
+          .cache_dtype = cache_ ? cache_->dtype : DType::kFloat32,
+          .is_latent = parts.values == nullptr};
 }
 
 Term Step::attend(const Scope& layer, const Heads& parts, const CausalAttention& style) {
   const PagedAttention attention = describe(parts, style);
   (layer / "attention").enter();
+  if (!cache_ && (attention.is_latent || style.sinks != nullptr))
+    fail(Fault::kUnsupported, "a model with latent attention or sinks cannot be trained");
+  Attended& cached = attended_.emplace(layer.path(), Attended{parts, style, nullptr}).first->second;
   if (!cache_) return attend_without_cache(parts, attention, context_);
 
-  states_.push_back({attention.page_bytes()});
-  Value* pages =
-      graph_.add_state((layer / "cache").path(), DType::kUint8, {cache_->pages, attention.page_bytes()});
-  const Term result =
-      parts.queries.op("Concat", {parts.keys, parts.values}, {{"axis", 1}})
-          .op("doppio.PagedAttention",
-              {pages, positions_, input(kSequences), input(kStarts), input(kBlockTable)}, attention.write());
+  states_.push_back({.page_bytes = attention.page_bytes(), .window = style.window});
+  cached.pages =
+      graph_.add_state((layer / "cache").path(), DType::kUint8,
+                       {frees_pages(style) ? cache_->window_pages : cache_->pages, attention.page_bytes()});
+  const Term projections = attention.is_latent
+                               ? parts.queries.concat(parts.keys, 1)
+                               : parts.queries.op("Concat", {parts.keys, parts.values}, {{"axis", 1}});
+  return attend_to(cached, projections, PagedAttention::kBoth);
+}
+
+Term Step::attend_again(const Scope& layer, const Term& queries, const Scope& owner) {
+  Attended cached = attended_.at(owner.path());
+  cached.parts.queries = queries;
+  (layer / "attention").enter();
+  return cache_ ? attend_to(cached, queries, PagedAttention::kRead)
+                : attend_without_cache(cached.parts, describe(cached.parts, cached.style), context_);
+}
+
+Term Step::attend_to(const Attended& cached, const Term& projections, PagedAttention::Role role) {
+  PagedAttention attention = describe(cached.parts, cached.style);
+  attention.role = role;
+  Values inputs = {projections,    cached.pages,
+                   positions_,     input(kSequences),
+                   input(kStarts), input(frees_pages(cached.style) ? kWindowTable : kBlockTable)};
+  inputs.resize(PagedAttention::kInputCount);
+  inputs[PagedAttention::kSinks] = cached.style.sinks;
+  if (cached.style.sees_whole_images) inputs[PagedAttention::kLastSeen] = input(kLastSeen);
+  Value* result = builder_.op("doppio.PagedAttention", std::move(inputs), attention.write());
   last_with_state_ = result->producer;
-  return result;
+  return projections.with(result);
 }
 
 Term Step::attend_across(const Scope& layer, const Heads& parts, int64_t depth, int64_t length) {
@@ -107,8 +152,6 @@ Term Step::attend_across(const Scope& layer, const Heads& parts, int64_t depth, 
 Term Step::with_slot(const Scope& module, std::string_view op, const Term& x, int64_t state_size,
                      const Values& own, Attributes attributes) {
   if (!cache_) fail(Fault::kUnsupported, "a model with recurrent layers cannot be trained");
-  if (graph_.inputs().size() == kSlots)
-    graph_.add_input("slots", {.dtype = DType::kInt32, .shape = Dims{Dim::unknown(), 2}});
   states_.push_back({.slot_bytes = checked_multiply(state_size, sizeof(float))});
   Value* state = graph_.add_state((module / "state").path(), DType::kFloat32, {cache_->slots, state_size});
   Values inputs = {x, state, input(kSequences), input(kStarts), input(kSlots)};

@@ -2,6 +2,8 @@
 // with the tokens of all sequences on the one axis.
 #pragma once
 
+#include <map>
+
 #include "graph/operators/language.h"
 #include "graph/operators/slots.h"
 #include "nn/attention.h"
@@ -20,7 +22,15 @@ enum StepInput : size_t {
   kHistory,
   kExposedRows,  // int32[E], among the R.
   kStepInputCount,
-  kSlots = kStepInputCount,  // A SlotOperator's. Only a model that has such a layer has this input.
+
+  // A model has those of these that it needs, after the others.
+  kSlots = kStepInputCount,  // A SlotOperator's.
+  kWindowTable,              // The block table of the layers whose pages are freed behind their window.
+  kImageRows,                // float32[I,width]
+  kRowOfToken,               // int32[T], among the I; -1 for text.
+  kLastSeen,                 // PagedAttention's.
+  kPlaces,                   // int32[T,3]: positions in time, down and across, in which an image is a grid.
+  kEveryStepInput,
 };
 
 struct CacheShape {
@@ -28,6 +38,10 @@ struct CacheShape {
   int64_t pages;
   DType dtype;
   int64_t slots = 0;
+
+  // Unless these are zero, the layers with a window have pages of their own. It is the longest of theirs.
+  int64_t window_pages = 0;
+  int64_t window = 0;
 };
 
 // In place of a cache, for training. The graph takes int32[batch,length] tokens, and every operator in it has
@@ -40,6 +54,7 @@ struct WholeSequences {
 struct LayerState {
   int64_t page_bytes = 0;
   int64_t slot_bytes = 0;
+  int64_t window = 0;
 };
 
 // doppio.GatedRecurrence's inputs.
@@ -55,6 +70,8 @@ struct CausalAttention {
   float scale = 0;  // By default, one over the root of the depth.
   int64_t window = 0;
   float soft_cap = 0;
+  Value* sinks = nullptr;
+  bool sees_whole_images = false;  // Whether an image's tokens see its later ones too.
 };
 
 class Step {
@@ -71,10 +88,19 @@ class Step {
   Term tokens() const { return {builder_, tokens_}; }
   Term positions() const { return {builder_, positions_}; }
 
-  Term input(StepInput index) const { return {builder_, graph_.inputs()[index]}; }
+  Term input(StepInput index);
+  const std::vector<StepInput>& inputs() const { return inputs_; }  // In the graph's order.
 
-  // Each query attends to the keys of its sequence so far. Heads may share keys and values.
+  // For a model that takes images: bool[T], and `embeddings` with the images' rows in their tokens' places.
+  Term is_text();
+  Term with_images(const Term& embeddings);
+
+  // Each query attends to the keys of its sequence so far. Heads may share keys and values. Without values,
+  // the keys are those too.
   Term attend(const Scope& layer, const Heads& parts, const CausalAttention& style);
+
+  // The same with an earlier layer's keys, values and style.
+  Term attend_again(const Scope& layer, const Term& queries, const Scope& owner);
 
   // Each query attends to all of an encoder's `length` rows, in a step of one sequence. The keys and values
   // have those rows, or none to keep the last step's.
@@ -90,6 +116,16 @@ class Step {
   Term wanted_rows(const Term& x);
 
  private:
+  struct Attended {
+    Heads parts;
+    CausalAttention style;
+    Value* pages;
+  };
+
+  Term attend_to(const Attended& cached, const Term& projections, PagedAttention::Role role);
+  bool frees_pages(const CausalAttention& style) const {
+    return style.window > 0 && cache_->window_pages > 0;
+  }
   PagedAttention describe(const Heads& parts, const CausalAttention& style) const;
   Term with_slot(const Scope& module, std::string_view op, const Term& x, int64_t state_size,
                  const Values& own, Attributes attributes);
@@ -100,7 +136,9 @@ class Step {
   std::optional<CacheShape> cache_;
   Value* tokens_ = nullptr;
   Value* positions_ = nullptr;
+  std::vector<StepInput> inputs_;
   std::vector<LayerState> states_;
+  std::map<std::string, Attended> attended_;
   const Node* last_with_state_ = nullptr;
 };
 

@@ -3,13 +3,9 @@
 namespace doppio::nn {
 namespace {
 
-DType dtype_of(Encoding encoding) {
-  if (encoding == Encoding::kF32) return DType::kFloat32;
-  return encoding == Encoding::kF16 ? DType::kFloat16 : DType::kBfloat16;
-}
-
 bool is_plain(const EncodedTensor& tensor) {
-  return info_of(tensor.encoding).is_float() && tensor.scale == 1;
+  return info_of(tensor.encoding).is_float() && tensor.encoding != Encoding::kF8E4m3 && tensor.scale == 1 &&
+         !tensor.columns;
 }
 
 }  // namespace
@@ -33,15 +29,24 @@ const EncodedTensor& StoredWeights::take(const std::string& name, const Shape& s
 Value* StoredWeights::floats(Builder& builder, const std::string& name, const Shape& shape, Start) {
   const EncodedTensor& tensor = take(name, shape);
   const bool stays_mapped = shape.size() > 1 && is_plain(tensor);
-  Value* value = builder.constant(stays_mapped ? tensor.bytes.reinterpreted(dtype_of(tensor.encoding), shape)
-                                               : tensor.to_float32());
+  Value* value =
+      builder.constant(stays_mapped ? tensor.bytes.reinterpreted(info_of(tensor.encoding).float_type, shape)
+                                    : tensor.to_float32());
   value->name = name;
   return value;
 }
 
+// doppio rounds no activation by a scale from the file.
+std::vector<float> StoredWeights::scales_of(const std::string& module, int64_t count) {
+  for (const char* part : {".input_scale", ".k_scale", ".v_scale"}) used_.insert(module + part);
+  const std::string name = module + ".scale";
+  return has(name) && find(name).shape == Shape{count} ? numbers(name, {count})
+                                                       : std::vector<float>(count, 1);
+}
+
 std::optional<EncodedTensor> StoredWeights::blocks(const std::string& module, const Shape& shape) {
   EncodedTensor matrix = take(module + ".weight", shape);
-  if (has(module + ".scale")) matrix.scale *= numbers(module + ".scale", {1})[0];
+  matrix.scale *= scales_of(module, 1)[0];
   if (blocks_ == Blocks::kQuantized && is_plain(matrix)) return {};
   return matrix;
 }
@@ -49,18 +54,25 @@ std::optional<EncodedTensor> StoredWeights::blocks(const std::string& module, co
 std::vector<EncodedTensor> StoredWeights::stack(const std::string& module, int64_t count,
                                                 const Shape& shape) {
   const bool is_joined = !has(module + ".0.weight");
+  const std::vector<float> scales = scales_of(module, count);
   std::vector<EncodedTensor> matrices;
   for (int64_t index = 0; index < count; ++index) {
     EncodedTensor& matrix =
         matrices.emplace_back(is_joined ? take(module + ".weight", {count, shape[0], shape[1]})
                                         : take(text("{}.{}.weight", module, index), shape));
-    if (is_joined)
-      matrix = {matrix.encoding, shape, matrix.bytes.rows(index * shape[0], (index + 1) * shape[0]),
-                matrix.scale};
-    if (matrix.encoding != matrices[0].encoding || matrix.scale != 1)
-      fail(Fault::kUnsupported, "the matrices of {} must have one type, with no scale of its own", module);
+    if (is_joined) matrix.bytes = matrix.bytes.rows(index * shape[0], (index + 1) * shape[0]);
+    matrix.shape = shape;
+    matrix.scale *= scales[index];
+    if (matrix.encoding != matrices[0].encoding || matrix.columns)
+      fail(Fault::kUnsupported, "the matrices of {} must have one type, and their columns in order", module);
   }
   return matrices;
+}
+
+EncodedTensor StoredWeights::joined(const std::string& module, const Shape& shape) {
+  const EncodedTensor& stack = take(module + ".weight", shape);
+  if (stack.columns) fail(Fault::kUnsupported, "{} must have its columns in order", module);
+  return stack;
 }
 
 const Update* StoredWeights::update_of(const std::string& module) const {

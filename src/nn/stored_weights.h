@@ -30,6 +30,7 @@ class StoredWeights : public Weights {
   std::optional<EncodedTensor> blocks(const std::string& module, const Shape& shape) override;
   // They are one tensor, or each has its number after the module's name.
   std::vector<EncodedTensor> stack(const std::string& module, int64_t count, const Shape& shape) override;
+  EncodedTensor joined(const std::string& module, const Shape& shape) override;
   const Update* update_of(const std::string& module) const override;
 
   // For a size that only the tensors state.
@@ -45,6 +46,7 @@ class StoredWeights : public Weights {
 
  private:
   const EncodedTensor& find(const std::string& name) const;
+  std::vector<float> scales_of(const std::string& module, int64_t count);
   const EncodedTensor& take(const std::string& name, const Shape& shape);
 
   const StoredTensors& tensors_;

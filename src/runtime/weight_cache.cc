@@ -3,7 +3,7 @@
 namespace doppio {
 
 WeightCache::Key WeightCache::key_of(const Tensor& weight, std::string_view layout) {
-  return {weight.bytes(), describe(weight).append(layout)};
+  return {weight.address(), describe(weight).append(layout)};
 }
 
 std::shared_ptr<const void> WeightCache::find_or_make(const Tensor& weight, std::string_view layout,
@@ -34,8 +34,8 @@ Tensor WeightCache::find_or_make_array(const Tensor& weight, std::string_view la
 
 bool WeightCache::has_array_of(const Tensor& weight) const {
   const std::lock_guard lock(mutex_);
-  const auto next = arrays_.lower_bound({weight.bytes(), ""});
-  return next != arrays_.end() && next->first.first == weight.bytes();
+  const auto next = arrays_.lower_bound({weight.address(), ""});
+  return next != arrays_.end() && next->first.first == weight.address();
 }
 
 std::vector<PackedArray> WeightCache::arrays() const {

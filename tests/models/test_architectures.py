@@ -20,29 +20,9 @@ DEVICE = ("--device", os.environ.get("DOPPIO_TEST_DEVICE", "cpu"))
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 FP32 = ("--precision", "fp32")
 # A case of each family with experts, recurrent layers or another variation on Llama.
-CONVERTIBLE = [
-    *(
-        "granite",
-        "smollm3",
-        "olmo2",
-        "olmo3-yarn",
-        "ministral3",
-        "glm4",
-        "mixtral",
-        "granitemoe",
-        "qwen3-moe",
-    ),
-    *(
-        "glm4-moe",
-        "qwen3.5",
-        "qwen3.5-moe",
-        "qwen3-next",
-        "lfm2",
-        "lfm2-moe",
-        "nemotron-h",
-        "nemotron-h-latent",
-    ),
-]
+CONVERTIBLE = """granite smollm3 olmo2 olmo3-yarn ministral3 glm4 mixtral granitemoe qwen3-moe glm4-moe qwen3.5
+    qwen3.5-moe qwen3-next lfm2 lfm2-moe nemotron-h nemotron-h-latent gemma4 gemma4-shared gemma4-moe gpt-oss
+    deepseek muse-glimmer""".split()
 TEXT = "The sea covers most of the Earth, and yet most of its floor has never been seen. " * 2
 
 

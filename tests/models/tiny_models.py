@@ -54,6 +54,26 @@ MAMBA = {
     "n_groups": 2,
     "chunk_size": 16,
 }
+LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 24,
+    "kv_lora_rank": 32,
+    "qk_rope_head_dim": 8,
+    "qk_nope_head_dim": 24,
+    "v_head_dim": 16,
+    "first_k_dense_replace": 1,
+    **GROUPED_EXPERTS,
+}
+GEMMA4 = {
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 5.0,
+    **WINDOW,
+}
 
 
 def rope(kind, **settings):
@@ -130,6 +150,45 @@ CASES = {
         "glm4_moe",
         {"norm_topk_prob": False, "n_shared_experts": 2, **GROUPED_EXPERTS},
     ),
+    "gemma4": ("gemma4_text", GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
+    "gemma4-shared": (
+        "gemma4_text",
+        GEMMA4 | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, "hidden_size_per_layer_input": 8},
+    ),
+    "gemma4-moe": (
+        "gemma4_text",
+        GEMMA4
+        | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32},
+    ),
+    "gpt-oss": ("gpt_oss", {"head_dim": 16, "num_local_experts": 6, "num_experts_per_tok": 2, **WINDOW}),
+    "gpt-oss-limited": (
+        "gpt_oss",
+        {
+            "head_dim": 64,
+            "num_local_experts": 4,
+            "swiglu_limit": 0.8,
+            "swiglu_alpha": 1.2,
+            "attention_bias": False,
+        }
+        | MIXED
+        | rope("yarn", factor=4.0, original_max_position_embeddings=64, beta_fast=8.0, beta_slow=2.0),
+    ),
+    "deepseek": (
+        "deepseek_v3",
+        LATENT
+        | rope("yarn", factor=4.0, original_max_position_embeddings=64, mscale=0.7, mscale_all_dim=0.7),
+    ),
+    "deepseek-direct": (
+        "deepseek_v3",
+        LATENT
+        | {"q_lora_rank": None, "rope_interleave": False, "attention_bias": True}
+        | rope("yarn", factor=4.0, original_max_position_embeddings=64, mscale=1.0, mscale_all_dim=0.5),
+    ),
+    "glm4-flash": ("glm4_moe_lite", LATENT),
+    "muse-glimmer": (
+        "muse_glimmer",
+        {"head_dim": 16, "num_hidden_layers": 4, "qk_scale_factor": 1.5, **WINDOW},
+    ),
     "qwen3.5": ("qwen3_5_text", DELTA_NET),
     "qwen3.5-deep": (
         "qwen3_5_text",
@@ -165,20 +224,41 @@ def write_byte_tokenizer(folder):
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
+def build(model_type, settings):
+    kind = transformers.AutoModelForCausalLM
+    if model_type == "muse_glimmer":  # It has no class for text alone.
+        kind = transformers.AutoModelForImageTextToText
+        vision = {
+            "num_hidden_layers": 1,
+            "hidden_size": 16,
+            "num_attention_heads": 2,
+            "intermediate_size": 16,
+        }
+        settings = {
+            "text_config": settings,
+            "vision_config": vision,
+            "out_hidden_size": 64,
+            "projector_hidden_size": 8,
+        }
+    config = transformers.AutoConfig.for_model(model_type, **settings)
+    return kind.from_config(config, attn_implementation="eager").eval()
+
+
 def write_model(case, folder, **changes):
     """Its norms and biases are random too, and its weights large enough for attention to be sharp."""
     model_type, settings = CASES[case]
     sizes = dict(SIZES)
     if model_type == "gpt2":
         del sizes["num_key_value_heads"], sizes["intermediate_size"]
-    config = transformers.AutoConfig.for_model(model_type, **(sizes | settings | changes))
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    model = build(model_type, sizes | settings | changes)
     with torch.no_grad():
         for weight in model.parameters():
-            weight += torch.randn_like(weight) * (0.3 if weight.dim() == 1 else 1.2 / config.hidden_size**0.5)
+            weight += torch.randn_like(weight) * (
+                0.3 if weight.dim() == 1 else 1.2 / model.config.get_text_config().hidden_size ** 0.5
+            )
         for name, bias in model.named_buffers():
-            if name.endswith(("expert_bias", "correction_bias")):
+            if name.endswith(("expert_bias", "correction_bias", "layer_scalar")):
                 bias += torch.randn_like(bias) * 0.1
     model.save_pretrained(folder)
     write_byte_tokenizer(folder)

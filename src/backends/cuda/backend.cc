@@ -27,6 +27,7 @@ constexpr Entry kEntries[] = {
     {"GatherND", bind_gather_nd},
     {"LayerNormalization", bind_norm},
     {"LogSoftmax", bind_softmax},
+    {"GroupedMatMul", bind_grouped_linear},
     {"MatMul", bind_matmul},
     {"Pad", bind_pad},
     {"RMSNormalization", bind_norm},
@@ -45,6 +46,7 @@ constexpr Entry kEntries[] = {
     {"doppio.BlockRows", bind_block_rows},
     {"doppio.Conv", bind_convolution},
     {"doppio.Experts", bind_experts},
+    {"doppio.GroupedLinear", bind_grouped_linear},
     {"doppio.Linear", bind_linear},
     {"doppio.GatedRecurrence", bind_gated_recurrence},
     {"doppio.MaxPool", bind_pool},
@@ -62,7 +64,8 @@ int64_t indexed_size(const Binding& binding, size_t index) {
   const Operand& input = binding.inputs()[index];
   const Node& node = binding.node();
   const bool is_packed =
-      input.dtype == DType::kUint8 && (node.is("doppio.BlockLinear") || node.is("doppio.BlockRows"));
+      input.dtype == DType::kUint8 &&
+      (node.is("doppio.BlockLinear") || node.is("doppio.BlockRows") || node.is("doppio.GroupedLinear"));
   const bool is_cache = (node.is("doppio.PagedAttention") || node.is("doppio.GatedRecurrence")) &&
                         contains(node.schema->updates, index);
   if (is_packed || is_cache) return std::max(input.shape[0], input.shape[1]);

@@ -15,16 +15,14 @@ constexpr int64_t kMostSlabWeights = int64_t{1} << 26;
 // The kernel that normalises the activations and rounds them, into scratch memory.
 class Rounding {
  public:
-  Rounding(const Gpu& gpu, const InputRows& input, int group, size_t& scratch_bytes)
+  Rounding(const Gpu& gpu, const InputRows& input, int group, ScratchLayout& scratch)
       : launch_(overlapping_launch(gpu, "round_rows_f16", round_up(input.tokens, group), kProductThreads)),
         group_(group),
-        halves_(reserve(scratch_bytes, sizeof(uint16_t) * launch_.blocks * input.padded_depth)),
-        factors_(reserve(scratch_bytes, sizeof(float) * input.tokens)) {}
+        halves_(scratch.reserve<uint16_t>(int64_t{launch_.blocks} * input.padded_depth)),
+        factors_(scratch.reserve<float>(input.tokens)) {}
 
   RoundedRows run(const Frame& frame, const InputRows& input) const {
-    const RoundArguments arguments = {input,
-                                      {reinterpret_cast<uint16_t*>(frame.scratch + halves_),
-                                       reinterpret_cast<float*>(frame.scratch + factors_), group_}};
+    const RoundArguments arguments = {input, {halves_.in(frame), factors_.in(frame), group_}};
     CudaStream::of(frame).launch(launch_, &arguments);
     return arguments.rounded;
   }
@@ -32,8 +30,8 @@ class Rounding {
  private:
   Launch launch_;
   int group_;
-  size_t halves_;
-  size_t factors_;
+  Scratch<uint16_t> halves_;
+  Scratch<float> factors_;
 };
 
 // `width` is the most tokens that the kernel takes at a time. Empty if its shared memory does not fit.
@@ -45,9 +43,9 @@ Kernel multiply_directly(const Target& target, const Product& product, int width
   if (!direct) return {};
   const Launch launch = direct->launch;
 
-  size_t scratch_bytes = 0;
+  ScratchLayout scratch;
   std::optional<Rounding> rounding;
-  if (width > 1) rounding.emplace(target.gpu, input, group, scratch_bytes);
+  if (width > 1) rounding.emplace(target.gpu, input, group, scratch);
   const auto run = [=](const Frame& frame) {
     ProductArguments arguments = direct->arguments;
     arguments.input = product.input_in(frame);
@@ -56,7 +54,7 @@ Kernel multiply_directly(const Target& target, const Product& product, int width
     if (rounding) arguments.rounded = rounding->run(frame, arguments.input);
     CudaStream::of(frame).launch(launch, &arguments);
   };
-  return {.name = "multiply_tiles", .run = run, .scratch_bytes = scratch_bytes};
+  return {.name = "multiply_tiles", .run = run, .scratch_bytes = scratch.bytes()};
 }
 
 struct Slab {
@@ -112,28 +110,27 @@ Kernel multiply_by_slabs(const Target& target, const Product& product) {
     if (!slabs.back().gemm) return {};
     workspace_bytes = std::max(workspace_bytes, slabs.back().gemm->scratch_bytes());
   }
-  size_t scratch_bytes = 0;
-  const Rounding rounding(target.gpu, input, 1, scratch_bytes);
-  const size_t weights = reserve(scratch_bytes, sizeof(uint16_t) * tiles * kTileRows * input.padded_depth);
-  const size_t sums = reserve(scratch_bytes, sizeof(float) * tiles * kTileRows * input.tokens);
-  const size_t workspace = reserve(scratch_bytes, workspace_bytes);
+  ScratchLayout scratch;
+  const Rounding rounding(target.gpu, input, 1, scratch);
+  const auto weights = scratch.reserve<uint16_t>(tiles * kTileRows * input.padded_depth);
+  const auto sums = scratch.reserve<float>(tiles * kTileRows * input.tokens);
+  const auto workspace = scratch.reserve(static_cast<int64_t>(workspace_bytes));
 
   const auto run = [=](const Frame& frame) {
     CudaStream& stream = CudaStream::of(frame);
     const RoundedRows rounded = rounding.run(frame, product.input_in(frame));
     for (const Slab& slab : slabs) {
       SlabArguments arguments = slab.arguments;
-      arguments.weights = reinterpret_cast<uint16_t*>(frame.scratch + weights);
-      arguments.sums = reinterpret_cast<float*>(frame.scratch + sums);
+      arguments.weights = weights.in(frame);
+      arguments.sums = sums.in(frame);
       arguments.token_factors = rounded.factors;
       arguments.ending = product.ending_in(frame);
       stream.launch(slab.expand, &arguments);
-      slab.gemm->run(stream,
-                     {rounded.halves, arguments.weights, frame.scratch + sums, frame.scratch + workspace});
+      slab.gemm->run(stream, {rounded.halves, arguments.weights, sums.in(frame), workspace.in(frame)});
       stream.launch(slab.finish, &arguments);
     }
   };
-  return {.name = "multiply_slabs", .run = run, .scratch_bytes = scratch_bytes};
+  return {.name = "multiply_slabs", .run = run, .scratch_bytes = scratch.bytes()};
 }
 
 Kernel multiply(const Target& target, const Product& product, unsigned captured) {

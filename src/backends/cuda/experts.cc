@@ -1,4 +1,5 @@
 // doppio.Experts: routing, perhaps a sort by expert, two grouped products, and the weighted sum.
+// doppio.GroupedLinear and GroupedMatMul are the same with given choices, one product and no sum.
 #include "graph/operators/experts.h"
 
 #include "backends/cuda/tile_product.h"
@@ -8,155 +9,278 @@ namespace {
 
 static_assert(kMostExperts == Routing::kMostExperts && Routing::kMostUsed <= kWarpSize);
 
-// The tokens in a group. Sorting pays once choices often meet at an expert.
-int choose_group(const Routing& routing, int64_t tokens) {
-  const int64_t choices = tokens * routing.used;
-  if (tokens == 1 || 2 * choices <= routing.count) return 1;
-  return choices <= kFewTokens * routing.count ? kFewTokens : kManyTokens;
+constexpr int kExactGroup = 0;  // In float32, with each choice by itself.
+
+struct ChoiceSizes {
+  int64_t tokens;
+  int64_t used;
+  int64_t count;
+  int64_t deepest;
+
+  int64_t choices() const { return tokens * used; }
+};
+
+// The tokens in a group. Each is slower than the one before, and asks less of the sizes and of shared memory.
+// Sorting pays once choices often meet at an expert.
+std::vector<int> groups_to_try(const Target& target, const ChoiceSizes& sizes, bool is_aligned) {
+  if (!may_round(target) || !is_aligned) return {kExactGroup};
+  std::vector<int> groups = {kBlockTokens, kManyTokens, kFewTokens, kExactGroup};
+  if (sizes.choices() <= kManyTokens / 2 * sizes.count) std::erase(groups, kBlockTokens);
+  if (sizes.choices() <= kFewTokens * sizes.count) std::erase(groups, kManyTokens);
+  const bool seldom_meet =
+      sizes.tokens == 1 || 2 * sizes.choices() <= sizes.count || sizes.choices() == sizes.count;
+  if (seldom_meet && sizes.deepest <= kLongestShortToken) groups.insert(groups.begin(), 1);
+  return groups;
 }
 
-class Mixture {
+// Products in which each choice has its expert's matrices.
+class ChosenProducts {
  public:
-  // With a group of 0, it computes in float32.
-  Mixture(const Target& target, const Binding& binding, const Experts& op, int group)
-      : gpu_(target.gpu),
-        routing_(op.routing),
-        group_(std::max(group, 1)),
-        tokens_(binding.output().shape[0]),
-        width_(binding.output().shape[1]),
-        hidden_width_(binding.input(Experts::kFirstMatrix).shape[0]),
-        choices_(tokens_ * routing_.used),
-        rows_(group_ * std::min(choices_, choices_ / group_ + routing_.count)),
-        up_(DType::kFloat32, rows_, width_, hidden_width_),
-        down_(DType::kFloat32, rows_, hidden_width_, width_) {
-    for (size_t role = 0; role < op.encodings.size(); ++role) {
-      (role == op.down_role() ? down_ : up_)
-          .add(pack_stack(target, binding, op.input_of(role), routing_.count, op.encodings[role]), 1);
-    }
-    up_.stack.is_gated = op.is_gated();
-    up_.ending.activation = arguments_of(op.activation);
-    up_.ending.is_squared = op.is_squared;
-    up_plan_ = plan(up_, group == 0);
-    down_plan_ = plan(down_, group == 0);
-  }
-
-  bool fits() const { return up_plan_ && down_plan_ && rows_ * deepest() <= kMaxElements; }
-  size_t scratch_bytes() const { return scratch_bytes_; }
-
-  void operator()(const Frame& frame) const {
-    route(frame);
-    if (is_sorted()) sort(frame);
-    multiply(frame, up_, *up_plan_, frame.input(Experts::kX), static_cast<int>(routing_.used),
-             hidden_.in(frame));
-    multiply(frame, down_, *down_plan_, hidden_.in(frame), 0, results_.in(frame));
-    const CombineArguments arguments = {results_.in(frame),
-                                        weights_.in(frame),
-                                        is_sorted() ? places_.in(frame) : nullptr,
-                                        frame.input<float>(Experts::kResidual),
-                                        frame.output<float>(),
-                                        static_cast<uint32_t>(tokens_ * width_),
-                                        divisor_of(width_),
-                                        static_cast<int>(routing_.used)};
-    CudaStream::of(frame).launch(combine_, &arguments);
-  }
-
- private:
-  template <typename T>
-  struct Scratch {
-    size_t offset;
-    T* in(const Frame& frame) const { return reinterpret_cast<T*>(frame.scratch + offset); }
+  struct Planned {
+    Product product;
+    std::optional<DirectProduct> direct;
   };
 
-  template <typename T>
-  Scratch<T> scratch_for(int64_t count) {
-    return {reserve(scratch_bytes_, count * sizeof(T))};
-  }
+  ChosenProducts(const Gpu& gpu, const ChoiceSizes& sizes, int group, ScratchLayout& scratch)
+      : gpu_(gpu),
+        sizes_(sizes),
+        is_exact_(group == kExactGroup),
+        group_(std::max(group, 1)),
+        rows_(group_ * std::min(sizes.choices(), sizes.choices() / group_ + sizes.count)),
+        experts_(scratch.reserve<int>(sizes.choices())),
+        places_(scratch.reserve<int>(sizes.choices())),
+        group_experts_(scratch.reserve<int>(rows_ / group_)),
+        group_sizes_(scratch.reserve<int>(rows_ / group_)),
+        factors_(scratch.reserve<float>(rows_)),
+        halves_(scratch.reserve<uint16_t>(is_sorted() ? rows_ * round_up(sizes.deepest, kTileDepth) : 0)) {}
 
-  bool is_sorted() const { return group_ > 1; }
-  int64_t deepest() const { return round_up(std::max(width_, hidden_width_), kTileDepth); }
+  int64_t rows() const { return rows_; }  // At most, with the padding.
+  bool fits() const { return rows_ * round_up(sizes_.deepest, kTileDepth) <= kMaxElements; }
+  int* experts(const Frame& frame) const { return experts_.in(frame); }
 
-  std::optional<DirectProduct> plan(const Product& product, bool is_exact) const {
-    if (!is_exact) return plan_direct(gpu_, product, "multiply_experts", group_, group_);
+  Planned plan(const Product& product) const {
+    if (group_ == kBlockTokens) return {product, plan_blocks(product)};
+    if (!is_exact_) return {product, plan_direct(gpu_, product, "multiply_experts", group_, group_)};
     ProductArguments arguments = {};
     arguments.stack = product.stack;
-    return DirectProduct{
-        arguments, launch_for(gpu_, "multiply_experts_f32", rows_ * product.ending.columns * kWarpSize)};
-  }
-
-  void route(const Frame& frame) const {
-    const RouteArguments arguments = {frame.input<float>(Experts::kLogits),
-                                      frame.input<float>(Experts::kBias),
-                                      experts_.in(frame),
-                                      weights_.in(frame),
-                                      static_cast<int>(tokens_),
-                                      static_cast<int>(routing_.count),
-                                      static_cast<int>(routing_.used),
-                                      static_cast<int>(routing_.groups),
-                                      static_cast<int>(routing_.used_groups),
-                                      routing_.scale,
-                                      routing_.is_sigmoid,
-                                      routing_.normalizes};
-    CudaStream::of(frame).launch(route_, &arguments);
+    return {product, DirectProduct{arguments, launch_for(gpu_, "multiply_experts_f32",
+                                                         rows_ * product.ending.columns * kWarpSize)}};
   }
 
   void sort(const Frame& frame) const {
+    if (!is_sorted()) return;
     const SortArguments arguments = {experts_.in(frame),
                                      places_.in(frame),
                                      group_experts_.in(frame),
-                                     static_cast<int>(choices_),
-                                     static_cast<int>(routing_.count),
+                                     group_sizes_.in(frame),
+                                     static_cast<int>(sizes_.choices()),
+                                     static_cast<int>(sizes_.count),
                                      group_,
                                      static_cast<int>(rows_ / group_)};
     CudaStream::of(frame).launch(sort_, &arguments);
   }
 
-  // `sharing` is as RoundChoicesArguments has it.
-  void multiply(const Frame& frame, const Product& product, const DirectProduct& direct, const void* x,
-                int sharing, float* output) const {
-    ProductArguments arguments = direct.arguments;
-    arguments.input = product.input;
-    arguments.input.x = x;
-    arguments.ending = product.ending;
+  // `groups` has the scales, the biases and the limit. Its `sharing` is as RoundChoicesArguments has it.
+  void multiply(const Frame& frame, const Planned& planned, const InputRows& input, ExpertGroups groups,
+                float* output) const {
+    ProductArguments arguments = planned.direct->arguments;
+    arguments.input = input;
+    arguments.ending = planned.product.ending;
     arguments.ending.output = output;
-    arguments.groups = {(is_sorted() ? group_experts_ : experts_).in(frame),
-                        static_cast<int>(round_up(product.ending.columns, kTileRows)), std::max(sharing, 1)};
     if (is_sorted()) {
       arguments.rounded = {halves_.in(frame), factors_.in(frame), group_};
-      RoundChoicesArguments rounding = {arguments.input, arguments.rounded, places_.in(frame), sharing};
-      rounding.input.tokens = static_cast<int>(choices_);
+      RoundChoicesArguments rounding = {input, arguments.rounded, places_.in(frame), groups.sharing};
+      rounding.input.tokens = static_cast<int>(sizes_.choices());
       CudaStream::of(frame).launch(round_, &rounding);
     }
-    CudaStream::of(frame).launch(direct.launch, &arguments);
+    groups.experts = (is_sorted() ? group_experts_ : experts_).in(frame);
+    groups.sizes = group_sizes_.in(frame);
+    groups.expert_rows = static_cast<int>(round_up(arguments.ending.columns, kTileRows));
+    groups.sharing = std::max(groups.sharing, 1);
+    arguments.groups = groups;
+    CudaStream::of(frame).launch(planned.direct->launch, &arguments);
+  }
+
+  void combine(const Frame& frame, const Launch& launch, CombineArguments arguments) const {
+    arguments.rows = is_sorted() ? places_.in(frame) : nullptr;
+    arguments.output = frame.output<float>();
+    CudaStream::of(frame).launch(launch, &arguments);
+  }
+
+ private:
+  bool is_sorted() const { return group_ > 1; }
+
+  std::optional<DirectProduct> plan_blocks(const Product& product) const {
+    const PackedMatrix& matrix = product.stack.matrices[0];
+    const PackedMatrix& other = product.stack.matrices[product.weights.size() - 1];
+    const bool is_uniform = matrix.format.code == other.format.code &&
+                            matrix.tile_words == other.tile_words && matrix.offset == other.offset &&
+                            std::ranges::equal(matrix.levels, other.levels) &&
+                            matrix.grid.first_sub_scale_bit == other.grid.first_sub_scale_bit;
+    ProductArguments arguments = {};
+    arguments.stack = product.stack;
+    arguments.block_tiles = divisor_of(ceil_div(product.stack.tile_count, kBlockTiles));
+    arguments.rings[0] = {2, kActivationWords + kBlockTiles * matrix.tile_words};
+    const size_t shared_bytes = 2 * sizeof(uint32_t) * arguments.rings[0].stage_words;
+    if (!is_uniform || matrix.planes > 1 || matrix.format.has(TileFormat::kSigns) ||
+        shared_bytes > gpu_.shared_bytes() || gpu_.find("multiply_expert_blocks") == nullptr)
+      return std::nullopt;
+    Launch launch = overlapping_launch(gpu_, "multiply_expert_blocks",
+                                       rows_ / group_ * arguments.block_tiles.value, kBlockThreads);
+    launch.shared_bytes = shared_bytes;
+    allow_shared_bytes(launch, gpu_.shared_bytes());
+    return DirectProduct{arguments, launch};
   }
 
   const Gpu& gpu_;
-  Routing routing_;
+  ChoiceSizes sizes_;
+  bool is_exact_;
   int group_;
+  int64_t rows_;
+  Scratch<int> experts_;
+  Scratch<int> places_;
+  Scratch<int> group_experts_;
+  Scratch<int> group_sizes_;
+  Scratch<float> factors_;
+  Scratch<uint16_t> halves_;
+  Launch sort_ = overlapping_launch(gpu_, "sort_choices_by_expert", 1, kMostExperts);
+  Launch round_ = overlapping(launch_for(gpu_, "round_choices_f16", (sizes_.choices() * kWarpSize)));
+};
+
+class Mixture {
+ public:
+  Mixture(const Target& target, const Binding& binding, const Experts& op, const ChoiceSizes& sizes,
+          int group)
+      : op_(op),
+        tokens_(sizes.tokens),
+        width_(binding.output().shape[1]),
+        hidden_width_(binding.input(Experts::kFirstMatrix).shape[0]),
+        products_(target.gpu, sizes, group, scratch_),
+        up_(products_.plan(describe(target, binding, false))),
+        down_(products_.plan(describe(target, binding, true))),
+        route_(overlapping(launch_for(target.gpu, "route_tokens", (tokens_ * kWarpSize)))),
+        combine_(overlapping(launch_for(target.gpu, "combine_experts", (tokens_ * width_)))),
+        weights_(scratch_.reserve<float>(sizes.choices())),
+        hidden_(scratch_.reserve<float>(products_.rows() * hidden_width_)),
+        results_(scratch_.reserve<float>(products_.rows() * width_)) {}
+
+  bool fits() const { return up_.direct && down_.direct && products_.fits(); }
+  size_t scratch_bytes() const { return scratch_.bytes(); }
+
+  void operator()(const Frame& frame) const {
+    route(frame);
+    products_.sort(frame);
+    products_.multiply(frame, up_, up_.product.input_in(frame), terms(frame, false), hidden_.in(frame));
+    InputRows hidden = down_.product.input;
+    hidden.x = hidden_.in(frame);
+    products_.multiply(frame, down_, hidden, terms(frame, true), results_.in(frame));
+    products_.combine(
+        frame, combine_,
+        {results_.in(frame), weights_.in(frame), nullptr, frame.input<float>(Experts::kResidual), nullptr,
+         static_cast<uint32_t>(tokens_ * width_), divisor_of(width_), static_cast<int>(op_.routing.used)});
+  }
+
+ private:
+  Product describe(const Target& target, const Binding& binding, bool is_down) const {
+    Product product(DType::kFloat32, products_.rows(), is_down ? hidden_width_ : width_,
+                    is_down ? width_ : hidden_width_);
+    for (size_t role = is_down ? op_.down_role() : 0; role < op_.down_role() + (is_down ? 1 : 0); ++role) {
+      const auto rows_of = [&](int64_t expert) { return binding.input(op_.input_of(role, expert)).constant; };
+      product.add(
+          pack_stack(target, binding, op_.input_of(role), {op_.routing.count, op_.encodings[role], rows_of}),
+          1);
+    }
+    if (is_down) return product;
+    product.norm = Experts::kNorm;
+    product.input.epsilon = op_.epsilon;
+    product.stack.is_gated = op_.is_gated();
+    product.ending.activation = arguments_of(op_.activation);
+    product.ending.is_squared = op_.is_squared;
+    return product;
+  }
+
+  ExpertGroups terms(const Frame& frame, bool is_down) const {
+    ExpertGroups groups = {};
+    const float* scales = frame.input<float>(Experts::kScales);
+    for (size_t matrix = 0; matrix < (is_down ? 1 : op_.down_role()); ++matrix) {
+      const size_t role = is_down ? op_.down_role() : matrix;
+      groups.scales[matrix] = scales != nullptr ? scales + role * op_.routing.count : nullptr;
+      groups.biases[matrix] = frame.input<float>(Experts::kFirstBias + role);
+    }
+    groups.limit = is_down ? 0 : op_.limit;
+    groups.sharing = is_down ? 0 : static_cast<int>(op_.routing.used);
+    return groups;
+  }
+
+  void route(const Frame& frame) const {
+    const Routing& routing = op_.routing;
+    const RouteArguments arguments = {frame.input<float>(Experts::kLogits),
+                                      frame.input<float>(Experts::kBias),
+                                      products_.experts(frame),
+                                      weights_.in(frame),
+                                      static_cast<int>(tokens_),
+                                      static_cast<int>(routing.count),
+                                      static_cast<int>(routing.used),
+                                      static_cast<int>(routing.groups),
+                                      static_cast<int>(routing.used_groups),
+                                      routing.scale,
+                                      routing.is_sigmoid,
+                                      routing.normalizes};
+    CudaStream::of(frame).launch(route_, &arguments);
+  }
+
+  Experts op_;
   int64_t tokens_;
   int64_t width_;
   int64_t hidden_width_;
-  int64_t choices_;
-  int64_t rows_;  // At most, with the padding.
-  Product up_;
-  Product down_;
-  std::optional<DirectProduct> up_plan_;
-  std::optional<DirectProduct> down_plan_;
-
-  Launch route_ = overlapping(launch_for(gpu_, "route_tokens", (tokens_ * kWarpSize)));
-  Launch sort_ = overlapping_launch(gpu_, "sort_choices_by_expert", 1, kMostExperts);
-  Launch round_ = overlapping(launch_for(gpu_, "round_choices_f16", (choices_ * kWarpSize)));
-  Launch combine_ = overlapping(launch_for(gpu_, "combine_experts", (tokens_ * width_)));
-
-  size_t scratch_bytes_ = 0;
-  Scratch<int> experts_ = scratch_for<int>(choices_);
-  Scratch<float> weights_ = scratch_for<float>(choices_);
-  Scratch<int> places_ = scratch_for<int>(choices_);
-  Scratch<int> group_experts_ = scratch_for<int>(rows_ / group_);
-  Scratch<float> factors_ = scratch_for<float>(rows_);
-  Scratch<uint16_t> halves_ = scratch_for<uint16_t>(is_sorted() ? rows_ * deepest() : 0);
-  Scratch<float> hidden_ = scratch_for<float>(rows_ * hidden_width_);
-  Scratch<float> results_ = scratch_for<float>(rows_ * width_);
+  ScratchLayout scratch_;
+  ChosenProducts products_;
+  ChosenProducts::Planned up_;
+  ChosenProducts::Planned down_;
+  Launch route_;
+  Launch combine_;
+  Scratch<float> weights_;
+  Scratch<float> hidden_;
+  Scratch<float> results_;
 };
+
+// Empty if it does not fit.
+Kernel multiply_groups(const Target& target, const Binding& binding, const GroupedLinear& op,
+                       const ChoiceSizes& sizes, int group) {
+  using Op = GroupedLinear;
+  const int64_t columns = binding.output().shape[2];
+  ScratchLayout scratch;
+  const ChosenProducts products(target.gpu, sizes, group, scratch);
+  Product product(DType::kFloat32, products.rows(), binding.input(Op::kX).shape[1], columns);
+  const auto rows_of = [&](int64_t index) { return op.rows_of(index); };
+  product.add(pack_stack(target, binding, Op::kWeights, {op.count, op.stored.encoding, rows_of}),
+              op.stored.scale);
+  const ChosenProducts::Planned planned = products.plan(product);
+  if (!planned.direct || !products.fits()) return {};
+
+  const Scratch<float> results = scratch.reserve<float>(products.rows() * columns);
+  const Launch read = launch_for(target.gpu, "read_choices", sizes.choices());
+  const Launch copy = overlapping(launch_for(target.gpu, "combine_experts", binding.output().size()));
+  const auto run = [=, is_wide = binding.input(Op::kGroups).dtype == DType::kInt64,
+                    node = describe(binding.node())](const Frame& frame) {
+    const ReadChoicesArguments arguments = {frame.input(Op::kGroups),
+                                            products.experts(frame),
+                                            static_cast<int>(sizes.choices()),
+                                            static_cast<int>(sizes.count),
+                                            is_wide,
+                                            CudaStream::of(frame).reporter(node)};
+    CudaStream::of(frame).launch(read, &arguments);
+    products.sort(frame);
+    ExpertGroups groups = {};
+    groups.biases[0] = frame.input<float>(Op::kBias);
+    groups.sharing = static_cast<int>(sizes.used);
+    products.multiply(frame, planned, product.input_in(frame), groups, results.in(frame));
+    products.combine(frame, copy,
+                     {results.in(frame), nullptr, nullptr, nullptr, nullptr,
+                      static_cast<uint32_t>(sizes.choices() * columns), divisor_of(columns), 1});
+  };
+  return {"grouped_linear", run, scratch.bytes(), inputs_at(Op::kWeights)};
+}
 
 }  // namespace
 
@@ -166,18 +290,26 @@ Kernel bind_experts(const Target& target, const Binding& binding) {
   const Experts op = Experts::read(binding.attributes());
   const Shape& shape = binding.output().shape;
   const int64_t hidden_width = binding.input(Experts::kFirstMatrix).shape[0];
-
-  // Each is slower than the one before, and asks less of the sizes and of shared memory.
-  std::vector<int> groups = {0};
-  if (may_round(target) && shape[1] % kVectorWidth == 0 && hidden_width % kVectorWidth == 0) {
-    groups = {choose_group(op.routing, shape[0]), kFewTokens, 0};
-    if (std::max(shape[1], hidden_width) > kLongestShortToken) std::erase(groups, 1);
-  }
-  for (const int group : groups) {
-    const Mixture mixture(target, binding, op, group);
+  const ChoiceSizes sizes = {shape[0], op.routing.used, op.routing.count, std::max(shape[1], hidden_width)};
+  for (const int group :
+       groups_to_try(target, sizes, shape[1] % kVectorWidth == 0 && hidden_width % kVectorWidth == 0)) {
+    const Mixture mixture(target, binding, op, sizes, group);
     if (mixture.fits())
-      return {group == 0 ? "experts_f32" : "experts", mixture, mixture.scratch_bytes(),
+      return {group == kExactGroup ? "experts_f32" : "experts", mixture, mixture.scratch_bytes(),
               inputs_from(Experts::kFirstMatrix)};
+  }
+  return {};
+}
+
+Kernel bind_grouped_linear(const Target& target, const Binding& binding) {
+  const Operand& weights = binding.input(GroupedLinear::kWeights);
+  const auto op = weights.is_weight ? GroupedLinear::of(binding.node(), weights.constant) : std::nullopt;
+  if (!op || op->count > kMostExperts || binding.output().dtype != DType::kFloat32) return {};
+  const Shape& shape = binding.output().shape;
+  const int64_t depth = binding.input(GroupedLinear::kX).shape[1];
+  const ChoiceSizes sizes = {shape[0], shape[1], op->count, std::max(depth, shape[2])};
+  for (const int group : groups_to_try(target, sizes, depth % kVectorWidth == 0)) {
+    if (Kernel kernel = multiply_groups(target, binding, *op, sizes, group)) return kernel;
   }
   return {};
 }

@@ -33,6 +33,7 @@ PagedArguments describe_attention(const Binding& binding) {
   arguments.epsilon = op.epsilon;
   arguments.cache_type = *type_of(op.cache_dtype);
   arguments.is_interleaved = op.is_interleaved;
+  arguments.is_latent = op.is_latent;
   return arguments;
 }
 
@@ -48,6 +49,10 @@ void point_into(const Frame& frame, PagedArguments& arguments) {
   arguments.sines = frame.input<float>(Op::kSines);
   arguments.query_norm = frame.input<float>(Op::kQueryNorm);
   arguments.key_norm = frame.input<float>(Op::kKeyNorm);
+  arguments.value_norm = frame.input<float>(Op::kValueNorm);
+  arguments.sinks = frame.input<float>(Op::kSinks);
+  arguments.last_seen =
+      frame.input<int>(frame.input(Op::kLastSeen) != nullptr ? Op::kLastSeen : Op::kPositions);
   arguments.output = frame.output<float>();
   // The queries are done with before the partial results are written.
   arguments.queries = frame.scratch;
@@ -58,13 +63,13 @@ void point_into(const Frame& frame, PagedArguments& arguments) {
 std::string tensor_core_kernel(const char* stage, const PagedArguments& arguments) {
   const Type type = arguments.cache_type;
   const char* suffix = type == Type::kInt8 ? "i8" : type == Type::kFloat16 ? "f16" : "f32";
-  return text("paged_{}_{}_{}", stage, suffix, arguments.depth);
+  return text("paged_{}_{}_{}{}", stage, suffix, arguments.depth, arguments.is_latent ? "_latent" : "");
 }
 
 // Splits the context among as many blocks as the GPU runs at once.
 Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& arguments) {
   const int64_t results = int64_t{arguments.sequence_count} * arguments.kv_heads *
-                          ceil_div(arguments.group, kHeadsPerDecodeBlock);
+                          ceil_div(arguments.group, kHeadsPerDecodeBlock) * slices_of(arguments.depth);
   const int warps = decode_warps(arguments.depth);
   const int64_t steps = int64_t{arguments.table_width} * kPagePositions / kKeysPerStep;
   const int64_t room =
@@ -87,7 +92,8 @@ Launch plan_prefill(const Gpu& gpu, const PagedArguments& arguments) {
   const int64_t tiles =
       int64_t{arguments.tokens} * arguments.group / kRowsPerPrefillWarp + arguments.sequence_count;
   return overlapping_launch(gpu, tensor_core_kernel("prefill", arguments),
-                            ceil_div(tiles, kWarpsPerBlock) * arguments.kv_heads, kBlockSize);
+                            ceil_div(tiles, kWarpsPerBlock) * arguments.kv_heads * slices_of(arguments.depth),
+                            kBlockSize);
 }
 
 }  // namespace
@@ -112,7 +118,8 @@ Kernel bind_paged_attention(const Target& target, const Binding& binding) {
   }
   if (attends && planned.uses_tensor_cores) {
     launches.push_back(plan_decode(gpu, binding, planned));
-    const size_t partial_bytes = sizeof(float) * kHeadsPerDecodeBlock * (planned.depth + kPartialTail);
+    const size_t partial_bytes =
+        sizeof(float) * kHeadsPerDecodeBlock * (planned.depth / slices_of(planned.depth) + kPartialTail);
     if (planned.splits > 1) scratch_bytes = std::max(scratch_bytes, launches.back().blocks * partial_bytes);
   }
 

@@ -19,14 +19,13 @@ struct Row {
   std::vector<float> scales;
   std::vector<float> minimums;
   std::vector<float> numbers;
-  std::vector<uint16_t> halves;
-};
+  std::vector<uint16_t> halves;  // Of those, or of the scales.
+  std::vector<uint16_t> half_minimums;
 
-void widen(const std::vector<uint16_t>& halves, std::vector<float>& floats) {
-  floats.resize(halves.size());
-  if (halves.empty()) return;
-  convert_elements(halves.data(), DType::kFloat16, floats.data(), DType::kFloat32, std::ssize(halves));
-}
+  // Stored rows are fetched a tile at a time, since they may have to be made.
+  Tensor stored;
+  int64_t first_stored = -1;
+};
 
 // The products must be within float16's range, or not finite. That allows a loop that is vectorised: once the
 // exponent has float16's bias, a number's upper bits are its float16, subnormal or not.
@@ -85,22 +84,51 @@ void gather_bits(const uint8_t* codes, int shift, int bits, uint32_t* words) {
   if (bits == 8) gather_bits<8>(codes, shift, words);
 }
 
+int traits_of(const EncodingInfo& info) {
+  if (info.bits >= kHalfBits) return 0;
+  if (info.float_type != DType::kUndefined)
+    return TileFormat::kFloatCodes | (info.bits == 4 ? TileFormat::kSubScales : 0);
+  return (info.levels != nullptr ? TileFormat::kLevels : 0) |
+         (info.has_minimum || info.has_zero_point ? TileFormat::kMinimum : 0) |
+         (info.has_sub_scales() ? TileFormat::kSubScales : 0) |
+         (info.grid != nullptr ? TileFormat::kGrid : 0) |
+         (info.grid != nullptr && info.grid->point_words() == 2 ? TileFormat::kNarrowPoints : 0);
+}
+
+GridLayout layout_of(const Grid& grid, int group_size) {
+  const auto byte = [](int number) { return static_cast<uint8_t>(number); };
+  return {nullptr,
+          byte(grid.point_words() + (grid.has_sign_word() ? 1 : 0)),
+          byte(grid.extra_bytes(group_size)),
+          byte(grid.high_bits),
+          byte(grid.first_sign_bit()),
+          byte(grid.first_sub_scale_bit()),
+          byte(grid.first_sub_scale_bit() + (group_size < kRunLength ? grid.sub_scale_bits : 0)),
+          byte((1 << grid.sub_scale_bits) - 1),
+          grid.signs == GridSigns::kEven,
+          grid.signs == GridSigns::kOnePerPoint};
+}
+
 // Lays a matrix out in host memory, a row at a time, and uploads it.
 class Packer {
  public:
   // `info.bits` is 16 or 32 for floating-point numbers.
-  Packer(const EncodingInfo& info, int64_t rows, int64_t depth) : info_(info) {
-    matrix_.format = {info.bits | (info.levels != nullptr ? TileFormat::kLevels : 0) |
-                      (info.has_minimum ? TileFormat::kMinimum : 0) |
-                      (info.has_sub_scales() ? TileFormat::kSubScales : 0)};
+  Packer(const EncodingInfo& info, int64_t rows, int64_t depth, bool keeps_exact_terms = false)
+      : info_(info), exact_words_(keeps_exact_terms ? 2 * (depth / info.block_size) : 0) {
+    matrix_.format = {info.bits | traits_of(info)};
     matrix_.planes = info.planes;
+    matrix_.block_size = info.block_size;
     matrix_.sharing = std::countr_zero<unsigned>(std::gcd(info.block_size / kRunLength, kRunsPerRow));
     matrix_.tile_words =
-        matrix_.format.scale_word(matrix_.format.is_float() ? 0 : kWarpSize >> matrix_.sharing);
+        matrix_.format.scale_word(matrix_.format.has_scales() ? kWarpSize >> matrix_.sharing : 0);
+    if (info.grid != nullptr) {
+      matrix_.grid = layout_of(*info.grid, info.group_size);
+      matrix_.tile_words = matrix_.grid.scale_word(kWarpSize);
+    }
     matrix_.rows = static_cast<int>(rows);
     matrix_.depth = static_cast<int>(depth);
     matrix_.depth_tiles = static_cast<int>(ceil_div(depth, kTileDepth));
-    matrix_.offset = static_cast<float>(info.levels != nullptr ? kByteBias : info.offset);
+    matrix_.offset = static_cast<float>(matrix_.format.has(TileFormat::kLevels) ? kByteBias : info.offset);
     matrix_.scale = 1;
     for (int code = 0; info.levels != nullptr && code < 1 << info.bits; ++code) {
       matrix_.levels[code / 4] |= static_cast<uint32_t>(info.levels[code] + kByteBias) << code % 4 * 8;
@@ -113,24 +141,34 @@ class Packer {
     if (is_ternary(threads, read)) matrix_.format.code |= TileFormat::kSigns;
     const int64_t row_tiles = ceil_div(matrix_.rows, kTileRows);
     const int64_t strip_words = int64_t{matrix_.depth_tiles} * matrix_.planes * matrix_.tile_words;
-    Tensor image = Tensor::allocate(DType::kUint32, {row_tiles * (strip_words + kTileRows)});
+    const std::span<const uint32_t> points =
+        info_.grid != nullptr ? info_.grid->points : std::span<const uint32_t>();
+    const int64_t first_factor = row_tiles * strip_words;
+    const int64_t first_point = first_factor + row_tiles * kTileRows;
+    const int64_t first_term = first_point + std::ssize(points);
+    Tensor image = Tensor::allocate(DType::kUint32, {first_term + matrix_.rows * exact_words_});
+    auto* words = image.data<uint32_t>();
+    std::ranges::copy(points, words + first_point);
     std::vector<Row> rows(threads.count());
     threads.for_each(row_tiles, [&](int64_t tile, int worker) {
-      uint32_t* strip = image.data<uint32_t>() + tile * strip_words;
+      uint32_t* strip = words + tile * strip_words;
       std::fill_n(strip, strip_words, 0);
       float factors[kTileRows] = {};
       for (int row = 0; row < kTileRows && tile * kTileRows + row < matrix_.rows; ++row) {
         read(tile * kTileRows + row, rows[worker]);
         factors[row] = matrix_.format.is_float() ? put_numbers(rows[worker], row, strip)
                                                  : put_blocks(rows[worker], row, strip);
+        put_exact_terms(rows[worker], factors[row],
+                        words + first_term + (tile * kTileRows + row) * exact_words_);
       }
-      std::memcpy(image.data<uint32_t>() + row_tiles * strip_words + tile * kTileRows, factors,
-                  sizeof factors);
+      std::memcpy(words + first_factor + tile * kTileRows, factors, sizeof factors);
     });
 
     PackedWeight weight = {gpu.upload(image), matrix_};
-    weight.matrix.tiles = reinterpret_cast<const uint32_t*>(weight.memory.get());
-    weight.matrix.row_factors = reinterpret_cast<const float*>(weight.matrix.tiles + row_tiles * strip_words);
+    const auto* uploaded = weight.matrix.tiles = reinterpret_cast<const uint32_t*>(weight.memory.get());
+    weight.matrix.row_factors = reinterpret_cast<const float*>(uploaded + first_factor);
+    weight.matrix.grid.points = uploaded + first_point;
+    if (exact_words_ > 0) weight.matrix.exact_terms = reinterpret_cast<const float*>(uploaded + first_term);
     return std::make_shared<PackedWeight>(std::move(weight));
   }
 
@@ -195,20 +233,37 @@ class Packer {
       for (uint8_t& code : source.terms.codes) code = (code - 1) & 3;
     }
     const float gain = gain_for(peak_of(source));
-    narrow(source.scales, gain, source.terms.scales);
-    narrow(source.minimums, gain * kMinimumUnit, source.terms.minimums);
+    narrow(source.scales, gain, source.halves);
+    narrow(source.minimums, gain * kMinimumUnit, source.half_minimums);
     for (int column = 0; column < matrix_.depth; column += kRunLength) {
       for (int plane = 0; plane < matrix_.planes; ++plane) {
-        put_run(source.terms, column, plane, place_of(strip, row, column, plane));
+        const Place place = place_of(strip, row, column, plane);
+        info_.grid != nullptr ? put_chunk(source, column, place) : put_run(source, column, plane, place);
       }
     }
-    return 1 / (gain * kCodeUnit);
+    return info_.unit / (gain * code_unit());
+  }
+
+  // What the kernels read a level of one as.
+  float code_unit() const {
+    constexpr float kFloat8Unit = 0x1p-8F;
+    constexpr float kFloat4Unit = 0x1p-15F;
+    if (!matrix_.format.has(TileFormat::kFloatCodes)) return kCodeUnit;
+    return info_.bits == 8 ? kFloat8Unit : kFloat4Unit;
+  }
+
+  void put_exact_terms(const Row& source, float factor, uint32_t* target) const {
+    for (int64_t block = 0; block < exact_words_ / 2; ++block) {
+      *target++ = std::bit_cast<uint32_t>(source.scales[block] / (factor * code_unit()));
+      *target++ = std::bit_cast<uint32_t>(source.minimums.empty() ? 0 : source.minimums[block] / factor);
+    }
   }
 
   float peak_of(const Row& source) const {
     float peak = 0;
     for (const float scale : source.scales) raise_peak(peak, scale);
     for (const float minimum : source.minimums) raise_peak(peak, minimum * kMinimumUnit);
+    if (info_.grid != nullptr) return peak * static_cast<float>(2 << info_.grid->sub_scale_bits);
     const std::vector<int8_t>& sub_scales = source.terms.sub_scales;
     const int groups = info_.block_size / info_.group_size;
     for (size_t group = 0; group < sub_scales.size(); ++group) {
@@ -217,7 +272,22 @@ class Packer {
     return peak;
   }
 
-  void put_run(const Unpacked& terms, int column, int plane, const Place& place) const {
+  void put_chunk(const Row& source, int column, const Place& place) const {
+    const GridLayout& grid = matrix_.grid;
+    const GridChunk& chunk = source.terms.chunks[column / kRunLength];
+    for (int word = 0; word < grid.words; ++word) {
+      place.tile[GridLayout::word_place(place.lane, place.side, word)] =
+          word < info_.grid->point_words() ? chunk.points[word] : chunk.signs;
+    }
+    for (int byte = 0; byte < grid.extra_bytes; ++byte) {
+      reinterpret_cast<uint8_t*>(place.tile)[grid.extra_place(place.lane, place.side, byte)] =
+          static_cast<uint8_t>(chunk.extra >> 8 * byte);
+    }
+    place.put_half(grid.scale_word(place.lane), source.halves[column / info_.block_size]);
+  }
+
+  void put_run(const Row& source, int column, int plane, const Place& place) const {
+    const Unpacked& terms = source.terms;
     const TileFormat format = matrix_.format;
     const int block = column / info_.block_size;
     const int slab = block * info_.planes + plane;
@@ -225,22 +295,24 @@ class Packer {
     uint32_t words[8] = {};
     gather_bits(codes, 0, format.low_bits(), words);
     put_low_words(place, words);
-    gather_bits(codes, format.low_bits(), format.high_bits(),
+    gather_bits(codes, format.high_shift(), format.high_bits(),
                 place.tile + format.high_word(place.lane, place.side * format.high_bits()));
 
     const int scale_word = format.scale_word(place.lane >> matrix_.sharing);
-    place.put_half(scale_word, terms.scales[slab]);
-    if (info_.has_minimum) place.put_half(scale_word + 1, terms.minimums[block]);
-    if (info_.has_sub_scales())
-      place.put_half(format.sub_scale_word(place.lane), sub_scales_of(terms, column));
+    if (format.has_scales()) place.put_half(scale_word, source.halves[slab]);
+    if (format.has(TileFormat::kMinimum)) place.put_half(scale_word + 1, source.half_minimums[block]);
+    if (format.has(TileFormat::kSubScales))
+      place.put_half(format.sub_scale_word(place.lane), sub_scales_of(source, column));
   }
 
-  uint32_t sub_scales_of(const Unpacked& terms, int column) const {
+  uint32_t sub_scales_of(const Row& source, int column) const {
+    const Unpacked& terms = source.terms;
     const int first = column / info_.group_size;
     const int second = (column + kRunLength / 2) / info_.group_size;
     const std::vector<int8_t>& scales = terms.sub_scales;
     const std::vector<int8_t>& minimums = terms.sub_minimums;
     const SubScales kind = matrix_.format.sub_scales();
+    if (kind == SubScales::kHalfTops) return source.halves[first] >> 7 | source.halves[second] >> 7 << 8;
     if (kind == SubScales::kSignedBytes)
       return (scales[first] + kByteBias) | (scales[second] + kByteBias) << 8;
     if (kind == SubScales::kBytePair) return scales[first] | minimums[first] << 8;
@@ -248,6 +320,7 @@ class Packer {
   }
 
   EncodingInfo info_;
+  int64_t exact_words_;  // Of a row.
   PackedMatrix matrix_ = {};
 };
 
@@ -265,46 +338,70 @@ void read_zero_points(const Tensor& given, int64_t row, std::vector<float>& zero
   }
 }
 
+void read_stored(Encoding encoding, const std::byte* source, int64_t depth, Row& row) {
+  const EncodingInfo& info = info_of(encoding);
+  if (encoding == Encoding::kF16) {
+    row.halves.resize(depth);
+    std::memcpy(row.halves.data(), source, depth * sizeof(uint16_t));
+  } else if (encoding == Encoding::kF8E4m3) {
+    row.terms.codes.assign(round_up(depth, kTileDepth), 0);
+    std::memcpy(row.terms.codes.data(), source, depth);
+    row.scales.assign(ceil_div(depth, kTileDepth), 1);
+  } else if (info.is_float()) {
+    row.numbers.resize(depth);
+    if (encoding == Encoding::kBf16) return widen_bfloat16(source, row.numbers);
+    decode(encoding, source, depth, row.numbers.data());
+  } else {
+    unpack(encoding, source, depth, row.terms);
+    widen_terms(info, row.terms.scales, row.scales);
+    widen_terms(info, row.terms.minimums, row.minimums);
+    for (size_t block = 0; block < row.terms.zero_points.size(); ++block)
+      row.minimums.push_back(-row.scales[block] * static_cast<float>(row.terms.zero_points[block]));
+  }
+}
+
+// The encoding as a tile has it.
+EncodingInfo tiled_info(const Target& target, Encoding encoding) {
+  EncodingInfo info = info_of(encoding);
+  if (encoding == Encoding::kF8E4m3)
+    return info_of(GroupFormat{info.float_type, kTileDepth, DType::kFloat16}.encoding());
+  if (!info.is_float()) return info;
+  info.bits = target.is_exact && encoding == Encoding::kF32 ? 2 * kHalfBits : kHalfBits;
+  info.group_size = info.block_size;
+  return info;
+}
+
 }  // namespace
 
 std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Binding& binding, size_t index,
                                                 Encoding encoding) {
-  return pack_stack(target, binding, index, 1, encoding);
+  return pack_stack(target, binding, index,
+                    {1, encoding, [&](int64_t) { return binding.input(index).constant; }});
 }
 
-std::shared_ptr<const PackedWeight> pack_stack(const Target& target, const Binding& binding, size_t first,
-                                               int64_t count, Encoding encoding) {
-  EncodingInfo info = info_of(encoding);
-  const Tensor& stored = binding.input(first).constant;
-  const int64_t rows = stored.shape()[0];
-  const int64_t stride = count == 1 ? rows : round_up(rows, kTileRows);
-  const int64_t row_bytes = stored.shape()[1];
-  const int64_t depth = row_bytes / info.block_bytes * info.block_size;
-  const bool is_float = info.is_float();
+std::shared_ptr<const PackedWeight> pack_stack(const Target& target, const Binding& binding, size_t index,
+                                               const StackedMatrices& stack) {
+  const Shape shape = stack.rows_of(0).shape();
+  const int64_t rows = shape[0];
+  const int64_t stride = stack.count == 1 ? rows : round_up(rows, kTileRows);
+  const int64_t depth = shape[1] / info_of(stack.encoding).block_bytes * info_of(stack.encoding).block_size;
   const auto read = [&](int64_t number, Row& row) {
-    const Tensor& matrix = binding.input(first + number / stride).constant;
-    const std::byte* source = matrix.bytes() + std::min(number % stride, rows - 1) * row_bytes;
-    if (encoding == Encoding::kF16) {
-      row.halves.resize(depth);
-      std::memcpy(row.halves.data(), source, row_bytes);
-    } else if (is_float) {
-      row.numbers.resize(depth);
-      if (encoding == Encoding::kBf16) return widen_bfloat16(source, row.numbers);
-      decode(encoding, source, depth, row.numbers.data());
-    } else {
-      unpack(encoding, source, depth, row.terms);
-      widen(row.terms.scales, row.scales);
-      widen(row.terms.minimums, row.minimums);
-    }
+    const int64_t first = number % stride / kTileRows * kTileRows;
+    if (std::exchange(row.first_stored, number - number % stride + first) != number - number % stride + first)
+      row.stored = stack.rows_of(number / stride).rows(first, std::min(first + kTileRows, rows)).transient();
+    read_stored(stack.encoding, row.stored.bytes() + (std::min(number % stride, rows - 1) - first) * shape[1],
+                depth, row);
   };
-  if (is_float) {
-    info.bits = target.is_exact && encoding == Encoding::kF32 ? 2 * kHalfBits : kHalfBits;
-    info.group_size = info.block_size;
-  }
-  return binding.pack<PackedWeight>(first, text("tiles of {} {}", count, info.name), [&] {
-    PackedWeight weight = *Packer(info, count * stride, depth).pack(target.gpu, binding.threads(), read);
+  const EncodingInfo info = tiled_info(target, stack.encoding);
+  const bool keeps_exact_terms =
+      target.is_exact && (info.has_zero_point || info.scale_type == DType::kFloat32);
+  const std::string layout =
+      text("tiles of {} {} {}", stack.count, static_cast<int>(stack.encoding), describe(shape));
+  return binding.pack<PackedWeight>(index, layout, [&] {
+    PackedWeight weight = *Packer(info, stack.count * stride, depth, keeps_exact_terms)
+                               .pack(target.gpu, binding.threads(), read);
     weight.matrix.rows = static_cast<int>(rows);
-    for (const Operand& matrix : binding.inputs().subspan(first + 1, count - 1)) matrix.constant.drop_pages();
+    for (int64_t matrix = 0; matrix < stack.count; ++matrix) stack.rows_of(matrix).drop_pages();
     return std::make_shared<PackedWeight>(std::move(weight));
   });
 }
@@ -317,7 +414,8 @@ std::shared_ptr<const PackedWeight> pack_n_bits(const Target& target, const Bind
   const Tensor zeros =
       binding.has(NBits::kZeroPoints) ? binding.input(NBits::kZeroPoints).constant : Tensor();
   EncodingInfo info = info_of(zeros ? Encoding::kQ4_1 : Encoding::kQ4_0);
-  info.block_size = info.group_size = static_cast<int>(binding.attributes().integer("block_size"));
+  info.block_size = info.group_size = info.scale_span =
+      static_cast<int>(binding.attributes().integer("block_size"));
   const int64_t blocks = ceil_div(depth, info.block_size);
 
   const auto read = [&](int64_t number, Row& row) {

@@ -17,10 +17,16 @@ struct PackedWeight {
 std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Binding& binding, size_t index,
                                                 Encoding encoding);
 
-// The same for `count` inputs of one shape from `first` on. Each starts a tile of rows, and the matrix has
-// the first one's size.
-std::shared_ptr<const PackedWeight> pack_stack(const Target& target, const Binding& binding, size_t first,
-                                               int64_t count, Encoding encoding);
+struct StackedMatrices {
+  int64_t count;
+  Encoding encoding;
+  FunctionRef<Tensor(int64_t)> rows_of;
+};
+
+// The same for matrices of one shape, which are derived from input `index`. Each starts a tile of rows, and
+// the result has the first one's size.
+std::shared_ptr<const PackedWeight> pack_stack(const Target& target, const Binding& binding, size_t index,
+                                               const StackedMatrices& stack);
 
 // The inputs of com.microsoft.MatMulNBits.
 struct NBits {

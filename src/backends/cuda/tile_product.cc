@@ -5,8 +5,6 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr size_t kScratchAlignment = 256;
-
 struct RingSize {
   int stages;
   int stage_bytes;
@@ -99,10 +97,6 @@ std::optional<DirectProduct> plan_direct(const Gpu& gpu, const Product& product,
 
 bool may_round(const Target& target) {
   return !target.is_exact && target.gpu.find("expand_slab_f16") != nullptr;
-}
-
-size_t reserve(size_t& total, size_t bytes) {
-  return std::exchange(total, round_up(static_cast<int64_t>(total + bytes), kScratchAlignment));
 }
 
 }  // namespace doppio::cuda

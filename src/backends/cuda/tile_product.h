@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/packed_weights.h"
+#include "runtime/scratch.h"
 
 namespace doppio::cuda {
 
@@ -68,8 +69,5 @@ std::optional<DirectProduct> plan_direct(const Gpu& gpu, const Product& product,
 
 // Whether products may be in float16. Otherwise they are computed in float32.
 bool may_round(const Target& target);
-
-// Returns the offset of `bytes` more of a kernel's scratch memory.
-size_t reserve(size_t& total, size_t bytes);
 
 }  // namespace doppio::cuda

@@ -130,7 +130,8 @@ class DataSection {
 
   EncodedTensor map(const Placement& placement) {
     const std::optional<Encoding> encoding = find_encoding(placement.type);
-    if (!encoding) fail(Fault::kUnsupported, "GGML type {} is not supported", placement.type);
+    if (!encoding || *encoding >= Encoding::kFirstGrouped)
+      fail(Fault::kUnsupported, "GGML type {} is not supported", placement.type);
     const int64_t count = element_count(placement.shape);
     if (count == 0) fail(Fault::kInvalidFile, "its shape {} is empty", describe(placement.shape));
     if (placement.offset % alignment_ != 0 || placement.offset > INT64_MAX) {

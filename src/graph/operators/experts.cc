@@ -5,7 +5,9 @@
 #include <numeric>
 
 #include "graph/operators/families.h"
+#include "graph/operators/language.h"
 #include "graph/operators/language_rules.h"
+#include "graph/operators/term.h"
 
 namespace doppio {
 namespace {
@@ -50,7 +52,7 @@ void Routing::check() const {
   if (used < 1 || used > most) reject("a token can use 1 to {} of these experts, not {}", most, used);
 }
 
-void Routing::choose(const float* logits, const float* bias, Choice* choices) const {
+void Routing::choose(const float* logits, const float* bias, int32_t* experts, float* weights) const {
   constexpr float kLeastSum = 1e-20F;
   std::array<float, kMostExperts> scores;
   std::array<float, kMostExperts> ranks;
@@ -65,11 +67,11 @@ void Routing::choose(const float* logits, const float* bias, Choice* choices) co
   if (used_groups < groups) drop_worst_groups(*this, std::span(ranks).first(count));
 
   float sum = kLeastSum;
-  for (Choice& choice : std::span(choices, used)) {
-    choice.expert = take_best(std::span(ranks).first(count));
-    sum += choice.weight = scores[choice.expert];
+  for (int64_t choice = 0; choice < used; ++choice) {
+    experts[choice] = take_best(std::span(ranks).first(count));
+    sum += weights[choice] = scores[experts[choice]];
   }
-  for (Choice& choice : std::span(choices, used)) choice.weight *= normalizes ? scale / sum : scale;
+  for (float& weight : std::span(weights, used)) weight *= normalizes ? scale / sum : scale;
 }
 
 Experts Experts::read(const Attributes& attributes) {
@@ -78,7 +80,9 @@ Experts Experts::read(const Attributes& attributes) {
                       attributes.integer("used_groups")},
                      {},
                      Activation::read(attributes),
-                     attributes.flag("squared")};
+                     attributes.flag("squared"),
+                     attributes.real("limit"),
+                     attributes.real("epsilon")};
   for (const int64_t number : attributes.integers("encodings"))
     experts.encodings.push_back(to_encoding(number));
   return experts;
@@ -95,9 +99,25 @@ Attributes Experts::write() const {
                            {"groups", routing.groups},
                            {"used_groups", routing.used_groups},
                            {"encodings", numbers},
-                           {"squared", int{is_squared}}};
+                           {"squared", int{is_squared}},
+                           {"limit", limit},
+                           {"epsilon", epsilon}};
   activation.write(attributes);
   return attributes;
+}
+
+std::optional<GroupedLinear> GroupedLinear::of(const Node& node, const Tensor& weights) {
+  if (weights.size() == 0) return std::nullopt;
+  if (!node.is("GroupedMatMul")) {
+    const BlockRows rows = BlockRows::read(node.attributes);
+    return GroupedLinear{node.attributes.integer("count"), {rows.encoding, {}, weights, rows.scale}};
+  }
+  if (weights.dtype() != DType::kFloat32) return std::nullopt;
+  const Shape& shape = weights.shape();
+  const Tensor bytes =
+      weights.reinterpreted(DType::kUint8, {shape[0] * shape[1], row_bytes(Encoding::kF32, shape[2])});
+  const EncodedTensor stored = {Encoding::kF32, shape, bytes};
+  return GroupedLinear{shape[0], node.attributes.flag("transB") ? stored : stored.transposed()};
 }
 
 namespace operators {
@@ -116,8 +136,14 @@ void infer_experts(Inference& node) {
   expect_input(node, Experts::kLogits, DType::kFloat32, {x[0], op.routing.count}, "the router's logits");
   expect_input(node, Experts::kBias, DType::kFloat32, {op.routing.count}, "the router's bias");
   expect_input(node, Experts::kResidual, DType::kFloat32, x, "the residual");
+  expect_input(node, Experts::kNorm, DType::kFloat32, {x[1]}, "the norm");
+  expect_input(node, Experts::kScales, DType::kFloat32, {std::ssize(op.encodings), op.routing.count},
+               "the scales");
+  if (op.limit != 0 && !op.is_gated()) reject("only gated experts can have a limit");
   for (size_t role = 0; role < roles; ++role) {
     const Dims matrix = decoded_shape(node, op.input_of(role), op.encodings[role]);
+    expect_input(node, Experts::kFirstBias + role, DType::kFloat32, {op.routing.count, matrix[0]},
+                 "the biases");
     unify(matrix[role == op.down_role() ? 0 : 1], x[1], "the input's and the experts' width");
     unify(matrix[role == op.down_role() ? 1 : 0], hidden, "the experts' hidden width");
     for (int64_t expert = 1; expert < op.routing.count; ++expert)
@@ -127,8 +153,34 @@ void infer_experts(Inference& node) {
   node.set_shape(x);
 }
 
+void infer_grouped_linear(Inference& node) {
+  using Op = GroupedLinear;
+  const int64_t count = node.attributes().integer("count");
+  const Dims weights = decoded_shape(node, Op::kWeights, BlockRows::read(node.attributes()).encoding);
+  if (count < 1 || !weights[0].is_known() || weights[0].value() % count != 0)
+    reject("the weights are not {} matrices of one size", count);
+  const Dims& groups = node.shape(Op::kGroups, 2);
+  const int64_t columns = weights[0].value() / count;
+  expect_input(node, Op::kX, DType::kFloat32, {groups[0], weights[1]}, "the input");
+  expect_input(node, Op::kGroups, DType::kInt32, groups, "the groups");
+  expect_input(node, Op::kBias, DType::kFloat32, {count, columns}, "the bias");
+  node.set_shape({groups[0], groups[1], columns});
+}
+
+Values expand_grouped_linear(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const Term weights = in[1]
+                           .op("doppio.BlockRows", {}, node.attributes)
+                           .reshape({node.attributes.integer("count"), -1, in[0].size(1)});
+  return {in[0].op("GroupedMatMul", {weights, in[2], in[3]}, {{"transB", 1}})};
+}
+
 constexpr Schema kExpertSchemas[] = {
-    {.name = "doppio.Experts", .inputs = {2, kVariadic}, .shapes = infer_experts}};
+    {.name = "doppio.Experts", .inputs = {2, kVariadic}, .shapes = infer_experts},
+    {.name = "doppio.GroupedLinear",
+     .inputs = {3, 4},
+     .shapes = infer_grouped_linear,
+     .expand = expand_grouped_linear}};
 
 }  // namespace
 

@@ -25,32 +25,43 @@ struct Routing {
   int64_t groups = 1;
   int64_t used_groups = 1;
 
-  struct Choice {
-    int32_t expert;
-    float weight;
-  };
-
   // Rejects sizes that do not fit together.
   void check() const;
 
   // For one token. `bias` may be null.
-  void choose(const float* logits, const float* bias, Choice* choices) const;
+  void choose(const float* logits, const float* bias, int32_t* experts, float* weights) const;
 };
 
-// doppio.Experts(x [T,K], logits [T,E], bias [E]?, residual [T,K]?, matrix uint8[rows,row_bytes]...) -> [T,K]
+// doppio.Experts(x [T,K], logits [T,E], bias [E]?, residual [T,K]?, norm [K]?, scales [roles,E]?,
+//                biases [E,rows]? for each of three roles, matrix uint8[rows,row_bytes]...) -> [T,K]
 //
-//   residual + sum over the chosen experts of weight hidden . down^T
-//   hidden = activation(x . up^T), perhaps squared; or, with gates, activation(x . gate^T) (x . up^T)
+//   residual + sum over the chosen experts of weight down(hidden)
+//   hidden = activation(up(x)), perhaps squared; or, with gates, activation(gate(x)) up(x)
+//   role(x) = scale x . matrix^T + bias, where the input has passed through the RMS norm if there is one
+//
+// With a limit, which is gpt-oss's way, the gate is at most that, and up(x) is clipped to it and has one
+// added.
 //
 // The matrices are every expert's gate, if there are gates, then every up, then every down. A kernel may
 // round its activations as doppio.BlockLinear's may.
 struct Experts {
-  enum Input : size_t { kX, kLogits, kBias, kResidual, kFirstMatrix };
+  enum Input : size_t {
+    kX,
+    kLogits,
+    kBias,
+    kResidual,
+    kNorm,
+    kScales,
+    kFirstBias,
+    kFirstMatrix = kFirstBias + 3
+  };
 
   Routing routing;
   std::vector<Encoding> encodings;  // For each of those two or three roles.
   Activation activation = {};
   bool is_squared = false;
+  float limit = 0;
+  float epsilon = 0;
 
   size_t down_role() const { return encodings.size() - 1; }
   bool is_gated() const { return encodings.size() == 3; }
@@ -60,6 +71,24 @@ struct Experts {
 
   static Experts read(const Attributes& attributes);
   Attributes write() const;
+};
+
+// doppio.GroupedLinear(x [M,K], weights uint8[G N,row_bytes], groups [M,S], bias [G,N]?) -> [M,S,N]
+//
+// It is GroupedMatMul with block weights. It has BlockRows' attributes, and "count" for G.
+struct GroupedLinear {
+  enum Input : size_t { kX, kWeights, kGroups, kBias };
+
+  int64_t count;
+  EncodedTensor stored;  // Every group's rows.
+
+  // From either operator, and its constant weights. Nothing if they are empty, or of no encoding.
+  static std::optional<GroupedLinear> of(const Node& node, const Tensor& weights);
+
+  Tensor rows_of(int64_t group) const {
+    const int64_t rows = stored.bytes.shape()[0] / count;
+    return stored.bytes.rows(group * rows, (group + 1) * rows);
+  }
 };
 
 }  // namespace doppio

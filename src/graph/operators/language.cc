@@ -42,10 +42,13 @@ bool BlockLinear::is_bare(const Values& inputs) const {
 }
 
 BlockRows BlockRows::read(const Attributes& attributes) {
-  return {to_encoding(attributes.integer("encoding")), attributes.real("scale")};
+  return {to_encoding(attributes.integer("encoding")), attributes.real("scale"),
+          attributes.flag("only_table")};
 }
 
-Attributes BlockRows::write() const { return {{"encoding", static_cast<int>(encoding)}, {"scale", scale}}; }
+Attributes BlockRows::write() const {
+  return {{"encoding", static_cast<int>(encoding)}, {"scale", scale}, {"only_table", int{is_only_table}}};
+}
 
 Rotate Rotate::read(const Attributes& attributes) {
   return {attributes.integer("depth"), attributes.flag("interleaved")};
@@ -68,7 +71,8 @@ PagedAttention PagedAttention::read(const Attributes& attributes) {
           attributes.flag("interleaved"),
           attributes.real("epsilon"),
           dtype_from_onnx(attributes.integer("cache_dtype")),
-          static_cast<Role>(std::clamp<int64_t>(attributes.integer("role"), kBoth, kRead))};
+          static_cast<Role>(std::clamp<int64_t>(attributes.integer("role"), kBoth, kRead)),
+          attributes.flag("latent")};
 }
 
 Attributes PagedAttention::write() const {
@@ -81,7 +85,8 @@ Attributes PagedAttention::write() const {
           {"interleaved", int{is_interleaved}},
           {"epsilon", epsilon},
           {"cache_dtype", static_cast<int>(cache_dtype)},
-          {"role", static_cast<int>(role)}};
+          {"role", static_cast<int>(role)},
+          {"latent", int{is_latent}}};
 }
 
 namespace operators {
@@ -223,6 +228,9 @@ void infer_paged_attention(Inference& node) {
   expect_input(node, Op::kBlockTable, DType::kInt32, table, "the block table");
   expect_input(node, Op::kQueryNorm, DType::kFloat32, {op.depth}, "the query's norm");
   expect_input(node, Op::kKeyNorm, DType::kFloat32, {op.depth}, "the key's norm");
+  expect_input(node, Op::kValueNorm, DType::kFloat32, {op.depth}, "the value's norm");
+  expect_input(node, Op::kSinks, DType::kFloat32, {op.heads}, "the sinks");
+  expect_input(node, Op::kLastSeen, DType::kInt32, {tokens}, "the last positions seen");
   if (node.has(Op::kCosines) || node.has(Op::kSines)) {
     const Dim pairs = node.shape(Op::kCosines, 2)[1];
     if (pairs.is_known() && pairs.value() > op.depth / 2) reject("more numbers are rotated than a head has");
@@ -260,7 +268,7 @@ constexpr Schema kLanguageSchemas[] = {
      .shapes = infer_block_rows},
     {.name = "doppio.HeadNorm", .inputs = {2}, .shapes = same_shape, .expand = expand_head_norm},
     {.name = "doppio.PagedAttention",
-     .inputs = {6, 10},
+     .inputs = {6, PagedAttention::kInputCount},
      .updates = inputs_at(PagedAttention::kCache),
      .shapes = infer_paged_attention},
     {.name = "doppio.Rotate", .inputs = {3}, .shapes = same_shape, .expand = expand_rotate},

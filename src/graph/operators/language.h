@@ -39,6 +39,7 @@ struct BlockRows {
 
   Encoding encoding = Encoding::kF32;
   float scale = 1;
+  bool is_only_table = false;  // Whether no product reads the weight, so that nothing need pack it.
 
   static BlockRows read(const Attributes& attributes);
   Attributes write() const;
@@ -64,20 +65,25 @@ struct Rotate {
 
 // doppio.PagedAttention(projections [T,(heads + 2 kv_heads) depth], cache uint8[pages,page_bytes],
 //                       positions int32[T], sequences int32[T], starts int32[S+1], block_table int32[S,P],
-//                       cosines [T,R/2]?, sines [T,R/2]?, query_norm [depth]?, key_norm [depth]?)
+//                       cosines [T,R/2]?, sines [T,R/2]?, query_norm [depth]?, key_norm [depth]?,
+//                       value_norm [depth]?, sinks [heads]?, last_seen int32[T]?)
 //   -> [T,heads depth]
 //
-// A token's projections are its queries, keys and values. Each query and key is RMS-normalised and has its
-// first R numbers rotated, if those inputs are there. Keys and values are written to the cache; then each
-// query attends to its sequence's positions up to its own, or to the last `window` of them.
+// A token's projections are its queries, keys and values. Each is RMS-normalised, and each query and key has
+// its first R numbers rotated, if those inputs are there. Keys and values are written to the cache; then each
+// query attends to its sequence's positions up to its own, or to the last `window` of them. A head's sink is
+// one more score in its softmax, with no value. An image's tokens may see later ones of the same step, up to
+// `last_seen`, which does not fall along a sequence.
+//
+// In latent attention the keys are the values too, so the projections and the cache have only keys.
 //
 // Sequence s has tokens [starts[s], starts[s+1]), whose positions are consecutive, and sequences[t] is s for
 // each. Position p is in page block_table[s][p / kPageSize]. Tokens from starts[S] on are padding: their
 // position is -1, they write nothing, and their result is zero. A sequence may have no tokens.
 //
-// Attention to an encoder's result is two nodes with one cache, which each do half of that. With the role
-// kWrite, the projections are only keys and values, and the result is [T] and means nothing. With kRead, they
-// are only queries, and all of a sequence's tokens have one position: the last that they attend to.
+// Nodes may share a cache. With the role kWrite, the projections are only keys and values, and the result is
+// [T] and means nothing. With kRead, they are only queries; to attend to an encoder's result, all of a
+// sequence's tokens may then have one position.
 //
 // The cache is a state tensor. Its layout within a page is the kernel's own, so whether a back end takes the
 // node may depend only on the attributes. A page holds zeros or the finite leavings of an earlier sequence.
@@ -92,7 +98,11 @@ struct PagedAttention {
     kCosines,
     kSines,
     kQueryNorm,
-    kKeyNorm
+    kKeyNorm,
+    kValueNorm,
+    kSinks,
+    kLastSeen,
+    kInputCount
   };
   enum Role { kBoth, kWrite, kRead };
   static constexpr int64_t kPageSize = 32;
@@ -109,13 +119,15 @@ struct PagedAttention {
   // float32, float16 (which saturates), or int8 with a float32 scale, max |x| / 127, for each key and value.
   DType cache_dtype = DType::kFloat16;
   Role role = kBoth;
+  bool is_latent = false;
 
   // Among one token's projections.
   int64_t query_count() const { return role == kWrite ? 0 : heads; }
-  int64_t vector_count() const { return query_count() + (role == kRead ? 0 : 2 * kv_heads); }
+  int64_t vector_count() const { return query_count() + (role == kRead ? 0 : cached_count()); }
+  int64_t cached_count() const { return is_latent ? kv_heads : 2 * kv_heads; }
 
   int64_t vector_bytes() const;  // Of one key or value, with its scale.
-  int64_t page_bytes() const { return kPageSize * kv_heads * 2 * vector_bytes(); }
+  int64_t page_bytes() const { return kPageSize * cached_count() * vector_bytes(); }
 
   static PagedAttention read(const Attributes& attributes);
   Attributes write() const;

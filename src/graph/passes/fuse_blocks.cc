@@ -1,4 +1,5 @@
 // The rules that make one kernel of each product of a language model, with all that surrounds it.
+#include "graph/operators/experts.h"
 #include "graph/operators/language.h"
 #include "graph/passes/pattern.h"
 
@@ -127,54 +128,74 @@ Values stack_products(Builder& builder, const Node& node) {
   return stack->emit(builder);
 }
 
-// rms_norm(x) w
+// rms_norm(x) w. Normalising again for each reader costs less than a kernel of its own.
 Values absorb_input_norm(Builder& builder, const Node& node) {
-  if (!node.is("doppio.BlockLinear") || node.input(BlockLinear::kNorm) != nullptr) return {};
-  const Node* norm = made_only_for_this(node.input(BlockLinear::kX), "RMSNormalization");
+  const bool has_experts = node.is("doppio.Experts");
+  const size_t index = has_experts ? size_t{Experts::kNorm} : size_t{BlockLinear::kNorm};
+  if ((!has_experts && !node.is("doppio.BlockLinear")) || node.input(index) != nullptr) return {};
+  const Node* norm = made_by(node.input(0), "RMSNormalization");
   if (norm == nullptr) return {};
-  BlockProduct product = {BlockLinear::read(node.attributes), node.inputs, node.name};
-  product.inputs[BlockLinear::kX] = norm->input(0);
-  product.inputs[BlockLinear::kNorm] = norm->input(1);
-  product.linear.epsilon = norm->attributes.real("epsilon");
-  return product.emit(builder);
+  Values inputs = node.inputs;
+  inputs[0] = norm->input(0);
+  inputs[index] = norm->input(1);
+  Attributes attributes = node.attributes;
+  attributes.set({"epsilon", norm->attributes.real("epsilon")});
+  return {builder.op(node.op(), std::move(inputs), std::move(attributes))};
 }
 
-// attention(concat(rotate(norm(q)), rotate(norm(k)), v)), with or without the rotations and the norms
+// If each of `parts` is made by `op` for this reader alone, those nodes.
+std::vector<const Node*> makers_of(std::span<Value* const> parts, std::string_view op) {
+  std::vector<const Node*> makers;
+  for (const Value* part : parts) {
+    makers.push_back(made_only_for_this(part, op));
+    if (makers.back() == nullptr) return {};
+  }
+  return makers;
+}
+
+// attention(concat(rotate(norm(q)), rotate(norm(k)), norm(v))), with or without the rotations and the norms,
+// and with as many of the three parts as the node takes
 Values absorb_head_steps(Builder& builder, const Node& node) {
-  if (!node.is("doppio.PagedAttention") || node.inputs.size() > PagedAttention::kCosines) return {};
-  const Node* joined = made_only_for_this(node.input(PagedAttention::kProjections), "Concat");
-  if (joined == nullptr || joined->inputs.size() != 3) return {};
-  PagedAttention attention = PagedAttention::read(node.attributes);
-  Values parts = joined->inputs;
+  using Op = PagedAttention;
+  if (!node.is("doppio.PagedAttention") || node.input(Op::kCosines) != nullptr ||
+      node.input(Op::kQueryNorm) != nullptr)
+    return {};
+  Op attention = Op::read(node.attributes);
+  const Node* joined = made_only_for_this(node.input(Op::kProjections), "Concat");
+  const bool only_reads = attention.role == Op::kRead;
+  if (!only_reads && (attention.role != Op::kBoth || joined == nullptr ||
+                      joined->inputs.size() != (attention.is_latent ? 2 : 3)))
+    return {};
+  const Values given = only_reads ? Values{node.input(Op::kProjections)} : joined->inputs;
+  Values parts = given;
+  const std::span<Value*> turned = std::span(parts).first(only_reads ? 1 : 2);
   Values inputs = node.inputs;
-  inputs.resize(PagedAttention::kKeyNorm + 1);
+  inputs.resize(Op::kInputCount);
 
-  const Node* query = made_only_for_this(parts[0], "doppio.Rotate");
-  const Node* key = made_only_for_this(parts[1], "doppio.Rotate");
-  if (query != nullptr && key != nullptr && query->input(1) == key->input(1) &&
-      query->input(2) == key->input(2) && Rotate::read(query->attributes) == Rotate::read(key->attributes) &&
-      Rotate::read(query->attributes).depth == attention.depth) {
-    attention.is_interleaved = Rotate::read(query->attributes).is_interleaved;
-    inputs[PagedAttention::kCosines] = query->input(1);
-    inputs[PagedAttention::kSines] = query->input(2);
-    parts = {query->input(0), key->input(0), parts[2]};
+  if (const auto turns = makers_of(turned, "doppio.Rotate"); !turns.empty()) {
+    const Rotate rotate = Rotate::read(turns[0]->attributes);
+    if (turns[0]->input(1) != turns.back()->input(1) || turns[0]->input(2) != turns.back()->input(2) ||
+        rotate != Rotate::read(turns.back()->attributes) || rotate.depth != attention.depth)
+      return {};
+    attention.is_interleaved = rotate.is_interleaved;
+    inputs[Op::kCosines] = turns[0]->input(1);
+    inputs[Op::kSines] = turns[0]->input(2);
+    for (size_t index = 0; index < turns.size(); ++index) parts[index] = turns[index]->input(0);
   }
 
-  const auto norm_of = [&](const Value* part) {
-    const Node* norm = made_only_for_this(part, "doppio.HeadNorm");
-    return norm != nullptr && norm->input(1)->dim(0).is(attention.depth) ? norm : nullptr;
+  std::vector<const Node*> norms = makers_of(parts, "doppio.HeadNorm");
+  if (norms.empty()) norms = makers_of(turned, "doppio.HeadNorm");
+  const auto fits = [&](const Node* norm) {
+    return norm->input(1)->dim(0).is(attention.depth) &&
+           norm->attributes.real("epsilon") == norms[0]->attributes.real("epsilon");
   };
-  query = norm_of(parts[0]);
-  key = norm_of(parts[1]);
-  if (query != nullptr && key != nullptr &&
-      query->attributes.real("epsilon") == key->attributes.real("epsilon")) {
-    attention.epsilon = query->attributes.real("epsilon");
-    inputs[PagedAttention::kQueryNorm] = query->input(1);
-    inputs[PagedAttention::kKeyNorm] = key->input(1);
-    parts = {query->input(0), key->input(0), parts[2]};
+  for (size_t index = 0; index < norms.size() && std::all_of(norms.begin(), norms.end(), fits); ++index) {
+    attention.epsilon = norms[index]->attributes.real("epsilon");
+    inputs[Op::kQueryNorm + index] = norms[index]->input(1);
+    parts[index] = norms[index]->input(0);
   }
-  if (parts == joined->inputs) return {};
-  inputs[PagedAttention::kProjections] = builder.op("Concat", parts, joined->attributes);
+  if (parts == given) return {};
+  inputs[Op::kProjections] = only_reads ? parts[0] : builder.op("Concat", parts, joined->attributes);
   return {builder.op("doppio.PagedAttention", std::move(inputs), attention.write())};
 }
 

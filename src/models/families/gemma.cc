@@ -38,7 +38,9 @@ Head build(DecoderGraph& model, const Generation& gemma) {
     heads.queries =
         rotate(gemma.normalizes_heads ? block.head_norm("attn_q_norm", heads.queries) : heads.queries);
     heads.keys = rotate(gemma.normalizes_heads ? block.head_norm("attn_k_norm", heads.keys) : heads.keys);
-    x = x + block.rms_norm("post_attention_norm", block.output(block.attend(heads, {scale, window, cap})));
+    x = x + block.rms_norm(
+                "post_attention_norm",
+                block.output(block.attend(heads, {scale, window, cap, nullptr, model.takes_images()})));
     x = x +
         block.rms_norm("post_ffw_norm", block.down(block.gate(block.rms_norm("ffn_norm", x), activation)));
   }
@@ -134,11 +136,7 @@ void translate3(const Dialect& file) {
 }  // namespace
 
 Families families() {
-  // There is a norm after each block too, so one of the usual names means something else.
-  Names names = Names::of_decoders();
-  names.add({{"post_attention_layernorm", "post_attention_norm"},
-             {"pre_feedforward_layernorm", "ffn_norm"},
-             {"post_feedforward_layernorm", "post_ffw_norm"}});
+  const Names names = Names::of_twice_normed_decoders();
   const Family gemma2 = {
       .model_type = "gemma2",
       .architecture = "gemma2",

@@ -47,10 +47,7 @@ void convert_sparse(Conversion& conversion) {
   convert_dense(conversion);
   conversion.convert_experts("n_routed_experts");
   conversion.convert_sigmoid_routing();
-  conversion.set_integer("expert_shared_count", config.integer("n_shared_experts"));
-  conversion.set_integer("leading_dense_block_count", config.integer("first_k_dense_replace"));
-  conversion.skip_layers(
-      config.integer(config.has("num_mtp_layers") ? "num_mtp_layers" : "num_nextn_predict_layers"));
+  conversion.convert_dense_and_shared();
   config.flag("use_qk_norm");  // The tensors say the same.
 }
 
@@ -74,14 +71,10 @@ Families families() {
           "attention_bias":false,"partial_rotary_factor":0.5,"moe_intermediate_size":1408,"num_experts_per_tok":8,
           "n_routed_experts":128,"n_shared_experts":1,"routed_scaling_factor":1,"n_group":1,"topk_group":1,
           "first_k_dense_replace":1,"norm_topk_prob":true,"num_nextn_predict_layers":1})",
-      .names = Names::of_mixtures(),
+      .names = Names::of_shared_mixtures(),
       .convert = convert_sparse,
       .decoder = build_sparse};
-  sparse.names.add({{"post_attention_layernorm", "post_attention_norm"},
-                    {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias"},
-                    {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
-                    {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
-                    {"mlp.shared_experts.down_proj", "ffn_down_shexp"}});
+  sparse.names.add({{"post_attention_layernorm", "post_attention_norm"}});
   return {dense, sparse};
 }
 

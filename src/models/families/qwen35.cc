@@ -1,6 +1,4 @@
 // Qwen3.5 and Qwen3-Next, dense or with experts. Most of their layers are gated delta nets.
-#include <numeric>
-
 #include "models/decoder_graph.h"
 #include "models/folder/conversion.h"
 #include "models/folder/rearrangement.h"
@@ -9,7 +7,6 @@
 namespace doppio::models::qwen35 {
 namespace {
 
-// Text has one position on all three axes of the rotation, so that is the usual one.
 Term attend(const Block& block, const Term& x, const nn::Rotation& rotate) {
   auto [heads, gates] = block.project_with_gates(x);
   heads.queries = rotate(block.head_norm("attn_q_norm", heads.queries));
@@ -27,7 +24,7 @@ Term shared_expert(const Block& block, const Term& x) {
 }
 
 Head build(DecoderGraph& model, bool is_tiled) {
-  const nn::Rotation rotate = model.rotation();
+  const nn::Rotation rotate = model.rotation({.has_three_axes = model.takes_images()});
   model.settings().ignore("rope.dimension_sections");
   const nn::Recurrent recurrent = model.recurrent({.is_delta = true, .is_tiled = is_tiled});
   const nn::Mixture mixture = model.mixture({});
@@ -84,12 +81,8 @@ void convert35(Conversion& conversion) {
   conversion.set_integers("rope.dimension_sections", sections);
 }
 
-// Appends so many runs of `length` numbers, which start `stride` apart.
 void add_runs(Integers& order, int64_t first, int64_t count, int64_t stride, int64_t length) {
-  for (int64_t run = 0; run < count; ++run) {
-    order.resize(order.size() + length);
-    std::iota(order.end() - length, order.end(), first + run * stride);
-  }
+  std::ranges::copy(runs(first, count, stride, length), std::back_inserter(order));
 }
 
 // transformers keeps the heads of one group together. GGUF has each group's first head, then each one's

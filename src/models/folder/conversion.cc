@@ -10,9 +10,7 @@ namespace {
 
 constexpr int64_t kLargestHead = 4096;
 
-Ternary read_quantization(const Json& settings) {
-  if (settings.is_null()) return Ternary::kNo;
-  if (settings.string("quant_method") != "bitnet") refuse_value("quant_method", settings["quant_method"]);
+Ternary read_ternary(const Json& settings) {
   if (settings.flag("use_rms_norm", false)) refuse_value("use_rms_norm", settings["use_rms_norm"]);
   if (settings.string("linear_class", "bitlinear") == "bitlinear") return Ternary::kOverScale;
   if (settings.string("linear_class") != "autobitlinear")
@@ -36,7 +34,13 @@ Conversion::Conversion(const Json& root, const Family& family, CheckpointIndex& 
     return read_token_ids(root.has(key) ? root : config_.given(), key);
   };
   layout_.is_tied = root.flag("tie_word_embeddings", config_.flag("tie_word_embeddings"));
-  layout_.ternary = read_quantization(root["quantization_config"]);
+  const Json& quantization =
+      (root.has("quantization_config") ? root : config_.given())["quantization_config"];
+  if (quantization.string("quant_method", "") == "bitnet") {
+    layout_.ternary = read_ternary(quantization);
+  } else {
+    layout_.quantization = HubQuantization::read(quantization);
+  }
   layout_.tokens = {
       .tokenizer_class = family.tokenizer_class, .bos = ids("bos_token_id"), .ends = ids("eos_token_id")};
   if (root.has("tokenizer_class") && !family.tokenizer_class.is_forced)
@@ -57,14 +61,14 @@ Layout Conversion::run() {
   family_.convert(*this);
   const Json& given = config_.given();
   const Json& rotary = given["rope_parameters"];
-  const Json* parts[] = {&root_["quantization_config"],
-                         &given["rope_scaling"],
+  const Json* parts[] = {&given["rope_scaling"],
                          &rotary["full_attention"],
                          &rotary["sliding_attention"],
                          &rotary,
                          &given,
                          &root_};
   refuse_unknown_keys(root_, parts);
+  if (layout_.ternary != Ternary::kNo) refuse_unknown_keys(root_, std::array{&root_["quantization_config"]});
   return layout_;
 }
 
@@ -73,10 +77,11 @@ void Conversion::refuse_variants() const {
   constexpr std::string_view kOn[] = {"*=true"};
   constexpr std::string_view kUsualWeights[] = {R"(*="model.safetensors")",
                                                 R"(*="model.safetensors.index.json")"};
-  refuse_set(config_.given(),
-             {"use_bidirectional_attention", "rope_interleaved", "add_cross_attention",
-              "scale_attn_by_inverse_layer_idx", "per_layer_config", "attention_chunk_size", "pruned_heads"},
-             kOff);
+  for (const char* key :
+       {"use_bidirectional_attention", "rope_interleaved", "add_cross_attention",
+        "scale_attn_by_inverse_layer_idx", "per_layer_config", "attention_chunk_size", "pruned_heads"}) {
+    if (!config_.expects(key)) refuse_set(config_.given(), {key}, kOff);
+  }
   refuse_set(config_.given(), {"scale_attn_weights"}, kOn);
   if (family_.decoder != nullptr) {
     refuse_set(config_.given(), {"is_causal"}, kOn);
@@ -86,7 +91,7 @@ void Conversion::refuse_variants() const {
   refuse_set(root_, {"transformers_weights"}, kUsualWeights);
 }
 
-void Conversion::add_tensor(const char* name, const std::vector<float>& numbers) {
+void Conversion::add_tensor(const std::string& name, const std::vector<float>& numbers) {
   const Shape shape = {std::ssize(numbers)};
   index_.tensors[name] = {shape, [tensor = encode_floats(numbers, shape)] { return tensor; }};
 }
@@ -153,6 +158,12 @@ void Conversion::convert_sigmoid_routing() {
   set_integer("expert_group_used_count", config_.size("topk_group"));
 }
 
+void Conversion::convert_dense_and_shared() {
+  set_integer("expert_shared_count", config_.integer("n_shared_experts"));
+  set_integer("leading_dense_block_count", config_.integer("first_k_dense_replace"));
+  skip_layers(config_.integer(config_.has("num_mtp_layers") ? "num_mtp_layers" : "num_nextn_predict_layers"));
+}
+
 void Conversion::set_layer_flags(std::string_view name, FunctionRef<bool(int64_t)> holds) {
   const Tensor flags = Tensor::allocate(DType::kBool, {layout_.layers});
   for (int64_t layer = 0; layer < layout_.layers; ++layer) flags.bytes()[layer] = std::byte{holds(layer)};
@@ -166,8 +177,7 @@ std::span<const Json> Conversion::layer_list(const char* key) const {
   return items;
 }
 
-bool Conversion::convert_windows(int64_t window, FunctionRef<bool(int64_t)> slides) {
-  if (window == 0) return false;
+std::vector<bool> Conversion::sliding_layers(FunctionRef<bool(int64_t)> slides) const {
   const bool is_listed = config_.expects("layer_types") && config_.has("layer_types");
   const auto types = is_listed ? layer_list("layer_types") : std::span<const Json>();
   const auto is_listed_as_sliding = [&](int64_t layer) {
@@ -176,12 +186,18 @@ bool Conversion::convert_windows(int64_t window, FunctionRef<bool(int64_t)> slid
     return type == "sliding_attention";
   };
 
-  Integers sliding;
+  std::vector<bool> sliding(layout_.layers);
   for (int64_t layer = 0; layer < layout_.layers; ++layer)
-    sliding.push_back((is_listed ? is_listed_as_sliding(layer) : slides(layer)) ? 1 : 0);
-  if (std::ranges::count(sliding, 1) == 0) return false;
+    sliding[layer] = is_listed ? is_listed_as_sliding(layer) : slides(layer);
+  return sliding;
+}
+
+bool Conversion::convert_windows(int64_t window, FunctionRef<bool(int64_t)> slides) {
+  if (window == 0) return false;
+  const std::vector<bool> sliding = sliding_layers(slides);
+  if (std::ranges::count(sliding, true) == 0) return false;
   set_integer("attention.sliding_window", window);
-  metadata().set_integers(key_of("attention.sliding_layers"), sliding);
+  metadata().set_integers(key_of("attention.sliding_layers"), Integers(sliding.begin(), sliding.end()));
   return true;
 }
 

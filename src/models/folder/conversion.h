@@ -5,6 +5,7 @@
 #include "models/checkpoint_index.h"
 #include "models/config.h"
 #include "models/family.h"
+#include "models/folder/quantization.h"
 #include "text/tokenizer/conversion.h"
 
 namespace doppio::models {
@@ -26,6 +27,7 @@ struct Layout {
   bool lists_key_heads = false;     // For each layer, since some have no attention.
   std::vector<std::string> biases;  // Patterns of the names that may have one.
   Ternary ternary = Ternary::kNo;
+  HubQuantization quantization;
   tokenizers::ModelTokens tokens;
 };
 
@@ -51,6 +53,7 @@ class Conversion {
 
   void set_integer(std::string_view name, int64_t value) { metadata().set_integer(key_of(name), value); }
   void set_real(std::string_view name, double value) { metadata().set_real(key_of(name), value); }
+  void set_flag(std::string_view name, bool value) { metadata().set_flag(key_of(name), value); }
   void set_string(std::string_view name, std::string value) {
     metadata().set_string(key_of(name), std::move(value));
   }
@@ -58,7 +61,7 @@ class Conversion {
     metadata().set_integers(key_of(name), values);
   }
   void set_layer_flags(std::string_view name, FunctionRef<bool(int64_t layer)> holds);
-  void add_tensor(const char* name, const std::vector<float>& numbers);
+  void add_tensor(const std::string& name, const std::vector<float>& numbers);
 
   // The layers' biases are allowed already as "attention_bias" and "mlp_bias" say, if the family has those
   // keys.
@@ -67,6 +70,7 @@ class Conversion {
   // These set the Layout's fields.
   void skip_layers(int64_t count) { layout_.skipped_layers = count; }
   void tie_embeddings(bool is_tied) { layout_.is_tied = is_tied; }
+  void set_head_size(int64_t size) { layout_.head_size = size; }
   void list_key_heads() { layout_.lists_key_heads = true; }
 
   // A list with an entry for each layer, or nothing.
@@ -84,12 +88,16 @@ class Conversion {
   // The heads' sizes, and the RMS norms' epsilon.
   void convert_heads(const char* epsilon_key);
 
-  // The experts' sizes, and "norm_topk_prob" if the family has it. The second is for DeepSeek's routing.
+  // The experts' sizes, and "norm_topk_prob" if the family has it. The others are for DeepSeek's routing, and
+  // for its dense layers, shared experts and layers that predict further tokens.
   void convert_experts(const char* count_key);
   void convert_sigmoid_routing();
+  void convert_dense_and_shared();
 
-  // Gives a window to the layers that "layer_types" lists as sliding, or else to those for which `slides`
-  // holds. A window of 0 is none. Returns whether any has one.
+  // The layers that "layer_types" lists as sliding, or else those for which `slides` holds.
+  std::vector<bool> sliding_layers(FunctionRef<bool(int64_t layer)> slides) const;
+
+  // Gives those a window. A window of 0 is none. Returns whether any has one.
   bool convert_windows(int64_t window, FunctionRef<bool(int64_t layer)> slides);
 
   // "sliding_window", or 0.
@@ -112,6 +120,7 @@ struct RotaryFeatures {
   bool has_llama3_scaling = false;
   bool has_longrope = false;
   bool may_be_partial = false;
+  bool scales_scores = false;            // By YaRN's "mscale_all_dim".
   const char* base_key = "rope_theta";   // As transformers 4 has it.
   const char* local_base_key = nullptr;  // Likewise, if the layers with a window have a base of their own.
 };

@@ -92,6 +92,23 @@ Names Names::of_mixtures() {
   return names;
 }
 
+Names Names::of_twice_normed_decoders() {
+  Names names = of_decoders();
+  names.add({{"post_attention_layernorm", "post_attention_norm"},
+             {"pre_feedforward_layernorm", "ffn_norm"},
+             {"post_feedforward_layernorm", "post_ffw_norm"}});
+  return names;
+}
+
+Names Names::of_shared_mixtures() {
+  Names names = of_mixtures();
+  names.add({{"mlp.gate.e_score_correction_bias", "exp_probs_b.bias"},
+             {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
+             {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
+             {"mlp.shared_experts.down_proj", "ffn_down_shexp"}});
+  return names;
+}
+
 std::optional<std::string> rename(std::string_view name, const Family& family, int64_t layers,
                                   int64_t skipped_layers) {
   const Names& names = family.names;
@@ -115,8 +132,8 @@ std::optional<std::string> rename(std::string_view name, const Family& family, i
 std::vector<Projection> list_projections(const Checkpoint& checkpoint, int64_t layers) {
   const Names& names = family_of(checkpoint).names;
   const bool has_gate = checkpoint.tensors.contains("blk.0.ffn_gate.weight");
-  const std::string stack = text("{}{}{}", names.wrappers[0],
-                                 checkpoint.has_unused_image_encoder ? "language_model." : "", names.stack);
+  const std::string stack =
+      text("{}{}{}", names.wrappers[0], checkpoint.has_image_encoder ? "language_model." : "", names.stack);
 
   std::vector<Projection> projections;
   for (int64_t layer = 0; layer < layers; ++layer) {

@@ -29,9 +29,12 @@ struct Names {
   // Puts these first in `layer`.
   void add(std::initializer_list<Renaming> renamings) { layer.insert(layer.begin(), renamings); }
 
-  // Llama's, which most decoders share; and those with the usual names for experts.
+  // Llama's, which most decoders share; those with a norm after each block too; those with the usual names
+  // for experts; and those with DeepSeek's for shared ones.
   static Names of_decoders();
+  static Names of_twice_normed_decoders();
   static Names of_mixtures();
+  static Names of_shared_mixtures();
 };
 
 // A tensor's name in the checkpoint, or nothing if it is ignored, as those of so many layers after the last

@@ -13,33 +13,36 @@ void expect_within(const Integers& order, int64_t size) {
     fail(Fault::kInvalidFile, "it has {} rows or columns, but the model's sizes make it larger", size);
 }
 
-EncodedTensor allocate_like(const EncodedTensor& source, Shape shape) {
-  if (!info_of(source.encoding).is_float())
-    fail(Fault::kUnsupported, "these weights must be floating-point numbers");
-  const int64_t length = shape.back();
-  const Tensor bytes =
-      Tensor::allocate(DType::kUint8, {element_count(shape) / length, row_bytes(source.encoding, length)});
-  return {source.encoding, std::move(shape), bytes};
-}
-
 // Each expert's matrix is some rows of a tensor.
 struct ExpertRows {
   PendingTensor tensor;
   int64_t first;
 };
 
-PendingTensor stack_of(std::vector<ExpertRows> parts, int64_t rows, int64_t columns) {
+// Matrices that differ in more than their bytes become float32.
+PendingTensor stack_of(const std::vector<ExpertRows>& parts, int64_t rows, int64_t columns) {
   const Shape shape = {std::ssize(parts), rows, columns};
   const auto read = [=] {
-    EncodedTensor stack = allocate_like(parts[0].tensor.read(), shape);
-    for (size_t expert = 0; expert < parts.size(); ++expert) {
-      const EncodedTensor source = parts[expert].tensor.read();
-      if (source.encoding != stack.encoding) fail(Fault::kUnsupported, "a layer's experts differ in type");
-      const Tensor matrix = source.bytes.rows(parts[expert].first, parts[expert].first + rows);
-      std::memcpy(stack.bytes.bytes() + expert * matrix.byte_count(), matrix.bytes(), matrix.byte_count());
-      matrix.drop_pages();
-    }
-    return stack;
+    std::vector<EncodedTensor> sources;
+    Tensors bytes;
+    for (const ExpertRows& part : parts) bytes.push_back(sources.emplace_back(part.tensor.read()).bytes);
+    const bool are_alike = std::ranges::all_of(sources, [&](const EncodedTensor& source) {
+      return source.encoding == sources[0].encoding && source.scale == 1 && !source.columns;
+    });
+    const Encoding encoding = are_alike ? sources[0].encoding : Encoding::kF32;
+    const int64_t size = row_bytes(encoding, columns);
+    const auto fill = [=](int64_t begin, int64_t end, std::byte* target) {
+      for (int64_t row = begin; row < end; ++row, target += size) {
+        const EncodedTensor& source = sources[row / rows];
+        const int64_t own = parts[row / rows].first + row % rows;
+        if (are_alike) {
+          std::memcpy(target, source.bytes.rows(own, own + 1).transient().bytes(), size);
+        } else {
+          source.decode_rows(own, own + 1, reinterpret_cast<float*>(target));
+        }
+      }
+    };
+    return EncodedTensor{encoding, shape, Tensor::deferred(shape[0] * rows, size, bytes, fill)};
   };
   return {shape, read};
 }
@@ -52,38 +55,68 @@ void join_apart(std::map<std::string, PendingTensor>& tensors, const std::string
   if (shape.size() != 2 ||
       !std::ranges::all_of(parts, [&](const auto& part) { return part.tensor.shape == shape; }))
     fail(Fault::kInvalidFile, "the experts of {} are not matrices of one size", module);
-  tensors[module + ".weight"] = stack_of(std::move(parts), shape[0], shape[1]);
+  tensors[module + ".weight"] = stack_of(parts, shape[0], shape[1]);
 }
 
 void split_gates(std::map<std::string, PendingTensor>& tensors, const std::string& layer) {
   const PendingTensor both = tensors.extract(layer + "ffn_gate_up_exps.weight").mapped();
   if (both.shape.size() != 3)
     fail(Fault::kInvalidFile, "the experts of {} are not a stack of matrices", layer);
+  const int64_t count = both.shape[0];
   const int64_t rows = both.shape[1] / 2;
   for (const auto& [name, first] :
        {std::pair("ffn_gate_exps.weight", int64_t{0}), {"ffn_up_exps.weight", rows}}) {
-    std::vector<ExpertRows> parts;
-    for (int64_t expert = 0; expert < both.shape[0]; ++expert)
-      parts.push_back({both, expert * both.shape[1] + first});
-    tensors[layer + name] = stack_of(std::move(parts), rows, both.shape[2]);
+    tensors[layer + name] = select_stack(both, count, runs(first, count, both.shape[1], rows));
   }
 }
 
+EncodedTensor with_rows(EncodedTensor tensor, Shape shape, const Integers& order) {
+  const Tensor source = tensor.bytes;
+  const int64_t size = source.shape()[1];
+  tensor.shape = std::move(shape);
+  tensor.bytes =
+      Tensor::deferred(std::ssize(order), size, {source}, [=](int64_t begin, int64_t end, std::byte* target) {
+        const auto [least, most] = std::minmax_element(order.begin() + begin, order.begin() + end);
+        const Tensor span = source.rows(*least, *most + 1).transient();
+        for (int64_t row = begin; row < end; ++row)
+          target = std::copy_n(span.bytes() + (order[row] - *least) * size, size, target);
+      });
+  return tensor;
+}
+
+// Blocks stay as they are, and the product's input is reordered.
+EncodedTensor with_renumbered_columns(EncodedTensor tensor, const Integers& order) {
+  if (std::ssize(order) != tensor.shape.back())
+    fail(Fault::kUnsupported, "these weights must be floating-point numbers");
+  std::vector<int32_t> places(order.size());
+  for (int32_t place = 0; place < std::ssize(order); ++place) places[order[place]] = place;
+  std::vector<int32_t> columns = places;
+  for (size_t stored = 0; tensor.columns && stored < columns.size(); ++stored)
+    columns[stored] = places[tensor.columns.data<int32_t>()[stored]];
+  tensor.columns = Tensor::from(columns);
+  return tensor;
+}
+
 }  // namespace
+
+Integers runs(int64_t first, int64_t count, int64_t stride, int64_t length) {
+  Integers order;
+  for (int64_t index = 0; index < count * length; ++index)
+    order.push_back(first + index / length * stride + index % length);
+  return order;
+}
 
 PendingTensor select_rows(const PendingTensor& tensor, Integers order) {
   if (tensor.shape.size() == 1) return select_columns(tensor, std::move(order));
   expect_within(order, tensor.shape[0]);
   const Shape shape = {std::ssize(order), tensor.shape.back()};
-  return {shape, [=] {
-            const EncodedTensor source = tensor.read();
-            EncodedTensor result = allocate_like(source, shape);
-            const int64_t size = source.bytes.shape()[1];
-            for (size_t row = 0; row < order.size(); ++row)
-              std::memcpy(result.bytes.bytes() + row * size, source.bytes.bytes() + order[row] * size, size);
-            source.bytes.drop_pages();
-            return result;
-          }};
+  return {shape, [=] { return with_rows(tensor.read(), shape, order); }};
+}
+
+PendingTensor select_stack(const PendingTensor& tensor, int64_t count, const Integers& order) {
+  expect_within(order, element_count(tensor.shape) / tensor.shape.back());
+  const Shape shape = {count, std::ssize(order) / count, tensor.shape.back()};
+  return {shape, [=] { return with_rows(tensor.read(), shape, order); }};
 }
 
 PendingTensor select_columns(const PendingTensor& tensor, Integers order) {
@@ -91,17 +124,30 @@ PendingTensor select_columns(const PendingTensor& tensor, Integers order) {
   Shape shape = tensor.shape;
   shape.back() = std::ssize(order);
   return {shape, [=] {
-            const EncodedTensor source = tensor.read();
-            EncodedTensor result = allocate_like(source, shape);
-            const int64_t size = info_of(source.encoding).block_bytes;
-            std::byte* next = result.bytes.bytes();
-            for (int64_t row = 0; row < source.bytes.shape()[0]; ++row) {
-              const std::byte* first = source.bytes.bytes() + row * source.bytes.shape()[1];
-              for (const int64_t column : order) next = std::copy_n(first + column * size, size, next);
-            }
-            source.bytes.drop_pages();
+            EncodedTensor result = tensor.read();
+            if (!info_of(result.encoding).is_float() || result.columns)
+              return with_renumbered_columns(result, order);
+            const Tensor source = result.bytes;
+            const int64_t size = info_of(result.encoding).block_bytes;
+            const auto fill = [=](int64_t begin, int64_t end, std::byte* next) {
+              const Tensor rows = source.rows(begin, end).transient();
+              for (int64_t row = 0; row < end - begin; ++row) {
+                const std::byte* first = rows.bytes() + row * source.shape()[1];
+                for (const int64_t column : order) next = std::copy_n(first + column * size, size, next);
+              }
+            };
+            result.shape = shape;
+            result.bytes = Tensor::deferred(source.shape()[0], shape.back() * size, {source}, fill);
             return result;
           }};
+}
+
+PendingTensor transposed(const PendingTensor& tensor) {
+  if (tensor.shape.size() < 2)
+    fail(Fault::kInvalidFile, "it is {}, and not a matrix", describe(tensor.shape));
+  Shape shape = tensor.shape;
+  std::swap(shape[shape.size() - 2], shape.back());
+  return {shape, [=] { return tensor.read().transposed(); }};
 }
 
 PendingTensor reshaped(const PendingTensor& tensor, Shape shape) {

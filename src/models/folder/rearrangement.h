@@ -5,9 +5,17 @@
 
 namespace doppio::models {
 
-// These take floating-point tensors. `order` has the source of each row, column or element of a vector.
+// So many runs of `length` numbers, which start `stride` apart.
+Integers runs(int64_t first, int64_t count, int64_t stride, int64_t length);
+
+// `order` has the source of each row, column or element of a vector.
 PendingTensor select_rows(const PendingTensor& tensor, Integers order);
 PendingTensor select_columns(const PendingTensor& tensor, Integers order);
+
+// The same from the rows of any tensor to those of `count` matrices.
+PendingTensor select_stack(const PendingTensor& tensor, int64_t count, const Integers& order);
+
+PendingTensor transposed(const PendingTensor& tensor);
 
 // As float32, with as many elements.
 PendingTensor reshaped(const PendingTensor& tensor, Shape shape);

@@ -24,7 +24,7 @@ class RotaryConversion {
   // transformers 4 has "rope_theta" and "rope_scaling"; 5 has "rope_parameters", perhaps for each layer type.
   void run() {
     const Json& given = config_.given();
-    const Json& parameters = given["rope_parameters"];
+    const Json& parameters = config_["rope_parameters"];
     const Json& local = parameters["sliding_attention"];
     const Json& global = parameters.has("full_attention") ? parameters["full_attention"] : parameters;
     const Json& rotary = given.members("rope_scaling").empty() ? global : given["rope_scaling"];
@@ -77,10 +77,12 @@ class RotaryConversion {
   }
 
   void convert_yarn(const Json& rotary, double factor) {
-    if (rotary.real("beta_fast", 32) != 32 || rotary.real("beta_slow", 1) != 1 || factor < 1 ||
-        !rotary.flag("truncate", true)) {
-      refuse_value("rope_scaling", rotary);
+    if (factor < 1) refuse_value("rope_scaling", rotary);
+    for (const char* key : {"beta_fast", "beta_slow"}) {
+      if (rotary.real(key, 0) != 0)
+        out_.set_real(text("rope.scaling.yarn_{}", key), as_positive(rotary[key], key));
     }
+    out_.set_flag("rope.scaling.yarn_truncate", rotary.flag("truncate", true));
     out_.set_integer("rope.scaling.original_context_length", original_context(rotary));
     // GGUF's factor multiplies the one that YaRN implies; transformers' replaces it.
     const auto amplitude = [&](double share) { return 1 + 0.1 * share * std::log(factor); };
@@ -88,8 +90,13 @@ class RotaryConversion {
     const double divisor_share = rotary.real("mscale_all_dim", 0);
     const double usual =
         share > 0 && divisor_share > 0 ? amplitude(share) / amplitude(divisor_share) : amplitude(1);
-    if (const double wanted = positive_or(rotary, "attention_factor", usual); wanted != amplitude(1))
+    const double wanted = positive_or(rotary, "attention_factor", usual);
+    if (features_.scales_scores) {
+      out_.set_real("rope.scaling.yarn_log_multiplier", 0.1 * divisor_share);
+      out_.set_real("rope.scaling.yarn_amplitude", wanted);
+    } else if (wanted != amplitude(1)) {
       out_.set_real("rope.scaling.attn_factor", wanted / amplitude(1));
+    }
   }
 
   // Slow waves are stretched by the whole factor, fast ones not at all, and those between by a blend.

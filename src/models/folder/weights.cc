@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "models/folder/conversion.h"
+#include "models/folder/rearrangement.h"
 #include "models/folder/tensors.h"
 
 namespace doppio::models {
@@ -18,42 +19,8 @@ Encoding encoding_of(DType dtype) {
   if (dtype == DType::kFloat32) return Encoding::kF32;
   if (dtype == DType::kFloat16) return Encoding::kF16;
   if (dtype == DType::kBfloat16) return Encoding::kBf16;
+  if (dtype == DType::kFloat8E4m3fn) return Encoding::kF8E4m3;
   fail(Fault::kUnsupported, "weights of type {} are not supported", name_of(dtype));
-}
-
-EncodedTensor interleave_heads(EncodedTensor tensor, int64_t head_size) {
-  const Tensor source = tensor.bytes;
-  const int64_t rows = tensor.shape[0];
-  const int64_t size = source.size() / rows;
-  tensor.bytes = Tensor::allocate(DType::kUint8, source.shape());
-  for (int64_t row = 0; row < rows; ++row) {
-    std::memcpy(tensor.bytes.bytes() + row * size, source.bytes() + source_of_row(row, head_size) * size,
-                size);
-  }
-  source.drop_pages();
-  return tensor;
-}
-
-template <size_t kSize>
-void transpose_elements(const std::byte* source, int64_t rows, int64_t columns, std::byte* target) {
-  constexpr int64_t kBand = 32;  // Rows that are read together, so that both sides use whole cache lines.
-  for (int64_t first = 0; first < rows; first += kBand) {
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = first; row < std::min(rows, first + kBand); ++row) {
-        std::memcpy(target + (column * rows + row) * kSize, source + (row * columns + column) * kSize, kSize);
-      }
-    }
-  }
-}
-
-EncodedTensor transpose(const EncodedTensor& source) {
-  const int64_t rows = source.shape[0];
-  const int64_t columns = source.shape[1];
-  const Tensor bytes = Tensor::allocate(DType::kUint8, {columns, row_bytes(source.encoding, rows)});
-  const auto move = source.encoding == Encoding::kF32 ? transpose_elements<4> : transpose_elements<2>;
-  move(source.bytes.bytes(), rows, columns, bytes.bytes());
-  source.bytes.drop_pages();
-  return {source.encoding, {columns, rows}, bytes};
 }
 
 PendingTensor convert_packed(const Entry& entry, const Entry& scale_entry, Ternary ternary) {
@@ -71,8 +38,9 @@ PendingTensor convert_plain(const Entry& entry, const std::string& name, const S
                             const Layout& layout) {
   const EncodedTensor view = view_of(entry);
   if (entry.shape.size() == 1) {
-    const bool adds_one =
-        storage.norms_omit_one && name.ends_with("norm.weight") && !name.ends_with("ssm_norm.weight");
+    const bool adds_one = storage.norms_omit_one && name.ends_with("norm.weight") &&
+                          !name.ends_with("ssm_norm.weight") &&
+                          !(storage.has_whole_final_norm && name == "output_norm.weight");
     return {entry.shape, [=] {
               std::vector<float> numbers = view.to_float32().to_floats();
               for (float& number : numbers) number = adds_one ? number + 1 : number;
@@ -80,7 +48,7 @@ PendingTensor convert_plain(const Entry& entry, const std::string& name, const S
             }};
   }
   if (name.starts_with("blk.") && storage.is_transposed) {
-    return {{entry.shape[1], entry.shape[0]}, [=] { return transpose(view); }};
+    return {{entry.shape[1], entry.shape[0]}, [=] { return view.transposed(); }};
   }
   if (name.starts_with("blk.") && layout.ternary == Ternary::kToRound) {
     return {entry.shape, [=] { return round_to_ternary(view); }};
@@ -99,15 +67,19 @@ PendingTensor convert_tensor(Entry entry, const Entry* scale, const std::string&
   if (is_odd || entry.bytes.size() == 0) {
     fail(Fault::kInvalidFile, "expected a vector or a matrix, found {}", describe(entry.dtype, entry.shape));
   }
-  PendingTensor tensor = scale != nullptr ? convert_packed(entry, *scale, layout.ternary)
-                                          : convert_plain(entry, name, family.storage, layout);
+  return scale != nullptr ? convert_packed(entry, *scale, layout.ternary)
+                          : convert_plain(entry, name, family.storage, layout);
+}
 
+PendingTensor in_gguf_order(const PendingTensor& tensor, const std::string& name, const Family& family,
+                            const Layout& layout) {
   if (!has_interleaved_rows(name, family)) return tensor;
   if (tensor.shape[0] % layout.head_size != 0) {
     fail(Fault::kInvalidFile, "its {} rows are not whole heads of {}", tensor.shape[0], layout.head_size);
   }
-  return {tensor.shape,
-          [read = tensor.read, size = layout.head_size] { return interleave_heads(read(), size); }};
+  Integers order(tensor.shape[0]);
+  for (int64_t row = 0; row < std::ssize(order); ++row) order[row] = source_of_row(row, layout.head_size);
+  return select_rows(tensor, std::move(order));
 }
 
 // transformers would leave the bias out, though the model was trained with it.
@@ -123,6 +95,7 @@ void expect_place_for_bias(const std::string& name, const Layout& layout) {
 
 bool are_equal(const EncodedTensor& left, const EncodedTensor& right) {
   const bool is_same = left.encoding == right.encoding && left.shape == right.shape &&
+                       left.scale == right.scale &&
                        std::memcmp(left.bytes.bytes(), right.bytes.bytes(), left.bytes.byte_count()) == 0;
   left.bytes.drop_pages();
   right.bytes.drop_pages();
@@ -166,23 +139,33 @@ EncodedTensor encode_floats(const std::vector<float>& numbers, Shape shape) {
 
 void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, CheckpointIndex& index) {
   const bool is_packed = layout.ternary == Ternary::kTimesScale || layout.ternary == Ternary::kOverScale;
-  const safetensors::Entries entries = folder.weights();
-  for (const auto& [original, entry] : entries) {
-    try {
-      if (is_packed && original.ends_with(".weight_scale")) continue;
+  const auto add = [&](const std::string& original, FunctionRef<PendingTensor(const std::string&)> convert) {
+    within(text("tensor \"{}\"", original), [&] {
       const std::optional<std::string> name = rename(original, family, layout.layers, layout.skipped_layers);
-      index.header.has_unused_image_encoder |= original.find("vision_tower.") != std::string::npos ||
-                                               original.find("visual.") != std::string::npos;
-      if (!name) continue;
+      index.header.has_image_encoder |= original.find("vision_tower.") != std::string::npos ||
+                                        original.find("visual.") != std::string::npos;
+      if (!name) return;
       expect_place_for_bias(*name, layout);
       if (index.tensors.contains(*name)) fail(Fault::kInvalidFile, "another tensor is {} too", *name);
+      index.tensors[*name] = in_gguf_order(convert(*name), *name, family, layout);
+    });
+  };
 
-      const auto scale = is_packed ? entries.find(original + "_scale") : entries.end();
-      index.tensors[*name] =
-          convert_tensor(entry, scale == entries.end() ? nullptr : &scale->second, *name, family, layout);
-    } catch (const Error& error) {
-      error.rethrow_in(text("tensor \"{}\"", original));
+  safetensors::Entries entries = folder.weights();
+  if (layout.ternary == Ternary::kNo) {
+    for (const auto& entry : layout.quantization.take_matrices(entries)) {
+      add(entry.first, [&](const std::string&) {
+        return PendingTensor{entry.second.shape, [matrix = entry.second] { return matrix; }};
+      });
     }
+  }
+  for (const auto& entry : entries) {
+    if (is_packed && entry.first.ends_with(".weight_scale")) continue;
+    const auto scale = is_packed ? entries.find(entry.first + "_scale") : entries.end();
+    add(entry.first, [&](const std::string& name) {
+      return convert_tensor(entry.second, scale == entries.end() ? nullptr : &scale->second, name, family,
+                            layout);
+    });
   }
 
   if (family.convert == nullptr) return;

@@ -19,17 +19,26 @@ Recipe mixture_of(const Experts& op, int64_t tokens, int64_t hidden = kHidden) {
       matrices.push_back(
           random_weights(op.encodings[role], is_down ? kWidth : hidden, is_down ? hidden : kWidth));
   }
+  Tensors extras;
+  if (op.limit != 0) {
+    const int64_t count = op.routing.count;
+    extras = {random_tensor({kWidth}), random_tensor({3, count}), random_tensor({count, hidden}),
+              random_tensor({count, hidden}), random_tensor({count, kWidth})};
+  }
   return [=, x = random_tensor({tokens, kWidth}),
           logits = random_tensor({tokens, op.routing.count})](TestGraph& graph) {
     Value* input = graph.input(x);
     Values inputs = {input, graph.input(logits), nullptr, input};
+    inputs.resize(Experts::kFirstMatrix);
+    for (size_t index = 0; index < extras.size(); ++index)
+      inputs[Experts::kNorm + index] = graph.constant(extras[index]);
     for (const Tensor& matrix : matrices) inputs.push_back(graph.constant(matrix));
     return Values{graph.op("doppio.Experts", inputs, op.write())};
   };
 }
 
 TEST(Experts, AgreeInEveryEncodingWithFewAndManyRowsForAnExpert) {
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     const Recipe recipe =
         mixture_of({{.count = 4, .used = 2}, {encoding, encoding, Encoding::kQ6K}, kSilu}, 7);
@@ -43,6 +52,32 @@ TEST(Experts, SplitAnExpertsRowsIntoBlocksAndTakeOneToken) {
   for (const int64_t tokens : {1, 259}) {
     check_against_reference(mixture_of(op, tokens, 32), 2e-5, Precision::kFp32);
     check_against_reference(mixture_of(op, tokens, 32), 0.03);
+  }
+}
+
+TEST(Experts, TakeANormScalesBiasesAndALimit) {
+  const Experts op = {{.count = 5, .used = 2},
+                      std::vector(3, Encoding::kMxfp4),
+                      {Activation::Kind::kSwish, 1.702F},
+                      false,
+                      2,
+                      1e-5F};
+  for (const int64_t tokens : {1, 30}) {
+    check_against_reference(mixture_of(op, tokens, 96), 2e-5, Precision::kFp32);
+    check_against_reference(mixture_of(op, tokens, 96), 0.03);
+  }
+}
+
+TEST(GroupedMatMul, RunsOnTheExpertsKernelsInEitherLayout) {
+  const Tensor groups = Tensor::from<int64_t>({2, 0, 1, 1, -1, 0, 2, 2}, {4, 2});
+  for (const int is_transposed : {0, 1}) {
+    const Recipe recipe = [&](TestGraph& graph) -> Values {
+      Value* weights = graph.weight(is_transposed != 0 ? Shape{3, 45, 20} : Shape{3, 20, 45});
+      return {graph.op("GroupedMatMul",
+                       {graph.input({4, 20}), weights, graph.input(groups), graph.weight({3, 45})},
+                       {{"transB", is_transposed}})};
+    };
+    EXPECT_EQ(check_against_reference(recipe), (KernelCounts{{"grouped_linear", 1}}));
   }
 }
 

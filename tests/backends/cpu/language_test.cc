@@ -35,7 +35,7 @@ Recipe product_of(const Tensor& x, const Tensor& weight, Encoding encoding) {
 
 TEST(BlockLinear, IsExactInEveryEncodingAndTileWhereRoundingChangesNothing) {
   constexpr int64_t kDepth = 768;  // A slice and a half.
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     const Tensor x = whole_activations(kMostRows, kDepth);
     const Recipe recipe = product_of(x, random_weights(encoding, 37, kDepth), encoding);
     const Tensor expected = load(recipe, {.reference = true}).session->run({x})[0];
@@ -54,7 +54,7 @@ TEST(BlockLinear, AOneHotVectorPicksItsWeight) {
   constexpr int64_t kDepth = 256;
   const Tensor identity = Tensor::zeros(DType::kFloat32, {kDepth, kDepth});
   for (int64_t index = 0; index < kDepth; ++index) identity.data<float>()[index * (kDepth + 1)] = 1;
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     const Recipe recipe = product_of(identity, random_weights(encoding, 3, kDepth), encoding);
     const Tensor all = load(recipe, {.reference = true}).session->run({identity})[0];
@@ -71,7 +71,7 @@ TEST(BlockLinear, AOneHotVectorPicksItsWeight) {
 
 TEST(BlockLinear, TheLargestCodesAndActivationsDoNotOverflow) {
   constexpr int64_t kDepth = 256;
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     const EncodingInfo& info = info_of(encoding);
     if (info.is_float()) continue;
     // Each byte that changes no scale holds codes.
@@ -96,7 +96,7 @@ TEST(BlockLinear, TheLargestCodesAndActivationsDoNotOverflow) {
 }
 
 TEST(BlockLinear, RoundsNothingInFp32) {
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     const Recipe recipe = product_of(random_tensor({7, 768}), random_weights(encoding, 37, 768), encoding);
     EXPECT_EQ(check_against_reference(recipe, 2e-5, Precision::kFp32), (KernelCounts{{"narrow_product", 1}}));
@@ -151,7 +151,7 @@ TEST(BlockLinear, PassesOnANaN) {
 }
 
 TEST(BlockRows, ReadsRowsOfEveryEncodingFromThePackedCopy) {
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     const Tensor weight = random_weights(encoding, 37, 768);
     const Recipe recipe = [&](TestGraph& graph) -> Values {
@@ -195,16 +195,18 @@ TEST(MatMulNBits, UsesTheBlockKernelsAndRoundsOnlyIfItsAccuracyLevelAllows) {
 }
 
 // Steps of two sequences whose pages are out of order: long prompts, single tokens, a mixture, and padding.
-void check_attention(const PagedAttention& op, int64_t pairs, double tolerance) {
+// With `has_extras` there are sinks, and each token sees the rest of its run of 50.
+void check_attention(const PagedAttention& op, int64_t pairs, double tolerance, bool has_extras = false) {
   constexpr int64_t kPagesEach = 10;
-  const int64_t width = (op.heads + 2 * op.kv_heads) * op.depth;
+  const int64_t width = op.vector_count() * op.depth;
   const Recipe recipe = [&](TestGraph& graph) -> Values {
     const auto integers = [&](size_t rank) { return graph.any_input(DType::kInt32, rank); };
     const auto norm = [&] { return op.epsilon > 0 ? graph.weight({op.depth}) : nullptr; };
     return {graph.op(
         "doppio.PagedAttention",
         {graph.input({1, width}), graph.state({2 * kPagesEach, op.page_bytes()}), integers(1), integers(1),
-         integers(1), integers(2), graph.input({1, pairs}), graph.input({1, pairs}), norm(), norm()},
+         integers(1), integers(2), graph.input({1, pairs}), graph.input({1, pairs}), norm(), norm(),
+         has_extras ? norm() : nullptr, has_extras ? graph.weight({op.heads}) : nullptr, integers(1)},
         op.write())};
   };
   const TestModel reference = load(recipe, {.reference = true});
@@ -219,10 +221,13 @@ void check_attention(const PagedAttention& op, int64_t pairs, double tolerance) 
   for (const std::array<int32_t, 3>& counts : steps) {
     std::vector<int32_t> positions;
     std::vector<int32_t> sequences;
+    std::vector<int32_t> last_seen;
     for (int32_t sequence = 0; sequence < 3; ++sequence) {
       for (int32_t token = 0; token < counts[sequence]; ++token)
         positions.push_back(sequence < 2 ? lengths[sequence]++ : -1);
       sequences.resize(positions.size(), sequence % 2);
+      for (const int32_t own : std::span(positions).subspan(last_seen.size()))
+        last_seen.push_back(has_extras ? std::min(own / 50 * 50 + 49, positions.back()) : own);
     }
     const int64_t tokens = std::ssize(positions);
     const Tensors feeds = {random_tensor({tokens, width}),
@@ -231,7 +236,8 @@ void check_attention(const PagedAttention& op, int64_t pairs, double tolerance) 
                            Tensor::from<int32_t>({0, counts[0], counts[0] + counts[1]}),
                            Tensor::from(table, {2, kPagesEach}),
                            random_tensor({tokens, pairs}),
-                           random_tensor({tokens, pairs})};
+                           random_tensor({tokens, pairs}),
+                           Tensor::from(last_seen)};
     const Tensor expected = reference.session->run(feeds)[0];
     for (const TestModel& model : models) expect_close(model.session->run(feeds)[0], expected, tolerance);
   }
@@ -249,6 +255,23 @@ TEST(PagedAttention, MatchesForEachShapeOfHeadAndWindow) {
 TEST(PagedAttention, MatchesWithSmallCaches) {
   check_attention({4, 2, 40, 0.5, 0, 0, true, 0, DType::kFloat16}, 20, 1.0 / 2048);
   check_attention({4, 2, 40, 0.5, 70, 0, false, 0, DType::kInt8}, 20, 1.0 / 254);
+}
+
+TEST(PagedAttention, TakesSinksAValueNormAndTokensThatSeeAhead) {
+  check_attention({4, 2, 24, 0.5, 20, 0, true, 1e-6, DType::kFloat32}, 12, 2e-5, true);
+  check_attention({4, 2, 24, 0.5, 0, 0, true, 0, DType::kFloat32}, 12, 2e-5, true);
+}
+
+TEST(PagedAttention, ALatentCacheHoldsEachKeyOnce) {
+  PagedAttention op = {
+      .heads = 35, .depth = 44, .scale = 0.5, .cache_dtype = DType::kFloat32, .is_latent = true};
+  EXPECT_EQ(op.page_bytes(), PagedAttention::kPageSize * 44 * 4);
+  check_attention(op, 4, 2e-5);
+  op.heads = 5;
+  op.cache_dtype = DType::kFloat16;
+  check_attention(op, 4, 1.0 / 2048);
+  op.cache_dtype = DType::kInt8;
+  check_attention(op, 4, 1.0 / 254);
 }
 
 TEST(PagedAttention, OneNodeMayWriteWhatAnotherReads) {

@@ -40,7 +40,7 @@ TEST_F(CudaBlocks, AOneHotVectorPicksItsWeightInEveryEncodingAndKernel) {
   constexpr int64_t kDepth = 256;
   const Tensor identity = Tensor::zeros(kFloat, {kDepth, kDepth});
   for (int64_t index = 0; index < kDepth; ++index) identity.data<float>()[index * (kDepth + 1)] = 1;
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     const Inputs inputs = {identity, {}, {}, {}, random_weight(encoding, 19, kDepth)};
     const Tensor expected = reference(linear({encoding}), inputs)[0];
@@ -57,7 +57,7 @@ TEST_F(CudaBlocks, AOneHotVectorPicksItsWeightInEveryEncodingAndKernel) {
 }
 
 TEST_F(CudaBlocks, EveryEncodingMultipliesRaggedSizes) {
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     const int64_t depth = round_up(2309, info_of(encoding).block_size);
     const Input weight = random_weight(encoding, 37, depth);
@@ -147,7 +147,7 @@ TEST_F(CudaBlocks, ActivationsAndWeightsBeyondTheRangeOfFloat16KeepTheirPrecisio
 
 TEST_F(CudaBlocks, Fp32RoundsNeitherWeightsNorActivations) {
   options_.precision = Precision::kFp32;
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     expect_agreement(linear({encoding}), {random(kFloat, {3, 256}),
                                           constant(random(kFloat, {256})),
@@ -159,7 +159,7 @@ TEST_F(CudaBlocks, Fp32RoundsNeitherWeightsNorActivations) {
 
 TEST_F(CudaBlocks, RowsAreDecodedExactly) {
   options_.precision = Precision::kFp32;
-  for (const Encoding encoding : kEveryEncoding) {
+  for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     const Input weight = random_weight(encoding, 35, round_up(301, info_of(encoding).block_size));
     expect_agreement("doppio.BlockRows", {weight, random(DType::kInt32, {60}, 0, 35)},

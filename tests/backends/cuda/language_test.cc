@@ -50,6 +50,7 @@ class CudaAttention : public Cuda {
   int64_t table_width_ = 4;
   double rotated_share_ = 1;
   bool has_norms_ = false;
+  bool has_extras_ = false;  // Sinks, a norm for the values, and tokens that see the rest of their run of 20.
   double largest_value_ = 1;
 
  private:
@@ -57,16 +58,20 @@ class CudaAttention : public Cuda {
     Numbers positions;
     Numbers sequences;
     Numbers starts = {0};
+    Numbers last_seen;
     for (int32_t sequence = 0; sequence < std::ssize(lengths_); ++sequence) {
       for (int token = 0; token < step[sequence]; ++token) positions.push_back(lengths_[sequence]++);
       sequences.resize(positions.size(), sequence);
+      for (const int32_t own : std::span(positions).subspan(last_seen.size()))
+        last_seen.push_back(std::min(own / 20 * 20 + 19, positions.back()));
       starts.push_back(static_cast<int32_t>(positions.size()));
     }
     const int64_t tokens = std::ssize(positions) + step.back();
     positions.resize(tokens, -1);
     sequences.resize(tokens, 0);
+    last_seen.resize(tokens, -1);
 
-    const int64_t width = (op.heads + 2 * op.kv_heads) * op.depth;
+    const int64_t width = op.vector_count() * op.depth;
     const Tensor projections = random(kFloat, {tokens, width});
     for (int64_t index = 0; index < projections.size(); ++index) {
       if (index % width >= width - op.kv_heads * op.depth) projections.data<float>()[index] *= largest_value_;
@@ -83,7 +88,10 @@ class CudaAttention : public Cuda {
             angles(),
             angles(),
             norm(),
-            norm()};
+            norm(),
+            has_extras_ ? norm() : Input(),
+            has_extras_ ? Input(random(kFloat, {op.heads}, -2, 4)) : Input(),
+            has_extras_ ? Input(Tensor::from(last_seen)) : Input()};
   }
 
   Numbers lengths_;
@@ -92,10 +100,30 @@ class CudaAttention : public Cuda {
 
 TEST_F(CudaAttention, TheUsualDepthsRunOnTensorCoresWithEitherNarrowCache) {
   for (const DType dtype : {kHalf, DType::kInt8}) {
-    for (const int64_t depth : {64, 96, 128, 256}) {
+    for (const int64_t depth : {64, 96, 128, 256, 512}) {
       expect_steps({.heads = 6, .kv_heads = 2, .depth = depth, .cache_dtype = dtype}, kMixedSteps);
       EXPECT_EQ(kernels_, std::vector<std::string>{"paged_attention"});
     }
+  }
+}
+
+TEST_F(CudaAttention, ALatentCacheHoldsEachKeyOnce) {
+  rotated_share_ = 1.0 / 8;
+  for (const DType dtype : {kHalf, DType::kInt8}) {
+    expect_steps({.heads = 5, .depth = 48, .cache_dtype = dtype, .is_latent = true}, kMixedSteps);
+    expect_steps({.heads = 20, .depth = 576, .cache_dtype = dtype, .is_latent = true}, kMixedSteps);
+    EXPECT_EQ(kernels_, std::vector<std::string>{"paged_attention"});
+  }
+  table_width_ = 40;
+  expect_steps({.heads = 3, .depth = 576, .is_latent = true}, {{700, 0}, {1, 0}, {1, 0}});
+}
+
+TEST_F(CudaAttention, TakesSinksAValueNormAndTokensThatSeeAhead) {
+  has_norms_ = has_extras_ = true;
+  for (const int64_t depth : {40, 64}) {
+    for (const int64_t window : {0, 9})
+      expect_steps({.heads = 6, .kv_heads = 2, .depth = depth, .window = window, .epsilon = 0.1F},
+                   kMixedSteps);
   }
 }
 

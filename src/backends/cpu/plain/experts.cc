@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/cpu/plain/families.h"
+#include "backends/cpu/plain/rms_norm.h"
 
 namespace doppio::cpu::plain {
 namespace {
@@ -54,7 +55,18 @@ std::vector<float> times_matrix(const std::vector<float>& x, Encoding encoding, 
 std::vector<float> apply_expert(const Experts& op, const Frame& frame, int64_t expert,
                                 const std::vector<float>& x, int64_t hidden_width) {
   const auto multiply = [&](size_t role, const std::vector<float>& row, int64_t count) {
-    return times_matrix(row, op.encodings[role], frame.input(op.input_of(role, expert)), count);
+    std::vector<float> sums =
+        times_matrix(row, op.encodings[role], frame.input(op.input_of(role, expert)), count);
+    const float* scales = frame.input<float>(Experts::kScales);
+    const float* bias = frame.input<float>(Experts::kFirstBias + role);
+    for (int64_t index = 0; index < count; ++index) {
+      if (scales != nullptr) sums[index] *= scales[role * op.routing.count + expert];
+      if (bias != nullptr) sums[index] += bias[expert * count + index];
+      if (op.limit == 0 || role == op.down_role()) continue;
+      sums[index] =
+          role == 0 ? std::min(sums[index], op.limit) : std::clamp(sums[index], -op.limit, op.limit) + 1;
+    }
+    return sums;
   };
   std::vector<float> hidden = multiply(0, x, hidden_width);
   for (float& number : hidden) number = static_cast<float>(activate_number(op.activation, number));
@@ -71,18 +83,20 @@ Kernel bind_plain_experts(const Binding& binding) {
                     hidden_width = binding.input(Experts::kFirstMatrix).shape[0]](const Frame& frame) {
     frame.threads.for_each(shape[0], [&](int64_t token, int) {
       const float* first = frame.input<float>(Experts::kX) + token * shape[1];
+      std::vector<float> x(first, first + shape[1]);
+      if (const auto* norm = frame.input<float>(Experts::kNorm)) normalize_rms(x, norm, op.epsilon);
       const float* residual = frame.input<float>(Experts::kResidual);
       float* output = frame.output<float>() + token * shape[1];
       for (int64_t index = 0; index < shape[1]; ++index)
         output[index] = residual != nullptr ? residual[token * shape[1] + index] : 0;
 
-      std::vector<Routing::Choice> choices(op.routing.used);
+      std::vector<int32_t> experts(op.routing.used);
+      std::vector<float> weights(op.routing.used);
       op.routing.choose(frame.input<float>(Experts::kLogits) + token * op.routing.count,
-                        frame.input<float>(Experts::kBias), choices.data());
-      for (const Routing::Choice& choice : choices) {
-        const std::vector<float> y =
-            apply_expert(op, frame, choice.expert, {first, first + shape[1]}, hidden_width);
-        for (int64_t index = 0; index < shape[1]; ++index) output[index] += choice.weight * y[index];
+                        frame.input<float>(Experts::kBias), experts.data(), weights.data());
+      for (int64_t choice = 0; choice < op.routing.used; ++choice) {
+        const std::vector<float> y = apply_expert(op, frame, experts[choice], x, hidden_width);
+        for (int64_t index = 0; index < shape[1]; ++index) output[index] += weights[choice] * y[index];
       }
     });
   };

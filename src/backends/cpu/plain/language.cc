@@ -7,6 +7,7 @@
 
 #include "backends/cpu/plain/families.h"
 #include "backends/cpu/plain/penalties.h"
+#include "backends/cpu/plain/rms_norm.h"
 #include "core/convert.h"
 
 namespace doppio::cpu::plain {
@@ -30,7 +31,7 @@ Kernel bind_block_rows(const Binding& binding) {
   return {.name = "decode_rows", .run = run, .unaligned = inputs_at(BlockRows::kWeight)};
 }
 
-// One run of PagedAttention. A page is [position,kv_head,key or value,vector_bytes].
+// One run of PagedAttention. A page is [position,key or value,kv_head,vector_bytes].
 class Attention {
  public:
   using Op = PagedAttention;
@@ -45,14 +46,17 @@ class Attention {
     for (int64_t head = 0; head < op_.kv_heads; ++head) {
       store(turned(token, op_.query_count() + head, Op::kKeyNorm),
             slot(token, position_of(token), head, kKey));
-      store(projection(token, op_.query_count() + op_.kv_heads + head),
+      if (op_.is_latent) continue;
+      store(normalized(token, op_.query_count() + op_.kv_heads + head, Op::kValueNorm),
             slot(token, position_of(token), head, kValue));
     }
   }
 
   void attend(int64_t token, int64_t head) const {
-    const int64_t end = position_of(token) + 1;
-    const int64_t begin = op_.window > 0 ? std::max<int64_t>(0, end - op_.window) : 0;
+    const auto* last_seen = frame_.input<int32_t>(Op::kLastSeen);
+    const int64_t own = position_of(token);
+    const int64_t end = (last_seen != nullptr && own >= 0 ? last_seen[token] : own) + 1;
+    const int64_t begin = op_.window > 0 ? std::max<int64_t>(0, own + 1 - op_.window) : 0;
     const int64_t kv_head = head / (op_.heads / op_.kv_heads);
     const Vector query = turned(token, head, Op::kQueryNorm);
     std::vector<double> scores;
@@ -63,11 +67,12 @@ class Attention {
     }
 
     const double largest = scores.empty() ? 0 : *std::max_element(scores.begin(), scores.end());
-    double total = 0;
+    const auto* sinks = frame_.input<float>(Op::kSinks);
+    double total = sinks != nullptr ? std::exp(sinks[head] - largest) : 0;
     std::vector<double> sums(op_.depth);
     for (int64_t position = begin; position < end; ++position) {
       const double weight = std::exp(scores[position - begin] - largest);
-      const Vector value = load(slot(token, position, kv_head, kValue));
+      const Vector value = load(slot(token, position, kv_head, op_.is_latent ? kKey : kValue));
       for (int64_t index = 0; index < op_.depth; ++index) sums[index] += weight * value[index];
       total += weight;
     }
@@ -84,15 +89,15 @@ class Attention {
     return {first, first + op_.depth};
   }
 
-  // A query or a key, normalised and rotated.
-  Vector turned(int64_t token, int64_t head, Op::Input norm_input) const {
+  Vector normalized(int64_t token, int64_t head, Op::Input norm_input) const {
     Vector x = projection(token, head);
-    if (const auto* norm = frame_.input<float>(norm_input)) {
-      const double mean =
-          std::inner_product(x.begin(), x.end(), x.begin(), 0.0) / static_cast<double>(x.size());
-      const auto factor = static_cast<float>(1 / std::sqrt(mean + op_.epsilon));
-      for (int64_t index = 0; index < op_.depth; ++index) x[index] *= factor * norm[index];
-    }
+    if (const auto* norm = frame_.input<float>(norm_input)) normalize_rms(x, norm, op_.epsilon);
+    return x;
+  }
+
+  // A query or a key.
+  Vector turned(int64_t token, int64_t head, Op::Input norm_input) const {
+    Vector x = normalized(token, head, norm_input);
     for (int64_t pair = 0; pair < pairs_; ++pair) {
       const float cosine = frame_.input<float>(Op::kCosines)[token * pairs_ + pair];
       const float sine = frame_.input<float>(Op::kSines)[token * pairs_ + pair];
@@ -108,7 +113,8 @@ class Attention {
     const int64_t page =
         frame_.input<int32_t>(Op::kBlockTable)[sequence * table_width_ + position / Op::kPageSize];
     const int64_t row = page * Op::kPageSize + position % Op::kPageSize;
-    return frame_.state(Op::kCache) + ((row * op_.kv_heads + head) * 2 + part) * op_.vector_bytes();
+    return frame_.state(Op::kCache) +
+           (row * op_.cached_count() + part * op_.kv_heads + head) * op_.vector_bytes();
   }
 
   void store(Vector x, std::byte* target) const {

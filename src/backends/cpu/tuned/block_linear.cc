@@ -1,4 +1,6 @@
 // doppio.BlockLinear and com.microsoft.MatMulNBits: two spellings of a product with block weights.
+#include <cstring>
+
 #include "backends/cpu/tuned/language.h"
 #include "backends/cpu/tuned/panel_product.h"
 
@@ -7,7 +9,7 @@ namespace {
 
 using Matrices = std::vector<std::shared_ptr<const PanelMatrix>>;
 
-// Its blocks are cut to the kernels' groups of 32, and a zero point becomes a minimum.
+// A zero point, which may be a fraction, becomes a minimum.
 class NBits {
  public:
   enum Input { kRows, kCodes, kScales, kZeroPoints, kGroups, kBias };
@@ -41,10 +43,15 @@ class NBits {
     return binding_.pack<PanelMatrix>(kCodes, layout, [&] {
       const std::vector<float> scales = binding_.input(kScales).constant.to_floats();
       const std::vector<float> zeros = zero_points();
-      const kernels::BlockFormat format{bits_, kGroup, kGroup, 1, center(), !zeros.empty(), true, nullptr};
+      const kernels::BlockFormat format = {.bits = bits_,
+                                           .block_size = span(),
+                                           .group_size = kGroup,
+                                           .center = center(),
+                                           .has_minimum = !zeros.empty(),
+                                           .scale_type = kernels::ScaleType::kFloat32};
       return std::make_shared<PanelMatrix>(
           PanelMatrix::pack(binding_.threads(), format, columns_, depth_,
-                            [&](int64_t column, ColumnTerms& terms) { read(column, scales, zeros, terms); }));
+                            [&](int64_t column, Unpacked& terms) { read(column, scales, zeros, terms); }));
     });
   }
 
@@ -52,6 +59,11 @@ class NBits {
   static constexpr int kGroup = kernels::kChunkDepth;
 
   int center() const { return binding_.has(kZeroPoints) && bits_ < 8 ? 0 : 1 << (bits_ - 1); }
+  // The weights for each packed scale: a block, if the kernels can take it whole.
+  int span() const {
+    const bool is_whole = bits_ > 2 && kernels::kSliceDepth % block_size_ == 0 && depth_ % block_size_ == 0;
+    return is_whole ? static_cast<int>(block_size_) : kGroup;
+  }
   int64_t blocks() const { return ceil_div(depth_, block_size_); }
 
   // The `index`th number in a column's row of packed bytes.
@@ -77,16 +89,18 @@ class NBits {
   }
 
   void read(int64_t column, const std::vector<float>& scales, const std::vector<float>& zeros,
-            ColumnTerms& terms) const {
+            Unpacked& terms) const {
     const uint8_t* row = row_of(kCodes, column);
     terms.codes.resize(depth_);
     for (int64_t index = 0; index < depth_; ++index) terms.codes[index] = field(row, index);
-    terms.float_scales.clear();
-    terms.float_minimums.clear();
-    for (int64_t first = 0; first < depth_; first += kGroup) {
-      const int64_t block = column * blocks() + first / block_size_;
-      terms.float_scales.push_back(scales[block]);
-      if (!zeros.empty()) terms.float_minimums.push_back(-zeros[block] * scales[block]);
+    terms.scales.resize(depth_ / span() * sizeof(float));
+    terms.minimums.resize(zeros.empty() ? 0 : terms.scales.size());
+    for (int64_t index = 0; index < depth_ / span(); ++index) {
+      const int64_t block = column * blocks() + index * span() / block_size_;
+      std::memcpy(&terms.scales[index * sizeof(float)], &scales[block], sizeof(float));
+      if (zeros.empty()) continue;
+      const float minimum = -zeros[block] * scales[block];
+      std::memcpy(&terms.minimums[index * sizeof(float)], &minimum, sizeof minimum);
     }
   }
 
@@ -117,7 +131,7 @@ Kernel bind_block_linear(const Binding& binding, bool rounds) {
                         frame.input<float>(BlockLinear::kBias), frame.input<float>(BlockLinear::kResidual),
                         frame.output<float>()});
   };
-  return {product.name(), run, product.scratch_bytes(), captured, inputs_at(BlockLinear::kResidual)};
+  return {product.name(), run, product.scratch().bytes(), captured, inputs_at(BlockLinear::kResidual)};
 }
 
 Kernel bind_n_bits(const Binding& binding, bool rounds) {
@@ -131,7 +145,7 @@ Kernel bind_n_bits(const Binding& binding, bool rounds) {
     product.run(frame, {frame.input<float>(NBits::kRows), nullptr, frame.input<float>(NBits::kBias), nullptr,
                         frame.output<float>()});
   };
-  return {product.name(), run, product.scratch_bytes(),
+  return {product.name(), run, product.scratch().bytes(),
           inputs_at(NBits::kCodes, NBits::kScales, NBits::kZeroPoints)};
 }
 

@@ -18,12 +18,7 @@ void read_rows(const PanelMatrix& matrix, int64_t row, int64_t count, float scal
   auto* floats = reinterpret_cast<float*>(scratch);
   for (int64_t first = 0; first < matrix.depth; first += kSliceDepth) {
     const int64_t depth = std::min(kSliceDepth, matrix.depth - first);
-    const kernels::Blocks slice = matrix.at(row / width, first);
-    if (matrix.format) {
-      block_table().decode(*matrix.format, slice, depth, scratch + slice_bytes(), floats);
-    } else {
-      language_table().widen(matrix.element, slice.headers, floats, depth * width);
-    }
+    matrix.decode(row / width, first, depth, scratch + slice_bytes(), floats);
     for (int64_t lane = 0; lane < count; ++lane) {
       for (int64_t index = 0; index < depth; ++index)
         target[lane * matrix.depth + first + index] = floats[index * width + row % width + lane] * scale;
@@ -35,6 +30,7 @@ void read_rows(const PanelMatrix& matrix, int64_t row, int64_t count, float scal
 
 Kernel bind_block_rows(const Binding& binding) {
   const BlockRows op = BlockRows::read(binding.attributes());
+  if (op.is_only_table && binding.input(BlockRows::kWeight).constant.is_mapped()) return {};
   const std::shared_ptr<const PanelMatrix> matrix = pack_input(binding, BlockRows::kWeight, op.encoding);
   if (!matrix) return {};
 
@@ -47,8 +43,8 @@ Kernel bind_block_rows(const Binding& binding) {
       const int64_t index = task * step;
       const int64_t row = rows != nullptr ? rows[index] : index;
       if (row < 0 || row >= matrix->columns) reject("there is no row {} among {}", row, matrix->columns);
-      read_rows(*matrix, row, std::min(step, count - index), op.scale, frame.scratch + worker * worker_bytes,
-                frame.output<float>() + index * matrix->depth);
+      read_rows(*matrix, row, std::min(step, count - index), op.scale * matrix->scale,
+                frame.scratch + worker * worker_bytes, frame.output<float>() + index * matrix->depth);
     });
   };
   return {"panel_rows", run, binding.threads().count() * worker_bytes, inputs_at(BlockRows::kWeight)};

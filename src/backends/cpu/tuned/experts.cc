@@ -1,38 +1,89 @@
-// doppio.Experts. Each choice of an expert by a token is a row. The rows are sorted by expert, so that an
-// expert's weights are read once for all its tokens, in two grouped products.
+// doppio.Experts, doppio.GroupedLinear and GroupedMatMul. Each choice of an expert by a token is a row. The
+// rows are sorted by expert, so that an expert's weights are read once for all its tokens.
 #include "graph/operators/experts.h"
 
 #include <numeric>
 
 #include "backends/cpu/tuned/language.h"
 #include "backends/cpu/tuned/panel_product.h"
-#include "core/memory.h"
 
 namespace doppio::cpu::tuned {
 namespace {
 
-// It points to the first of an array, which has one for each expert.
-std::shared_ptr<const PanelMatrix> pack_role(const Binding& binding, const Experts& op, size_t role) {
+// It points to the first of an array, which has one for each expert. They are derived from input `index`.
+std::shared_ptr<const PanelMatrix> pack_stack(const Binding& binding, size_t index, int64_t count,
+                                              Encoding encoding, FunctionRef<Tensor(int64_t)> rows_of) {
   using Stack = std::vector<PanelMatrix>;
-  const std::string layout =
-      text("panels of {} experts in {}", op.routing.count, info_of(op.encodings[role]).name);
-  const auto stack = binding.pack<Stack>(op.input_of(role), layout, [&] {
+  const std::string layout = text("panels of {} experts in {}, {}", count, static_cast<int>(encoding),
+                                  binding.attributes().flag("transB"));
+  const auto stack = binding.pack<Stack>(index, layout, [&] {
     auto packed = std::make_shared<Stack>();
-    for (int64_t expert = 0; expert < op.routing.count; ++expert) {
-      packed->push_back(PanelMatrix::pack(binding.threads(), op.encodings[role],
-                                          binding.input(op.input_of(role, expert)).constant));
-    }
+    for (int64_t expert = 0; expert < count; ++expert)
+      packed->push_back(PanelMatrix::pack(binding.threads(), encoding, rows_of(expert)));
     return packed;
   });
   return {stack, stack->data()};
 }
 
+class SortedChoices {
+ public:
+  SortedChoices(int64_t tokens, int64_t used, int64_t count, ScratchLayout& scratch)
+      : used_(used),
+        count_(count),
+        rows_(tokens * used),
+        experts_(scratch.reserve<int32_t>(rows_)),
+        ends_(scratch.reserve<int32_t>(count)),
+        sources_(scratch.reserve<int32_t>(rows_)),
+        places_(scratch.reserve<int32_t>(rows_)),
+        groups_(scratch.reserve<PanelProduct::Group>(rows_)) {}
+
+  int64_t rows() const { return rows_; }
+  int32_t* experts(const Frame& frame) const { return experts_.in(frame); }        // Each choice's.
+  const int32_t* sources(const Frame& frame) const { return sources_.in(frame); }  // Each row's token.
+  int64_t row_of(const Frame& frame, int64_t choice) const { return places_.in(frame)[choice]; }
+
+  // A counting sort, which leaves each expert's last row in `ends_`.
+  void sort(const Frame& frame) const {
+    const int32_t* chosen = experts(frame);
+    int32_t* next = ends_.in(frame);
+    std::fill_n(next, count_, 0);
+    for (int64_t choice = 0; choice < rows_; ++choice) ++next[chosen[choice]];
+    std::exclusive_scan(next, next + count_, next, 0);
+    for (int64_t choice = 0; choice < rows_; ++choice) {
+      const int32_t row = places_.in(frame)[choice] = next[chosen[choice]]++;
+      sources_.in(frame)[row] = static_cast<int32_t>(choice / used_);
+    }
+  }
+
+  std::span<const PanelProduct::Group> groups(const Frame& frame, const PanelProduct& product) const {
+    PanelProduct::Group* next = groups_.in(frame);
+    for (int64_t expert = 0, row = 0; expert < count_; ++expert) {
+      for (const int64_t end = ends_.in(frame)[expert]; row < end; row += next++->rows)
+        *next = {expert, row, std::min(product.block_rows(), end - row)};
+    }
+    return {groups_.in(frame), next};
+  }
+
+ private:
+  int64_t used_;
+  int64_t count_;
+  int64_t rows_;
+  Scratch<int32_t> experts_;
+  Scratch<int32_t> ends_;
+  Scratch<int32_t> sources_;
+  Scratch<int32_t> places_;
+  Scratch<PanelProduct::Group> groups_;
+};
+
 PanelProduct plan_product(const Binding& binding, const Experts& op, bool is_down, bool rounds) {
-  std::vector<std::shared_ptr<const PanelMatrix>> matrices = {
-      pack_role(binding, op, is_down ? op.down_role() : 0)};
-  if (!is_down && op.is_gated()) matrices.push_back(pack_role(binding, op, 1));
+  const auto pack_role = [&](size_t role) {
+    return pack_stack(binding, op.input_of(role), op.routing.count, op.encodings[role],
+                      [&](int64_t expert) { return binding.input(op.input_of(role, expert)).constant; });
+  };
+  std::vector<std::shared_ptr<const PanelMatrix>> matrices = {pack_role(is_down ? op.down_role() : 0)};
+  if (!is_down && op.is_gated()) matrices.push_back(pack_role(1));
   BlockLinear linear = {{}, std::vector<float>(matrices.size(), 1)};
-  if (!is_down) linear = {{}, linear.scales, 0, op.activation, op.is_squared, op.is_gated()};
+  if (!is_down) linear = {{}, linear.scales, op.epsilon, op.activation, op.is_squared, op.is_gated()};
   const int64_t tokens = binding.output().shape[0];
   return {binding.threads(),
           {tokens * op.routing.used, op.routing.count, tokens},
@@ -44,78 +95,57 @@ PanelProduct plan_product(const Binding& binding, const Experts& op, bool is_dow
 class Mixture {
  public:
   Mixture(const Binding& binding, const Experts& op, bool rounds)
-      : routing_(op.routing),
+      : op_(op),
         tokens_(binding.output().shape[0]),
         width_(binding.output().shape[1]),
-        rows_(tokens_ * routing_.used),
         up_(plan_product(binding, op, false, rounds)),
         down_(plan_product(binding, op, true, rounds)),
-        scratch_bytes_(std::max(up_.scratch_bytes(), down_.scratch_bytes())),
-        choices_(reserve<Routing::Choice>(rows_)),
-        ends_(reserve<int32_t>(routing_.count)),
-        sources_(reserve<int32_t>(rows_)),
-        places_(reserve<int32_t>(rows_)),
-        groups_(reserve<PanelProduct::Group>(rows_)),
-        hidden_(reserve<float>(rows_ * binding.input(Experts::kFirstMatrix).shape[0])),
-        results_(reserve<float>(rows_ * width_)) {}
+        scratch_(up_.scratch().bytes() > down_.scratch().bytes() ? up_.scratch() : down_.scratch()),
+        choices_(tokens_, op.routing.used, op.routing.count, scratch_),
+        weights_(scratch_.reserve<float>(choices_.rows())),
+        hidden_(scratch_.reserve<float>(choices_.rows() * binding.input(Experts::kFirstMatrix).shape[0])),
+        results_(scratch_.reserve<float>(choices_.rows() * width_)) {}
 
-  size_t scratch_bytes() const { return scratch_bytes_; }
+  size_t scratch_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Frame& frame) const {
     route(frame);
-    sort_rows(frame);
-    const float* x = frame.input<float>(Experts::kX);
-    up_.run(frame, {x, nullptr, nullptr, nullptr, hidden_.in(frame)}, list_groups(frame, up_),
-            sources_.in(frame));
-    down_.run(frame, {hidden_.in(frame), nullptr, nullptr, nullptr, results_.in(frame)},
-              list_groups(frame, down_), nullptr);
-    frame.threads.for_ranges(tokens_, routing_.used * width_, [&](int64_t begin, int64_t end) {
+    choices_.sort(frame);
+    PanelProduct::Operands up = operands(frame, 0, frame.input<float>(Experts::kX), hidden_.in(frame));
+    up.norm = frame.input<float>(Experts::kNorm);
+    if (op_.is_gated()) {
+      const PanelProduct::Operands second = operands(frame, 1, nullptr, nullptr);
+      up.gated_bias = second.bias;
+      up.scales[1] = second.scales[0];
+      up.limit = op_.limit;
+    }
+    up_.run(frame, up, choices_.groups(frame, up_), choices_.sources(frame));
+    down_.run(frame, operands(frame, op_.down_role(), hidden_.in(frame), results_.in(frame)),
+              choices_.groups(frame, down_), nullptr);
+    frame.threads.for_ranges(tokens_, op_.routing.used * width_, [&](int64_t begin, int64_t end) {
       for (int64_t token = begin; token < end; ++token) combine(frame, token);
     });
   }
 
  private:
-  template <typename T>
-  struct Scratch {
-    size_t offset;
-    T* in(const Frame& frame) const { return reinterpret_cast<T*>(frame.scratch + offset); }
-  };
-
-  template <typename T>
-  Scratch<T> reserve(int64_t count) {
-    return {std::exchange(scratch_bytes_, scratch_bytes_ + round_up(count * sizeof(T), kHostAlignment))};
+  PanelProduct::Operands operands(const Frame& frame, size_t role, const float* x, float* output) const {
+    const float* scales = frame.input<float>(Experts::kScales);
+    return {.x = x,
+            .bias = frame.input<float>(Experts::kFirstBias + role),
+            .output = output,
+            .scales = {scales != nullptr ? scales + role * op_.routing.count : nullptr}};
   }
 
   void route(const Frame& frame) const {
     constexpr int64_t kCostOfScore = 32;
-    frame.threads.for_ranges(tokens_, kCostOfScore * routing_.count, [&](int64_t begin, int64_t end) {
+    const Routing& routing = op_.routing;
+    frame.threads.for_ranges(tokens_, kCostOfScore * routing.count, [&](int64_t begin, int64_t end) {
       for (int64_t token = begin; token < end; ++token) {
-        routing_.choose(frame.input<float>(Experts::kLogits) + token * routing_.count,
-                        frame.input<float>(Experts::kBias), choices_.in(frame) + token * routing_.used);
+        routing.choose(frame.input<float>(Experts::kLogits) + token * routing.count,
+                       frame.input<float>(Experts::kBias), choices_.experts(frame) + token * routing.used,
+                       weights_.in(frame) + token * routing.used);
       }
     });
-  }
-
-  // A counting sort, which leaves each expert's last row in `ends_`.
-  void sort_rows(const Frame& frame) const {
-    const Routing::Choice* choices = choices_.in(frame);
-    int32_t* next = ends_.in(frame);
-    std::fill_n(next, routing_.count, 0);
-    for (int64_t choice = 0; choice < rows_; ++choice) ++next[choices[choice].expert];
-    std::exclusive_scan(next, next + routing_.count, next, 0);
-    for (int64_t choice = 0; choice < rows_; ++choice) {
-      const int32_t row = places_.in(frame)[choice] = next[choices[choice].expert]++;
-      sources_.in(frame)[row] = static_cast<int32_t>(choice / routing_.used);
-    }
-  }
-
-  std::span<const PanelProduct::Group> list_groups(const Frame& frame, const PanelProduct& product) const {
-    PanelProduct::Group* next = groups_.in(frame);
-    for (int64_t expert = 0, row = 0; expert < routing_.count; ++expert) {
-      for (const int64_t end = ends_.in(frame)[expert]; row < end; row += next++->rows)
-        *next = {expert, row, std::min(product.block_rows(), end - row)};
-    }
-    return {groups_.in(frame), next};
   }
 
   void combine(const Frame& frame, int64_t token) const {
@@ -123,28 +153,33 @@ class Mixture {
     float* output = frame.output<float>() + token * width_;
     residual != nullptr ? std::copy_n(residual + token * width_, width_, output)
                         : std::fill_n(output, width_, 0.0F);
-    for (int64_t choice = token * routing_.used; choice < (token + 1) * routing_.used; ++choice) {
-      const float weight = choices_.in(frame)[choice].weight;
-      const float* result = results_.in(frame) + places_.in(frame)[choice] * width_;
+    for (int64_t choice = token * op_.routing.used; choice < (token + 1) * op_.routing.used; ++choice) {
+      const float weight = weights_.in(frame)[choice];
+      const float* result = results_.in(frame) + choices_.row_of(frame, choice) * width_;
       for (int64_t index = 0; index < width_; ++index) output[index] += weight * result[index];
     }
   }
 
-  Routing routing_;
+  Experts op_;
   int64_t tokens_;
   int64_t width_;
-  int64_t rows_;
   PanelProduct up_;
   PanelProduct down_;
-  size_t scratch_bytes_;  // The two products take turns with its start.
-  Scratch<Routing::Choice> choices_;
-  Scratch<int32_t> ends_;
-  Scratch<int32_t> sources_;  // Each row's token.
-  Scratch<int32_t> places_;   // Each choice's row.
-  Scratch<PanelProduct::Group> groups_;
+  ScratchLayout scratch_;  // The two products take turns with its start.
+  SortedChoices choices_;
+  Scratch<float> weights_;
   Scratch<float> hidden_;
   Scratch<float> results_;
 };
+
+template <typename Index>
+void read_choices(const Index* given, int64_t choices, int64_t count, int32_t* experts) {
+  for (int64_t choice = 0; choice < choices; ++choice) {
+    if (given[choice] < -count || given[choice] >= count)
+      reject("there is no group {} among {}", given[choice], count);
+    experts[choice] = static_cast<int32_t>((given[choice] + count) % count);
+  }
+}
 
 }  // namespace
 
@@ -154,6 +189,39 @@ Kernel bind_experts(const Binding& binding, bool rounds) {
   if (!std::all_of(matrices.begin(), matrices.end(), is_packable)) return {};
   const Mixture mixture(binding, Experts::read(binding.attributes()), rounds);
   return {"experts", mixture, mixture.scratch_bytes(), inputs_from(Experts::kFirstMatrix)};
+}
+
+Kernel bind_grouped_linear(const Binding& binding, bool rounds) {
+  using Op = GroupedLinear;
+  const Operand& weights = binding.input(Op::kWeights);
+  const std::optional<Op> op = weights.is_weight ? Op::of(binding.node(), weights.constant) : std::nullopt;
+  if (!op || binding.output().dtype != DType::kFloat32) return {};
+
+  const Shape& shape = binding.output().shape;
+  const PanelProduct product(binding.threads(), {shape[0] * shape[1], op->count, shape[0] * shape[1]},
+                             {pack_stack(binding, Op::kWeights, op->count, op->stored.encoding,
+                                         [&](int64_t group) { return op->rows_of(group); })},
+                             {{}, {op->stored.scale}}, rounds);
+  ScratchLayout scratch = product.scratch();
+  const SortedChoices choices(shape[0], shape[1], op->count, scratch);
+  const Scratch<float> results = scratch.reserve<float>(binding.output().size());
+  const auto run = [=, count = op->count, columns = shape[2],
+                    is_wide = binding.input(Op::kGroups).dtype == DType::kInt64](const Frame& frame) {
+    is_wide ? read_choices(frame.input<int64_t>(Op::kGroups), choices.rows(), count, choices.experts(frame))
+            : read_choices(frame.input<int32_t>(Op::kGroups), choices.rows(), count, choices.experts(frame));
+    choices.sort(frame);
+    product.run(
+        frame,
+        {.x = frame.input<float>(Op::kX), .bias = frame.input<float>(Op::kBias), .output = results.in(frame)},
+        choices.groups(frame, product), choices.sources(frame));
+    frame.threads.for_ranges(choices.rows(), columns, [&](int64_t begin, int64_t end) {
+      for (int64_t choice = begin; choice < end; ++choice) {
+        std::copy_n(results.in(frame) + choices.row_of(frame, choice) * columns, columns,
+                    frame.output<float>() + choice * columns);
+      }
+    });
+  };
+  return {"grouped_linear", run, scratch.bytes(), inputs_at(Op::kWeights)};
 }
 
 }  // namespace doppio::cpu::tuned

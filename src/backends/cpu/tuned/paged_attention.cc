@@ -14,6 +14,7 @@ static_assert(Op::kPageSize == kernels::kPagePositions);
 
 // The queries, scores and results of so many rows stay in the nearest cache.
 constexpr int64_t kBlockRows = 24;
+constexpr int64_t kLatentBlockRows = 64;  // They are panels, and share the widening of each key.
 constexpr int64_t kAttentionTasksPerThread = 4;
 
 struct TokenBlock {
@@ -30,12 +31,17 @@ struct PagedGeometry {
   int64_t threads;
 
   int64_t group() const { return op.heads / op.kv_heads; }
-  int64_t block_tokens() const { return std::clamp<int64_t>(kBlockRows / group(), 1, tokens); }
-  int64_t rows() const { return round_up(block_tokens() * group(), 16); }
+  int64_t block_tokens() const {
+    return std::clamp<int64_t>((op.is_latent ? kLatentBlockRows : kBlockRows) / group(), 1, tokens);
+  }
+  int64_t rows() const { return round_up(block_tokens() * group(), op.is_latent ? 32 : 16); }
   int64_t result_stride() const { return round_up(op.depth, block_table().panel_width); }
 
   // The scratch memory is each worker's queries and scores, then the partial results, then the blocks.
-  int64_t worker_floats() const { return rows() * (result_stride() + kernels::kScoreStride); }
+  int64_t score_floats() const { return rows() * (result_stride() + kernels::kScoreStride); }
+  int64_t worker_floats() const {
+    return score_floats() + (op.is_latent ? kernels::latent_floats(rows(), op.depth) : 0);
+  }
   int64_t partial_floats() const { return rows() * (result_stride() + 2); }
   int64_t total_floats() const {
     return threads * (worker_floats() + 2 * kAttentionTasksPerThread * partial_floats());
@@ -124,8 +130,11 @@ class Run {
     return {dtype == DType::kFloat16 ? Element::kFloat16
             : dtype == DType::kInt8  ? Element::kInt8
                                      : Element::kFloat32,
-            op_.depth, frame_.state(Op::kCache) + kv_head * (op_.page_bytes() / op_.kv_heads),
-            op_.page_bytes(), frame_.input<int32_t>(Op::kBlockTable) + sequence * geometry_.table_width};
+            op_.depth,
+            frame_.state(Op::kCache) + kv_head * (op_.page_bytes() / op_.kv_heads),
+            op_.page_bytes(),
+            frame_.input<int32_t>(Op::kBlockTable) + sequence * geometry_.table_width,
+            op_.is_latent};
   }
 
   void write_block(const TokenBlock& block, int worker) const {
@@ -134,9 +143,13 @@ class Run {
       const kernels::HeadCache cache = cache_of(block.first, head);
       for (int64_t token = block.first; token < block.first + block.count; ++token) {
         turn(token, op_.query_count() + head, Op::kKeyNorm, key);
-        language_table().write_cache(cache, position_of(token), key,
-                                     projection(token, op_.query_count() + op_.kv_heads + head),
-                                     key + op_.depth);
+        const float* value =
+            op_.is_latent ? nullptr : projection(token, op_.query_count() + op_.kv_heads + head);
+        if (const auto* norm = frame_.input<float>(Op::kValueNorm); norm != nullptr && value != nullptr) {
+          table().normalize({op_.depth, value, key + 2 * op_.depth, norm, nullptr, op_.epsilon, false});
+          value = key + 2 * op_.depth;
+        }
+        language_table().write_cache(cache, position_of(token), key, value, key + op_.depth);
       }
     }
   }
@@ -159,14 +172,18 @@ class Run {
     const int64_t position = position_of(block.first);
     const int64_t first_page =
         op_.window > 0 ? std::max<int64_t>(position + 1 - op_.window, 0) / Op::kPageSize : 0;
-    const int64_t end = position_of(block.first + block.count - 1) + 1;
+    const int32_t* positions = frame_.input<int32_t>(Op::kPositions);
+    const int32_t* last_seen = frame_.input<int32_t>(Op::kLastSeen);
+    if (last_seen == nullptr) last_seen = positions;
+    const int64_t end = last_seen[block.first + block.count - 1] + 1;
     const int64_t pages = ceil_div(end, Op::kPageSize) - first_page;
     const auto edge = [&](int64_t index) { return (first_page + pages * index / parts_) * Op::kPageSize; };
     const int64_t area = geometry_.rows() * geometry_.result_stride();
-    language_table().attend({cache_of(block.first, head_of(unit)), block.count, group, position,
-                             op_.role == Op::kRead ? 0 : 1, edge(part), std::min(edge(part + 1), end),
-                             op_.window, op_.soft_cap, queries, queries + area, partial,
-                             geometry_.result_stride(), partial + area, partial + area + geometry_.rows()});
+    language_table().attend({cache_of(block.first, head_of(unit)), block.count, group,
+                             positions + block.first, last_seen + block.first, edge(part),
+                             std::min(edge(part + 1), end), op_.window, op_.soft_cap, queries, queries + area,
+                             partial, geometry_.result_stride(), partial + area,
+                             partial + area + geometry_.rows(), queries + geometry_.score_floats()});
   }
 
   // Each part counts by its sum of weights, once all are measured from the same largest score.
@@ -184,7 +201,8 @@ class Run {
       const auto share = [&](int64_t part) {
         return parts_ == 1 ? 1 : std::exp(tops[part * stride] - largest);
       };
-      float total = 0;
+      const auto* sinks = frame_.input<float>(Op::kSinks);
+      float total = sinks != nullptr ? std::exp(sinks[head_of(unit) * group + row % group] - largest) : 0;
       for (int64_t part = 0; part < parts_; ++part) total += share(part) * tops[part * stride + rows];
 
       float* output = frame_.output<float>() +

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "core/convert.h"
 #include "core/fork.h"
 #include "core/memory.h"
 
@@ -32,16 +33,74 @@ std::shared_ptr<std::byte> allocate_panels(int64_t bytes) {
   return {slab, start};
 }
 
-BlockFormat format_of(const EncodingInfo& info) {
-  // Of the types with a minimum, only the 5-bit ones would overflow without a centre.
-  const int center = info.has_minimum && info.bits == 5 ? 16 : info.offset;
-  return {info.bits, info.block_size,  info.group_size, info.planes,
-          center,    info.has_minimum, false,           info.levels};
+kernels::ScaleType scale_type_of(DType dtype) {
+  using kernels::ScaleType;
+  if (dtype == DType::kFloat8E4m3fn) return ScaleType::kFloat8;
+  if (dtype == DType::kFloat8E8m0) return ScaleType::kPowerOfTwo;
+  if (dtype == DType::kFloat32) return ScaleType::kFloat32;
+  return dtype == DType::kFloat16 ? ScaleType::kFloat16 : ScaleType::kBfloat16;
 }
 
-int64_t sub_scale_count(const BlockFormat& format) {
-  return format.block_size > format.group_size ? format.block_size / format.group_size : 0;
+kernels::GridFormat grid_format_of(const Grid& grid, int group_size) {
+  return {grid.points.data(),
+          grid.point_words(),
+          grid.high_bits,
+          grid.has_sign_word(),
+          grid.signs == GridSigns::kEven,
+          grid.first_sign_bit(),
+          grid.signs == GridSigns::kOnePerPoint ? 1 : 0,
+          grid.first_sub_scale_bit(),
+          grid.sub_scale_bits,
+          grid.extra_bytes(group_size)};
 }
+
+int center_for(const EncodingInfo& info) {
+  constexpr int kLargestSum = 512;
+  if (info.levels != nullptr) {
+    const int largest = -*std::min_element(info.levels, info.levels + 16);
+    return largest * info.group_size <= kLargestSum ? largest : 0;
+  }
+  // Of the types with a minimum, only those of over four bits would overflow without a centre.
+  return (info.has_minimum || info.has_zero_point) && info.bits > 4 ? 1 << (info.bits - 1) : info.offset;
+}
+
+BlockFormat format_of(const EncodingInfo& info) {
+  return {info.bits,
+          std::max(info.scale_span, kChunkDepth),
+          info.bits > 2 ? std::min(info.group_size, kChunkDepth) : info.group_size,
+          info.planes,
+          center_for(info),
+          info.has_minimum || info.has_zero_point,
+          info.has_zero_point,
+          info.has_sub_scales(),
+          scale_type_of(info.scale_type),
+          info.levels,
+          info.grid != nullptr ? grid_format_of(*info.grid, info.group_size) : kernels::GridFormat{}};
+}
+
+// How many of each a column has in one block's header.
+struct HeaderCounts {
+  int64_t scale_bytes;  // Of one scale or minimum.
+  int64_t scales;
+  int64_t minimums;
+  int64_t zero_points;
+  int64_t sub_scales;
+
+  explicit HeaderCounts(const BlockFormat& format)
+      : scale_bytes(format.scale_type == kernels::ScaleType::kFloat32  ? 4
+                    : format.scale_type >= kernels::ScaleType::kFloat8 ? 1
+                                                                       : 2),
+        scales(scale_bytes == 1 ? format.block_size / format.group_size : 1),
+        minimums(format.has_minimum && !format.has_zero_point ? 1 : 0),
+        zero_points(format.has_zero_point ? 1 : 0),
+        sub_scales(format.has_sub_scales ? format.block_size / format.group_size : 0) {
+    if (format.grid.points != nullptr) sub_scales = format.block_size / kChunkDepth * format.grid.extra_bytes;
+  }
+
+  int64_t bytes() const {
+    return (scales + minimums) * scale_bytes + zero_points + (1 + minimums) * sub_scales;
+  }
+};
 
 // Writes one column's place in successive rows of a panel.
 class ColumnWriter {
@@ -66,6 +125,15 @@ class ColumnWriter {
   template <typename T>
   void put(const std::vector<T>& values, int64_t first, int64_t count = 1) {
     for (int64_t index = 0; !values.empty() && index < count; ++index) put(values[first + index]);
+  }
+
+  // Number `index` of some that take `bytes` each.
+  void put_number(const uint8_t* numbers, int64_t index, int64_t bytes) {
+    const auto put_as = [&](auto bits) {
+      std::memcpy(&bits, numbers + index * sizeof bits, sizeof bits);
+      put(bits);
+    };
+    bytes == 2 ? put_as(uint16_t{}) : bytes == 4 ? put_as(uint32_t{}) : put_as(uint8_t{});
   }
 
  private:
@@ -96,7 +164,7 @@ void put_codes(const uint8_t* codes, int64_t count, ColumnWriter& given) {
   for (int64_t first = 0; first < count; first += kChunkDepth) {
     uint32_t steps[kChunkSteps];
     std::memcpy(steps, codes + first, sizeof steps);
-    for (uint32_t& step : steps) step ^= flip;
+    for (uint32_t& step : steps) step = kBits == 1 ? step >> 1 : step ^ flip;
     put_field<0, kLow>(steps, writer);
     if constexpr (kBits > kLow) put_field<kLow, kBits - kLow>(steps, writer);
     writer.end_chunk();
@@ -104,28 +172,59 @@ void put_codes(const uint8_t* codes, int64_t count, ColumnWriter& given) {
   given = writer;
 }
 
-void put_column(const BlockFormat& format, const ColumnTerms& terms, ColumnWriter writer) {
-  constexpr decltype(&put_codes<2>) kByBits[] = {nullptr,      nullptr,      put_codes<2>,
+void put_chunks(const kernels::GridFormat& grid, std::span<const GridChunk> chunks, ColumnWriter& writer) {
+  for (const GridChunk& chunk : chunks) {
+    for (int byte = 0; byte < grid.extra_bytes; ++byte)
+      writer.put(static_cast<uint8_t>(chunk.extra >> 8 * byte));
+    for (int word = 0; word < grid.point_words; ++word) writer.put_word(word, chunk.points[word]);
+    if (grid.has_sign_word) writer.put_word(grid.point_words, chunk.signs);
+    writer.end_chunk();
+  }
+}
+
+void put_column(const BlockFormat& format, int64_t depth, const Unpacked& terms, ColumnWriter writer) {
+  constexpr decltype(&put_codes<2>) kByBits[] = {nullptr,      put_codes<1>, put_codes<2>,
                                                  put_codes<3>, put_codes<4>, put_codes<5>,
                                                  put_codes<6>, nullptr,      put_codes<8>};
-  const int64_t groups = sub_scale_count(format);
-  for (int64_t block = 0; block * format.block_size < std::ssize(terms.codes); ++block) {
-    writer.put(terms.scales, block);
-    writer.put(terms.float_scales, block);
-    writer.put(terms.minimums, block);
-    writer.put(terms.float_minimums, block);
-    writer.put(terms.sub_scales, block * groups, groups);
-    writer.put(terms.sub_minimums, block * groups, groups);
+  const HeaderCounts counts(format);
+  const int64_t chunks = format.block_size / kChunkDepth;
+  for (int64_t block = 0; block < depth / format.block_size * format.planes; ++block) {
+    for (int64_t index = 0; index < counts.scales; ++index)
+      writer.put_number(terms.scales.data(), block * counts.scales + index, counts.scale_bytes);
+    if (format.grid.points != nullptr) {
+      put_chunks(format.grid, std::span(terms.chunks).subspan(block * chunks, chunks), writer);
+      continue;
+    }
+    if (counts.minimums > 0) writer.put_number(terms.minimums.data(), block, counts.scale_bytes);
+    writer.put(terms.zero_points, block);
+    writer.put(terms.sub_scales, block * counts.sub_scales, counts.sub_scales);
+    writer.put(terms.sub_minimums, block * counts.sub_scales, counts.sub_scales);
     kByBits[format.bits](&terms.codes[block * format.block_size], format.block_size, writer);
   }
 }
 
 template <typename T>
-void put_floats(const std::byte* row, int64_t depth, ColumnWriter writer) {
+void put_floats(const std::byte* row, int64_t depth, ColumnWriter& given) {
+  ColumnWriter writer = given;
   for (int64_t index = 0; index < depth; ++index) {
     T bits;
     std::memcpy(&bits, row + index * sizeof bits, sizeof bits);
     writer.put(bits);
+  }
+  given = writer;
+}
+
+// A row without scales is one block, with the scale one.
+void put_float8(const EncodingInfo& info, const std::byte* row, const PanelMatrix& matrix,
+                ColumnWriter writer) {
+  for (int64_t first = 0; first < matrix.depth; first += matrix.span, row += matrix.span) {
+    float scale = 1;
+    if (!info.is_float()) {
+      convert_elements(row, info.scale_type, &scale, DType::kFloat32, 1);
+      row += element_size(info.scale_type);
+    }
+    writer.put(scale);
+    put_floats<uint8_t>(row, matrix.span, writer);
   }
 }
 
@@ -136,51 +235,66 @@ int64_t stream_stride(int64_t bytes) {
 
 // Returns the bytes in a panel. The last one is cleared, since it may have columns to spare.
 int64_t allocate(PanelMatrix& matrix) {
-  const BlockFormat format = matrix.format.value_or(BlockFormat{0, 1, 1, 0, 0, false, false, nullptr});
-  const int64_t stream_bytes = matrix.depth / kChunkSteps * format.planes * block_table().panel_width;
-  const int64_t header_bytes = matrix.depth / format.block_size * matrix.header_bytes;
+  const int64_t planes = matrix.format ? matrix.format->planes : 0;
+  const int64_t stream_bytes = matrix.depth / kChunkSteps * planes * block_table().panel_width;
+  const int64_t header_bytes = matrix.depth / matrix.span * matrix.header_bytes;
   matrix.row_stride = stream_stride(checked_multiply(matrix.panels(), stream_bytes));
   matrix.memory =
-      allocate_panels(format.bits * matrix.row_stride + checked_multiply(matrix.panels(), header_bytes));
+      allocate_panels(matrix.streams * matrix.row_stride + checked_multiply(matrix.panels(), header_bytes));
 
   const kernels::Blocks last = matrix.at(matrix.panels() - 1);
   std::memset(const_cast<std::byte*>(last.headers), 0, header_bytes);
-  for (int row = 0; row < format.bits; ++row)
+  for (int row = 0; row < matrix.streams; ++row)
     std::memset(const_cast<std::byte*>(last.codes) + row * last.row_stride, 0, stream_bytes);
-  return format.bits * stream_bytes + header_bytes;
+  return matrix.streams * stream_bytes + header_bytes;
 }
 
-// Has `put` write each column. `done` hears of each stretch of a few megabytes.
-void fill(const Threads& threads, PanelMatrix& matrix, FunctionRef<void(int64_t, ColumnWriter, int)> put,
-          FunctionRef<void(int64_t begin, int64_t end)> done) {
+struct Column {
+  int64_t index;
+  const std::byte* stored;
+  ColumnWriter writer;
+  int worker;
+};
+
+// Has `put` write each column. If they are the rows of a tensor, its pages are dropped every few megabytes.
+PanelMatrix fill(const Threads& threads, PanelMatrix matrix, const Tensor& rows,
+                 FunctionRef<void(Column)> put) {
   constexpr int64_t kStretchBytes = int64_t{4} << 20;
   const int64_t width = block_table().panel_width;
   const int64_t panel_bytes = allocate(matrix);
   const int64_t stretch = std::max<int64_t>(kStretchBytes / panel_bytes, threads.count());
+  const auto rows_of = [&](int64_t panel, int64_t count) {
+    return rows.rows(panel * width, std::min((panel + count) * width, matrix.columns));
+  };
   for (int64_t first = 0; first < matrix.panels(); first += stretch) {
     threads.for_each(std::min(stretch, matrix.panels() - first), [&](int64_t index, int worker) {
       const int64_t panel = first + index;
+      const Tensor stored = rows ? rows_of(panel, 1).transient() : Tensor();
       for (int64_t lane = 0; lane < std::min(width, matrix.columns - panel * width); ++lane) {
-        put(panel * width + lane, {matrix.at(panel), lane}, worker);
+        const std::byte* row = stored ? stored.bytes() + lane * stored.shape()[1] : nullptr;
+        put({panel * width + lane, row, {matrix.at(panel), lane}, worker});
       }
     });
-    done(first * width, std::min((first + stretch) * width, matrix.columns));
+    if (rows) rows_of(first, stretch).drop_pages();
   }
+  return matrix;
 }
 
-PanelMatrix pack_blocks(const Threads& threads, const BlockFormat& format, int64_t columns, int64_t depth,
-                        FunctionRef<void(int64_t, ColumnTerms&)> read,
-                        FunctionRef<void(int64_t, int64_t)> done) {
-  const int64_t header =
-      ((format.has_float_scales ? 4 : 2) + sub_scale_count(format)) * (format.has_minimum ? 2 : 1);
-  PanelMatrix matrix{columns, depth, format, {}, format.planes * header * block_table().panel_width};
-  std::vector<ColumnTerms> terms(threads.count());
-  const auto put = [&](int64_t column, ColumnWriter writer, int worker) {
-    read(column, terms[worker]);
-    put_column(format, terms[worker], writer);
-  };
-  fill(threads, matrix, put, done);
-  return matrix;
+PanelMatrix pack_blocks(const Threads& threads, const BlockFormat& format, const Shape& shape,
+                        const Tensor& rows, FunctionRef<void(const Column&, Unpacked&)> read) {
+  const kernels::GridFormat& grid = format.grid;
+  const PanelMatrix matrix = {
+      .columns = shape[0],
+      .depth = shape[1],
+      .format = format,
+      .span = format.block_size,
+      .header_bytes = format.planes * HeaderCounts(format).bytes() * block_table().panel_width,
+      .streams = grid.points != nullptr ? grid.point_words + (grid.has_sign_word ? 1 : 0) : format.bits};
+  std::vector<Unpacked> terms(threads.count());
+  return fill(threads, matrix, rows, [&](Column column) {
+    read(column, terms[column.worker]);
+    put_column(format, matrix.depth, terms[column.worker], column.writer);
+  });
 }
 
 // A row of float32 numbers, which may be unaligned, as float16.
@@ -211,7 +325,7 @@ bool fits_float16(const Threads& threads, const Tensor& rows, int64_t depth) {
   threads.for_ranges(rows.shape()[0], depth, [&](int64_t begin, int64_t end) {
     HalfRow half(depth);
     for (int64_t row = begin; row < end && fits; ++row) {
-      if (!half.holds_exactly(rows.bytes() + row * rows.shape()[1])) fits = false;
+      if (!half.holds_exactly(rows.rows(row, row + 1).transient().bytes())) fits = false;
     }
   });
   return fits;
@@ -222,45 +336,76 @@ bool fits_float16(const Threads& threads, const Tensor& rows, int64_t depth) {
 PanelMatrix PanelMatrix::pack(const Threads& threads, Encoding encoding, const Tensor& rows) {
   const EncodingInfo& info = info_of(encoding);
   const int64_t depth = rows.shape()[1] / info.block_bytes * info.block_size;
-  const auto row = [&](int64_t column) { return rows.bytes() + column * rows.shape()[1]; };
-  const auto drop = [&](int64_t begin, int64_t end) { rows.rows(begin, end).drop_pages(); };
-  if (!info.is_float()) {
-    const auto read = [&](int64_t column, ColumnTerms& terms) {
-      unpack(encoding, row(column), depth, terms);
-    };
-    return pack_blocks(threads, format_of(info), rows.shape()[0], depth, read, drop);
-  }
-
+  const int64_t width = block_table().panel_width;
   using kernels::Element;
-  if (encoding == Encoding::kF32 && fits_float16(threads, rows, depth)) {
-    PanelMatrix matrix{rows.shape()[0], depth, {}, Element::kFloat16, 2 * block_table().panel_width};
-    std::vector<HalfRow> halves(threads.count(), HalfRow(depth));
-    const auto put = [&](int64_t column, ColumnWriter writer, int worker) {
-      put_floats<uint16_t>(halves[worker].of(row(column)), depth, writer);
-    };
-    fill(threads, matrix, put, drop);
+  PanelMatrix matrix = {rows.shape()[0], depth};
+  if (info.float_type == DType::kFloat8E4m3fn) {
+    matrix.element = Element::kFloat8;
+    matrix.span = info.is_float() ? depth : info.block_size;
+    matrix.header_bytes = (matrix.span + int64_t{sizeof(float)}) * width;
+    matrix.scale = kernels::kFloat8Unit;
+    return fill(threads, matrix, rows,
+                [&](Column column) { put_float8(info, column.stored, matrix, column.writer); });
+  }
+  if (!info.is_float()) {
+    matrix = pack_blocks(
+        threads, format_of(info), {matrix.columns, depth}, rows,
+        [&](const Column& column, Unpacked& terms) { unpack(encoding, column.stored, depth, terms); });
+    matrix.scale = info.unit * (info.scale_type == DType::kFloat8E4m3fn ? kernels::kFloat8Unit : 1);
     return matrix;
   }
-  const Element element = encoding == Encoding::kF32   ? Element::kFloat32
-                          : encoding == Encoding::kF16 ? Element::kFloat16
-                                                       : Element::kBfloat16;
-  PanelMatrix matrix{rows.shape()[0], depth, {}, element, info.block_bytes * block_table().panel_width};
-  const auto put_row = element == Element::kFloat32 ? put_floats<uint32_t> : put_floats<uint16_t>;
-  fill(
-      threads, matrix, [&](int64_t column, ColumnWriter writer, int) { put_row(row(column), depth, writer); },
-      drop);
-  return matrix;
+
+  const bool narrows = encoding == Encoding::kF32 && fits_float16(threads, rows, depth);
+  const bool is_wide = encoding == Encoding::kF32 && !narrows;
+  matrix.element = is_wide                       ? Element::kFloat32
+                   : encoding == Encoding::kBf16 ? Element::kBfloat16
+                                                 : Element::kFloat16;
+  matrix.header_bytes = (is_wide ? 4 : 2) * width;
+  std::vector<HalfRow> halves(narrows ? threads.count() : 0, HalfRow(depth));
+  return fill(threads, matrix, rows, [&](Column column) {
+    const std::byte* row = narrows ? halves[column.worker].of(column.stored) : column.stored;
+    (is_wide ? put_floats<uint32_t> : put_floats<uint16_t>)(row, depth, column.writer);
+  });
 }
 
 PanelMatrix PanelMatrix::pack(const Threads& threads, const BlockFormat& format, int64_t columns,
-                              int64_t depth, FunctionRef<void(int64_t, ColumnTerms&)> read) {
-  return pack_blocks(threads, format, columns, depth, read, [](int64_t, int64_t) {});
+                              int64_t depth, FunctionRef<void(int64_t, Unpacked&)> read) {
+  return pack_blocks(threads, format, {columns, depth}, {},
+                     [&](const Column& column, Unpacked& terms) { read(column.index, terms); });
+}
+
+kernels::NarrowProduct PanelMatrix::floats_at(int64_t panel, int64_t first_depth, int64_t count) const {
+  const int64_t width = block_table().panel_width;
+  kernels::NarrowProduct product = {};
+  product.element = element;
+  product.depth = count;
+  product.b = at(panel, first_depth).headers;
+  product.b_stride = width;
+  if (element != kernels::Element::kFloat8) return product;
+  product.depth = std::min(count, span - first_depth % span);
+  product.scales = reinterpret_cast<const float*>(product.b);
+  product.b += (int64_t{sizeof(float)} + first_depth % span) * width;
+  return product;
+}
+
+void PanelMatrix::decode(int64_t panel, int64_t first_depth, int64_t count, std::byte* scratch,
+                         float* target) const {
+  if (format) return block_table().decode(*format, at(panel, first_depth), count, scratch, target);
+  const int64_t width = block_table().panel_width;
+  for (int64_t done = 0; done < count;) {
+    const kernels::NarrowProduct part = floats_at(panel, first_depth + done, count - done);
+    float* floats = target + done * width;
+    language_table().widen(element, part.b, floats, part.depth * width);
+    for (int64_t index = 0; part.scales != nullptr && index < part.depth * width; ++index)
+      floats[index] *= part.scales[index % width];
+    done += part.depth;
+  }
 }
 
 std::shared_ptr<const PanelMatrix> pack_input(const Binding& binding, size_t index, Encoding encoding) {
   const Operand& weight = binding.input(index);
   if (!weight.is_weight || weight.size() == 0) return nullptr;
-  const std::string layout = text("panels of {} {}", info_of(encoding).name, describe(weight.shape));
+  const std::string layout = text("panels of {} {}", static_cast<int>(encoding), describe(weight.shape));
   return binding.pack<PanelMatrix>(index, layout, [&] {
     return std::make_shared<PanelMatrix>(PanelMatrix::pack(binding.threads(), encoding, weight.constant));
   });

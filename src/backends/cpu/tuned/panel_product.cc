@@ -38,7 +38,8 @@ PanelProduct::PanelProduct(const Threads& threads, const Rows& rows,
   for (std::shared_ptr<const PanelMatrix>& matrix : matrices) {
     const bool is_rounded = rounds && matrix->format;
     needs_floats_ |= !is_rounded;
-    parts_.push_back({std::move(matrix), linear_.scales[parts_.size()], is_rounded});
+    const float scale = linear_.scales[parts_.size()] * matrix->scale;
+    parts_.push_back({std::move(matrix), scale, is_rounded});
   }
   divide(threads.count(), rows);
   lay_out(threads.count());
@@ -48,7 +49,7 @@ const char* PanelProduct::name() const {
   if (!parts_[0].rounds) return "narrow_product";
   const kernels::BlockFormat& format = *parts_[0].matrix->format;
   if (format.planes > 1) return "adaptive_bit_op";
-  return format.bits == 2 && format.group_size > kernels::kChunkDepth ? "bit_op" : "matmul_4bit";
+  return format.bits <= 2 && format.group_size > kernels::kChunkDepth ? "bit_op" : "matmul_4bit";
 }
 
 void PanelProduct::divide(int threads, const Rows& rows) {
@@ -74,10 +75,6 @@ void PanelProduct::divide(int threads, const Rows& rows) {
   }
 }
 
-size_t PanelProduct::reserve(int64_t bytes) {
-  return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, kHostAlignment));
-}
-
 // A worker's memory is the kernel's scratch, a slice of floats, and two sets of sums.
 void PanelProduct::lay_out(int threads) {
   for (auto part = parts_.begin(); part != parts_.end(); ++part) {
@@ -88,13 +85,14 @@ void PanelProduct::lay_out(int threads) {
     });
     part->shares_rounding = twin != part;
     part->rounded_row_bytes = depth_ + depth_ / format.group_size * int64_t{sizeof(kernels::GroupTerms)};
-    part->rounded_offset = twin != part ? twin->rounded_offset : reserve(rows_ * part->rounded_row_bytes);
+    part->rounded_offset =
+        twin != part ? twin->rounded_offset : scratch_.reserve(rows_ * part->rounded_row_bytes).offset;
   }
-  normalized_offset_ = reserve((needs_floats_ ? rows_ : threads) * depth_ * int64_t{sizeof(float)});
+  normalized_offset_ = scratch_.reserve<float>((needs_floats_ ? rows_ : threads) * depth_).offset;
   const int64_t sums_bytes = 2 * block_rows_ * sums_stride_ * int64_t{sizeof(float)};
   worker_bytes_ = round_up(static_cast<int64_t>(block_table().scratch_bytes) + slice_bytes() + sums_bytes,
                            kHostAlignment);
-  workers_offset_ = reserve(threads * worker_bytes_);
+  workers_offset_ = scratch_.reserve(threads * worker_bytes_).offset;
 }
 
 void PanelProduct::prepare_tile(const Frame& frame, const Operands& operands, const Group& tile,
@@ -122,24 +120,29 @@ void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t pa
                                   int64_t depth, float* sums) const {
   const PanelMatrix& matrix = part.matrix.get()[task.group.matrix];
   const kernels::BlockTable& kernels = block_table();
-  const kernels::Blocks weights = matrix.at(panel, first);
   if (part.rounds) {
     const std::byte* rounded =
         task.shared + part.rounded_offset + task.group.first_row * part.rounded_row_bytes;
     (task.is_few ? kernels.multiply_few
-                 : kernels.multiply_many)({&*matrix.format, weights, rounded, task.group.rows, depth_, first,
-                                           depth, sums, sums_stride_, task.own});
+                 : kernels.multiply_many)({&*matrix.format, matrix.at(panel, first), rounded, task.group.rows,
+                                           depth_, first, depth, sums, sums_stride_, task.own});
     return;
   }
-  const std::byte* floats = weights.headers;
-  if (matrix.format) {
-    std::byte* decoded = task.own + kernels.scratch_bytes;
-    kernels.decode(*matrix.format, weights, depth, task.own, reinterpret_cast<float*>(decoded));
-    floats = decoded;
+  auto* decoded = task.own + kernels.scratch_bytes;
+  if (matrix.format) matrix.decode(panel, first, depth, task.own, reinterpret_cast<float*>(decoded));
+  for (const int64_t end = first + depth; first < end;) {
+    kernels::NarrowProduct product = matrix.floats_at(panel, first, end - first);
+    if (matrix.format) product.b = decoded;
+    product.rows = task.group.rows;
+    product.a = task.x + task.group.first_row * depth_ + first;
+    product.a_stride = depth_;
+    product.sums = sums;
+    product.sums_stride = sums_stride_;
+    product.accumulates = true;
+    product.prefetch_distance = matrix.format ? 0 : kPrefetchDistance;
+    language_table().multiply_narrow(product);
+    first += product.depth;
   }
-  language_table().multiply_narrow(
-      {matrix.element, task.group.rows, depth, task.x + task.group.first_row * depth_ + first, depth_, floats,
-       kernels.panel_width, sums, sums_stride_, true, matrix.format ? 0 : kPrefetchDistance});
 }
 
 void PanelProduct::multiply(const Part& part, const Task& task, float* sums) const {
@@ -170,12 +173,18 @@ void PanelProduct::run_task(const Task& task, const Operands& operands) const {
     return start != nullptr ? start + offset : nullptr;
   };
   const kernels::Activation activation = to_kernel(linear_.activation);
+  const auto scale_of = [&](size_t index) {
+    const float* scales = operands.scales[index];
+    return parts_[index].scale * (scales != nullptr ? scales[task.group.matrix] : 1);
+  };
+  const int64_t first_bias = task.group.matrix * columns_ + stripe.first_column;
   for (int64_t row = 0; row < task.group.rows; ++row) {
     const int64_t offset = (task.group.first_row + row) * columns_ + stripe.first_column;
-    language_table().finish_row({length, sums + row * sums_stride_, part.scale,
-                                 from(operands.bias, stripe.first_column), from(gated, row * sums_stride_),
-                                 from(operands.residual, offset), parts_.back().scale, activation,
-                                 linear_.is_squared, operands.output + offset});
+    language_table().finish_row({length, sums + row * sums_stride_, scale_of(stripe.part),
+                                 from(operands.bias, first_bias), from(gated, row * sums_stride_),
+                                 from(operands.gated_bias, first_bias), from(operands.residual, offset),
+                                 scale_of(parts_.size() - 1), operands.limit, activation, linear_.is_squared,
+                                 operands.output + offset});
   }
 }
 

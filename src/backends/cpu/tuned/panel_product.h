@@ -3,6 +3,7 @@
 
 #include "backends/cpu/tuned/panel_matrix.h"
 #include "graph/operators/language.h"
+#include "runtime/scratch.h"
 
 namespace doppio::cpu::tuned {
 
@@ -10,10 +11,15 @@ class PanelProduct {
  public:
   struct Operands {
     const float* x;
-    const float* norm;  // Each of these three may be null.
-    const float* bias;
-    const float* residual;
+    const float* norm = nullptr;
+    const float* bias = nullptr;  // With groups, there is one for each set of matrices.
+    const float* residual = nullptr;
     float* output;
+
+    // These are doppio.Experts'.
+    const float* scales[BlockLinear::kMostWeights] = {};
+    const float* gated_bias = nullptr;
+    float limit = 0;
   };
 
   // Rows that one of several sets of matrices multiplies. Each of `matrices` is then the first of an array.
@@ -34,12 +40,12 @@ class PanelProduct {
                std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear, bool rounds);
 
   const char* name() const;
-  size_t scratch_bytes() const { return scratch_bytes_; }
+  const ScratchLayout& scratch() const { return scratch_; }
   int64_t block_rows() const { return block_rows_; }
 
   void run(const Frame& frame, const Operands& operands) const;
 
-  // Row r multiplies row sources[r] of x, or its own if `sources` is null. There is no norm.
+  // Row r multiplies row sources[r] of x, or its own if `sources` is null. Only with them is there a norm.
   void run(const Frame& frame, const Operands& operands, std::span<const Group> groups,
            const int32_t* sources) const;
 
@@ -72,7 +78,6 @@ class PanelProduct {
 
   void divide(int threads, const Rows& rows);
   void lay_out(int threads);
-  size_t reserve(int64_t bytes);
   void prepare_tile(const Frame& frame, const Operands& operands, const Group& tile, const int32_t* sources,
                     int worker) const;
   float* copied_rows(const Frame& frame) const {
@@ -94,7 +99,7 @@ class PanelProduct {
   int64_t block_rows_ = 0;
   int64_t sums_stride_ = 0;
 
-  size_t scratch_bytes_ = 0;
+  ScratchLayout scratch_;
   size_t normalized_offset_ = 0;
   size_t workers_offset_ = 0;
   int64_t worker_bytes_ = 0;

@@ -123,6 +123,8 @@ Kernel bind_tuned(const Binding& binding, Precision precision) {
   // A product with block weights takes its activations in 8 bits, unless fp32 was asked for.
   const bool may_round = precision != Precision::kFp32;
   if (binding.node().is("doppio.BlockLinear")) return tuned::bind_block_linear(binding, may_round);
+  if (binding.node().is("doppio.GroupedLinear") || binding.node().is("GroupedMatMul"))
+    return tuned::bind_grouped_linear(binding, may_round);
   if (binding.node().is("doppio.Experts")) return tuned::bind_experts(binding, may_round);
   if (binding.node().is("com.microsoft.MatMulNBits")) return tuned::bind_n_bits(binding, may_round);
   for (const tuned::Entry& entry : tuned::kMixedEntries) {
