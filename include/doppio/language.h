@@ -29,6 +29,8 @@ typedef struct doppio_language_options {
   /* For one of several models: the cache grows only until the model has this share of the free memory. 0: 1.
    */
   double memory_share;
+  /* A GGUF file with the model's image encoder. NULL: a folder's own, or the one beside a GGUF file. */
+  const char* projector;
 } doppio_language_options;
 
 /* Not zero if `path` is a GGUF file or a Hugging Face folder. For a name, it may ask the hub. */
@@ -50,6 +52,7 @@ typedef struct doppio_language_info {
   uint64_t cache_bytes; /* On the CPU, only the pages in use take memory. */
   int has_chat_template;
   int threads;
+  int takes_images;
 } doppio_language_info;
 
 /* It lives as long as the model. */
@@ -184,6 +187,50 @@ typedef struct doppio_language_activity {
 /* Fills in as much of `activity` as its struct_size says that it has. */
 DOPPIO_API doppio_status doppio_language_model_get_activity(const doppio_language_model* model,
                                                             doppio_language_activity* activity);
+
+/* ---- Conversations with images ---- */
+
+/* A list of messages, each with texts and images in any order. It belongs to no model. */
+typedef struct doppio_conversation doppio_conversation;
+
+DOPPIO_API doppio_status doppio_conversation_create(doppio_conversation** conversation);
+DOPPIO_API void doppio_conversation_release(doppio_conversation* conversation);
+
+/* Starts an empty message. The role is as in doppio_message. */
+DOPPIO_API doppio_status doppio_conversation_add_message(doppio_conversation* conversation, const char* role);
+/* These two add a copy to the end of the latest message. An image is uint8[height,width,3], as media.h gives
+ * it; a conversation can have 1024. */
+DOPPIO_API doppio_status doppio_conversation_add_text(doppio_conversation* conversation, doppio_string text);
+DOPPIO_API doppio_status doppio_conversation_add_image(doppio_conversation* conversation,
+                                                       const doppio_tensor* image);
+
+/* A conversation as one model reads it: tokens, and its images' embeddings. Any number of threads may use one
+ * at once. It must be released before its model, but its generations may outlive it. */
+typedef struct doppio_prompt doppio_prompt;
+
+typedef struct doppio_prompt_options {
+  size_t struct_size;
+  const doppio_run_options* run; /* For the image encoder; may be NULL. */
+  /* The model keeps its latest images' embeddings for prompts with the same key. NULL is the empty key. */
+  const char* cache_key;
+} doppio_prompt_options;
+
+/* Applies the chat template as doppio_language_model_encode_chat() does, and runs the image encoder. Images
+ * that the context cannot hold are refused before that. `options` may be NULL. */
+DOPPIO_API doppio_status doppio_prompt_create(const doppio_language_model* model,
+                                              const doppio_conversation* conversation,
+                                              const doppio_prompt_options* options, doppio_prompt** prompt);
+DOPPIO_API void doppio_prompt_release(doppio_prompt* prompt);
+
+/* Gives int32[count]. An image's tokens only hold its place. */
+DOPPIO_API doppio_status doppio_prompt_tokens(const doppio_prompt* prompt, doppio_tensor** tokens);
+/* As doppio_language_model_logits(). */
+DOPPIO_API doppio_status doppio_prompt_logits(const doppio_prompt* prompt, size_t first,
+                                              const doppio_run_options* options, doppio_tensor** logits);
+/* As doppio_generation_start(), with is_reply set. */
+DOPPIO_API doppio_status doppio_prompt_generate(const doppio_prompt* prompt,
+                                                const doppio_generation_options* options,
+                                                doppio_generation** generation);
 
 /* ---- Training an adapter ---- */
 

@@ -11,6 +11,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 namespace doppio {
@@ -28,6 +29,7 @@ struct LanguageOptions {
   doppio_dtype cache_dtype = DOPPIO_UNDEFINED;
   std::string adapter = {};
   double memory_share = 0;
+  std::string projector = {};
 };
 
 // See doppio_generation_options.
@@ -63,6 +65,73 @@ struct Message {
   std::string content;
 };
 
+// A message whose parts are texts, and images uint8[height,width,3].
+struct Turn {
+  using Part = std::variant<std::string, Tensor>;
+
+  std::string role;
+  std::vector<Part> parts = {};
+};
+
+using Conversation = std::vector<Turn>;
+
+// See doppio_prompt_options.
+struct PromptOptions {
+  std::string cache_key = {};
+  RunOptions run = {};
+};
+
+namespace detail {
+
+inline Tokens to_tokens(const Tensor& tensor) {
+  const std::int32_t* first = tensor.data<std::int32_t>();
+  return {first, first + tensor.size()};
+}
+
+// The result points to `options` and to `stops`, which this fills.
+inline doppio_generation_options to_c(const GenerationOptions& options, std::vector<doppio_string>& stops) {
+  stops.reserve(options.stops.size());
+  for (const std::string& stop : options.stops) stops.push_back({stop.data(), stop.size()});
+
+  doppio_generation_options raw{};
+  raw.struct_size = sizeof raw;
+  raw.max_tokens = options.max_tokens;
+  raw.temperature = options.temperature;
+  raw.top_k = options.top_k;
+  raw.top_p = options.top_p;
+  raw.min_p = options.min_p;
+  raw.repeat_penalty = options.repeat_penalty;
+  raw.presence_penalty = options.presence_penalty;
+  raw.frequency_penalty = options.frequency_penalty;
+  raw.penalty_window = options.penalty_window;
+  raw.seed = options.seed;
+  raw.stops = stops.data();
+  raw.stop_count = stops.size();
+  raw.ignore_end = options.ignore_end ? 1 : 0;
+  raw.is_reply = options.is_reply ? 1 : 0;
+  raw.spares_prompt = options.spares_prompt ? 1 : 0;
+  raw.group = options.group;
+  raw.cache_key = options.cache_key.c_str();
+  return raw;
+}
+
+inline std::shared_ptr<doppio_conversation> make_conversation(const Conversation& conversation) {
+  doppio_conversation* handle = nullptr;
+  check(doppio_conversation_create(&handle));
+  std::shared_ptr<doppio_conversation> owner(handle, doppio_conversation_release);
+  for (const Turn& turn : conversation) {
+    check(doppio_conversation_add_message(handle, turn.role.c_str()));
+    for (const Turn::Part& part : turn.parts) {
+      const std::string* text = std::get_if<std::string>(&part);
+      check(text != nullptr ? doppio_conversation_add_text(handle, {text->data(), text->size()})
+                            : doppio_conversation_add_image(handle, std::get<Tensor>(part).handle()));
+    }
+  }
+  return owner;
+}
+
+}  // namespace detail
+
 // Whether `path` is a GGUF file or a Hugging Face folder.
 inline bool is_language_model(const std::string& path) { return doppio_is_language_model(path.c_str()) != 0; }
 
@@ -94,11 +163,46 @@ class Generation {
 
  private:
   friend class LanguageModel;
+  friend class Prompt;
 
   explicit Generation(std::shared_ptr<doppio_generation> handle) : handle_(std::move(handle)) {}
 
   std::shared_ptr<doppio_generation> handle_;
   doppio_piece piece_{};
+};
+
+// A conversation as one model reads it. It keeps the model alive. Copies share it.
+class Prompt {
+ public:
+  Tokens tokens() const {
+    doppio_tensor* result = nullptr;
+    detail::check(doppio_prompt_tokens(handle_.get(), &result));
+    return detail::to_tokens(Tensor(result));
+  }
+
+  Tensor logits(std::size_t first = 0, const RunOptions& options = {}) const {
+    const doppio_run_options raw = detail::to_c(options);
+    doppio_tensor* result = nullptr;
+    detail::check(doppio_prompt_logits(handle_.get(), first, &raw, &result));
+    return Tensor(result);
+  }
+
+  // The assistant's next message.
+  Generation generate(const GenerationOptions& options = {}) const {
+    std::vector<doppio_string> stops;
+    const doppio_generation_options raw = detail::to_c(options, stops);
+    doppio_generation* generation = nullptr;
+    detail::check(doppio_prompt_generate(handle_.get(), &raw, &generation));
+    return Generation(
+        {generation, [prompt = handle_](doppio_generation* old) { doppio_generation_release(old); }});
+  }
+
+ private:
+  friend class LanguageModel;
+
+  explicit Prompt(std::shared_ptr<doppio_prompt> handle) : handle_(std::move(handle)) {}
+
+  std::shared_ptr<doppio_prompt> handle_;
 };
 
 // Copies share it, and any number of threads may use it at once.
@@ -114,6 +218,7 @@ class LanguageModel {
     raw.cache_dtype = options.cache_dtype;
     raw.adapter = options.adapter.empty() ? nullptr : options.adapter.c_str();
     raw.memory_share = options.memory_share;
+    raw.projector = options.projector.empty() ? nullptr : options.projector.c_str();
 
     doppio_language_model* handle = nullptr;
     detail::check(doppio_language_model_load(path.c_str(), &raw, &handle));
@@ -137,7 +242,7 @@ class LanguageModel {
   Tokens encode(std::string_view text) const {
     doppio_tensor* tokens = nullptr;
     detail::check(doppio_language_model_encode(handle(), {text.data(), text.size()}, &tokens));
-    return to_tokens(Tensor(tokens));
+    return detail::to_tokens(Tensor(tokens));
   }
 
   Tokens encode_chat(const std::vector<Message>& messages) const {
@@ -148,7 +253,20 @@ class LanguageModel {
     }
     doppio_tensor* tokens = nullptr;
     detail::check(doppio_language_model_encode_chat(handle(), raw.data(), raw.size(), &tokens));
-    return to_tokens(Tensor(tokens));
+    return detail::to_tokens(Tensor(tokens));
+  }
+
+  // Applies the chat template, and encodes the images.
+  Prompt prepare(const Conversation& conversation, const PromptOptions& options = {}) const {
+    const doppio_run_options run = detail::to_c(options.run);
+    doppio_prompt_options raw{};
+    raw.struct_size = sizeof raw;
+    raw.run = &run;
+    raw.cache_key = options.cache_key.c_str();
+    doppio_prompt* prompt = nullptr;
+    detail::check(
+        doppio_prompt_create(handle(), detail::make_conversation(conversation).get(), &raw, &prompt));
+    return Prompt({prompt, [model = handle_](doppio_prompt* old) { doppio_prompt_release(old); }});
   }
 
   std::string decode(const Tokens& tokens) const {
@@ -185,29 +303,7 @@ class LanguageModel {
   // The generation keeps the model alive.
   Generation generate(const Tokens& prompt, const GenerationOptions& options = {}) const {
     std::vector<doppio_string> stops;
-    stops.reserve(options.stops.size());
-    for (const std::string& stop : options.stops) stops.push_back({stop.data(), stop.size()});
-
-    doppio_generation_options raw{};
-    raw.struct_size = sizeof raw;
-    raw.max_tokens = options.max_tokens;
-    raw.temperature = options.temperature;
-    raw.top_k = options.top_k;
-    raw.top_p = options.top_p;
-    raw.min_p = options.min_p;
-    raw.repeat_penalty = options.repeat_penalty;
-    raw.presence_penalty = options.presence_penalty;
-    raw.frequency_penalty = options.frequency_penalty;
-    raw.penalty_window = options.penalty_window;
-    raw.seed = options.seed;
-    raw.stops = stops.data();
-    raw.stop_count = stops.size();
-    raw.ignore_end = options.ignore_end ? 1 : 0;
-    raw.is_reply = options.is_reply ? 1 : 0;
-    raw.spares_prompt = options.spares_prompt ? 1 : 0;
-    raw.group = options.group;
-    raw.cache_key = options.cache_key.c_str();
-
+    const doppio_generation_options raw = detail::to_c(options, stops);
     doppio_generation* generation = nullptr;
     detail::check(doppio_generation_start(handle(), prompt.data(), prompt.size(), &raw, &generation));
     return Generation(
@@ -222,11 +318,6 @@ class LanguageModel {
 
  private:
   LanguageModel() = default;
-
-  static Tokens to_tokens(const Tensor& tensor) {
-    const std::int32_t* first = tensor.data<std::int32_t>();
-    return {first, first + tensor.size()};
-  }
 
   std::shared_ptr<doppio_language_model> handle_;
 };

@@ -24,6 +24,9 @@ DOPPIO_API int doppio_is_image(const char* path);
 DOPPIO_API doppio_status doppio_image_load(const char* path, doppio_tensor** image);
 DOPPIO_API doppio_status doppio_image_load_within(const char* path, uint64_t memory_limit,
                                                   doppio_tensor** image);
+/* The same from a file's contents. */
+DOPPIO_API doppio_status doppio_image_decode(const void* contents, size_t size, uint64_t memory_limit,
+                                             doppio_tensor** image);
 /* opencv. The path's extension names the format. The file is replaced atomically. */
 DOPPIO_API doppio_status doppio_image_save(const char* path, const doppio_tensor* image);
 

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace doppio {
 inline namespace v1 {
@@ -78,6 +79,12 @@ inline bool is_image(const std::string& path) { return doppio_is_image(path.c_st
 inline Tensor load_image(const std::string& path, std::uint64_t memory_limit = 0) {
   doppio_tensor* image = nullptr;
   detail::check(doppio_image_load_within(path.c_str(), memory_limit, &image));
+  return Tensor(image);
+}
+
+inline Tensor decode_image(std::string_view contents, std::uint64_t memory_limit = 0) {
+  doppio_tensor* image = nullptr;
+  detail::check(doppio_image_decode(contents.data(), contents.size(), memory_limit, &image));
   return Tensor(image);
 }
 

@@ -35,15 +35,16 @@ Sample resolve_sampling(const doppio_generation_options& given) {
           in_range(given.frequency_penalty, "the frequency penalty", -kLargest, kLargest)};
 }
 
-doppio_generation* start(const doppio_language_model& model, std::span<const int32_t> prompt,
+doppio_generation* start(const doppio_language_model& model, tasks::Prompt prompt,
                          const doppio_generation_options& given) {
-  generate::Request request{.prompt = {prompt.begin(), prompt.end()},
+  generate::Request request{.prompt = std::move(prompt.tokens),
                             .max_tokens = given.max_tokens,
                             .sampling = resolve_sampling(given),
                             .seed = given.seed,
                             .spares_prompt = given.spares_prompt != 0,
                             .group = given.group,
-                            .cache_key = given.cache_key != nullptr ? given.cache_key : ""};
+                            .cache_key = given.cache_key != nullptr ? given.cache_key : "",
+                            .images = std::move(prompt.images)};
   const Sample& sampling = request.sampling;
   if (sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
     request.penalty_window = given.penalty_window != 0 ? given.penalty_window : kDefaultPenaltyWindow;
@@ -77,9 +78,22 @@ doppio_status doppio_generation_start(const doppio_language_model* model, const 
                                       doppio_generation** generation) {
   const auto body = [&] {
     doppio_generation*& result = required(generation, "result");
-    result = start(required(model, "model"), span_of(prompt, count, "prompt"), read_options(options));
+    const std::span<const int32_t> tokens = span_of(prompt, count, "prompt");
+    result = start(required(model, "model"), {{tokens.begin(), tokens.end()}}, read_options(options));
   };
   return guard(body, subject_of(model));
+}
+
+doppio_status doppio_prompt_generate(const doppio_prompt* prompt, const doppio_generation_options* options,
+                                     doppio_generation** generation) {
+  const auto body = [&] {
+    doppio_generation*& result = required(generation, "result");
+    const doppio_prompt& self = required(prompt, "prompt");
+    doppio_generation_options given = read_options(options);
+    given.is_reply = 1;
+    result = start(self.model, self.value, given);
+  };
+  return guard(body, subject_of(prompt));
 }
 
 doppio_status doppio_generation_next(doppio_generation* generation, const doppio_run_options* options,

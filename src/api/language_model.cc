@@ -40,8 +40,8 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   }
   const generate::CacheOptions cache = resolve_cache(given, given_model);
   tasks::Backends backends = loader.create_backends();
-  const models::Checkpoint checkpoint =
-      models::open_checkpoint(loader.locate(path, hub::Need::kCheckpoint).path);
+  const std::string found = loader.locate(path, hub::Need::kCheckpoint).path;
+  models::Checkpoint checkpoint = models::open_checkpoint(found);
 
   std::unique_ptr<doppio_language_model> model(
       new doppio_language_model{path, models::Settings(checkpoint).architecture(), {checkpoint, options}});
@@ -59,6 +59,11 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
       given.adapter != nullptr
           ? models::read_adapter(checkpoint, locate_path(given.adapter, hub::Need::kAdapter, given_model))
           : models::Adapter();
+  const std::string projector =
+      given.projector != nullptr ? locate_path(given.projector, hub::Need::kCheckpoint, given_model) : "";
+  model->value.attach_projector(found, projector, checkpoint, options,
+                                [options] { return create_backends(options); });
+  info.takes_images = model->value.takes_images() ? 1 : 0;
   model->value.start(checkpoint, adapter, cache, options, std::move(backends));
   const generate::Decoder& decoder = model->value.decoder();
   describe_sizes(decoder.dimensions(), info);

@@ -13,11 +13,20 @@ struct doppio_language_model {
   doppio_language_info info = {};
 };
 
+struct doppio_prompt {
+  const doppio_language_model& model;
+  doppio::tasks::Prompt value;
+};
+
 namespace doppio::api {
 
 // What errors start with.
 inline const char* subject_of(const doppio_language_model* model) {
   return model != nullptr ? model->path.c_str() : nullptr;
+}
+
+inline const char* subject_of(const doppio_prompt* prompt) {
+  return prompt != nullptr ? subject_of(&prompt->model) : nullptr;
 }
 
 }  // namespace doppio::api

@@ -46,9 +46,7 @@ const media::StreamModule& ffmpeg_for(const std::string& path) {
   return ffmpeg_for(MappedFile::open(path)->bytes(), "audio or video");
 }
 
-Tensor read_image(const std::string& path, media::MemoryLimit limit) {
-  const auto file = MappedFile::open(path);
-  const Bytes bytes = file->bytes();
+Tensor decode_image(Bytes bytes, media::MemoryLimit limit) {
   if (const std::string_view found = recognize(bytes); !found.empty() && !media::is_image_file(bytes)) {
     fail(Fault::kInvalidFile, "expected an image, but this is {}", found);
   }
@@ -121,9 +119,19 @@ doppio_status doppio_image_load(const char* path, doppio_tensor** image) {
 doppio_status doppio_image_load_within(const char* path, uint64_t memory_limit, doppio_tensor** image) {
   const auto body = [&] {
     doppio_tensor*& result = required(image, "result");
-    result = new doppio_tensor{read_image(&required(path, "path"), {memory_limit})};
+    result =
+        new doppio_tensor{decode_image(MappedFile::open(&required(path, "path"))->bytes(), {memory_limit})};
   };
   return guard(body, path);
+}
+
+doppio_status doppio_image_decode(const void* contents, size_t size, uint64_t memory_limit,
+                                  doppio_tensor** image) {
+  return guard([&] {
+    doppio_tensor*& result = required(image, "result");
+    const Bytes bytes = span_of(static_cast<const std::byte*>(contents), size, "contents");
+    result = new doppio_tensor{decode_image(bytes, {memory_limit})};
+  });
 }
 
 doppio_status doppio_image_save(const char* path, const doppio_tensor* image) {

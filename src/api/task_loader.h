@@ -8,6 +8,8 @@
 
 namespace doppio::api {
 
+tasks::Backends create_backends(const ModelOptions& options);
+
 class TaskLoader : public tasks::Loader {
  public:
   // open() gives `loaded`, if there is one.

@@ -20,9 +20,9 @@ std::vector<std::string_view> with_language_flags(std::vector<std::string_view> 
 }
 
 std::vector<std::string_view> with_generation_flags(std::vector<std::string_view> flags) {
-  flags.insert(flags.end(),
-               {"system", "max-tokens", "stop", "ignore-end", "temperature", "top-k", "top-p", "min-p",
-                "seed", "repeat-penalty", "presence-penalty", "frequency-penalty", "penalty-window"});
+  flags.insert(flags.end(), {"image", "projector", "system", "max-tokens", "stop", "ignore-end",
+                             "temperature", "top-k", "top-p", "min-p", "seed", "repeat-penalty",
+                             "presence-penalty", "frequency-penalty", "penalty-window"});
   return with_language_flags(std::move(flags));
 }
 

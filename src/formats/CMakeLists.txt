@@ -1,6 +1,7 @@
 doppio_component(formats
   SOURCES
     base64.cc
+    data_url.cc
     gguf/metadata.cc
     gguf/reader.cc
     gguf/writer.cc

@@ -7,6 +7,20 @@ namespace {
 
 constexpr auto kPollInterval = std::chrono::milliseconds(50);
 
+void check_images(const Request& request, const Decoder& decoder) {
+  int64_t end = 0;
+  for (const PromptImage& image : request.images) {
+    const int64_t tokens = image.end() - image.first;
+    if (image.first < end || image.end() > std::ssize(request.prompt) || image.columns < 1 ||
+        image.rows.shape() != Shape{tokens, decoder.dimensions().width}) {
+      reject("an image's rows, {}, do not fit the prompt at token {}", describe(image.rows), image.first);
+    }
+    if (decoder.limits().reads_whole_images && tokens > kMostWholeImageTokens)
+      fail(Fault::kLimit, "an image has {} tokens, but the limit is {}", tokens, kMostWholeImageTokens);
+    end = image.end();
+  }
+}
+
 }  // namespace
 
 Scheduler::Handle Scheduler::submit(Request request) {
@@ -20,6 +34,7 @@ Scheduler::Handle Scheduler::submit(Request request) {
     if (token < 0 || token >= vocabulary)
       reject("there is no token {} in a vocabulary of {}", token, vocabulary);
   }
+  check_images(request, decoder_);
 
   auto sequence = std::make_shared<Sequence>(Sequence{std::move(request), {}});
   sequence->tokens = sequence->request.prompt;

@@ -224,6 +224,21 @@ std::optional<Choice> choose_model(const FileNames& files, std::string_view type
          list_labels(models));
 }
 
+std::optional<std::string> choose_projector(const FileNames& files, const Choice& model) {
+  const auto is_projector = [](const std::string& file) { return file.find("mmproj") != std::string::npos; };
+  if (model.format != Format::kGguf || is_projector(model.path)) return std::nullopt;
+  const std::string folder = folder_of(model.path);
+  const Candidates all = keep_if(find_candidates(files, Need::kCheckpoint), [&](const Candidate& other) {
+    const bool is_above = model.files.size() > 1 && folder_of(other.path) == parent_of(folder);
+    return is_projector(other.stem) && (folder_of(other.path) == folder || is_above);
+  });
+  for (const char* type : {"f16", "bf16", "q8_0", "f32"}) {
+    const Candidates found = keep_if(all, [&](const Candidate& other) { return has_word(other.stem, type); });
+    if (found.size() == 1) return found[0].path;
+  }
+  return all.size() == 1 ? std::optional(all[0].path) : std::nullopt;
+}
+
 bool has_safetensors(const FileNames& files) {
   Candidates found;
   add_safetensors(files, found);

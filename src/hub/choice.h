@@ -24,6 +24,10 @@ struct Choice {
 // listing the choices, if `type` does not single one out.
 std::optional<Choice> choose_model(const FileNames& files, std::string_view type, Need need);
 
+// The image encoder that is published with a GGUF model, in 16 bits if there is a choice. Absent if there is
+// none, or it is not clear which.
+std::optional<std::string> choose_projector(const FileNames& files, const Choice& model);
+
 bool has_safetensors(const FileNames& files);
 
 // The types that choose each of the models, for a message.

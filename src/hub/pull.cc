@@ -147,8 +147,11 @@ class Pull {
 
   // The cache's commit changes last, so that the one before it works until this one is whole.
   Resolved download() {
-    const Choice choice = choose_in_repository(names_in(listing_), name_.type, need_);
+    Choice choice = choose_in_repository(names_in(listing_), name_.type, need_);
     if (need_ == Need::kFormat) return place_in(cache_.snapshot(commit_), choice);
+    // A model in the cache is whole without its projector, so only a download asks for that.
+    const std::optional<std::string> projector = choose_projector(names_in(listing_), choice);
+    if (projector && need_ != Need::kSettings) choice.files.push_back(*projector);
     if (!is_recorded_) {
       cache_.prepare();
       cache_.record_listing(commit_, listing_);

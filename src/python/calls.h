@@ -167,8 +167,14 @@ class Handle {
  public:
   template <typename Function>
   void create(Function function) {
+    Call call;
+    create(function, call);
+  }
+
+  template <typename Function>
+  void create(Function function, Call& call) {
     Object* object = nullptr;
-    Call()([&] { return function(&object); });
+    call([&] { return function(&object); });
     object_.reset(object);
   }
 

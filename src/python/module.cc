@@ -32,7 +32,6 @@ doppio_generation_options read_generation_options(const py::dict& settings) {
   read(settings, "seed", options.seed);
   read(settings, "ignore_end", options.ignore_end);
   read(settings, "spares_prompt", options.spares_prompt);
-  read(settings, "is_reply", options.is_reply);
   read(settings, "group", options.group);
   options.cache_key = find_text(settings, "cache_key");
   return options;
@@ -208,12 +207,15 @@ bool is_only_a_language_model(const std::string& path) {
 
 class Generation {
  public:
-  Generation(py::object model, const doppio_language_model* handle, const Tokens& prompt,
-             const doppio_generation_options& options)
+  // `start` takes the options and the place for the result.
+  template <typename Start>
+  Generation(py::object model, const py::dict& settings, const py::list& stops, Start start)
       : model_(std::move(model)) {
-    handle_.create([&](doppio_generation** generation) {
-      return doppio_generation_start(handle, prompt.data(), prompt.size(), &options, generation);
-    });
+    const std::vector<doppio_string> views = view_strings(stops);
+    doppio_generation_options options = read_generation_options(settings);
+    options.stops = views.data();
+    options.stop_count = views.size();
+    handle_.create([&](doppio_generation** generation) { return start(&options, generation); });
   }
 
   // Python's signal handlers may raise as soon as this returns, so the piece goes where it cannot be lost.
@@ -239,6 +241,7 @@ class LanguageModel {
     auto options = zeroed<doppio_language_options>();
     read(settings, "cache_dtype", options.cache_dtype);
     options.adapter = find_text(settings, "adapter");
+    options.projector = find_text(settings, "projector");
     read(settings, "context", options.context);
     read(settings, "batch", options.batch);
     read(settings, "memory_share", options.memory_share);
@@ -252,18 +255,11 @@ class LanguageModel {
     const doppio_language_info& info = *doppio_language_model_get_info(handle_.get());
     return py::make_tuple(to_str(info.architecture), info.parameter_count, info.weight_bytes,
                           info.vocabulary_size, info.trained_context, info.context, info.cache_bytes,
-                          info.has_chat_template != 0, info.threads);
+                          info.has_chat_template != 0, info.threads, info.takes_images != 0);
   }
 
   Tensor encode(std::string_view text) const {
     return compute(Call(), doppio_language_model_encode, doppio_string{text.data(), text.size()});
-  }
-
-  Tensor encode_chat(const std::vector<std::pair<std::string, std::string>>& turns) const {
-    std::vector<doppio_message> messages;
-    for (const auto& [role, content] : turns)
-      messages.push_back({role.c_str(), {content.data(), content.size()}});
-    return compute(Call(), doppio_language_model_encode_chat, messages.data(), messages.size());
   }
 
   Tensor decode(const Tokens& tokens) const {
@@ -303,12 +299,13 @@ class LanguageModel {
 
   static Generation start(const py::object& self, const Tokens& prompt, const py::dict& settings,
                           const py::list& stops) {
-    const std::vector<doppio_string> views = view_strings(stops);
-    doppio_generation_options options = read_generation_options(settings);
-    options.stops = views.data();
-    options.stop_count = views.size();
-    return {self, self.cast<const LanguageModel&>().handle_.get(), prompt, options};
+    const doppio_language_model* model = self.cast<const LanguageModel&>().handle();
+    return {self, settings, stops, [&](const doppio_generation_options* options, doppio_generation** result) {
+              return doppio_generation_start(model, prompt.data(), prompt.size(), options, result);
+            }};
   }
+
+  const doppio_language_model* handle() const { return handle_.get(); }
 
  private:
   template <typename Caller, typename Function, typename... Arguments>
@@ -319,6 +316,61 @@ class LanguageModel {
   }
 
   Handle<doppio_language_model, doppio_language_model_release> handle_;
+};
+
+class Prompt {
+ public:
+  // A part is a bytes object or an image.
+  Prompt(py::object model, const std::vector<std::pair<std::string, py::list>>& turns,
+         const std::string& cache_key)
+      : model_(std::move(model)) {
+    Handle<doppio_conversation, doppio_conversation_release> conversation;
+    conversation.create(doppio_conversation_create);
+    for (const auto& [role, parts] : turns) {
+      check(doppio_conversation_add_message(conversation.get(), role.c_str()));
+      for (const py::handle part : parts) add_part(conversation.get(), part);
+    }
+
+    Call call;
+    const doppio_run_options run = call.run_options();
+    auto options = zeroed<doppio_prompt_options>();
+    options.run = &run;
+    options.cache_key = cache_key.c_str();
+    const doppio_language_model* language = model_.cast<const LanguageModel&>().handle();
+    handle_.create(
+        [&](doppio_prompt** result) {
+          return doppio_prompt_create(language, conversation.get(), &options, result);
+        },
+        call);
+  }
+
+  Tensor tokens() const { return Tensor::make(doppio_prompt_tokens, handle_.get()); }
+
+  Tensor logits(size_t first) const {
+    Call call;
+    const doppio_run_options options = call.run_options();
+    doppio_tensor* result = nullptr;
+    call([&] { return doppio_prompt_logits(handle_.get(), first, &options, &result); });
+    return Tensor(result);
+  }
+
+  Generation start(const py::dict& settings, const py::list& stops) const {
+    return {model_, settings, stops,
+            [&](const doppio_generation_options* options, doppio_generation** result) {
+              return doppio_prompt_generate(handle_.get(), options, result);
+            }};
+  }
+
+ private:
+  static void add_part(doppio_conversation* conversation, py::handle part) {
+    if (!py::isinstance<py::bytes>(part))
+      return check(doppio_conversation_add_image(conversation, part.cast<const Tensor&>().get()));
+    const auto words = part.cast<std::string_view>();
+    check(doppio_conversation_add_text(conversation, {words.data(), words.size()}));
+  }
+
+  py::object model_;  // It is released after the prompt.
+  Handle<doppio_prompt, doppio_prompt_release> handle_;
 };
 
 // ---- This build and this machine ----
@@ -366,11 +418,15 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init<const std::string&, const py::dict&>())
       .def("describe", &LanguageModel::describe)
       .def("encode", &LanguageModel::encode)
-      .def("encode_chat", &LanguageModel::encode_chat)
       .def("decode", &LanguageModel::decode)
       .def("logits", &LanguageModel::logits)
       .def("perplexity", &LanguageModel::perplexity)
       .def("start", &LanguageModel::start);
+  py::class_<Prompt>(module, "Prompt", py::module_local())
+      .def(py::init<py::object, const std::vector<std::pair<std::string, py::list>>&, const std::string&>())
+      .def("tokens", &Prompt::tokens)
+      .def("logits", &Prompt::logits)
+      .def("start", &Prompt::start);
   module.def("build", build)
       .def("pull", pull)
       .def("quantize", quantize)

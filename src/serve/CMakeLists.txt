@@ -53,6 +53,7 @@ target_sources(doppio_server PRIVATE
   openai/completion_request.cc
   openai/completions.cc
   openai/embeddings.cc
+  openai/messages.cc
   openai/openai.cc
   openai/scores.cc
   openai/text_task.cc

@@ -4,9 +4,11 @@ doppio_component(tasks
     batch_graph.cc
     chat.cc
     classifier.cc
+    conversation.cc
     detections.cc
     detector.cc
     embedder.cc
+    image_encoder.cc
     image_model.cc
     model_source.cc
     perplexity.cc
@@ -24,4 +26,5 @@ doppio_component(tasks
     text_model.cc
     text_settings.cc
     towers.cc
-  USES generate media quantize train)
+  USES generate media quantize train
+  LINKS system::xxhash)

@@ -1,5 +1,7 @@
 #include "tasks/chat.h"
 
+#include "models/projectors/projector_files.h"
+
 namespace doppio::tasks {
 namespace {
 
@@ -24,6 +26,23 @@ ChatModel::ChatModel(const models::Checkpoint& checkpoint, const ModelOptions& o
   }
 }
 
+void ChatModel::attach_projector(const std::string& path, const std::string& projector_path,
+                                 models::Checkpoint& checkpoint, const ModelOptions& options,
+                                 std::function<Backends()> create_backends) {
+  try {
+    const auto read_named = [&] { return models::read_projector_file(projector_path, checkpoint); };
+    const auto find = [&] { return models::find_projector(path, checkpoint); };
+    models::Projector projector =
+        projector_path.empty() ? within("it takes no images", find) : within(projector_path, read_named);
+    checkpoint.projector = projector.checkpoint;
+    image_encoder_ =
+        std::make_unique<ImageEncoder>(std::move(projector), options, std::move(create_backends));
+  } catch (const Error&) {
+    if (!projector_path.empty()) throw;
+    image_failure_ = std::current_exception();
+  }
+}
+
 void ChatModel::start(const models::Checkpoint& checkpoint, const models::Adapter& adapter,
                       const generate::CacheOptions& cache, const ModelOptions& options, Backends backends) {
   decoder_ = std::make_unique<generate::Decoder>(checkpoint, cache, options, std::move(backends.cpu),
@@ -42,6 +61,13 @@ const chat::ChatTemplate& ChatModel::chat_template() const {
   return *chat_template_;
 }
 
+const ImageEncoder& ChatModel::image_encoder() const {
+  expect_started();
+  if (image_failure_) std::rethrow_exception(image_failure_);
+  if (!image_encoder_) fail(Fault::kUnsupported, "it takes no images");
+  return *image_encoder_;
+}
+
 void ChatModel::expect_started() const {
   if (!scheduler_) reject("it was loaded with allow_unsupported, so it cannot run");
 }
@@ -57,8 +83,12 @@ generate::Scheduler& ChatModel::scheduler() const {
 }
 
 Tensor ChatModel::logits(std::span<const int32_t> tokens, int64_t first, const RunOptions& options) const {
-  const generate::Scheduler::Handle sequence =
-      scheduler().submit({.prompt = {tokens.begin(), tokens.end()}, .logits_from = first});
+  return logits(Prompt{{tokens.begin(), tokens.end()}}, first, options);
+}
+
+Tensor ChatModel::logits(Prompt prompt, int64_t first, const RunOptions& options) const {
+  const generate::Scheduler::Handle sequence = scheduler().submit(
+      {.prompt = std::move(prompt.tokens), .logits_from = first, .images = std::move(prompt.images)});
   return scheduler().logits(sequence, options);
 }
 

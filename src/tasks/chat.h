@@ -2,12 +2,17 @@
 #pragma once
 
 #include "generate/scheduler.h"
-#include "tasks/runner.h"
+#include "tasks/image_encoder.h"
 #include "text/chat/chat_template.h"
 #include "text/text_stream.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace doppio::tasks {
+
+struct Prompt {
+  std::vector<int32_t> tokens;
+  std::vector<generate::PromptImage> images = {};
+};
 
 // Any number of threads may use one at once.
 class ChatModel {
@@ -17,20 +22,29 @@ class ChatModel {
   ChatModel(const ChatModel&) = delete;
   ChatModel& operator=(const ChatModel&) = delete;
 
+  // Before start(): gives `checkpoint` the projector in this GGUF file or, if that is empty, the one that it
+  // has in or beside `path`. Only a file that was named must be usable.
+  void attach_projector(const std::string& path, const std::string& projector_path,
+                        models::Checkpoint& checkpoint, const ModelOptions& options,
+                        std::function<Backends()> create_backends);
+
   void start(const models::Checkpoint& checkpoint, const models::Adapter& adapter,
              const generate::CacheOptions& cache, const ModelOptions& options, Backends backends);
 
   bool has_tokenizer() const { return tokenizer_.has_value(); }
   bool has_chat_template() const { return chat_template_ || template_failure_; }
+  bool takes_images() const { return image_encoder_ != nullptr; }
 
   // Each fails if the model has none.
   const tokenizers::Tokenizer& tokenizer() const;
   const chat::ChatTemplate& chat_template() const;
+  const ImageEncoder& image_encoder() const;
   const generate::Decoder& decoder() const;
   generate::Scheduler& scheduler() const;
 
   // Row i scores the token after tokens[first + i].
   Tensor logits(std::span<const int32_t> tokens, int64_t first, const RunOptions& options) const;
+  Tensor logits(Prompt prompt, int64_t first, const RunOptions& options) const;
 
  private:
   void expect_started() const;
@@ -38,6 +52,8 @@ class ChatModel {
   std::optional<tokenizers::Tokenizer> tokenizer_;
   std::optional<chat::ChatTemplate> chat_template_;
   std::exception_ptr template_failure_;  // A template that cannot be read hinders only its own use.
+  std::unique_ptr<const ImageEncoder> image_encoder_;
+  std::exception_ptr image_failure_;  // Why there is none.
   std::unique_ptr<generate::Decoder> decoder_;
   std::unique_ptr<generate::Scheduler> scheduler_;
 };

@@ -190,6 +190,7 @@ def main():
     write_all(arguments.folder / "npy", [*npy_files(), *npz_files()])
     write_all(arguments.folder / "hub", hub_answers())
     write_all(arguments.folder / "pb", values)
+    write_all(arguments.folder / "data_url", [b"data:image/png;base64,iVBORw0K\r\nGgo="])
     write_all(arguments.folder / "form", [FORM])
 
 

@@ -97,11 +97,20 @@ def test_the_folders_of_modules_json_are_needed(doppio, hub):
 )
 def test_a_type_chooses_a_gguf_file(doppio, hub, kind, wanted):
     files = [*GGUFS, *SPLIT, *PROJECTORS, *VARIANTS, "config.json"]
-    assert pulled(doppio, hub, files, kind) == (wanted[0], "gguf", wanted)
+    assert pulled(doppio, hub, files, kind) == (wanted[0], "gguf", sorted({*wanted, PROJECTORS[0]}))
 
 
 def test_the_only_gguf_model_needs_no_type(doppio, hub):
-    assert pulled(doppio, hub, ["ggml-model-i2_s.gguf", "mmproj-Q4_K_M.gguf"])[2] == ["ggml-model-i2_s.gguf"]
+    files = ["ggml-model-i2_s.gguf", "mmproj-Q4_K_M.gguf"]
+    assert pulled(doppio, hub, files) == (files[0], "gguf", files)
+
+
+def test_a_cached_model_needs_no_projector(doppio, hub, monkeypatch):
+    hub.publish("acme/tiny", ["tiny.gguf", "mmproj-F16.gguf"])
+    path = Path(doppio.json("pull", "acme/tiny")["path"])
+    path.with_name("mmproj-F16.gguf").unlink()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert Path(doppio.json("pull", "acme/tiny")["path"]) == path
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <doppio/media.hpp>
 #include <iostream>
 
 #include "cli/commands.h"
@@ -22,14 +23,26 @@ constexpr const char* kFinishNames[] = {"interrupted", "end", "stop", "max_token
 struct ChatOptions {
   LanguageOptions model;
   GenerationOptions generation;
-  std::vector<Message> opening;  // The system message, if there is one.
+  Conversation opening;  // The system message, if there is one.
+  Turn question;         // The start of the user's first message: its images.
   bool json;
 };
 
 ChatOptions read_chat_flags() {
-  ChatOptions options = {language_options_from_flags(), generation_options_from_flags(), {}, FLAGS_json};
-  if (!FLAGS_system.empty()) options.opening.push_back({"system", FLAGS_system});
+  ChatOptions options = {
+      language_options_from_flags(), generation_options_from_flags(), {}, {"user"}, FLAGS_json};
+  if (!FLAGS_system.empty()) options.opening.push_back({"system", {FLAGS_system}});
+  for (const std::string& path : every_value("image")) {
+    options.question.parts.emplace_back(
+        path.ends_with(".npy") ? load_tensor(path) : load_image(path, options.model.model.memory_limit));
+  }
   return options;
+}
+
+// Adds the user's next message.
+void ask(Conversation& messages, const std::string& text, const ChatOptions& options) {
+  messages.push_back(messages.size() == options.opening.size() ? options.question : Turn{"user"});
+  messages.back().parts.emplace_back(text);
 }
 
 void flush() {
@@ -37,9 +50,8 @@ void flush() {
 }
 
 // Prints the text as it comes, or one object at its end.
-std::string write_completion(const LanguageModel& model, const Tokens& prompt, const ChatOptions& options,
-                             const RunOptions& run = {}) {
-  Generation generation = model.generate(prompt, options.generation);
+std::string write_completion(const LanguageModel& model, const Tokens& prompt, Generation generation,
+                             const ChatOptions& options, const RunOptions& run = {}) {
   std::string text;
   Tokens tokens;
   try {
@@ -70,11 +82,17 @@ std::string write_completion(const LanguageModel& model, const Tokens& prompt, c
   return text;
 }
 
+std::string write_reply(const LanguageModel& model, const Conversation& messages, const ChatOptions& options,
+                        const RunOptions& run = {}) {
+  const Prompt prompt = model.prepare(messages, {.run = run});
+  return write_completion(model, prompt.tokens(), prompt.generate(options.generation), options, run);
+}
+
 // Ctrl-C stops the reply instead of the program.
-std::string write_stoppable_completion(const LanguageModel& model, const Tokens& prompt,
-                                       const ChatOptions& options) {
+std::string write_stoppable_reply(const LanguageModel& model, const Conversation& messages,
+                                  const ChatOptions& options) {
   const Interruption interruption({SIGINT});
-  return write_completion(model, prompt, options, {.cancelled = Interruption::has_happened});
+  return write_reply(model, messages, options, {.cancelled = Interruption::has_happened});
 }
 
 // The next line that is not blank.
@@ -93,22 +111,24 @@ bool read_message(std::string& line, bool is_interactive) {
 int generate(Operands operands) {
   if (was_given("prompt") == was_given("prompt-file"))
     throw UsageError("generate needs --prompt or --prompt-file");
-  if (FLAGS_raw) refuse_flags({"system"}, "--raw");
-  ChatOptions options = read_chat_flags();
+  if (FLAGS_raw) refuse_flags({"system", "image"}, "--raw");
+  const ChatOptions options = read_chat_flags();
   const std::string prompt = was_given("prompt") ? FLAGS_prompt : read_document(FLAGS_prompt_file);
   const LanguageModel model = LanguageModel::load(operands[0], options.model);
 
-  std::vector<Message> messages = options.opening;
-  options.generation.is_reply = !messages.empty() || (!FLAGS_raw && model.info().has_chat_template != 0);
-  messages.push_back({"user", prompt});
-  write_completion(model, options.generation.is_reply ? model.encode_chat(messages) : model.encode(prompt),
-                   options);
+  if (was_given("system") || was_given("image") || (!FLAGS_raw && model.info().has_chat_template != 0)) {
+    Conversation messages = options.opening;
+    ask(messages, prompt, options);
+    write_reply(model, messages, options);
+  } else {
+    const Tokens tokens = model.encode(prompt);
+    write_completion(model, tokens, model.generate(tokens, options.generation), options);
+  }
   return kExitDone;
 }
 
 int chat(Operands operands) {
   ChatOptions options = read_chat_flags();
-  options.generation.is_reply = true;
   const LanguageModel model = LanguageModel::load(operands[0], options.model);
   if (model.info().has_chat_template == 0) {
     throw std::runtime_error(operands[0] +
@@ -116,13 +136,13 @@ int chat(Operands operands) {
   }
 
   const bool is_interactive = isatty(STDIN_FILENO) != 0;
-  std::vector<Message> messages = options.opening;
+  Conversation messages = options.opening;
   for (std::string line; read_message(line, is_interactive); ++options.generation.seed) {
-    messages.push_back({"user", line});
+    ask(messages, line, options);
     try {
-      const Tokens prompt = model.encode_chat(messages);
-      messages.push_back({"assistant", is_interactive ? write_stoppable_completion(model, prompt, options)
-                                                      : write_completion(model, prompt, options)});
+      const std::string reply = is_interactive ? write_stoppable_reply(model, messages, options)
+                                               : write_reply(model, messages, options);
+      messages.push_back({"assistant", {reply}});
     } catch (const Error& error) {
       // Someone at a terminal keeps the conversation, and can try a shorter message.
       if (!is_interactive) throw;

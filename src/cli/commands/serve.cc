@@ -116,10 +116,10 @@ std::vector<serve::Source> read_sources(Operands operands) {
     sources.push_back(source);
   }
   if (language_count == 0)
-    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter"},
+    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter", "projector"},
                  speech_count == 0 ? "an ONNX model" : "a Whisper model");
   if (speech_count == 0) refuse_flags({"weights"}, "any but a Whisper model");
-  if (language_count > 1) refuse_flags({"adapter"}, "several language models");
+  if (language_count > 1) refuse_flags({"adapter", "projector"}, "several language models");
   if (language_count + speech_count == sources.size())
     refuse_flags({"max-batch", "batch-axis", "run-timeout"},
                  speech_count == 0 ? "a language model" : "a Whisper model");
@@ -234,11 +234,12 @@ Command serve_command() {
           "in "
           "progress end; a second one cuts them off.",
       .example = "doppio serve model.gguf embed=minilm/model.onnx --port 8000",
-      .flags = {"host",         "port",           "api-key",        "allow-origin", "allow-host",
-                "body-limit",   "queue-limit",    "client-timeout", "run-timeout",  "context",
-                "cache",        "cache-contexts", "share-cache",    "adapter",      "max-batch",
-                "batch-axis",   "device",         "threads",        "precision",    "reference",
-                "memory-limit", "engine-dir",     "no-engine",      "weights",      "json"}};
+      .flags = {"host",       "port",           "api-key",        "allow-origin", "allow-host",
+                "body-limit", "queue-limit",    "client-timeout", "run-timeout",  "context",
+                "cache",      "cache-contexts", "share-cache",    "adapter",      "projector",
+                "max-batch",  "batch-axis",     "device",         "threads",      "precision",
+                "reference",  "memory-limit",   "engine-dir",     "no-engine",    "weights",
+                "json"}};
 }
 
 }  // namespace doppio::cli

@@ -41,6 +41,7 @@ DEFINE_bool(force, false, "build an engine even if it is up to date");
 DEFINE_double(frequency_penalty, 0, "X: lowers a token's logit for each time that it recently occurred");
 DEFINE_uint32(gen_tokens, 128, "N: tokens that a language model generates");
 DEFINE_bool(ignore_end, false, "go on after a token that ends the text");
+DEFINE_string(image, "", "FILE: an image that comes before the first message; may be given several times");
 DEFINE_bool(json, false, "print one JSON object");
 DEFINE_string(labels, "", "FILE: class names, one a line, in place of config.json's; implies --top 5");
 DEFINE_uint32(max_tokens, 0,
@@ -60,6 +61,7 @@ DEFINE_uint32(penalty_window, 64, "N: how many tokens count as recent");
 DEFINE_string(precision, "model", "TYPE (model fp32 fp16 bf16 tf32): model, fp32, fp16, bf16 or tf32");
 DEFINE_double(presence_penalty, 0, "X: lowers the logit of a token that recently occurred");
 DEFINE_string(profile, "", "FILE: print the time by kernel, and write a Chrome trace to FILE");
+DEFINE_string(projector, "", "FILE: a GGUF model's image encoder; by default, the mmproj file beside it");
 DEFINE_string(prompt, "", "TEXT: what to answer or continue, or what comes before each text or a transcript");
 DEFINE_string(prompt_file, "", "FILE: read the prompt from FILE, or from standard input for -");
 DEFINE_uint32(prompt_tokens, 512, "N: tokens in a language model's prompt");

@@ -26,7 +26,13 @@ LanguageOptions language_options_from_flags() {
   refuse_flags({"nesting-limit"}, "a language model");
   refuse_zero("context", FLAGS_context);
   refuse_zero("batch", FLAGS_batch);
-  return {model_options_from_flags(), FLAGS_context, FLAGS_batch, cache_from_flag(), FLAGS_adapter};
+  return {model_options_from_flags(),
+          FLAGS_context,
+          FLAGS_batch,
+          cache_from_flag(),
+          FLAGS_adapter,
+          0,
+          FLAGS_projector};
 }
 
 GenerationOptions generation_options_from_flags() {

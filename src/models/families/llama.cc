@@ -36,15 +36,18 @@ void convert(Conversion& conversion) {
 
 }  // namespace
 
+Family family() {
+  return {.model_type = "llama",
+          .architecture = "llama",
+          .defaults = R"({"max_position_embeddings":2048,"attention_bias":false,"mlp_bias":false})",
+          .names = Names::of_decoders(),
+          .storage = {.has_interleaved_heads = true},
+          .convert = convert,
+          .decoder = build};
+}
+
 Families families() {
-  const Family llama = {
-      .model_type = "llama",
-      .architecture = "llama",
-      .defaults = R"({"max_position_embeddings":2048,"attention_bias":false,"mlp_bias":false})",
-      .names = Names::of_decoders(),
-      .storage = {.has_interleaved_heads = true},
-      .convert = convert,
-      .decoder = build};
+  const Family llama = family();
   Family mistral = llama;
   mistral.model_type = "mistral";
   mistral.defaults =

@@ -7,4 +7,6 @@ namespace doppio::models::llama {
 
 Head build_with(DecoderGraph& model, const nn::Rotation& rotate);
 
+Family family();
+
 }  // namespace doppio::models::llama

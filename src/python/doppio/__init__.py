@@ -16,7 +16,7 @@ from .errors import (
     UnsupportedError,
 )
 from .hub import Download, pull
-from .language import Generation, LanguageInfo, LanguageModel, Perplexity, load_language_model
+from .language import Generation, LanguageInfo, LanguageModel, Perplexity, Prompt, load_language_model
 from .machine import Device, Info, devices, info
 from .media import (
     Frame,
@@ -65,6 +65,7 @@ __all__ = [
     "Perplexity",
     "Port",
     "Preprocessor",
+    "Prompt",
     "QuantizeProgress",
     "Ranks",
     "Segment",

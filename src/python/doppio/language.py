@@ -5,7 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,11 @@ from ._options import (
     refuse_zeros,
 )
 from .errors import InvalidArgumentError, UnsupportedError
+from .media import to_image
 from .tensor import to_numpy
 
 Finish = Literal["end", "stop", "max_tokens", "context"]
+Messages = str | Iterable[Mapping[str, Any]]
 
 _FINISHES: tuple[Finish | None, ...] = (None, "end", "stop", "max_tokens", "context")
 _CACHE_DTYPES = {None: 0, "fp32": 1, "int8": 3, "fp16": 10}
@@ -64,6 +66,7 @@ class LanguageInfo:
     cache_bytes: int
     has_chat_template: bool
     threads: int
+    takes_images: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,26 @@ class Generation(Iterator[str]):
         self.close()
 
 
+class Prompt:
+    """A conversation as one model reads it: its tokens, and its images' embeddings."""
+
+    def __init__(self, native: _native.Prompt) -> None:
+        self._native = native
+
+    @property
+    def tokens(self) -> list[int]:
+        """An image's tokens only hold its place."""
+        return _to_list(self._native.tokens())
+
+    def logits(self, *, first: int = 0) -> NDArray[np.float32]:
+        """Row i scores the token after tokens[first + i]."""
+        return to_numpy(self._native.logits(first))
+
+    def generate(self, **sampling: Unpack[Sampling]) -> Generation:
+        """The assistant's next message."""
+        return Generation(self._native.start(*_read_sampling(sampling)))
+
+
 class LanguageModel:
     """Any number of threads may use one at once, and their generations run as one batch."""
 
@@ -158,18 +181,21 @@ class LanguageModel:
         """The tokens of a text, with those that the model wants around it."""
         return _to_list(self._native.encode(text.encode()))
 
-    def encode_chat(self, messages: str | Iterable[Mapping[str, str]]) -> list[int]:
+    def encode_chat(self, messages: Messages) -> list[int]:
         """The tokens of the chat template, up to the start of the assistant's reply.
 
         A control token that a message spells out stays text.
         """
+        return self.prepare(messages).tokens
+
+    def prepare(self, messages: Messages, *, cache_key: str = "") -> Prompt:
+        """Applies the chat template, and encodes the images. The messages are as for chat()."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        try:
-            turns = [(message["role"], message["content"].encode()) for message in messages]
-        except (AttributeError, KeyError, TypeError) as error:
-            raise InvalidArgumentError('each message must have the strings "role" and "content"') from error
-        return _to_list(self._native.encode_chat(turns))
+        turns = [_read_message(message) for message in messages]
+        prompt = Prompt(_native.Prompt(self._native, turns, encode_name(cache_key)))
+        log_notices()
+        return prompt
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text, without control tokens."""
@@ -203,22 +229,48 @@ class LanguageModel:
     def generate(self, prompt: str | Iterable[int], **sampling: Unpack[Sampling]) -> Generation:
         """Continues a text, or a list of tokens, as it stands."""
         tokens = self.encode(prompt) if isinstance(prompt, str) else list(prompt)
-        return self._start(tokens, sampling, is_reply=False)
+        return Generation(self._native.start(tokens, *_read_sampling(sampling)))
 
-    def chat(self, messages: str | Iterable[Mapping[str, str]], **sampling: Unpack[Sampling]) -> Generation:
-        """Replies to a user's message, or to a list of {"role": ..., "content": ...}."""
-        return self._start(self.encode_chat(messages), sampling, is_reply=True)
+    def chat(self, messages: Messages, **sampling: Unpack[Sampling]) -> Generation:
+        """Replies to a user's message, or to a list of {"role": ..., "content": ...}.
 
-    def _start(self, tokens: list[int], sampling: Sampling, *, is_reply: bool) -> Generation:
-        refuse_unknown(sampling, Sampling.__optional_keys__)
-        refuse_zeros(sampling, ("max_tokens", "top_p", "repeat_penalty", "penalty_window"))
+        A content is a string, or a list of {"type": "text", "text": ...} and {"type": "image", "image": ...}.
+        An image is a path, an array or one of Pillow's.
+        """
+        return self.prepare(messages, cache_key=sampling.get("cache_key") or "").generate(**sampling)
 
-        stop = sampling.get("stops") or ()
-        stops = [text.encode() for text in ([stop] if isinstance(stop, str) else stop)]
-        settings = {"seed": secrets.randbits(64), "is_reply": is_reply}
-        given = {name: value for name, value in sampling.items() if value is not None}
-        given["cache_key"] = encode_name(sampling.get("cache_key") or "")
-        return Generation(self._native.start(tokens, settings | given, stops))
+
+def _read_part(part: object) -> bytes | _native.Tensor:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return text.encode()
+        case {"type": "image", "image": image} | {"type": "image", "path": image}:
+            return to_image(image)
+    raise InvalidArgumentError(
+        'a part must be {"type": "text", "text": ...} or {"type": "image", "image": ...}'
+    )
+
+
+def _read_message(message: object) -> tuple[str, list[bytes | _native.Tensor]]:
+    match message:
+        case {"role": str(role), "content": str(text)}:
+            return role, [text.encode()]
+        case {"role": str(role), "content": [*parts]}:
+            return role, [_read_part(part) for part in parts]
+    raise InvalidArgumentError(
+        'each message must have the strings "role" and "content", or a list as its content'
+    )
+
+
+def _read_sampling(sampling: Sampling) -> tuple[dict[str, Any], list[bytes]]:
+    refuse_unknown(sampling, Sampling.__optional_keys__)
+    refuse_zeros(sampling, ("max_tokens", "top_p", "repeat_penalty", "penalty_window"))
+
+    stop = sampling.get("stops") or ()
+    stops = [text.encode() for text in ([stop] if isinstance(stop, str) else stop)]
+    given = {name: value for name, value in sampling.items() if value is not None}
+    given["cache_key"] = encode_name(sampling.get("cache_key") or "")
+    return {"seed": secrets.randbits(64)} | given, stops
 
 
 def _to_list(tokens: _native.Tensor) -> list[int]:
@@ -234,12 +286,14 @@ def load_language_model(
     cache_dtype: Literal["fp16", "int8", "fp32"] | None = None,
     adapter: FilePath | None = None,
     memory_share: float = 1,
+    projector: FilePath | None = None,
     **options: Unpack[DeviceOptions],
 ) -> LanguageModel:
     """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts.
 
     `adapter` is a folder with a LoRA adapter in PEFT's format. For one of several models, the cache grows
-    only until the model has `memory_share` of the free memory.
+    only until the model has `memory_share` of the free memory. `projector` is a GGUF model's image encoder;
+    by default, the mmproj file beside it.
     """
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
@@ -248,6 +302,8 @@ def load_language_model(
     settings["cache_dtype"] = choose("cache_dtype", cache_dtype, _CACHE_DTYPES)
     if adapter is not None:
         settings["adapter"] = encode_path(adapter)
+    if projector is not None:
+        settings["projector"] = encode_path(projector)
     model = LanguageModel(_native.LanguageModel(encode_path(path), settings))
     log_notices()
     return model

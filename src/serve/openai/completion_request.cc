@@ -7,11 +7,12 @@
 #include <limits>
 #include <system_error>
 
+#include "serve/openai/messages.h"
+
 namespace doppio::serve {
 namespace {
 
 constexpr size_t kMostChoices = 128;
-constexpr size_t kMostMessages = 4096;
 constexpr size_t kMostStops = 16;
 constexpr size_t kLongestStop = 1024;
 constexpr int64_t kDefaultTextTokens = 16;
@@ -67,7 +68,6 @@ constexpr Member kParameters[] = {
 constexpr Member kChatParameters[] = {{"messages"}};
 constexpr Member kTextParameters[] = {{"echo"}, {"prompt"}};
 constexpr Member kStreamOptions[] = {{"include_obfuscation"}, {"include_usage"}};
-constexpr Member kMessageMembers[] = {{"cache_control"}, {"content"}, {"name"}, {"role"}};
 
 void refuse_unsupported(const Field& body, bool is_chat) {
   body.expect_only(kParameters, is_chat ? std::span<const Member>(kChatParameters) : kTextParameters);
@@ -111,7 +111,6 @@ GenerationOptions read_options(const Field& body, bool is_chat) {
           .seed = seed ? seed.integer(INT64_MIN, INT64_MAX) : random_bits(),
           .stops = read_stops(body["stop"]),
           .ignore_end = body["ignore_eos"].boolean(false),
-          .is_reply = is_chat,
           .spares_prompt = true};
 }
 
@@ -130,46 +129,6 @@ std::string choose_cache_key(const Field& body, const Call& call) {
   for (const char* name : {"Authorization", "Forwarded", "X-Forwarded-For", "X-Real-IP"})
     sender += '\n' + call.request.header(name);
   return fmt::format("{} {}", call.request.client.connection_number(), std::hash<std::string>()(sender));
-}
-
-std::string read_content(const Field& content) {
-  if (!content.is_list()) return content.string();
-  std::string text;
-  for (const Field& part : content.items(0, kMostMessages)) {
-    if (part["type"].string() != "text") part["type"].refuse("can only be text", kUnsupported);
-    if (!text.empty()) text += '\n';
-    text += part["text"].string();
-  }
-  return text;
-}
-
-Message read_message(const Field& message) {
-  const std::string role = message["role"].string();
-  if (role != "system" && role != "developer" && role != "user" && role != "assistant") {
-    message["role"].refuse("must be system, developer, user or assistant");
-  }
-  message.expect_only(kMessageMembers);
-  return {role == "developer" ? "system" : role, read_content(message["content"])};
-}
-
-Tokens read_conversation(const Field& field, const LanguageModel& model, const Models& models,
-                         const TextLimits& limits) {
-  std::vector<Message> messages;
-  size_t bytes = 0;
-  for (const Field& message : field.items(1, kMostMessages)) {
-    bytes += messages.emplace_back(read_message(message)).content.size();
-  }
-  check_bytes(field, bytes, limits);
-
-  Tokens tokens;
-  try {
-    tokens = model.encode_chat(messages);
-  } catch (const Error& error) {
-    // Such as a template that wants the roles to alternate.
-    throw Refusal(kBadRequest, models.without_path(error.what()), "messages");
-  }
-  check_tokens(field, tokens.size(), limits);
-  return tokens;
 }
 
 }  // namespace
@@ -204,7 +163,9 @@ CompletionRequest CompletionRequest::read(const Field& body, const Call& call, b
   const LanguageModel& model = *request.model.language;
   const TextLimits limits = {model.info().context, model.info().vocabulary_size};
   if (is_chat) {
-    request.prompts.push_back({read_conversation(body["messages"], model, models, limits)});
+    const doppio::Prompt prompt =
+        read_messages(body["messages"], call, model, limits, request.options.cache_key);
+    request.prompts.push_back({prompt.tokens(), "", prompt});
     return request;
   }
   for (const Field& text : split_texts(body["prompt"], kMostChoices / request.choices_for_each)) {

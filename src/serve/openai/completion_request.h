@@ -9,6 +9,7 @@ struct CompletionRequest {
   struct Prompt {
     Tokens tokens;
     std::string echo = {};  // What its choices start with.
+    std::optional<doppio::Prompt> chat = {};
   };
 
   static CompletionRequest read(const Field& body, const Call& call, bool is_chat);

@@ -27,11 +27,12 @@ class Completion {
         metrics_(call.metrics),
         run_{.cancelled = [&client = call.request.client] { return client.has_left(); }} {
     GenerationOptions options = request_.options;
-    for (const auto& [tokens, echo] : request_.prompts) {
+    for (const auto& [tokens, echo, chat] : request_.prompts) {
       prompt_tokens_ += tokens.size();
       for (size_t index = 0; index < request_.choices_for_each; ++index) {
         options.seed = request_.options.seed + index;
-        choices_.push_back({request_.model.language->generate(tokens, options), echo});
+        choices_.push_back(
+            {chat ? chat->generate(options) : request_.model.language->generate(tokens, options), echo});
       }
     }
     count(Metric::kPromptTokens, prompt_tokens_);

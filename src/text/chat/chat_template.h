@@ -16,6 +16,7 @@ namespace doppio::chat {
 struct Message {
   std::string role;
   std::string content;
+  std::vector<size_t> images = {};  // Where each stands in the content, in order.
 };
 
 // Copies are cheap, and any number of threads may use one at once.
@@ -29,6 +30,10 @@ class ChatTemplate {
   // passes a limit.
   MarkedText render(std::span<const Message> messages) const;
   std::vector<int32_t> encode(std::span<const Message> messages) const;
+
+  // For messages with images. The template must write `placeholder` for each, and `texts` replace those.
+  std::vector<int32_t> encode(std::span<const Message> messages, std::string_view placeholder,
+                              std::span<const std::string> texts) const;
 
  private:
   struct Parts;
