@@ -28,11 +28,13 @@ int32_t* fill(Tensors& inputs, nn::StepInput index, Shape shape, int32_t value) 
 
 Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache, ModelOptions options,
                  std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred,
-                 const models::Adapter& adapter, models::Part part)
-    : is_on_device_(preferred && preferred->device() != nullptr),
+                 const models::Adapter& adapter, models::Part part, const Probe* probe)
+    : probe_(probe),
+      is_on_device_(preferred && preferred->device() != nullptr),
       limits_(is_on_device_ ? kDeviceLimits : kHostLimits) {
   const auto build = [&](const nn::CacheShape& shape) {
-    return models::DecoderGraph::build(checkpoint, adapter, shape, part, !options.reference);
+    return models::DecoderGraph::build(checkpoint, adapter, shape, part,
+                                       !options.reference && probe == nullptr);
   };
   // The layers declare their state as they are built, and the budget that follows from it decides its shape.
   const models::BuiltDecoder smallest = build({1, 1, cache.dtype, 1});
@@ -47,6 +49,7 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
 
   models::BuiltDecoder built = build(budget_.cache);
   inputs_ = built.inputs;
+  if (probe != nullptr) probe->attach(*built.graph);
   if (options.notice && !budget_.choice.empty()) options.notice(budget_.choice);
   if (options.notice && budget_.cache.context > dimensions_.trained_context) {
     options.notice(text("the model was trained on a context of only {} tokens", dimensions_.trained_context));
@@ -59,7 +62,7 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
 // than a new plan does.
 int64_t Decoder::padded(int64_t count) const {
   constexpr int64_t kCoarsestStep = 128;
-  if (!is_on_device_ || count == 0) return count;
+  if (!is_on_device_ || count == 0 || probe_ != nullptr) return count;
   return std::min(power_of_two_from(count), round_up(count, kCoarsestStep));
 }
 
@@ -184,6 +187,7 @@ void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
   Tensors taken;
   for (const nn::StepInput input : inputs_) taken.push_back(inputs[input]);
   const Tensors outputs = session_->run(taken, options);
+  if (probe_ != nullptr) probe_->receive(outputs);
 
   const float* logits = outputs[0].data<float>();
   int64_t row = 0;

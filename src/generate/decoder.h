@@ -40,11 +40,18 @@ struct Work {
   int64_t rows() const { return sample ? 1 : logit_rows; }
 };
 
+// Looks inside each step. The layers then stay as the family wrote them, and no token is padding.
+struct Probe {
+  std::function<void(Graph&)> attach;           // It may add outputs.
+  std::function<void(const Tensors&)> receive;  // A step's outputs.
+};
+
 class Decoder {
  public:
   Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache, ModelOptions options,
           std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred,
-          const models::Adapter& adapter = {}, models::Part part = models::Part::kWhole);
+          const models::Adapter& adapter = {}, models::Part part = models::Part::kWhole,
+          const Probe* probe = nullptr);
 
   const models::Dimensions& dimensions() const { return dimensions_; }
   int64_t row_width() const { return row_width_; }  // Of the logits, or of what `part` has in their place.
@@ -64,6 +71,7 @@ class Decoder {
   void describe_images(std::span<const Work> batch, Tensors& inputs) const;
   void describe_rows(std::span<const Work> batch, Tensors& inputs) const;
 
+  const Probe* probe_;
   bool is_on_device_;
   models::Dimensions dimensions_ = {};
   int64_t row_width_ = 0;
