@@ -261,3 +261,22 @@ def test_the_templates_that_llama_cpp_collects_give_jinjas_text(tools):
     fixed = {"add_generation_prompt": True, "bos_token": "<s>", "eos_token": "</s>", "tools": tools}
     for messages in (VARIABLES["messages"], VARIABLES["messages"][1:], VARIABLES["messages"][1:2], CALLS):
         assert expect_agreement(templates, fixed | {"messages": messages}) > 60
+
+
+FAMILIES = """Qwen3.5-4B Qwen-Qwen3-0.6B google-gemma-4-31B-it openai-gpt-oss-120b muse-glimmer GLM-4.6 GLM-4.7-Flash
+    deepseek-ai-DeepSeek-V3.1 NVIDIA-Nemotron-3-Nano-30B-A3B-BF16 LFM2-8B-A1B LFM2.5-8B-A1B HuggingFaceTB-SmolLM3-3B
+    mistralai-Ministral-3-14B-Reasoning-2512 ibm-granite-granite-3.3-2B-Instruct ibm-granite-granite-4.1""".split()
+
+
+@pytest.mark.parametrize("tools", [None, TOOLS])
+@pytest.mark.parametrize("thinks", [False, True])
+def test_the_families_templates_all_render_with_calls_and_reasoning(tools, thinks):
+    folder = llama_cpp("LLAMA_CPP_SOURCE") / "models" / "templates"
+    templates = [(folder / f"{name}.jinja").read_text() for name in FAMILIES]
+    fixed = {"add_generation_prompt": True, "bos_token": "<s>", "eos_token": "</s>", "tools": tools}
+    fixed |= {"enable_thinking": thinks, "thinking": thinks, "reasoning_effort": "high" if thinks else "low"}
+    answered = [*CALLS, {"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Sure?"}]
+    for messages in (VARIABLES["messages"], CALLS, answered):
+        assert expect_agreement(templates, fixed | {"messages": messages}) == len(templates)
+    parts = [{"role": "user", "content": [{"type": "text", "text": "What?"}, {"type": "image"}]}]
+    assert expect_agreement(templates, fixed | {"messages": parts}) > 5

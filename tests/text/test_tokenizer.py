@@ -233,16 +233,21 @@ def test_a_gguf_files_prepend_scheme_gives_hugging_faces_ids(scheme, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["gpt-2", "llama-bpe", "llama-spm", "phi-3", "qwen2", "starcoder", "refact", "mpt", "deepseek-coder"],
+    "gpt-2 llama-bpe llama-spm phi-3 qwen2 qwen35 starcoder refact mpt deepseek-coder deepseek-llm gemma-4".split(),
 )
 def test_llama_cpps_vocabularies_give_their_recorded_ids(name):
     path = llama_cpp("LLAMA_CPP_SOURCE") / "models" / f"ggml-vocab-{name}.gguf"
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    separator = "\n__ggml_vocab_test__\n"
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode()
+    texts = texts.removesuffix(separator).split(separator)
     expected = [
         [int(id) for id in line.split()] for line in path.with_suffix(".gguf.out").read_text().splitlines()
     ]
     assert len(texts) > 40
-    assert [answer["ids"] for answer in probe(["tokenize", path], texts)] == expected
+    for text, answer, ids in zip(texts, probe(["tokenize", path], texts), expected, strict=True):
+        # Qwen3.5's were recorded without the normaliser that its tokeniser has in transformers.
+        if name != "qwen35" or unicodedata.is_normalized("NFC", text):
+            assert answer["ids"] == ids, repr(text)
 
 
 def test_bos_is_added_exactly_once(tmp_path):

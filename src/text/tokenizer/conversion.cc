@@ -62,6 +62,9 @@ class VocabularyConversion {
     metadata_.set_flag(keys::kAddsSpace, steps.adds_space_prefix());
 
     read_vocabulary(root);
+    // Under this name, llama.cpp follows the merges and not the scores.
+    if (!is_byte_level_ && !steps.adds_space_prefix() && ids_.contains("<|turn>"))
+      metadata_.set_string(keys::kModel, keys::kGemma4);
     if (model.has("unk_token")) set_token(keys::kUnknown, model.string("unk_token"));
     for (const int64_t id : model_.bos) set_token(keys::kBos, id);
     if (!model_.ends.empty()) set_token(keys::kEos, model_.ends[0]);
@@ -108,11 +111,22 @@ class VocabularyConversion {
     Integers end_tokens = model_.ends;
     std::erase_if(end_tokens, [&](int64_t id) { return id < 0 || id >= std::ssize(spellings_); });
     if (!end_tokens.empty()) metadata_.set_integers(keys::kEndTokens, end_tokens);
+    name_other_ends(end_tokens);
     metadata_.set_integers(keys::kTypes, types_);
     metadata_.set_strings(keys::kTokens, std::move(spellings_));
   }
 
  private:
+  // Other programs read no list, but have two keys for ends that they do not know by their spelling.
+  void name_other_ends(Integers ends) {
+    std::erase_if(ends, [&](int64_t id) {
+      return id == metadata_.integer(keys::kEos, -1) ||
+             std::ranges::count(keys::kUsualEnds, spellings_[id]) != 0;
+    });
+    if (!ends.empty()) set_token(keys::kEndOfTurn, ends[0]);
+    if (ends.size() > 1) set_token(keys::kEndOfMessage, ends[1]);
+  }
+
   void read_tokens(const Json& root) {
     const Json& model = root["model"];
     const auto scored = model["vocab"].is_array() ? model.items("vocab") : std::span<const Json>();

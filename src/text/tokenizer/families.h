@@ -10,8 +10,9 @@
 namespace doppio::tokenizers {
 
 struct Implied {
-  std::string pipeline;  // As tokenizer.json would give it, without "added_tokens".
-  bool adds_bos;         // Unless the file says.
+  std::string pipeline;    // As tokenizer.json would give it, without "added_tokens".
+  bool adds_bos;           // Unless the file says.
+  bool needs_bos = false;  // Whatever it says.
 };
 
 Implied imply_pipeline(const gguf::Metadata& metadata, const std::function<void(const std::string&)>& notice);

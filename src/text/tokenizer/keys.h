@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <utility>
 
 namespace doppio::tokenizers {
@@ -43,6 +44,24 @@ constexpr std::pair<const char*, const char*> kSpecialTokenIds[] = {
     {"cls_token", "tokenizer.ggml.cls_token_id"},
     {"mask_token", "tokenizer.ggml.mask_token_id"}};
 
+// A GGUF file often names only one of the tokens that its model stops with, so llama.cpp goes by these too.
+constexpr std::string_view kUsualEnds[] = {"<|endoftext|>",
+                                           "<|end_of_text|>",
+                                           "<|eot_id|>",
+                                           "<|eom_id|>",
+                                           "<|eot|>",
+                                           "<|im_end|>",
+                                           "<|end|>",
+                                           "<end_of_turn>",
+                                           "<end_of_utterance>",
+                                           "<turn|>",
+                                           "<|tool_response>",
+                                           "<eos>",
+                                           "<EOT>",
+                                           "[EOT]",
+                                           "[EOS]",
+                                           "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
+
 // Ours; docs/model-files.md describes them.
 constexpr const char* kPipeline = "tokenizer.doppio.pipeline";
 constexpr const char* kEndTokens = "tokenizer.doppio.end_token_ids";
@@ -54,6 +73,7 @@ constexpr const char* kStripping = "tokenizer.doppio.space_stripping_token_ids";
 // kModel's values, and kFamily's when the writer did not know it.
 constexpr const char* kByteLevel = "gpt2";
 constexpr const char* kSentencePiece = "llama";
+constexpr const char* kGemma4 = "gemma4";
 constexpr const char* kWordPiece = "bert";
 constexpr const char* kUnigram = "t5";
 constexpr const char* kNoFamily = "default";

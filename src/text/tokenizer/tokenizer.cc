@@ -16,13 +16,6 @@
 namespace doppio::tokenizers {
 namespace {
 
-// A GGUF file often names only one of the tokens that its model stops with, so llama.cpp goes by these too.
-constexpr std::string_view kUsualEnds[] = {"<|endoftext|>", "<|end_of_text|>",
-                                           "<|eot_id|>",    "<|eom_id|>",
-                                           "<|im_end|>",    "<|end|>",
-                                           "<end_of_turn>", "<eos>",
-                                           "<EOT>",         "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
-
 // After "tokenizer.".
 constexpr std::string_view kHarmlessTokenizerKeys[] = {
     // What is for other tasks.
@@ -137,14 +130,14 @@ int32_t Vocabulary::checked(int64_t id, std::string_view what) const {
 }
 
 struct Tokenizer::Parts {
-  Parts(const gguf::Metadata& metadata, const Json& pipeline, bool usually_adds_bos)
+  Parts(const gguf::Metadata& metadata, const Json& pipeline, const Implied& implied)
       : vocabulary(metadata),
         steps(pipeline),
         words(make_encoder(vocabulary, pipeline["model"], metadata)),
         bos(special(metadata, keys::kBos)),
         eos(special(metadata, keys::kEos)),
         unknown(vocabulary.find(pipeline["model"].string("unk_token", ""))),
-        adds_bos(metadata.flag(keys::kAddsBos, usually_adds_bos) && bos != kNoToken),
+        adds_bos((metadata.flag(keys::kAddsBos, implied.adds_bos) || implied.needs_bos) && bos != kNoToken),
         adds_eos(metadata.flag(keys::kAddsEos, false) && eos != kNoToken) {
     find_ends(metadata);
     name_special_tokens(metadata);
@@ -195,7 +188,7 @@ struct Tokenizer::Parts {
       const bool is_typed =
           type == TokenType::kControl || type == TokenType::kUserDefined || type == TokenType::kUnknown;
       const std::string_view spelling = vocabulary.spelling(id);
-      if (!is_typed && std::ranges::count(kUsualEnds, spelling) == 0) continue;
+      if (!is_typed && std::ranges::count(keys::kUsualEnds, spelling) == 0) continue;
       if (replace_invalid(spelling) != spelling) continue;
       raw_tokens.add(spelling, {.id = id, .strips_right = std::ranges::count(stripping, id) > 0});
       added.push_back(id);
@@ -206,11 +199,17 @@ struct Tokenizer::Parts {
     ends = {eos, special(metadata, keys::kEndOfTurn), special(metadata, keys::kEndOfMessage)};
     // A folder, whose special tokens are known by name, lists every end.
     if (!metadata.has(keys::kSpecialTokens)) {
-      for (const std::string_view spelling : kUsualEnds) ends.push_back(vocabulary.find(spelling));
+      for (const std::string_view spelling : keys::kUsualEnds) ends.push_back(vocabulary.find(spelling));
     }
     for (const char* key : {keys::kEndTokens, keys::kAllEos}) {
       for (const int64_t id : metadata.has(key) ? metadata.integers(key) : Integers())
         ends.push_back(vocabulary.checked(id, key));
+    }
+    // In gpt-oss's format, <|end|> closes one message of a reply, such as its reasoning.
+    const std::array closing = {vocabulary.find("<|return|>"), vocabulary.find("<|call|>")};
+    if (std::ranges::count(closing, kNoToken) == 0) {
+      std::erase(ends, vocabulary.find("<|end|>"));
+      ends.insert(ends.end(), closing.begin(), closing.end());
     }
     std::erase(ends, kNoToken);
     if (!metadata.has(keys::kStopStrings)) return;
@@ -327,7 +326,7 @@ Tokenizer Tokenizer::load(const gguf::Metadata& metadata,
   try {
     const Implied implied = metadata.has(keys::kPipeline) ? Implied{metadata.string(keys::kPipeline), false}
                                                           : imply_pipeline(metadata, notice);
-    auto parts = std::make_shared<const Parts>(metadata, Json::parse(implied.pipeline), implied.adds_bos);
+    auto parts = std::make_shared<const Parts>(metadata, Json::parse(implied.pipeline), implied);
     metadata.refuse_unread("tokenizer.", kHarmlessTokenizerKeys);
     return Tokenizer(std::move(parts));
   } catch (const Error& error) {
@@ -336,7 +335,7 @@ Tokenizer Tokenizer::load(const gguf::Metadata& metadata,
 }
 
 Tokenizer Tokenizer::from_parts(const gguf::Metadata& vocabulary, const Json& pipeline) {
-  return Tokenizer(std::make_shared<const Parts>(vocabulary, pipeline, false));
+  return Tokenizer(std::make_shared<const Parts>(vocabulary, pipeline, Implied{}));
 }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text, bool add_special) const {
