@@ -1,4 +1,4 @@
-// doppio_quantize().
+// doppio_quantize() and doppio_write_imatrix().
 #include <doppio/quantize.h>
 
 #include "quantize/quantize.h"
@@ -7,6 +7,7 @@
 
 #include "api/hub.h"
 #include "api/model.h"
+#include "api/task_loader.h"
 #include "core/file.h"
 #include "core/file_ledger.h"
 #include "core/pending_file.h"
@@ -14,6 +15,7 @@
 #include "formats/printable.h"
 #include "hub/companions.h"
 #include "quantize/language.h"
+#include "tasks/importance.h"
 
 namespace doppio::api {
 namespace {
@@ -53,6 +55,7 @@ std::string rewrite(const std::string& path, const std::string& output_path,
     fail(Fault::kUnsupported, "an ONNX model can be quantised to int8, not to \"{}\"", options.type);
   }
   if (options.bits_per_weight != 0 || options.max_error != 0) reject("an ONNX model takes no budget");
+  if (options.imatrix != nullptr) reject("an ONNX model takes no importance matrix");
   if (options.sample_count > 0) required(options.samples, "list of samples");
   doppio_model_options model_options = read_options(options.model);
   // Only a model that loads is rewritten. Only one that is calibrated has to run.
@@ -97,13 +100,15 @@ void convert_language_model(const std::string& path, const std::string& output_p
       fail(Fault::kCancelled, "quantising was cancelled");
     }
   };
-  quantize::quantize_language_model(path, output_path,
-                                    {.type = options.type != nullptr ? options.type : "int8",
-                                     .bits_per_weight = options.bits_per_weight,
-                                     .largest_error = options.max_error,
-                                     .threads = model.threads != 0 ? model.threads : available_cores(),
-                                     .notice = notice,
-                                     .progress = progress});
+  quantize::quantize_language_model(
+      path, output_path,
+      {.type = options.type != nullptr ? options.type : "int8",
+       .importance = options.imatrix != nullptr ? std::optional<std::string>(options.imatrix) : std::nullopt,
+       .bits_per_weight = options.bits_per_weight,
+       .largest_error = options.max_error,
+       .threads = model.threads != 0 ? model.threads : available_cores(),
+       .notice = notice,
+       .progress = progress});
 }
 
 }  // namespace
@@ -125,6 +130,25 @@ doppio_status doppio_quantize(const char* path, const char* output_path,
     } else {
       doppio::write_file(target, {doppio::bytes_of(rewrite(source.path, target, given))});
     }
+  };
+  return guard(make, path);
+}
+
+doppio_status doppio_write_imatrix(const char* path, doppio_string text, const char* output_path,
+                                   const doppio_imatrix_options* options) {
+  using namespace doppio;
+  using namespace doppio::api;
+  const auto make = [&] {
+    const doppio_imatrix_options given = read_options(options);
+    const doppio_model_options model = read_options(given.model);
+    const TaskLoader loader(&model);
+    const auto progress = [&](int64_t chunks, int64_t total_chunks) {
+      if (given.progress != nullptr && given.progress(given.user, chunks, total_chunks) != 0)
+        fail(Fault::kCancelled, "the measurement was cancelled");
+    };
+    tasks::write_importance(loader, loader.locate(&required(path, "path"), hub::Need::kCheckpoint).path,
+                            string_of(text), &required(output_path, "output's path"),
+                            {given.chunk_length, given.max_chunks, model.memory_limit, progress});
   };
   return guard(make, path);
 }

@@ -10,6 +10,7 @@ doppio_component(commands
     commands/compare.cc
     commands/embed.cc
     commands/generate.cc
+    commands/imatrix.cc
     commands/info.cc
     commands/inspect.cc
     commands/measurement.cc

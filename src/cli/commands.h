@@ -37,6 +37,7 @@ Command build_command();
 Command classify_command();
 Command embed_command();
 Command rerank_command();
+Command imatrix_command();
 Command pull_command();
 Command serve_command();
 Command train_command();

@@ -156,6 +156,7 @@ void quantize(const std::string& path, const std::string& output_path, const py:
   options.samples = samples.views.data();
   options.sample_count = samples.views.size();
   options.type = find_text(settings, "type");
+  options.imatrix = find_text(settings, "imatrix");
   read(settings, "bits_per_weight", options.bits_per_weight);
   read(settings, "max_error", options.max_error);
   options.progress = [](void* user, const doppio_quantize_progress* now) {
@@ -163,6 +164,26 @@ void quantize(const std::string& path, const std::string& output_path, const py:
   };
   options.user = &report;
   call([&] { return doppio_quantize(path.c_str(), output_path.c_str(), &options); });
+}
+
+void write_imatrix(const std::string& path, const std::string& text, const std::string& output_path,
+                   const py::dict& settings, py::handle progress) {
+  Call call;
+  auto report = [&](uint64_t chunks, uint64_t total_chunks) {
+    return call.call_back([&] { call_python(progress, chunks, total_chunks); });
+  };
+  const doppio_model_options model = read_model_options(settings);
+  auto options = zeroed<doppio_imatrix_options>();
+  options.model = &model;
+  read(settings, "chunk_length", options.chunk_length);
+  read(settings, "max_chunks", options.max_chunks);
+  options.progress = [](void* user, uint64_t chunks, uint64_t total_chunks) {
+    return (*static_cast<decltype(report)*>(user))(chunks, total_chunks);
+  };
+  options.user = &report;
+  call([&] {
+    return doppio_write_imatrix(path.c_str(), {text.data(), text.size()}, output_path.c_str(), &options);
+  });
 }
 
 // `progress` says whether to stop.
@@ -430,6 +451,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("build", build)
       .def("pull", pull)
       .def("quantize", quantize)
+      .def("write_imatrix", write_imatrix)
       .def("is_only_a_language_model", is_only_a_language_model)
       .def("info", describe_build)
       .def("devices", list_devices)

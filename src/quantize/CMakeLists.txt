@@ -1,3 +1,15 @@
 doppio_component(quantize
-  SOURCES blocks.cc calibrated.cc dynamic.cc language.cc products.cc while_loading.cc
+  SOURCES
+    blocks.cc
+    calibrated.cc
+    dynamic.cc
+    fitting.cc
+    grid_search.cc
+    importance.cc
+    input_probe.cc
+    language.cc
+    mixes.cc
+    packing.cc
+    products.cc
+    while_loading.cc
   USES formats models)

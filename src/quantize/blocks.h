@@ -1,13 +1,30 @@
 // The inverse of decode(): choosing each block's scales and codes for the least squared error.
 #pragma once
 
-#include "core/encoding.h"
+#include <optional>
+
+#include "quantize/grid_search.h"
 
 namespace doppio::quantize {
 
-// `count` is a whole number of blocks, and the weights are finite. The encodings are F32, F16, Q8_0, Q5_0,
-// Q4_0, Q4_K, Q6_K, TQ2_0 and the ternary planes.
-void encode(Encoding encoding, const float* weights, int64_t count, std::byte* target);
+// For the encodings of mixes.h. Any number of threads may use one at once.
+class Encoder {
+ public:
+  explicit Encoder(Encoding encoding);
+
+  const EncodingInfo& info() const { return info_; }
+
+  // A row is a whole number of blocks, and finite. `importance` is empty, or has each column's mean squared
+  // input.
+  void encode(std::span<const float> row, std::span<const float> importance, std::byte* target) const;
+
+ private:
+  void encode_block(const Weights& weights, uint8_t* block) const;
+
+  const EncodingInfo& info_;
+  Levels levels_;
+  std::optional<GridSearch> grid_search_;
+};
 
 // Q8_0 with no search: a block's largest magnitude becomes 127. It is quick enough to do while loading.
 void round_to_q8_0(const float* weights, int64_t count, std::byte* target);

@@ -11,6 +11,8 @@
 #include "models/decoder_graph.h"
 #include "models/folder/rearrangement.h"
 #include "quantize/blocks.h"
+#include "quantize/importance.h"
+#include "quantize/mixes.h"
 #include "text/tokenizer/keys.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -20,50 +22,15 @@ namespace {
 using gguf::Slot;
 
 constexpr std::array kPlanes = {Encoding::kTernary1, Encoding::kTernary2, Encoding::kTernary3};
-constexpr int kNoFileType = -1;
 
-// The matrix that makes the logits, and an embedding that is no more than a table, get more bits than the
-// layers where those have few.
-struct Recipe {
-  std::string_view name;
-  Encoding layers;
-  Encoding output;
-  Encoding embeddings;
-  int file_type;  // llama.cpp's number for it.
-};
-
-constexpr Recipe kRecipes[] = {
-    {"f16", Encoding::kF16, Encoding::kF16, Encoding::kF16, 1},
-    {"q8_0", Encoding::kQ8_0, Encoding::kQ8_0, Encoding::kQ8_0, 7},
-    {"q6_k", Encoding::kQ6K, Encoding::kQ6K, Encoding::kQ6K, 18},
-    {"q4_k", Encoding::kQ4K, Encoding::kQ6K, Encoding::kQ4K, 14},
-    {"q4_0", Encoding::kQ4_0, Encoding::kQ6K, Encoding::kQ4_0, 2},
-    {"tq2_0", Encoding::kTq2_0, Encoding::kQ6K, Encoding::kQ4K, 37},
-    {"adaptive", kPlanes[0], Encoding::kQ6K, Encoding::kQ4K, kNoFileType},
-};
-
-const Recipe& find_recipe(const LanguageOptions& options) {
-  const auto* recipe = std::ranges::find(kRecipes, options.type, &Recipe::name);
-  if (recipe == std::end(kRecipes)) {
-    std::string names;
-    for (const Recipe& known : kRecipes) names.append(names.empty() ? "" : ", ").append(known.name);
-    fail(Fault::kUnsupported, "a language model cannot be quantised to \"{}\"; the types are {}",
-         options.type, names);
-  }
+const Mix& checked_mix(const LanguageOptions& options) {
+  const Mix& mix = find_mix(options.type);
   if (!(options.bits_per_weight >= 0 && options.largest_error >= 0)) reject("a budget must be positive");
   const int budgets = (options.bits_per_weight > 0 ? 1 : 0) + (options.largest_error > 0 ? 1 : 0);
-  if (budgets != (recipe->layers == kPlanes[0] ? 1 : 0)) {
+  if (budgets != (mix.usual == kPlanes[0] ? 1 : 0)) {
     reject("the type \"adaptive\" takes one budget, of bits or of error, and the other types none");
   }
-  return *recipe;
-}
-
-// `wanted` or, if rows of this length are not whole blocks of it, a type that is at least as exact.
-Encoding fitting(Encoding wanted, int64_t length) {
-  if (length % info_of(wanted).block_size == 0) return wanted;
-  if (length % info_of(Encoding::kQ8_0).block_size != 0) return Encoding::kF16;
-  if (wanted == Encoding::kTq2_0) return Encoding::kQ4_0;
-  return wanted == Encoding::kQ4K ? Encoding::kQ5_0 : Encoding::kQ8_0;
+  return mix;
 }
 
 struct Loss {
@@ -78,22 +45,37 @@ struct Loss {
   double relative() const { return error_squares == 0 ? 0 : std::sqrt(error_squares / squares); }
 };
 
-// Encodes one row, and reads it back to see what was lost.
-Loss convert_row(const EncodedTensor& source, int64_t row, Encoding encoding, std::byte* target) {
-  const int64_t length = source.shape.back();
-  const int64_t size = source.bytes.shape()[1];
-  const std::byte* bytes = source.bytes.bytes() + row * size;
-  std::vector<float> weights(length);
-  decode(source.encoding, bytes, length, weights.data());
-  for (float& weight : weights) {
-    weight *= source.scale;
-    if (!std::isfinite(weight)) fail(Fault::kInvalidFile, "row {} holds {}", row, weight);
+// Some of a tensor's rows. Deferred ones are made together, since one alone may cost as much as its matrix.
+struct Slice {
+  Slice(EncodedTensor whole, int64_t begin, int64_t end) : rows(std::move(whole)), first(begin) {
+    rows.bytes = rows.bytes.rows(begin, end).transient();
   }
 
-  if (encoding == source.encoding) {
-    std::copy_n(bytes, size, target);
+  EncodedTensor rows;
+  int64_t first;
+};
+
+// Encodes one row, and reads it back to see what was lost.
+Loss convert_row(const Slice& slice, int64_t row, std::span<const float> importance, const Encoder& encoder,
+                 std::byte* target) {
+  const EncodedTensor& source = slice.rows;
+  const int64_t own = row - slice.first;
+  const Encoding encoding = encoder.info().encoding;
+  const int64_t length = source.shape.back();
+  std::vector<float> weights(length);
+  source.decode_rows(own, own + 1, weights.data());
+  // Blocks have float16 scales, and a larger weight's square would overflow the search.
+  constexpr float kLargest = 1e15F;
+  const auto too_large = [&] { reject("row {} has weights too large for {}", row, encoder.info().name); };
+  for (const float weight : weights) {
+    if (!std::isfinite(weight)) fail(Fault::kInvalidFile, "row {} holds {}", row, weight);
+    if (std::abs(weight) > kLargest && !encoder.info().is_float()) too_large();
+  }
+
+  if (encoding == source.encoding && source.scale == 1 && !source.columns) {
+    std::copy_n(source.bytes.rows(own, own + 1).bytes(), source.bytes.shape()[1], target);
   } else {
-    encode(encoding, weights.data(), length, target);
+    encoder.encode(weights, importance, target);
   }
 
   std::vector<float> restored(length);
@@ -103,11 +85,7 @@ Loss convert_row(const EncodedTensor& source, int64_t row, Encoding encoding, st
     const double weight = weights[index];
     loss.add({(restored[index] - weight) * (restored[index] - weight), weight * weight});
   }
-  // Blocks have float16 scales, and a larger weight's square would overflow the search.
-  constexpr double kMostSquares = 1e30;
-  if (!std::isfinite(loss.error_squares) || (encoding != Encoding::kF32 && loss.squares > kMostSquares)) {
-    reject("row {} has weights too large for {}", row, info_of(encoding).name);
-  }
+  if (!std::isfinite(loss.error_squares)) too_large();
   return loss;
 }
 
@@ -115,13 +93,15 @@ class Job {
  public:
   Job(const std::string& path, const LanguageOptions& options)
       : options_(options),
-        recipe_(find_recipe(options)),
+        mix_(checked_mix(options)),
         index_(models::index_checkpoint(path)),
         threads_(options.threads) {}
 
   void run(const std::string& output_path) {
     if (index_.tensors.empty()) fail(Fault::kInvalidFile, "there are no tensors");
     if (index_.header.config) models::decoder_family_of(index_.header);
+    if (options_.importance)
+      importance_ = within(*options_.importance, [&] { return Importance(*options_.importance); });
     const PendingFile rehearsal(output_path);  // Choosing planes is slow, so fail before it.
     check_tokenizer();
     models::stack_experts(index_);
@@ -156,37 +136,69 @@ class Job {
     constexpr int kQuantizationVersion = 2;
     gguf::Metadata keys = index_.header.metadata;
     keys.erase("general.file_type");
-    if (recipe_.file_type != kNoFileType) keys.set_integer("general.file_type", recipe_.file_type);
+    if (mix_.file_type != FileType::kNone)
+      keys.set_integer("general.file_type", static_cast<int>(mix_.file_type));
+    if (options_.importance) keys.set_integer("quantize.imatrix.entries_count", importance_.size());
     keys.set_integer("general.quantization_version", kQuantizationVersion);
     return keys;
   }
 
-  Encoding wanted_for(const std::string& name, const Shape& shape) const {
-    // Routers, short convolutions and norms are small, and llama.cpp takes them only so.
-    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
-    const bool stays_exact = has("ffn_gate_inp") || has("conv1d.") || has(".conv.") || has("norm.");
-    if (shape.size() < 2 || !name.ends_with(".weight") || stays_exact) return Encoding::kF32;
-    if (name == "token_embd.weight" && index_.tensors.contains("output.weight")) return recipe_.embeddings;
-    if (name == "token_embd.weight" || name == "output.weight") return recipe_.output;
-    return name.starts_with("blk.") ? recipe_.layers : Encoding::kF32;
-  }
-
   void choose_encodings() {
-    std::map<std::pair<Encoding, int64_t>, int> misfits;
-    for (const auto& [name, tensor] : index_.tensors) {
-      const Encoding wanted = wanted_for(name, tensor.shape);
-      slots_.push_back({name, tensor.shape, fitting(wanted, tensor.shape.back())});
-      if (slots_.back().encoding != wanted) ++misfits[{wanted, tensor.shape.back()}];
-      if (slots_.back().encoding == kPlanes[0]) adaptive_.push_back(slots_.size() - 1);
-      work_ += element_count(tensor.shape);
+    const std::map<std::string, TensorType> types =
+        choose_types(mix_, index_, options_.importance.has_value());
+    check_importance(types);
+    std::map<std::tuple<Encoding, Encoding, int64_t>, int> misfits;
+    for (const auto& [name, type] : types) {
+      const Shape& shape = index_.tensors.at(name).shape;
+      slots_.push_back({name, shape, type.encoding});
+      if (type.encoding != type.wanted) ++misfits[{type.wanted, type.encoding, shape.back()}];
+      if (type.encoding == kPlanes[0]) adaptive_.push_back(slots_.size() - 1);
+      work_ += element_count(shape);
     }
     for (const auto& [kind, count] : misfits) {
-      const auto [wanted, length] = kind;
+      const auto [wanted, used, length] = kind;
       options_.notice(text("{} {} rows of {}, which are not whole {} blocks of {}; using {}", count,
                            count == 1 ? "matrix has" : "matrices have", length,
                            wanted == kPlanes[0] ? "ternary" : info_of(wanted).name,
-                           info_of(wanted).block_size, info_of(fitting(wanted, length)).name));
+                           info_of(wanted).block_size, info_of(used).name));
     }
+  }
+
+  void check_importance(const std::map<std::string, TensorType>& types) const {
+    int64_t found = 0;
+    std::vector<std::string> missing;
+    for (const auto& [name, type] : types) {
+      if (!importance_.of(name, index_.tensors.at(name).shape).empty()) {
+        ++found;
+      } else if (type.needs_importance && !options_.importance) {
+        reject("the type {} needs an importance matrix, which `doppio imatrix` makes", mix_.name);
+      } else if (type.needs_importance) {
+        reject("the importance matrix has nothing for \"{}\", and {} needs it", name,
+               info_of(type.encoding).name);
+      } else if (name.starts_with("blk.") && !info_of(type.encoding).is_float()) {
+        missing.push_back(name);
+      }
+    }
+    if (!options_.importance) return;
+    if (found == 0) reject("the importance matrix is another model's: it names none of this one's tensors");
+    if (!missing.empty()) {
+      options_.notice(text("the importance matrix lacks {} of the layers' matrices, such as \"{}\"",
+                           missing.size(), missing[0]));
+    }
+  }
+
+  // The output matrix is seldom measured. Its input has just left a norm, whose gains tell much of the same.
+  std::vector<float> importance_for(const Slot& slot) const {
+    const std::span<const float> measured = importance_.of(slot.name, slot.shape);
+    const auto norm = index_.tensors.find("output_norm.weight");
+    const bool is_output =
+        slot.name == (index_.tensors.contains("output.weight") ? "output.weight" : "token_embd.weight");
+    if (!measured.empty() || !is_output || slot.shape.size() != 2 || norm == index_.tensors.end() ||
+        norm->second.shape != Shape{slot.shape[1]})
+      return {measured.begin(), measured.end()};
+    std::vector<float> gains = norm->second.read().to_float32().to_floats();
+    for (float& gain : gains) gain = std::isfinite(gain * gain) ? gain * gain : 0;
+    return gains;
   }
 
   static int64_t rows_of(const Slot& slot) { return element_count(slot.shape) / slot.shape.back(); }
@@ -201,14 +213,24 @@ class Job {
     const int64_t rows = ceil_div(rows_of(slot), stride);
     const int64_t chunk = ceil_div(kChunkWeights, length);
     const EncodedTensor source = index_.tensors.at(slot.name).read();
+    const Encoder encoder(slot.encoding);
+    const std::vector<float> columns = importance_for(slot);
+    const std::span importance(columns);
+    const auto importance_of = [&](int64_t row) {
+      return importance.empty()
+                 ? importance
+                 : importance.subspan(row / slot.shape[slot.shape.size() - 2] * length, length);
+    };
 
     Loss total;
     for (int64_t first = 0; first < rows; first += chunk) {
       std::vector<Loss> losses(std::min(chunk, rows - first));
       std::vector<std::byte> bytes(losses.size() * size);
       try {
-        threads_.for_each(std::ssize(losses), [&](int64_t row, int) {
-          losses[row] = convert_row(source, (first + row) * stride, slot.encoding, &bytes[row * size]);
+        const Slice slice(source, first * stride, (first + std::ssize(losses) - 1) * stride + 1);
+        threads_.for_each(std::ssize(losses), [&](int64_t index, int) {
+          const int64_t row = (first + index) * stride;
+          losses[index] = convert_row(slice, row, importance_of(row), encoder, &bytes[index * size]);
         });
       } catch (const Error& error) {
         error.rethrow_in(text("tensor \"{}\"", slot.name));
@@ -290,8 +312,9 @@ class Job {
   static constexpr double kHalfRounding = 5e-4;
 
   const LanguageOptions& options_;
-  const Recipe& recipe_;
+  const Mix& mix_;
   models::CheckpointIndex index_;
+  Importance importance_;
   Threads threads_;
   std::vector<Slot> slots_;
   std::vector<size_t> adaptive_;  // The slots whose planes are to be chosen.

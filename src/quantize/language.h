@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace doppio::quantize {
@@ -20,7 +21,8 @@ struct Progress {
 
 struct LanguageOptions {
   std::string type;
-  double bits_per_weight = 0;  // "adaptive" takes exactly one of these.
+  std::optional<std::string> importance = {};  // The path of an importance matrix.
+  double bits_per_weight = 0;                  // "adaptive" takes exactly one of these.
   double largest_error = 0;
   int threads = 1;
   std::function<void(const std::string&)> notice;

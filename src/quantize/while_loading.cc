@@ -17,13 +17,12 @@ void round_matrices(models::Checkpoint& checkpoint, const Threads& threads) {
     threads.for_ranges(matrix.shape[0], length, [&](int64_t begin, int64_t end) {
       std::vector<float> row(length);
       for (int64_t index = begin; index < end; ++index) {
-        decode(matrix.encoding, matrix.bytes.bytes() + index * matrix.bytes.shape()[1], length, row.data());
+        matrix.decode_rows(index, index + 1, row.data());
         round_to_q8_0(row.data(), length, rounded.bytes() + index * rounded.shape()[1]);
       }
     });
     matrix.bytes.drop_pages();
-    matrix.encoding = Encoding::kQ8_0;
-    matrix.bytes = rounded;
+    matrix = {Encoding::kQ8_0, matrix.shape, rounded};
   }
 }
 

@@ -10,6 +10,7 @@ doppio_component(tasks
     embedder.cc
     image_encoder.cc
     image_model.cc
+    importance.cc
     model_source.cc
     perplexity.cc
     probabilities.cc

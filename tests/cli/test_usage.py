@@ -23,6 +23,7 @@ COMMANDS = [
     "train",
     "verify",
     "quantize",
+    "imatrix",
 ]
 
 

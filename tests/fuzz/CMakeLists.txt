@@ -9,10 +9,10 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   endforeach()
   target_compile_definitions(fuzz_task PRIVATE DOPPIO_CASES="${PROJECT_SOURCE_DIR}/tests/expected/cases")
   # These go below the API, so that a fault in one part does not keep them from the next.
-  foreach(format checkpoint data_url engine hub media resume template)
+  foreach(format checkpoint data_url engine hub importance media resume template)
     add_executable(fuzz_${format} ${format}.cc)
     doppio_use_headers(fuzz_${format} doppio_engine doppio_generate doppio_hub
-      doppio_media doppio_train doppio_cpu_backend)
+      doppio_media doppio_quantize doppio_train doppio_cpu_backend)
     target_link_libraries(fuzz_${format} PRIVATE doppio_private)
     target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
     add_dependencies(fuzzers fuzz_${format})

@@ -1,4 +1,4 @@
-"""Writes the seeds of the checkpoint and template fuzzers into the given folder."""
+"""Writes the seeds of the checkpoint, importance and template fuzzers into the given folder."""
 
 import itertools
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from importance_files import dat_bytes, write_imatrix
 from model_files import write_folder, write_gguf
 from test_chat_template import EXPRESSIONS, MISTAKES, STATEMENTS
 from test_checkpoint import TYPES
@@ -186,7 +187,10 @@ def main():
     templates = ["{{ (" + line + ") }}" for line in EXPRESSIONS.strip().split("\n")] + STATEMENTS + MISTAKES
     with tempfile.TemporaryDirectory() as scratch:
         checkpoints = [*gguf_files(Path(scratch)), *folders(Path(scratch))]
-    for name, seeds in {"checkpoint": checkpoints, "template": [text.encode() for text in templates]}.items():
+        means = {"blk.0.ffn_gate_up_exps.weight": np.ones((2, 4)), "a": np.ones((1, 1))}
+        matrices = [dat_bytes(means), write_imatrix(Path(scratch) / "imatrix.gguf", means).read_bytes()]
+    texts = [text.encode() for text in templates]
+    for name, seeds in {"checkpoint": checkpoints, "importance": matrices, "template": texts}.items():
         folder = Path(sys.argv[1]) / name
         folder.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds):

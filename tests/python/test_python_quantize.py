@@ -33,3 +33,26 @@ def test_a_language_model_reports_each_tensor_and_can_be_stopped(tmp_path):
     written = {(each.tensor, each.weights, each.bytes) for each in reports if each.tensor}
     assert ("token_embd.weight", 49152 * 576, 2 * 49152 * 576) in written
     assert sum(weights for _, weights, _ in written) == 134_515_008
+
+
+def test_an_importance_matrix_is_measured_and_used(tmp_path):
+    from tiny_models import write_model
+
+    folder, matrix, text = tmp_path / "model", tmp_path / "imatrix.gguf", "The sea is deep. " * 20
+    write_model("llama", folder)
+    with pytest.raises(ZeroDivisionError):
+        doppio.write_imatrix(folder, text, matrix, progress=lambda *_: 1 / 0)
+    assert not matrix.exists()
+
+    reports = []
+    doppio.write_imatrix(
+        folder, text, matrix, chunk_length=32, max_chunks=2, progress=lambda *now: reports.append(now)
+    )
+    assert reports == [(1, 2), (2, 2)]
+    doppio.quantize(folder, tmp_path / "plain.gguf", type="Q4_K_M")
+    doppio.quantize(folder, tmp_path / "weighted.gguf", type="Q4_K_M", imatrix=matrix)
+    tokens = list(range(20))
+    plain, weighted = (
+        doppio.load_language_model(tmp_path / f"{name}.gguf").logits(tokens) for name in ("plain", "weighted")
+    )
+    assert 0 < np.linalg.norm(plain - weighted) < 0.5 * np.linalg.norm(plain)

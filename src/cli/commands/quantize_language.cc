@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <filesystem>
 #include <map>
 
@@ -20,10 +21,12 @@ namespace {
 
 QuantizeOptions read_language_quantize_flags(Operands operands) {
   const std::string types = describe_flag("type").suggestions;
-  if (std::ranges::count(split(types, ' '), FLAGS_type) == 0) {
+  std::string type = FLAGS_type;
+  std::ranges::transform(type, type.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  if (std::ranges::count(split(types, ' '), type) == 0) {
     throw UsageError(fmt::format("--type needs one of {}, but got \"{}\"", types, FLAGS_type));
   }
-  if (FLAGS_type == "int8")
+  if (type == "int8")
     throw UsageError("a language model needs a --type: " + types.substr(types.find(' ') + 1));
   if (operands.size() > 2) throw UsageError("samples are for ONNX models and --type int8");
   for (const char* flag : {"dynamic", "shape", "memory-limit", "nesting-limit"}) {
@@ -31,12 +34,11 @@ QuantizeOptions read_language_quantize_flags(Operands operands) {
   }
 
   const int budgets = (was_given("bits") ? 1 : 0) + (was_given("max-error") ? 1 : 0);
-  if (FLAGS_type != "adaptive" && budgets != 0)
-    throw UsageError("--bits and --max-error need --type adaptive");
-  if (FLAGS_type == "adaptive" && (budgets != 1 || FLAGS_bits + FLAGS_max_error == 0)) {
+  if (type != "adaptive" && budgets != 0) throw UsageError("--bits and --max-error need --type adaptive");
+  if (type == "adaptive" && (budgets != 1 || FLAGS_bits + FLAGS_max_error == 0)) {
     throw UsageError("--type adaptive needs either --bits or --max-error, above 0");
   }
-  return {FLAGS_type, {}, model_options_from_flags(), FLAGS_bits, FLAGS_max_error};
+  return {type, {}, model_options_from_flags(), FLAGS_bits, FLAGS_max_error, nullptr, FLAGS_imatrix};
 }
 
 class QuantizeReport {

@@ -18,7 +18,7 @@ DEFINE_bool(bgr, false, "give an image's channels as blue, green, red");
 DEFINE_string(
     cache, "",
     "TYPE (fp16 int8 fp32): type of the key-value cache; by default, fp16 unless the precision is fp32");
-DEFINE_uint32(chunks, 0, "N: score only the first N chunks");
+DEFINE_uint32(chunks, 0, "N: use only the first N chunks");
 DEFINE_uint32(context, 0, "N: most tokens in a sequence");
 DEFINE_double(crop, 0, "X: crop each image, keeping X of its shorter side");
 DEFINE_string(device, "cpu",
@@ -42,6 +42,7 @@ DEFINE_double(frequency_penalty, 0, "X: lowers a token's logit for each time tha
 DEFINE_uint32(gen_tokens, 128, "N: tokens that a language model generates");
 DEFINE_bool(ignore_end, false, "go on after a token that ends the text");
 DEFINE_string(image, "", "FILE: an image that comes before the first message; may be given several times");
+DEFINE_string(imatrix, "", "FILE: an importance matrix, from doppio imatrix or llama.cpp");
 DEFINE_bool(json, false, "print one JSON object");
 DEFINE_string(labels, "", "FILE: class names, one a line, in place of config.json's; implies --top 5");
 DEFINE_uint32(max_tokens, 0,
@@ -96,8 +97,10 @@ DEFINE_uint32(top_k, 0, "K: sample among the K likeliest tokens");
 DEFINE_double(top_p, 1, "X: sample among the likeliest tokens that hold X of the probability");
 DEFINE_string(
     type, "int8",
-    "TYPE (int8 f16 q8_0 q6_k q4_k q4_0 tq2_0 adaptive): int8 for ONNX; f16, q8_0, q6_k, q4_k, q4_0, "
-    "tq2_0 or adaptive for a language model");
+    "TYPE (int8 f16 bf16 q8_0 q6_k q5_k_m q5_k_s q5_1 q5_0 q4_k_m q4_k_s q4_k q4_1 q4_0 iq4_nl iq4_xs "
+    "mxfp4_moe q3_k_l q3_k_m q3_k_s iq3_m iq3_s iq3_xs iq3_xxs q2_k q2_k_s iq2_m iq2_s iq2_xs iq2_xxs "
+    "iq1_m iq1_s tq2_0 tq1_0 adaptive): int8 for ONNX; for a language model, a name such as q8_0, q4_k_m "
+    "or iq3_m, in any case");
 DEFINE_string(wav, "", "FILE: write the first output as sound");
 DEFINE_string(weights, "",
               "TYPE (q8_0): q8_0 rounds a Whisper model's matrices to 8 bits while loading, which is faster");

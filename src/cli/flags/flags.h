@@ -27,6 +27,7 @@ DECLARE_double(frequency_penalty);
 DECLARE_uint32(gen_tokens);
 DECLARE_bool(ignore_end);
 DECLARE_string(image);
+DECLARE_string(imatrix);
 DECLARE_bool(json);
 DECLARE_string(labels);
 DECLARE_uint32(max_tokens);

@@ -30,7 +30,7 @@ from .media import (
 )
 from .model import Model, build, load
 from .network import Network, Value
-from .quantization import QuantizeProgress, quantize
+from .quantization import QuantizeProgress, quantize, write_imatrix
 from .tasks import Classifier, Embedder, TruncationWarning, load_classifier, load_embedder
 from .tensor import Port, Tensor
 from .tokenizer import EncodedText, Tokenizer, load_tokenizer
@@ -97,4 +97,5 @@ __all__ = [
     "save_image",
     "train",
     "train_adapter",
+    "write_imatrix",
 ]

@@ -50,6 +50,14 @@ def build(
     progress: Callable[[float], object] | None,
     /,
 ) -> bytes: ...
+def write_imatrix(
+    path: bytes,
+    text: bytes,
+    output_path: bytes,
+    settings: dict[str, Any],
+    progress: Callable[[int, int], object],
+    /,
+) -> None: ...
 def quantize(
     path: bytes,
     output_path: bytes,

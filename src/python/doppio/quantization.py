@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from . import _native
-from ._options import FilePath, encode_name, encode_path, log_notices, native_options, refuse_unknown
+from ._options import (
+    DeviceOptions,
+    FilePath,
+    encode_name,
+    encode_path,
+    log_notices,
+    native_options,
+    refuse_unknown,
+    refuse_zeros,
+)
 from .model import ModelOptions, to_samples
 
 
@@ -28,6 +37,7 @@ def quantize(
     samples: Iterable[Mapping[str, Any]] = (),
     *,
     type: str = "int8",
+    imatrix: FilePath | None = None,
     bits_per_weight: float = 0,
     max_error: float = 0,
     progress: Callable[[QuantizeProgress], object] | None = None,
@@ -37,10 +47,35 @@ def quantize(
     refuse_unknown(options, ModelOptions.__optional_keys__)
     settings = native_options(options)
     settings.update(type=encode_name(type), bits_per_weight=bits_per_weight, max_error=max_error)
+    if imatrix is not None:
+        settings["imatrix"] = encode_path(imatrix)
 
     def report(*figures: Any) -> None:
         if progress is not None:
             progress(QuantizeProgress(*figures))
 
     _native.quantize(encode_path(path), encode_path(output_path), settings, to_samples(samples), report)
+    log_notices()
+
+
+def write_imatrix(
+    path: FilePath,
+    text: str,
+    output_path: FilePath,
+    *,
+    chunk_length: int | None = None,
+    max_chunks: int | None = None,
+    progress: Callable[[int, int], object] | None = None,
+    **options: Unpack[DeviceOptions],
+) -> None:
+    """Runs a language model on a text, and writes the importance matrix that `quantize` takes as `imatrix`.
+
+    After each chunk, by default of 512 tokens, `progress` is told how many are done and how many there are.
+    """
+    refuse_unknown(options, DeviceOptions.__optional_keys__)
+    refuse_zeros({"chunk_length": chunk_length, "max_chunks": max_chunks}, ("chunk_length", "max_chunks"))
+    settings = native_options(options) | {"chunk_length": chunk_length or 0, "max_chunks": max_chunks or 0}
+    _native.write_imatrix(
+        encode_path(path), text.encode(), encode_path(output_path), settings, progress or (lambda *_: None)
+    )
     log_notices()
