@@ -94,6 +94,19 @@ def test_logits_agree_with_images_across_chunks_and_windows(load, written, case)
         expect_logits(ours.prepare(messages), model, processor, messages)
 
 
+@pytest.mark.parametrize("case", ["idefics3", "qwen3.5", "gemma3", "gemma4"])
+def test_bfloat16_weights_round_less_than_in_transformers(tmp_path, load, written, case):
+    folder, model, processor = written(case)
+    narrow = copy.deepcopy(model).bfloat16()
+    narrow.save_pretrained(shutil.copytree(folder, tmp_path / "model"))
+    exact = type(model).from_pretrained(tmp_path / "model", dtype=torch.float32)
+    messages = [user(WIDE, "Why?")]
+    expect_logits(load(tmp_path / "model").prepare(messages), exact, processor, messages)
+    expected = reference(exact, processor, messages)[1]
+    found = load(tmp_path / "model", precision="model").prepare(messages).logits()
+    assert np.linalg.norm(found - expected) < np.linalg.norm(reference(narrow, processor, messages)[1] - expected)
+
+
 @pytest.mark.parametrize("case", ["idefics3", "qwen3.5", "gemma3"])
 def test_another_image_of_the_same_size_is_not_taken_from_the_cache(load, written, case):
     folder, model, processor = written(case)
@@ -122,10 +135,15 @@ def test_a_chat_keeps_its_images_and_reads_them_once(doppio, written):
 def test_a_placeholder_in_a_message_stays_text(load, written, case, placeholder):
     ours = load(written(case)[0])
     for images in ([], [WIDE]):
-        plain = ours.encode_chat([user(*images, "x" * len(placeholder))])
-        spelled = ours.encode_chat([user(*images, placeholder)])
+        plain = ours.prepare([user(*images, "x" * len(placeholder))]).tokens
+        spelled = ours.prepare([user(*images, placeholder)]).tokens
         assert len(spelled) == len(plain)
         assert placeholder in ours.decode(spelled)
+
+
+def test_a_list_of_tokens_cannot_lose_its_images(load, written):
+    with pytest.raises(pytest.importorskip("doppio").InvalidArgumentError, match="cannot hold an image"):
+        load(written("idefics3")[0]).encode_chat([user(WIDE)])
 
 
 def test_an_image_needs_an_encoder(doppio, tmp_path):
@@ -194,7 +212,7 @@ def test_the_published_templates_place_images(tmp_path, load, written, case, nam
         user(WIDE, "Why?"),
     ]
     assert (
-        load(tmp_path / "model").encode_chat(messages)
+        load(tmp_path / "model").prepare(messages).tokens
         == inputs_of(processor, messages)["input_ids"][0].tolist()
     )
 

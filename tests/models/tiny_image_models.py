@@ -195,7 +195,7 @@ def reference(model, processor, messages, reply=()):
         if name in inputs:
             inputs[name] = torch.cat([inputs[name], torch.tensor([tail], dtype=torch.long)], dim=1)
     with torch.no_grad():
-        return tokens, model(**inputs).logits[0].numpy()
+        return tokens, model(**inputs).logits[0].float().numpy()
 
 
 def expect_greedy(model, processor, messages, reply):

@@ -116,7 +116,7 @@ int generate(Operands operands) {
   const std::string prompt = was_given("prompt") ? FLAGS_prompt : read_document(FLAGS_prompt_file);
   const LanguageModel model = LanguageModel::load(operands[0], options.model);
 
-  if (was_given("system") || was_given("image") || (!FLAGS_raw && model.info().has_chat_template != 0)) {
+  if (!options.opening.empty() || was_given("image") || (!FLAGS_raw && model.info().has_chat_template != 0)) {
     Conversation messages = options.opening;
     ask(messages, prompt, options);
     write_reply(model, messages, options);
@@ -134,6 +134,9 @@ int chat(Operands operands) {
     throw std::runtime_error(operands[0] +
                              ": it has no chat template; `doppio generate` can continue a text with it");
   }
+
+  // Images that cannot be used would make every message fail. The model keeps their embeddings.
+  if (was_given("image")) model.prepare({options.question});
 
   const bool is_interactive = isatty(STDIN_FILENO) != 0;
   Conversation messages = options.opening;

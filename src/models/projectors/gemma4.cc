@@ -78,13 +78,14 @@ Term gate(const ProjectorGraph& model, const nn::Scope& block, const Term& x) {
 Term embed_places(const ProjectorGraph& model) {
   const int64_t width = model.settings.width;
   const int64_t count = model.shape_of("v.position_embd.weight", 3)[1];
-  const Term table = model.root.stored("v.position_embd.weight", {2, count, width}).reshape({-1, width});
-  const auto look_up = [&](int64_t axis, int64_t first) {
-    return table
-        .gather(model.places.slice(1, axis, axis + 1).reshape({1, -1}) + model.places.integer(first), 0)
+  const Term tables = model.root.stored("v.position_embd.weight", {2, count, width});
+  const auto look_up = [&](int64_t table, int64_t axis) {
+    const Term ids = model.places.slice(1, axis, axis + 1).reshape({1, -1});
+    return tables.constant(tables->constant.rows(table, table + 1).reshaped({count, width}))
+        .gather(ids, 0)
         .widened();
   };
-  return look_up(1, 0) + look_up(0, count);
+  return look_up(0, 1) + look_up(1, 0);
 }
 
 Term encode(const ProjectorGraph& model) {

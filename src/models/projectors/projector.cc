@@ -39,7 +39,8 @@ const Shape& ProjectorGraph::shape_of(const std::string& name, size_t rank) cons
 }
 
 nn::Rotation ProjectorGraph::rotation(int64_t depth, int64_t first_axis) const {
-  if (depth % 4 != 0) fail(Fault::kInvalidFile, "a head of {} cannot be rotated on two axes", depth);
+  if (depth < 4 || depth % 4 != 0)
+    fail(Fault::kInvalidFile, "a head of {} cannot be rotated on two axes", depth);
   const std::vector<float> half = nn::Frequencies::plain(settings.rotary_base, depth / 2).radians;
   nn::Frequencies frequencies = {half};
   frequencies.radians.insert(frequencies.radians.end(), half.begin(), half.end());
@@ -85,7 +86,7 @@ std::shared_ptr<Graph> Projector::build() const {
   auto graph = std::make_shared<Graph>();
   Folding no_folding;
   Builder builder(*graph, graph->nodes().end(), no_folding);
-  nn::StoredWeights weights(checkpoint->tensors, nn::Blocks::kQuantized);
+  nn::StoredWeights weights(checkpoint->tensors, nn::Blocks::kAll);
   const auto input = [&](const char* name, DType dtype, const Dims& shape) {
     return Term(builder, graph->add_input(name, {.dtype = dtype, .shape = shape}));
   };

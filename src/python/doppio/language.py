@@ -186,14 +186,14 @@ class LanguageModel:
 
         A control token that a message spells out stays text.
         """
-        return self.prepare(messages).tokens
+        turns = _read_messages(messages)
+        if not all(isinstance(part, bytes) for _, parts in turns for part in parts):
+            raise InvalidArgumentError("tokens cannot hold an image; use chat() or prepare()")
+        return _to_list(_native.Prompt(self._native, turns, b"").tokens())
 
     def prepare(self, messages: Messages, *, cache_key: str = "") -> Prompt:
         """Applies the chat template, and encodes the images. The messages are as for chat()."""
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        turns = [_read_message(message) for message in messages]
-        prompt = Prompt(_native.Prompt(self._native, turns, encode_name(cache_key)))
+        prompt = Prompt(_native.Prompt(self._native, _read_messages(messages), encode_name(cache_key)))
         log_notices()
         return prompt
 
@@ -260,6 +260,12 @@ def _read_message(message: object) -> tuple[str, list[bytes | _native.Tensor]]:
     raise InvalidArgumentError(
         'each message must have the strings "role" and "content", or a list as its content'
     )
+
+
+def _read_messages(messages: Messages) -> list[tuple[str, list[bytes | _native.Tensor]]]:
+    if isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    return [_read_message(message) for message in messages]
 
 
 def _read_sampling(sampling: Sampling) -> tuple[dict[str, Any], list[bytes]]:
