@@ -103,8 +103,10 @@ def test_bfloat16_weights_round_less_than_in_transformers(tmp_path, load, writte
     messages = [user(WIDE, "Why?")]
     expect_logits(load(tmp_path / "model").prepare(messages), exact, processor, messages)
     expected = reference(exact, processor, messages)[1]
-    found = load(tmp_path / "model", precision="model").prepare(messages).logits()
-    assert np.linalg.norm(found - expected) < np.linalg.norm(reference(narrow, processor, messages)[1] - expected)
+    found = load(tmp_path / "model", precision=None).prepare(messages).logits()
+    assert np.linalg.norm(found - expected) < np.linalg.norm(
+        reference(narrow, processor, messages)[1] - expected
+    )
 
 
 @pytest.mark.parametrize("case", ["idefics3", "qwen3.5", "gemma3"])
