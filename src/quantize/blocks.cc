@@ -1,6 +1,7 @@
 #include "quantize/blocks.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -22,7 +23,7 @@ BlockTerms with_one_scale(const EncodingInfo& info, const Levels& levels, const 
 BlockTerms with_power_of_two(const EncodingInfo& info, const Levels& levels, const Weights& weights) {
   const float exact = std::abs(peak_of(weights.values)) / static_cast<float>(levels.high());
   const float below = std::ldexp(1.0F, std::ilogb(std::max(exact, kTiny)));
-  const float scale = std::ranges::min({below, 2 * below}, {},
+  const float scale = std::ranges::min(std::array{below, 2 * below}, {},
                                        [&](float each) { return squared_error(weights, levels, {each}); });
   BlockTerms terms;
   terms.scaling = {scale / info.unit};

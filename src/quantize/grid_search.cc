@@ -7,6 +7,7 @@
 #include "quantize/grid_search.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -154,8 +155,8 @@ struct GridSearch::Group {
   int sub_scale(float scale, float unit, int top) const {
     if (!(unit > kTiny)) return 1;
     const int below =
-        static_cast<int>(std::clamp((scale / unit - 1) / 2, 0.0F, static_cast<float>(top / 2 - 1))) * 2 + 1;
-    return std::ranges::min({below, below + 2}, {}, [&](int odd) {
+        static_cast<int>(std::clamp(scale / unit, 2.0F, static_cast<float>(top - 1)) - 1) / 2 * 2 + 1;
+    return std::ranges::min(std::array{below, below + 2}, {}, [&](int odd) {
       return choose(unit * static_cast<float>(odd)).match.error_at(unit * static_cast<float>(odd));
     });
   }

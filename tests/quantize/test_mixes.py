@@ -1,4 +1,6 @@
-"""Each of llama.cpp's names: its blocks as the gguf package reads them, and its mix against llama-quantize."""
+"""Each of llama.cpp's names: its blocks as the gguf package reads them, and its mix."""
+
+# ruff: noqa: SIM905
 
 import re
 import subprocess
@@ -21,8 +23,8 @@ TYPES = {
     "mxfp4": "mxfp4_moe",
 }
 NEEDY = "IQ3_XS IQ3_XXS Q2_K_S IQ2_M IQ2_S IQ2_XS IQ2_XXS IQ1_M IQ1_S".split()
-OTHERS = """F16 BF16 Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS MXFP4_MOE Q3_K_L Q3_K_M
-    Q3_K_S IQ3_M IQ3_S Q2_K TQ2_0 TQ1_0""".split()
+OTHERS = """F16 BF16 Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS MXFP4_MOE
+    Q3_K_L Q3_K_M Q3_K_S IQ3_M IQ3_S Q2_K TQ2_0 TQ1_0""".split()
 EXPERTS = "blk.0.ffn_up_exps.weight"
 
 

@@ -1,5 +1,7 @@
 """Templates against Jinja2, as transformers sets it up."""
 
+# ruff: noqa: SIM905
+
 import itertools
 import random
 
@@ -263,9 +265,10 @@ def test_the_templates_that_llama_cpp_collects_give_jinjas_text(tools):
         assert expect_agreement(templates, fixed | {"messages": messages}) > 60
 
 
-FAMILIES = """Qwen3.5-4B Qwen-Qwen3-0.6B google-gemma-4-31B-it openai-gpt-oss-120b muse-glimmer GLM-4.6 GLM-4.7-Flash
-    deepseek-ai-DeepSeek-V3.1 NVIDIA-Nemotron-3-Nano-30B-A3B-BF16 LFM2-8B-A1B LFM2.5-8B-A1B HuggingFaceTB-SmolLM3-3B
-    mistralai-Ministral-3-14B-Reasoning-2512 ibm-granite-granite-3.3-2B-Instruct ibm-granite-granite-4.1""".split()
+FAMILIES = """Qwen3.5-4B Qwen-Qwen3-0.6B google-gemma-4-31B-it openai-gpt-oss-120b muse-glimmer GLM-4.6
+    GLM-4.7-Flash deepseek-ai-DeepSeek-V3.1 NVIDIA-Nemotron-3-Nano-30B-A3B-BF16 LFM2-8B-A1B LFM2.5-8B-A1B
+    HuggingFaceTB-SmolLM3-3B mistralai-Ministral-3-14B-Reasoning-2512 ibm-granite-granite-3.3-2B-Instruct
+    ibm-granite-granite-4.1""".split()
 
 
 @pytest.mark.parametrize("tools", [None, TOOLS])

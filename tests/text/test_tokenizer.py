@@ -1,5 +1,7 @@
 """Token ids against Hugging Face's tokenizers, SentencePiece and llama.cpp."""
 
+# ruff: noqa: SIM905
+
 import io
 import json
 import subprocess
@@ -162,20 +164,14 @@ def test_an_unnamed_family_is_told_by_its_vocabulary(tmp_path):
     expect_same_ids(path, [text for text in SAMPLES if not set(text) & set('!"#')], ids_from(tokenizer))
 
 
+def llama_tokenize(path, text):
+    command = [llama_cpp("LLAMA_CPP_BIN") / "llama-tokenize", "-m", path, "--ids", "--no-bos", "--no-escape"]
+    return json.loads(subprocess.run([*command, "-p", text], capture_output=True, check=True).stdout)
+
+
 def test_an_unnamed_family_otherwise_gives_llama_cpps_ids():
     path = llama_cpp("LLAMA_CPP_SOURCE") / "models" / "ggml-vocab-aquila.gguf"
-    command = [
-        llama_cpp("LLAMA_CPP_BIN") / "llama-tokenize",
-        "-m",
-        path,
-        "--ids",
-        "--no-bos",
-        "--no-escape",
-        "-p",
-    ]
-    for text in SAMPLES[2:6]:
-        expected = subprocess.run([*command, text], capture_output=True, text=True, check=True).stdout
-        assert probe(["tokenize", path], [text])[0]["ids"] == json.loads(expected)
+    expect_same_ids(path, SAMPLES[2:6], lambda text: llama_tokenize(path, text))
 
 
 @pytest.mark.parametrize("adds_space", [True, False])
@@ -231,10 +227,11 @@ def test_a_gguf_files_prepend_scheme_gives_hugging_faces_ids(scheme, tmp_path):
     expect_same_ids(path, ["a</s>a a", " a<s> a", "<s>a"], ids_from(tokenizer))
 
 
-@pytest.mark.parametrize(
-    "name",
-    "gpt-2 llama-bpe llama-spm phi-3 qwen2 qwen35 starcoder refact mpt deepseek-coder deepseek-llm gemma-4".split(),
-)
+VOCABULARIES = """gpt-2 llama-bpe llama-spm phi-3 qwen2 qwen35 starcoder refact mpt deepseek-coder
+    deepseek-llm gemma-4""".split()
+
+
+@pytest.mark.parametrize("name", VOCABULARIES)
 def test_llama_cpps_vocabularies_give_their_recorded_ids(name):
     path = llama_cpp("LLAMA_CPP_SOURCE") / "models" / f"ggml-vocab-{name}.gguf"
     separator = "\n__ggml_vocab_test__\n"

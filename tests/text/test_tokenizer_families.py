@@ -1,14 +1,23 @@
 """The pre-tokenisers that GGUF files name, in both directions, and the tokens that end a reply."""
 
-# ruff: noqa: RUF001
+# ruff: noqa: RUF001, SIM905
 
 import json
-import subprocess
 
 import gguf
 import pytest
 from model_files import llama_cpp, probe, write_gguf
-from test_tokenizer import BYTES, LLAMA3, SPECIAL, byte_level_keys, expect_same_ids, ids_from, save, train
+from test_tokenizer import (
+    BYTES,
+    LLAMA3,
+    SPECIAL,
+    byte_level_keys,
+    expect_same_ids,
+    ids_from,
+    llama_tokenize,
+    save,
+    train,
+)
 from text_samples import SAMPLES, mixtures
 from tokenizers import Regex, Tokenizer, models, trainers
 from tokenizers import pre_tokenizers as pre
@@ -19,7 +28,10 @@ CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 
 def cased(ending, digits, slash="/", limit=""):
     lead = r"[^\r\n\p{L}\p{N}]?"
-    capital, small = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}" + limit + "]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}" + limit + "]"
+    capital, small = (
+        r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}" + limit + "]",
+        r"[\p{Ll}\p{Lm}\p{Lo}\p{M}" + limit + "]",
+    )
     words = f"{lead}{capital}*{small}+{ending}|{lead}{capital}+{small}*{ending}"
     return words + f"|{digits}|" + r" ?[^\s\p{L}\p{N}]+[\r\n" + slash + "]*" + SPACES
 
@@ -39,9 +51,9 @@ PUBLISHED = {
         "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
     ],
 }
-NAMES = """gpt-2 granite-docling gigachat mellum a.x-4.0 trillion olmo smollm refact llama-bpe lfm2 midm-2.0 dbrx
-    smaug-bpe chatglm-bpe glm4 qwen2 kormo f2llmv2 megrez qwen35 tekken gpt-4o llama4 kanana2 kimi-k2 deepseek-coder
-    deepseek-v3 joyai-llm superbpe""".split()
+NAMES = """gpt-2 granite-docling gigachat mellum a.x-4.0 trillion olmo smollm refact llama-bpe lfm2 midm-2.0
+    dbrx smaug-bpe chatglm-bpe glm4 qwen2 kormo f2llmv2 megrez qwen35 tekken gpt-4o llama4 kanana2 kimi-k2
+    deepseek-coder deepseek-v3 joyai-llm superbpe""".split()
 # llama.cpp only approximates the case of letters outside ASCII, and does not normalise.
 PLAIN = "".join(SAMPLES[index] for index in (2, 3, 4, 8)) + "12345678901 snake_case/path//x.y\n/"
 
@@ -51,21 +63,20 @@ def greedy():
     """Its merges cross every boundary, so the ids show where a text was split."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = BYTES
-    trainer = trainers.BpeTrainer(vocab_size=2500, special_tokens=SPECIAL, initial_alphabet=BYTES.alphabet(), max_token_length=8)
+    trainer = trainers.BpeTrainer(
+        vocab_size=2500, special_tokens=SPECIAL, initial_alphabet=BYTES.alphabet(), max_token_length=8
+    )
     tokenizer.train_from_iterator([*mixtures(500), *[PLAIN] * 20], trainer)
     return tokenizer.to_str()
-
-
-def llama_tokenize(path, text):
-    command = [llama_cpp("LLAMA_CPP_BIN") / "llama-tokenize", "-m", path, "--ids", "--no-bos", "--no-escape", "-p", text]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_pre_tokenizer_gets_its_name_and_the_name_gives_its_ids(greedy, tmp_path, name):
     tokenizer = Tokenizer.from_str(greedy)
     tokenizer.model.ignore_merges = name.startswith("tekken")
-    tokenizer.pre_tokenizer = pre.Sequence([*(pre.Split(Regex(each), "isolated") for each in PUBLISHED[name]), BYTES])
+    tokenizer.pre_tokenizer = pre.Sequence(
+        [*(pre.Split(Regex(each), "isolated") for each in PUBLISHED[name]), BYTES]
+    )
     path = write_gguf(tmp_path / "model.gguf", fill=byte_level_keys(tokenizer, name))
     expect_same_ids(path, SAMPLES + mixtures(300), ids_from(tokenizer))
     if name != "kimi-k2":  # It has no tokenizer.json.
@@ -113,7 +124,9 @@ def write_vocabulary(path, specials, model="gpt2"):
     ],
 )
 def test_a_gguf_file_ends_a_reply_at_its_familys_tokens(tmp_path, ends, others):
-    (answer,) = probe(["tokenize", write_vocabulary(tmp_path / "model.gguf", ends + others)], ["".join(ends + others)])
+    (answer,) = probe(
+        ["tokenize", write_vocabulary(tmp_path / "model.gguf", ends + others)], ["".join(ends + others)]
+    )
     assert answer["ends"] == list(range(3, 3 + len(ends)))
 
 
