@@ -219,16 +219,13 @@ def test_wrong_usage_is_explained(doppio, flags, message):
     assert message in doppio.error("quantize", "in.gguf", "out.gguf", *flags, status=2)
 
 
-@pytest.mark.parametrize(
-    ("kind", "peer"),
-    [("q8_0", "Q8_0"), ("q6_k", "Q6_K"), ("q4_k", "Q4_K_S"), ("q4_0", "Q4_0"), ("tq2_0", "TQ2_0")],
-)
-def test_llama_cpp_loads_the_result_and_its_own_is_no_more_exact(doppio, tmp_path, kind, peer):
+@pytest.mark.parametrize("kind", ["Q8_0", "Q6_K", "Q4_K_M", "Q4_0", "TQ2_0"])
+def test_llama_cpp_loads_the_result_and_its_own_is_no_more_exact(doppio, tmp_path, kind):
     programs = llama_cpp("LLAMA_CPP_BIN")
     doppio("quantize", download(SMOLLM), "f16.gguf", "--type", "f16")
     doppio("quantize", "f16.gguf", "ours.gguf", "--type", kind)
     for command in (
-        ["llama-quantize", "--pure", "f16.gguf", "peer.gguf", peer],
+        ["llama-quantize", "f16.gguf", "peer.gguf", kind],
         ["llama-bench", "-m", "ours.gguf", "-p", "4", "-n", "0", "-r", "1", "-t", "1"],
     ):
         subprocess.run([programs / command[0], *command[1:]], cwd=tmp_path, check=True)
