@@ -24,7 +24,8 @@ from zoo import random_gguf
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMES = [f"{model}-{mix}" for model in ("smollm2", "llama-1b") for mix in random_gguf.MIXES]
 NAMES += ["mixture-1b-q4_k_m", "hybrid-800m-q4_k_m"]
-GPU_NAMES = ["llama-8b-q4_k_m", "mixture-30b-q4_k_m", "hybrid-9b-q4_k_m"]
+NAMES += [f"llama-1b-{mix}" for mix in random_gguf.IQ_MIXES]
+GPU_NAMES = ["llama-8b-q4_k_m", "gpt-oss-20b-mxfp4", "mixture-30b-q4_k_m", "hybrid-9b-q4_k_m"]
 PEER = "llama.cpp"
 PROMPT_TOKENS = {"cpu": 512, "cuda": 2048}
 GEN_TOKENS = 128
@@ -44,7 +45,7 @@ def prepare(name: str, arguments: argparse.Namespace) -> Path:
         return path
     arguments.models.mkdir(exist_ok=True)
     model, _, mix = name.rpartition("-")
-    if model in random_gguf.SHAPES and mix in random_gguf.MIXES:
+    if model in random_gguf.SHAPES and mix in random_gguf.EVERY_MIX:
         random_gguf.write(path, random_gguf.SHAPES[model], mix)
     elif name == "smollm2-q8_0":
         folder = huggingface_hub.snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"])

@@ -2,7 +2,8 @@
 """Writes a model of a published shape with random weights, as a GGUF file that llama.cpp loads too.
 
 It needs only NumPy. The blocks are random bytes under a fixed scale, which is as much work to run as real
-weights are. Each tensor has the type that llama.cpp's quantiser would choose for it.
+weights are. Each tensor has the type that llama.cpp's quantiser would choose for it, except that
+in an IQ file all of the layers' matrices have the one type.
 """
 
 import argparse
@@ -16,7 +17,6 @@ import numpy.typing as npt
 
 ALIGNMENT = 32
 DEVIATION = 0.02
-USED_EXPERTS = 8
 DELTA_GROUPS = 16
 DELTA_DEPTH = 128
 DELTA_TAPS = 4
@@ -37,6 +37,7 @@ class Shape:
     architecture: str = "llama"
     head_depth: int = 0  # By default, the width over the heads.
     experts: int = 0  # `feed_forward` is then each one's.
+    used_experts: int = 8
     delta_heads: int = 0  # Three layers in four are then gated delta nets.
 
     @property
@@ -58,6 +59,7 @@ SHAPES = {
     "llama-8b": Shape(32, 4096, 14336, 32, 8, 128256, False),
     "mixture-1b": Shape(24, 1024, 512, 16, 8, 49152, True, "qwen3moe", experts=32),  # Granite 3.1 1B-A400M.
     "mixture-30b": Shape(48, 2048, 768, 32, 4, 151936, False, "qwen3moe", 128, experts=128),  # Qwen3-30B-A3B.
+    "gpt-oss-20b": Shape(24, 2880, 2880, 64, 8, 201088, False, "gpt-oss", 64, experts=32, used_experts=4),
     "hybrid-800m": Shape(24, 1024, 3584, 8, 2, 248320, True, "qwen35", 256, delta_heads=16),  # Qwen3.5-0.8B.
     "hybrid-9b": Shape(32, 4096, 12288, 16, 4, 248320, False, "qwen35", 256, delta_heads=32),  # Qwen3.5-9B.
 }
@@ -67,17 +69,33 @@ TYPES = {
     "q4_0": Type(2, 32, 18, {0: 1 / 4.6}),
     "q8_0": Type(8, 32, 34, {0: 1 / 74}),
     "q4_k": Type(12, 256, 144, {0: 1 / 250, 2: 7.5 / 250}),
+    "q5_k": Type(13, 256, 176, {0: 1 / 500, 2: 15.5 / 500}),
     "q6_k": Type(14, 256, 210, {208: 1 / 1400}),
     "tq2_0": Type(35, 256, 66, {64: 1.2}),
+    "mxfp4": Type(39, 32, 17, {}),
+    "iq1_s": Type(19, 256, 50, {0: 1 / 7}),
+    "iq1_m": Type(29, 256, 56, {}),
+    "iq2_xxs": Type(16, 256, 66, {0: 1 / 50}),
+    "iq2_xs": Type(17, 256, 74, {0: 1 / 50}),
+    "iq2_s": Type(22, 256, 82, {0: 1 / 50}),
+    "iq3_xxs": Type(18, 256, 98, {0: 1 / 150}),
+    "iq3_s": Type(21, 256, 110, {0: 1 / 140}),
+    "iq4_xs": Type(23, 256, 136, {0: 1 / 1250}),
 }
 
 MIXES = ["q4_0", "q4_k_m", "q8_0", "tq2_0"]
+IQ_MIXES = [name for name in TYPES if name.startswith("iq")]
+EVERY_MIX = [*MIXES, *IQ_MIXES, "mxfp4"]
 
 
 def choose_type(mix: str, name: str, layer: int, shape: Shape) -> str:
     is_head = name == "output" or (name == "token_embd" and shape.is_tied)
-    if name in ("ffn_gate_inp", "ssm_conv1d"):
+    if name in ("ffn_gate_inp", "ssm_conv1d") or name.endswith(".bias"):
         return "f32"
+    if mix == "mxfp4":
+        return mix if name.endswith("_exps") else "q8_0"
+    if mix in IQ_MIXES and is_head:
+        return "q6_k" if mix in ("iq3_s", "iq4_xs") else "q5_k"
     if mix != "q8_0" and is_head:
         return "q6_k"
     if mix == "tq2_0" and name == "token_embd":
@@ -97,7 +115,11 @@ def list_attention(shape: Shape) -> Sizes:
         "attn_v": (keys, shape.width),
         "attn_output": (shape.width, queries),
     }
-    if shape.architecture != "llama":
+    if shape.architecture == "gpt-oss":
+        tensors |= {f"{name}.bias": sizes[:1] for name, sizes in tensors.items()} | {
+            "attn_sinks": (shape.heads,)
+        }
+    elif shape.architecture != "llama":
         tensors |= {"attn_q_norm": (shape.depth,), "attn_k_norm": (shape.depth,)}
     return tensors
 
@@ -122,11 +144,15 @@ def list_layer(shape: Shape, layer: int) -> Sizes:
     width, hidden = shape.width, shape.feed_forward
     tensors: Sizes = {"attn_norm": (width,)}
     tensors |= list_delta_net(shape) if shape.delta_heads and layer % 4 != 3 else list_attention(shape)
-    tensors["post_attention_norm" if shape.delta_heads else "ffn_norm"] = (width,)
+    is_gpt_oss = shape.architecture == "gpt-oss"
+    tensors["post_attention_norm" if shape.delta_heads or is_gpt_oss else "ffn_norm"] = (width,)
     network: Sizes = {"ffn_gate": (hidden, width), "ffn_up": (hidden, width), "ffn_down": (width, hidden)}
     if not shape.experts:
         return tensors | network
     tensors["ffn_gate_inp"] = (shape.experts, width)
+    if is_gpt_oss:
+        tensors["ffn_gate_inp.bias"] = (shape.experts,)
+        tensors |= {f"{name}_exps.bias": (shape.experts, sizes[0]) for name, sizes in network.items()}
     return tensors | {f"{name}_exps": (shape.experts, *sizes) for name, sizes in network.items()}
 
 
@@ -139,7 +165,7 @@ def list_tensors(shape: Shape, mix: str) -> list[tuple[str, tuple[int, ...], str
     ]
     return [
         (
-            prefix + name + ("" if name in ("ssm_a", "ssm_dt.bias") else ".weight"),
+            prefix + name + ("" if name.endswith(("ssm_a", ".bias")) else ".weight"),
             sizes,
             "f32" if len(sizes) == 1 else choose_type(mix, name, layer, shape),
         )
@@ -163,8 +189,10 @@ def list_settings(shape: Shape) -> dict[str, Setting]:
         "rope.freq_base": 500000.0,
     }
     if shape.experts:
-        settings |= {"expert_count": shape.experts, "expert_used_count": USED_EXPERTS}
+        settings |= {"expert_count": shape.experts, "expert_used_count": shape.used_experts}
         settings["expert_feed_forward_length"] = shape.feed_forward
+    if shape.architecture == "gpt-oss":
+        settings["attention.sliding_window"] = 128
     if shape.delta_heads:
         settings |= {
             "rope.dimension_count": shape.depth // 4,
@@ -180,6 +208,8 @@ def list_settings(shape: Shape) -> dict[str, Setting]:
 
 
 def exact_weights(name: str, sizes: tuple[int, ...], random: np.random.Generator) -> npt.NDArray[np.float32]:
+    if name.endswith(".bias") and "ssm" not in name:
+        return np.zeros(sizes, np.float32)
     if len(sizes) > 1:
         return random.normal(0, sizes[-1] ** -0.5, sizes).astype(np.float32)
     return np.full(sizes, -0.1 if name.endswith("ssm_a") else 1, np.float32)
@@ -194,6 +224,10 @@ def random_blocks(type_name: str, count: int, random: np.random.Generator) -> np
     blocks = words.view(np.uint8)[:size].reshape(-1, kind.block_bytes)
     for offset, scale in kind.scales.items():
         blocks[:, offset : offset + 2] = np.array([scale * DEVIATION], np.float16).view(np.uint8)
+    if type_name == "mxfp4":
+        blocks[:, 0] = 120  # Its scale is two to this, less 127.
+    if type_name == "iq1_m":  # Its scale is the top nibbles of the last four halves.
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | np.array([0, 0, 0xA0, 0x10], np.uint8)
     return blocks
 
 
@@ -241,7 +275,7 @@ def write(path: Path, shape: Shape, mix: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("type", choices=MIXES)
+    parser.add_argument("type", choices=EVERY_MIX)
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
     write(arguments.output, SHAPES[arguments.shape], arguments.type)

@@ -35,7 +35,8 @@ enum class ScaleType { kFloat16, kBfloat16, kFloat32, kFloat8, kPowerOfTwo };
 
 // As core/grid.h defines it.
 struct GridFormat {
-  const uint32_t* points;  // Null if there is no grid.
+  const uint32_t* points;         // Null if there is no grid.
+  const uint16_t* folded_points;  // Each one's upper half moved into the free bits of its lower half.
   int point_words;
   int high_bits;
   bool has_sign_word;

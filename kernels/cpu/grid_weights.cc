@@ -2,7 +2,8 @@
 // sub-scales, and then read as any such block:
 //
 //   1. vectors make each point's number, each chunk's signs and the sub-scales;
-//   2. plain loads look the points up, which is quicker than any gather instruction;
+//   2. plain loads look the points up, which is quicker than a gather instruction; AVX-512's
+//      permutations are quicker still, for all but the largest grid;
 //   3. vectors add the signs.
 //
 // Each pass covers the whole block, so that no vector is read while its parts are still being stored.
@@ -78,6 +79,56 @@ DOPPIO_INLINE void look_points_up(const uint32_t* points, const PointNumbers<kPo
   }
 }
 
+#if defined(__AVX512BW__)
+// For each half of each word.
+template <int kEntries>
+DOPPIO_INLINE __m512i entries_at(const uint16_t* table, __m512i numbers) {
+  if constexpr (kEntries == 64) {
+    return _mm512_permutex2var_epi16(read<__m512i>(table), numbers, read<__m512i>(table + 32));
+  } else {
+    return _mm512_mask_blend_epi16(_mm512_test_epi16_mask(numbers, _mm512_set1_epi16(kEntries / 2)),
+                                   entries_at<kEntries / 2>(table, numbers),
+                                   entries_at<kEntries / 2>(table + kEntries / 2, numbers));
+  }
+}
+
+template <int kPointWords, int kEntries>
+void permute_points(const uint16_t* table, const PointNumbers<kPointWords>& numbers, ExpandedBlock& block) {
+  for (int pair = 0; pair < 2; ++pair) {
+    const uint32_t* source = numbers[pair * kPointWords][0];
+    uint32_t* first = block.codes[pair * kPointWords][0];
+    uint32_t* second = block.codes[kPointWords == 1 ? pair + 2 : 2 * pair + 1][0];
+    for (int index = 0; index < kBlockChunks * kPanelWidth; index += kCount) {
+      const auto points_at = [&](int offset) __attribute__((always_inline)) {
+        return as<UnsignedWords>(entries_at<kEntries>(table, read<__m512i>(source + index + offset)));
+      };
+      const UnsignedWords both = points_at(0);
+      UnsignedWords low = both & 0x33333333;
+      UnsignedWords high = both >> 2 & 0x33333333;
+      if constexpr (kPointWords == 2) {
+        const UnsignedWords next = points_at(kBlockChunks * kPanelWidth);
+        low = (both & 0x0F0F0F0F) | (next << 4 & 0xF0F0F0F0);
+        high = (both >> 4 & 0x0F0F0F0F) | (next & 0xF0F0F0F0);
+      }
+      write((low & 0xFFFF) | high << 16, first + index);
+      write(low >> 16 | (high & 0xFFFF0000), second + index);
+    }
+  }
+}
+#endif
+
+template <int kPointWords>
+DOPPIO_INLINE void find_points(const GridFormat& grid, const PointNumbers<kPointWords>& numbers,
+                               ExpandedBlock& block) {
+#if defined(__AVX512BW__)
+  if (grid.high_bits == 0) return permute_points<kPointWords, 256>(grid.folded_points, numbers, block);
+  if (grid.high_bits == 1) return permute_points<kPointWords, 512>(grid.folded_points, numbers, block);
+  if (kPointWords == 1 && grid.high_bits == 2)
+    return permute_points<kPointWords, 1024>(grid.folded_points, numbers, block);
+#endif
+  look_points_up<kPointWords>(grid.points, numbers, block);
+}
+
 // It moves past the block, whose scales are read already.
 template <int kPointWords>
 __attribute__((noinline)) void expand_block(const GridFormat grid, int groups, Blocks& place,
@@ -117,7 +168,7 @@ __attribute__((noinline)) void expand_block(const GridFormat grid, int groups, B
   }
   place = next;
 
-  look_points_up<kPointWords>(grid.points, numbers, block);
+  find_points<kPointWords>(grid, numbers, block);
   for (int chunk = 0; chunk < kBlockChunks; ++chunk) {
     DOPPIO_UNROLL for (int word = 0; word < kChunkWords; ++word) {
       DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {

@@ -77,6 +77,8 @@ struct AttentionBlock {
   int64_t heads;
   const int32_t* positions;  // These two for each token.
   const int32_t* last_seen;
+  const uint32_t* selected;  // Null, or for each token a word for each of the table's pages.
+  int64_t table_width;
   int64_t begin;  // On a page's edge.
   int64_t end;
   int64_t window;

@@ -83,17 +83,37 @@ void scale_columns(float* scores, int64_t rows, const float* scales) {
   }
 }
 
+// Whether no token has selected any of the page's positions.
+bool is_passed_over(const AttentionBlock& block, int64_t position) {
+  uint32_t any = block.selected == nullptr ? 1 : 0;
+  for (int64_t token = 0; any == 0 && token < block.tokens; ++token)
+    any = block.selected[token * block.table_width + position / kPagePositions];
+  return any == 0;
+}
+
+// Returns whether any score is left.
+bool hide_unselected(const uint32_t* words, int64_t begin, int64_t end, float* scores) {
+  bool has_any = false;
+  for (int64_t index = begin; index < end; ++index) {
+    const bool is_selected = (words[index / kPagePositions] >> index % kPagePositions & 1) != 0;
+    if (!is_selected) scores[index] = -kInfinity;
+    has_any |= is_selected;
+  }
+  return has_any;
+}
+
 // Turns one row's scores for positions [0, count) of a block into weights; it sees [begin, end) of them.
-HWY_FLATTEN void weigh(const AttentionBlock& block, int64_t row, int64_t begin, int64_t end, int64_t count) {
+HWY_FLATTEN void weigh(const AttentionBlock& block, int64_t row, int64_t begin, int64_t end, int64_t count,
+                       const uint32_t* selected) {
   float* const scores = block.scores + row * kScoreStride;
   const int64_t padded = (count + kLanes - 1) / kLanes * kLanes;
-  if (begin >= end) {
-    __builtin_memset(scores, 0, padded * sizeof(float));
-    return;
-  }
   for (int64_t index = 0; block.soft_cap != 0 && index < padded; index += kLanes) {
     store(hn::Mul(tanh(hn::Mul(load(scores + index), splat(1 / block.soft_cap))), splat(block.soft_cap)),
           scores + index);
+  }
+  if (begin >= end || (selected != nullptr && !hide_unselected(selected, begin, end, scores))) {
+    __builtin_memset(scores, 0, padded * sizeof(float));
+    return;
   }
   for (int64_t index = 0; index < begin; ++index) scores[index] = -kInfinity;
   for (int64_t index = end; index < padded; ++index) scores[index] = -kInfinity;
@@ -212,16 +232,21 @@ void attend(const AttentionBlock& block) {
   for (int64_t first = block.begin; first < block.end; first += kScoreBlock) {
     const int64_t count = smaller(kScoreBlock, block.end - first);
     for (int64_t offset = 0; offset < count; offset += kPagePositions) {
+      if (is_passed_over(block, first + offset)) continue;
       score_page(block, first + offset, smaller(kPagePositions, count - offset), block.scores + offset);
     }
     for (int64_t token = 0, row = 0; token < block.tokens; ++token) {
       const int64_t end = block.last_seen[token] + 1 - first;
       const int64_t begin =
           block.window > 0 ? larger(block.positions[token] + 1 - first - block.window, 0) : 0;
+      const uint32_t* selected = block.selected != nullptr
+                                     ? block.selected + token * block.table_width + first / kPagePositions
+                                     : nullptr;
       for (int64_t head = 0; head < block.heads; ++head)
-        weigh(block, row++, begin, smaller(end, count), count);
+        weigh(block, row++, begin, smaller(end, count), count, selected);
     }
     for (int64_t offset = 0; offset < count; offset += kPagePositions) {
+      if (is_passed_over(block, first + offset)) continue;
       add_page(block, first + offset, smaller(kPagePositions, count - offset), block.scores + offset);
     }
   }

@@ -92,9 +92,11 @@ class Tile {
     constexpr TileFormat kFormat{kCode};
     const int lane = threadIdx.x % kWarpSize;
     if constexpr (kFormat.has(TileFormat::kGrid)) {
-      constexpr int kPointWords = kFormat.has(TileFormat::kNarrowPoints) ? 2 : 1;
-      sub_scales_ = expand_run<kPointWords>(book.grid, tile, lane, 0, low_) |
-                    expand_run<kPointWords>(book.grid, tile, lane, 1, low_ + 4) << kHalfBits;
+      const GridRun first = expand_run<kCode>(book.grid, tile, lane, 0, low_);
+      const GridRun second = expand_run<kCode>(book.grid, tile, lane, 1, low_ + kLow);
+      sub_scales_ = first.sub_scales | second.sub_scales << kHalfBits;
+      signs_[0] = first.signs;
+      signs_[1] = second.signs;
       scales_.at[0] = tile[book.grid.scale_word(lane)];
     } else {
       load_codes<kIsGlobal>(tile, book);
@@ -187,6 +189,17 @@ class Tile {
     return same_bits<__half2>((word << (kHalfBits - kBits - shift) & 0x8000 * kBothHalves) | (magnitudes & kMagnitudes));
   }
 
+  __device__ static uint32_t grid_pair(uint32_t word, uint32_t signs, int index, __half2 scale) {
+    const auto levels = same_bits<__half2>(__byte_perm(word, 0, index % 2 == 0 ? 0x4140 : 0x4342));
+    if constexpr ((kCode & TileFormat::kShifts) != 0) {
+      const uint32_t bias = (0x8000 + kShiftBias - 1 + (signs >> index / 4 & 1) * 2) * kBothHalves;
+      return same_bits<uint32_t>(__hmul2(__hadd2(levels, same_bits<__half2>(bias)), scale));
+    } else {
+      const uint32_t flips = signs * (1 << (kHalfBits - 1 - index % 4 * 4 - index / 4)) & 0x8000 * kBothHalves;
+      return same_bits<uint32_t>(__hmul2(levels, scale)) ^ flips;
+    }
+  }
+
   // `row` and `index` are known at compile time, so all that the pairs have in common is computed once.
   __device__ uint32_t pair(int row, int index, const Codebook& book) const {
     constexpr uint32_t kLowMask = ((1 << kLow) - 1) * kBothHalves;
@@ -202,11 +215,9 @@ class Tile {
     }
 
     Line both = line(index / 8, book);
+    if constexpr ((kCode & TileFormat::kGrid) != 0) return grid_pair(word, signs_[row], index, own(both.scale));
     uint32_t codes;
-    if constexpr ((kCode & TileFormat::kGrid) != 0) {
-      const uint32_t levels = look_up(word >> index % 2 * kHalfBits, book.levels);
-      codes = __byte_perm(levels, 0, index % 4 < 2 ? 0x4240 : 0x4341);
-    } else if constexpr ((kCode & TileFormat::kLevels) != 0) {
+    if constexpr ((kCode & TileFormat::kLevels) != 0) {
       const uint32_t selector = index % 4 * 0x0101 + 0x0400;
       codes = __byte_perm(look_up(word, book.levels), look_up(word >> kHalfBits, book.levels), selector);
       codes &= 0xFF * kBothHalves;
@@ -231,25 +242,26 @@ class Tile {
   uint32_t low_[kLow > 0 ? 2 * kLow : 1];
   High high_;
   uint32_t sub_scales_;
+  uint32_t signs_[2];
   Scales scales_;
 };
 
 template <int... kCodes, typename Function>
-__device__ inline void call_if_among(int code, Function function) {
+__device__ __forceinline__ void call_if_among(int code, Function function) {
   static_cast<void>(((code == kCodes && (function(Tile<kCodes>()), true)) || ...));
 }
 
 // Calls `function` with an empty tile of the format. The choice is a warp's, so one launch can mix formats.
 template <typename Function>
-__device__ inline void with_tile_of(TileFormat format, Function function) {
+__device__ __forceinline__ void with_tile_of(TileFormat format, Function function) {
   constexpr int kMinimum = TileFormat::kMinimum;
   constexpr int kSub = TileFormat::kSubScales;
   constexpr int kLevels = TileFormat::kLevels;
   constexpr int kFloats = TileFormat::kFloatCodes;
-  constexpr int kPoints = 4 | kLevels | kSub | TileFormat::kGrid;
+  constexpr int kPoints = 8 | kSub | TileFormat::kGrid;
   call_if_among<4, 2 | TileFormat::kSigns, 2, 8, kHalfBits, 5, 4 | kMinimum, 5 | kMinimum, 4 | kLevels,
                 4 | kLevels | kSub, 3 | kSub, 6 | kSub, 2 | kMinimum | kSub, 4 | kMinimum | kSub,
-                5 | kMinimum | kSub, 4 | kFloats | kSub, 8 | kFloats, 8 | kMinimum, 1, kPoints, kPoints | TileFormat::kNarrowPoints>(format.code, function);
+                5 | kMinimum | kSub, 4 | kFloats | kSub, 8 | kFloats, 8 | kMinimum, 1, kPoints, kPoints | TileFormat::kNarrowPoints, kPoints | TileFormat::kShifts>(format.code, function);
 }
 
 #endif

@@ -53,6 +53,11 @@ __device__ inline int window_start(const PagedArguments& arguments, int position
   return arguments.window > 0 ? max(0, position + 1 - arguments.window) : 0;
 }
 
+// A bit for each of the page's positions that the token may see.
+__device__ inline uint32_t selected_in_page(const PagedArguments& arguments, int token, int position) {
+  return arguments.selected[token * arguments.table_width + position / kPagePositions];
+}
+
 // What a head's sink adds to the sum of its weights, which are measured from `base`.
 __device__ inline float sink_weight(const PagedArguments& arguments, int head, float base) {
   return arguments.sinks != nullptr ? expf(arguments.sinks[head] - base) : 0;

@@ -20,14 +20,16 @@ class ExactWeight {
   __device__ float value() const {
     const TileFormat format = matrix_.format;
     const int low = format.low_bits();
-    if (format.has(TileFormat::kGrid)) return grid_value();
+    if (format.has(TileFormat::kShifts)) return grid_value<TileFormat::kShifts>();
+    if (format.has(TileFormat::kNarrowPoints)) return grid_value<TileFormat::kNarrowPoints>();
+    if (format.has(TileFormat::kGrid)) return grid_value<0>();
     if (low > kHalfBits) return __uint_as_float(tile_[format.low_word(lane_, side_ * low + index_)]);
 
     uint32_t code = field(tile_[format.low_word(lane_, word_in(low))], low);
     if (format.is_float()) return __half2float(__ushort_as_half(code));
     const int high = format.high_bits();
     if (high > 0) code |= field(tile_[format.high_word(lane_, word_in(high))], high) << format.high_shift();
-    if (format.has(TileFormat::kLevels)) code = level_of(code);
+    if (format.has(TileFormat::kLevels)) code = matrix_.levels[code / 4] >> code % 4 * 8 & 0xFF;
     if (format.has(TileFormat::kSigns)) code = code < 2 ? code + 1 : 0;
 
     const float level = format.has(TileFormat::kFloatCodes) ? float_code(code) : (code - matrix_.offset) * kCodeUnit;
@@ -41,15 +43,20 @@ class ExactWeight {
   }
 
  private:
+  template <int kTrait>
   __device__ float grid_value() const {
-    uint32_t words[4];
-    const uint32_t sub_scales = matrix_.format.has(TileFormat::kNarrowPoints)
-                                    ? expand_run<2>(matrix_.grid, tile_, lane_, side_, words)
-                                    : expand_run<1>(matrix_.grid, tile_, lane_, side_, words);
-    const uint32_t word = index_ < 16 ? words[index_ < 8 ? 0 : 1] : words[index_ < 24 ? 2 : 3];
-    const uint32_t code = word >> (index_ % 4 * 8 + index_ % 8 / 4 * 4) & 15;
-    const int sub_scale = static_cast<int>(sub_scales >> index_ / 16 * 8 & 0xFF) - kByteBias;
-    return half_at(matrix_.grid.scale_word(lane_)) * sub_scale * (level_of(code) - matrix_.offset) * kCodeUnit;
+    uint32_t levels[8];
+    const GridRun run = expand_run<kTrait>(matrix_.grid, tile_, lane_, side_, levels);
+    int level = 0;
+#pragma unroll
+    for (int word = 0; word < 8; ++word) level = word == index_ / 4 ? levels[word] >> index_ % 4 * 8 & 0xFF : level;
+    if (kTrait == TileFormat::kShifts) {
+      level += ((run.signs >> index_ / 8 & 1) != 0 ? -1 : 1) - kShiftBias;
+    } else if ((run.signs >> (index_ % 2 * kHalfBits + index_ % 8 / 2 * 4 + index_ / 8) & 1) != 0) {
+      level = -level;
+    }
+    const int sub_scale = static_cast<int>(run.sub_scales >> index_ / 16 * 8 & 0xFF) - kByteBias;
+    return half_at(matrix_.grid.scale_word(lane_)) * sub_scale * level * kCodeUnit;
   }
 
   // As Tile reads it.
@@ -59,7 +66,6 @@ class ExactWeight {
     return __half2float(__ushort_as_half(code >> (bits - 1) << 15 | magnitude << (bits == 8 ? 7 : 9)));
   }
 
-  __device__ uint32_t level_of(uint32_t code) const { return matrix_.levels[code / 4] >> code % 4 * 8 & 0xFF; }
   __device__ float half_at(int word) const { return __half2float(__ushort_as_half(own_half(word))); }
 
   __device__ int word_in(int bits) const { return side_ * bits + index_ / 2 * bits / kHalfBits; }

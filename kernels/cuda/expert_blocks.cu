@@ -19,7 +19,7 @@ class ExpertBlock {
  public:
   __device__ explicit ExpertBlock(const ProductArguments& arguments) : arguments_(arguments) {}
 
-  __device__ void run() {
+  __device__ __forceinline__ void run() {
     admit_next_kernel();
     await_earlier_kernels();
     uint32_t group = blockIdx.x;
@@ -80,7 +80,7 @@ class ExpertBlock {
   }
 
   template <typename Tile>
-  __device__ void multiply() {
+  __device__ __forceinline__ void multiply() {
     if constexpr (Tile::kIsScaledLate) return;  // The host does not choose this kernel for them.
     const PackedMatrix& matrix = arguments_.stack.matrices[0];
     const Codebook book(matrix);
@@ -123,7 +123,7 @@ class ExpertBlock {
   }
 
   template <bool kIsGated>
-  __device__ void finish(int expert, int tile, int side) const {
+  __device__ __forceinline__ void finish(int expert, int tile, int side) const {
     const Stack& stack = arguments_.stack;
     const ExpertGroups& groups = arguments_.groups;
     if (tile >= stack.tile_count) return;

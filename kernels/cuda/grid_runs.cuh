@@ -1,28 +1,32 @@
-// From a grid's points to codes of four bits. core/grid.h has the meaning of the bits.
+// From a grid's points to a byte for each weight. core/grid.h has the meaning of the bits, but here a point is
+// its weights' levels, and the signs are in the order of a run's pairs: bit 4 p + w, and that plus 16, for pair p
+// of the run's wth eight weights.
 #pragma once
 
 #include "language_arguments.h"
 
 namespace doppio::cuda {
 
-// Writes the codes of one of a lane's two runs, and returns its sub-scales as SubScales::kSignedBytes.
-template <int kPointWords>
-__device__ inline uint32_t expand_run(const GridLayout& grid, const uint32_t* tile, int lane, int side,
-                                      uint32_t* codes) {
+// One of a lane's two.
+struct GridRun {
+  uint32_t signs;       // With shifts, bit w says that the wth eight go down.
+  uint32_t sub_scales;  // As SubScales::kSignedBytes.
+};
+
+template <int kCode>
+__device__ inline GridRun expand_run(const GridLayout& grid, const uint32_t* tile, int lane, int side,
+                                     uint32_t* levels) {
+  constexpr int kPointWords = TileFormat{kCode}.has(TileFormat::kNarrowPoints) ? 2 : 1;
+  constexpr bool kShifts = TileFormat{kCode}.has(TileFormat::kShifts);
   const auto* bytes = reinterpret_cast<const uint8_t*>(tile);
   uint32_t extra = 0;
 #pragma unroll
-  for (int byte = 0; byte < 3; ++byte) {
+  for (int byte = 0; byte < (kShifts ? 3 : 2); ++byte) {
     if (byte < grid.extra_bytes) extra |= bytes[grid.extra_place(lane, side, byte)] << 8 * byte;
   }
-  uint32_t signs = 0;
-  if (grid.words > kPointWords) {
-    signs = tile[GridLayout::word_place(lane, side, kPointWords)];
-  } else {
-    signs = extra >> grid.first_sign_bit;
-    signs = (grid.has_sign_per_point ? signs & 15 : (signs & 1) * 15) * 0x11111111;
-  }
-  if (grid.has_even_signs) {
+  uint32_t signs = kShifts ? extra >> grid.first_sign_bit : tile[GridLayout::word_place(lane, side, kPointWords)];
+  if (kShifts && !grid.has_sign_per_point) signs = (signs & 1) * 15;
+  if (!kShifts && grid.has_even_signs) {
     extra |= signs >> 28 << 8 * grid.extra_bytes;
     signs &= 0x0FFFFFFF;
     uint32_t parity = signs ^ signs << 16;
@@ -32,17 +36,19 @@ __device__ inline uint32_t expand_run(const GridLayout& grid, const uint32_t* ti
 
   const uint32_t high_mask = (1 << grid.high_bits) - 1;
 #pragma unroll
-  for (int word = 0; word < 4; ++word) {
-    codes[word] = signs << (3 - word) & 0x88888888;
-#pragma unroll
-    for (int half = 0; half < kPointWords; ++half) {
-      const int point = word * kPointWords + half;
-      const uint32_t low = tile[GridLayout::word_place(lane, side, point / 4)] >> point % 4 * 8 & 0xFF;
-      codes[word] |= __ldg(grid.points + (low | (extra >> point * grid.high_bits & high_mask) << 8)) << 4 * half;
+  for (int point = 0; point < 4 * kPointWords; ++point) {
+    const uint32_t number = __byte_perm(tile[GridLayout::word_place(lane, side, point / 4)],
+                                        extra >> point * grid.high_bits & high_mask, 0x5540 + point % 4);
+    if constexpr (kPointWords == 2) {
+      levels[point] = __ldg(grid.points + number);
+    } else {
+      const uint2 both = __ldg(reinterpret_cast<const uint2*>(grid.points) + number);
+      levels[2 * point] = both.x;
+      levels[2 * point + 1] = both.y;
     }
   }
   const auto sub_scale = [&](int first) { return (extra >> first & grid.sub_scale_mask) * 2 + 1 + kByteBias; };
-  return sub_scale(grid.first_sub_scale_bit) | sub_scale(grid.second_sub_scale_bit) << 8;
+  return {signs, sub_scale(grid.first_sub_scale_bit) | sub_scale(grid.second_sub_scale_bit) << 8};
 }
 
 }  // namespace doppio::cuda

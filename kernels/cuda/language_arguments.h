@@ -35,7 +35,7 @@ namespace doppio::cuda {
 // With kFloatCodes, a code's bits become a float16 by moving. Those of four bits have only sub-scales.
 //
 // With kGrid, a tile has the words that core/grid.h's chunks have use for, then their extra bytes, then the
-// scales.
+// scales. IQ1 has kShifts: its points' levels are stored plus kShiftBias, and move up or down by one.
 
 constexpr int kTileRows = 16;
 constexpr int kTileDepth = 128;
@@ -45,7 +45,8 @@ constexpr int kHalfBits = 16;
 
 constexpr float kCodeUnit = 0x1p-24F;
 constexpr float kMinimumUnit = 0x1p-12F;  // Half of that power: minimums are stored with the other half.
-constexpr int kByteBias = 128;            // Signed bytes are stored plus this.
+constexpr int kShiftBias = 8;
+constexpr int kByteBias = 128;  // Signed bytes are stored plus this.
 
 // What one row's half of a sub-scale word holds.
 enum class SubScales {
@@ -65,7 +66,8 @@ struct TileFormat {
     kSigns = 512,
     kFloatCodes = 1024,
     kGrid = 2048,
-    kNarrowPoints = 4096
+    kNarrowPoints = 4096,
+    kShifts = 8192
   };
 
   int code;  // The bits of a weight, plus traits. 16 and 32 bits are floating-point numbers, with no scales.
@@ -425,8 +427,9 @@ struct PagedArguments {
   const int* sequences;
   const int* starts;
   const int* block_table;
-  const int* last_seen;  // The positions, if the node has none.
-  const float* cosines;  // These six may be null.
+  const int* last_seen;      // The positions, if the node has none.
+  const uint32_t* selected;  // May be null.
+  const float* cosines;      // These six may be null.
   const float* sines;
   const float* query_norm;
   const float* key_norm;
@@ -455,6 +458,29 @@ struct PagedArguments {
   bool is_interleaved;
   bool is_latent;
   bool uses_tensor_cores;
+};
+
+// ---- select_positions.cu ----
+
+constexpr int kSelectThreads = 1024;
+
+struct SelectArguments {
+  const float* queries;
+  const float* keys;
+  float* cache;
+  const int* positions;
+  const int* sequences;
+  const int* block_table;
+  uint32_t* output;
+  float* scores;  // [blocks, most_groups]
+  int tokens;
+  int pages;  // In the table's width.
+  int heads;
+  int depth;
+  int group_size;
+  int kept_groups;
+  int keys_in_page;
+  int most_groups;
 };
 
 }  // namespace doppio::cuda

@@ -77,6 +77,7 @@ __device__ inline void attend_plainly(const PagedArguments& arguments) {
     score *= arguments.scale;
     if (arguments.soft_cap != 0) score = capped(score, arguments.soft_cap);
     if (start + lane < first || start + lane > last) score = -INFINITY;
+    if (arguments.selected != nullptr && (selected_in_page(arguments, token, start) >> lane & 1) == 0) score = -INFINITY;
     const float factor = softmax.advance(score);
     const float weight = softmax.weigh(score);
 
@@ -146,8 +147,7 @@ __device__ inline void prefill(const PagedArguments& arguments) {
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     const int row = min(first_row + side * 8 + warp.lane / 4, rows - 1);
-    warp.set_query(side, static_cast<const __half*>(arguments.queries) + offset_of(row),
-                   arguments.positions[token_of(row)], arguments.last_seen[token_of(row)]);
+    warp.set_query(side, static_cast<const __half*>(arguments.queries) + offset_of(row), token_of(row), arguments.positions[token_of(row)], arguments.last_seen[token_of(row)]);
   }
   walk(warp, sequence, kv_head, window_start(arguments, arguments.positions[token_of(first_row)]) / kKeys * kKeys,
        arguments.last_seen[token_of(first_row + kRowsPerPrefillWarp - 1)] + 1, kKeys);
@@ -219,7 +219,7 @@ class Decoder {
     __syncthreads();
 
     PagedWarp<kDepth, kIsInt8, kIsLatent, 1, kKeysPerStep> warp{arguments_, slice_};
-    warp.set_query(0, queries[min(warp.lane / 4, heads_ - 1)], position_, position_);
+    warp.set_query(0, queries[min(warp.lane / 4, heads_ - 1)], token_, position_, position_);
     walk(warp, sequence_, kv_head_, begin_ + warp_ * kKeysPerStep, end_, kWarps * kKeysPerStep);
 
     __shared__ __align__(16) float partials[kWarps][kHeadsPerDecodeBlock][kPitch];

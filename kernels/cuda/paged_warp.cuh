@@ -61,13 +61,15 @@ struct PagedWarp {
   const int lane = threadIdx.x % kWarpSize;
   uint4 queries[kSides][kIsSliced ? 1 : kChunks] = {};
   const uint4* query_sources[kSides] = {};
+  int tokens[kSides] = {};
   int last_seen[kSides] = {};
   unsigned reach[kSides] = {};  // How many positions are seen, counting back from that.
   RunningSoftmax<4> softmax[kSides] = {};
   float sums[kSides][kBands][4] = {};
 
   // Sets this lane's query of a side.
-  __device__ void set_query(int side, const __half* query, int position, int last) {
+  __device__ void set_query(int side, const __half* query, int token, int position, int last) {
+    tokens[side] = token;
     last_seen[side] = last;
     reach[side] = arguments.window > 0 ? arguments.window + (last - position) : INT32_MAX;
     query_sources[side] = reinterpret_cast<const uint4*>(query) + lane % 4;
@@ -83,6 +85,9 @@ struct PagedWarp {
 
   // Takes in the kKeys positions from `first_key`, a multiple of that.
   __device__ void attend(uint8_t* head, int first_key) {
+    if (arguments.selected != nullptr &&
+        __all_sync(kWholeWarp, (selected(0, first_key) | selected(kSides - 1, first_key)) == 0))
+      return;
     Fragment<kIsInt8> keys[kIsSliced ? 1 : kOctets * kChunks];
     Fragment<kIsInt8> values[kSteps * kBands];
     float2 scales[2][kOctets];
@@ -136,6 +141,10 @@ struct PagedWarp {
   }
 
  private:
+  __device__ uint32_t selected(int side, int first_key) const {
+    return selected_in_page(arguments, tokens[side], first_key) >> first_key % kPagePositions & (~0U >> (32 - kKeys));
+  }
+
   template <typename Visit>
   __device__ static void for_each(Scores& scores, Visit visit) {
 #pragma unroll
@@ -166,6 +175,11 @@ struct PagedWarp {
   __device__ void cap_and_mask(Scores& scores, int first_key) const {
     if (arguments.soft_cap != 0) {
       for_each(scores, [&](float& score, int, int, int) { score = capped(score, arguments.soft_cap); });
+    }
+    if (arguments.selected != nullptr) {
+      for_each(scores, [&](float& score, int side, int octet, int odd) {
+        if ((selected(side, first_key) >> (octet * 8 + lane % 4 * 2 + odd) & 1) == 0) score = -INFINITY;
+      });
     }
     // A key after the query has an age that wraps around, and so is outside any window.
     for_each(scores, [&](float& score, int side, int octet, int odd) {

@@ -378,6 +378,11 @@ int64_t row_bytes(Encoding encoding, int64_t length) {
   return checked_multiply(length / info.block_size, info.block_bytes);
 }
 
+void expect_float8_numbers(const void* codes, int64_t count) {
+  if (std::memchr(codes, 0x7F, count) != nullptr || std::memchr(codes, 0xFF, count) != nullptr)
+    fail(Fault::kInvalidFile, "an 8-bit weight is not a number: the weights may be damaged");
+}
+
 void widen_terms(const EncodingInfo& info, const std::vector<uint8_t>& terms, std::vector<float>& floats) {
   floats.resize(terms.size() / element_size(info.scale_type));
   if (floats.empty()) return;

@@ -117,6 +117,9 @@ struct Unpacked {
   std::vector<int8_t> sub_minimums;
 };
 
+// The kernels would read an 8-bit NaN as a number, so packing refuses one.
+void expect_float8_numbers(const void* codes, int64_t count);
+
 // Of scales or minimums.
 void widen_terms(const EncodingInfo& info, const std::vector<uint8_t>& terms, std::vector<float>& floats);
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "core/file.h"
 #include "core/memory.h"
 
 namespace doppio::generate {
@@ -50,6 +51,12 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
   models::BuiltDecoder built = build(budget_.cache);
   inputs_ = built.inputs;
   if (probe != nullptr) probe->attach(*built.graph);
+  host_rows_ = built.host_rows;
+  for (const nn::HostRows& rows : host_rows_) {
+    for (const Tensor& source : rows.sources) {
+      if (source.file() != nullptr && source.file()->watch()) host_watches_.insert(source.file()->watch());
+    }
+  }
   if (options.notice && !budget_.choice.empty()) options.notice(budget_.choice);
   if (options.notice && budget_.cache.context > dimensions_.trained_context) {
     options.notice(text("the model was trained on a context of only {} tokens", dimensions_.trained_context));
@@ -147,6 +154,20 @@ void Decoder::describe_images(std::span<const Work> batch, Tensors& inputs) cons
   for (const float* row : rows) next = std::copy_n(row, dimensions_.width, next);
 }
 
+void Decoder::make_host_rows(std::span<const Work> batch, Tensors& inputs) const {
+  int64_t width = 0;
+  for (const nn::HostRows& rows : host_rows_) width += rows.width;
+  inputs[nn::kHostRows] = Tensor::zeros(DType::kFloat32, {inputs[nn::kTokens].size(), width});
+  float* next = inputs[nn::kHostRows].data<float>();
+  for (const Work& work : batch) {
+    for (int64_t end = work.cached + 1; end <= std::ssize(work.tokens); ++end) {
+      for (const nn::HostRows& rows : host_rows_)
+        rows.make(work.tokens.first(end), std::exchange(next, next + rows.width));
+    }
+  }
+  for (const auto& watch : host_watches_) watch->expect_unchanged();
+}
+
 void Decoder::describe_rows(std::span<const Work> batch, Tensors& inputs) const {
   int64_t count = 0;
   int64_t exposed_count = 0;
@@ -184,6 +205,7 @@ void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
   if (takes(nn::kSlots)) describe_slots(batch, inputs);
   if (takes(nn::kWindowTable)) describe_windows(batch, inputs);
   if (takes(nn::kImageRows)) describe_images(batch, inputs);
+  if (takes(nn::kHostRows)) make_host_rows(batch, inputs);
   Tensors taken;
   for (const nn::StepInput input : inputs_) taken.push_back(inputs[input]);
   const Tensors outputs = session_->run(taken, options);

@@ -1,6 +1,8 @@
 // A language model's graph, ready to run one step for a batch of sequences.
 #pragma once
 
+#include <set>
+
 #include "generate/budget.h"
 #include "generate/pages.h"
 #include "generate/slots.h"
@@ -69,6 +71,7 @@ class Decoder {
   void describe_slots(std::span<const Work> batch, Tensors& inputs) const;
   void describe_windows(std::span<const Work> batch, Tensors& inputs) const;
   void describe_images(std::span<const Work> batch, Tensors& inputs) const;
+  void make_host_rows(std::span<const Work> batch, Tensors& inputs) const;
   void describe_rows(std::span<const Work> batch, Tensors& inputs) const;
 
   const Probe* probe_;
@@ -78,6 +81,8 @@ class Decoder {
   StepLimits limits_;
   Budget budget_ = {};
   std::vector<nn::StepInput> inputs_;
+  std::vector<nn::HostRows> host_rows_;
+  std::set<std::shared_ptr<const FileWatch>> host_watches_;
   std::unique_ptr<Session> session_;
 };
 

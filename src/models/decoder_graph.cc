@@ -74,9 +74,9 @@ std::pair<nn::Heads, Term> Block::project_with_gates(const Term& x) const {
 
 Term Block::attend(const nn::Heads& heads, const AttentionStyle& style) const {
   const float scale = model_.settings_.real("attention.scale", style.scale);
-  return model_.step_.attend(
-      scope_, heads,
-      {sizes_.head_depth, scale, style.window, style.soft_cap, style.sinks, style.sees_whole_images});
+  return model_.step_.attend(scope_, heads,
+                             {sizes_.head_depth, scale, style.window, style.soft_cap, style.sinks,
+                              style.sees_whole_images, style.selected});
 }
 
 Term Block::output(const Term& x) const {
@@ -115,6 +115,14 @@ Term Block::shared_expert(const Term& x, std::string_view activation) const {
   return nn::linear(scope_ / "ffn_down_shexp", hidden, model_.dimensions_.width);
 }
 
+// Files have the gate as a matrix of one row, or as a vector.
+Term Block::gated_shared_expert(const Term& x) const {
+  const int64_t width = x->dim(1).value();
+  const Shape shape = rows_of("ffn_gate_inp_shexp") == width ? Shape{width} : Shape{1, width};
+  const Term gate = (x * scope_.parameter("ffn_gate_inp_shexp.weight", shape)).reduce("ReduceSum", {1});
+  return shared_expert(x, "silu") * nn::activate(gate, "sigmoid");
+}
+
 const Family& decoder_family_of(const Checkpoint& checkpoint) {
   const Family& family = family_of(checkpoint);
   if (family.decoder == nullptr)
@@ -148,7 +156,7 @@ BuiltDecoder DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& ad
   const int64_t row_width = rows->dim(1).value();
   model.finish();
   if (fuses) fuse_blocks(*model.graph_, model.no_folding_);
-  return {model.graph_, model.step_.states(), row_width, model.step_.inputs()};
+  return {model.graph_, model.step_.states(), row_width, model.step_.inputs(), model.step_.all_host_rows()};
 }
 
 std::shared_ptr<Graph> DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& adapter,

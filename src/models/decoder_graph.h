@@ -23,6 +23,7 @@ struct AttentionStyle {
   float soft_cap = 0;
   Value* sinks = nullptr;
   bool sees_whole_images = false;
+  Value* selected = nullptr;
 };
 
 struct RotationStyle {
@@ -62,6 +63,7 @@ class Block {
   // network that every token passes through.
   Term experts(const Term& x, const nn::Mixture& mixture, Value* addend, Value* routed = nullptr) const;
   Term shared_expert(const Term& x, std::string_view activation) const;
+  Term gated_shared_expert(const Term& x) const;
 
  private:
   int64_t checked(int64_t size, const char* what) const;
@@ -77,6 +79,7 @@ struct BuiltDecoder {
   std::vector<nn::LayerState> states;
   int64_t row_width;
   std::vector<nn::StepInput> inputs;
+  std::vector<nn::HostRows> host_rows;
 };
 
 class DecoderGraph {
@@ -90,6 +93,7 @@ class DecoderGraph {
   static std::shared_ptr<Graph> build(const Checkpoint& checkpoint, const Adapter& adapter,
                                       nn::WholeSequences sequences);
 
+  const Checkpoint& checkpoint() const { return checkpoint_; }
   const Settings& settings() const { return settings_; }
   const Dimensions& dimensions() const { return dimensions_; }
   nn::Step& step() { return step_; }

@@ -147,16 +147,19 @@ Dimensions Dimensions::read(const Checkpoint& checkpoint) {
                            (2 * width + (expert_width != 0 ? expert_width : sizes.feed_forward_width)) +
                        4 * settings.count("ssm.inner_size") +
                        3 * sizes.heads * settings.count("attention.kv_lora_rank") +
+                       6 * width * settings.count("hyper_connection.count") +
                        2 * layers * settings.count("embedding_length_per_layer_input");
   const int64_t value_depth = settings.size("attention.kv_lora_rank", sizes.head_depth);
   if (settings.size("attention.value_length", value_depth) != value_depth ||
       settings.size("attention.value_length_swa", local_depth) != local_depth) {
     fail(Fault::kUnsupported, "keys and values of different lengths are not supported");
   }
+  const bool has_ngrams = settings.has("ple.ngram_size");
   for (const auto& [name, tensor] : checkpoint.tensors) {
     sizes.parameter_count += element_count(tensor.shape);
     sizes.weight_bytes += tensor.bytes.byte_count();
-    sizes.packed_bytes += packed_bytes_of(tensor);
+    const bool stays_in_file = has_ngrams && name.find("per_layer_token_embd") != std::string::npos;
+    if (!stays_in_file) sizes.packed_bytes += packed_bytes_of(tensor);
   }
   return sizes;
 }

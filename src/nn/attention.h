@@ -45,6 +45,10 @@ class Rotation {
   // The last axis but one is that of the positions.
   Term operator()(const Term& x) const;
 
+  // [T,pairs]
+  Value* cosines() const { return cosines_; }
+  Value* sines() const { return sines_; }
+
  private:
   void turn_by(const Term& positions, const Frequencies& frequencies);
 

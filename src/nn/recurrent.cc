@@ -27,7 +27,7 @@ Term gated_delta_net(Step& step, const Scope& layer, const Term& x, const Recurr
       (layer / "attn_qkv_gate").has()
           ? linears(layer / "attn_qkv_gate", x, {sizes.width(), inner})
           : std::vector{linear(layer / "attn_qkv", x, sizes.width()), linear(layer / "attn_gate", x, inner)};
-  const Term gate = activate(parts[1], "silu");
+  const Term gate = activate(parts[1], recurrent.gate_activation);
   const Term gates = delta_gates(layer, x, sizes);
   const Term mixed = step.convolve(layer / "ssm_conv1d", parts[0], recurrent.taps, true);
   const Term heads = step.recur(

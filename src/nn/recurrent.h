@@ -10,6 +10,7 @@ struct Recurrent {
   GatedRecurrence sizes;
   int64_t taps;  // Of its convolution.
   float epsilon;
+  std::string gate_activation = "silu";  // A delta net's.
 };
 
 Term gated_delta_net(Step& step, const Scope& layer, const Term& x, const Recurrent& recurrent);

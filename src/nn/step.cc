@@ -57,13 +57,19 @@ Term Step::input(StepInput index) {
   const auto known = std::ranges::find(inputs_, index);
   if (known != inputs_.end()) return {builder_, graph_.inputs()[known - inputs_.begin()]};
   const Dim tokens = tokens_->dim(0);
-  const std::pair<const char*, Dims> kinds[] = {
-      {"slots", {Dim::unknown(), 2}}, {"window_table", unknown_dims(2)}, {"image_rows", unknown_dims(2)},
-      {"row_of_token", {tokens}},     {"last_seen", {tokens}},           {"places", {tokens, 3}}};
+  const std::pair<const char*, Dims> kinds[] = {{"slots", {Dim::unknown(), 2}},
+                                                {"window_table", unknown_dims(2)},
+                                                {"image_rows", unknown_dims(2)},
+                                                {"row_of_token", {tokens}},
+                                                {"last_seen", {tokens}},
+                                                {"places", {tokens, 3}},
+                                                {"host_rows", {tokens, Dim::unknown()}}};
   const auto& [name, shape] = kinds[index - kStepInputCount];
   inputs_.push_back(index);
-  return {builder_, graph_.add_input(name, {.dtype = index == kImageRows ? DType::kFloat32 : DType::kInt32,
-                                            .shape = shape})};
+  return {builder_,
+          graph_.add_input(
+              name, {.dtype = index == kImageRows || index == kHostRows ? DType::kFloat32 : DType::kInt32,
+                     .shape = shape})};
 }
 
 Term Step::is_text() { return input(kRowOfToken).op("Less", {tokens().scalar(0)}); }
@@ -71,6 +77,25 @@ Term Step::is_text() { return input(kRowOfToken).op("Less", {tokens().scalar(0)}
 Term Step::with_images(const Term& embeddings) {
   const Term rows = input(kImageRows).gather(input(kRowOfToken).op("Max", {tokens().scalar(0)}), 0);
   return is_text().unsqueeze({1}).where(embeddings, rows.reshape_keeping({0, embeddings->dim(1).value()}));
+}
+
+Term Step::host_rows(HostRows rows) {
+  if (!cache_) fail(Fault::kUnsupported, "a model with a table of n-grams cannot be trained");
+  int64_t first = 0;
+  for (const HostRows& earlier : host_rows_) first += earlier.width;
+  const int64_t width = host_rows_.emplace_back(std::move(rows)).width;
+  return input(kHostRows).slice(1, first, first + width).reshape_keeping({0, width});
+}
+
+Term Step::select_positions(const Scope& module, const Term& queries, const Term& keys,
+                            const SelectPositions& sizes) {
+  if (!cache_) fail(Fault::kUnsupported, "a model with sparse attention cannot be trained");
+  const int64_t page_size = sizes.keys_in_page() * keys->dim(1).value();
+  states_.push_back({.page_bytes = page_size * int64_t{sizeof(float)}});
+  Value* pages = graph_.add_state((module / "cache").path(), DType::kFloat32, {cache_->pages, page_size});
+  module.enter();
+  return queries.op("doppio.SelectPositions",
+                    {keys, pages, positions_, input(kSequences), input(kBlockTable)}, sizes.write());
 }
 
 PagedAttention Step::describe(const Heads& parts, const CausalAttention& style) const {
@@ -117,6 +142,7 @@ Term Step::attend_to(const Attended& cached, const Term& projections, PagedAtten
                    positions_,     input(kSequences),
                    input(kStarts), input(frees_pages(cached.style) ? kWindowTable : kBlockTable)};
   inputs.resize(PagedAttention::kInputCount);
+  inputs[PagedAttention::kSelected] = cached.style.selected;
   inputs[PagedAttention::kSinks] = cached.style.sinks;
   if (cached.style.sees_whole_images) inputs[PagedAttention::kLastSeen] = input(kLastSeen);
   Value* result = builder_.op("doppio.PagedAttention", std::move(inputs), attention.write());
@@ -161,11 +187,20 @@ Term Step::with_slot(const Scope& module, std::string_view op, const Term& x, in
   return x.with(result);
 }
 
-Term Step::convolve(const Scope& module, const Term& x, int64_t taps, bool has_silu) {
+Term Step::convolve(const Scope& module, const Term& x, int64_t taps, bool has_silu, int64_t dilation) {
+  const Term weights = module.parameter("weight", {x->dim(1).value(), taps}).transpose({1, 0});
+  if (dilation == 1) return convolve(module, x, weights, has_silu);
+  const Term spaced = weights.unsqueeze({1}).op("Pad", {x.integers({0, 0, 0, 0, dilation - 1, 0})});
+  return convolve(module, x,
+                  spaced.reshape({taps * dilation, x->dim(1).value()}).slice(0, 0, (taps - 1) * dilation + 1),
+                  has_silu);
+}
+
+Term Step::convolve(const Scope& module, const Term& x, const Term& weights, bool has_silu) {
   const int64_t channels = x->dim(1).value();
-  const Term weight = module.parameter("weight", {channels, taps}).transpose({1, 0});
-  return with_slot(module, "doppio.ShortConvolution", x, (taps - 1) * channels,
-                   {weight, module.bias(channels)}, {{"silu", int{has_silu}}});
+  return with_slot(module, "doppio.ShortConvolution", x,
+                   checked_multiply(weights->dim(0).value() - 1, channels), {weights, module.bias(channels)},
+                   {{"silu", int{has_silu}}});
 }
 
 Term Step::recur(const Scope& layer, const Term& x, const GatedRecurrence& sizes,

@@ -30,6 +30,7 @@ enum StepInput : size_t {
   kRowOfToken,               // int32[T], among the I; -1 for text.
   kLastSeen,                 // PagedAttention's.
   kPlaces,                   // int32[T,3]: positions in time, down and across, in which an image is a grid.
+  kHostRows,                 // float32[T,width], of all the HostRows side by side.
   kEveryStepInput,
 };
 
@@ -72,6 +73,14 @@ struct CausalAttention {
   float soft_cap = 0;
   Value* sinks = nullptr;
   bool sees_whole_images = false;  // Whether an image's tokens see its later ones too.
+  Value* selected = nullptr;
+};
+
+// A row for each token that the host makes, from the sequence up to that token.
+struct HostRows {
+  int64_t width;
+  std::function<void(std::span<const int32_t> tokens, float* row)> make;
+  Tensors sources;
 };
 
 class Step {
@@ -95,6 +104,13 @@ class Step {
   Term is_text();
   Term with_images(const Term& embeddings);
 
+  Term host_rows(HostRows rows);
+  const std::vector<HostRows>& all_host_rows() const { return host_rows_; }
+
+  // For sparse attention.
+  Term select_positions(const Scope& module, const Term& queries, const Term& keys,
+                        const SelectPositions& sizes);
+
   // Each query attends to the keys of its sequence so far. Heads may share keys and values. Without values,
   // the keys are those too.
   Term attend(const Scope& layer, const Heads& parts, const CausalAttention& style);
@@ -107,7 +123,10 @@ class Step {
   Term attend_across(const Scope& layer, const Heads& parts, int64_t depth, int64_t length);
 
   // Each channel's causal convolution, with the module's "weight" [channels,taps] and any bias.
-  Term convolve(const Scope& module, const Term& x, int64_t taps, bool has_silu);
+  Term convolve(const Scope& module, const Term& x, int64_t taps, bool has_silu, int64_t dilation = 1);
+
+  // The same with given weights, [taps,channels].
+  Term convolve(const Scope& module, const Term& x, const Term& weights, bool has_silu = false);
 
   Term recur(const Scope& layer, const Term& x, const GatedRecurrence& sizes, const RecurrenceTerms& terms);
 
@@ -138,6 +157,7 @@ class Step {
   Value* positions_ = nullptr;
   std::vector<StepInput> inputs_;
   std::vector<LayerState> states_;
+  std::vector<HostRows> host_rows_;
   std::map<std::string, Attended> attended_;
   const Node* last_with_state_ = nullptr;
 };

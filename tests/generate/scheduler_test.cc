@@ -77,6 +77,17 @@ const Checkpoint& hybrid() {
   return checkpoint;
 }
 
+// That Llama with a window in its first layer.
+const Checkpoint& windowed() {
+  static const Checkpoint checkpoint = [] {
+    Checkpoint made = make_llama();
+    made.metadata.set_integer("llama.attention.sliding_window", 40);
+    made.metadata.set_integers("llama.attention.sliding_layers", {1, 0});
+    return made;
+  }();
+  return checkpoint;
+}
+
 const Checkpoint& llama() {
   static const Checkpoint checkpoint = make_llama();
   return checkpoint;
@@ -405,6 +416,46 @@ TEST(RecurrentState, IsUnharmedByAStepThatIsCancelledAtAnyKernel) {
     EXPECT_EQ(engine.scheduler.token(sequence, index, {}).id, alone[index]);
   }
   EXPECT_GT(cancellations, 8);
+}
+
+// A context of 1024 is too short for the windows to have pages of their own, so it is the reference.
+TEST(Windows, FreeTheirPagesAndLoseNothingInABatch) {
+  Engine engine(4096, 1, windowed());
+  const nn::CacheShape& cache = engine.decoder.budget().cache;
+  EXPECT_GT(cache.window_pages, 0);
+  EXPECT_LT(cache.window_pages, cache.pages / 2);
+  EXPECT_EQ(Engine(1024, 1, windowed()).decoder.budget().cache.window_pages, 0);
+
+  std::vector<Request> requests;
+  std::vector<Scheduler::Handle> sequences;
+  for (const size_t length : {700, 31, 64, 5, 900, 20, 1, 640, 41, 100, 90, 80, 70, 60, 50, 900, 33, 34, 35})
+    sequences.push_back(
+        engine.scheduler.submit(requests.emplace_back(sampled(prompt_of(length, length % 3), 110))));
+  for (size_t index = sequences.size(); index-- > 0;)
+    EXPECT_EQ(engine.collect(sequences[index]), Engine(1024, 1, windowed()).generate(requests[index]));
+  EXPECT_EQ(engine.scheduler.activity().held_pages, 0);
+}
+
+TEST(Windows, KeepAPromptsEndThroughAReplyThatIsLongerThanAllTheirPages) {
+  Engine engine(4096, 1, windowed());
+  Request request = sampled(prompt_of(300, 1), 2000);
+  ASSERT_LT(engine.decoder.budget().cache.window_pages * kPageSize, request.max_tokens);
+  engine.generate(request);
+  request.prompt.resize(400, 3);
+  request.max_tokens = 20;
+  const Tokens alone = Engine(1024, 1, windowed()).generate(request);
+  EXPECT_EQ(engine.generate(request), alone);
+  EXPECT_EQ(Engine::last.reused, 288);
+}
+
+TEST(Windows, AreComputedAgainOnceTheyWereReused) {
+  Engine engine(4096, 1, windowed());
+  Request request = sampled(prompt_of(3000, 1), 1);
+  engine.generate(request);
+  request = sampled(prompt_of(200, 1), 20);
+  const Tokens alone = Engine(1024, 1, windowed()).generate(request);
+  EXPECT_EQ(engine.generate(request), alone);
+  EXPECT_EQ(Engine::last.reused, 0);
 }
 
 TEST(Budget, ShortensOnlyADefaultContextToFit) {

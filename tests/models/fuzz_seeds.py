@@ -159,7 +159,47 @@ def folder_tensors():
     return {f"model.{name}.weight": np.ones(shape, np.float16) for name, shape in shapes.items()}
 
 
+def quantized_matrices():
+    """A quantization_config, and the tensors of an 8x32 matrix that it describes, by their suffixes."""
+    ones = np.ones
+    words = {"qzeros": ones((1, 1), np.int32), "scales": ones((1, 8), np.float16)}
+    order = np.zeros(32, np.int32)
+    yield {"quant_method": "awq", "group_size": 32}, words | {"qweight": ones((32, 1), np.int32)}
+    yield (
+        {"quant_method": "gptq", "group_size": -1},
+        words | {"qweight": ones((4, 8), np.int32), "g_idx": order},
+    )
+    scales = {"weight_scale": ones((8, 1), np.float32)}
+    compressed = {"quant_method": "compressed-tensors", "config_groups": {"a": {"weights": {"num_bits": 4}}}}
+    packed = {"weight_packed": ones((8, 4), np.int32), "weight_shape": np.array([8, 32])}
+    yield compressed, scales | packed | {"weight_zero_point": ones((1, 1), np.int32), "weight_g_idx": order}
+    yield compressed, scales | {"weight": ones((8, 32), np.int8), "weight_zero_point": ones((8, 1), np.int8)}
+    yield compressed, {"weight_packed": ones((8, 16), np.uint8), "weight_scale": ones((8, 1), np.uint8)}
+    blocks = {"weight_blocks": ones((2, 4, 1, 16), np.uint8), "weight_scales": ones((2, 4, 1), np.uint8)}
+    yield {"quant_method": "mxfp4"}, blocks
+    tiles = {"weight": ones((8, 32), np.int8), "weight_scale_inv": ones((2, 1), np.float32)}
+    yield {"quant_method": "fp8", "weight_block_size": [4, 32]}, tiles
+
+
+def quantized_folders(scratch):
+    vocabulary = {token: number for number, token in enumerate(TOKENS)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, MERGES)).to_str()
+    for settings, stored in quantized_matrices():
+        tensors = folder_tensors()
+        for layer in (0, 1):
+            prefix = f"model.layers.{layer}.mlp"
+            tensors |= {
+                f"{prefix}.{name}_proj.weight": np.ones((32, 8), np.float16) for name in ("gate", "up")
+            }
+            tensors[f"{prefix}.down_proj.weight"] = None
+            tensors |= {f"{prefix}.down_proj.{suffix}": tensor for suffix, tensor in stored.items()}
+        write_folder(scratch, tensors, rows=13, intermediate_size=32, quantization_config=settings)
+        texts = [(scratch / "config.json").read_text(), tokenizer, *["{}"] * 4]
+        yield b"\n--\n".join([*map(str.encode, texts), (scratch / "model.safetensors").read_bytes()])
+
+
 def folders(scratch):
+    yield from quantized_folders(scratch)
     for index, steps in enumerate((BYTE_LEVEL | SENTENCE_PIECE).values()):
         vocabulary = {token: number for number, token in enumerate(TOKENS)}
         tokenizer = Tokenizer(models.BPE(vocabulary, MERGES, unk_token="<unk>", byte_fallback=True))

@@ -22,6 +22,6 @@ def without_vocabulary(model, *arguments, **options):
 TextModel.prepare_metadata = without_vocabulary
 for folder in folders:
     # Qwen's converter expects a multi-token head, which transformers does not save.
-    flags = ["--no-mtp"] if any(name in folder for name in ("qwen3.5", "qwen3-next")) else []
+    flags = ["--no-mtp"] if any(name in folder for name in ("qwen3.5", "qwen3-next", "flash-next")) else []
     sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", f"{folder}.gguf", *flags]
     runpy.run_path(f"{source}/convert_hf_to_gguf.py", run_name="__main__")

@@ -22,7 +22,7 @@ FP32 = ("--precision", "fp32")
 # A case of each family with experts, recurrent layers or another variation on Llama.
 CONVERTIBLE = """granite smollm3 olmo2 olmo3-yarn ministral3 glm4 mixtral granitemoe qwen3-moe glm4-moe qwen3.5
     qwen3.5-moe qwen3-next lfm2 lfm2-moe nemotron-h nemotron-h-latent gemma4 gemma4-shared gemma4-moe gpt-oss
-    deepseek muse-glimmer""".split()
+    deepseek muse-glimmer flash-next""".split()
 TEXT = "The sea covers most of the Earth, and yet most of its floor has never been seen. " * 2
 
 
@@ -60,7 +60,17 @@ def test_logits_agree_in_prefill_and_decode(doppio, tmp_path, case):
 
     # Each greedy token is transformers' best for the text so far, or ties with it.
     result = doppio.json(
-        "generate", "model", "--prompt", TEXT[:70], "--max-tokens", 60, "--context", 150, *DEVICE, *FP32
+        "generate",
+        "model",
+        "--prompt",
+        TEXT[:70],
+        "--max-tokens",
+        60,
+        "--context",
+        150,
+        "--ignore-end",
+        *DEVICE,
+        *FP32,
     )
     rows = logits_of(model, result["prompt_tokens"] + result["tokens"])[69:-1]
     assert len(rows) == 60
@@ -105,7 +115,9 @@ def test_llama_cpps_conversions_agree(doppio, tmp_path):
     script = Path(__file__).with_name("llama_cpp_conversion.py")
     subprocess.run([sys.executable, "-B", script, source, *CONVERTIBLE], cwd=tmp_path, check=True)
     for case in CONVERTIBLE:
-        assert error_of(run_logits(doppio, f"{case}.gguf", tokens, *FP32), expected[case]) < 1e-4, case
+        found = run_logits(doppio, f"{case}.gguf", tokens, *FP32)
+        columns = 256 if case.startswith("gemma") else VOCABULARY  # It drops the rows that no token has.
+        assert error_of(found, expected[case][:, :columns]) < 1e-4, case
 
 
 def test_experts_may_be_saved_as_one_tensor(doppio, tmp_path):
@@ -151,6 +163,20 @@ def test_real_weights_agree(doppio, name):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(TEXT)["input_ids"]
     assert error_of(run_logits(doppio, folder, tokens, *FP32), logits_of(model, tokens)) < 1e-4
+
+
+@pytest.mark.parametrize("name", [large(GRANITE)])
+def test_a_real_mixture_gives_transformers_greedy_answer(doppio, name):
+    folder = download(name)
+    question = "Why is the sky blue?"
+    prompt = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        [{"role": "user", "content": question}], add_generation_prompt=True, return_tensors="pt"
+    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    expected = model.generate(**prompt, do_sample=False, max_new_tokens=24)[0].tolist()
+    del model
+    result = doppio.json("generate", folder, "--prompt", question, "--max-tokens", 24, *DEVICE, *FP32)
+    assert result["prompt_tokens"] + result["tokens"] == expected
 
 
 def test_sampling_follows_transformers_filters(doppio, tmp_path):

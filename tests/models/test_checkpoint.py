@@ -1,5 +1,6 @@
 """GGUF files and Hugging Face folders, against the gguf package and llama.cpp's converter."""
 
+import ctypes
 import json
 import struct
 import subprocess
@@ -22,6 +23,7 @@ from model_files import (
 
 Type = gguf.GGMLQuantizationType
 TYPES = "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0"
+TYPES += " IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S MXFP4 NVFP4"
 MATRIX = np.arange(64, dtype=np.float32).reshape(8, 8)
 
 
@@ -29,6 +31,8 @@ MATRIX = np.arange(64, dtype=np.float32).reshape(8, 8)
 def test_each_encoding_decodes_as_the_gguf_package_does(name, tmp_path):
     block, size = gguf.GGML_QUANT_SIZES[Type[name]]
     data = np.random.default_rng(1).integers(0, 256, (40, 512 // block * size), np.uint8)
+    if name.endswith("FP4"):
+        data[data == 255] = 0  # As a scale it is a NaN, which that package reads as a number.
     with np.errstate(all="ignore"):
         expected = gguf.dequantize(data, Type[name])
     _, encodings, tensors = read_checkpoint(
@@ -38,6 +42,32 @@ def test_each_encoding_decodes_as_the_gguf_package_does(name, tmp_path):
     is_finite = np.isfinite(expected)
     assert is_finite.mean() > 0.8
     np.testing.assert_array_equal(tensors["w"][is_finite], expected[is_finite])
+
+
+def test_the_newest_encodings_decode_as_ggml_does(tmp_path):
+    source = llama_cpp("LLAMA_CPP_SOURCE") / "ggml"
+    (tmp_path / "names").write_text("{ global: dequantize_*; local: *; };")
+    flags = [
+        "-shared",
+        "-fPIC",
+        "-ffunction-sections",
+        f"-Wl,--gc-sections,--version-script={tmp_path}/names",
+        f"-I{source}/include",
+        f"-I{source}/src",
+        "-D_GNU_SOURCE",
+        "-o",
+        tmp_path / "ggml.so",
+    ]
+    subprocess.run(["cc", *flags, source / "src/ggml-quants.c"], check=True)
+    ggml = ctypes.CDLL(str(tmp_path / "ggml.so"))
+    for name, number, size in [("q1_0", 41, 72), ("q2_0", 42, 144), ("f8_e4m3", 43, 512)]:
+        data = np.random.default_rng(1).integers(0, 256, size, np.uint8)
+        expected = np.empty(512, np.float32)
+        ggml[f"dequantize_row_{name}"](data.ctypes, expected.ctypes, ctypes.c_int64(512))
+        header = b"GGUF" + struct.pack("<IQQQ1sIQIQ", 3, 1, 0, 1, b"w", 1, 512, number, 0)
+        (tmp_path / "a.gguf").write_bytes(header.ljust(64, b"\0") + data.tobytes())
+        found = read_checkpoint(tmp_path / "a.gguf", tmp_path)[2]["w"]
+        np.testing.assert_array_equal(found[np.isfinite(expected)], expected[np.isfinite(expected)], name)
 
 
 def test_keys_of_every_type_are_read(tmp_path):
@@ -114,7 +144,7 @@ def key(name, layout, *values):
         (b"GGML" + bytes(30), "not a GGUF file"),
         (raw_gguf(version=4), "found 4"),
         (raw_gguf(version=3 << 24), "big-endian"),
-        (raw_gguf((b"w", [32], 16, 0)), 'tensor "w": GGML type 16 is not supported'),
+        (raw_gguf((b"w", [32], 99, 0)), 'tensor "w": GGML type 99 is not supported'),
         (raw_gguf((b"w", [48], 2, 0)), "48"),
         (raw_gguf((b"w", [2**40, 2**40], 0, 0)), "too large"),
         (raw_gguf((b"w", [2**63], 0, 0)), "negative"),
@@ -192,9 +222,11 @@ def test_shards_are_read_through_their_index(tmp_path):
         ({"model_type": "mamba"}, 'config.json: the model type "mamba"'),
         ({"hidden_act": "relu"}, '"hidden_act": "relu" is not supported'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, '"dynamic"'),
-        ({"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}}, "beta_fast"),
+        ({"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": -8}}, "beta_fast"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "gptq"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "hqq"),
+        ({"quantization_config": {"quant_method": "awq", "version": "gemv"}}, "gemv"),
+        ({"tensors": {"model.layers.0.mlp.up_proj.qweight": MATRIX}}, "AWQ's or GPTQ's"),
         ({"num_attention_heads": 0}, '"num_attention_heads" must be 1 to'),
         ({"hidden_size": "8"}, '"hidden_size" must be an integer'),
         ({"intermediate_size": None}, '"intermediate_size" is missing'),

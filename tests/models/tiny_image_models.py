@@ -4,7 +4,7 @@ import numpy as np
 import tokenizers
 import torch
 import transformers
-from tiny_models import DELTA_NET, GEMMA, GEMMA4, SHARED_EXPERT, SIZES
+from tiny_models import DELTA_NET, GEMMA, GEMMA4, NGRAMS, SHARED_EXPERT, SIZES, STREAMS
 
 SIGLIP = {
     "hidden_size": 32,
@@ -125,6 +125,7 @@ CASES = {
     "smolvlm-unsplit": lambda: idefics3("smolvlm", do_image_splitting=False, resample=3),
     "qwen3.5": qwen,
     "qwen3.5-moe": lambda: qwen("qwen3_5_moe", **SHARED_EXPERT),
+    "flash-next": lambda: qwen("qwen4_exp", **STREAMS | SHARED_EXPERT | NGRAMS, ple_layer_ids=[1]),
     "gemma3": gemma3,
     "gemma4": lambda: gemma4({"hidden_size_per_layer_input": 8}, {"use_clipped_linears": True}),
     "gemma4-bidirectional": lambda: gemma4(

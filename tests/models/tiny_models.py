@@ -45,6 +45,18 @@ DELTA_NET = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
 }
+STREAMS = {
+    **DELTA_NET,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "hc_count": 3,
+    "hc_lowrank": 16,
+    "indexer_n_heads": 16,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 32,
+    "indexer_budget": 24,
+    "indexer_compress_ratio": 4,
+}
+NGRAMS = {"ngram_vocab_size_base": 50, "heads_per_ngram": 2, "split_ngram_parts": 4, "eos_token_id": 7}
 SHORT_CONVOLUTIONS = {"layer_types": ["conv", "full_attention", "conv"]}
 MAMBA = {
     "head_dim": 16,
@@ -160,6 +172,7 @@ CASES = {
         GEMMA4
         | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32},
     ),
+    "gemma4-unified": ("gemma4_unified_text", GEMMA4),
     "gpt-oss": ("gpt_oss", {"head_dim": 16, "num_local_experts": 6, "num_experts_per_tok": 2, **WINDOW}),
     "gpt-oss-limited": (
         "gpt_oss",
@@ -196,6 +209,24 @@ CASES = {
     ),
     "qwen3.5-moe": ("qwen3_5_moe_text", DELTA_NET | SHARED_EXPERT),
     "qwen3-next": ("qwen3_next", DELTA_NET | SHARED_EXPERT),
+    "flash-next": (
+        "qwen4_exp_text",
+        STREAMS | SHARED_EXPERT | NGRAMS | {"ple_layer_ids": [1], "output_gate_type": "sigmoid"},
+    ),
+    "flash-next-twice": (
+        "qwen4_exp_text",
+        STREAMS
+        | SHARED_EXPERT
+        | NGRAMS
+        | {
+            "ple_layer_ids": [1, 3],
+            "ngram_size": 2,
+            "indexer_compress_ratio": 3,
+            "head_dim": 64,
+            "indexer_head_dim": 64,
+        },
+    ),
+    "qwen4": ("qwen4_text", STREAMS | {"indexer_compress_ratio": 1}),
     "lfm2": ("lfm2", {"block_multiple_of": 32, **SHORT_CONVOLUTIONS}),
     "lfm2-bias": ("lfm2", {"conv_bias": True, "block_auto_adjust_ff_dim": False, **SHORT_CONVOLUTIONS}),
     "lfm2-moe": ("lfm2_moe", {"num_dense_layers": 1, **SHORT_CONVOLUTIONS, **EXPERTS}),
@@ -257,6 +288,9 @@ def write_model(case, folder, **changes):
             weight += torch.randn_like(weight) * (
                 0.3 if weight.dim() == 1 else 1.2 / model.config.get_text_config().hidden_size ** 0.5
             )
+        for name, weight in model.named_parameters():
+            if model_type.startswith("gemma4") and "q_norm" in name:  # Nothing else scales its scores.
+                weight *= len(weight) ** -0.5
         for name, bias in model.named_buffers():
             if name.endswith(("expert_bias", "correction_bias", "layer_scalar")):
                 bias += torch.randn_like(bias) * 0.1

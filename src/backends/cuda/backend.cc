@@ -54,6 +54,7 @@ constexpr Entry kEntries[] = {
     {"doppio.Product", bind_product},
     {"doppio.Recurrence", bind_recurrence},
     {"doppio.Sample", bind_sample},
+    {"doppio.SelectPositions", bind_select_positions},
     {"doppio.Sgd", bind_optimizer},
     {"doppio.ShortConvolution", bind_short_convolution},
 };
@@ -66,7 +67,8 @@ int64_t indexed_size(const Binding& binding, size_t index) {
   const bool is_packed =
       input.dtype == DType::kUint8 &&
       (node.is("doppio.BlockLinear") || node.is("doppio.BlockRows") || node.is("doppio.GroupedLinear"));
-  const bool is_cache = (node.is("doppio.PagedAttention") || node.is("doppio.GatedRecurrence")) &&
+  const bool is_cache = (node.is("doppio.PagedAttention") || node.is("doppio.GatedRecurrence") ||
+                         node.is("doppio.SelectPositions")) &&
                         contains(node.schema->updates, index);
   if (is_packed || is_cache) return std::max(input.shape[0], input.shape[1]);
   return input.size();

@@ -60,6 +60,7 @@ Kernel bind_n_bits(const Target& target, const Binding& binding);
 Kernel bind_block_rows(const Target& target, const Binding& binding);
 Kernel bind_paged_attention(const Target& target, const Binding& binding);
 Kernel bind_experts(const Target& target, const Binding& binding);
+Kernel bind_select_positions(const Target& target, const Binding& binding);
 Kernel bind_grouped_linear(const Target& target, const Binding& binding);
 Kernel bind_short_convolution(const Target& target, const Binding& binding);
 Kernel bind_gated_recurrence(const Target& target, const Binding& binding);

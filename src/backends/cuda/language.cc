@@ -1,4 +1,4 @@
-// doppio.BlockRows, doppio.PagedAttention and doppio.Sample.
+// doppio.BlockRows, doppio.PagedAttention, doppio.SelectPositions and doppio.Sample.
 #include "graph/operators/language.h"
 
 #include "backends/cuda/packed_weights.h"
@@ -50,6 +50,7 @@ void point_into(const Frame& frame, PagedArguments& arguments) {
   arguments.query_norm = frame.input<float>(Op::kQueryNorm);
   arguments.key_norm = frame.input<float>(Op::kKeyNorm);
   arguments.value_norm = frame.input<float>(Op::kValueNorm);
+  arguments.selected = frame.input<uint32_t>(Op::kSelected);
   arguments.sinks = frame.input<float>(Op::kSinks);
   arguments.last_seen =
       frame.input<int>(frame.input(Op::kLastSeen) != nullptr ? Op::kLastSeen : Op::kPositions);
@@ -131,6 +132,40 @@ Kernel bind_paged_attention(const Target& target, const Binding& binding) {
   return {.name = planned.uses_tensor_cores ? "paged_attention" : "paged_attention_f32",
           .run = run,
           .scratch_bytes = scratch_bytes};
+}
+
+Kernel bind_select_positions(const Target& target, const Binding& binding) {
+  using Op = SelectPositions;
+  const Op op = Op::read(binding.attributes());
+  const Shape& shape = binding.output().shape;
+  SelectArguments planned = {};
+  planned.tokens = static_cast<int>(shape[0]);
+  planned.pages = static_cast<int>(shape[1]);
+  planned.depth = static_cast<int>(binding.input(Op::kKeys).shape[1]);
+  planned.heads = static_cast<int>(binding.input(Op::kQueries).shape[1] / planned.depth);
+  planned.group_size = static_cast<int>(op.group_size);
+  planned.kept_groups = static_cast<int>(op.kept_groups);
+  planned.keys_in_page = static_cast<int>(op.keys_in_page());
+  planned.most_groups = planned.pages * kPagePositions / planned.group_size;
+  const Launch write = launch_for(target.gpu, "write_group_keys", binding.input(Op::kKeys).size());
+  const Launch select = {target.gpu.find("select_positions"),
+                         static_cast<unsigned>(std::min(planned.tokens, 2 * target.gpu.multiprocessors())),
+                         kSelectThreads};
+  const auto run = [=](const Frame& frame) {
+    SelectArguments arguments = planned;
+    arguments.queries = frame.input<float>(Op::kQueries);
+    arguments.keys = frame.input<float>(Op::kKeys);
+    arguments.cache = reinterpret_cast<float*>(frame.state(Op::kCache));
+    arguments.positions = frame.input<int>(Op::kPositions);
+    arguments.sequences = frame.input<int>(Op::kSequences);
+    arguments.block_table = frame.input<int>(Op::kBlockTable);
+    arguments.output = frame.output<uint32_t>();
+    arguments.scores = reinterpret_cast<float*>(frame.scratch);
+    for (const Launch& launch : {write, select}) CudaStream::of(frame).launch(launch, &arguments);
+  };
+  return {.name = "select_positions",
+          .run = run,
+          .scratch_bytes = sizeof(float) * select.blocks * planned.most_groups};
 }
 
 Kernel bind_block_rows(const Target& target, const Binding& binding) {

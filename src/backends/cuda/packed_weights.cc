@@ -84,15 +84,43 @@ void gather_bits(const uint8_t* codes, int shift, int bits, uint32_t* words) {
   if (bits == 8) gather_bits<8>(codes, shift, words);
 }
 
-int traits_of(const EncodingInfo& info) {
-  if (info.bits >= kHalfBits) return 0;
+TileFormat tile_format_of(const EncodingInfo& info) {
+  if (info.bits >= kHalfBits) return {info.bits};
   if (info.float_type != DType::kUndefined)
-    return TileFormat::kFloatCodes | (info.bits == 4 ? TileFormat::kSubScales : 0);
-  return (info.levels != nullptr ? TileFormat::kLevels : 0) |
-         (info.has_minimum || info.has_zero_point ? TileFormat::kMinimum : 0) |
-         (info.has_sub_scales() ? TileFormat::kSubScales : 0) |
-         (info.grid != nullptr ? TileFormat::kGrid : 0) |
-         (info.grid != nullptr && info.grid->point_words() == 2 ? TileFormat::kNarrowPoints : 0);
+    return {info.bits | TileFormat::kFloatCodes | (info.bits == 4 ? TileFormat::kSubScales : 0)};
+  if (info.grid != nullptr) {
+    return {8 | TileFormat::kSubScales | TileFormat::kGrid |
+            (info.grid->has_sign_word() ? 0 : TileFormat::kShifts) |
+            (info.grid->point_words() == 2 ? TileFormat::kNarrowPoints : 0)};
+  }
+  return {info.bits | (info.levels != nullptr ? TileFormat::kLevels : 0) |
+          (info.has_minimum || info.has_zero_point ? TileFormat::kMinimum : 0) |
+          (info.has_sub_scales() ? TileFormat::kSubScales : 0)};
+}
+
+// Where core/grid.h has one of eight weights.
+int nibble_of(int weight) { return weight % 4 * 2 + weight / 4; }
+
+// These two are as kernels/cuda/grid_runs.cuh wants them.
+std::vector<uint32_t> levels_of_points(const EncodingInfo& info) {
+  if (info.grid == nullptr) return {};
+  std::vector<uint32_t> words;
+  for (const uint32_t point : info.grid->points) {
+    for (int weight = 0; weight < info.grid->width; ++weight) {
+      const int level = info.levels[point >> 4 * nibble_of(weight) & 15] +
+                        (info.grid->has_sign_word() ? 0 : kShiftBias - 1);
+      if (weight % 4 == 0) words.push_back(0);
+      words.back() |= static_cast<uint32_t>(level) << weight % 4 * 8;
+    }
+  }
+  return words;
+}
+
+uint32_t signs_by_pair(uint32_t signs) {
+  uint32_t sorted = 0;
+  for (int weight = 0; weight < 8; ++weight)
+    sorted |= (signs >> 4 * nibble_of(weight) & 15) << (weight % 2 * kHalfBits + weight / 2 * 4);
+  return sorted;
 }
 
 GridLayout layout_of(const Grid& grid, int group_size) {
@@ -115,7 +143,7 @@ class Packer {
   // `info.bits` is 16 or 32 for floating-point numbers.
   Packer(const EncodingInfo& info, int64_t rows, int64_t depth, bool keeps_exact_terms = false)
       : info_(info), exact_words_(keeps_exact_terms ? 2 * (depth / info.block_size) : 0) {
-    matrix_.format = {info.bits | traits_of(info)};
+    matrix_.format = tile_format_of(info);
     matrix_.planes = info.planes;
     matrix_.block_size = info.block_size;
     matrix_.sharing = std::countr_zero<unsigned>(std::gcd(info.block_size / kRunLength, kRunsPerRow));
@@ -141,8 +169,7 @@ class Packer {
     if (is_ternary(threads, read)) matrix_.format.code |= TileFormat::kSigns;
     const int64_t row_tiles = ceil_div(matrix_.rows, kTileRows);
     const int64_t strip_words = int64_t{matrix_.depth_tiles} * matrix_.planes * matrix_.tile_words;
-    const std::span<const uint32_t> points =
-        info_.grid != nullptr ? info_.grid->points : std::span<const uint32_t>();
+    const std::vector<uint32_t> points = levels_of_points(info_);
     const int64_t first_factor = row_tiles * strip_words;
     const int64_t first_point = first_factor + row_tiles * kTileRows;
     const int64_t first_term = first_point + std::ssize(points);
@@ -277,7 +304,7 @@ class Packer {
     const GridChunk& chunk = source.terms.chunks[column / kRunLength];
     for (int word = 0; word < grid.words; ++word) {
       place.tile[GridLayout::word_place(place.lane, place.side, word)] =
-          word < info_.grid->point_words() ? chunk.points[word] : chunk.signs;
+          word < info_.grid->point_words() ? chunk.points[word] : signs_by_pair(chunk.signs);
     }
     for (int byte = 0; byte < grid.extra_bytes; ++byte) {
       reinterpret_cast<uint8_t*>(place.tile)[grid.extra_place(place.lane, place.side, byte)] =
@@ -358,6 +385,7 @@ void read_stored(Encoding encoding, const std::byte* source, int64_t depth, Row&
     for (size_t block = 0; block < row.terms.zero_points.size(); ++block)
       row.minimums.push_back(-row.scales[block] * static_cast<float>(row.terms.zero_points[block]));
   }
+  if (info.float_type == DType::kFloat8E4m3fn) expect_float8_numbers(row.terms.codes.data(), depth);
 }
 
 // The encoding as a tile has it.

@@ -231,6 +231,7 @@ void infer_paged_attention(Inference& node) {
   expect_input(node, Op::kValueNorm, DType::kFloat32, {op.depth}, "the value's norm");
   expect_input(node, Op::kSinks, DType::kFloat32, {op.heads}, "the sinks");
   expect_input(node, Op::kLastSeen, DType::kInt32, {tokens}, "the last positions seen");
+  expect_input(node, Op::kSelected, DType::kInt32, {tokens, table[1]}, "the selected positions");
   if (node.has(Op::kCosines) || node.has(Op::kSines)) {
     const Dim pairs = node.shape(Op::kCosines, 2)[1];
     if (pairs.is_known() && pairs.value() > op.depth / 2) reject("more numbers are rotated than a head has");
@@ -239,6 +240,27 @@ void infer_paged_attention(Inference& node) {
     unify(node.shape(Op::kSines)[0], tokens, "the sines and the tokens");
   }
   node.set_shape(op.role == Op::kWrite ? Dims{tokens} : Dims{tokens, op.heads * op.depth});
+}
+
+void infer_select_positions(Inference& node) {
+  using Op = SelectPositions;
+  const Op op = Op::read(node.attributes());
+  const Dims& keys = node.shape(Op::kKeys, 2);
+  const Dim width = node.shape(Op::kQueries, 2)[1];
+  if (op.group_size < 1 || op.group_size > INT32_MAX || op.kept_groups < 1 || op.kept_groups > INT32_MAX)
+    reject("the groups' size and count must be positive");
+  if (!keys[1].is_known() || !width.is_known() || keys[1].value() == 0 ||
+      width.value() % keys[1].value() != 0)
+    reject("the queries must be whole heads of the keys' depth");
+  const Dims& table = node.shape(Op::kBlockTable, 2);
+  expect_input(node, Op::kQueries, DType::kFloat32, {keys[0], width}, "the queries");
+  expect_input(node, Op::kKeys, DType::kFloat32, keys, "the keys");
+  expect_input(node, Op::kCache, DType::kFloat32, {node.shape(Op::kCache, 2)[0], keys[1] * op.keys_in_page()},
+               "the cache");
+  expect_input(node, Op::kPositions, DType::kInt32, {keys[0]}, "the positions");
+  expect_input(node, Op::kSequences, DType::kInt32, {keys[0]}, "the sequences");
+  expect_input(node, Op::kBlockTable, DType::kInt32, table, "the block table");
+  node.set_shape({keys[0], table[1]});
 }
 
 void infer_sample(Inference& node) {
@@ -273,6 +295,11 @@ constexpr Schema kLanguageSchemas[] = {
      .shapes = infer_paged_attention},
     {.name = "doppio.Rotate", .inputs = {3}, .shapes = same_shape, .expand = expand_rotate},
     {.name = "doppio.Sample", .inputs = {3}, .types = gives<DType::kInt32>, .shapes = infer_sample},
+    {.name = "doppio.SelectPositions",
+     .inputs = {6},
+     .updates = inputs_at(SelectPositions::kCache),
+     .types = gives<DType::kInt32>,
+     .shapes = infer_select_positions},
 };
 
 }  // namespace

@@ -66,14 +66,15 @@ struct Rotate {
 // doppio.PagedAttention(projections [T,(heads + 2 kv_heads) depth], cache uint8[pages,page_bytes],
 //                       positions int32[T], sequences int32[T], starts int32[S+1], block_table int32[S,P],
 //                       cosines [T,R/2]?, sines [T,R/2]?, query_norm [depth]?, key_norm [depth]?,
-//                       value_norm [depth]?, sinks [heads]?, last_seen int32[T]?)
+//                       value_norm [depth]?, sinks [heads]?, last_seen int32[T]?, selected int32[T,P]?)
 //   -> [T,heads depth]
 //
 // A token's projections are its queries, keys and values. Each is RMS-normalised, and each query and key has
 // its first R numbers rotated, if those inputs are there. Keys and values are written to the cache; then each
 // query attends to its sequence's positions up to its own, or to the last `window` of them. A head's sink is
 // one more score in its softmax, with no value. An image's tokens may see later ones of the same step, up to
-// `last_seen`, which does not fall along a sequence.
+// `last_seen`, which does not fall along a sequence. With `selected`, a token sees only the positions whose
+// bits are set there, in a word for each page; at least one must be.
 //
 // In latent attention the keys are the values too, so the projections and the cache have only keys.
 //
@@ -102,6 +103,7 @@ struct PagedAttention {
     kValueNorm,
     kSinks,
     kLastSeen,
+    kSelected,
     kInputCount
   };
   enum Role { kBoth, kWrite, kRead };
@@ -131,6 +133,27 @@ struct PagedAttention {
 
   static PagedAttention read(const Attributes& attributes);
   Attributes write() const;
+};
+
+// doppio.SelectPositions(queries [T,heads depth], keys [T,depth], cache [pages,keys_in_page depth],
+//                        positions int32[T], sequences int32[T], block_table int32[S,P]) -> int32[T,P]
+//
+// It makes PagedAttention's `selected`. A sequence's positions are in groups, and the key of a group's last
+// token is kept as the group's. A token scores each whole group so far by the sum over its heads of max(query
+// . key, 0). It sees the best `kept_groups`, the first among equals, and the positions after the last whole
+// group.
+struct SelectPositions {
+  enum Input : size_t { kQueries, kKeys, kCache, kPositions, kSequences, kBlockTable };
+
+  int64_t group_size;
+  int64_t kept_groups;
+
+  int64_t keys_in_page() const { return ceil_div(PagedAttention::kPageSize, group_size); }
+
+  static SelectPositions read(const Attributes& attributes) {
+    return {attributes.integer("group_size"), attributes.integer("kept_groups")};
+  }
+  Attributes write() const { return {{"group_size", group_size}, {"kept_groups", kept_groups}}; }
 };
 
 // doppio.Sample(logits [S,V], settings [S,8], history int32[S,W]) -> int32[S]

@@ -245,7 +245,24 @@ Families families() {
   Family with_images = text;
   with_images.model_type = "gemma4";
   with_images.config_part = "text_config";
-  return {text, with_images};
+
+  // These have no image encoder apart from the model, and no embeddings for each layer.
+  Family unified_text = text;
+  unified_text.model_type = "gemma4_unified_text";
+  static const std::string defaults = [&] {
+    Json keys = Json::parse(text.defaults);
+    keys.set("max_position_embeddings", 262144);
+    keys.set("sliding_window", 1024);
+    keys.set("hidden_size_per_layer_input", 0);
+    keys.set("use_bidirectional_attention", "vision");
+    return keys.dump();
+  }();
+  unified_text.defaults = defaults.c_str();
+  unified_text.names.ignored.push_back("vision_embedder.*");
+  Family unified = unified_text;
+  unified.model_type = "gemma4_unified";
+  unified.config_part = "text_config";
+  return {text, with_images, unified_text, unified};
 }
 
 }  // namespace doppio::models::gemma4

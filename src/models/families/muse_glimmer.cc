@@ -43,6 +43,7 @@ Head build(DecoderGraph& model) {
 void convert(Conversion& conversion) {
   const Config& config = conversion.config();
   conversion.expect_activation("hidden_activation", "silu");
+  Config(conversion.root(), "{}").ignore({"out_hidden_size"});
   conversion.convert_decoder_sizes();
   conversion.set_real("final_logit_softcapping", config.positive("final_logit_softcapping"));
   conversion.set_real("logit_scale", config.positive("output_multiplier"));

@@ -1,4 +1,6 @@
 // Qwen3.5 and Qwen3-Next, dense or with experts. Most of their layers are gated delta nets.
+#include "models/families/qwen35.h"
+
 #include "models/decoder_graph.h"
 #include "models/folder/conversion.h"
 #include "models/folder/rearrangement.h"
@@ -14,15 +16,6 @@ Term attend(const Block& block, const Term& x, const nn::Rotation& rotate) {
   return block.output(block.attend(heads, {}) * nn::activate(gates, "sigmoid"));
 }
 
-// Files have the gate as a matrix of one row, or as a vector.
-Term shared_expert(const Block& block, const Term& x) {
-  const int64_t width = x->dim(1).value();
-  const Shape shape = block.rows_of("ffn_gate_inp_shexp") == width ? Shape{width} : Shape{1, width};
-  const Term gate =
-      (x * block.scope().parameter("ffn_gate_inp_shexp.weight", shape)).reduce("ReduceSum", {1});
-  return block.shared_expert(x, "silu") * nn::activate(gate, "sigmoid");
-}
-
 Head build(DecoderGraph& model, bool is_tiled) {
   const nn::Rotation rotate = model.rotation({.has_three_axes = model.takes_images()});
   model.settings().ignore("rope.dimension_sections");
@@ -34,7 +27,7 @@ Head build(DecoderGraph& model, bool is_tiled) {
     x = x + (block.has("ssm_out") ? nn::gated_delta_net(model.step(), block.scope(), hidden, recurrent)
                                   : attend(block, hidden, rotate));
     hidden = block.rms_norm("post_attention_norm", x);
-    x = block.has_experts() ? block.experts(hidden, mixture, x + shared_expert(block, hidden))
+    x = block.has_experts() ? block.experts(hidden, mixture, x + block.gated_shared_expert(hidden))
                             : x + block.down(block.gate(hidden, "silu"));
   }
   return {model.rms_norm("output_norm", x)};

@@ -60,6 +60,7 @@ class Conversion {
   void set_integers(std::string_view name, const Integers& values) {
     metadata().set_integers(key_of(name), values);
   }
+  Integers integers(std::string_view name) { return metadata().integers(key_of(name)); }
   void set_layer_flags(std::string_view name, FunctionRef<bool(int64_t layer)> holds);
   void add_tensor(const std::string& name, const std::vector<float>& numbers);
 

@@ -31,14 +31,18 @@ int64_t remove_number(std::string_view& name) {
 }
 
 std::string rename_module(std::string_view module, std::span<const Renaming> table) {
-  constexpr std::string_view kExperts = "experts.";
-  const size_t start = module.find(kExperts);
-  std::string_view rest =
-      module.substr(start == std::string_view::npos ? module.size() : start + kExperts.size());
-  const int64_t expert = remove_number(rest);
-  if (expert < 0) return std::string(look_up(table, module));
-  const std::string_view renamed = look_up(table, text("{}{}*.{}", module.substr(0, start), kExperts, rest));
-  return renamed.empty() ? "" : text("{}.{}", renamed, expert);
+  for (const std::string_view list : {"experts.", "shard_"}) {
+    const size_t start = module.find(list);
+    if (start == std::string_view::npos) continue;
+    const char* first = module.data() + start + list.size();
+    uint32_t number = 0;
+    const std::string_view rest =
+        module.substr(std::from_chars(first, module.data() + module.size(), number).ptr - module.data());
+    if (rest.data() == first) continue;
+    const std::string_view renamed = look_up(table, text("{}{}*{}", module.substr(0, start), list, rest));
+    return renamed.empty() ? "" : text("{}.{}", renamed, number);
+  }
+  return std::string(look_up(table, module));
 }
 
 // Empty if the table has no place for it.

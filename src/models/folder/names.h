@@ -20,7 +20,7 @@ struct Names {
   std::string_view stack = {};  // The list of layers, which is GGUF's "blk".
 
   // The first that matches counts. A parameter that is no module's weight or bias has its whole name here,
-  // and a star stands for an expert's number.
+  // and a star stands for the number of an expert or a shard.
   std::vector<Renaming> layer = {};
 
   std::string_view rearranged =

@@ -13,49 +13,50 @@ void expect_within(const Integers& order, int64_t size) {
     fail(Fault::kInvalidFile, "it has {} rows or columns, but the model's sizes make it larger", size);
 }
 
-// Each expert's matrix is some rows of a tensor.
-struct ExpertRows {
-  PendingTensor tensor;
-  int64_t first;
-};
-
-// Matrices that differ in more than their bytes become float32.
-PendingTensor stack_of(const std::vector<ExpertRows>& parts, int64_t rows, int64_t columns) {
-  const Shape shape = {std::ssize(parts), rows, columns};
-  const auto read = [=] {
-    std::vector<EncodedTensor> sources;
-    Tensors bytes;
-    for (const ExpertRows& part : parts) bytes.push_back(sources.emplace_back(part.tensor.read()).bytes);
-    const bool are_alike = std::ranges::all_of(sources, [&](const EncodedTensor& source) {
-      return source.encoding == sources[0].encoding && source.scale == 1 && !source.columns;
-    });
-    const Encoding encoding = are_alike ? sources[0].encoding : Encoding::kF32;
-    const int64_t size = row_bytes(encoding, columns);
-    const auto fill = [=](int64_t begin, int64_t end, std::byte* target) {
-      for (int64_t row = begin; row < end; ++row, target += size) {
-        const EncodedTensor& source = sources[row / rows];
-        const int64_t own = parts[row / rows].first + row % rows;
-        if (are_alike) {
-          std::memcpy(target, source.bytes.rows(own, own + 1).transient().bytes(), size);
-        } else {
-          source.decode_rows(own, own + 1, reinterpret_cast<float*>(target));
-        }
+// One matrix after another. Those that differ in more than their bytes become float32.
+EncodedTensor concatenated(const std::vector<PendingTensor>& parts, const Shape& shape) {
+  std::vector<EncodedTensor> sources;
+  Tensors bytes;
+  Integers ends;
+  for (const PendingTensor& part : parts) {
+    bytes.push_back(sources.emplace_back(part.read()).bytes);
+    ends.push_back((ends.empty() ? 0 : ends.back()) + part.shape[0]);
+  }
+  const bool are_alike = std::ranges::all_of(sources, [&](const EncodedTensor& source) {
+    return source.encoding == sources[0].encoding && source.scale == 1 && !source.columns;
+  });
+  const Encoding encoding = are_alike ? sources[0].encoding : Encoding::kF32;
+  const int64_t size = row_bytes(encoding, shape.back());
+  const auto fill = [=](int64_t begin, int64_t end, std::byte* target) {
+    for (auto part = std::ranges::upper_bound(ends, begin) - ends.begin(); begin < end; ++part) {
+      const int64_t first = begin - (ends[part] - sources[part].shape[0]);
+      const int64_t count = std::min(end, ends[part]) - begin;
+      if (are_alike) {
+        std::memcpy(target, bytes[part].rows(first, first + count).transient().bytes(), count * size);
+      } else {
+        sources[part].decode_rows(first, first + count, reinterpret_cast<float*>(target));
       }
-    };
-    return EncodedTensor{encoding, shape, Tensor::deferred(shape[0] * rows, size, bytes, fill)};
+      begin += count;
+      target += count * size;
+    }
   };
-  return {shape, read};
+  return {encoding, shape, Tensor::deferred(ends.back(), size, bytes, fill)};
 }
 
+// Experts become a stack, and a table's shards one matrix.
 void join_apart(std::map<std::string, PendingTensor>& tensors, const std::string& module) {
-  std::vector<ExpertRows> parts;
-  while (auto entry = tensors.extract(text("{}.{}.weight", module, parts.size())))
-    parts.push_back({entry.mapped(), 0});
-  const Shape shape = parts[0].tensor.shape;
-  if (shape.size() != 2 ||
-      !std::ranges::all_of(parts, [&](const auto& part) { return part.tensor.shape == shape; }))
-    fail(Fault::kInvalidFile, "the experts of {} are not matrices of one size", module);
-  tensors[module + ".weight"] = stack_of(parts, shape[0], shape[1]);
+  const bool is_stack = module.ends_with("_exps");
+  std::vector<PendingTensor> parts;
+  int64_t rows = 0;
+  while (auto entry = tensors.extract(text("{}.{}.weight", module, parts.size()))) {
+    const Shape& shape = parts.emplace_back(entry.mapped()).shape;
+    if (shape.size() != 2 || shape[1] != parts[0].shape[1] || (is_stack && shape != parts[0].shape))
+      fail(Fault::kInvalidFile, "the parts of {} are not matrices of one size", module);
+    rows += shape[0];
+  }
+  const Shape& first = parts[0].shape;
+  const Shape shape = is_stack ? Shape{std::ssize(parts), first[0], first[1]} : Shape{rows, first[1]};
+  tensors[module + ".weight"] = {shape, [=] { return concatenated(parts, shape); }};
 }
 
 void split_gates(std::map<std::string, PendingTensor>& tensors, const std::string& layer) {
@@ -175,14 +176,14 @@ void change_in_layers(CheckpointIndex& index, std::string_view name,
 }
 
 void stack_experts(CheckpointIndex& index) {
-  constexpr std::string_view kFirstApart = "_exps.0.weight";
+  constexpr std::string_view kFirstApart = ".0.weight";
   constexpr std::string_view kJoined = "ffn_gate_up_exps.weight";
   if (!index.header.config) return;
   std::vector<std::string> names;
   for (const auto& entry : index.tensors) names.push_back(entry.first);
   for (const std::string& name : names) {
     if (name.ends_with(kFirstApart))
-      join_apart(index.tensors, name.substr(0, name.size() - kFirstApart.size()) + "_exps");
+      join_apart(index.tensors, name.substr(0, name.size() - kFirstApart.size()));
     if (name.ends_with(kJoined)) split_gates(index.tensors, name.substr(0, name.size() - kJoined.size()));
   }
 }

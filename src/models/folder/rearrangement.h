@@ -27,7 +27,8 @@ PendingTensor negated_exponential(const PendingTensor& tensor);
 void change_in_layers(CheckpointIndex& index, std::string_view name,
                       const std::function<PendingTensor(const PendingTensor&)>& change);
 
-// A model runs on its experts' matrices wherever they lie. For a GGUF file, this gives each role one tensor.
+// A model runs on its experts' matrices, and its tables' shards, wherever they lie. For a GGUF file, this
+// gives each role one tensor.
 void stack_experts(CheckpointIndex& index);
 
 }  // namespace doppio::models

@@ -38,8 +38,8 @@ PendingTensor convert_plain(const Entry& entry, const std::string& name, const S
                             const Layout& layout) {
   const EncodedTensor view = view_of(entry);
   if (entry.shape.size() == 1) {
-    const bool adds_one = storage.norms_omit_one && name.ends_with("norm.weight") &&
-                          !name.ends_with("ssm_norm.weight") &&
+    const bool adds_one = storage.norms_omit_one && name.find("norm") != std::string::npos &&
+                          name.ends_with(".weight") && !name.ends_with("ssm_norm.weight") &&
                           !(storage.has_whole_final_norm && name == "output_norm.weight");
     return {entry.shape, [=] {
               std::vector<float> numbers = view.to_float32().to_floats();
@@ -62,6 +62,7 @@ PendingTensor convert_tensor(Entry entry, const Entry* scale, const std::string&
   const bool is_short_convolution = has_gguf_names && name.find("conv") != std::string::npos;
   if (is_short_convolution && entry.shape.size() == 3 && entry.shape[1] == 1)
     entry.shape = {entry.shape[0], entry.shape[2]};
+  if (entry.shape.empty() && name.ends_with(".scale")) entry.shape = {1};
   const size_t most_axes = name.ends_with("_exps.weight") ? 3 : 2;
   const bool is_odd = has_gguf_names && (entry.shape.empty() || entry.shape.size() > most_axes);
   if (is_odd || entry.bytes.size() == 0) {
@@ -139,7 +140,8 @@ EncodedTensor encode_floats(const std::vector<float>& numbers, Shape shape) {
 
 void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, CheckpointIndex& index) {
   const bool is_packed = layout.ternary == Ternary::kTimesScale || layout.ternary == Ternary::kOverScale;
-  const auto add = [&](const std::string& original, FunctionRef<PendingTensor(const std::string&)> convert) {
+  const auto add = [&](const std::string& original,
+                       FunctionRef<std::optional<PendingTensor>(const std::string&)> convert) {
     within(text("tensor \"{}\"", original), [&] {
       const std::optional<std::string> name = rename(original, family, layout.layers, layout.skipped_layers);
       index.header.has_image_encoder |= original.find("vision_tower.") != std::string::npos ||
@@ -147,7 +149,8 @@ void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, 
       if (!name) return;
       expect_place_for_bias(*name, layout);
       if (index.tensors.contains(*name)) fail(Fault::kInvalidFile, "another tensor is {} too", *name);
-      index.tensors[*name] = in_gguf_order(convert(*name), *name, family, layout);
+      if (const auto tensor = convert(*name))
+        index.tensors[*name] = in_gguf_order(*tensor, *name, family, layout);
     });
   };
 
@@ -162,7 +165,14 @@ void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, 
   for (const auto& entry : entries) {
     if (is_packed && entry.first.ends_with(".weight_scale")) continue;
     const auto scale = is_packed ? entries.find(entry.first + "_scale") : entries.end();
-    add(entry.first, [&](const std::string& name) {
+    add(entry.first, [&](const std::string& name) -> std::optional<PendingTensor> {
+      const Entry& stored = entry.second;
+      if (family.decoder != nullptr && stored.dtype == DType::kInt64 && stored.shape.size() == 1) {
+        // GGUF keeps a list of integers as a key.
+        index.header.metadata.set(text("{}.{}", family.architecture, name),
+                                  stored.bytes.reinterpreted(stored.dtype, stored.shape).clone());
+        return std::nullopt;
+      }
       return convert_tensor(entry.second, scale == entries.end() ? nullptr : &scale->second, name, family,
                             layout);
     });

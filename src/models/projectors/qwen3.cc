@@ -113,8 +113,8 @@ void convert(const ProjectorFolder& folder) {
 
 ProjectorKind qwen3_projector() {
   return {.type = "qwen3vl_merger",
-          .architectures = {"qwen35", "qwen35moe"},
-          .model_types = {"qwen3_5", "qwen3_5_moe"},
+          .architectures = {"qwen35", "qwen35moe", "qwen4exp"},
+          .model_types = {"qwen3_5", "qwen3_5_moe", "qwen4_exp", "qwen4_moe", "qwen4"},
           .placeholder = "<|image_pad|>",
           .usual = {.merge = 2, .rotary_base = 10000},
           .usual_tokens = {64, 4096},

@@ -73,7 +73,7 @@ TEST(BlockLinear, TheLargestCodesAndActivationsDoNotOverflow) {
   constexpr int64_t kDepth = 256;
   for (const Encoding encoding : every_encoding()) {
     const EncodingInfo& info = info_of(encoding);
-    if (info.is_float()) continue;
+    if (info.is_float() || info.float_type == DType::kFloat8E4m3fn) continue;
     // Each byte that changes no scale holds codes.
     const Tensor weight = random_weights(encoding, 3, kDepth);
     const uint8_t extremes[] = {0x00, 0xFF, 0x80};
@@ -84,7 +84,7 @@ TEST(BlockLinear, TheLargestCodesAndActivationsDoNotOverflow) {
       unpack(encoding, weight.bytes(), 3 * kDepth, before);
       const uint8_t old = std::exchange(byte, extremes[index / weight.shape()[1]]);
       unpack(encoding, weight.bytes(), 3 * kDepth, after);
-      if (before.codes == after.codes) byte = old;
+      if (before.scales != after.scales || before.minimums != after.minimums) byte = old;
     }
     for (const int64_t rows : {2, 4}) {
       SCOPED_TRACE(text("{}, {} rows", info.name, rows));
@@ -142,6 +142,13 @@ TEST(BlockLinear, Float32WeightsLoseNothingWhetherOrNotFloat16HoldsThem) {
     EXPECT_EQ(load(product_of(identity, weight, Encoding::kF32)).session->run({identity})[0].to_floats(),
               numbers);
   }
+}
+
+TEST(BlockLinear, RefusesAnEightBitWeightThatIsNotANumber) {
+  const Tensor x = whole_activations(1, 32);
+  const Tensor weight = random_weights(Encoding::kF8E4m3, 5, 32);
+  weight.data<uint8_t>()[70] = 0xFF;
+  EXPECT_THROW(load(product_of(x, weight, Encoding::kF8E4m3)).session->run({x}), Error);
 }
 
 TEST(BlockLinear, PassesOnANaN) {

@@ -51,6 +51,7 @@ class CudaAttention : public Cuda {
   double rotated_share_ = 1;
   bool has_norms_ = false;
   bool has_extras_ = false;  // Sinks, a norm for the values, and tokens that see the rest of their run of 20.
+  bool has_selection_ = false;
   double largest_value_ = 1;
 
  private:
@@ -91,7 +92,21 @@ class CudaAttention : public Cuda {
             norm(),
             has_extras_ ? norm() : Input(),
             has_extras_ ? Input(random(kFloat, {op.heads}, -2, 4)) : Input(),
-            has_extras_ ? Input(Tensor::from(last_seen)) : Input()};
+            has_extras_ ? Input(Tensor::from(last_seen)) : Input(),
+            has_selection_ ? Input(selection(positions)) : Input()};
+  }
+
+  // Every third word hides its whole page, but a token always sees itself.
+  Tensor selection(const Numbers& positions) const {
+    std::mt19937 bits(positions.size());
+    Numbers words;
+    for (const int32_t position : positions) {
+      for (int32_t page = 0; page < table_width_; ++page) {
+        const uint32_t own = position >= 0 && position / 32 == page ? 1U << position % 32 : 0;
+        words.push_back(static_cast<int32_t>((words.size() % 3 == 0 ? 0 : bits()) | own));
+      }
+    }
+    return Tensor::from(words, {std::ssize(positions), table_width_});
   }
 
   Numbers lengths_;
@@ -124,6 +139,53 @@ TEST_F(CudaAttention, TakesSinksAValueNormAndTokensThatSeeAhead) {
     for (const int64_t window : {0, 9})
       expect_steps({.heads = 6, .kv_heads = 2, .depth = depth, .window = window, .epsilon = 0.1F},
                    kMixedSteps);
+  }
+}
+
+TEST_F(CudaAttention, SeesOnlyTheSelectedPositions) {
+  has_selection_ = true;
+  for (const int64_t depth : {40, 64, 256})
+    expect_steps({.heads = 6, .kv_heads = 2, .depth = depth}, kMixedSteps);
+  table_width_ = 40;
+  expect_steps({.heads = 4, .kv_heads = 2, .depth = 64}, {{1100, 0}, {1, 0}, {1, 0}});
+}
+
+// Small integers make the scores exact, and many of them equal.
+TEST_F(Cuda, SelectsThePositionsThatTheCpuSelects) {
+  constexpr int64_t kDepth = 24;
+  constexpr int32_t kPages = 40;
+  const auto integers = [&](const Shape& shape) {
+    const Tensor numbers = random(kFloat, shape, -3, 3);
+    for (float& number : std::span(numbers.data<float>(), numbers.size())) number = std::round(number);
+    return numbers;
+  };
+  Numbers table(size_t{2} * kPages);
+  std::iota(table.rbegin(), table.rend(), 0);
+  for (const SelectPositions op : {SelectPositions{1, 50}, {3, 7}, {4, 280}, {64, 2}}) {
+    const Network network = single("doppio.SelectPositions", op.write());
+    std::unique_ptr<Session> device;
+    std::unique_ptr<Session> plain;
+    int32_t lengths[2] = {};
+    for (const Numbers& step : Steps{{1200, 5}, {1, 1}, {0, 70}, {1, 1}}) {
+      Numbers positions;
+      Numbers sequences;
+      for (const int32_t sequence : {0, 1}) {
+        for (int token = 0; token < step[sequence]; ++token) positions.push_back(lengths[sequence]++);
+        sequences.resize(positions.size(), sequence);
+      }
+      const Inputs inputs = {integers({std::ssize(positions), 3 * kDepth}),
+                             integers({std::ssize(positions), kDepth}),
+                             state(kFloat, {std::ssize(table), op.keys_in_page() * kDepth}),
+                             Tensor::from(positions),
+                             Tensor::from(sequences),
+                             Tensor::from(table, {2, kPages})};
+      if (!device) {
+        device = load(network, inputs, options_);
+        plain = load(network, inputs, {});
+      }
+      EXPECT_EQ(device->run(variables(inputs))[0].to_integers(),
+                plain->run(variables(inputs))[0].to_integers());
+    }
   }
 }
 

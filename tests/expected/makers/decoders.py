@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-import transformers
 from case import Case
 from random_weights import randomize
-from tiny_models import CASES, SIZES
+from tiny_models import CASES, SIZES, build
 
 VOCABULARY = 32
 SMALL = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 16, "num_attention_heads": 2}
@@ -22,6 +21,17 @@ VARIANTS = {
     "qwen3-moe": {},
     "qwen3.5-moe": RECURRENT,
     "qwen3-next": RECURRENT,
+    "gemma4-shared": {
+        "num_hidden_layers": 4,
+        "global_head_dim": 16,
+        "vocab_size_per_layer_input": VOCABULARY,
+    },
+    "gemma4-moe": {"global_head_dim": 16},
+    "gpt-oss-limited": {},
+    "deepseek": {"num_key_value_heads": 2, "kv_lora_rank": 16, "qk_nope_head_dim": 8, "v_head_dim": 8},
+    "muse-glimmer": {},
+    "flash-next": RECURRENT
+    | {"indexer_head_dim": 8, "hc_count": 2, "hc_lowrank": 4, "ngram_vocab_size_base": 20},
     "lfm2-moe": {},
     "nemotron-h-latent": {"mamba_head_dim": 4, "ssm_state_size": 8},
 }
@@ -45,15 +55,14 @@ for name in [
     settings |= VARIANTS.get(name, {})
     settings |= {key: 8 for key in settings if key.endswith("_intermediate_size")}
     if "layer_types" in settings:
-        settings["layer_types"] = settings["layer_types"][:2]
+        settings["layer_types"] = settings["layer_types"][: settings["num_hidden_layers"]]
     if "head_dim" in settings:
         settings["head_dim"] = 8
     if model_type == "gpt2":
         del settings["num_key_value_heads"]
         settings |= {"n_inner": settings.pop("intermediate_size"), "max_position_embeddings": 80}
-    config = transformers.AutoConfig.for_model(model_type, **settings)
     torch.manual_seed(0)
-    model = randomize(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
+    model = randomize(build(model_type, settings))
 
     case = Case(name)
     case.save_model(model)

@@ -31,6 +31,7 @@ Family sampling();
 Family selection();
 Family sequences();
 Family slots();
+Family sparse_attention();
 Family strings();
 Family transforms();
 Family updates();

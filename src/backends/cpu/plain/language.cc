@@ -64,6 +64,10 @@ class Attention {
       const Vector key = load(slot(token, position, kv_head, kKey));
       const double score = op_.scale * std::inner_product(key.begin(), key.end(), query.begin(), 0.0);
       scores.push_back(op_.soft_cap != 0 ? op_.soft_cap * std::tanh(score / op_.soft_cap) : score);
+      const auto* selected = frame_.input<uint32_t>(Op::kSelected);
+      if (selected != nullptr &&
+          (selected[token * table_width_ + position / Op::kPageSize] >> position % Op::kPageSize & 1) == 0)
+        scores.back() = -INFINITY;
     }
 
     const double largest = scores.empty() ? 0 : *std::max_element(scores.begin(), scores.end());

@@ -8,10 +8,10 @@ namespace doppio::cpu {
 namespace {
 
 constexpr plain::Family (*kFamilies[])() = {
-    plain::elementwise,      plain::experts,    plain::generators, plain::indexing,  plain::language,
-    plain::linear_attention, plain::movement,   plain::pooling,    plain::products,  plain::recurrent,
-    plain::reduction,        plain::sampling,   plain::selection,  plain::sequences, plain::slots,
-    plain::strings,          plain::transforms, plain::updates,
+    plain::elementwise,      plain::experts,  plain::generators, plain::indexing,  plain::language,
+    plain::linear_attention, plain::movement, plain::pooling,    plain::products,  plain::recurrent,
+    plain::reduction,        plain::sampling, plain::selection,  plain::sequences, plain::slots,
+    plain::sparse_attention, plain::strings,  plain::transforms, plain::updates,
 };
 
 plain::Entry find_entry(std::string_view op) {

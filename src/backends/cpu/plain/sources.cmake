@@ -16,6 +16,7 @@ set(plain_sources
   plain/selection.cc
   plain/sequences.cc
   plain/slots.cc
+  plain/sparse_attention.cc
   plain/strings.cc
   plain/transforms.cc
   plain/unary.cc

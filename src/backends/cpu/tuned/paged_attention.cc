@@ -175,15 +175,17 @@ class Run {
     const int32_t* positions = frame_.input<int32_t>(Op::kPositions);
     const int32_t* last_seen = frame_.input<int32_t>(Op::kLastSeen);
     if (last_seen == nullptr) last_seen = positions;
+    const auto* selected = frame_.input<uint32_t>(Op::kSelected);
+    if (selected != nullptr) selected += block.first * geometry_.table_width;
     const int64_t end = last_seen[block.first + block.count - 1] + 1;
     const int64_t pages = ceil_div(end, Op::kPageSize) - first_page;
     const auto edge = [&](int64_t index) { return (first_page + pages * index / parts_) * Op::kPageSize; };
     const int64_t area = geometry_.rows() * geometry_.result_stride();
-    language_table().attend({cache_of(block.first, head_of(unit)), block.count, group,
-                             positions + block.first, last_seen + block.first, edge(part),
-                             std::min(edge(part + 1), end), op_.window, op_.soft_cap, queries, queries + area,
-                             partial, geometry_.result_stride(), partial + area,
-                             partial + area + geometry_.rows(), queries + geometry_.score_floats()});
+    language_table().attend(
+        {cache_of(block.first, head_of(unit)), block.count, group, positions + block.first,
+         last_seen + block.first, selected, geometry_.table_width, edge(part), std::min(edge(part + 1), end),
+         op_.window, op_.soft_cap, queries, queries + area, partial, geometry_.result_stride(),
+         partial + area, partial + area + geometry_.rows(), queries + geometry_.score_floats()});
   }
 
   // Each part counts by its sum of weights, once all are measured from the same largest score.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <map>
 
 #include "core/convert.h"
 #include "core/fork.h"
@@ -41,16 +42,22 @@ kernels::ScaleType scale_type_of(DType dtype) {
   return dtype == DType::kFloat16 ? ScaleType::kFloat16 : ScaleType::kBfloat16;
 }
 
+const uint16_t* folded_points_of(const Grid& grid) {
+  static Mutex mutex;
+  static std::map<const Grid*, std::vector<uint16_t>> tables;
+  const std::lock_guard lock(mutex);
+  std::vector<uint16_t>& table = tables[&grid];
+  for (const uint32_t point : grid.points.subspan(table.size()))
+    table.push_back(static_cast<uint16_t>(point | point >> (grid.point_words() == 1 ? 14 : 12)));
+  return table.data();
+}
+
 kernels::GridFormat grid_format_of(const Grid& grid, int group_size) {
-  return {grid.points.data(),
-          grid.point_words(),
-          grid.high_bits,
-          grid.has_sign_word(),
-          grid.signs == GridSigns::kEven,
-          grid.first_sign_bit(),
-          grid.signs == GridSigns::kOnePerPoint ? 1 : 0,
-          grid.first_sub_scale_bit(),
-          grid.sub_scale_bits,
+  return {grid.points.data(),          folded_points_of(grid),
+          grid.point_words(),          grid.high_bits,
+          grid.has_sign_word(),        grid.signs == GridSigns::kEven,
+          grid.first_sign_bit(),       grid.signs == GridSigns::kOnePerPoint ? 1 : 0,
+          grid.first_sub_scale_bit(),  grid.sub_scale_bits,
           grid.extra_bytes(group_size)};
 }
 
@@ -223,6 +230,7 @@ void put_float8(const EncodingInfo& info, const std::byte* row, const PanelMatri
       convert_elements(row, info.scale_type, &scale, DType::kFloat32, 1);
       row += element_size(info.scale_type);
     }
+    expect_float8_numbers(row, matrix.span);
     writer.put(scale);
     put_floats<uint8_t>(row, matrix.span, writer);
   }
