@@ -75,7 +75,7 @@ struct Codebook {
       : sharing(matrix.sharing),
         zero(__float2half2_rn(-matrix.offset * kCodeUnit)),
         levels{matrix.levels[0], matrix.levels[1], matrix.levels[2], matrix.levels[3]},
- grid(matrix.grid) {}
+        grid(matrix.grid) {}
 };
 
 // One lane's share of a tile.
@@ -261,7 +261,8 @@ __device__ __forceinline__ void with_tile_of(TileFormat format, Function functio
   constexpr int kPoints = 8 | kSub | TileFormat::kGrid;
   call_if_among<4, 2 | TileFormat::kSigns, 2, 8, kHalfBits, 5, 4 | kMinimum, 5 | kMinimum, 4 | kLevels,
                 4 | kLevels | kSub, 3 | kSub, 6 | kSub, 2 | kMinimum | kSub, 4 | kMinimum | kSub,
-                5 | kMinimum | kSub, 4 | kFloats | kSub, 8 | kFloats, 8 | kMinimum, 1, kPoints, kPoints | TileFormat::kNarrowPoints, kPoints | TileFormat::kShifts>(format.code, function);
+                5 | kMinimum | kSub, 4 | kFloats | kSub, 8 | kFloats, 8 | kMinimum, 1, kPoints,
+                kPoints | TileFormat::kNarrowPoints, kPoints | TileFormat::kShifts>(format.code, function);
 }
 
 #endif

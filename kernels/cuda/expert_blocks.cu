@@ -168,7 +168,10 @@ class ExpertBlock {
   float sums_[2][kTokenTiles][4] = {};
 };
 
-__device__ inline void multiply_expert_block(const ProductArguments& arguments) { ExpertBlock(arguments).run(); }
+// A call would copy the arguments to local memory.
+__device__ __forceinline__ void multiply_expert_block(const ProductArguments& arguments) {
+  ExpertBlock(arguments).run();
+}
 
 DOPPIO_BOUNDED_KERNEL(multiply_expert_blocks, ProductArguments, kBlockThreads, 2, multiply_expert_block)
 
