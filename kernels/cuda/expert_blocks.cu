@@ -102,24 +102,23 @@ class ExpertBlock {
         tiles[0].decode(part, book, left[0]);
         tiles[1].decode(part, book, left[1]);
         const uint4* activations = reinterpret_cast<const uint4*>(stage) + part * kBlockTokens * kRunsPerRow + lane_;
-        add_products<0>(left, activations);
-        if (tokens_ > kBlockTokens / 2) add_products<kTokenTiles / 2>(left, activations);
+#pragma unroll
+        for (int first = 0; first < kTokenTiles; first += 2) {
+          if (first == 0 || first * kFewTokens < tokens_) add_products(first, left, activations);
+        }
       }
     }
   }
 
-  // For half of the tokens.
-  template <int kFirst>
-  __device__ void add_products(const uint32_t (&left)[2][2][4], const uint4* activations) {
-    uint4 right[kTokenTiles / 2];
+  // For two tiles of tokens. More would not fit in the registers.
+  __device__ __forceinline__ void add_products(int first, const uint32_t (&left)[2][2][4], const uint4* activations) {
+    const uint4 right[2] = {activations[first * kWarpSize], activations[(first + 1) * kWarpSize]};
 #pragma unroll
-    for (int tile = 0; tile < kTokenTiles / 2; ++tile) right[tile] = activations[(kFirst + tile) * kWarpSize];
+    for (int index = 0; index < 4; ++index)
+      multiply_add<__half>(sums_[index % 2][first + index / 2], left[index % 2][0], right[index / 2].x, right[index / 2].y);
 #pragma unroll
-    for (int index = 0; index < kTokenTiles; ++index)
-      multiply_add<__half>(sums_[index % 2][kFirst + index / 2], left[index % 2][0], right[index / 2].x, right[index / 2].y);
-#pragma unroll
-    for (int index = 0; index < kTokenTiles; ++index)
-      multiply_add<__half>(sums_[index % 2][kFirst + index / 2], left[index % 2][1], right[index / 2].z, right[index / 2].w);
+    for (int index = 0; index < 4; ++index)
+      multiply_add<__half>(sums_[index % 2][first + index / 2], left[index % 2][1], right[index / 2].z, right[index / 2].w);
   }
 
   template <bool kIsGated>
