@@ -51,7 +51,10 @@ inline Tensor random_weights(Encoding encoding, int64_t rows, int64_t depth, flo
   for (std::byte* block = blocks.data(); block != blocks.data() + blocks.size();) {
     std::generate_n(block, info.block_bytes, [&] { return static_cast<std::byte>(generator()); });
     decode(encoding, block, info.block_size, weights.data());
-    if (is_under(high) && !is_under(low)) block += info.block_bytes;
+    // A real zero point is among the codes. One far outside makes a group's weights nearly equal.
+    const auto [least, most] = std::ranges::minmax(weights);
+    if (is_under(high) && !is_under(low) && (!info.has_zero_point || least * most <= 0))
+      block += info.block_bytes;
   }
 
   Tensor matrix = Tensor::allocate(DType::kUint8, {rows, row_bytes(encoding, depth)});

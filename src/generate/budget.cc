@@ -88,7 +88,9 @@ Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::Lay
                              ? free_bytes
                              : static_cast<uint64_t>(options.memory_share * static_cast<double>(free_bytes));
   const uint64_t room = std::clamp(share, fixed, allowed) - fixed;
-  const auto spare = static_cast<int64_t>(room - (is_limited && allowed <= share ? 0 : room / 10));
+  const uint64_t usable = room - (is_limited && allowed <= share ? 0 : room / 10);
+  // An image encoder is loaded later, if at all, and works in as much again as its weights take.
+  const auto spare = static_cast<int64_t>(usable - std::min(2 * dimensions.encoder_bytes, usable * 3 / 4));
 
   // Further slots may take half of what the least cache leaves, and further windows half of the rest. Those
   // that no sequence holds keep the ends of recent prompts.

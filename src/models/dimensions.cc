@@ -161,6 +161,10 @@ Dimensions Dimensions::read(const Checkpoint& checkpoint) {
     const bool stays_in_file = has_ngrams && name.find("per_layer_token_embd") != std::string::npos;
     if (!stays_in_file) sizes.packed_bytes += packed_bytes_of(tensor);
   }
+  if (checkpoint.projector) {
+    for (const auto& entry : checkpoint.projector->tensors)
+      sizes.encoder_bytes += packed_bytes_of(entry.second);
+  }
   return sizes;
 }
 

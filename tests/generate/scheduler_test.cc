@@ -478,6 +478,20 @@ TEST(Budget, ShortensOnlyADefaultContextToFit) {
             std::string::npos);
 }
 
+TEST(Budget, LeavesRoomForAnImageEncoder) {
+  constexpr uint64_t kFree = uint64_t{8} << 30;
+  models::Dimensions sizes{32, 4096, 14336, 32, 8, 128, 128256, 131072, 131072, 0, 0, 4'000'000'000};
+  const std::vector<nn::LayerState> states(32, {PagedAttention{.kv_heads = 8, .depth = 128}.page_bytes()});
+  const auto cache_bytes = [&] {
+    return make_budget(sizes, states, {}, {2048, 128}, kFree, "cuda:0").cache_bytes;
+  };
+  const uint64_t alone = cache_bytes();
+  sizes.encoder_bytes = 800'000'000;
+  EXPECT_LT(cache_bytes() + sizes.encoder_bytes, alone);
+  sizes.encoder_bytes = kFree;
+  EXPECT_GT(cache_bytes(), alone / 5);
+}
+
 TEST(TextStream, HoldsBackPartsOfCharactersAndOfStopStrings) {
   TextStream stream({"END", "é!"}, true);
   EXPECT_EQ(stream.add(" a\xE2\x82", false), "a");

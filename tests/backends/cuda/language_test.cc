@@ -162,7 +162,13 @@ TEST_F(Cuda, SelectsThePositionsThatTheCpuSelects) {
   Numbers table(size_t{2} * kPages);
   std::iota(table.rbegin(), table.rend(), 0);
   for (const SelectPositions op : {SelectPositions{1, 50}, {3, 7}, {4, 280}, {64, 2}}) {
-    const Network network = single("doppio.SelectPositions", op.write());
+    const Network network = [&](Builder& builder, Values inputs) {
+      for (const int64_t index : {0, 1}) {
+        Value* shape = builder.constant(Tensor::from(Integers{-1, (3 - 2 * index) * kDepth}));
+        inputs[index] = builder.op("Reshape", {inputs[index], shape}, {}, 1)[0];
+      }
+      return builder.op("doppio.SelectPositions", inputs, op.write(), 1);
+    };
     std::unique_ptr<Session> device;
     std::unique_ptr<Session> plain;
     int32_t lengths[2] = {};
