@@ -3,14 +3,16 @@
 Each becomes FOLDER.gguf, with no tokeniser, since the converter knows only published ones.
 """
 
+import json
 import runpy
 import sys
 
 source, *folders = sys.argv[1:]
 sys.path[:0] = [source, f"{source}/gguf-py"]
 
-from conversion.base import TextModel  # noqa: E402
+from conversion.base import ModelBase, TextModel  # noqa: E402
 
+load_hparams = ModelBase.load_hparams
 prepare_metadata = TextModel.prepare_metadata
 
 
@@ -19,6 +21,13 @@ def without_vocabulary(model, *arguments, **options):
     prepare_metadata(model, *arguments, **options)
 
 
+def with_older_names(*arguments, **options):
+    """transformers 5.27 renames the sparse layers. The converter pins a version that does not."""
+    text = json.dumps(load_hparams(*arguments, **options))
+    return json.loads(text.replace("indexed_attention", "full_attention"))
+
+
+ModelBase.load_hparams = staticmethod(with_older_names)
 TextModel.prepare_metadata = without_vocabulary
 for folder in folders:
     # Qwen's converter expects a multi-token head, which transformers does not save.

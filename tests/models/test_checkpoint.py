@@ -51,6 +51,7 @@ def test_the_newest_encodings_decode_as_ggml_does(tmp_path):
         "-shared",
         "-fPIC",
         "-ffunction-sections",
+        "-fdata-sections",
         f"-Wl,--gc-sections,--version-script={tmp_path}/names",
         f"-I{source}/include",
         f"-I{source}/src",

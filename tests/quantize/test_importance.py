@@ -1,5 +1,6 @@
 """doppio imatrix against transformers' activations and llama-imatrix, and quantize's readers of its files."""
 
+import os
 import subprocess
 
 import numpy as np
@@ -18,6 +19,7 @@ TEXT = (
     "".join(f"The sea covers most of the Earth, and yet {n * 7919**4:022d}" for n in (1, 2, 3)) + "left over"
 )
 MEASURE = ["text.txt", "imatrix.gguf", "--context", 64, "--precision", "fp32"]
+MEASURE += ["--device", os.environ.get("DOPPIO_TEST_DEVICE", "cpu")]
 # llama.cpp takes only some sizes and orders of recurrent layers.
 CHANGES = {
     "qwen3.5-moe": {

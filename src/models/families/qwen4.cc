@@ -135,7 +135,9 @@ Head build(DecoderGraph& model) {
   const nn::Mixture mixture = model.mixture({});
   const int64_t group_size =
       std::ranges::max(settings.layer_sizes("attention.compress_ratios", model.dimensions().layers));
-  if (group_size < 1) fail(Fault::kInvalidFile, "attention.compress_ratios has only zeros");
+  if (group_size < 1)
+    fail(Fault::kInvalidFile,
+         "attention.compress_ratios has only zeros: its converter did not recognise the sparse layers");
   for (const char* key : {"rope.dimension_sections", "ple.layers"}) settings.ignore(key);
   settings.count("ple.image_token_id");
   settings.count("embedding_length_per_layer_input");

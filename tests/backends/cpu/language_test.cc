@@ -84,7 +84,9 @@ TEST(BlockLinear, TheLargestCodesAndActivationsDoNotOverflow) {
       unpack(encoding, weight.bytes(), 3 * kDepth, before);
       const uint8_t old = std::exchange(byte, extremes[index / weight.shape()[1]]);
       unpack(encoding, weight.bytes(), 3 * kDepth, after);
-      if (before.scales != after.scales || before.minimums != after.minimums) byte = old;
+      if (before.scales != after.scales || before.minimums != after.minimums ||
+          before.zero_points != after.zero_points)
+        byte = old;
     }
     for (const int64_t rows : {2, 4}) {
       SCOPED_TRACE(text("{}, {} rows", info.name, rows));
