@@ -111,7 +111,12 @@ def test_llama_cpp_runs_doppios_file(doppio, tmp_path, case):
 def test_llama_cpps_conversions_agree(doppio, tmp_path):
     source = llama_cpp("LLAMA_CPP_SOURCE")
     tokens = np.arange(90)
-    expected = {case: logits_of(write_model(case, tmp_path / case), tokens) for case in CONVERTIBLE}
+    # Where the configuration is silent, the converter and transformers assume different shares.
+    partial = {"rope_type": "default", "rope_theta": 500.0, "partial_rotary_factor": 0.5}
+    changes = {"flash-next": {"rope_parameters": partial}}
+    expected = {
+        case: logits_of(write_model(case, tmp_path / case, **changes.get(case, {})), tokens) for case in CONVERTIBLE
+    }
     script = Path(__file__).with_name("llama_cpp_conversion.py")
     subprocess.run([sys.executable, "-B", script, source, *CONVERTIBLE], cwd=tmp_path, check=True)
     for case in CONVERTIBLE:
