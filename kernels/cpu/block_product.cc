@@ -12,7 +12,7 @@ namespace doppio::kernels::DOPPIO_ISA {
 namespace lanes {
 namespace {
 
-// The integers take 8 of 16 registers or 12 of 32; the floats stay in memory.
+// The integers take 8 of 16 registers or 12 of 32. The floats take as many again, if there is room.
 #if defined(__AVX512BW__) || defined(__aarch64__)
 constexpr int kTileRows = 6;
 #else
@@ -45,19 +45,18 @@ struct Tile {
 
 template <int kRows, bool kIsWhole>
 DOPPIO_INLINE void add_group(const Words (&integers)[kRows][kPanelVectors], const std::byte* scales,
-                             const std::byte* terms, int64_t record_bytes, float* sums, int64_t stride,
-                             bool has_minimum) {
+                             const std::byte* terms, int64_t record_bytes,
+                             Floats (&sums)[kRows][kPanelVectors], bool has_minimum) {
   DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
     const auto* term = reinterpret_cast<const GroupTerms*>(terms + row * record_bytes);
     const Floats scale = splat(term->scale);
     DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
-      float* target = sums + row * stride + vector * kCount;
+      Floats& sum = sums[row][vector];
       const Floats product =
           total_of<kIsWhole>(integers[row][vector]) * read<Floats>(scales + vector * kBytes);
-      Floats sum = multiply_add(product, scale, read<Floats>(target));
+      sum = multiply_add(product, scale, sum);
       if (has_minimum)
         sum = multiply_add(read<Floats>(scales + kRowBytes + vector * kBytes), splat(term->sum), sum);
-      write(sum, target);
     }
   }
 }
@@ -70,8 +69,11 @@ void multiply_tile(const Tile& tile) {
   const int planes = kGroup != 0 ? 1 : tile.format.planes;
   const int64_t record_bytes = group_size + kTermBytes;
   const bool has_minimum = tile.format.has_minimum;
-  float* const sums = tile.sums;
-  const int64_t stride = tile.sums_stride;
+  Floats sums[kRows][kPanelVectors];
+  DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
+    DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) sums[row][vector] =
+        read<Floats>(tile.sums + row * tile.sums_stride + vector * kCount);
+  }
   const std::byte* weights = tile.weights;
   const std::byte* const end = tile.records + tile.groups * kRows * record_bytes;
 
@@ -97,12 +99,15 @@ void multiply_tile(const Tile& tile) {
         }
       }
       if (has_minimum) {
-        add_group<kRows, kIsWhole>(integers, weights, records + group_size, record_bytes, sums, stride, true);
+        add_group<kRows, kIsWhole>(integers, weights, records + group_size, record_bytes, sums, true);
       } else {
-        add_group<kRows, kIsWhole>(integers, weights, records + group_size, record_bytes, sums, stride,
-                                   false);
+        add_group<kRows, kIsWhole>(integers, weights, records + group_size, record_bytes, sums, false);
       }
     }
+  }
+  DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
+    DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector)
+        write(sums[row][vector], tile.sums + row * tile.sums_stride + vector * kCount);
   }
 }
 
