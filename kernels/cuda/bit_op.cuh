@@ -186,7 +186,8 @@ class Tile {
     constexpr int kFirst = kBits == 8 ? 7 : 9;
     constexpr uint32_t kMagnitudes = ((1 << (kBits - 1)) - 1) * kBothHalves << kFirst;
     const uint32_t magnitudes = shift <= kFirst ? word << (kFirst - shift) : word >> (shift - kFirst);
-    return same_bits<__half2>((word << (kHalfBits - kBits - shift) & 0x8000 * kBothHalves) | (magnitudes & kMagnitudes));
+    return same_bits<__half2>((word << (kHalfBits - kBits - shift) & 0x8000 * kBothHalves) |
+                              (magnitudes & kMagnitudes));
   }
 
   __device__ static uint32_t grid_pair(uint32_t word, uint32_t signs, int index, __half2 scale) {
@@ -195,7 +196,8 @@ class Tile {
       const uint32_t bias = (0x8000 + kShiftBias - 1 + (signs >> index / 4 & 1) * 2) * kBothHalves;
       return same_bits<uint32_t>(__hmul2(__hadd2(levels, same_bits<__half2>(bias)), scale));
     } else {
-      const uint32_t flips = signs * (1 << (kHalfBits - 1 - index % 4 * 4 - index / 4)) & 0x8000 * kBothHalves;
+      const uint32_t flips =
+          signs * (1 << (kHalfBits - 1 - index % 4 * 4 - index / 4)) & 0x8000 * kBothHalves;
       return same_bits<uint32_t>(__hmul2(levels, scale)) ^ flips;
     }
   }
@@ -210,12 +212,14 @@ class Tile {
     if constexpr (kIsScaledLate) return word * (1 << (kHalfBits - 2 - shift)) & 0xC000 * kBothHalves;
     const auto own = [row](__half2 rows) { return row == 0 ? __low2half2(rows) : __high2half2(rows); };
     if constexpr ((kCode & TileFormat::kFloatCodes) != 0) {
-      const uint32_t scales = kBits == 8 ? scales_.at[0] : (sub_scales_ >> index / 8 * 8 & 0xFF * kBothHalves) << 7;
+      const uint32_t scales =
+          kBits == 8 ? scales_.at[0] : (sub_scales_ >> index / 8 * 8 & 0xFF * kBothHalves) << 7;
       return same_bits<uint32_t>(__hmul2(as_halves(word, shift), own(same_bits<__half2>(scales))));
     }
 
     Line both = line(index / 8, book);
-    if constexpr ((kCode & TileFormat::kGrid) != 0) return grid_pair(word, signs_[row], index, own(both.scale));
+    if constexpr ((kCode & TileFormat::kGrid) != 0)
+      return grid_pair(word, signs_[row], index, own(both.scale));
     uint32_t codes;
     if constexpr ((kCode & TileFormat::kLevels) != 0) {
       const uint32_t selector = index % 4 * 0x0101 + 0x0400;

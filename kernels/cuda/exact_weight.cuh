@@ -32,7 +32,8 @@ class ExactWeight {
     if (format.has(TileFormat::kLevels)) code = matrix_.levels[code / 4] >> code % 4 * 8 & 0xFF;
     if (format.has(TileFormat::kSigns)) code = code < 2 ? code + 1 : 0;
 
-    const float level = format.has(TileFormat::kFloatCodes) ? float_code(code) : (code - matrix_.offset) * kCodeUnit;
+    const float level =
+        format.has(TileFormat::kFloatCodes) ? float_code(code) : (code - matrix_.offset) * kCodeUnit;
     if (matrix_.exact_terms != nullptr)
       return matrix_.exact_terms[2 * block_] * level + matrix_.exact_terms[2 * block_ + 1];
     const float2 sub = sub_scale_and_minimum();
@@ -49,7 +50,8 @@ class ExactWeight {
     const GridRun run = expand_run<kTrait>(matrix_.grid, tile_, lane_, side_, levels);
     int level = 0;
 #pragma unroll
-    for (int word = 0; word < 8; ++word) level = word == index_ / 4 ? levels[word] >> index_ % 4 * 8 & 0xFF : level;
+    for (int word = 0; word < 8; ++word)
+      level = word == index_ / 4 ? levels[word] >> index_ % 4 * 8 & 0xFF : level;
     if (kTrait == TileFormat::kShifts) {
       level += ((run.signs >> index_ / 8 & 1) != 0 ? -1 : 1) - kShiftBias;
     } else if ((run.signs >> (index_ % 2 * kHalfBits + index_ % 8 / 2 * 4 + index_ / 8) & 1) != 0) {

@@ -1,5 +1,5 @@
-// An expert's product with a block of 64 of its tokens, for prompts. Each of a block's warps has two row tiles,
-// which are a gated pair if there are gates, so it reads an activation once for two instructions:
+// An expert's product with a block of 64 of its tokens, for prompts. Each of a block's warps has two row
+// tiles, which are a gated pair if there are gates, so it reads an activation once for two instructions:
 //
 //                    depth ->                      tokens
 //   warp 0   [ tile | tile | ... ]  x  [ 128 x 64 ]       A stage of shared memory holds one depth tile of
@@ -7,9 +7,9 @@
 //   ...
 #if __CUDA_ARCH__ >= 800
 
+#include "bit_op.cuh"
 #include "expert_results.cuh"
 #include "indexing.cuh"
-#include "bit_op.cuh"
 #include "overlap.cuh"
 #include "tensor_cores.cuh"
 
@@ -95,13 +95,15 @@ class ExpertBlock {
       Tile tiles[2];
 #pragma unroll
       for (int side = 0; side < 2; ++side)
-        tiles[side].template load<false>(stage + kActivationWords + (warp_ * 2 + side) * matrix.tile_words, book);
+        tiles[side].template load<false>(stage + kActivationWords + (warp_ * 2 + side) * matrix.tile_words,
+                                         book);
 #pragma unroll
       for (int part = 0; part < Tile::kParts; ++part) {
         uint32_t left[2][2][4];
         tiles[0].decode(part, book, left[0]);
         tiles[1].decode(part, book, left[1]);
-        const uint4* activations = reinterpret_cast<const uint4*>(stage) + part * kBlockTokens * kRunsPerRow + lane_;
+        const uint4* activations =
+            reinterpret_cast<const uint4*>(stage) + part * kBlockTokens * kRunsPerRow + lane_;
 #pragma unroll
         for (int first = 0; first < kTokenTiles; first += 2) {
           if (first == 0 || first * kFewTokens < tokens_) add_products(first, left, activations);
@@ -111,14 +113,17 @@ class ExpertBlock {
   }
 
   // For two tiles of tokens. More would not fit in the registers.
-  __device__ __forceinline__ void add_products(int first, const uint32_t (&left)[2][2][4], const uint4* activations) {
+  __device__ __forceinline__ void add_products(int first, const uint32_t (&left)[2][2][4],
+                                               const uint4* activations) {
     const uint4 right[2] = {activations[first * kWarpSize], activations[(first + 1) * kWarpSize]};
 #pragma unroll
     for (int index = 0; index < 4; ++index)
-      multiply_add<__half>(sums_[index % 2][first + index / 2], left[index % 2][0], right[index / 2].x, right[index / 2].y);
+      multiply_add<__half>(sums_[index % 2][first + index / 2], left[index % 2][0], right[index / 2].x,
+                           right[index / 2].y);
 #pragma unroll
     for (int index = 0; index < 4; ++index)
-      multiply_add<__half>(sums_[index % 2][first + index / 2], left[index % 2][1], right[index / 2].z, right[index / 2].w);
+      multiply_add<__half>(sums_[index % 2][first + index / 2], left[index % 2][1], right[index / 2].z,
+                           right[index / 2].w);
   }
 
   template <bool kIsGated>
@@ -131,7 +136,8 @@ class ExpertBlock {
       const int column = tile / (kIsGated ? 2 : 1) * kTileRows + half * 8 + lane_ / 4;
       if (column >= arguments_.ending.columns) continue;
       const auto factor_of = [&](int matrix) {
-        return stack.matrices[matrix].row_factors[expert * groups.expert_rows + column] * stack.matrices[matrix].scale;
+        return stack.matrices[matrix].row_factors[expert * groups.expert_rows + column] *
+               stack.matrices[matrix].scale;
       };
       const float2 factors = {factor_of(0), factor_of(kIsGated)};
       const ExpertColumn first(arguments_, expert, 0, column);
@@ -141,11 +147,14 @@ class ExpertBlock {
 #pragma unroll
       for (int index = 0; index < 2 * kTokenTiles; ++index) {
         const float factor = arguments_.rounded.factors[first_token_ + token_of(index)];
-        values.at[index] = first.first(groups, sums_[side][index / 2][half * 2 + index % 2] * factors.x * factor);
-        others.at[index] = second.second(groups, sums_[1][index / 2][half * 2 + index % 2] * factors.y * factor);
+        values.at[index] =
+            first.first(groups, sums_[side][index / 2][half * 2 + index % 2] * factors.x * factor);
+        others.at[index] =
+            second.second(groups, sums_[1][index / 2][half * 2 + index % 2] * factors.y * factor);
       }
       activate(values, arguments_.ending.activation);
-      float* output = static_cast<float*>(arguments_.ending.output) + first_token_ * arguments_.ending.columns + column;
+      float* output =
+          static_cast<float*>(arguments_.ending.output) + first_token_ * arguments_.ending.columns + column;
 #pragma unroll
       for (int index = 0; index < 2 * kTokenTiles; ++index) {
         float value = values.at[index];

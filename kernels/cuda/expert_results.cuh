@@ -13,7 +13,8 @@ class ExpertColumn {
   __device__ ExpertColumn(const ProductArguments& arguments, int expert, int matrix, int column) {
     const ExpertGroups& groups = arguments.groups;
     if (groups.scales[matrix] != nullptr) scale_ = groups.scales[matrix][expert];
-    if (groups.biases[matrix] != nullptr) bias_ = groups.biases[matrix][expert * arguments.ending.columns + column];
+    if (groups.biases[matrix] != nullptr)
+      bias_ = groups.biases[matrix][expert * arguments.ending.columns + column];
   }
 
   __device__ float first(const ExpertGroups& groups, float sum) const {
@@ -22,7 +23,8 @@ class ExpertColumn {
 
   // Of a gated pair.
   __device__ float second(const ExpertGroups& groups, float sum) const {
-    return groups.limit != 0 ? clip(sum * scale_ + bias_, -groups.limit, groups.limit) + 1 : sum * scale_ + bias_;
+    return groups.limit != 0 ? clip(sum * scale_ + bias_, -groups.limit, groups.limit) + 1
+                             : sum * scale_ + bias_;
   }
 
  private:

@@ -140,9 +140,9 @@ __device__ inline void sort_choices(const SortArguments& arguments) {
   __syncthreads();
 
   for (int group = first; group < first + own; ++group) {
- arguments.group_experts[group] = expert;
- arguments.group_sizes[group] = min(arguments.group, choices - (group - first) * arguments.group);
-}
+    arguments.group_experts[group] = expert;
+    arguments.group_sizes[group] = min(arguments.group, choices - (group - first) * arguments.group);
+  }
   for (int group = ends[arguments.count - 1] + threadIdx.x; group < arguments.group_count;
        group += kMostExperts)
     arguments.group_experts[group] = -1;
@@ -217,10 +217,12 @@ __device__ inline void multiply_experts_exactly(const ProductArguments& argument
     }
     return sum_lanes(sum) * norm_factor(input, sum_lanes(squares));
   };
-  const float first = ExpertColumn(arguments, expert, 0, column).first(groups, product(arguments.stack.matrices[0]));
-  const float second = arguments.stack.is_gated
-                           ? ExpertColumn(arguments, expert, 1, column).second(groups, product(arguments.stack.matrices[1]))
-                           : 1;
+  const float first =
+      ExpertColumn(arguments, expert, 0, column).first(groups, product(arguments.stack.matrices[0]));
+  const float second =
+      arguments.stack.is_gated
+          ? ExpertColumn(arguments, expert, 1, column).second(groups, product(arguments.stack.matrices[1]))
+          : 1;
   if (threadIdx.x % kWarpSize != 0) return;
   Result<1> result;
   result.prepare(arguments.ending, choice, column);
@@ -237,7 +239,8 @@ __device__ inline void combine(const CombineArguments& arguments) {
 #pragma unroll 4
   for (int choice = token * arguments.used; choice < (token + 1) * arguments.used; ++choice) {
     const int row = arguments.rows != nullptr ? arguments.rows[choice] : choice;
-    sum += (arguments.weights != nullptr ? arguments.weights[choice] : 1) * arguments.results[row * arguments.width.value + column];
+    sum += (arguments.weights != nullptr ? arguments.weights[choice] : 1) *
+           arguments.results[row * arguments.width.value + column];
   }
   arguments.output[thread_number()] = sum;
 }

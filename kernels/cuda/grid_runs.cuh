@@ -1,6 +1,6 @@
-// From a grid's points to a byte for each weight. core/grid.h has the meaning of the bits, but here a point is
-// its weights' levels, and the signs are in the order of a run's pairs: bit 4 p + w, and that plus 16, for pair p
-// of the run's wth eight weights.
+// From a grid's points to a byte for each weight. core/grid.h has the meaning of the bits, but here a point
+// is its weights' levels, and the signs are in the order of a run's pairs: bit 4 p + w, and that plus 16, for
+// pair p of the run's wth eight weights.
 #pragma once
 
 #include "language_arguments.h"
@@ -24,7 +24,8 @@ __device__ inline GridRun expand_run(const GridLayout& grid, const uint32_t* til
   for (int byte = 0; byte < (kShifts ? 3 : 2); ++byte) {
     if (byte < grid.extra_bytes) extra |= bytes[grid.extra_place(lane, side, byte)] << 8 * byte;
   }
-  uint32_t signs = kShifts ? extra >> grid.first_sign_bit : tile[GridLayout::word_place(lane, side, kPointWords)];
+  uint32_t signs =
+      kShifts ? extra >> grid.first_sign_bit : tile[GridLayout::word_place(lane, side, kPointWords)];
   if (kShifts && !grid.has_sign_per_point) signs = (signs & 1) * 15;
   if (!kShifts && grid.has_even_signs) {
     extra |= signs >> 28 << 8 * grid.extra_bytes;
@@ -47,7 +48,9 @@ __device__ inline GridRun expand_run(const GridLayout& grid, const uint32_t* til
       levels[2 * point + 1] = both.y;
     }
   }
-  const auto sub_scale = [&](int first) { return (extra >> first & grid.sub_scale_mask) * 2 + 1 + kByteBias; };
+  const auto sub_scale = [&](int first) {
+    return (extra >> first & grid.sub_scale_mask) * 2 + 1 + kByteBias;
+  };
   return {signs, sub_scale(grid.first_sub_scale_bit) | sub_scale(grid.second_sub_scale_bit) << 8};
 }
 

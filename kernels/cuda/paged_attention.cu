@@ -77,7 +77,8 @@ __device__ inline void attend_plainly(const PagedArguments& arguments) {
     score *= arguments.scale;
     if (arguments.soft_cap != 0) score = capped(score, arguments.soft_cap);
     if (start + lane < first || start + lane > last) score = -INFINITY;
-    if (arguments.selected != nullptr && (selected_in_page(arguments, token, start) >> lane & 1) == 0) score = -INFINITY;
+    if (arguments.selected != nullptr && (selected_in_page(arguments, token, start) >> lane & 1) == 0)
+      score = -INFINITY;
     const float factor = softmax.advance(score);
     const float weight = softmax.weigh(score);
 
@@ -147,9 +148,11 @@ __device__ inline void prefill(const PagedArguments& arguments) {
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     const int row = min(first_row + side * 8 + warp.lane / 4, rows - 1);
-    warp.set_query(side, static_cast<const __half*>(arguments.queries) + offset_of(row), token_of(row), arguments.positions[token_of(row)], arguments.last_seen[token_of(row)]);
+    warp.set_query(side, static_cast<const __half*>(arguments.queries) + offset_of(row), token_of(row),
+                   arguments.positions[token_of(row)], arguments.last_seen[token_of(row)]);
   }
-  walk(warp, sequence, kv_head, window_start(arguments, arguments.positions[token_of(first_row)]) / kKeys * kKeys,
+  walk(warp, sequence, kv_head,
+       window_start(arguments, arguments.positions[token_of(first_row)]) / kKeys * kKeys,
        arguments.last_seen[token_of(first_row + kRowsPerPrefillWarp - 1)] + 1, kKeys);
 
 #pragma unroll
@@ -297,7 +300,8 @@ class Decoder {
         const float total = merged.total + sink_weight(arguments_, first_head_ + head, merged.peak);
         transform(merged.sums, [factor = 1 / total](float sum) { return sum * factor; });
         store<float>(arguments_.output,
-                     (token_ * arguments_.heads + first_head_ + head) * kDepth + slice_ * kSlice + column, merged.sums);
+                     (token_ * arguments_.heads + first_head_ + head) * kDepth + slice_ * kSlice + column,
+                     merged.sums);
       }
     }
   }
@@ -342,11 +346,13 @@ __device__ inline void decode(const PagedArguments& arguments) {
   Decoder<kDepth, kIsInt8, kIsLatent>(arguments).run();
 }
 
-#define DOPPIO_PAGED_KERNELS_OF(name, is_int8, depth, is_latent) \
-  DOPPIO_BOUNDED_KERNEL(paged_decode_##name, PagedArguments, decode_warps(depth) * kWarpSize, 2, decode<depth, is_int8, is_latent>) \
-  DOPPIO_BOUNDED_KERNEL(paged_prefill_##name, PagedArguments, kBlockSize, 1, prefill<depth, is_int8, is_latent>)
+#define DOPPIO_PAGED_KERNELS_OF(name, is_int8, depth, is_latent)                                 \
+  DOPPIO_BOUNDED_KERNEL(paged_decode_##name, PagedArguments, decode_warps(depth) * kWarpSize, 2, \
+                        decode<depth, is_int8, is_latent>)                                       \
+  DOPPIO_BOUNDED_KERNEL(paged_prefill_##name, PagedArguments, kBlockSize, 1,                     \
+                        prefill<depth, is_int8, is_latent>)
 
-#define DOPPIO_PAGED_KERNELS(name, depth, is_latent) \
+#define DOPPIO_PAGED_KERNELS(name, depth, is_latent)           \
   DOPPIO_PAGED_KERNELS_OF(f16_##name, false, depth, is_latent) \
   DOPPIO_PAGED_KERNELS_OF(i8_##name, true, depth, is_latent)
 

@@ -8,8 +8,8 @@
 //
 // Eight queries are a side. With one side, as when a token's heads share their keys, no sum is wasted.
 //
-// Of a head that is deeper than the registers hold, a warp sums one slice, and reads its queries again for each
-// step. A latent cache's values are its keys, transposed in the registers.
+// Of a head that is deeper than the registers hold, a warp sums one slice, and reads its queries again for
+// each step. A latent cache's values are its keys, transposed in the registers.
 #pragma once
 
 #include "attention_tiles.cuh"
@@ -74,7 +74,8 @@ struct PagedWarp {
     reach[side] = arguments.window > 0 ? arguments.window + (last - position) : INT32_MAX;
     query_sources[side] = reinterpret_cast<const uint4*>(query) + lane % 4;
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks && !kIsSliced; ++chunk) queries[side][chunk] = query_sources[side][chunk * 4];
+    for (int chunk = 0; chunk < kChunks && !kIsSliced; ++chunk)
+      queries[side][chunk] = query_sources[side][chunk * 4];
   }
 
   // This lane's share of the first piece of kKeys keys or values.
@@ -97,13 +98,15 @@ struct PagedWarp {
     }
 #pragma unroll
     for (int index = 0; index < kSteps * kBands; ++index) {
-      const int piece = kIsLatent ? index % 2 * kChunks + (slice * kBands + index) / 2 : slice * kBands + index;
+      const int piece =
+          kIsLatent ? index % 2 * kChunks + (slice * kBands + index) / 2 : slice * kBands + index;
       values[index] = pieces(head, kIsLatent ? kKey : kValue, first_key)[piece * kWarpSize];
     }
     if constexpr (kIsInt8) {
 #pragma unroll
       for (int index = 0; index < 2 * kOctets; ++index) {
-        const float* first = scales_in(head, kDepth, Part(index / kOctets), kIsLatent) + first_key % kPagePositions;
+        const float* first =
+            scales_in(head, kDepth, Part(index / kOctets), kIsLatent) + first_key % kPagePositions;
         scales[index / kOctets][index % kOctets] =
             reinterpret_cast<const float2*>(first)[index % kOctets * 4 + lane % 4];
       }
@@ -142,7 +145,8 @@ struct PagedWarp {
 
  private:
   __device__ uint32_t selected(int side, int first_key) const {
-    return selected_in_page(arguments, tokens[side], first_key) >> first_key % kPagePositions & (~0U >> (32 - kKeys));
+    return selected_in_page(arguments, tokens[side], first_key) >> first_key % kPagePositions &
+           (~0U >> (32 - kKeys));
   }
 
   template <typename Visit>
@@ -214,8 +218,9 @@ struct PagedWarp {
         uint32_t left[4];
 #pragma unroll
         for (int index = 0; index < 4; ++index) {
-          left[index] = kIsLatent ? transposed(values[band / 2 * 2 + index / 2].pair(band % 2 * 2 + index % 2))
-                                  : value.pair(index);
+          left[index] = kIsLatent
+                            ? transposed(values[band / 2 * 2 + index / 2].pair(band % 2 * 2 + index % 2))
+                            : value.pair(index);
         }
 #pragma unroll
         for (int side = 0; side < kSides; ++side) {

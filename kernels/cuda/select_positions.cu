@@ -1,5 +1,6 @@
-// doppio.SelectPositions. A block scores a token's groups, and finds the last one that is kept by bisection: scores
-// are not negative, so a score's bits over the complement of its group's number rank as the operator says.
+// doppio.SelectPositions. A block scores a token's groups, and finds the last one that is kept by bisection:
+// scores are not negative, so a score's bits over the complement of its group's number rank as the operator
+// says.
 #include "indexing.cuh"
 #include "language_arguments.h"
 #include "numbers.cuh"
@@ -8,8 +9,10 @@ namespace doppio::cuda {
 
 __device__ inline float* group_key(const SelectArguments& arguments, int token, int group) {
   const int last = (group + 1) * arguments.group_size - 1;
-  const int64_t page = arguments.block_table[arguments.sequences[token] * arguments.pages + last / kPagePositions];
-  return arguments.cache + (page * arguments.keys_in_page + last % kPagePositions / arguments.group_size) * arguments.depth;
+  const int64_t page =
+      arguments.block_table[arguments.sequences[token] * arguments.pages + last / kPagePositions];
+  return arguments.cache +
+         (page * arguments.keys_in_page + last % kPagePositions / arguments.group_size) * arguments.depth;
 }
 
 __device__ inline void write_keys(const SelectArguments& arguments) {
@@ -68,9 +71,10 @@ __device__ inline void select_for_tokens(const SelectArguments& arguments) {
     const uint64_t least = chooses ? least_kept_rank(scores, groups, arguments.kept_groups) : 0;
     for (int position = threadIdx.x; position < arguments.pages * kPagePositions; position += blockDim.x) {
       const int group = position / arguments.group_size;
-      const uint32_t word =
-          __ballot_sync(kWholeWarp, position < seen && (!chooses || group >= groups || rank_of(scores, group) >= least));
-      if (position % kPagePositions == 0) arguments.output[token * arguments.pages + position / kPagePositions] = word;
+      const uint32_t word = __ballot_sync(
+          kWholeWarp, position < seen && (!chooses || group >= groups || rank_of(scores, group) >= least));
+      if (position % kPagePositions == 0)
+        arguments.output[token * arguments.pages + position / kPagePositions] = word;
     }
   }
 }

@@ -20,9 +20,12 @@ DEVICE = ("--device", os.environ.get("DOPPIO_TEST_DEVICE", "cpu"))
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 FP32 = ("--precision", "fp32")
 # A case of each family with experts, recurrent layers or another variation on Llama.
-CONVERTIBLE = """granite smollm3 olmo2 olmo3-yarn ministral3 glm4 mixtral granitemoe qwen3-moe glm4-moe qwen3.5
-    qwen3.5-moe qwen3-next lfm2 lfm2-moe nemotron-h nemotron-h-latent gemma4 gemma4-shared gemma4-moe gpt-oss
-    deepseek muse-glimmer flash-next""".split()
+CONVERTIBLE_NAMES = """
+granite smollm3 olmo2 olmo3-yarn ministral3 glm4 mixtral granitemoe qwen3-moe glm4-moe qwen3.5
+qwen3.5-moe qwen3-next lfm2 lfm2-moe nemotron-h nemotron-h-latent gemma4 gemma4-shared gemma4-moe gpt-oss
+deepseek muse-glimmer flash-next
+"""
+CONVERTIBLE = CONVERTIBLE_NAMES.split()
 TEXT = "The sea covers most of the Earth, and yet most of its floor has never been seen. " * 2
 
 
@@ -115,7 +118,8 @@ def test_llama_cpps_conversions_agree(doppio, tmp_path):
     partial = {"rope_type": "default", "rope_theta": 500.0, "partial_rotary_factor": 0.5}
     changes = {"flash-next": {"rope_parameters": partial}}
     expected = {
-        case: logits_of(write_model(case, tmp_path / case, **changes.get(case, {})), tokens) for case in CONVERTIBLE
+        case: logits_of(write_model(case, tmp_path / case, **changes.get(case, {})), tokens)
+        for case in CONVERTIBLE
     }
     script = Path(__file__).with_name("llama_cpp_conversion.py")
     subprocess.run([sys.executable, "-B", script, source, *CONVERTIBLE], cwd=tmp_path, check=True)
