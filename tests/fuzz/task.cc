@@ -1,4 +1,4 @@
-// Fuzzes the files of the models that embed, classify and transcribe. An input names a case of
+// Fuzzes the files of the models that embed, classify, transcribe and generate. An input names a case of
 // tests/expected, whose weights are used, and then has the folder's other files, with a separator before
 // each.
 #include <doppio/doppio.hpp>
@@ -27,7 +27,8 @@ constexpr const char* kFiles[] = {"config.json",
                                   "2_Dense/config.json",
                                   "preprocessor_config.json",
                                   "processor_config.json",
-                                  "generation_config.json"};
+                                  "generation_config.json",
+                                  "chat_template.jinja"};
 
 std::string_view take_part(std::string_view& rest) {
   const std::string_view part = rest.substr(0, rest.find(kSeparator));
@@ -99,6 +100,12 @@ void use_transcriber(const std::string& folder, const doppio::ModelOptions& mode
   doppio::Transcriber::load(folder, {model}).transcribe(sound, 16000, options).write(DOPPIO_TRANSCRIPT_VTT);
 }
 
+void use_language_model(const std::string& folder, const doppio::ModelOptions& options) {
+  const auto model = doppio::LanguageModel::load(folder, {.model = options, .context = 512});
+  model.logits(std::vector<int32_t>{1, 2, 3});
+  model.prepare({{"user", {doppio::Tensor::zeros(DOPPIO_UINT8, {9, 14, 3}), "Why?"}}}).logits();
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -111,5 +118,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   model.memory_limit = kMemoryLimit;
   use_encoder(folder, model);
   attempt([&] { use_transcriber(folder, model, size % 2 == 0); });
+  attempt([&] { use_language_model(folder, model); });
   return 0;
 }
