@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "core/convert.h"
 #include "core/error.h"
@@ -267,29 +268,32 @@ constexpr GroupFormat group_format(int number) {
           number % 2 != 0};
 }
 
-constexpr auto kGroupRows = [] {
-  std::array<Row, 54> rows = {};
-  for (int number = 0; number < std::ssize(rows); ++number) {
-    const GroupFormat format = group_format(number);
-    const bool is_float = format.codes == DType::kFloat8E4m3fn;
-    const int bits = format.codes == DType::kUint4 ? 4 : 8;
-    const int header_bytes = (format.scale_type == DType::kFloat32 ? 4 : 2) + (format.has_zero_point ? 1 : 0);
-    rows[number] = {{.encoding = static_cast<Encoding>(static_cast<int>(Encoding::kFirstGrouped) + number),
-                     .name = is_float    ? "fp8"
-                             : bits == 4 ? "int4"
-                                         : "int8",
-                     .block_size = format.size,
-                     .block_bytes = header_bytes + format.size * bits / 8,
-                     .bits = bits,
-                     .group_size = format.size,
-                     .offset = is_float || format.has_zero_point ? 0 : 1 << (bits - 1),
-                     .float_type = is_float ? format.codes : DType::kUndefined,
-                     .scale_type = format.scale_type,
-                     .has_zero_point = format.has_zero_point},
-                    unpack_group};
-  }
-  return rows;
-}();
+constexpr Row group_row(int number) {
+  const GroupFormat format = group_format(number);
+  const bool is_float = format.codes == DType::kFloat8E4m3fn;
+  const int bits = format.codes == DType::kUint4 ? 4 : 8;
+  const int header_bytes = (format.scale_type == DType::kFloat32 ? 4 : 2) + (format.has_zero_point ? 1 : 0);
+  return {{.encoding = static_cast<Encoding>(static_cast<int>(Encoding::kFirstGrouped) + number),
+           .name = is_float    ? "fp8"
+                   : bits == 4 ? "int4"
+                               : "int8",
+           .block_size = format.size,
+           .block_bytes = header_bytes + format.size * bits / 8,
+           .bits = bits,
+           .group_size = format.size,
+           .offset = is_float || format.has_zero_point ? 0 : 1 << (bits - 1),
+           .float_type = is_float ? format.codes : DType::kUndefined,
+           .scale_type = format.scale_type,
+           .has_zero_point = format.has_zero_point},
+          unpack_group};
+}
+
+template <int... kNumbers>
+constexpr std::array<Row, sizeof...(kNumbers)> group_rows(std::integer_sequence<int, kNumbers...>) {
+  return {group_row(kNumbers)...};
+}
+
+constexpr auto kGroupRows = group_rows(std::make_integer_sequence<int, 54>());
 
 const Row* find_row(int64_t number) {
   const int64_t grouped = number - static_cast<int64_t>(Encoding::kFirstGrouped);
