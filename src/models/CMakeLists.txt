@@ -46,3 +46,9 @@ doppio_component(models
     ${families}
     "${CMAKE_CURRENT_BINARY_DIR}/families.cc"
   USES nn text)
+
+# Unlike the rest, these loop over weights.
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  set_source_files_properties(folder/coded_matrix.cc folder/quantization.cc folder/rearrangement.cc
+    PROPERTIES COMPILE_OPTIONS -O3)
+endif()
