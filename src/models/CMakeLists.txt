@@ -47,8 +47,8 @@ doppio_component(models
     "${CMAKE_CURRENT_BINARY_DIR}/families.cc"
   USES nn text)
 
-# Unlike the rest, these loop over weights.
+# Unlike the rest, these compute on each weight.
 if(CMAKE_BUILD_TYPE STREQUAL Release)
-  set_source_files_properties(folder/coded_matrix.cc folder/quantization.cc folder/rearrangement.cc
+  set_source_files_properties(folder/coded_matrix.cc folder/quantization.cc folder/ternary.cc
     PROPERTIES COMPILE_OPTIONS -O3)
 endif()
