@@ -2,8 +2,8 @@
 #ifndef DOPPIO_LANGUAGE_H_
 #define DOPPIO_LANGUAGE_H_
 
+#include <doppio/adapter.h>
 #include <doppio/doppio.h>
-#include <doppio/train.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -79,6 +79,21 @@ DOPPIO_API doppio_status doppio_language_model_decode(const doppio_language_mode
                                                       const int32_t* tokens, size_t count,
                                                       doppio_tensor** text);
 
+/* As doppio_language_model_encode(). Without `add_special` it adds no token, and without `parse_special` a
+ * special token that is spelled out stays text. */
+DOPPIO_API doppio_status doppio_language_model_tokenize(const doppio_language_model* model,
+                                                        doppio_string text, int add_special,
+                                                        int parse_special, doppio_tensor** tokens);
+/* Gives int32[count]: a prompt for the text between `prefix` and `suffix`. It fails if the model has no
+ * tokens for filling in the middle. */
+DOPPIO_API doppio_status doppio_language_model_encode_infill(const doppio_language_model* model,
+                                                             doppio_string prefix, doppio_string suffix,
+                                                             doppio_tensor** tokens);
+/* Gives a token's bytes, which need not be whole characters, or a control token's spelling. They live as long
+ * as the model. */
+DOPPIO_API doppio_status doppio_language_model_token_bytes(const doppio_language_model* model, int32_t token,
+                                                           doppio_string* bytes);
+
 /* Gives float32[count - first,vocabulary_size]: row i scores the token after tokens[first + i]. `options`
  * may be NULL. */
 DOPPIO_API doppio_status doppio_language_model_logits(const doppio_language_model* model,
@@ -114,7 +129,23 @@ DOPPIO_API doppio_status doppio_language_model_perplexity(const doppio_language_
 
 /* ---- Generating ---- */
 
-/* Zero turns each setting off. Penalties apply first, then the temperature, top_k, top_p and min_p. */
+/* What a generated text is held to. docs/structured-output.md has each one's syntax and limits. */
+typedef enum doppio_constraint {
+  DOPPIO_CONSTRAINT_NONE = 0,
+  DOPPIO_CONSTRAINT_JSON = 1, /* Any object. It has no source. */
+  DOPPIO_CONSTRAINT_JSON_SCHEMA = 2,
+  DOPPIO_CONSTRAINT_GBNF = 3,
+  DOPPIO_CONSTRAINT_REGEX = 4,
+  DOPPIO_CONSTRAINT_CHOICES = 5 /* The source is a JSON list of strings. */
+} doppio_constraint;
+
+typedef struct doppio_token_bias {
+  int32_t token;
+  float bias; /* Is added to its logit. Minus infinity bans it. */
+} doppio_token_bias;
+
+/* Zero turns each setting off. The constraint, biases and penalties apply first, then the temperature, top_k,
+ * top_p and min_p. */
 typedef struct doppio_generation_options {
   size_t struct_size;
   uint32_t max_tokens;
@@ -138,7 +169,20 @@ typedef struct doppio_generation_options {
   /* It reuses only the cached pages of generations with the same key, so those with another cannot tell what
    * it read. NULL is the empty key. */
   const char* cache_key;
+  /* A text that ends with DOPPIO_FINISH_END_TOKEN meets it. */
+  doppio_constraint constraint;
+  doppio_string constraint_source;
+  const doppio_token_bias* biases;
+  size_t bias_count;
+  int logprobs;          /* Not zero: each piece has its token's log probability, */
+  uint32_t top_logprobs; /* and those of so many of the likeliest tokens; at most 128. */
+  int prompt_logprobs; /* Not zero: the first piece has the same for the prompt, none of which is then reused.
+                        */
 } doppio_generation_options;
+
+/* Overwrites those of the sampling settings that the model's generation_config.json or GGUF keys give. */
+DOPPIO_API doppio_status doppio_language_model_recommend(const doppio_language_model* model,
+                                                         doppio_generation_options* options);
 
 typedef enum doppio_finish {
   DOPPIO_FINISH_NOT = 0,
@@ -148,14 +192,42 @@ typedef enum doppio_finish {
   DOPPIO_FINISH_CONTEXT_FULL = 4
 } doppio_finish;
 
+typedef struct doppio_logprob {
+  int32_t token;
+  float logprob;
+} doppio_logprob;
+
+/* How likely the model found a token, before any of the sampling settings. */
+typedef struct doppio_token_score {
+  doppio_logprob own;
+  const doppio_logprob* top; /* The likeliest first. */
+  size_t top_count;
+} doppio_token_score;
+
+typedef struct doppio_tool_call {
+  doppio_string id;
+  doppio_string name;
+  doppio_string arguments; /* A JSON object. */
+} doppio_tool_call;
+
 /* One generated token. */
 typedef struct doppio_piece {
   int32_t token;
   /* The text that it completes, with a NUL after it: whole characters, and no part of a stop string. So it
    * may be empty, or hold what earlier tokens began. */
   doppio_string text;
-  doppio_finish finish;   /* Why it is the last, if it is. */
-  uint32_t reused_tokens; /* How many of the prompt's tokens were in the cache. */
+  doppio_finish finish;                    /* Why it is the last, if it is. */
+  uint32_t reused_tokens;                  /* How many of the prompt's tokens were in the cache. */
+  const doppio_token_score* score;         /* NULL unless it was asked for. */
+  const doppio_token_score* prompt_scores; /* For each of the prompt's tokens but the first. */
+  size_t prompt_score_count;
+  /* The rest are for doppio_prompt_generate(). */
+  doppio_string reasoning; /* Like `text`, but of what comes before the answer. */
+  int is_reasoning;        /* Not zero: the token counts as reasoning. */
+  /* The calls that it completes, which fit their tools' schemas. One that is cut short never comes. */
+  const doppio_tool_call* calls;
+  size_t call_count;
+  doppio_string stop; /* With DOPPIO_FINISH_STOP_STRING, that string. */
 } doppio_piece;
 
 /* One thread at a time may use a generation. */
@@ -187,74 +259,6 @@ typedef struct doppio_language_activity {
 /* Fills in as much of `activity` as its struct_size says that it has. */
 DOPPIO_API doppio_status doppio_language_model_get_activity(const doppio_language_model* model,
                                                             doppio_language_activity* activity);
-
-/* ---- Conversations with images ---- */
-
-/* A list of messages, each with texts and images in any order. It belongs to no model. */
-typedef struct doppio_conversation doppio_conversation;
-
-DOPPIO_API doppio_status doppio_conversation_create(doppio_conversation** conversation);
-DOPPIO_API void doppio_conversation_release(doppio_conversation* conversation);
-
-/* Starts an empty message. The role is as in doppio_message. */
-DOPPIO_API doppio_status doppio_conversation_add_message(doppio_conversation* conversation, const char* role);
-/* These two add a copy to the end of the latest message. An image is uint8[height,width,3], as media.h gives
- * it; a conversation can have 1024. */
-DOPPIO_API doppio_status doppio_conversation_add_text(doppio_conversation* conversation, doppio_string text);
-DOPPIO_API doppio_status doppio_conversation_add_image(doppio_conversation* conversation,
-                                                       const doppio_tensor* image);
-
-/* A conversation as one model reads it: tokens, and its images' embeddings. Any number of threads may use one
- * at once. It must be released before its model, but its generations may outlive it. */
-typedef struct doppio_prompt doppio_prompt;
-
-typedef struct doppio_prompt_options {
-  size_t struct_size;
-  const doppio_run_options* run; /* For the image encoder; may be NULL. */
-  /* The model keeps its latest images' embeddings for prompts with the same key. NULL is the empty key. */
-  const char* cache_key;
-} doppio_prompt_options;
-
-/* Applies the chat template as doppio_language_model_encode_chat() does, and runs the image encoder. Images
- * that the context cannot hold are refused before that. `options` may be NULL. */
-DOPPIO_API doppio_status doppio_prompt_create(const doppio_language_model* model,
-                                              const doppio_conversation* conversation,
-                                              const doppio_prompt_options* options, doppio_prompt** prompt);
-DOPPIO_API void doppio_prompt_release(doppio_prompt* prompt);
-
-/* Gives int32[count]. An image's tokens only hold its place. */
-DOPPIO_API doppio_status doppio_prompt_tokens(const doppio_prompt* prompt, doppio_tensor** tokens);
-/* As doppio_language_model_logits(). */
-DOPPIO_API doppio_status doppio_prompt_logits(const doppio_prompt* prompt, size_t first,
-                                              const doppio_run_options* options, doppio_tensor** logits);
-/* As doppio_generation_start(), with is_reply set. */
-DOPPIO_API doppio_status doppio_prompt_generate(const doppio_prompt* prompt,
-                                                const doppio_generation_options* options,
-                                                doppio_generation** generation);
-
-/* ---- Training an adapter ---- */
-
-typedef struct doppio_adapter_options {
-  size_t struct_size;
-  /* The tokens in a sample. 0: 512, or fewer if the model's context or the text is shorter. */
-  uint32_t context;
-  uint32_t rank; /* 0: 8. */
-  double alpha;  /* An update is multiplied by alpha / rank. 0: the rank. */
-  /* The matrices to adapt, by the ends of transformers' names, such as "q_proj". None: all of the layers'. */
-  const char* const* modules;
-  size_t module_count;
-  /* An adapter to train further, which has its own rank, alpha and modules; may be NULL. */
-  const char* start;
-} doppio_adapter_options;
-
-/* Trains a LoRA adapter for the language model at `path` to predict `text`, and writes it in PEFT's format to
- * the folder `output_path`, which is made if it is missing. The last two arguments are as for doppio_train(),
- * but a batch is by default one sample, and the loss and the choice of weights must be left unset. `adapter`
- * may be NULL. */
-DOPPIO_API doppio_status doppio_train_adapter(const char* path, const char* output_path, doppio_string text,
-                                              const doppio_adapter_options* adapter,
-                                              const doppio_train_options* options,
-                                              const doppio_train_report** report);
 
 #ifdef __cplusplus
 }

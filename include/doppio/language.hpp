@@ -3,15 +3,16 @@
 #define DOPPIO_LANGUAGE_HPP_
 
 #include <doppio/language.h>
+#include <doppio/adapter.hpp>
+#include <doppio/conversation.hpp>
 #include <doppio/model.hpp>
-#include <doppio/train.hpp>
 
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 namespace doppio {
@@ -50,6 +51,19 @@ struct GenerationOptions {
   bool spares_prompt = false;
   std::uint64_t group = 0;
   std::string cache_key = {};
+  doppio_constraint constraint = DOPPIO_CONSTRAINT_NONE;
+  std::string constraint_source = {};
+  std::vector<doppio_token_bias> biases = {};
+  bool logprobs = false;
+  std::uint32_t top_logprobs = 0;
+  bool prompt_logprobs = false;
+};
+
+// See doppio_token_score.
+struct TokenScore {
+  std::int32_t token;
+  float logprob;
+  std::vector<doppio_logprob> top;
 };
 
 // See doppio_perplexity_options.
@@ -63,22 +77,6 @@ struct PerplexityOptions {
 struct Message {
   std::string role;
   std::string content;
-};
-
-// A message whose parts are texts, and images uint8[height,width,3].
-struct Turn {
-  using Part = std::variant<std::string, Tensor>;
-
-  std::string role;
-  std::vector<Part> parts = {};
-};
-
-using Conversation = std::vector<Turn>;
-
-// See doppio_prompt_options.
-struct PromptOptions {
-  std::string cache_key = {};
-  RunOptions run = {};
 };
 
 namespace detail {
@@ -112,22 +110,18 @@ inline doppio_generation_options to_c(const GenerationOptions& options, std::vec
   raw.spares_prompt = options.spares_prompt ? 1 : 0;
   raw.group = options.group;
   raw.cache_key = options.cache_key.c_str();
+  raw.constraint = options.constraint;
+  raw.constraint_source = to_c(options.constraint_source);
+  raw.biases = options.biases.data();
+  raw.bias_count = options.biases.size();
+  raw.logprobs = options.logprobs ? 1 : 0;
+  raw.top_logprobs = options.top_logprobs;
+  raw.prompt_logprobs = options.prompt_logprobs ? 1 : 0;
   return raw;
 }
 
-inline std::shared_ptr<doppio_conversation> make_conversation(const Conversation& conversation) {
-  doppio_conversation* handle = nullptr;
-  check(doppio_conversation_create(&handle));
-  std::shared_ptr<doppio_conversation> owner(handle, doppio_conversation_release);
-  for (const Turn& turn : conversation) {
-    check(doppio_conversation_add_message(handle, turn.role.c_str()));
-    for (const Turn::Part& part : turn.parts) {
-      const std::string* text = std::get_if<std::string>(&part);
-      check(text != nullptr ? doppio_conversation_add_text(handle, {text->data(), text->size()})
-                            : doppio_conversation_add_image(handle, std::get<Tensor>(part).handle()));
-    }
-  }
-  return owner;
+inline TokenScore from_c(const doppio_token_score& score) {
+  return {score.own.token, score.own.logprob, {score.top, score.top + score.top_count}};
 }
 
 }  // namespace detail
@@ -143,8 +137,12 @@ class Generation {
     const doppio_run_options raw = detail::to_c(options);
     const doppio_piece* piece = nullptr;
     detail::check(doppio_generation_next(handle_.get(), &raw, &piece));
-    piece_.text = {"", 0};
-    if (piece != nullptr) piece_ = *piece;
+    doppio_piece after_last{};
+    after_last.token = piece_.token;
+    after_last.text = {"", 0};
+    after_last.finish = piece_.finish;
+    after_last.reused_tokens = piece_.reused_tokens;
+    piece_ = piece != nullptr ? *piece : after_last;
     return piece != nullptr;
   }
 
@@ -153,6 +151,42 @@ class Generation {
   std::string_view text() const { return {piece_.text.data, piece_.text.size}; }
   Finish finish() const { return piece_.finish; }
   std::uint32_t reused_tokens() const { return piece_.reused_tokens; }
+
+  std::string_view stop() const { return detail::view_of(piece_.stop); }
+  std::string_view reasoning() const { return detail::view_of(piece_.reasoning); }
+  bool is_reasoning() const { return piece_.is_reasoning != 0; }
+
+  std::vector<ToolCall> calls() const {
+    std::vector<ToolCall> result;
+    for (const doppio_tool_call* call = piece_.calls; call != piece_.calls + piece_.call_count; ++call) {
+      result.push_back({std::string(detail::view_of(call->id)), std::string(detail::view_of(call->name)),
+                        std::string(detail::view_of(call->arguments))});
+    }
+    return result;
+  }
+
+  std::optional<TokenScore> score() const {
+    return piece_.score != nullptr ? std::optional(detail::from_c(*piece_.score)) : std::nullopt;
+  }
+
+  std::vector<TokenScore> prompt_scores() const {
+    std::vector<TokenScore> result;
+    result.reserve(piece_.prompt_score_count);
+    for (std::size_t index = 0; index < piece_.prompt_score_count; ++index)
+      result.push_back(detail::from_c(piece_.prompt_scores[index]));
+    return result;
+  }
+
+  // Waits for all that is left, as the assistant's turn of a conversation.
+  Turn reply(const RunOptions& options = {}) {
+    Turn turn = {"assistant", {std::string()}};
+    while (next(options)) {
+      std::get<std::string>(turn.parts[0]) += text();
+      turn.reasoning += reasoning();
+      for (ToolCall& call : calls()) turn.calls.push_back(std::move(call));
+    }
+    return turn;
+  }
 
   // Waits for all the text that is left.
   std::string rest(const RunOptions& options = {}) {
@@ -245,6 +279,42 @@ class LanguageModel {
     return detail::to_tokens(Tensor(tokens));
   }
 
+  Tokens tokenize(std::string_view text, bool add_special, bool parse_special) const {
+    doppio_tensor* tokens = nullptr;
+    detail::check(doppio_language_model_tokenize(handle(), detail::to_c(text), add_special ? 1 : 0,
+                                                 parse_special ? 1 : 0, &tokens));
+    return detail::to_tokens(Tensor(tokens));
+  }
+
+  Tokens encode_infill(std::string_view prefix, std::string_view suffix) const {
+    doppio_tensor* tokens = nullptr;
+    detail::check(
+        doppio_language_model_encode_infill(handle(), detail::to_c(prefix), detail::to_c(suffix), &tokens));
+    return detail::to_tokens(Tensor(tokens));
+  }
+
+  std::string_view token_bytes(std::int32_t token) const {
+    doppio_string bytes{};
+    detail::check(doppio_language_model_token_bytes(handle(), token, &bytes));
+    return detail::view_of(bytes);
+  }
+
+  // `options`, with those of the sampling settings that the model's files give.
+  GenerationOptions recommend(GenerationOptions options = {}) const {
+    std::vector<doppio_string> stops;
+    doppio_generation_options raw = detail::to_c(options, stops);
+    detail::check(doppio_language_model_recommend(handle(), &raw));
+    options.temperature = raw.temperature;
+    options.top_k = raw.top_k;
+    options.top_p = raw.top_p;
+    options.min_p = raw.min_p;
+    options.repeat_penalty = raw.repeat_penalty;
+    options.presence_penalty = raw.presence_penalty;
+    options.frequency_penalty = raw.frequency_penalty;
+    options.penalty_window = raw.penalty_window;
+    return options;
+  }
+
   Tokens encode_chat(const std::vector<Message>& messages) const {
     std::vector<doppio_message> raw;
     raw.reserve(messages.size());
@@ -258,14 +328,7 @@ class LanguageModel {
 
   // Applies the chat template, and encodes the images.
   Prompt prepare(const Conversation& conversation, const PromptOptions& options = {}) const {
-    const doppio_run_options run = detail::to_c(options.run);
-    doppio_prompt_options raw{};
-    raw.struct_size = sizeof raw;
-    raw.run = &run;
-    raw.cache_key = options.cache_key.c_str();
-    doppio_prompt* prompt = nullptr;
-    detail::check(
-        doppio_prompt_create(handle(), detail::make_conversation(conversation).get(), &raw, &prompt));
+    doppio_prompt* prompt = detail::create_prompt(handle(), conversation, options);
     return Prompt({prompt, [model = handle_](doppio_prompt* old) { doppio_prompt_release(old); }});
   }
 
@@ -321,37 +384,6 @@ class LanguageModel {
 
   std::shared_ptr<doppio_language_model> handle_;
 };
-
-// See doppio_adapter_options.
-struct AdapterOptions {
-  std::uint32_t context = 0;
-  std::uint32_t rank = 0;
-  double alpha = 0;
-  std::vector<std::string> modules = {};
-  std::string start = {};
-};
-
-inline TrainResult train_adapter(const std::string& path, const std::string& output_path,
-                                 std::string_view text, const AdapterOptions& adapter = {},
-                                 const TrainOptions& options = {}) {
-  std::vector<const char*> modules;
-  modules.reserve(adapter.modules.size());
-  for (const std::string& name : adapter.modules) modules.push_back(name.c_str());
-  doppio_adapter_options raw{};
-  raw.struct_size = sizeof raw;
-  raw.context = adapter.context;
-  raw.rank = adapter.rank;
-  raw.alpha = adapter.alpha;
-  raw.modules = modules.data();
-  raw.module_count = modules.size();
-  raw.start = adapter.start.empty() ? nullptr : adapter.start.c_str();
-
-  const detail::RawTrainOptions training(options);
-  const doppio_train_report* report = nullptr;
-  detail::check(doppio_train_adapter(path.c_str(), output_path.c_str(), {text.data(), text.size()}, &raw,
-                                     training.get(), &report));
-  return detail::to_result(*report);
-}
 
 }  // namespace v1
 }  // namespace doppio

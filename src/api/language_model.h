@@ -1,7 +1,7 @@
 // doppio_language_model.
 #pragma once
 
-#include <doppio/language.h>
+#include <doppio/conversation.h>
 
 #include "api/handles.h"
 #include "tasks/chat.h"

@@ -1,7 +1,7 @@
 // doppio._native: the C API's models, as plainly as can be. The package around it makes them Python's.
+#include <doppio/conversation.h>
 #include <doppio/engine.h>
 #include <doppio/hub.h>
-#include <doppio/language.h>
 #include <doppio/quantize.h>
 #include <pybind11/stl.h>
 

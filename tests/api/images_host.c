@@ -1,5 +1,5 @@
 /* images_host MODEL IMAGE.npy TEXT: prints the tokens of the reply. */
-#include <doppio/language.h>
+#include <doppio/conversation.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
