@@ -309,8 +309,6 @@ class LanguageModel {
     options.top_p = raw.top_p;
     options.min_p = raw.min_p;
     options.repeat_penalty = raw.repeat_penalty;
-    options.presence_penalty = raw.presence_penalty;
-    options.frequency_penalty = raw.frequency_penalty;
     options.penalty_window = raw.penalty_window;
     return options;
   }

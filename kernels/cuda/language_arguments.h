@@ -400,10 +400,15 @@ struct SampleArguments {
   const float* logits;
   const SampleSettings* settings;
   const int* history;
+  const unsigned* allowed;
+  const int* biased;
+  const float* biases;
   int* output;
   float* scratch;  // [rows, 2, vocabulary]
   int vocabulary;
   int remembered;
+  int words;
+  int bias_count;
 };
 
 // ---- paged_attention.cu ----

@@ -49,12 +49,15 @@ class Sampler {
       : settings_(arguments.settings[blockIdx.x]),
         size_(arguments.vocabulary),
         logits_(arguments.logits + blockIdx.x * size_),
-        penalized_(arguments.scratch + int64_t{2} * blockIdx.x * size_),
-        candidates_(penalized_ + size_) {
-    if (settings_.repeat_penalty != 1 || settings_.presence_penalty != 0 ||
-        settings_.frequency_penalty != 0) {
-      penalize(arguments.history + blockIdx.x * arguments.remembered, arguments.remembered);
-    }
+        edited_(arguments.scratch + int64_t{2} * blockIdx.x * size_),
+        candidates_(edited_ + size_) {
+    const bool has_penalties =
+        settings_.repeat_penalty != 1 || settings_.presence_penalty != 0 || settings_.frequency_penalty != 0;
+    if (!has_penalties && arguments.words == 0 && arguments.bias_count == 0) return;
+    copy_allowed(arguments);
+    add_biases(arguments);
+    if (has_penalties) penalize(arguments.history + blockIdx.x * arguments.remembered, arguments.remembered);
+    logits_ = edited_;
   }
 
   __device__ int choose() {
@@ -89,6 +92,24 @@ class Sampler {
     for (; first < end; first += stride) visit(first, values[first]);
   }
 
+  __device__ void copy_allowed(const SampleArguments& arguments) {
+    const unsigned* allowed = arguments.allowed + blockIdx.x * arguments.words;
+    for_each(logits_, threadIdx.x, size_, kSampleThreads, [&](int token, float logit) {
+      const bool is_allowed = arguments.words == 0 || (__ldg(allowed + token / 32) >> token % 32 & 1) != 0;
+      edited_[token] = is_allowed ? logit : logit - INFINITY;
+    });
+    __syncthreads();
+  }
+
+  __device__ void add_biases(const SampleArguments& arguments) {
+    const int64_t first = int64_t{blockIdx.x} * arguments.bias_count;
+    for (int index = threadIdx.x; index < arguments.bias_count; index += kSampleThreads) {
+      const int token = arguments.biased[first + index];
+      if (token >= 0 && token < size_) edited_[token] += arguments.biases[first + index];
+    }
+    __syncthreads();
+  }
+
   __device__ void penalize(const int* history, int remembered) {
     auto* counts = reinterpret_cast<int*>(candidates_);
     const auto for_each_seen = [&](auto visit) {
@@ -97,16 +118,16 @@ class Sampler {
       }
       __syncthreads();
     };
-    for_each(logits_, threadIdx.x, size_, kSampleThreads,
-             [&](int token, float logit) { penalized_[token] = logit; });
     for_each_seen([&](int token) { counts[token] = 0; });
     for_each_seen([&](int token) { atomicAdd(counts + token, 1); });
+    // Of a token's occurrences, only the first to come finds its count.
     for_each_seen([&](int token) {
-      const float logit = logits_[token];
-      penalized_[token] = (logit < 0 ? logit * settings_.repeat_penalty : logit / settings_.repeat_penalty) -
-                          (settings_.presence_penalty + counts[token] * settings_.frequency_penalty);
+      const int count = atomicExch(counts + token, 0);
+      if (count == 0) return;
+      const float logit = edited_[token];
+      edited_[token] = (logit < 0 ? logit * settings_.repeat_penalty : logit / settings_.repeat_penalty) -
+                       (settings_.presence_penalty + count * settings_.frequency_penalty);
     });
-    logits_ = penalized_;
   }
 
   // Relative to the largest.
@@ -136,7 +157,7 @@ class Sampler {
     __syncthreads();
     Mass rest = 0;
     for_each(logits_, threadIdx.x, size_, kSampleThreads, [&](int, float logit) {
-      if (rank_of(logit) >= lowest && probability(logit) >= least) {
+      if (logit > -INFINITY && rank_of(logit) >= lowest && probability(logit) >= least) {
         candidates_[atomicAdd(&count, 1)] = logit;
       } else {
         rest += mass(logit);
@@ -203,7 +224,7 @@ class Sampler {
   const SampleSettings settings_;
   const int size_;
   const float* logits_;
-  float* const penalized_;
+  float* const edited_;
   float* const candidates_;
   int candidate_count_ = 0;
   float best_ = 0;

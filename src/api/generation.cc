@@ -7,7 +7,10 @@
 struct doppio_generation {
   const doppio_language_model& model;
   doppio::tasks::Generation value;
-  std::string text = {};
+
+  // The latest piece, and its views.
+  doppio::tasks::Generation::Piece latest = {};
+  std::vector<doppio_token_score> scores = {};  // The prompt's, then its own.
   doppio_piece piece = {};
 };
 
@@ -44,7 +47,14 @@ doppio_generation* start(const doppio_language_model& model, tasks::Prompt promp
                             .spares_prompt = given.spares_prompt != 0,
                             .group = given.group,
                             .cache_key = given.cache_key != nullptr ? given.cache_key : "",
-                            .images = std::move(prompt.images)};
+                            .images = std::move(prompt.images),
+                            .scores_tokens = given.logprobs != 0,
+                            .scores_prompt = given.prompt_logprobs != 0,
+                            .top_count = given.top_logprobs};
+  if (given.top_logprobs != 0 && !request.scores_tokens && !request.scores_prompt)
+    reject("top_logprobs needs logprobs or prompt_logprobs");
+  for (const doppio_token_bias& bias : span_of(given.biases, given.bias_count, "list of biases"))
+    request.biases.push_back({bias.token, bias.bias});
   const Sample& sampling = request.sampling;
   if (sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
     request.penalty_window = given.penalty_window != 0 ? given.penalty_window : kDefaultPenaltyWindow;
@@ -57,15 +67,31 @@ doppio_generation* start(const doppio_language_model& model, tasks::Prompt promp
       {model.value, std::move(request), {std::move(stops), given.ignore_end != 0, given.is_reply != 0}}};
 }
 
+doppio_token_score view_of(const generate::Score& score) {
+  static_assert(sizeof(doppio_logprob) == sizeof(generate::Logprob));
+  return {{score.own.token, score.own.value},
+          reinterpret_cast<const doppio_logprob*>(score.top.data()),
+          score.top.size()};
+}
+
 const doppio_piece* next(doppio_generation& generation, const RunOptions& options) {
-  std::optional<tasks::Generation::Piece> piece = generation.value.next(options);
-  if (!piece) return nullptr;
-  generation.text = std::move(piece->text);
-  generation.piece = {piece->token,
-                      {generation.text.c_str(), generation.text.size()},
-                      static_cast<doppio_finish>(piece->finish),
-                      static_cast<uint32_t>(piece->reused_tokens)};
-  return &generation.piece;
+  std::optional<tasks::Generation::Piece> found = generation.value.next(options);
+  if (!found) return nullptr;
+  const tasks::Generation::Piece& latest = generation.latest = std::move(*found);
+  generation.scores.clear();
+  for (const generate::Score& score : latest.prompt_scores) generation.scores.push_back(view_of(score));
+  if (latest.score) generation.scores.push_back(view_of(*latest.score));
+
+  doppio_piece& piece = generation.piece;
+  piece.token = latest.token;
+  piece.text = {latest.text.c_str(), latest.text.size()};
+  piece.finish = static_cast<doppio_finish>(latest.finish);
+  piece.reused_tokens = static_cast<uint32_t>(latest.reused_tokens);
+  piece.score = latest.score ? &generation.scores.back() : nullptr;
+  piece.prompt_scores = generation.scores.data();
+  piece.prompt_score_count = latest.prompt_scores.size();
+  piece.stop = {latest.stop.c_str(), latest.stop.size()};
+  return &piece;
 }
 
 }  // namespace

@@ -134,6 +134,54 @@ doppio_status doppio_language_model_decode(const doppio_language_model* model, c
   });
 }
 
+doppio_status doppio_language_model_tokenize(const doppio_language_model* model, doppio_string text,
+                                             int add_special, int parse_special, doppio_tensor** tokens) {
+  return give(model, tokens, [&](const tasks::ChatModel& self) {
+    const tokenizers::Tokenizer& tokenizer = self.tokenizer();
+    return Tensor::from(parse_special != 0 ? tokenizer.encode(string_of(text), add_special != 0)
+                                           : tokenizer.encode_plain(string_of(text), add_special != 0));
+  });
+}
+
+doppio_status doppio_language_model_encode_infill(const doppio_language_model* model, doppio_string prefix,
+                                                  doppio_string suffix, doppio_tensor** tokens) {
+  return give(model, tokens, [&](const tasks::ChatModel& self) {
+    if (!self.infill())
+      fail(Fault::kUnsupported, "it has no tokens for filling in the middle, so it takes no suffix");
+    return Tensor::from(self.infill()->encode(string_of(prefix), string_of(suffix)));
+  });
+}
+
+doppio_status doppio_language_model_token_bytes(const doppio_language_model* model, int32_t token,
+                                                doppio_string* bytes) {
+  const auto body = [&] {
+    const tokenizers::Tokenizer& tokenizer = required(model, "model").value.tokenizer();
+    const int64_t size = std::max<int64_t>(tokenizer.size(), model->info.vocabulary_size);
+    if (token < 0 || token >= size) reject("there is no token {} in a vocabulary of {}", token, size);
+    const std::string_view found =
+        tokenizer.piece(token).empty() ? tokenizer.spelling(token) : tokenizer.piece(token);
+    required(bytes, "result") = {found.data(), found.size()};
+  };
+  return guard(body, subject_of(model));
+}
+
+doppio_status doppio_language_model_recommend(const doppio_language_model* model,
+                                              doppio_generation_options* options) {
+  const auto body = [&] {
+    const models::SuggestedSampling& suggested = required(model, "model").value.suggested_sampling();
+    doppio_generation_options whole = read_options(&required(options, "options"));
+    whole.temperature = static_cast<float>(suggested.temperature.value_or(whole.temperature));
+    whole.top_k = static_cast<uint32_t>(suggested.top_k.value_or(whole.top_k));
+    whole.top_p = static_cast<float>(suggested.top_p.value_or(whole.top_p));
+    whole.min_p = static_cast<float>(suggested.min_p.value_or(whole.min_p));
+    whole.repeat_penalty = static_cast<float>(suggested.repeat_penalty.value_or(whole.repeat_penalty));
+    whole.penalty_window = static_cast<uint32_t>(suggested.penalty_window.value_or(whole.penalty_window));
+    whole.struct_size = options->struct_size;
+    std::memcpy(options, &whole, std::min(options->struct_size, sizeof whole));
+  };
+  return guard(body, subject_of(model));
+}
+
 doppio_status doppio_language_model_logits(const doppio_language_model* model, const int32_t* tokens,
                                            size_t count, size_t first, const doppio_run_options* options,
                                            doppio_tensor** logits) {

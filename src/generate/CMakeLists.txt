@@ -4,6 +4,7 @@ doppio_component(generate
     decoder.cc
     pages.cc
     scheduler.cc
+    score.cc
     sequence.cc
     slots.cc
     step_plan.cc

@@ -15,6 +15,9 @@ constexpr StepLimits kDeviceLimits = {2048, 128};
 // Contexts up to this many pages share a plan.
 constexpr int64_t kNarrowestTable = 16;
 
+// And so do lists of up to this many biases.
+constexpr int64_t kFewestBiases = 64;
+
 int64_t power_of_two_from(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
 }
@@ -171,30 +174,64 @@ void Decoder::make_host_rows(std::span<const Work> batch, Tensors& inputs) const
 void Decoder::describe_rows(std::span<const Work> batch, Tensors& inputs) const {
   int64_t count = 0;
   int64_t exposed_count = 0;
-  int64_t width = 1;
   for (const Work& work : batch) {
     count += work.rows();
     exposed_count += work.logit_rows;
-    width = std::max(width, power_of_two_from(std::min(work.penalty_window, std::ssize(work.tokens))));
   }
   int32_t* wanted = fill(inputs, nn::kWantedRows, {padded(count)}, 0);
-  int32_t* history = fill(inputs, nn::kHistory, {padded(count), width}, -1);
   int32_t* exposed = fill(inputs, nn::kExposedRows, {exposed_count}, 0);
-  inputs[nn::kSampling] = Tensor::zeros(DType::kFloat32, {padded(count), Sample::kSettingCount});
 
   int32_t row = 0;
   int64_t end = 0;
   for (const Work& work : batch) {
     end += std::ssize(work.tokens) - work.cached;
-    if (work.sample) {
-      std::memcpy(inputs[nn::kSampling].bytes() + row * sizeof(Sample), &*work.sample, sizeof(Sample));
-      const int64_t recent = std::min(work.penalty_window, std::ssize(work.tokens));
-      std::copy_n(work.tokens.end() - recent, recent, history + row * width);
-    }
     for (int64_t token = end - work.rows(); token < end; ++token, ++row) {
       wanted[row] = static_cast<int32_t>(token);
-      if (!work.sample) *exposed++ = row;
+      if (token >= end - work.logit_rows) *exposed++ = row;
     }
+  }
+}
+
+void Decoder::describe_sampling(std::span<const Work> batch, Tensors& inputs) const {
+  int64_t remembered = 1;
+  int64_t words = 0;
+  int64_t bias_count = 0;
+  for (const Work& work : batch) {
+    remembered =
+        std::max(remembered, power_of_two_from(std::min(work.penalty_window, std::ssize(work.tokens))));
+    if (!work.allowed.empty()) words = ceil_div(row_width_, Sample::kTokensInWord);
+    if (!work.biases.empty())
+      bias_count = std::max({bias_count, kFewestBiases, power_of_two_from(std::ssize(work.biases))});
+  }
+  const int64_t rows = inputs[nn::kWantedRows].size();
+  inputs[nn::kSampling] = Tensor::zeros(DType::kFloat32, {rows, Sample::kSettingCount});
+  int32_t* history = fill(inputs, nn::kHistory, {rows, remembered}, -1);
+  int32_t* allowed = fill(inputs, nn::kAllowed, {rows, words}, -1);
+  int32_t* biased = fill(inputs, nn::kBiased, {rows, bias_count}, -1);
+  inputs[nn::kBiases] = Tensor::zeros(DType::kFloat32, {rows, bias_count});
+
+  int64_t row = -1;
+  for (const Work& work : batch) {
+    row += work.rows();
+    if (!work.sample) continue;
+    std::memcpy(inputs[nn::kSampling].bytes() + row * sizeof(Sample), &*work.sample, sizeof(Sample));
+    const int64_t recent = std::min(work.penalty_window, std::ssize(work.tokens));
+    std::copy_n(work.tokens.end() - recent, recent, history + row * remembered);
+    if (!work.allowed.empty()) {
+      const int64_t given = std::min(words, std::ssize(work.allowed));
+      std::fill_n(std::copy_n(work.allowed.begin(), given, allowed + row * words), words - given, 0);
+    }
+    for (int64_t index = 0; index < std::ssize(work.biases); ++index) {
+      biased[row * bias_count + index] = work.biases[index].token;
+      inputs[nn::kBiases].data<float>()[row * bias_count + index] = work.biases[index].value;
+    }
+  }
+}
+
+void Decoder::score(Work& work, const float* logits) const {
+  for (int64_t left = work.logit_rows - 1; left >= 0; --left, logits += row_width_) {
+    const int32_t token = left > 0 ? work.tokens.end()[-left] : work.sample ? work.sampled : work.following;
+    if (token >= 0) work.scores.push_back(score_token(std::span(logits, row_width_), token, work.top_count));
   }
 }
 
@@ -202,6 +239,7 @@ void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
   Tensors inputs(nn::kEveryStepInput);
   describe_tokens(batch, inputs);
   describe_rows(batch, inputs);
+  describe_sampling(batch, inputs);
   if (takes(nn::kSlots)) describe_slots(batch, inputs);
   if (takes(nn::kWindowTable)) describe_windows(batch, inputs);
   if (takes(nn::kImageRows)) describe_images(batch, inputs);
@@ -214,9 +252,13 @@ void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
   const float* logits = outputs[0].data<float>();
   int64_t row = 0;
   for (Work& work : batch) {
-    if (work.sample) work.sampled = outputs[1].data<int32_t>()[row];
     row += work.rows();
-    std::copy_n(logits, work.logit_rows * row_width_, work.logits);
+    if (work.sample) work.sampled = outputs[1].data<int32_t>()[row - 1];
+    if (work.logits != nullptr) {
+      std::copy_n(logits, work.logit_rows * row_width_, work.logits);
+    } else {
+      score(work, logits);
+    }
     logits += work.logit_rows * row_width_;
   }
 }

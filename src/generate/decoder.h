@@ -5,6 +5,7 @@
 
 #include "generate/budget.h"
 #include "generate/pages.h"
+#include "generate/score.h"
 #include "generate/slots.h"
 #include "models/adapters/adapter.h"
 #include "runtime/session.h"
@@ -21,6 +22,11 @@ struct PromptImage {
   int64_t end() const { return first + rows.shape()[0]; }
 };
 
+struct Bias {
+  int32_t token;
+  float value;
+};
+
 // One sequence's part in a step.
 struct Work {
   std::span<const int32_t> tokens;  // From the start of the sequence to the end of this step.
@@ -31,15 +37,23 @@ struct Work {
   std::span<const SlotPool::Slot> window_pages = {};
   std::span<const PromptImage> images = {};  // In order.
 
-  // What is wanted of the last tokens: so many rows of logits, or else perhaps a sample.
+  // The logits of so many last tokens are copied to `logits` or, if that is null, score the tokens after
+  // them.
   int64_t logit_rows = 0;
   float* logits = nullptr;
-  std::optional<Sample> sample = {};
+  int64_t top_count = 0;
+  int32_t following = -1;  // The token after these, unless it is sampled.
+
+  std::optional<Sample> sample = {};  // From the last token's logits.
   int64_t penalty_window = 0;
+  std::span<const Bias> biases = {};
+  std::span<const uint32_t> allowed = {};  // See TokenConstraint.
 
-  int32_t sampled = -1;  // The result; -1 if the logits were not finite.
+  // The results.
+  int32_t sampled = -1;  // -1 if no logit was finite, or one was NaN.
+  std::vector<Score> scores = {};
 
-  int64_t rows() const { return sample ? 1 : logit_rows; }
+  int64_t rows() const { return std::max<int64_t>(logit_rows, sample ? 1 : 0); }
 };
 
 // Looks inside each step. The layers then stay as the family wrote them, and no token is padding.
@@ -73,6 +87,8 @@ class Decoder {
   void describe_images(std::span<const Work> batch, Tensors& inputs) const;
   void make_host_rows(std::span<const Work> batch, Tensors& inputs) const;
   void describe_rows(std::span<const Work> batch, Tensors& inputs) const;
+  void describe_sampling(std::span<const Work> batch, Tensors& inputs) const;
+  void score(Work& work, const float* logits) const;
 
   const Probe* probe_;
   bool is_on_device_;

@@ -1,6 +1,7 @@
 #include "generate/scheduler.h"
 
 #include <chrono>
+#include <cmath>
 
 namespace doppio::generate {
 namespace {
@@ -21,19 +22,76 @@ void check_images(const Request& request, const Decoder& decoder) {
   }
 }
 
+void check_token(int32_t token, const Decoder& decoder) {
+  const int64_t vocabulary = decoder.dimensions().vocabulary;
+  if (token < 0 || token >= vocabulary)
+    reject("there is no token {} in a vocabulary of {}", token, vocabulary);
+}
+
+// Leaves one for each token.
+void merge_biases(std::vector<Bias>& biases, const Decoder& decoder) {
+  std::map<int32_t, float> sums;
+  for (const Bias& bias : biases) {
+    check_token(bias.token, decoder);
+    if (!((sums[bias.token] += bias.value) < INFINITY))
+      reject("the bias of token {} must be a number or minus infinity, not {}", bias.token, sums[bias.token]);
+  }
+  biases.clear();
+  for (const auto& [token, value] : sums) biases.push_back({token, value});
+}
+
+// Runs a step under its sequences' constraints. Gives each sequence's own failure, if it has one.
+std::vector<std::exception_ptr> run_constrained(const Decoder& decoder, StepPlan& plan,
+                                                const RunOptions& options) {
+  std::vector<std::exception_ptr> failures(plan.work.size());
+  const auto for_each_constraint = [&](FunctionRef<void(const Request&, Work&)> visit) {
+    for (size_t index = 0; index < plan.work.size(); ++index) {
+      const Request& request = plan.sequences[index]->request;
+      if (!request.constraint || !plan.work[index].sample || failures[index]) continue;
+      try {
+        visit(request, plan.work[index]);
+      } catch (...) {
+        failures[index] = std::current_exception();
+      }
+    }
+  };
+  for_each_constraint(
+      [](const Request& request, Work& work) { work.allowed = request.constraint->allowed(); });
+  decoder.step(plan.work, options);
+  for_each_constraint([](const Request& request, const Work& work) {
+    if (work.sampled >= 0 && !(request.is_end && request.is_end(work.sampled)))
+      request.constraint->accept(work.sampled);
+  });
+  return failures;
+}
+
+std::exception_ptr find_unusable_logits(const Work& work) {
+  const bool has_no_token = work.sample && work.sampled < 0;
+  if (has_no_token && (!work.allowed.empty() || !work.biases.empty())) {
+    return std::make_exception_ptr(Error(
+        Fault::kInvalidArgument,
+        text("no token can follow token {}: the constraint and the biases leave none with a finite logit",
+             work.tokens.size())));
+  }
+  const auto is_nan = [](const Score& score) { return std::isnan(score.own.value); };
+  if (!has_no_token && std::ranges::none_of(work.scores, is_nan)) return nullptr;
+  return std::make_exception_ptr(Error(
+      Fault::kInvalidFile,
+      text("the logits after token {} are not finite: the weights may be damaged", work.tokens.size())));
+}
+
 }  // namespace
 
 Scheduler::Handle Scheduler::submit(Request request) {
   const int64_t size = std::ssize(request.prompt);
   const int64_t context = decoder_.budget().cache.context;
-  const int64_t vocabulary = decoder_.dimensions().vocabulary;
   if (size == 0) reject("the prompt is empty");
   if (size > context)
     fail(Fault::kLimit, "the prompt has {} tokens, but the context holds {}", size, context);
-  for (const int32_t token : request.prompt) {
-    if (token < 0 || token >= vocabulary)
-      reject("there is no token {} in a vocabulary of {}", token, vocabulary);
-  }
+  for (const int32_t token : request.prompt) check_token(token, decoder_);
+  merge_biases(request.biases, decoder_);
+  if (request.top_count > kMostTopLogprobs)
+    fail(Fault::kLimit, "a score can list at most {} tokens, not {}", kMostTopLogprobs, request.top_count);
   check_images(request, decoder_);
 
   auto sequence = std::make_shared<Sequence>(Sequence{std::move(request), {}});
@@ -64,7 +122,9 @@ Scheduler::Token Scheduler::token(const Handle& sequence, int64_t index, const R
       lock, *sequence, [&] { return sequence->generated() > index; }, options);
   const bool is_latest = index + 1 == sequence->generated();
   return {sequence->tokens[sequence->request.prompt.size() + index],
-          is_latest ? sequence->finish : Finish::kNot, sequence->reused};
+          is_latest ? sequence->finish : Finish::kNot, sequence->reused,
+          sequence->request.scores_tokens ? std::optional(std::move(sequence->scores[index])) : std::nullopt,
+          std::exchange(sequence->prompt_scores, {})};
 }
 
 Tensor Scheduler::logits(const Handle& sequence, const RunOptions& options) {
@@ -130,9 +190,10 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
   ++step_count_;
   lock.unlock();
   std::exception_ptr failure;
+  std::vector<std::exception_ptr> own_failures;
   bool is_shared = false;
   try {
-    decoder_.step(plan.work, options);
+    own_failures = run_constrained(decoder_, plan, options);
   } catch (const Error& error) {
     failure = std::current_exception();
     is_shared = error.fault() != Fault::kCancelled;
@@ -146,25 +207,29 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
   ended.set_value();
   for (size_t index = 0; index < plan.work.size(); ++index) {
     Sequence& sequence = *plan.sequences[index];
-    if (!failure) commit(sequence, plan.work[index]);
+    if (!failure) commit(sequence, plan.work[index], own_failures[index]);
     if (is_shared) sequence.failure = failure;
   }
   retire();
   if (was_cancelled_) std::rethrow_exception(failure);
 }
 
-void Scheduler::commit(Sequence& sequence, const Work& work) {
+void Scheduler::commit(Sequence& sequence, Work& work, const std::exception_ptr& failure) {
   const int64_t end = std::ssize(work.tokens);
   sequence.keep(end, pools_);
-  if (end < sequence.size()) return;
+  sequence.failure = failure ? failure : find_unusable_logits(work);
+  if (sequence.failure) return;
 
   const Request& request = sequence.request;
+  if (work.sample && !work.scores.empty()) {
+    if (request.scores_tokens) sequence.scores.push_back(std::move(work.scores.back()));
+    work.scores.pop_back();
+  }
+  for (Score& score : work.scores) sequence.prompt_scores.push_back(std::move(score));
+  if (end < sequence.size()) return;
+
   if (request.logits_from) {
     sequence.finish = Finish::kMaxTokens;
-  } else if (work.sampled < 0) {
-    sequence.failure = std::make_exception_ptr(
-        Error(Fault::kInvalidFile,
-              text("the logits after token {} are not finite: the weights may be damaged", end)));
   } else {
     sequence.tokens.push_back(work.sampled);
     sequence.waiting_since = step_count_;

@@ -18,6 +18,10 @@ class Scheduler {
     int32_t id;
     Finish finish;   // Whether it is the last.
     int64_t reused;  // Prompt tokens that were in the cache.
+
+    // If they were asked for. Each is handed over once, and the prompt's with the first token.
+    std::optional<Score> score;
+    std::vector<Score> prompt_scores;
   };
 
   struct Activity {
@@ -52,7 +56,7 @@ class Scheduler {
   void wait(Lock& lock, const Sequence& sequence, FunctionRef<bool()> is_ready, const RunOptions& options);
   void await_step(Lock& lock, const RunOptions& options) const;
   void run_step(Lock& lock, const Sequence& own, RunOptions options);
-  void commit(Sequence& sequence, const Work& work);
+  void commit(Sequence& sequence, Work& work, const std::exception_ptr& failure);
   void retire();
 
   const Decoder& decoder_;

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "generate/decoder.h"
+#include "text/token_constraint.h"
 
 namespace doppio::generate {
 
@@ -27,6 +28,15 @@ struct Request {
   std::string cache_key = {};  // It shares pages only with requests that have the same.
   bool is_remembered = true;   // Whether its pages stay for others to share, and so take memory.
   std::vector<PromptImage> images = {};
+
+  std::vector<Bias> biases = {};  // A token's add up.
+
+  // Only the thread that runs a step uses it. It is given each token but one that ends the text.
+  std::shared_ptr<TokenConstraint> constraint = nullptr;
+
+  bool scores_tokens = false;
+  bool scores_prompt = false;
+  int64_t top_count = 0;  // In each score.
 };
 
 // Sequences that get one share of the steps and of the cache between them.
@@ -65,6 +75,8 @@ struct Sequence {
   int64_t pages_ahead = 0;    // What older sequences still need for the tokens that they have.
   int64_t deferrals = 0;
   Tensor logits = {};
+  std::vector<Score> prompt_scores = {};  // From its second token on.
+  std::vector<Score> scores = {};         // Of the generated tokens.
   Finish finish = Finish::kNot;
   bool is_over = false;
   std::exception_ptr failure = nullptr;
@@ -74,7 +86,10 @@ struct Sequence {
   bool is_decoding() const { return !pages.empty() && generated() > 0 && cached == size() - 1; }
 
   // The first token whose logits are wanted, and which so cannot come from the cache.
-  int64_t first_wanted() const { return request.logits_from.value_or(size() - 1); }
+  int64_t first_wanted() const {
+    if (request.scores_prompt && generated() == 0) return std::ssize(prompt_scores);
+    return request.logits_from.value_or(size() - 1);
+  }
 
   PagePool::Content page_content(int64_t page) const;
 

@@ -41,12 +41,22 @@ Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
     work.logit_rows = end - first_row;
     work.logits =
         sequence.logits.data<float>() + (first_row - *request.logits_from) * sequence.logits.shape()[1];
-  } else if (end > first_row) {
-    work.sample = request.sampling;
-    work.sample->draw = draw(request.seed, sequence.generated());
-    work.penalty_window =
-        std::min(request.penalty_window, request.spares_prompt ? sequence.generated() : sequence.size());
   }
+  if (request.logits_from || end <= first_row) return work;
+
+  // Only the prompt's scores can want more than the last row.
+  const bool samples = end == sequence.size();
+  if (!samples || end - first_row > 1 || request.scores_tokens) work.logit_rows = end - first_row;
+  work.top_count = request.top_count;
+  if (!samples) {
+    work.following = sequence.tokens[end];
+    return work;
+  }
+  work.sample = request.sampling;
+  work.sample->draw = draw(request.seed, sequence.generated());
+  work.penalty_window =
+      std::min(request.penalty_window, request.spares_prompt ? sequence.generated() : sequence.size());
+  work.biases = request.biases;
   return work;
 }
 

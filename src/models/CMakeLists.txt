@@ -22,6 +22,7 @@ doppio_component(models
     folder/coded_matrix.cc
     folder/conversion.cc
     folder/generation_config.cc
+    suggested_sampling.cc
     folder/names.cc
     folder/quantization.cc
     folder/rearrangement.cc

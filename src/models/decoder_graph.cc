@@ -150,8 +150,10 @@ BuiltDecoder DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& ad
   model.graph_->add_output(rows.gather(model.step_.input(nn::kExposedRows), 0));
   if (part == Part::kWhole) {
     (model.root_ / "sampled").enter();
+    nn::Step& step = model.step_;
     model.graph_->add_output(model.without_suppressed(rows).op(
-        "doppio.Sample", {model.step_.input(nn::kSampling), model.step_.input(nn::kHistory)}));
+        "doppio.Sample", {step.input(nn::kSampling), step.input(nn::kHistory), step.input(nn::kAllowed),
+                          step.input(nn::kBiased), step.input(nn::kBiases)}));
   }
   const int64_t row_width = rows->dim(1).value();
   model.finish();
@@ -184,7 +186,7 @@ Term DecoderGraph::apply_head(const Head& head, Part part) {
 }
 
 Term DecoderGraph::without_suppressed(const Term& logits) const {
-  constexpr float kHopeless = -1e9;  // Sample takes an infinite logit for a fault.
+  constexpr float kHopeless = -1e9;  // Finite, in case a constraint allows no other.
   if (!checkpoint_.metadata.has(tokenizers::keys::kSuppressed)) return logits;
   std::vector<float> penalties(dimensions_.vocabulary);
   for (const int64_t id : checkpoint_.metadata.integers(tokenizers::keys::kSuppressed)) {

@@ -19,6 +19,10 @@ void add_step_inputs(Graph& graph) {
   add("wanted_rows", {rows});
   add("sampling", {rows, Sample::kSettingCount}, DType::kFloat32);
   add("history", {rows, Dim::unknown()});
+  add("allowed", {rows, Dim::unknown()});
+  const Dims biased = {rows, Dim::unknown()};
+  add("biased", biased);
+  add("biases", biased, DType::kFloat32);
   add("exposed_rows", unknown_dims(1));
 }
 

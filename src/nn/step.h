@@ -18,8 +18,11 @@ enum StepInput : size_t {
   kStarts,
   kBlockTable,
   kWantedRows,  // int32[R], among the T.
-  kSampling,    // The next two are Sample's.
+  kSampling,    // The next five are Sample's.
   kHistory,
+  kAllowed,
+  kBiased,
+  kBiases,
   kExposedRows,  // int32[E], among the R.
   kStepInputCount,
 

@@ -16,9 +16,11 @@ TextStream open_text_stream(const ChatModel& model, const Generation::Options& o
 
 }  // namespace
 
-ChatModel::ChatModel(const models::Checkpoint& checkpoint, const ModelOptions& options) {
+ChatModel::ChatModel(const models::Checkpoint& checkpoint, const ModelOptions& options)
+    : suggested_sampling_(models::SuggestedSampling::read(checkpoint.metadata, options.notice)) {
   if (!tokenizers::Tokenizer::is_in(checkpoint.metadata)) return;
   tokenizer_ = tokenizers::Tokenizer::load(checkpoint.metadata, options.notice);
+  infill_ = Infill::find(checkpoint.metadata, *tokenizer_);
   try {
     chat_template_ = chat::ChatTemplate::load(checkpoint.metadata, *tokenizer_);
   } catch (const Error&) {
@@ -95,8 +97,9 @@ Tensor ChatModel::logits(Prompt prompt, int64_t first, const RunOptions& options
 Generation::Generation(const ChatModel& model, generate::Request request, const Options& options)
     : model_(model), stream_(open_text_stream(model, options)) {
   if (!options.ignores_end && model.has_tokenizer()) {
-    request.is_end = [&tokenizer = model.tokenizer()](int32_t token) {
-      return tokenizer.ends_generation(token);
+    const bool is_middle = model.infill() && model.infill()->is_prompt(request.prompt);
+    request.is_end = [&model, is_middle](int32_t token) {
+      return model.tokenizer().ends_generation(token) || (is_middle && model.infill()->ends_middle(token));
     };
   }
   sequence_ = model.scheduler().submit(std::move(request));
@@ -104,7 +107,8 @@ Generation::Generation(const ChatModel& model, generate::Request request, const 
 
 std::optional<Generation::Piece> Generation::next(const RunOptions& options) {
   if (!sequence_) return std::nullopt;
-  auto [token, finish, reused] = model_.scheduler().token(sequence_, delivered_, options);
+  auto [token, finish, reused, score, prompt_scores] =
+      model_.scheduler().token(sequence_, delivered_, options);
   ++delivered_;
 
   const bool has_text = model_.has_tokenizer() && finish != generate::Finish::kEndToken;
@@ -113,7 +117,13 @@ std::optional<Generation::Piece> Generation::next(const RunOptions& options) {
   std::string characters = stream_.add(bytes, finish != generate::Finish::kNot);
   if (stream_.has_stopped()) finish = generate::Finish::kStopString;
   if (finish != generate::Finish::kNot) sequence_ = nullptr;
-  return Piece{token, std::move(characters), finish, reused};
+  return Piece{token,
+               std::move(characters),
+               finish,
+               reused,
+               stream_.stop(),
+               std::move(score),
+               std::move(prompt_scores)};
 }
 
 std::optional<int32_t> opening_token(const tokenizers::Tokenizer& tokenizer,

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "generate/scheduler.h"
+#include "models/suggested_sampling.h"
 #include "tasks/image_encoder.h"
 #include "text/chat/chat_template.h"
+#include "text/infill.h"
 #include "text/text_stream.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -34,6 +36,8 @@ class ChatModel {
   bool has_tokenizer() const { return tokenizer_.has_value(); }
   bool has_chat_template() const { return chat_template_ || template_failure_; }
   bool takes_images() const { return image_encoder_ != nullptr; }
+  const std::optional<Infill>& infill() const { return infill_; }
+  const models::SuggestedSampling& suggested_sampling() const { return suggested_sampling_; }
 
   // Each fails if the model has none.
   const tokenizers::Tokenizer& tokenizer() const;
@@ -49,7 +53,9 @@ class ChatModel {
  private:
   void expect_started() const;
 
+  models::SuggestedSampling suggested_sampling_;
   std::optional<tokenizers::Tokenizer> tokenizer_;
+  std::optional<Infill> infill_;
   std::optional<chat::ChatTemplate> chat_template_;
   std::exception_ptr template_failure_;  // A template that cannot be read hinders only its own use.
   std::unique_ptr<const ImageEncoder> image_encoder_;
@@ -72,6 +78,9 @@ class Generation {
     std::string text;  // Whole characters, and no part of a stop string.
     generate::Finish finish;
     int64_t reused_tokens;
+    std::string stop;  // The stop string that it completes.
+    std::optional<generate::Score> score;
+    std::vector<generate::Score> prompt_scores;
   };
 
   // Queues the request; nothing runs yet.

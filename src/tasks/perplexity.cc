@@ -8,14 +8,6 @@ namespace {
 constexpr int64_t kUsualChunk = 512;
 constexpr int64_t kShortestChunk = 4;
 
-// Minus the logarithm of the probability that the logits give `token`.
-double surprise(std::span<const float> logits, int32_t token) {
-  const float largest = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - largest);
-  return std::log(total) + largest - logits[token];
-}
-
 // The sum over the tokens after chunk[first].
 double score_chunk(const ChatModel& model, std::span<const int32_t> chunk, int64_t first,
                    const RunOptions& options) {
@@ -23,7 +15,9 @@ double score_chunk(const ChatModel& model, std::span<const int32_t> chunk, int64
   const size_t vocabulary = logits.shape()[1];
   double sum = 0;
   for (int64_t index = first; index + 1 < std::ssize(chunk); ++index)
-    sum += surprise({logits.data<float>() + (index - first) * vocabulary, vocabulary}, chunk[index + 1]);
+    sum -= generate::score_token({logits.data<float>() + (index - first) * vocabulary, vocabulary},
+                                 chunk[index + 1], 0)
+               .own.value;
   if (!std::isfinite(sum)) fail(Fault::kInvalidFile, "its logits are not finite");
   return sum;
 }

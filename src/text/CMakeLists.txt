@@ -1,6 +1,7 @@
 doppio_component(text
   SOURCES
     chat/chat_template.cc
+    infill.cc
     jinja/filters.cc
     jinja/formatting.cc
     jinja/json_writer.cc

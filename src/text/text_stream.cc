@@ -51,12 +51,12 @@ std::string TextStream::add(std::string_view bytes, bool is_last) {
   for (const std::string& stop : stops_) {
     const std::optional<Match> match = find(stop);
     if (!match) continue;
+    if (match->is_whole && match->offset < stopped) stop_ = stop;
     size_t& earliest = match->is_whole ? stopped : undecided;
     earliest = std::min(earliest, match->offset);
   }
-  has_stopped_ = stopped != std::string::npos;
   const size_t ready =
-      has_stopped_ || is_last ? stopped : complete_prefix(std::string_view(held_).substr(0, undecided));
+      has_stopped() || is_last ? stopped : complete_prefix(std::string_view(held_).substr(0, undecided));
 
   std::string text = replace_invalid(std::string_view(held_).substr(0, ready));
   held_.erase(0, ready);

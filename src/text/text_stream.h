@@ -20,7 +20,8 @@ class TextStream {
   // Returns valid UTF-8. It ends before a stop string; after that, nothing more may be added.
   std::string add(std::string_view bytes, bool is_last);
 
-  bool has_stopped() const { return has_stopped_; }
+  bool has_stopped() const { return !stop_.empty(); }
+  const std::string& stop() const { return stop_; }  // The one that ended it.
 
  private:
   struct Control {
@@ -38,7 +39,7 @@ class TextStream {
 
   std::vector<std::string> stops_;
   bool trims_space_;
-  bool has_stopped_ = false;
+  std::string stop_;
   std::string held_;
   std::vector<Control> controls_;
 };

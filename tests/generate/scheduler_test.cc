@@ -145,6 +145,99 @@ TEST(Scheduler, GivesTheSameLogitsAloneOrInABatch) {
   }
 }
 
+// Allows the tokens that leave the remainder `count` by 3, after `count` tokens.
+class Remainders : public TokenConstraint {
+ public:
+  explicit Remainders(int limit = INT32_MAX) : limit_(limit) {}
+
+  std::span<const uint32_t> allowed() override {
+    if (count_ == limit_) fail(Fault::kLimit, "too long");
+    words_ = {};
+    for (int token = count_ % 3; token < 64; token += 3) words_[token / 32] |= 1U << token % 32;
+    return words_;
+  }
+
+  void accept(int32_t) override { ++count_; }
+
+ private:
+  int limit_;
+  int count_ = 0;
+  std::array<uint32_t, 2> words_ = {};
+};
+
+TEST(Scheduler, HoldsOnlyItsOwnSequenceToAConstraintAndToBiases) {
+  Engine engine(128, 4);
+  Request held = {.prompt = prompt_of(20, 0), .max_tokens = 40, .constraint = std::make_shared<Remainders>()};
+  held.biases = {{7, -INFINITY}, {30, 2}, {30, 1}, {99, 100}};
+  const Request plain = sampled(prompt_of(9, 1), 40);
+  const Scheduler::Handle sequences[] = {
+      engine.scheduler.submit(plain), engine.scheduler.submit(held),
+      engine.scheduler.submit({.prompt = {1}, .constraint = std::make_shared<Remainders>(5)})};
+  EXPECT_EQ(engine.collect(sequences[0]), Engine(128).generate(plain));
+  EXPECT_EQ(message_of(Fault::kLimit, [&] { engine.collect(sequences[2]); }), "too long");
+
+  Tokens text = held.prompt;
+  for (const int32_t token : engine.collect(sequences[1])) {
+    const Tensor row = engine.logits(text, std::ssize(text) - 1);
+    float* logits = row.data<float>();
+    logits[7] = -INFINITY;
+    logits[30] += 3;
+    int32_t best = static_cast<int32_t>(text.size() - held.prompt.size()) % 3;
+    for (int32_t other = best; other < 64; other += 3) best = logits[other] > logits[best] ? other : best;
+    ASSERT_EQ(token, best);
+    text.push_back(token);
+  }
+}
+
+TEST(Scheduler, SaysWhenBiasesLeaveNoToken) {
+  Request request = {.prompt = {1}};
+  for (int32_t token = 0; token < kVocabulary; ++token) request.biases.push_back({token, -INFINITY});
+  EXPECT_TRUE(message_of(Fault::kInvalidArgument, [&] {
+                Engine(64).generate(request);
+              }).starts_with("no token can follow token 1"));
+  request.biases = {{kVocabulary, 1}};
+  EXPECT_EQ(message_of(Fault::kInvalidArgument, [&] { Engine(64).generate(request); }),
+            "there is no token 101 in a vocabulary of 101");
+}
+
+// The prompts are longer than a step's rows, and the cache cannot hold them all at once.
+TEST(Scheduler, ScoresEachTokenOnceThroughChunksAndPreemptions) {
+  for (const Checkpoint* checkpoint : {&llama(), &hybrid(), &windowed()}) {
+    Engine engine(512, 1, *checkpoint);
+    std::vector<Scheduler::Handle> sequences;
+    for (const size_t length : {220, 1, 130, 200}) {
+      Request request = sampled(prompt_of(length, 0), 150);
+      request.scores_tokens = request.scores_prompt = true;
+      request.top_count = 3;
+      sequences.push_back(engine.scheduler.submit(request));
+    }
+    for (const Scheduler::Handle& sequence : sequences) {
+      Tokens text = sequence->request.prompt;
+      std::vector<Score> scores;
+      for (int index = 0; index < 150; ++index) {
+        const Scheduler::Token token = engine.scheduler.token(sequence, index, {});
+        scores.insert(scores.end(), token.prompt_scores.begin(), token.prompt_scores.end());
+        scores.push_back(token.score.value_or(Score{}));
+        text.push_back(token.id);
+      }
+      ASSERT_EQ(scores.size(), text.size() - 1);
+      const Tensor logits = Engine(512, 1, *checkpoint).logits(text, 0);
+      for (size_t index = 0; index < scores.size(); ++index) {
+        const std::span row(logits.data<float>() + index * kVocabulary, kVocabulary);
+        double total = 0;
+        for (const float logit : row) total += std::exp(double{logit});
+        ASSERT_EQ(scores[index].own.token, text[index + 1]);
+        ASSERT_NEAR(scores[index].own.value, row[text[index + 1]] - std::log(total), 1e-4);
+        std::ranges::sort(row, std::greater());
+        ASSERT_EQ(scores[index].top.size(), 3);
+        for (const int rank : {0, 1, 2})
+          ASSERT_NEAR(scores[index].top[rank].value, row[rank] - std::log(total), 1e-4);
+      }
+    }
+    EXPECT_GT(engine.scheduler.activity().preemptions, 0);
+  }
+}
+
 TEST(Scheduler, DecodesWhatThePrefillOfTheWholeTextPredicts) {
   Tokens text = prompt_of(30, 0);
   const Tokens generated = Engine(128).generate({text, 70});
@@ -500,7 +593,7 @@ TEST(TextStream, HoldsBackPartsOfCharactersAndOfStopStrings) {
   EXPECT_EQ(stream.add("E\xC3", false), "ENE");
   EXPECT_EQ(stream.add("\xA9", false), "");
   EXPECT_EQ(stream.add("? ENDé!", false), "é? ");
-  EXPECT_TRUE(stream.has_stopped());
+  EXPECT_EQ(stream.stop(), "END");
   EXPECT_EQ(TextStream({"END"}, false).add(" EN\xE2", true), " EN\uFFFD");
 }
 

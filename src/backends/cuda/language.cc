@@ -194,16 +194,22 @@ Kernel bind_sample(const Target& target, const Binding& binding) {
   const Operand& logits = binding.input(Sample::kLogits);
   if (logits.shape[1] >= kLargestVocabulary) return {};
   const Launch launch = {target.gpu.find("sample"), static_cast<unsigned>(logits.shape[0]), kSampleThreads};
-  const auto run = [launch, vocabulary = static_cast<int>(logits.shape[1]),
-                    remembered =
-                        static_cast<int>(binding.input(Sample::kHistory).shape[1])](const Frame& frame) {
-    const SampleArguments arguments = {frame.input<float>(Sample::kLogits),
-                                       frame.input<SampleSettings>(Sample::kSettings),
-                                       frame.input<int>(Sample::kHistory),
-                                       frame.output<int>(),
-                                       reinterpret_cast<float*>(frame.scratch),
-                                       vocabulary,
-                                       remembered};
+  const auto width = [&](size_t input) { return static_cast<int>(binding.input(input).shape[1]); };
+  SampleArguments sizes = {};
+  sizes.vocabulary = width(Sample::kLogits);
+  sizes.remembered = width(Sample::kHistory);
+  sizes.words = width(Sample::kAllowed);
+  sizes.bias_count = width(Sample::kBiased);
+  const auto run = [launch, sizes](const Frame& frame) {
+    SampleArguments arguments = sizes;
+    arguments.logits = frame.input<float>(Sample::kLogits);
+    arguments.settings = frame.input<SampleSettings>(Sample::kSettings);
+    arguments.history = frame.input<int>(Sample::kHistory);
+    arguments.allowed = frame.input<unsigned>(Sample::kAllowed);
+    arguments.biased = frame.input<int>(Sample::kBiased);
+    arguments.biases = frame.input<float>(Sample::kBiases);
+    arguments.output = frame.output<int>();
+    arguments.scratch = reinterpret_cast<float*>(frame.scratch);
     CudaStream::of(frame).launch(launch, &arguments);
   };
   return {.name = "sample", .run = run, .scratch_bytes = 2 * logits.byte_count()};

@@ -272,6 +272,15 @@ void infer_sample(Inference& node) {
   expect_input(node, Sample::kSettings, DType::kFloat32, {logits[0], Sample::kSettingCount}, "the settings");
   expect_input(node, Sample::kHistory, DType::kInt32, {logits[0], node.shape(Sample::kHistory, 2)[1]},
                "the history");
+
+  const Dim words = node.shape(Sample::kAllowed, 2)[1];
+  if (words.is_known() && logits[1].is_known() && words.value() != 0 &&
+      words.value() != ceil_div(logits[1].value(), Sample::kTokensInWord))
+    reject("{} words cannot have a bit for each of {} tokens", words.value(), logits[1].value());
+  expect_input(node, Sample::kAllowed, DType::kInt32, {logits[0], words}, "the allowed tokens");
+  const Dims biased = {logits[0], node.shape(Sample::kBiased, 2)[1]};
+  expect_input(node, Sample::kBiased, DType::kInt32, biased, "the biased tokens");
+  expect_input(node, Sample::kBiases, DType::kFloat32, biased, "the biases");
   node.set_shape({logits[0]});
 }
 
@@ -294,7 +303,10 @@ constexpr Schema kLanguageSchemas[] = {
      .updates = inputs_at(PagedAttention::kCache),
      .shapes = infer_paged_attention},
     {.name = "doppio.Rotate", .inputs = {3}, .shapes = same_shape, .expand = expand_rotate},
-    {.name = "doppio.Sample", .inputs = {3}, .types = gives<DType::kInt32>, .shapes = infer_sample},
+    {.name = "doppio.Sample",
+     .inputs = {Sample::kInputCount},
+     .types = gives<DType::kInt32>,
+     .shapes = infer_sample},
     {.name = "doppio.SelectPositions",
      .inputs = {6},
      .updates = inputs_at(SelectPositions::kCache),

@@ -156,9 +156,14 @@ struct SelectPositions {
   Attributes write() const { return {{"group_size", group_size}, {"kept_groups", kept_groups}}; }
 };
 
-// doppio.Sample(logits [S,V], settings [S,8], history int32[S,W]) -> int32[S]
+// doppio.Sample(logits [S,V], settings [S,8], history int32[S,W], allowed int32[S,M], biased int32[S,B],
+// biases [S,B]) -> int32[S]
 //
 // Each row of the settings is one of these. The steps, in order:
+//   0. Unless M is 0, it is V / 32 rounded up, and minus infinity is added to the logit of each token t whose
+//   bit
+//      t % 32 of word t / 32 is clear. The biases are added to their tokens', which differ or are -1 for
+//      none.
 //   1. A token that occurs n > 0 times in the history, where -1 is none, has its logit divided (if negative,
 //      multiplied) by repeat_penalty, then lowered by presence_penalty + n frequency_penalty.
 //   2. With no temperature, the result is the first largest logit. Otherwise logits are divided by it.
@@ -169,7 +174,8 @@ struct SelectPositions {
 //   sum.
 // It is -1 if a logit is NaN, or the largest is not finite.
 struct Sample {
-  enum Input : size_t { kLogits, kSettings, kHistory };
+  enum Input : size_t { kLogits, kSettings, kHistory, kAllowed, kBiased, kBiases, kInputCount };
+  static constexpr int64_t kTokensInWord = 32;
   static constexpr int64_t kSettingCount = 8;
 
   float temperature = 0;

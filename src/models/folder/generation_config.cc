@@ -2,6 +2,7 @@
 #include "models/folder/generation_config.h"
 
 #include "models/folder/conversion.h"
+#include "models/suggested_sampling.h"
 #include "text/tokenizer/keys.h"
 
 namespace doppio::models {
@@ -57,7 +58,9 @@ void convert_generation_config(hub::Folder& folder, tokenizers::ModelTokens& tok
     Integers suppressed = read_token_ids(root, "suppress_tokens");
     std::erase_if(suppressed, [&](int64_t id) { return id < 0 || id >= tokens.rows; });
     if (!suppressed.empty()) metadata.set_integers(tokenizers::keys::kSuppressed, suppressed);
-    if (has_own_file) refuse_unknown_generation_keys(root);
+    if (!has_own_file) return;
+    convert_suggested_sampling(root, metadata);
+    refuse_unknown_generation_keys(root);
   });
 }
 

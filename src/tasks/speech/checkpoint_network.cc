@@ -20,7 +20,9 @@ class CachedDecoding : public Decoding {
       : step_(step), options_(options), inputs_(nn::kStepInputCount) {
     inputs_[nn::kBlockTable] = count_from(0, pages).reshaped({1, pages});
     inputs_[nn::kSampling] = Tensor::zeros(DType::kFloat32, {1, Sample::kSettingCount});
-    inputs_[nn::kHistory] = Tensor::zeros(DType::kInt32, {1, 0});
+    for (const nn::StepInput input : {nn::kHistory, nn::kAllowed, nn::kBiased})
+      inputs_[input] = Tensor::zeros(DType::kInt32, {1, 0});
+    inputs_[nn::kBiases] = Tensor::zeros(DType::kFloat32, {1, 0});
     inputs_[nn::kExposedRows] = count_from(0, 1);
     inputs_.push_back(sound.reshaped({sound.shape()[1], sound.shape()[2]}));
   }

@@ -268,6 +268,12 @@ struct Tokenizer::Parts {
     return ids;
   }
 
+  void surround(std::vector<int32_t>& ids) const {
+    const bool needs_eos = adds_eos && (ids.empty() || ids.back() != eos);
+    if (adds_bos && (ids.empty() || ids.front() != bos)) ids.insert(ids.begin(), bos);
+    if (needs_eos) ids.push_back(eos);
+  }
+
   // In some vocabularies, merges lead from plain text to a control token. That is spelled out again, a
   // character at a time.
   void encode_word(std::string_view word, const std::vector<bool>& controls,
@@ -340,15 +346,19 @@ Tokenizer Tokenizer::from_parts(const gguf::Metadata& vocabulary, const Json& pi
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text, bool add_special) const {
   expect_utf8(text, "the text");
-  const Parts& parts = *parts_;
-  std::vector<int32_t> ids = parts.encode(std::string(text), {});
-  if (!add_special) return ids;
-
-  const bool needs_eos = parts.adds_eos && (ids.empty() || ids.back() != parts.eos);
-  if (parts.adds_bos && (ids.empty() || ids.front() != parts.bos)) ids.insert(ids.begin(), parts.bos);
-  if (needs_eos) ids.push_back(parts.eos);
+  std::vector<int32_t> ids = parts_->encode(std::string(text), {});
+  if (add_special) parts_->surround(ids);
   return ids;
 }
+
+std::vector<int32_t> Tokenizer::encode_plain(std::string_view text, bool add_special) const {
+  expect_utf8(text, "the text");
+  std::vector<int32_t> ids = parts_->encode({std::string(text), true}, find_controls(""));
+  if (add_special) parts_->surround(ids);
+  return ids;
+}
+
+int32_t Tokenizer::opening() const { return parts_->adds_bos ? parts_->bos : kNoToken; }
 
 std::vector<bool> Tokenizer::find_controls(std::string_view template_text) const {
   const Parts& parts = *parts_;

@@ -36,6 +36,12 @@ class Tokenizer {
   // they are not there already. Rejects invalid UTF-8.
   std::vector<int32_t> encode(std::string_view text, bool add_special) const;
 
+  // The same, but a special token that is spelled out stays text.
+  std::vector<int32_t> encode_plain(std::string_view text, bool add_special) const;
+
+  // The token that encode() puts before a text, or -1.
+  int32_t opening() const;
+
   // For each token, whether it gives a conversation its structure: the special ones, and the added ones that
   // are markers in `template_text` or name a role.
   std::vector<bool> find_controls(std::string_view template_text) const;

@@ -330,8 +330,9 @@ Tensor run_sample(const Tensor& logits, const std::vector<Sample>& settings,
     const auto repeated = [&](const Tensor& row) {
       return graph.op("Expand", {graph.input(row), graph.integers({rows, row.size()})});
     };
-    return {
-        graph.op("doppio.Sample", {repeated(logits), graph.input(table), repeated(Tensor::from(history))})};
+    Value* none = graph.input(Tensor::zeros(DType::kInt32, {rows, 0}));
+    return {graph.op("doppio.Sample", {repeated(logits), graph.input(table), repeated(Tensor::from(history)),
+                                       none, none, graph.input(Tensor::zeros(DType::kFloat32, {rows, 0}))})};
   };
   const TestModel model = load(recipe, {.threads = 2, .reference = is_plain});
   return model.session->run(model.feeds)[0];

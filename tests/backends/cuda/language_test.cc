@@ -278,17 +278,23 @@ TEST_F(CudaAttention, AValueBeyondFloat16Saturates) {
 }
 
 // Every row has the same logits and settings, and another draw.
-Inputs sampling_inputs(const Tensor& logits, Sample settings, const Numbers& history = {-1}) {
+Inputs sampling_inputs(const Tensor& logits, Sample settings, const Numbers& history = {-1},
+                       const Numbers& allowed = {}, const Numbers& biased = {},
+                       const std::vector<float>& biases = {}) {
   constexpr int64_t kRows = 12;
   const Inputs inputs = {Tensor::allocate(kFloat, {kRows, logits.size()}),
                          Tensor::allocate(kFloat, {kRows, Sample::kSettingCount}),
-                         Tensor::allocate(DType::kInt32, {kRows, std::ssize(history)})};
+                         Tensor::allocate(DType::kInt32, {kRows, std::ssize(history)}),
+                         Tensor::allocate(DType::kInt32, {kRows, std::ssize(allowed)}),
+                         Tensor::allocate(DType::kInt32, {kRows, std::ssize(biased)}),
+                         Tensor::allocate(kFloat, {kRows, std::ssize(biases)})};
   for (int64_t row = 0; row < kRows; ++row) {
     settings.draw = static_cast<float>(row) * 0.0893F;
-    const void* sources[] = {logits.bytes(), &settings, history.data()};
+    const void* sources[] = {logits.bytes(), &settings,     history.data(),
+                             allowed.data(), biased.data(), biases.data()};
     for (size_t index = 0; index < inputs.size(); ++index) {
       const Tensor target = inputs[index].tensor.rows(row, row + 1);
-      std::memcpy(target.bytes(), sources[index], target.byte_count());
+      std::copy_n(static_cast<const std::byte*>(sources[index]), target.byte_count(), target.bytes());
     }
   }
   return inputs;
@@ -324,6 +330,23 @@ TEST_F(Cuda, SamplingKeepsTiesAndPenalisesEachRepeat) {
         Sample{.temperature = 2, .repeat_penalty = 3, .presence_penalty = -1},
         Sample{.frequency_penalty = 0.2F}}) {
     expect_agreement("doppio.Sample", sampling_inputs(logits, settings, {1, 3, -1, 1, 7, 99, 1}));
+  }
+}
+
+TEST_F(Cuda, SamplingKeepsToTheAllowedTokensAndAddsBiases) {
+  constexpr int64_t kVocabulary = 50257;
+  const Tensor logits = random(kFloat, {kVocabulary}, -4, 4);
+  Numbers many(ceil_div(kVocabulary, Sample::kTokensInWord), static_cast<int32_t>(0x90F30A11));
+  Numbers few(many.size());
+  few.front() = 0x11;
+  few.back() = 0x10001;
+  for (const Numbers& allowed : {many, few, Numbers(many.size()), Numbers()}) {
+    for (const Sample& settings : {Sample{}, Sample{.temperature = 1}, Sample{.temperature = 3, .top_k = 40},
+                                   Sample{.temperature = 1, .top_p = 0.9F, .repeat_penalty = 2}}) {
+      expect_agreement("doppio.Sample", sampling_inputs(logits, settings, {4, 4, 9}, allowed));
+      expect_agreement("doppio.Sample", sampling_inputs(logits, settings, {4, 4, 9}, allowed, {0, 4, -1, 1},
+                                                        {-INFINITY, 9, 50, 12}));
+    }
   }
 }
 

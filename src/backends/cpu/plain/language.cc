@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "backends/cpu/plain/families.h"
-#include "backends/cpu/plain/penalties.h"
+#include "backends/cpu/plain/logit_edits.h"
 #include "backends/cpu/plain/rms_norm.h"
 #include "core/convert.h"
 
@@ -199,16 +199,12 @@ int32_t choose(const Sample& settings, const std::vector<float>& logits) {
 }
 
 Kernel bind_sample(const Binding& binding) {
-  const auto run = [shape = binding.input(Sample::kLogits).shape,
-                    remembered = binding.input(Sample::kHistory).shape[1]](const Frame& frame) {
-    frame.threads.for_each(shape[0], [&](int64_t row, int) {
-      const Sample& settings = frame.input<Sample>(Sample::kSettings)[row];
-      const float* first = frame.input<float>(Sample::kLogits) + row * shape[1];
-      const int32_t* history = frame.input<int32_t>(Sample::kHistory) + row * remembered;
-      std::vector<float> logits(first, first + shape[1]);
-      std::vector<int32_t> recent(history, history + remembered);
-      penalize(settings, recent, logits);
-      frame.output<int32_t>()[row] = choose(settings, logits);
+  const auto run = [edits = LogitEdits(binding), rows = binding.output().size()](const Frame& frame) {
+    frame.threads.for_each(rows, [&](int64_t row, int) {
+      std::vector<float> scratch(edits.scratch_words());
+      const float* logits = edits.apply(frame, row, scratch.data());
+      frame.output<int32_t>()[row] =
+          choose(frame.input<Sample>(Sample::kSettings)[row], {logits, logits + edits.vocabulary()});
     });
   };
   return {.name = "sample_plain", .run = run};
@@ -221,19 +217,6 @@ constexpr Entry kLanguageEntries[] = {
 };
 
 }  // namespace
-
-void penalize(const Sample& settings, std::span<int32_t> history, std::span<float> logits) {
-  std::sort(history.begin(), history.end());
-  for (auto first = history.begin(); first != history.end();) {
-    const auto end = std::upper_bound(first, history.end(), *first);
-    if (*first >= 0 && *first < std::ssize(logits)) {
-      float& logit = logits[*first];
-      logit = logit < 0 ? logit * settings.repeat_penalty : logit / settings.repeat_penalty;
-      logit -= settings.presence_penalty + static_cast<float>(end - first) * settings.frequency_penalty;
-    }
-    first = end;
-  }
-}
 
 Family language() { return kLanguageEntries; }
 

@@ -5,6 +5,7 @@ set(plain_sources
   plain/generators.cc
   plain/indexing.cc
   plain/language.cc
+  plain/logit_edits.cc
   plain/linear_attention.cc
   plain/movement.cc
   plain/plain.cc
