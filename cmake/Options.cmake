@@ -10,6 +10,7 @@ endmacro()
 
 if(EMSCRIPTEN)
   set(USE_CURL OFF CACHE BOOL "Downloading models by their name on the hub")
+  set(USE_LIBEDIT OFF CACHE BOOL "Line editing and history in doppio chat")
 endif()
 
 doppio_switch(cuda USE_CUDA OFF "The CUDA back end")
@@ -17,6 +18,7 @@ doppio_switch(cudnn USE_CUDNN ON "With USE_CUDA, convolve with cuDNN instead of 
 doppio_switch(curl USE_CURL ON "Downloading models by their name on the hub")
 doppio_switch(ffmpeg USE_FFMPEG OFF "Audio and video as input")
 doppio_switch(heif USE_HEIF OFF "HEIC and AVIF photos as input")
+doppio_switch(libedit USE_LIBEDIT ON "Line editing and history in doppio chat")
 doppio_switch(mpi USE_MPI OFF "Data-parallel training under mpirun")
 doppio_switch(nccl USE_NCCL OFF "Summing gradients between GPUs with NCCL")
 doppio_switch(nnpack USE_NNPACK ON "Winograd convolution kernels")

@@ -29,6 +29,7 @@ BuildRequires:  gtest-devel
 BuildRequires:  highway-devel
 BuildRequires:  json-devel
 BuildRequires:  libcurl-devel
+BuildRequires:  libedit-devel
 BuildRequires:  libheif-devel
 BuildRequires:  libzip-devel
 BuildRequires:  ocl-icd-devel
@@ -159,6 +160,7 @@ The module that sums gradients between GPUs with NCCL.
   -DUSE_CURL=ON \
   -DUSE_FFMPEG=ON \
   -DUSE_HEIF=ON \
+  -DUSE_LIBEDIT=ON \
   -DUSE_MPI=ON \
   -DUSE_NCCL=%{with nccl} \
   -DUSE_NUMPY=ON \

@@ -6,6 +6,7 @@ doppio_component(commands
     commands/bench.cc
     commands/bench_language.cc
     commands/build.cc
+    commands/chat.cc
     commands/classify.cc
     commands/compare.cc
     commands/embed.cc
@@ -33,14 +34,17 @@ doppio_component(commands
     flags/language_flags.cc
     flags/media_flags.cc
     flags/model_flags.cc
+    flags/reply_flags.cc
     flags/task_flags.cc
     inputs/corpus.cc
     inputs/inputs.cc
     inputs/labels.cc
     inputs/media_inputs.cc
+    inputs/messages.cc
     inputs/task_inputs.cc
     inputs/text.cc
     inputs/text_inputs.cc
+    inputs/tools.cc
     inputs/train_data.cc
     output/classes.cc
     output/display.cc
@@ -48,11 +52,18 @@ doppio_component(commands
     output/elements.cc
     output/loss_curve.cc
     output/progress_bar.cc
+    output/reply.cc
     output/report.cc
     output/sound_output.cc
     output/vector_output.cc)
 target_link_libraries(doppio_commands PUBLIC doppio doppio_private fmt::fmt gflags)
 doppio_use_headers(doppio_commands doppio_formats)
+if(USE_LIBEDIT)
+  doppio_find_library(edit histedit.h NEEDED_BY USE_LIBEDIT)
+  target_sources(doppio_commands PRIVATE inputs/line_editor.cc)
+  target_compile_definitions(doppio_commands PRIVATE DOPPIO_USE_LIBEDIT=1)
+  target_link_libraries(doppio_commands PUBLIC system::edit)
+endif()
 
 add_executable(doppio_cli main.cc)
 target_link_libraries(doppio_cli PRIVATE doppio_commands)

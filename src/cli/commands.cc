@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "cli/flags/language_flags.h"
+
 namespace doppio::cli {
 namespace {
 
@@ -11,19 +13,6 @@ std::vector<std::string_view> with_model_flags(std::vector<std::string_view> fla
   flags.insert(flags.end(), {"device", "threads", "precision", "reference", "memory-limit", "nesting-limit",
                              "engine-dir", "no-engine", "json"});
   return flags;
-}
-
-std::vector<std::string_view> with_language_flags(std::vector<std::string_view> flags) {
-  flags.insert(flags.end(), {"adapter", "context", "cache", "device", "threads", "precision", "reference",
-                             "memory-limit", "json"});
-  return flags;
-}
-
-std::vector<std::string_view> with_generation_flags(std::vector<std::string_view> flags) {
-  flags.insert(flags.end(), {"image", "projector", "system", "max-tokens", "stop", "ignore-end",
-                             "temperature", "top-k", "top-p", "min-p", "seed", "repeat-penalty",
-                             "presence-penalty", "frequency-penalty", "penalty-window"});
-  return with_language_flags(std::move(flags));
 }
 
 }  // namespace
@@ -78,28 +67,8 @@ const std::vector<Command>& commands() {
                                   "similarity", "size",      "fit",         "crop", "filter",
                                   "rescale",    "mean",      "std",         "bgr",  "batch",
                                   "draw",       "min-score", "sample-rate", "wav",  "adapter"})},
-      {.name = "generate",
-       .run = generate,
-       .operands = "MODEL",
-       .fewest_operands = 1,
-       .most_operands = 1,
-       .summary = "answer or continue a prompt with a language model",
-       .description = "Runs a GGUF file or a Hugging Face folder, and prints the text as it comes. If the "
-                      "model has a chat template, the prompt is the user's message. By default the context "
-                      "is the model's own, or as much of it as fits the free memory.",
-       .example = "doppio generate model.gguf --prompt \"Why is the sky blue?\" --max-tokens 200",
-       .flags = with_generation_flags({"prompt", "prompt-file", "raw"})},
-      {.name = "chat",
-       .run = chat,
-       .operands = "MODEL",
-       .fewest_operands = 1,
-       .most_operands = 1,
-       .summary = "hold a conversation with a language model",
-       .description =
-           "Answers each line of standard input, with the conversation so far in mind. At a terminal, Ctrl-C "
-           "stops a reply and Ctrl-D ends. With --json, each reply is one object.",
-       .example = "doppio chat model.gguf --temperature 0.7 --min-p 0.05",
-       .flags = with_generation_flags({})},
+      generate_command(),
+      chat_command(),
       embed_command(),
       rerank_command(),
       classify_command(),

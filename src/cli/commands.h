@@ -34,8 +34,10 @@ constexpr std::string_view kSummary = "run deep learning models on the CPU or a 
 const std::vector<Command>& commands();
 
 Command build_command();
+Command chat_command();
 Command classify_command();
 Command embed_command();
+Command generate_command();
 Command rerank_command();
 Command imatrix_command();
 Command pull_command();
@@ -45,8 +47,6 @@ Command transcribe_command();
 
 int bench(Operands operands);
 int bench_language(Operands operands);
-int chat(Operands operands);
-int generate(Operands operands);
 int info(Operands operands);
 int inspect(Operands operands);
 int perplexity(Operands operands);

@@ -26,6 +26,7 @@ expect cudnn cudnn cuda.so
 expect curl 'curl|crypto' curl.so
 expect ffmpeg 'avcodec|avformat|avutil|swresample|swscale' ffmpeg.so
 expect heif heif heif.so
+expect libedit edit doppio
 expect mpi 'mpi|mpich' mpi.so
 expect nccl nccl nccl.so
 expect opencl 'OpenCL|clblast' opencl.so

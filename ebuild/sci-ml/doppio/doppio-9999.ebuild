@@ -21,7 +21,7 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda +cudnn +curl ffmpeg heif mpi nccl +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
+IUSE="cuda +cudnn +curl ffmpeg heif +libedit mpi nccl +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
 # CLBlast and XNNPACK have no arm64 keyword.
 REQUIRED_USE="
 	arm64? ( !opencl !xnnpack )
@@ -58,6 +58,7 @@ COMMON_DEPEND="
 	)
 	ffmpeg? ( >=media-video/ffmpeg-5:= )
 	heif? ( >=media-libs/libheif-1.15:=[aom,de265] )
+	libedit? ( dev-libs/libedit )
 	mpi? ( virtual/mpi )
 	numpy? ( ${PYTHON_DEPS} )
 	opencl? (
@@ -207,6 +208,7 @@ src_configure() {
 		-DUSE_CURL=$(usex curl)
 		-DUSE_FFMPEG=$(usex ffmpeg)
 		-DUSE_HEIF=$(usex heif)
+		-DUSE_LIBEDIT=$(usex libedit)
 		-DUSE_MPI=$(usex mpi)
 		-DUSE_NCCL=$(usex nccl)
 		-DUSE_NNPACK=$(usex nnpack)

@@ -16,6 +16,7 @@
 		<flag name="curl">Download models by their name on Hugging Face's hub, with <pkg>net-misc/curl</pkg></flag>
 		<flag name="ffmpeg">Read audio and video with <pkg>media-video/ffmpeg</pkg></flag>
 		<flag name="heif">Read HEIC and AVIF photos with <pkg>media-libs/libheif</pkg></flag>
+		<flag name="libedit">Edit lines and recall earlier ones in doppio chat, with <pkg>dev-libs/libedit</pkg></flag>
 		<flag name="mpi">Let doppio train share each step among the processes that mpirun starts</flag>
 		<flag name="nccl">Sum gradients between GPUs with NVIDIA's NCCL, which you must install yourself</flag>
 		<flag name="nnpack">Build doppio's own Winograd convolution kernels</flag>

@@ -104,7 +104,7 @@ int transcribe(Operands operands) {
   if (streams) {
     options.segment = [&](const Segment& segment) {
       bar.wipe();
-      if (const std::string line = as_line(segment.text); !line.empty()) print_generated(line + '\n');
+      if (const std::string line = as_line(segment.text); !line.empty()) print_generated(stdout, line + '\n');
       std::fflush(stdout);
     };
   }
@@ -115,7 +115,7 @@ int transcribe(Operands operands) {
     write_file(flags.output,
                {bytes_of(format ? transcript.write(*format) : to_json(transcript).dump() + '\n')});
   } else if (format && !streams) {
-    print_generated(transcript.write(*format));
+    print_generated(stdout, transcript.write(*format));
   }
   if (flags.prints_json) print_json(to_json(transcript));
   return kExitDone;

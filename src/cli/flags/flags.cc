@@ -86,7 +86,7 @@ DEFINE_string(size, "",
 DEFINE_string(std, "", "RGB: divides each pixel, after the mean is subtracted");
 DEFINE_string(stop, "", "TEXT: end the text before TEXT; may be given several times");
 DEFINE_string(system, "", "TEXT: the system message");
-DEFINE_double(temperature, 0, "X: randomness; by default 0, which always takes the likeliest token");
+DEFINE_double(temperature, 0, "X: randomness; 0 always takes the likeliest token");
 DEFINE_string(
     text, "",
     "TEXT: tokenise TEXT with the model's tokenizer.json; each further --text is a row of the batch");
@@ -110,7 +110,7 @@ DEFINE_double(max_error, 0, "X: for adaptive, the most error in any matrix, as a
 namespace doppio::cli {
 namespace {
 
-std::vector<std::pair<std::string, std::string>> history;
+std::vector<std::pair<std::string, std::string>> given_values;
 
 gflags::CommandLineFlagInfo look_up(std::string_view name) {
   std::string identifier(name);
@@ -142,7 +142,7 @@ Flag describe_flag(std::string_view name) {
 
 void set_flag(std::string_view name, const std::string& value) {
   const gflags::CommandLineFlagInfo info = look_up(name);
-  history.emplace_back(name, value);
+  given_values.emplace_back(name, value);
   const bool is_number = info.type != "bool" && info.type != "string";
   // No numeric flag has a use for a sign, "inf" or "nan", all of which gflags would take.
   const bool is_plausible =
@@ -171,7 +171,7 @@ void refuse_zero(std::string_view name, double value) {
 
 std::vector<std::string> every_value(std::string_view name) {
   std::vector<std::string> values;
-  for (const auto& [flag, value] : history) {
+  for (const auto& [flag, value] : given_values) {
     if (flag == name) values.push_back(value);
   }
   return values;

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <random>
-
 #include "cli/flags/flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/usage_error.h"
@@ -35,23 +33,10 @@ LanguageOptions language_options_from_flags() {
           FLAGS_projector};
 }
 
-GenerationOptions generation_options_from_flags() {
-  refuse_zero("max-tokens", FLAGS_max_tokens);
-  refuse_zero("top-p", FLAGS_top_p);
-  refuse_zero("repeat-penalty", FLAGS_repeat_penalty);
-  refuse_zero("penalty-window", FLAGS_penalty_window);
-  return {.max_tokens = FLAGS_max_tokens,
-          .temperature = static_cast<float>(FLAGS_temperature),
-          .top_k = FLAGS_top_k,
-          .top_p = static_cast<float>(FLAGS_top_p),
-          .min_p = static_cast<float>(FLAGS_min_p),
-          .repeat_penalty = static_cast<float>(FLAGS_repeat_penalty),
-          .presence_penalty = static_cast<float>(FLAGS_presence_penalty),
-          .frequency_penalty = static_cast<float>(FLAGS_frequency_penalty),
-          .penalty_window = FLAGS_penalty_window,
-          .seed = was_given("seed") ? FLAGS_seed : std::random_device()(),
-          .stops = every_value("stop"),
-          .ignore_end = FLAGS_ignore_end};
+std::vector<std::string_view> with_language_flags(std::vector<std::string_view> flags) {
+  flags.insert(flags.end(), {"adapter", "context", "cache", "device", "threads", "precision", "reference",
+                             "memory-limit", "json"});
+  return flags;
 }
 
 LanguageOptions outline_options_from_flags() {

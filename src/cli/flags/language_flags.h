@@ -1,4 +1,4 @@
-// What the flags say about a language model and its texts.
+// What the flags say about a language model.
 #pragma once
 
 #include <doppio/doppio.hpp>
@@ -6,7 +6,7 @@
 namespace doppio::cli {
 
 LanguageOptions language_options_from_flags();
-GenerationOptions generation_options_from_flags();
+std::vector<std::string_view> with_language_flags(std::vector<std::string_view> flags);
 
 // For a model that is only described or tokenises, whether or not it could run here.
 LanguageOptions outline_options_from_flags();

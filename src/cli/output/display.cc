@@ -10,9 +10,8 @@ void print_note(std::string_view message) { display(stderr, "doppio: note: {}\n"
 
 void print_error(std::string_view message) { display(stderr, "doppio: {}\n", message); }
 
-void print_generated(std::string_view text) {
-  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
-  fmt::print("{}", is_terminal ? printable(text, "\n\t") : std::string(text));
+void print_generated(std::FILE* stream, std::string_view text) {
+  fmt::print(stream, "{}", isatty(fileno(stream)) != 0 ? printable(text, "\n\t") : std::string(text));
 }
 
 }  // namespace doppio::cli

@@ -44,8 +44,8 @@ void print_json(const Json& value);
 void print_note(std::string_view message);
 void print_error(std::string_view message);
 
-// A model's text, on standard output. A terminal gets its tabs and line ends, but no other control code. A
+// A model's text. A terminal gets its tabs and line ends, but no other control code. A
 // pipe or a file gets it unchanged.
-void print_generated(std::string_view text);
+void print_generated(std::FILE* stream, std::string_view text);
 
 }  // namespace doppio::cli
