@@ -32,6 +32,46 @@ endif()
 doppio_component(form SOURCES http/form.cc LINKS Boost::headers fmt::fmt)
 set_target_properties(doppio_form PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
+# These only translate requests and results, and compile much faster when optimised for size.
+doppio_component(protocols
+  SOURCES
+    anthropic/message_writer.cc
+    anthropic/messages.cc
+    anthropic/models.cc
+    llama_cpp/tokens.cc
+    models/card.cc
+    models/folder.cc
+    models/models.cc
+    models/served_model.cc
+    ollama/chat.cc
+    ollama/embed.cc
+    ollama/generate.cc
+    ollama/line_writer.cc
+    ollama/models.cc
+    ollama/options.cc
+    openai/audio.cc
+    openai/chat.cc
+    openai/choices.cc
+    openai/completions.cc
+    openai/embeddings.cc
+    openai/models.cc
+    openai/parameters.cc
+    openai/response_writer.cc
+    openai/responses.cc
+    openai/scores.cc
+    tasks/blocks.cc
+    tasks/chat.cc
+    tasks/embedding.cc
+    tasks/job.cc
+    tasks/sampling.cc
+    tasks/text_task.cc
+    tasks/texts.cc
+    tasks/token_scores.cc
+  LINKS doppio)
+doppio_use_headers(doppio_protocols doppio_formats)
+set_target_properties(doppio_protocols PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_compile_options(doppio_protocols PRIVATE $<$<CONFIG:Release>:-Os>)
+
 target_sources(doppio_server PRIVATE
   call.cc
   field.cc
@@ -47,19 +87,10 @@ target_sources(doppio_server PRIVATE
   inference/joiner.cc
   inference/tensors.cc
   metrics.cc
-  models.cc
   module.cc
-  openai/audio.cc
-  openai/completion_request.cc
-  openai/completions.cc
-  openai/embeddings.cc
-  openai/messages.cc
-  openai/openai.cc
-  openai/scores.cc
-  openai/text_task.cc
   routes.cc)
 target_link_libraries(doppio_server PRIVATE
-  doppio doppio_form doppio_private fmt::fmt Boost::headers ZLIB::ZLIB Threads::Threads)
+  doppio doppio_form doppio_protocols doppio_private fmt::fmt Boost::headers ZLIB::ZLIB Threads::Threads)
 doppio_use_headers(doppio_server doppio_formats)
 doppio_expose_headers(doppio_server PRIVATE)
 doppio_join_sources(doppio_server)

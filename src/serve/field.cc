@@ -72,6 +72,12 @@ Field Field::parse(std::string_view text) {
 Field::operator bool() const { return value_ && !value_->is_null(); }
 bool Field::is_string() const { return value_ && value_->is_string(); }
 bool Field::is_list() const { return value_ && value_->is_array(); }
+bool Field::is_object() const { return value_ && value_->is_object(); }
+
+const Json& Field::json() const {
+  static const Json kNull;
+  return value_ ? *value_ : kNull;
+}
 
 bool Field::is_unset() const {
   return !value_ || is_empty(*value_) || (value_->is_flag() && !boolean(false));
@@ -102,7 +108,7 @@ void Field::expect_only(std::span<const Member> members, std::span<const Member>
     if (is_empty(given.value) || std::ranges::any_of(members, is_allowed) ||
         std::ranges::any_of(more, is_allowed))
       continue;
-    (*this)[given.key.substr(0, kLongestName).c_str()].refuse("is not supported", "unsupported_parameter");
+    (*this)[given.key.substr(0, kLongestName).c_str()].refuse("is not supported", kUnsupported);
   }
 }
 
@@ -123,6 +129,34 @@ std::vector<Field> Field::items(size_t fewest, size_t most) const {
   std::vector<Field> fields;
   for (size_t index = 0; index < elements().size(); ++index) fields.push_back(item(index));
   return fields;
+}
+
+std::vector<std::pair<std::string, Field>> Field::members(size_t most) const {
+  std::vector<std::pair<std::string, Field>> fields;
+  if (is_unset()) return fields;
+  expect(is_object() && value_->as_members(name_).size() <= most,
+         fmt::format("an object of at most {} members", most));
+  for (const Json::Member& member : value_->as_members(name_)) {
+    fields.emplace_back(member.key,
+                        Field({value_, &member.value}, name_ + '.' + member.key.substr(0, kLongestName)));
+  }
+  return fields;
+}
+
+std::string Field::one_of(std::initializer_list<std::string_view> words, const char* fallback) const {
+  if (!*this && fallback != nullptr) return fallback;
+  if (std::ranges::count(words, string()) != 0) return string();
+  std::string list;
+  for (const std::string_view& word : words) {
+    if (!list.empty()) list += &word + 1 == words.end() ? " or " : ", ";
+    list += word;
+  }
+  refuse(fmt::format("must be {}, not \"{}\"", list, string().substr(0, kLongestName)), kUnsupported);
+}
+
+std::string Field::object_text() const {
+  expect(is_object(), "an object");
+  return value_->dump();
 }
 
 const std::string& Field::string() const {

@@ -16,12 +16,19 @@ struct Member {
 // A place in a document. Reading it as what it is not throws a Refusal that names the place.
 class Field {
  public:
+  Field() = default;  // Missing.
+
   static Field parse(std::string_view text);
 
   // False if it is missing or null.
   explicit operator bool() const;
   bool is_string() const;
   bool is_list() const;
+  bool is_object() const;
+  const std::string& name() const { return name_; }
+
+  // Null if it is missing.
+  const Json& json() const;
 
   // Whether it is missing, null, false, or an empty string, list or object.
   bool is_unset() const;
@@ -30,9 +37,13 @@ class Field {
   Field operator[](const char* key) const;
   Field first() const;
   std::vector<Field> items(size_t fewest, size_t most) const;
+  std::vector<Field> items(size_t most) const { return *this ? items(0, most) : std::vector<Field>(); }
+  std::vector<std::pair<std::string, Field>> members(size_t most) const;
 
   const std::string& string() const;
   std::string string(const char* fallback) const { return *this ? string() : fallback; }
+  std::string one_of(std::initializer_list<std::string_view> words, const char* fallback = nullptr) const;
+  std::string object_text() const;
   bool boolean(bool fallback) const;
   double number(double lowest, double highest, double fallback) const;
   int64_t integer(int64_t lowest, int64_t highest) const;

@@ -28,6 +28,7 @@ constexpr Family kFamilies[] = {
     {"doppio_preemptions_total", "counter", "Times that a sequence had to give up its pages."},
     {"doppio_runs_total", "counter", "Runs of an ONNX model."},
     {"doppio_run_inputs_total", "counter", "Requests and texts that those runs took."},
+    {"doppio_model_bytes", "gauge", "The memory that a loaded model may come to take."},
     {"process_resident_memory_bytes", "gauge", "The server's resident memory."},
 };
 static_assert(std::size(kFamilies) == static_cast<size_t>(Metric::kCount));
@@ -47,6 +48,13 @@ void Metrics::add(Metric metric, const std::string& labels, uint64_t amount) {
 void Metrics::set(Metric metric, const std::string& labels, uint64_t value) {
   const std::lock_guard lock(mutex_);
   families_[static_cast<size_t>(metric)][labels].value = value;
+}
+
+void Metrics::clear_gauges(const std::string& labels) {
+  const std::lock_guard lock(mutex_);
+  for (size_t index = 0; index < families_.size(); ++index) {
+    if (kFamilies[index].type == "gauge") families_[index].erase(labels);
+  }
 }
 
 void Metrics::observe_since(Metric metric, const std::string& labels, Clock::time_point start) {

@@ -25,6 +25,7 @@ enum class Metric {
   kPreemptions,
   kRuns,
   kRunInputs,
+  kModelBytes,
   kResidentBytes,
   kCount,
 };
@@ -39,6 +40,7 @@ class Metrics {
 
   void add(Metric metric, const std::string& labels, uint64_t amount);
   void set(Metric metric, const std::string& labels, uint64_t value);
+  void clear_gauges(const std::string& labels);
   void observe_since(Metric metric, const std::string& labels, Clock::time_point start);
 
   std::string text() const;

@@ -2,6 +2,7 @@
 
 #include "serve/http/http.h"
 #include "serve/http/listener.h"
+#include "serve/models/folder.h"
 #include "serve/routes.h"
 
 namespace doppio::serve {
@@ -22,7 +23,7 @@ void answer(Connection& connection, Routes& routes, const Settings& settings) {
 void run(const Settings& settings) {
   // A port that is taken is reported before a long load, but nobody can connect until after it.
   Listener listener(settings.host, settings.port);
-  const Models models(settings);
+  Models models(settings);
   Routes routes(models, settings, Access(settings, listener.is_loopback(), listener.port()));
   if (!listener.is_loopback() && settings.api_key.empty()) {
     settings.options.model.notice(
@@ -32,6 +33,7 @@ void run(const Settings& settings) {
   listener.open();
   settings.on_ready(listener.url());
   listener.serve([&](Connection& connection) { answer(connection, routes, settings); },
+                 [&] { models.unload_expired(); },
                  settings.queue_limit + Queue::spare_places(settings.queue_limit) + kSpareConnections,
                  settings.client_timeout);
 }
@@ -40,6 +42,7 @@ void run(const Settings& settings) {
 }  // namespace doppio::serve
 
 const doppio::serve::Module* doppio_module_server() {
-  static constexpr doppio::serve::Module kModule = {DOPPIO_SERVER_BUILD_ID, doppio::serve::run};
+  static constexpr doppio::serve::Module kModule = {DOPPIO_SERVER_BUILD_ID, doppio::serve::run,
+                                                    doppio::serve::list_folder_of_models};
   return &kModule;
 }

@@ -15,7 +15,12 @@ struct Source {
 };
 
 struct Settings {
+  bool is_on_gpu() const {
+    return options.model.device.starts_with("cuda") || options.model.device.starts_with("opencl");
+  }
+
   std::vector<Source> models;
+  std::string folder;       // If it is not empty, the models are in it, and are loaded on demand.
   LanguageOptions options;  // Its `model` is for ONNX models too.
   std::string weights;      // See TranscriberOptions.
   int64_t max_batch;
@@ -39,6 +44,7 @@ struct Settings {
 struct Module {
   const char* build_id;          // The version, and a hash of the headers that lay out the settings.
   void (*run)(const Settings&);  // Returns once a signal has stopped it and its requests have ended.
+  std::vector<Source> (*list_folder)(const std::string& folder);  // See models/folder.h.
 };
 
 }  // namespace doppio::serve

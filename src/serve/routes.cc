@@ -23,22 +23,36 @@ uint64_t resident_bytes() {
 
 Response report_metrics(const Call& call) {
   Metrics& metrics = call.metrics;
-  for (const ServedModel& model : call.models.all()) {
+  for (const ModelCard* card : call.models.cards()) metrics.clear_gauges(card->label);
+  for (const Models::Resident& resident : call.models.residents()) {
+    const ServedModel& model = *resident.model;
+    metrics.set(Metric::kModelBytes, model.card.label, model.bytes);
     if (model.language) {
       const doppio_language_activity activity = model.language->activity();
-      metrics.set(Metric::kRunningSequences, model.label, activity.running);
-      metrics.set(Metric::kWaitingSequences, model.label, activity.waiting);
-      metrics.set(Metric::kCacheTokens, model.label, activity.cache_tokens);
-      metrics.set(Metric::kHeldCacheTokens, model.label, activity.held_tokens);
-      metrics.set(Metric::kPreemptions, model.label, activity.preemptions);
+      metrics.set(Metric::kRunningSequences, model.card.label, activity.running);
+      metrics.set(Metric::kWaitingSequences, model.card.label, activity.waiting);
+      metrics.set(Metric::kCacheTokens, model.card.label, activity.cache_tokens);
+      metrics.set(Metric::kHeldCacheTokens, model.card.label, activity.held_tokens);
+      metrics.set(Metric::kPreemptions, model.card.label, activity.preemptions);
     } else if (model.batcher) {
       const Batcher::Counts counts = model.batcher->counts();
-      metrics.set(Metric::kRuns, model.label, counts.runs);
-      metrics.set(Metric::kRunInputs, model.label, counts.inputs);
+      metrics.set(Metric::kRuns, model.card.label, counts.runs);
+      metrics.set(Metric::kRunInputs, model.card.label, counts.inputs);
     }
   }
   metrics.set(Metric::kResidentBytes, "", resident_bytes());
   return {metrics.text(), "text/plain; version=0.0.4; charset=utf-8"};
+}
+
+// Anthropic's API has these two at OpenAI's paths.
+bool speaks_anthropic(const Call& call) { return !call.request.header("anthropic-version").empty(); }
+
+Response list_models_for_sender(const Call& call) {
+  return speaks_anthropic(call) ? list_anthropic_models(call) : list_models(call);
+}
+
+Response describe_model_for_sender(const Call& call) {
+  return speaks_anthropic(call) ? describe_anthropic_model(call) : describe_model(call);
 }
 
 struct Route {
@@ -54,11 +68,27 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/audio/translations", translate},
     {"POST", "/v1/chat/completions", complete_chat},
     {"POST", "/v1/completions", complete_text},
+    {"POST", "/v1/responses", create_response},
+    {"POST", "/v1/responses/input_tokens", count_input_tokens},
+    {"POST", "/v1/messages", create_message},
+    {"POST", "/v1/messages/count_tokens", count_message_tokens},
     {"POST", "/v1/embeddings", embed},
     {"POST", "/v1/rerank", rerank},
+    {"POST", "/v2/rerank", rerank},
+    {"POST", "/rerank", rerank},
     {"POST", "/v1/classify", classify},
-    {"GET", "/v1/models", list_models},
-    {"GET", "/v1/models/*", describe_model},
+    {"GET", "/v1/models", list_models_for_sender},
+    {"GET", "/v1/models/*", describe_model_for_sender},
+    {"POST", "/api/chat", chat_as_ollama},
+    {"POST", "/api/generate", generate_as_ollama},
+    {"POST", "/api/embed", embed_as_ollama},
+    {"POST", "/api/embeddings", embed_one_as_ollama},
+    {"POST", "/api/show", show_model},
+    {"GET", "/api/tags", list_tags},
+    {"GET", "/api/ps", list_running},
+    {"GET", "/api/version", report_ollama_version},
+    {"POST", "/tokenize", tokenize},
+    {"POST", "/detokenize", detokenize},
     {"GET", "/v2", describe_server},
     {"GET", "/v2/health/live", report_live, true},
     {"GET", "/v2/health/ready", report_ready, true},
@@ -89,15 +119,18 @@ const Route* find_route(std::string_view path) {
 }
 
 // The time that it takes does not depend on how much of the key is right.
+bool is_key(const std::string& given, const std::string& key) {
+  size_t difference = given.size() ^ key.size();
+  for (size_t index = 0; index < given.size(); ++index) difference |= given[index] ^ key[index % key.size()];
+  return difference == 0;
+}
+
 void check_key(const Request& request, const std::string& key) {
   constexpr std::string_view kScheme = "Bearer ";
   const std::string header = request.header("Authorization");
   const bool has_scheme = strncasecmp(header.c_str(), kScheme.data(), kScheme.size()) == 0;
-  const std::string given = has_scheme ? header.substr(kScheme.size()) : "";
-
-  size_t difference = given.size() ^ key.size();
-  for (size_t index = 0; index < given.size(); ++index) difference |= given[index] ^ key[index % key.size()];
-  if (difference != 0) {
+  if (!is_key(has_scheme ? header.substr(kScheme.size()) : "", key) &&
+      !is_key(request.header("X-Api-Key"), key)) {
     throw Refusal(kUnauthorized, "the API key is missing or wrong; send \"Authorization: Bearer KEY\"", "",
                   "invalid_api_key");
   }
@@ -215,8 +248,8 @@ Response Routes::respond(const Request& request) {
   }
 
   // Once a stream has begun, an error can only be one of its events.
-  response.stream = [this, ticket, path = request.path,
-                     stream = response.stream](const Response::Send& send) {
+  response.stream = [this, ticket, path = request.path, stream = response.stream,
+                     end_in_failure = response.end_in_failure](const Response::Send& send) {
     try {
       std::string last = stream(send);
       ticket->close(kOk);
@@ -224,7 +257,7 @@ Response Routes::respond(const Request& request) {
     } catch (const std::exception&) {
       const Refusal refusal = explain_failure(path);
       ticket->close(refusal.status);
-      return event(describe(refusal, path).body);
+      return end_in_failure(describe(refusal, path).body);
     }
   };
   return response;

@@ -8,7 +8,7 @@ namespace doppio::serve {
 
 class Routes {
  public:
-  Routes(const Models& models, const Settings& settings, Access access)
+  Routes(Models& models, const Settings& settings, Access access)
       : models_(models), settings_(settings), access_(std::move(access)), queue_(settings.queue_limit) {}
 
   // A failure becomes a response. Any number of threads may call it at once.
@@ -20,7 +20,7 @@ class Routes {
   Response dispatch(Request request, Ticket& ticket);
   Refusal explain_failure(const std::string& path) const;
 
-  const Models& models_;
+  Models& models_;
   const Settings& settings_;
   Access access_;
   Queue queue_;

@@ -126,6 +126,30 @@ std::vector<serve::Source> read_sources(Operands operands) {
   return sources;
 }
 
+// Empty unless it is a folder. A path that is absolute is never taken for a name on the hub.
+std::string resolve_folder(const std::string& operand) {
+  const std::unique_ptr<char, void (*)(void*)> path(realpath((operand + "/.").c_str(), nullptr), std::free);
+  return path && !operand.empty() ? path.get() : "";
+}
+
+// The models in the folder that is the operand; none if the operands are models.
+std::vector<serve::Source> read_folder(Operands operands) {
+  for (const std::string& operand : operands) {
+    const std::string folder = resolve_folder(operand);
+    if (folder.empty()) continue;
+    std::vector<serve::Source> sources = load_server().list_folder(folder);
+    if (sources.empty()) continue;
+    if (operands.size() > 1) {
+      throw UsageError(fmt::format(
+          "{} is a folder of models, so it must be the only operand; put links to the others in it",
+          operand));
+    }
+    refuse_flags({"adapter", "projector"}, "a folder of models");
+    return sources;
+  }
+  return {};
+}
+
 // A variable that is empty by mistake must not leave the server open.
 std::string read_key() {
   const char* variable = std::getenv(kKeyVariable);
@@ -178,11 +202,13 @@ void announce(const std::vector<serve::Source>& sources, const std::string& url,
 }
 
 serve::Settings read_serve_flags(Operands operands) {
-  const std::vector<serve::Source> sources = read_sources(operands);
+  const std::vector<serve::Source> in_folder = read_folder(operands);
+  const std::vector<serve::Source> sources = in_folder.empty() ? read_sources(operands) : in_folder;
   LanguageOptions options = language_options_from_flags();
   if (FLAGS_max_batch == 1) refuse_flags({"batch-axis"}, "--max-batch 1");
   options.batch = within("cache-contexts", FLAGS_cache_contexts);
   return {.models = sources,
+          .folder = in_folder.empty() ? "" : resolve_folder(operands[0]),
           .options = options,
           .weights = FLAGS_weights,
           .max_batch = within("max-batch", FLAGS_max_batch),
@@ -219,27 +245,25 @@ int run_server(Operands) {
 }  // namespace
 
 Command serve_command() {
-  return {
-      .name = "serve",
-      .run = run_server,
-      .operands = "[NAME=]MODEL...",
-      .fewest_operands = 1,
-      .most_operands = SIZE_MAX,
-      .summary = "answer OpenAI's and KServe's HTTP requests",
-      .description =
-          "Serves language models, Whisper models and ONNX text encoders through OpenAI's API under /v1, and "
-          "ONNX models "
-          "through the Open Inference Protocol under /v2. A model without a NAME is named after its file. "
-          "/health and /metrics are for load balancers and Prometheus. SIGTERM or Ctrl-C lets the requests "
-          "in "
-          "progress end; a second one cuts them off.",
-      .example = "doppio serve model.gguf embed=minilm/model.onnx --port 8000",
-      .flags = {"host",       "port",           "api-key",        "allow-origin", "allow-host",
-                "body-limit", "queue-limit",    "client-timeout", "run-timeout",  "context",
-                "cache",      "cache-contexts", "share-cache",    "adapter",      "projector",
-                "max-batch",  "batch-axis",     "device",         "threads",      "precision",
-                "reference",  "memory-limit",   "engine-dir",     "no-engine",    "weights",
-                "json"}};
+  return {.name = "serve",
+          .run = run_server,
+          .operands = "[NAME=]MODEL... | FOLDER",
+          .fewest_operands = 1,
+          .most_operands = SIZE_MAX,
+          .summary = "answer OpenAI's, Anthropic's, Ollama's and KServe's requests",
+          .description =
+              "Serves language models, Whisper models and text encoders through OpenAI's, Anthropic's and "
+              "Ollama's APIs, and ONNX models through the Open Inference Protocol. A model without a NAME is "
+              "named after its file. The models in a FOLDER are loaded on first use, and idle ones are "
+              "unloaded to stay within --memory-limit. /health and /metrics are for load balancers and "
+              "Prometheus. SIGTERM or Ctrl-C lets the requests in progress end; a second one cuts them off.",
+          .example = "doppio serve model.gguf embed=minilm/model.onnx --port 8000",
+          .flags = {"host",       "port",           "api-key",        "allow-origin", "allow-host",
+                    "body-limit", "queue-limit",    "client-timeout", "run-timeout",  "context",
+                    "cache",      "cache-contexts", "share-cache",    "adapter",      "projector",
+                    "max-batch",  "batch-axis",     "device",         "threads",      "precision",
+                    "reference",  "memory-limit",   "engine-dir",     "no-engine",    "weights",
+                    "json"}};
 }
 
 }  // namespace doppio::cli

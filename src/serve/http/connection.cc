@@ -129,6 +129,11 @@ bool Connection::has_left() {
   return has_left_;
 }
 
+bool Connection::can_receive() const {
+  pollfd watched = {socket_.get(), POLLOUT, 0};
+  return poll(&watched, 1, 0) > 0;
+}
+
 bool Connection::dismiss() {
   State expected = State::kIdle;
   if (!state_.compare_exchange_strong(expected, State::kDismissed)) return false;

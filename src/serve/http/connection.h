@@ -46,6 +46,7 @@ class Connection final : public Client {
   const std::string& address() const override { return address_; }
   uint64_t connection_number() const override { return number_; }
   bool has_left() override;
+  bool can_receive() const override;
   std::chrono::steady_clock::duration stall() const override;
   void cut() override;
 

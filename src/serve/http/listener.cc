@@ -97,16 +97,19 @@ void Listener::open() {
   sigaction(SIGINT, &action, nullptr);
 }
 
-void Listener::serve(const Conversation& converse, size_t most_connections, std::chrono::seconds timeout) {
+void Listener::serve(const Conversation& converse, const std::function<void()>& tidy, size_t most_connections,
+                     std::chrono::seconds timeout) {
+  constexpr int kTidyMilliseconds = 1000;
   while (socket_ || !guests_.empty()) {
     pollfd watched[] = {{doorbell, POLLIN, 0}, {socket_.get(), POLLIN, 0}};
-    poll(watched, std::size(watched), -1);
+    poll(watched, std::size(watched), kTidyMilliseconds);
     eventfd_t rings = 0;
     eventfd_read(doorbell, &rings);
 
     guests_.remove_if([](const Guest& guest) { return guest.is_done.load(); });
     obey_signals();
     if (socket_ && watched[1].revents != 0) admit(converse, most_connections, timeout);
+    tidy();
   }
 }
 

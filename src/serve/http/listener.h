@@ -26,7 +26,9 @@ class Listener {
   void open();
 
   // At the first signal it stops listening, and lets the requests in progress end. The second cuts them off.
-  void serve(const Conversation& converse, size_t most_connections, std::chrono::seconds timeout);
+  // Meanwhile it calls `tidy` at least once a second.
+  void serve(const Conversation& converse, const std::function<void()>& tidy, size_t most_connections,
+             std::chrono::seconds timeout);
 
  private:
   struct Guest {

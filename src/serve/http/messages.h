@@ -37,6 +37,9 @@ struct Refusal : std::runtime_error {
   std::string code;
 };
 
+constexpr const char* kTooLong = "context_length_exceeded";
+constexpr const char* kUnsupported = "unsupported_parameter";
+
 inline Refusal client_left() { return {kClientLeft, "the client has left"}; }
 inline Refusal too_large(size_t limit) {
   return {kTooLarge, "the body has over " + std::to_string(limit) + " bytes"};
@@ -53,6 +56,9 @@ class Client {
   // Cheap enough to ask between kernels: it looks only now and then.
   virtual bool has_left() = 0;
 
+  // Whether a few bytes could be sent to it without waiting.
+  virtual bool can_receive() const = 0;
+
   // If the server is waiting for it to send or to read, how far it has fallen behind. Otherwise zero.
   virtual std::chrono::steady_clock::duration stall() const = 0;
 
@@ -66,6 +72,9 @@ struct Request {
   std::function<std::string()> read_body;               // Once. Throws a Refusal. See also form.h.
   Client& client;
 };
+
+// One of a stream's server-sent events.
+inline std::string event(const std::string& data) { return "data: " + data + "\n\n"; }
 
 struct Response {
   // Throws a Refusal if the client has left.
@@ -86,12 +95,12 @@ struct Response {
 
   // Instead of a body. It returns its last part, so what it held is free before the client sees the end.
   std::function<std::string(const Send&)> stream = nullptr;
+
+  // The last part of a stream that has failed, from the body that the error would have had.
+  std::function<std::string(const std::string& error)> end_in_failure = event;
 };
 
 // In the shape that the protocol at `path` gives to errors.
 Response describe(const Refusal& refusal, std::string_view path);
-
-// One of a stream's server-sent events.
-inline std::string event(const std::string& data) { return "data: " + data + "\n\n"; }
 
 }  // namespace doppio::serve

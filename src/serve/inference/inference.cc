@@ -34,18 +34,19 @@ struct WantedOutput {
   bool is_binary;
 };
 
-const ServedModel& find_model(const Call& call) {
+const ModelCard& find_model(const Call& call) {
   const std::string version = fmt::format("/versions/{}", kVersion);
   std::string_view name = call.model_name;
   if (name.ends_with(version)) name.remove_suffix(version.size());
   return call.models.named(name);
 }
 
-const ServedModel& find_onnx_model(const Call& call) {
-  const ServedModel& model = find_model(call);
-  if (!model.batcher) {
-    throw Refusal(kBadRequest, fmt::format("\"{}\" is a {} model; its routes are under /v1",
-                                           model.source.name, model.language ? "language" : "Whisper"));
+Lease find_onnx_model(const Call& call) {
+  const ModelCard& card = find_model(call);
+  Lease model = card.may(kRunsTensors) ? call.acquire(card) : nullptr;
+  if (!model || !model->batcher) {
+    throw Refusal(kBadRequest, fmt::format("\"{}\" is a {} model; its routes are under /v1", card.source.name,
+                                           card.can(kTranscribes) ? "Whisper" : "language"));
   }
   return model;
 }
@@ -146,12 +147,12 @@ Response describe_server(const Call&) {
 }
 
 Response describe_tensors(const Call& call) {
-  const ServedModel& served = find_onnx_model(call);
-  return {Json::object({{"name", served.source.name},
+  const Lease served = find_onnx_model(call);
+  return {Json::object({{"name", served->card.source.name},
                         {"versions", Json::array({kVersion})},
                         {"platform", "onnx_onnxv1"},
-                        {"inputs", describe_ports(served.batcher->model().inputs())},
-                        {"outputs", describe_ports(served.batcher->model().outputs())}})
+                        {"inputs", describe_ports(served->batcher->model().inputs())},
+                        {"outputs", describe_ports(served->batcher->model().outputs())}})
               .dump()};
 }
 
@@ -163,7 +164,7 @@ Response infer(const Call& call) {
   Json answer = Json::object();
   std::vector<Tensors> inputs;
   std::vector<WantedOutput> wanted;
-  const ServedModel& served = find_onnx_model(call);
+  const Lease served = find_onnx_model(call);
   {
     // The body and its tree go before the wait.
     const std::string body = call.request.read_body();
@@ -171,13 +172,13 @@ Response infer(const Call& call) {
     const Field head = Field::parse(std::string_view(body).substr(0, length));
     refuse_extensions(head, kHeadMembers);
     inputs.push_back(
-        read_inputs(head["inputs"], std::string_view(body).substr(length), served.batcher->model()));
-    wanted = read_wanted(head, served.batcher->model());
+        read_inputs(head["inputs"], std::string_view(body).substr(length), served->batcher->model()));
+    wanted = read_wanted(head, served->batcher->model());
     if (head["id"]) answer.set("id", head["id"].string());
   }
-  answer.set("model_name", served.source.name);
+  answer.set("model_name", served->card.source.name);
   answer.set("model_version", kVersion);
-  return write_response(std::move(answer), wanted, call.run(*served.batcher, inputs)[0]);
+  return write_response(std::move(answer), wanted, call.run(*served->batcher, inputs)[0]);
 }
 
 }  // namespace doppio::serve

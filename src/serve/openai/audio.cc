@@ -1,13 +1,14 @@
 // /v1/audio/transcriptions and /v1/audio/translations.
 #include "formats/printable.h"
+#include "serve/call.h"
 #include "serve/http/form.h"
-#include "serve/openai/openai.h"
 
 namespace doppio::serve {
 namespace {
 
 constexpr size_t kMostFormFields = 64;
-constexpr Member kAudioParameters[] = {{"language"},
+constexpr Member kAudioParameters[] = {{"chunking_strategy", R"(["auto"])"},
+                                       {"language"},
                                        {"model"},
                                        {"prompt"},
                                        {"response_format"},
@@ -82,8 +83,7 @@ Json describe_transcript(const Transcript& transcript, bool is_translation) {
                        {"segments", segments}});
 }
 
-Response stream_transcript(const Transcriber& transcriber, const Upload& upload,
-                           const TranscribeOptions& options) {
+Response stream_transcript(const Lease& model, const Upload& upload, const TranscribeOptions& options) {
   const auto stream = [=](const Response::Send& send) {
     std::string text;
     TranscribeOptions sending = options;
@@ -92,7 +92,7 @@ Response stream_transcript(const Transcriber& transcriber, const Upload& upload,
       text += delta;
       send(event(Json::object({{"type", "transcript.text.delta"}, {"delta", delta}}).dump()));
     };
-    transcribe_upload(transcriber, upload, sending);
+    transcribe_upload(*model->transcriber, upload, sending);
     return event(Json::object({{"type", "transcript.text.done"}, {"text", text}}).dump());
   };
   return Response::of_events(stream);
@@ -101,31 +101,30 @@ Response stream_transcript(const Transcriber& transcriber, const Upload& upload,
 Response answer_speech(const Call& call, bool translates) {
   const Upload upload = read_upload(call.request);
   const Field& fields = upload.fields;
-  const auto suits = [](const ServedModel& model) { return model.transcriber.has_value(); };
-  const Transcriber& transcriber =
-      *choose_model(call.models, fields["model"], suits, "a Whisper model").transcriber;
+  const Lease model = call.choose_model(fields["model"], kTranscribes);
   fields.expect_only(kAudioParameters);
   call.expect_short(SIZE_MAX);
 
-  const std::string format = fields["response_format"].string("json");
+  const std::string format =
+      fields["response_format"].one_of({"json", "text", "srt", "verbose_json", "vtt"}, "json");
   const bool is_timed = format == "srt" || format == "vtt" || format == "verbose_json";
-  if (!is_timed && format != "json" && format != "text")
-    fields["response_format"].refuse("must be json, text, srt, verbose_json or vtt");
   TranscribeOptions options = {fields["language"].string(""), translates, is_timed,
                                as_line(fields["prompt"].string(""))};
   options.run.cancelled = [&client = call.request.client] { return client.has_left(); };
   if (fields["stream"].boolean(false)) {
     if (is_timed) fields["stream"].refuse("needs a response_format of json or text");
-    return stream_transcript(transcriber, upload, options);
+    return stream_transcript(model, upload, options);
   }
 
-  const Transcript transcript = transcribe_upload(transcriber, upload, options);
+  const Transcript transcript = transcribe_upload(*model->transcriber, upload, options);
   constexpr const char* kPlain = "text/plain; charset=utf-8";
   if (format == "text") return {as_line(transcript.text()) + '\n', kPlain};
   if (format == "srt") return {transcript.write(DOPPIO_TRANSCRIPT_SRT), kPlain};
   if (format == "vtt") return {transcript.write(DOPPIO_TRANSCRIPT_VTT), "text/vtt; charset=utf-8"};
-  if (format == "json") return {Json::object({{"text", as_line(transcript.text())}}).dump()};
-  return {describe_transcript(transcript, translates).dump()};
+  Json body = format == "json" ? Json::object({{"text", as_line(transcript.text())}})
+                               : describe_transcript(transcript, translates);
+  body.set("usage", Json::object({{"type", "duration"}, {"seconds", transcript.seconds()}}));
+  return {body.dump()};
 }
 
 }  // namespace

@@ -1,160 +1,154 @@
-// /v1/chat/completions and /v1/completions.
-#include <fmt/format.h>
+// /v1/completions.
+#include <algorithm>
 
-#include <ctime>
-
-#include "serve/openai/completion_request.h"
+#include "serve/openai/choices.h"
+#include "serve/openai/parameters.h"
+#include "serve/tasks/sampling.h"
+#include "serve/tasks/texts.h"
+#include "serve/tasks/token_scores.h"
 
 namespace doppio::serve {
 namespace {
 
-struct Choice {
-  Generation generation;
-  std::string text;  // What the client does not have yet.
-  bool has_begun = false;
+constexpr int64_t kDefaultTextTokens = 16;
+constexpr Member kTextParameters[] = {{"echo"}, {"prompt"}, {"suffix"}};
+
+// A prompt that its choices start with.
+struct Echo {
+  std::string text;
+  Tokens tokens;
 };
 
-Json finish_reason(Finish finish) {
-  if (finish == DOPPIO_FINISH_NOT) return {};
-  return finish == DOPPIO_FINISH_END_TOKEN || finish == DOPPIO_FINISH_STOP_STRING ? "stop" : "length";
+size_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-// One request's generations. They stop when it goes.
-class Completion {
+// The older shape of log probabilities, which has a list for each property of the tokens.
+class ScoreColumns {
  public:
-  Completion(CompletionRequest request, const Call& call)
-      : request_(std::move(request)),
-        metrics_(call.metrics),
-        run_{.cancelled = [&client = call.request.client] { return client.has_left(); }} {
-    GenerationOptions options = request_.options;
-    for (const auto& [tokens, echo, chat] : request_.prompts) {
-      prompt_tokens_ += tokens.size();
-      for (size_t index = 0; index < request_.choices_for_each; ++index) {
-        options.seed = request_.options.seed + index;
-        choices_.push_back(
-            {chat ? chat->generate(options) : request_.model.language->generate(tokens, options), echo});
-      }
+  // `offset` counts the characters before the next token.
+  ScoreColumns(const LanguageModel& model, size_t& offset) : model_(model), offset_(offset) {}
+
+  // The first token has no score. The text may lack one such as BOS, or the space that starts the first word.
+  void add_echo(const Echo& echo, const std::vector<TokenScore>& scores) {
+    std::string_view rest = echo.text;
+    for (size_t index = 0; index < echo.tokens.size(); ++index) {
+      const std::string_view bytes = model_.token_bytes(echo.tokens[index]);
+      const std::string_view shown = bytes.substr(bytes.starts_with(' ') && !rest.starts_with(' ') ? 1 : 0);
+      const size_t size = rest.starts_with(shown) ? shown.size() : 0;
+      add_row(bytes, index == 0 ? nullptr : &scores.at(index - 1), rest.substr(0, size));
+      rest.remove_prefix(size);
     }
-    count(Metric::kPromptTokens, prompt_tokens_);
+    offset_ = count_characters(echo.text);
   }
 
-  std::string whole() {
-    generate([](size_t) {});
-    Json choices = Json::array();
-    for (size_t index = 0; index < choices_.size(); ++index) {
-      const Choice& choice = choices_[index];
-      const Json content =
-          request_.is_chat ? Json::object({{"role", "assistant"}, {"content", choice.text}}) : choice.text;
-      choices.append(describe_choice(index, content, choice.generation.finish()));
-    }
-    return wrap(choices, usage());
+  void add(const TokenScore& score) {
+    const std::string_view bytes = model_.token_bytes(score.token);
+    add_row(bytes, &score, bytes);
   }
 
-  std::string stream(const Response::Send& send) {
-    generate([&](size_t index) {
-      const std::string events = take_events(index);
-      if (!events.empty()) send(events);
-    });
-    return (request_.streams_usage ? event(wrap(Json::array(), usage())) : "") + event("[DONE]");
+  Json take() {
+    Json columns = Json::object();
+    columns.set("tokens", std::move(tokens_));
+    columns.set("token_logprobs", std::move(logprobs_));
+    columns.set("top_logprobs", std::move(alternatives_));
+    columns.set("text_offset", std::move(offsets_));
+    return columns;
   }
 
  private:
-  void count(Metric metric, uint64_t amount) const { metrics_.add(metric, request_.model.label, amount); }
-
-  // The choices take turns, as they do in the scheduler.
-  void generate(const std::function<void(size_t index)>& on_token) {
-    for (size_t unfinished = choices_.size(); unfinished > 0;) {
-      for (size_t index = 0; index < choices_.size(); ++index) {
-        Generation& generation = choices_[index].generation;
-        if (!generation.next(run_)) continue;
-        choices_[index].text += generation.text();
-        if (generation.finish() != DOPPIO_FINISH_NOT) --unfinished;
-        count_token(index);
-        on_token(index);
-        choices_[index].has_begun = true;
-      }
-    }
+  void add_row(std::string_view bytes, const TokenScore* score, std::string_view shown) {
+    tokens_.append(spell_token(bytes));
+    logprobs_.append(score != nullptr ? Json(finite_logprob(score->logprob)) : Json());
+    alternatives_.append(score != nullptr ? describe_alternatives(*score) : Json());
+    offsets_.append(offset_);
+    offset_ += count_characters(shown);
   }
 
-  void count_token(size_t index) {
-    ++generated_tokens_;
-    count(Metric::kGeneratedTokens, 1);
-    if (choices_[index].has_begun || index % request_.choices_for_each != 0) return;
-    const uint32_t reused = choices_[index].generation.reused_tokens();
-    cached_tokens_ += reused;
-    count(Metric::kCachedPromptTokens, reused);
-    metrics_.observe_since(Metric::kFirstTokenSeconds, request_.model.label, start_);
-  }
-
-  // A chat's role, text and end each have a chunk of their own.
-  std::string take_events(size_t index) {
-    Choice& choice = choices_[index];
-    const std::string text = std::exchange(choice.text, "");
-    const Finish finish = choice.generation.finish();
-    std::string events;
-    const auto add = [&](const Json& content, Finish reason = DOPPIO_FINISH_NOT) {
-      events += event(wrap(Json::array({describe_choice(index, content, reason)}), {}));
+  // With the token itself. Of tokens that are spelled alike, the likeliest stays.
+  Json describe_alternatives(const TokenScore& score) const {
+    Json top = Json::object();
+    const auto add = [&](int32_t token, float logprob) {
+      const std::string spelling = spell_token(model_.token_bytes(token));
+      if (!top.has(spelling)) top.set(spelling, finite_logprob(logprob));
     };
-    if (!request_.is_chat) {
-      if (!text.empty() || finish != DOPPIO_FINISH_NOT) add(text, finish);
-      return events;
-    }
-    if (!choice.has_begun) add(Json::object({{"role", "assistant"}, {"content", ""}}));
-    if (!text.empty()) add(Json::object({{"content", text}}));
-    if (finish != DOPPIO_FINISH_NOT) add(Json::object(), finish);
-    return events;
+    for (const doppio_logprob& other : score.top) add(other.token, other.logprob);
+    add(score.token, score.logprob);
+    return top;
   }
 
-  Json describe_choice(size_t index, const Json& content, Finish finish) const {
-    const char* chat_key = request_.streams ? "delta" : "message";
-    return Json::object({{"index", index},
-                         {request_.is_chat ? chat_key : "text", content},
-                         {"logprobs", {}},
-                         {"finish_reason", finish_reason(finish)}});
-  }
-
-  Json usage() const {
-    return Json::object({{"prompt_tokens", prompt_tokens_},
-                         {"completion_tokens", generated_tokens_},
-                         {"total_tokens", prompt_tokens_ + generated_tokens_},
-                         {"prompt_tokens_details", Json::object({{"cached_tokens", cached_tokens_}})}});
-  }
-
-  std::string wrap(const Json& choices, const Json& usage) const {
-    const char* chat_kind = request_.streams ? "chat.completion.chunk" : "chat.completion";
-    Json object = Json::object({{"id", id_},
-                                {"object", request_.is_chat ? chat_kind : "text_completion"},
-                                {"created", created_},
-                                {"model", request_.model.source.name},
-                                {"choices", choices}});
-    if (!request_.streams || request_.streams_usage) object.set("usage", usage);
-    return object.dump();
-  }
-
-  CompletionRequest request_;
-  Metrics& metrics_;
-  RunOptions run_;
-  std::string id_ = fmt::format("{}-{:016x}", request_.is_chat ? "chatcmpl" : "cmpl", random_bits());
-  int64_t created_ = std::time(nullptr);
-  Metrics::Clock::time_point start_ = Metrics::Clock::now();
-  std::vector<Choice> choices_;
-  uint64_t prompt_tokens_ = 0;
-  uint64_t cached_tokens_ = 0;
-  uint64_t generated_tokens_ = 0;
+  const LanguageModel& model_;
+  size_t& offset_;
+  Json tokens_ = Json::array();
+  Json logprobs_ = Json::array();
+  Json alternatives_ = Json::array();
+  Json offsets_ = Json::array();
 };
 
-Response complete(const Call& call, bool is_chat) {
-  CompletionRequest request = CompletionRequest::read(Field::parse(call.request.read_body()), call, is_chat);
-  call.expect_short(request.most_tokens());
-  if (!request.streams) return {Completion(std::move(request), call).whole()};
+class TextWriter final : public ChoiceWriter {
+ public:
+  TextWriter(const Job& job, const Field& body, std::vector<Echo> echoes)
+      : ChoiceWriter(job, body, "cmpl-", "text_completion"),
+        model_(job.language()),
+        has_scores_(job.options.logprobs),
+        choices_for_each_(job.choices_for_each),
+        echoes_(std::move(echoes)),
+        offsets_(job.inputs.size() * job.choices_for_each) {}
 
-  const auto completion = std::make_shared<Completion>(std::move(request), call);
-  return Response::of_events([completion](const Response::Send& send) { return completion->stream(send); });
+  std::string add(size_t index, const Reply& piece) override {
+    const bool has_news =
+        !piece.is_empty() || piece.finish != DOPPIO_FINISH_NOT || echo_in(index, piece) != nullptr;
+    return has_news ? chunk(index, describe_choice(index, piece), &piece) : "";
+  }
+
+ private:
+  const Echo* echo_in(size_t index, const Reply& reply) const {
+    return reply.is_start && !echoes_.empty() ? &echoes_[index / choices_for_each_] : nullptr;
+  }
+
+  Json describe_choice(size_t index, const Reply& reply) override {
+    const Echo* echo = echo_in(index, reply);
+    Json choice =
+        Json::object({{"text", echo != nullptr ? echo->text + reply.text : reply.text}, {"logprobs", {}}});
+    if (!has_scores_) return choice;
+
+    ScoreColumns columns(model_, offsets_[index]);
+    if (echo != nullptr) columns.add_echo(*echo, reply.prompt_scores);
+    for (const TokenScore& score : reply.scores) columns.add(score);
+    choice.set("logprobs", columns.take());
+    return choice;
+  }
+
+  const LanguageModel& model_;
+  bool has_scores_;
+  size_t choices_for_each_;
+  std::vector<Echo> echoes_;
+  std::vector<size_t> offsets_;
+};
+
+Job read_text_job(const Call& call, const Field& body) {
+  Job job = start_completion_job(call, body, kTextParameters);
+  const bool echoes = body["echo"].boolean(false);
+  const Field limit = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
+  job.options.max_tokens = static_cast<uint32_t>(limit.integer(0, INT32_MAX, kDefaultTextTokens));
+  job.only_reads = job.options.max_tokens == 0;
+  if (!body["logprobs"].is_unset()) ask_for_scores(body["logprobs"], job.options);
+  job.options.prompt_logprobs = echoes && job.options.logprobs;
+
+  const Field suffix = body["suffix"];
+  if (echoes && !suffix.is_unset()) suffix.refuse("cannot be given with echo");
+  const LanguageModel& model = job.language();
+  std::vector<Echo> prompts;
+  for (const Field& text : split_texts(body["prompt"], kMostChoices / job.choices_for_each)) {
+    const Tokens& tokens = job.inputs.emplace_back(Job::Input{read_prompt(call, model, text, suffix)}).tokens;
+    if (echoes) prompts.push_back({text.is_string() ? text.string() : model.decode(tokens), tokens});
+  }
+  job.writer = std::make_unique<TextWriter>(job, body, std::move(prompts));
+  return job;
 }
 
 }  // namespace
 
-Response complete_chat(const Call& call) { return complete(call, true); }
-Response complete_text(const Call& call) { return complete(call, false); }
+Response complete_text(const Call& call) { return run_job(call, read_text_job); }
 
 }  // namespace doppio::serve

@@ -2,18 +2,14 @@
 #include <algorithm>
 #include <numeric>
 
-#include "serve/openai/text_task.h"
+#include "serve/tasks/text_task.h"
 
 namespace doppio::serve {
 namespace {
 
-constexpr Member kRerankParameters[] = {{"documents"}, {"query"}, {"return_documents"}, {"top_n"}};
+constexpr Member kRerankParameters[] = {
+    {"documents"}, {"priority"}, {"query"}, {"return_documents"}, {"top_n"}};
 constexpr Member kClassifyParameters[] = {{"input"}};
-
-const ServedModel& choose_classifier(const Call& call, const Field& body) {
-  const auto suits = [](const ServedModel& model) { return model.classifier.has_value(); };
-  return choose_model(call.models, body["model"], suits, "a model that scores text");
-}
 
 std::vector<std::string> read_all(const std::vector<Field>& fields, TextTask& task) {
   std::vector<std::string> texts;
@@ -26,9 +22,9 @@ std::vector<std::string> read_all(const std::vector<Field>& fields, TextTask& ta
 
 Response rerank(const Call& call) {
   const Field body = Field::parse(call.request.read_body());
-  const ServedModel& model = choose_classifier(call, body);
+  const Lease model = call.choose_model(body["model"], kScores);
   body.expect_only(kRerankParameters, TextTask::kParameters);
-  TextTask task(call, body, model, model.classifier->info(), true);
+  TextTask task(call, body, *model, model->classifier->info(), true);
   std::vector<Field> documents = body["documents"].items(1, kMostTexts);
   for (Field& document : documents) document = document.is_string() ? document : document["text"];
   const std::vector<std::string> texts = read_all(documents, task);
@@ -38,7 +34,7 @@ Response rerank(const Call& call) {
   // The query is tokenised again with each text.
   const Field query = body["query"];
   check_bytes(query, query.string().size(), task.limits());
-  const TextResults results = model.classifier->rerank(task.read(query), texts, task.options());
+  const TextResults results = model->classifier->rerank(task.read(query), texts, task.options());
   task.count(results.lengths, documents);
   const float* scores = results.rows.data<float>();
   std::vector<size_t> order(texts.size());
@@ -57,12 +53,12 @@ Response rerank(const Call& call) {
 
 Response classify(const Call& call) {
   const Field body = Field::parse(call.request.read_body());
-  const ServedModel& model = choose_classifier(call, body);
+  const Lease model = call.choose_model(body["model"], kScores);
   body.expect_only(kClassifyParameters, TextTask::kParameters);
-  const doppio_task_info& info = model.classifier->info();
-  TextTask task(call, body, model, info, false);
+  const doppio_task_info& info = model->classifier->info();
+  TextTask task(call, body, *model, info, false);
   const std::vector<Field> inputs = split_texts(body["input"], kMostTexts);
-  const TextResults results = model.classifier->classify(read_all(inputs, task), task.options());
+  const TextResults results = model->classifier->classify(read_all(inputs, task), task.options());
   task.count(results.lengths, inputs);
 
   const size_t width = results.rows.shape()[1];

@@ -1,4 +1,4 @@
-#include "serve/openai/text_task.h"
+#include "serve/tasks/text_task.h"
 
 namespace doppio::serve {
 namespace {
@@ -50,6 +50,7 @@ void TextTask::count(const std::vector<int64_t>& lengths, const std::vector<Fiel
     check_tokens(texts[index], cuts_ ? used : lengths[index], limits_);
     tokens_ += used;
   }
+  call_.metrics.add(Metric::kPromptTokens, model_.card.label, tokens_);
 }
 
 Json TextTask::describe(size_t index, Json entry) const {
@@ -59,10 +60,9 @@ Json TextTask::describe(size_t index, Json entry) const {
 }
 
 Response TextTask::answer(const char* key, Json entries) const {
-  call_.metrics.add(Metric::kPromptTokens, model_.label, tokens_);
   Json body =
       Json::object({{"object", "list"},
-                    {"model", model_.source.name},
+                    {"model", model_.card.source.name},
                     {"usage", Json::object({{"prompt_tokens", tokens_}, {"total_tokens", tokens_}})}});
   body.set(key, std::move(entries));
   return {body.dump()};

@@ -1,7 +1,7 @@
 // What the routes that embed, rerank and classify have in common.
 #pragma once
 
-#include "serve/openai/openai.h"
+#include "serve/tasks/texts.h"
 
 namespace doppio::serve {
 
@@ -23,6 +23,7 @@ class TextTask {
   BatchOptions& options() { return options_; }
   const TextLimits& limits() const { return limits_; }
   bool cuts() const { return cuts_; }
+  size_t tokens() const { return tokens_; }
 
   // Refuses one that is too long even to be cut.
   const std::string& read(const Field& text);
