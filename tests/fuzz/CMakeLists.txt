@@ -12,7 +12,7 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   foreach(format checkpoint data_url engine hub importance media resume template)
     add_executable(fuzz_${format} ${format}.cc)
     doppio_use_headers(fuzz_${format} doppio_engine doppio_generate doppio_hub
-      doppio_media doppio_quantize doppio_train doppio_cpu_backend)
+      doppio_media doppio_quantize doppio_tasks doppio_train doppio_cpu_backend)
     target_link_libraries(fuzz_${format} PRIVATE doppio_private)
     target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
     add_dependencies(fuzzers fuzz_${format})

@@ -5,8 +5,12 @@
 #include "backends/cpu/backend.h"
 #include "core/error.h"
 #include "generate/scheduler.h"
+#include "models/projectors/projector_files.h"
+#include "models/suggested_sampling.h"
 #include "scratch_file.h"
+#include "tasks/image_encoder.h"
 #include "text/chat/chat_template.h"
+#include "text/infill.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace {
@@ -19,6 +23,7 @@ using doppio::tokenizers::Tokenizer;
 
 constexpr std::string_view kSeparator = "\n--\n";
 constexpr uint64_t kMemoryLimit = 8 << 20;
+constexpr int64_t kMostImageTokens = 64;  // A model refuses what its context cannot hold.
 
 void write_folder(const std::string& folder, std::string_view rest) {
   for (const char* name :
@@ -51,6 +56,7 @@ void use_text_parts(const Checkpoint& checkpoint) {
   for (const int32_t id : ids) {
     if (id < 0 || id >= tokenizer.size()) std::abort();
   }
+  if (const auto infill = Infill::find(checkpoint.metadata, tokenizer)) infill->encode("a<s>", " b");
   const Message message = {"user", tokenizer.decode(ids) + "</s><x>"};
   if (const auto chat_template = ChatTemplate::load(checkpoint.metadata, tokenizer))
     chat_template->encode({&message, 1});
@@ -84,6 +90,25 @@ void use_network(const Checkpoint& checkpoint, size_t choice) {
   decode(Decoder(checkpoint, cache, options, cpu::create_backend(options), nullptr));
 }
 
+// As the projector of each kind's first architecture.
+void use_projector(const std::string& path) {
+  const ModelOptions options = {.threads = 1, .memory_limit = kMemoryLimit};
+  for (const ProjectorKind& kind : projector_kinds()) {
+    Checkpoint model;
+    model.metadata.set_string("general.architecture", std::string(kind.architectures[0]));
+    model.metadata.set_integer(text("{}.embedding_length", kind.architectures[0]), 8);
+    succeeds([&] {
+      const tasks::ImageEncoder encoder(read_projector_file(path, model), options, [&] {
+        return tasks::Backends{cpu::create_backend(options), nullptr};
+      });
+      const Tensor image = Tensor::zeros(DType::kUint8, {9, 14, 3});
+      int64_t tokens = 0;
+      for (const ImageView& view : encoder.lay_out(image).views) tokens += encoder.count_tokens(view);
+      if (tokens <= kMostImageTokens) encoder.encode(image, "", {});
+    });
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -94,11 +119,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     path.resize(path.rfind('/'));
     write_folder(path, input);
   }
+  if (input.starts_with("GGUF")) use_projector(path);
   Checkpoint checkpoint;
   if (!succeeds([&] { checkpoint = open_checkpoint(path); })) return 0;
   succeeds([&] {
     for (const auto& entry : checkpoint.tensors) entry.second.to_float32();
   });
+  SuggestedSampling::read(checkpoint.metadata, nullptr);
   succeeds([&] { use_text_parts(checkpoint); });
   succeeds([&] { use_network(checkpoint, std::hash<std::string_view>()(input)); });
   return 0;

@@ -181,9 +181,15 @@ def quantized_matrices():
     yield {"quant_method": "fp8", "weight_block_size": [4, 32]}, tiles
 
 
+def folder_seed(scratch, tokenizer, settings):
+    """The files in the order that tests/fuzz/checkpoint.cc takes them."""
+    texts = [(scratch / "config.json").read_text(), tokenizer.to_str(), *map(json.dumps, settings)]
+    return b"\n--\n".join([*map(str.encode, texts), (scratch / "model.safetensors").read_bytes()])
+
+
 def quantized_folders(scratch):
     vocabulary = {token: number for number, token in enumerate(TOKENS)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, MERGES)).to_str()
+    tokenizer = Tokenizer(models.BPE(vocabulary, MERGES))
     for settings, stored in quantized_matrices():
         tensors = folder_tensors()
         for layer in (0, 1):
@@ -194,8 +200,7 @@ def quantized_folders(scratch):
             tensors[f"{prefix}.down_proj.weight"] = None
             tensors |= {f"{prefix}.down_proj.{suffix}": tensor for suffix, tensor in stored.items()}
         write_folder(scratch, tensors, rows=13, intermediate_size=32, quantization_config=settings)
-        texts = [(scratch / "config.json").read_text(), tokenizer, *["{}"] * 4]
-        yield b"\n--\n".join([*map(str.encode, texts), (scratch / "model.safetensors").read_bytes()])
+        yield folder_seed(scratch, tokenizer, [{}] * 4)
 
 
 def folders(scratch):
@@ -216,17 +221,45 @@ def folders(scratch):
             tensors |= {name: np.ones((1, 128), np.uint8), f"{name}_scale": np.ones(1, np.float32)}
         write_folder(scratch, tensors, rows=13, **config)
         settings = {"eos_token": "</s>", "chat_template": TEMPLATE} | SETTINGS[index % len(SETTINGS)]
-        texts = [(scratch / "config.json").read_text(), tokenizer.to_str()]
-        texts += map(json.dumps, [settings, *OTHER_FILES])
-        yield b"\n--\n".join(
-            [*(text.encode() for text in texts), (scratch / "model.safetensors").read_bytes()]
-        )
+        yield folder_seed(scratch, tokenizer, [settings, *OTHER_FILES])
+
+
+def projectors(scratch):
+    """SigLIP's tensors with each kind's keys, so only the first two kinds get as far as running."""
+    shapes = {"v.patch_embd": (4, 3, 2, 2), "v.post_ln": (4,), "v.blk.0.ln1": (4,), "v.blk.0.ln2": (4,)}
+    shapes |= {
+        f"v.blk.0.{name}": (4, 4) for name in ("attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", "ffn_down")
+    }
+    shared = {f"{name}.weight": np.ones(shape, np.float32) for name, shape in shapes.items()}
+    shared |= {f"{name}.bias": np.ones(4, np.float32) for name in shapes}
+    shared |= {"v.position_embd.weight": np.ones((16, 4), np.float32)}
+    heads = {
+        "idefics3": {"mm.model.fc": (8, 16)},
+        "gemma3": {"mm.input_projection": (4, 8), "mm.soft_emb_norm": (4,)},
+        "qwen3vl_merger": {"mm.0": (16, 16), "mm.2": (8, 16)},
+        "gemma4v": {"mm.input_projection": (8, 4)},
+    }
+    for kind, head in heads.items():
+
+        def fill(writer, kind=kind):
+            writer.add_clip_has_vision_encoder(True)
+            writer.add_clip_projector_type(kind)
+            sizes = {"projection_dim": 8, "image_size": 8, "patch_size": 2, "embedding_length": 4}
+            sizes |= {"block_count": 1, "attention.head_count": 1, "projector.scale_factor": 2}
+            for key, size in sizes.items():
+                writer.add_uint32(f"clip.vision.{key}", size)
+            writer.add_vision_attention_layernorm_eps(1e-6)
+            writer.add_vision_image_mean([0.5] * 3)
+            writer.add_vision_image_std([0.5] * 3)
+
+        tensors = shared | {f"{name}.weight": np.ones(shape, np.float32) for name, shape in head.items()}
+        yield write_gguf(scratch / "mmproj.gguf", tensors, fill, "clip").read_bytes()
 
 
 def main():
     templates = ["{{ (" + line + ") }}" for line in EXPRESSIONS.strip().split("\n")] + STATEMENTS + MISTAKES
     with tempfile.TemporaryDirectory() as scratch:
-        checkpoints = [*gguf_files(Path(scratch)), *folders(Path(scratch))]
+        checkpoints = [*gguf_files(Path(scratch)), *folders(Path(scratch)), *projectors(Path(scratch))]
         means = {"blk.0.ffn_gate_up_exps.weight": np.ones((2, 4)), "a": np.ones((1, 1))}
         matrices = [dat_bytes(means), write_imatrix(Path(scratch) / "imatrix.gguf", means).read_bytes()]
     texts = [text.encode() for text in templates]

@@ -63,45 +63,8 @@ void convert_next(Conversion& conversion) {
   conversion.set_integer("expert_shared_feed_forward_length", config.size("shared_expert_intermediate_size"));
 }
 
-void convert35(Conversion& conversion) {
-  constexpr size_t kSections = 4;
-  convert_next(conversion);
-  Integers sections;
-  for (const Json& item : conversion.config()["rope_parameters"].items("mrope_section"))
-    sections.push_back(item.as_integer("mrope_section"));
-  if (sections.empty()) sections = {11, 11, 10};
-  sections.resize(kSections);
-  conversion.set_integers("rope.dimension_sections", sections);
-}
-
 void add_runs(Integers& order, int64_t first, int64_t count, int64_t stride, int64_t length) {
   std::ranges::copy(runs(first, count, stride, length), std::back_inserter(order));
-}
-
-// transformers keeps the heads of one group together. GGUF has each group's first head, then each one's
-// second.
-void rearrange35(CheckpointIndex& index) {
-  const GatedRecurrence sizes = read_recurrence(Settings(index.header), {.is_delta = true});
-  const int64_t members = sizes.heads / sizes.groups;
-  change_in_layers(index, "ssm_a", negated_exponential);
-  const auto tile = [&](const char* name, int64_t first, int64_t depth, auto select) {
-    change_in_layers(index, name, [&](const PendingTensor& tensor) {
-      const int64_t size = select == select_rows ? tensor.shape[0] : tensor.shape.back();
-      if (size != first + sizes.heads * depth)
-        fail(Fault::kInvalidFile, "it does not have the model's sizes");
-      Integers order;
-      add_runs(order, 0, 1, 0, first);
-      for (int64_t member = 0; member < members; ++member)
-        add_runs(order, first + member * depth, sizes.groups, members * depth, depth);
-      return members > 1 ? select(tensor, order) : tensor;
-    });
-  };
-  for (const char* name : {"attn_qkv.weight", "ssm_conv1d.weight"})
-    tile(name, sizes.first_value(), sizes.value_depth, select_rows);
-  for (const char* name : {"ssm_alpha.weight", "ssm_beta.weight", "ssm_a", "ssm_dt.bias"})
-    tile(name, 0, 1, select_rows);
-  tile("attn_gate.weight", 0, sizes.value_depth, select_rows);
-  tile("ssm_out.weight", 0, sizes.value_depth, select_columns);
 }
 
 // One matrix has each group's query, key, values and gates in turn.
@@ -149,27 +112,67 @@ Names hybrid_names() {
   return names;
 }
 
+}  // namespace
+
+void convert35(Conversion& conversion) {
+  constexpr size_t kSections = 4;
+  convert_next(conversion);
+  Integers sections;
+  for (const Json& item : conversion.config()["rope_parameters"].items("mrope_section"))
+    sections.push_back(item.as_integer("mrope_section"));
+  if (sections.empty()) sections = {11, 11, 10};
+  sections.resize(kSections);
+  conversion.set_integers("rope.dimension_sections", sections);
+}
+
+// transformers keeps the heads of one group together. GGUF has each group's first head, then each one's
+// second.
+void rearrange35(CheckpointIndex& index) {
+  const GatedRecurrence sizes = read_recurrence(Settings(index.header), {.is_delta = true});
+  const int64_t members = sizes.heads / sizes.groups;
+  change_in_layers(index, "ssm_a", negated_exponential);
+  const auto tile = [&](const char* name, int64_t first, int64_t depth, auto select) {
+    change_in_layers(index, name, [&](const PendingTensor& tensor) {
+      const int64_t size = select == select_rows ? tensor.shape[0] : tensor.shape.back();
+      if (size != first + sizes.heads * depth)
+        fail(Fault::kInvalidFile, "it does not have the model's sizes");
+      Integers order;
+      add_runs(order, 0, 1, 0, first);
+      for (int64_t member = 0; member < members; ++member)
+        add_runs(order, first + member * depth, sizes.groups, members * depth, depth);
+      return members > 1 ? select(tensor, order) : tensor;
+    });
+  };
+  for (const char* name : {"attn_qkv.weight", "ssm_conv1d.weight"})
+    tile(name, sizes.first_value(), sizes.value_depth, select_rows);
+  for (const char* name : {"ssm_alpha.weight", "ssm_beta.weight", "ssm_a", "ssm_dt.bias"})
+    tile(name, 0, 1, select_rows);
+  tile("attn_gate.weight", 0, sizes.value_depth, select_rows);
+  tile("ssm_out.weight", 0, sizes.value_depth, select_columns);
+}
+
 Family with_images(Family family, std::string_view model_type) {
   family.model_type = model_type;
   family.config_part = "text_config";
   return family;
 }
 
-}  // namespace
-
-Families families() {
-  const Family dense = {
-      .model_type = "qwen3_5_text",
-      .architecture = "qwen35",
-      .defaults = R"({"max_position_embeddings":32768,"num_key_value_heads":4,"head_dim":256,
+Family dense_family() {
+  return {.model_type = "qwen3_5_text",
+          .architecture = "qwen35",
+          .defaults = R"({"max_position_embeddings":32768,"num_key_value_heads":4,"head_dim":256,
           "attention_bias":false,"partial_rotary_factor":0.25,"full_attention_interval":4,"linear_conv_kernel_dim":4,
           "linear_key_head_dim":128,"linear_value_head_dim":128,"linear_num_key_heads":16,
           "linear_num_value_heads":32})",
-      .names = hybrid_names(),
-      .storage = {.norms_omit_one = true},
-      .convert = convert35,
-      .rearrange = rearrange35,
-      .decoder = build35};
+          .names = hybrid_names(),
+          .storage = {.norms_omit_one = true},
+          .convert = convert35,
+          .rearrange = rearrange35,
+          .decoder = build35};
+}
+
+Families families() {
+  const Family dense = dense_family();
   Family sparse = dense;
   sparse.model_type = "qwen3_5_moe_text";
   sparse.architecture = "qwen35moe";

@@ -161,11 +161,6 @@ Head build(DecoderGraph& model) {
   return {streams.read(model.scope(), "output_hc")};
 }
 
-Family qwen35_family(std::string_view model_type) {
-  const Families families = qwen35::families();
-  return *std::ranges::find(families, model_type, &Family::model_type);
-}
-
 void convert_ngrams(Conversion& conversion) {
   const Config& config = conversion.config();
   config.ignore({"ple_embed_dim", "ngram_vocab_size_base", "make_ngram_vocab_size_divisible_by", "seed",
@@ -185,7 +180,7 @@ void convert_ngrams(Conversion& conversion) {
 
 void convert(Conversion& conversion) {
   const Config& config = conversion.config();
-  qwen35_family("qwen3_5_text").convert(conversion);
+  qwen35::convert35(conversion);
   config.expect_default("indexer_kv_heads");
   conversion.set_integer("hyper_connection.count", config.size("hc_count"));
   conversion.set_integer("hyper_connection.low_rank", config.size("hc_lowrank"));
@@ -221,7 +216,7 @@ void move_table_out(CheckpointIndex& index, const std::string& layer) {
 }
 
 void rearrange(CheckpointIndex& index) {
-  qwen35_family("qwen3_5_text").rearrange(index);
+  qwen35::rearrange35(index);
   const Settings settings(index.header);
   const int64_t depth = settings.size("attention.indexer.key_length");
   for (int64_t layer = 0; layer < settings.size("block_count"); ++layer) {
@@ -240,8 +235,7 @@ void rearrange(CheckpointIndex& index) {
   if (layers.size() == 1) move_table_out(index, text("blk.{}.", layers[0]));
 }
 
-Family family_like(std::string_view base, std::string_view model_type, const char* defaults) {
-  Family family = qwen35_family(base);
+Family family_like(Family family, std::string_view model_type, const char* defaults) {
   family.model_type = model_type;
   family.architecture = "qwen4exp";
   family.defaults = defaults;
@@ -296,12 +290,14 @@ constexpr const char* kSparseDefaults =
 }  // namespace
 
 Families families() {
-  return {family_like("qwen3_5_text", "qwen4_exp_text", kSparseDefaults),
-          family_like("qwen3_5", "qwen4_exp", kSparseDefaults),
-          family_like("qwen3_5_text", "qwen4_moe_text", kSparseDefaults),
-          family_like("qwen3_5", "qwen4_moe", kSparseDefaults),
-          family_like("qwen3_5_text", "qwen4_text", kDenseDefaults),
-          family_like("qwen3_5", "qwen4", kDenseDefaults)};
+  const Family text_only = qwen35::dense_family();
+  const Family whole = qwen35::with_images(text_only, "qwen3_5");
+  return {family_like(text_only, "qwen4_exp_text", kSparseDefaults),
+          family_like(whole, "qwen4_exp", kSparseDefaults),
+          family_like(text_only, "qwen4_moe_text", kSparseDefaults),
+          family_like(whole, "qwen4_moe", kSparseDefaults),
+          family_like(text_only, "qwen4_text", kDenseDefaults),
+          family_like(whole, "qwen4", kDenseDefaults)};
 }
 
 }  // namespace doppio::models::qwen4
