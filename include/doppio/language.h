@@ -53,6 +53,9 @@ typedef struct doppio_language_info {
   int has_chat_template;
   int threads;
   int takes_images;
+  int calls_tools;
+  int reasons;
+  uint64_t memory_bytes; /* The most for the weights, the cache and the work; 0 if the model cannot run. */
 } doppio_language_info;
 
 /* It lives as long as the model. */

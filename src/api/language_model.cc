@@ -50,6 +50,11 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   info.threads = options.threads;
   info.has_chat_template = model->value.has_chat_template() ? 1 : 0;
   if (model->value.has_tokenizer()) info.vocabulary_size = model->value.tokenizer().size();
+  const std::string projector =
+      given.projector != nullptr ? locate_path(given.projector, hub::Need::kCheckpoint, given_model) : "";
+  model->value.attach_projector(found, projector, checkpoint, options,
+                                [options] { return create_backends(options); });
+  info.takes_images = model->value.takes_images() ? 1 : 0;
   if (given_model.allow_unsupported != 0) {
     if (!checkpoint.tensors.empty()) describe_sizes(models::Dimensions::read(checkpoint), info);
     return model;
@@ -59,16 +64,12 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
       given.adapter != nullptr
           ? models::read_adapter(checkpoint, locate_path(given.adapter, hub::Need::kAdapter, given_model))
           : models::Adapter();
-  const std::string projector =
-      given.projector != nullptr ? locate_path(given.projector, hub::Need::kCheckpoint, given_model) : "";
-  model->value.attach_projector(found, projector, checkpoint, options,
-                                [options] { return create_backends(options); });
-  info.takes_images = model->value.takes_images() ? 1 : 0;
   model->value.start(checkpoint, adapter, cache, options, std::move(backends));
   const generate::Decoder& decoder = model->value.decoder();
   describe_sizes(decoder.dimensions(), info);
   info.context = decoder.budget().cache.context;
   info.cache_bytes = decoder.budget().cache_bytes;
+  info.memory_bytes = info.cache_bytes + decoder.budget().other_bytes;
   return model;
 }
 

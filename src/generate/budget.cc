@@ -111,6 +111,7 @@ Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::Lay
   const bool frees = bytes.window > 0 && window_pages < pages;
   Budget budget{{context, pages, options.dtype, slots, frees ? window_pages : 0, frees ? bytes.window : 0},
                 static_cast<uint64_t>(bytes.of_pages(pages, window_pages) + slots * bytes.slot),
+                fixed + 2 * dimensions.encoder_bytes,
                 {}};
   if (options.context == 0) {
     budget.choice = text("the context is {} tokens{}, with a cache of {} MiB", context,

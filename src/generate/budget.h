@@ -31,7 +31,8 @@ int64_t pages_in_step(const StepLimits& limits);
 struct Budget {
   nn::CacheShape cache;
   uint64_t cache_bytes;
-  std::string choice;  // What was chosen and why, for the user; empty if they chose.
+  uint64_t other_bytes;  // The weights, the working memory and any image encoder.
+  std::string choice;    // What was chosen and why, for the user; empty if they chose.
 };
 
 // Fails, with the bytes that are needed and free, if the model and its context cannot fit.
