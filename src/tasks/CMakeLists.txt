@@ -27,5 +27,5 @@ doppio_component(tasks
     text_model.cc
     text_settings.cc
     towers.cc
-  USES generate media quantize train
+  USES generate grammar media quantize train
   LINKS system::xxhash)

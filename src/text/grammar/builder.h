@@ -14,8 +14,6 @@ class Json;
 
 namespace doppio::grammar {
 
-constexpr uint32_t kUnbounded = UINT32_MAX;
-
 // Rules are over bytes, and may be ambiguous. Any function may fail at a limit.
 class Builder {
  public:

@@ -8,6 +8,8 @@
 
 namespace doppio::grammar {
 
+constexpr uint32_t kUnbounded = UINT32_MAX;
+
 // A set of texts. It belongs to the Builder that made it. The default is the empty text alone.
 struct Rule {
   uint32_t id = 1;

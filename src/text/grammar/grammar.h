@@ -29,7 +29,8 @@ class Grammar {
   friend class Matcher;
   struct Shared;
 
-  Grammar(Expressions expressions, uint32_t root, std::vector<int32_t> reserved, Vocabulary vocabulary);
+  Grammar(const Expressions& expressions, uint32_t root, std::vector<int32_t> reserved,
+          Vocabulary vocabulary);
 
   std::shared_ptr<Shared> shared_;
 };
@@ -53,7 +54,8 @@ class Matcher final : public TokenConstraint {
   bool is_complete() const { return is_complete_; }
 
  private:
-  void renew_automaton();
+  void start_job();
+  uint32_t after(std::string_view bytes) const;
   bool move_to(uint32_t state);
 
   Grammar grammar_;

@@ -1,0 +1,1 @@
+from grammars import grammars  # noqa: F401
