@@ -37,7 +37,8 @@ unsigned capabilities_of(const LanguageModel& model) {
   const doppio_language_info& info = model.info();
   const auto only_if = [](bool has, Capability capability) { return has ? capability : 0U; };
   return kCompletes | only_if(info.has_chat_template != 0, kChats) |
-         only_if(info.takes_images != 0, kSeesImages) | only_if(can_fill_in(model), kFillsIn);
+         only_if(info.takes_images != 0, kSeesImages) | only_if(info.calls_tools != 0, kCallsTools) |
+         only_if(info.reasons != 0, kReasons) | only_if(can_fill_in(model), kFillsIn);
 }
 
 ModelCard::ModelCard(Source given) : source(std::move(given)), label(serve::label("model", source.name)) {}

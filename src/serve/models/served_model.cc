@@ -60,7 +60,7 @@ uint64_t ServedModel::open(const Settings& settings, const LanguageOptions& opti
   switch (kind_of(path)) {
     case ModelKind::kLanguage:
       language = LanguageModel::load(path, options);
-      return language->info().weight_bytes + language->info().cache_bytes;
+      return language->info().memory_bytes;
     case ModelKind::kPooledLanguage:
       load_embedder({settings.options.model}, *this);
       break;
