@@ -67,6 +67,12 @@ inline void add_turn(doppio_conversation* conversation, const Turn& turn) {
     check(text != nullptr ? doppio_conversation_add_text(conversation, to_c(*text))
                           : doppio_conversation_add_image(conversation, std::get<Tensor>(part).handle()));
   }
+  if (!turn.reasoning.empty()) check(doppio_conversation_add_reasoning(conversation, to_c(turn.reasoning)));
+  for (const ToolCall& call : turn.calls) {
+    const doppio_tool_call raw = {to_c(call.id), to_c(call.name), to_c(call.arguments)};
+    check(doppio_conversation_add_call(conversation, &raw));
+  }
+  if (!turn.call_id.empty()) check(doppio_conversation_set_call_id(conversation, to_c(turn.call_id)));
 }
 
 inline doppio_prompt* create_prompt(const doppio_language_model* model, const Conversation& conversation,
@@ -76,12 +82,27 @@ inline doppio_prompt* create_prompt(const doppio_language_model* model, const Co
   const std::unique_ptr<doppio_conversation, void (*)(doppio_conversation*)> owner(
       handle, doppio_conversation_release);
   for (const Turn& turn : conversation) add_turn(handle, turn);
+  for (const Tool& tool : options.tools)
+    check(doppio_conversation_add_tool(handle, to_c(tool.name), to_c(tool.description), to_c(tool.parameters)));
+
+  std::vector<const char*> allowed_tools;
+  allowed_tools.reserve(options.allowed_tools.size());
+  for (const std::string& name : options.allowed_tools) allowed_tools.push_back(name.c_str());
 
   const doppio_run_options run = to_c(options.run);
   doppio_prompt_options raw{};
   raw.struct_size = sizeof raw;
   raw.run = &run;
   raw.cache_key = options.cache_key.c_str();
+  raw.tool_choice = options.tool_choice;
+  raw.allowed_tools = allowed_tools.data();
+  raw.allowed_tool_count = allowed_tools.size();
+  raw.single_call = options.single_call ? 1 : 0;
+  raw.reasoning = options.reasoning;
+  raw.reasoning_effort = options.reasoning_effort.empty() ? nullptr : options.reasoning_effort.c_str();
+  raw.reasoning_budget = options.reasoning_budget;
+  raw.template_arguments = to_c(options.template_arguments);
+  raw.continues = options.continues ? 1 : 0;
   doppio_prompt* prompt = nullptr;
   check(doppio_prompt_create(model, handle, &raw, &prompt));
   return prompt;

@@ -14,9 +14,9 @@ if(NOT pybind11_FOUND)
 endif()
 
 set(package "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/python/doppio")
-set(python_files __init__.py _dtypes.py _native.pyi _options.py backend.py compat.py detection.py errors.py hub.py
-  language.py machine.py media.py model.py network.py py.typed quantization.py tasks.py tensor.py tokenizer.py
-  training.py transcription.py)
+set(python_files __init__.py _conversation.py _dtypes.py _native.pyi _options.py backend.py compat.py detection.py
+  errors.py generation.py hub.py language.py machine.py media.py model.py network.py py.typed quantization.py tasks.py
+  tensor.py tokenizer.py training.py transcription.py)
 file(MAKE_DIRECTORY "${package}")
 foreach(name IN LISTS python_files)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/doppio/${name}" "${package}/${name}" SYMBOLIC)
@@ -32,7 +32,7 @@ function(doppio_python_extension interpreter)
   list(POP_FRONT facts abi suffix headers site_packages)
 
   set(target doppio_python_${abi})
-  add_library(${target} MODULE media.cc module.cc tasks.cc tensor.cc training.cc transcription.cc)
+  add_library(${target} MODULE language.cc media.cc module.cc tasks.cc tensor.cc training.cc transcription.cc)
   doppio_join_sources(${target})
   add_dependencies(doppio_python ${target})
   target_compile_definitions(${target} PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")

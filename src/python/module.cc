@@ -1,10 +1,11 @@
 // doppio._native: the C API's models, as plainly as can be. The package around it makes them Python's.
-#include <doppio/conversation.h>
 #include <doppio/engine.h>
 #include <doppio/hub.h>
+#include <doppio/language.h>
 #include <doppio/quantize.h>
 #include <pybind11/stl.h>
 
+#include "language.h"
 #include "options.h"
 #include "tasks.h"
 #include "tensor.h"
@@ -13,29 +14,6 @@
 
 namespace doppio::python {
 namespace {
-
-using Tokens = std::vector<int32_t>;
-
-// ---- Options ----
-
-doppio_generation_options read_generation_options(const py::dict& settings) {
-  auto options = zeroed<doppio_generation_options>();
-  read(settings, "max_tokens", options.max_tokens);
-  read(settings, "temperature", options.temperature);
-  read(settings, "top_k", options.top_k);
-  read(settings, "top_p", options.top_p);
-  read(settings, "min_p", options.min_p);
-  read(settings, "repeat_penalty", options.repeat_penalty);
-  read(settings, "presence_penalty", options.presence_penalty);
-  read(settings, "frequency_penalty", options.frequency_penalty);
-  read(settings, "penalty_window", options.penalty_window);
-  read(settings, "seed", options.seed);
-  read(settings, "ignore_end", options.ignore_end);
-  read(settings, "spares_prompt", options.spares_prompt);
-  read(settings, "group", options.group);
-  options.cache_key = find_text(settings, "cache_key");
-  return options;
-}
 
 // ---- ONNX models and engines ----
 
@@ -224,176 +202,6 @@ bool is_only_a_language_model(const std::string& path) {
   return result;
 }
 
-// ---- Language models ----
-
-class Generation {
- public:
-  // `start` takes the options and the place for the result.
-  template <typename Start>
-  Generation(py::object model, const py::dict& settings, const py::list& stops, Start start)
-      : model_(std::move(model)) {
-    const std::vector<doppio_string> views = view_strings(stops);
-    doppio_generation_options options = read_generation_options(settings);
-    options.stops = views.data();
-    options.stop_count = views.size();
-    handle_.create([&](doppio_generation** generation) { return start(&options, generation); });
-  }
-
-  // Python's signal handlers may raise as soon as this returns, so the piece goes where it cannot be lost.
-  void advance(py::list& pieces) const {
-    const doppio_piece* piece = nullptr;
-    Call call;
-    const doppio_run_options options = call.run_options();
-    call([&] { return doppio_generation_next(handle_.get(), &options, &piece); });
-    if (piece == nullptr) throw py::stop_iteration();
-    pieces.append(py::make_tuple(piece->token, to_str(piece->text.data, piece->text.size),
-                                 static_cast<int>(piece->finish)));
-  }
-
- private:
-  py::object model_;  // It is released after the generation.
-  Handle<doppio_generation, doppio_generation_release> handle_;
-};
-
-class LanguageModel {
- public:
-  LanguageModel(const std::string& path, const py::dict& settings) {
-    const doppio_model_options model = read_model_options(settings);
-    auto options = zeroed<doppio_language_options>();
-    read(settings, "cache_dtype", options.cache_dtype);
-    options.adapter = find_text(settings, "adapter");
-    options.projector = find_text(settings, "projector");
-    read(settings, "context", options.context);
-    read(settings, "batch", options.batch);
-    read(settings, "memory_share", options.memory_share);
-    options.model = &model;
-    handle_.create([&](doppio_language_model** result) {
-      return doppio_language_model_load(path.c_str(), &options, result);
-    });
-  }
-
-  py::tuple describe() const {
-    const doppio_language_info& info = *doppio_language_model_get_info(handle_.get());
-    return py::make_tuple(to_str(info.architecture), info.parameter_count, info.weight_bytes,
-                          info.vocabulary_size, info.trained_context, info.context, info.cache_bytes,
-                          info.has_chat_template != 0, info.threads, info.takes_images != 0);
-  }
-
-  Tensor encode(std::string_view text) const {
-    return compute(Call(), doppio_language_model_encode, doppio_string{text.data(), text.size()});
-  }
-
-  Tensor decode(const Tokens& tokens) const {
-    return compute(Call(), doppio_language_model_decode, tokens.data(), tokens.size());
-  }
-
-  Tensor logits(const Tokens& tokens, size_t first) const {
-    Call call;
-    const doppio_run_options options = call.run_options();
-    return compute(call, doppio_language_model_logits, tokens.data(), tokens.size(), first, &options);
-  }
-
-  py::tuple perplexity(const Tokens& tokens, const py::dict& settings, py::handle progress) const {
-    const auto fields = [](const doppio_perplexity& figures) {
-      return py::make_tuple(figures.perplexity, figures.chunks, figures.total_chunks, figures.scored_tokens);
-    };
-    Call call;
-    auto report = [&](const doppio_perplexity& now) {
-      return call.call_back([&] { call_python(progress, fields(now)); });
-    };
-    const doppio_run_options run = call.run_options();
-    auto options = zeroed<doppio_perplexity_options>();
-    options.run = &run;
-    read(settings, "chunk_length", options.chunk_length);
-    read(settings, "max_chunks", options.max_chunks);
-    options.progress = [](void* user, const doppio_perplexity* now) {
-      return (*static_cast<decltype(report)*>(user))(*now);
-    };
-    options.user = &report;
-
-    const doppio_perplexity* result = nullptr;
-    call([&] {
-      return doppio_language_model_perplexity(handle_.get(), tokens.data(), tokens.size(), &options, &result);
-    });
-    return fields(*result);
-  }
-
-  static Generation start(const py::object& self, const Tokens& prompt, const py::dict& settings,
-                          const py::list& stops) {
-    const doppio_language_model* model = self.cast<const LanguageModel&>().handle();
-    return {self, settings, stops, [&](const doppio_generation_options* options, doppio_generation** result) {
-              return doppio_generation_start(model, prompt.data(), prompt.size(), options, result);
-            }};
-  }
-
-  const doppio_language_model* handle() const { return handle_.get(); }
-
- private:
-  template <typename Caller, typename Function, typename... Arguments>
-  Tensor compute(Caller&& call, Function function, Arguments... arguments) const {
-    doppio_tensor* result = nullptr;
-    call([&] { return function(handle_.get(), arguments..., &result); });
-    return Tensor(result);
-  }
-
-  Handle<doppio_language_model, doppio_language_model_release> handle_;
-};
-
-class Prompt {
- public:
-  // A part is a bytes object or an image.
-  Prompt(py::object model, const std::vector<std::pair<std::string, py::list>>& turns,
-         const std::string& cache_key)
-      : model_(std::move(model)) {
-    Handle<doppio_conversation, doppio_conversation_release> conversation;
-    conversation.create(doppio_conversation_create);
-    for (const auto& [role, parts] : turns) {
-      check(doppio_conversation_add_message(conversation.get(), role.c_str()));
-      for (const py::handle part : parts) add_part(conversation.get(), part);
-    }
-
-    Call call;
-    const doppio_run_options run = call.run_options();
-    auto options = zeroed<doppio_prompt_options>();
-    options.run = &run;
-    options.cache_key = cache_key.c_str();
-    const doppio_language_model* language = model_.cast<const LanguageModel&>().handle();
-    handle_.create(
-        [&](doppio_prompt** result) {
-          return doppio_prompt_create(language, conversation.get(), &options, result);
-        },
-        call);
-  }
-
-  Tensor tokens() const { return Tensor::make(doppio_prompt_tokens, handle_.get()); }
-
-  Tensor logits(size_t first) const {
-    Call call;
-    const doppio_run_options options = call.run_options();
-    doppio_tensor* result = nullptr;
-    call([&] { return doppio_prompt_logits(handle_.get(), first, &options, &result); });
-    return Tensor(result);
-  }
-
-  Generation start(const py::dict& settings, const py::list& stops) const {
-    return {model_, settings, stops,
-            [&](const doppio_generation_options* options, doppio_generation** result) {
-              return doppio_prompt_generate(handle_.get(), options, result);
-            }};
-  }
-
- private:
-  static void add_part(doppio_conversation* conversation, py::handle part) {
-    if (!py::isinstance<py::bytes>(part))
-      return check(doppio_conversation_add_image(conversation, part.cast<const Tensor&>().get()));
-    const auto words = part.cast<std::string_view>();
-    check(doppio_conversation_add_text(conversation, {words.data(), words.size()}));
-  }
-
-  py::object model_;  // It is released after the prompt.
-  Handle<doppio_prompt, doppio_prompt_release> handle_;
-};
-
 // ---- This build and this machine ----
 
 py::tuple describe_build() {
@@ -424,6 +232,7 @@ PYBIND11_MODULE(_native, module) {
   using namespace doppio::python;
   Shutdown::watch();
   bind_tensor(module);
+  bind_language(module);
   bind_media(module);
   bind_tasks(module);
   bind_training(module);
@@ -434,20 +243,6 @@ PYBIND11_MODULE(_native, module) {
       .def("load_inputs", &Model::load_inputs)
       .def("run", &Model::run)
       .def("check_rows", &Model::check_rows);
-  py::class_<Generation>(module, "Generation", py::module_local()).def("advance", &Generation::advance);
-  py::class_<LanguageModel>(module, "LanguageModel", py::module_local())
-      .def(py::init<const std::string&, const py::dict&>())
-      .def("describe", &LanguageModel::describe)
-      .def("encode", &LanguageModel::encode)
-      .def("decode", &LanguageModel::decode)
-      .def("logits", &LanguageModel::logits)
-      .def("perplexity", &LanguageModel::perplexity)
-      .def("start", &LanguageModel::start);
-  py::class_<Prompt>(module, "Prompt", py::module_local())
-      .def(py::init<py::object, const std::vector<std::pair<std::string, py::list>>&, const std::string&>())
-      .def("tokens", &Prompt::tokens)
-      .def("logits", &Prompt::logits)
-      .def("start", &Prompt::start);
   module.def("build", build)
       .def("pull", pull)
       .def("quantize", quantize)

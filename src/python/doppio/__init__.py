@@ -15,8 +15,9 @@ from .errors import (
     LimitError,
     UnsupportedError,
 )
+from .generation import Generation, Piece, TokenScore, ToolCall
 from .hub import Download, pull
-from .language import Generation, LanguageInfo, LanguageModel, Perplexity, Prompt, load_language_model
+from .language import LanguageInfo, LanguageModel, Perplexity, Prompt, load_language_model
 from .machine import Device, Info, devices, info
 from .media import (
     Frame,
@@ -63,6 +64,7 @@ __all__ = [
     "Model",
     "Network",
     "Perplexity",
+    "Piece",
     "Port",
     "Preprocessor",
     "Prompt",
@@ -70,7 +72,9 @@ __all__ = [
     "Ranks",
     "Segment",
     "Tensor",
+    "TokenScore",
     "Tokenizer",
+    "ToolCall",
     "TrainReport",
     "Transcriber",
     "Transcript",

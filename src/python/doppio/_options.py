@@ -1,5 +1,6 @@
 """Options and names, as the extension takes them."""
 
+import json
 import logging
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -62,6 +63,13 @@ def encode_text(text: object) -> bytes:
     if not isinstance(text, str):
         raise TypeError(f"a text must be a str, not {type(text).__name__}")
     return text.encode()
+
+
+def encode_json(value: object) -> bytes:
+    """A string is JSON already, and None is nothing."""
+    if value is None:
+        return b""
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).encode()
 
 
 def native_options(options: Mapping[str, Any]) -> dict[str, Any]:

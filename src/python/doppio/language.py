@@ -1,56 +1,36 @@
 """Language models: GGUF files and Hugging Face folders."""
 
-import os
-import secrets
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._conversation import Messages, PromptOptions, read_messages, read_prompt_options
 from ._options import (
     DeviceOptions,
     FilePath,
     choose,
     encode_name,
     encode_path,
+    encode_text,
     log_notices,
     native_options,
     refuse_unknown,
     refuse_zeros,
 )
-from .errors import InvalidArgumentError, UnsupportedError
-from .media import to_image
+from .errors import InvalidArgumentError
+from .generation import Generation, Sampling, read_sampling
 from .tensor import to_numpy
 
-Finish = Literal["end", "stop", "max_tokens", "context"]
-Messages = str | Iterable[Mapping[str, Any]]
-
-_FINISHES: tuple[Finish | None, ...] = (None, "end", "stop", "max_tokens", "context")
 _CACHE_DTYPES = {None: 0, "fp32": 1, "int8": 3, "fp16": 10}
+_RECOMMENDED = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty", "penalty_window")
 
 
-class Sampling(TypedDict, total=False):
-    """How tokens are chosen. By default, always the likeliest, until the model ends its text."""
-
-    max_tokens: int
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    repeat_penalty: float
-    presence_penalty: float
-    frequency_penalty: float
-    penalty_window: int
-    seed: int
-    stops: str | Iterable[str]
-    ignore_end: bool
-    spares_prompt: bool
-    group: int
-    cache_key: str
+class ChatOptions(PromptOptions, Sampling, total=False):
+    """Those of prepare(), and those of generate()."""
 
 
 @dataclass(frozen=True)
@@ -79,77 +59,6 @@ class Perplexity:
     scored_tokens: int
 
 
-class Generation(Iterator[str]):
-    """A text that is generated as it is read. After a KeyboardInterrupt, reading can go on."""
-
-    def __init__(self, native: _native.Generation) -> None:
-        self._native: _native.Generation | None = native
-        self._reading = threading.Lock()
-        self._readers: list[int] = []  # The process of each thread that holds the lock or waits for it.
-        self._pieces: list[tuple[int, str, int]] = []
-        self._read_count = 0
-
-    @property
-    def tokens(self) -> list[int]:
-        """Those generated so far."""
-        return [token for token, _, _ in self._pieces]
-
-    @property
-    def text(self) -> str:
-        """What has been generated so far."""
-        return "".join(text for _, text, _ in self._pieces)
-
-    @property
-    def finish(self) -> Finish | None:
-        """Why it has ended, if it has."""
-        return _FINISHES[self._pieces[-1][2]] if self._pieces else None
-
-    def __next__(self) -> str:
-        """The next piece: whole characters, and never empty."""
-        process = os.getpid()
-        if set(self._readers) - {process}:
-            raise UnsupportedError("another thread was reading this generation during fork()")
-        self._readers.append(process)
-        try:
-            return self._read_piece()
-        finally:
-            self._readers.pop()
-
-    def _read_piece(self) -> str:
-        with self._reading:
-            while self._read_count < len(self._pieces) or self._advance():
-                self._read_count += 1
-                if text := self._pieces[self._read_count - 1][1]:
-                    return text
-        raise StopIteration
-
-    def _advance(self) -> bool:
-        native = self._native
-        if native is None:
-            return False
-        native.advance(self._pieces)
-        log_notices()
-        if self.finish is not None:
-            self.close()
-        return True
-
-    def read(self) -> str:
-        """Generates the rest, and gives the whole text."""
-        for _ in self:
-            pass
-        return self.text
-
-    def close(self) -> None:
-        """Stops it, and gives its pages of the cache back. Dropping it does the same."""
-        self._native = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
 class Prompt:
     """A conversation as one model reads it: its tokens, and its images' embeddings."""
 
@@ -167,7 +76,7 @@ class Prompt:
 
     def generate(self, **sampling: Unpack[Sampling]) -> Generation:
         """The assistant's next message."""
-        return Generation(self._native.start(*_read_sampling(sampling)))
+        return Generation(self._native.start(read_sampling(sampling)))
 
 
 class LanguageModel:
@@ -177,23 +86,42 @@ class LanguageModel:
         self._native = native
         self.info = LanguageInfo(*native.describe())
 
+    @property
+    def recommended(self) -> Sampling:
+        """The sampling settings that the model's files give: model.chat(text, **model.recommended)."""
+        settings = zip(_RECOMMENDED, self._native.recommend(), strict=True)
+        return cast(Sampling, {name: value for name, value in settings if value})
+
     def encode(self, text: str) -> list[int]:
         """The tokens of a text, with those that the model wants around it."""
-        return _to_list(self._native.encode(text.encode()))
+        return self.tokenize(text, add_special=True, parse_special=True)
 
-    def encode_chat(self, messages: Messages) -> list[int]:
+    def tokenize(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> list[int]:
+        """The tokens of a text alone. With `parse_special`, it may spell out special tokens."""
+        return _to_list(self._native.tokenize(encode_text(text), add_special, parse_special))
+
+    def token_bytes(self, token: int) -> bytes:
+        """They need not be whole characters. A control token gives its spelling."""
+        return self._native.token_bytes(token)
+
+    def encode_infill(self, prefix: str, suffix: str) -> list[int]:
+        """A prompt for the text between the two."""
+        return _to_list(self._native.encode_infill(encode_text(prefix), encode_text(suffix)))
+
+    def encode_chat(self, messages: Messages, **options: Unpack[PromptOptions]) -> list[int]:
         """The tokens of the chat template, up to the start of the assistant's reply.
 
         A control token that a message spells out stays text.
         """
-        turns = _read_messages(messages)
-        if not all(isinstance(part, bytes) for _, parts in turns for part in parts):
+        turns = read_messages(messages)
+        if not all(isinstance(part, bytes) for turn in turns for part in turn.parts):
             raise InvalidArgumentError("tokens cannot hold an image; use chat() or prepare()")
-        return _to_list(_native.Prompt(self._native, turns, b"").tokens())
+        return _to_list(_native.Prompt(self._native, turns, read_prompt_options(options)).tokens())
 
-    def prepare(self, messages: Messages, *, cache_key: str = "") -> Prompt:
+    def prepare(self, messages: Messages, *, cache_key: str = "", **options: Unpack[PromptOptions]) -> Prompt:
         """Applies the chat template, and encodes the images. The messages are as for chat()."""
-        prompt = Prompt(_native.Prompt(self._native, _read_messages(messages), encode_name(cache_key)))
+        settings = read_prompt_options(options) | {"cache_key": encode_name(cache_key)}
+        prompt = Prompt(_native.Prompt(self._native, read_messages(messages), settings))
         log_notices()
         return prompt
 
@@ -226,57 +154,24 @@ class LanguageModel:
         log_notices()
         return Perplexity(*fields)
 
-    def generate(self, prompt: str | Iterable[int], **sampling: Unpack[Sampling]) -> Generation:
-        """Continues a text, or a list of tokens, as it stands."""
-        tokens = self.encode(prompt) if isinstance(prompt, str) else list(prompt)
-        return Generation(self._native.start(tokens, *_read_sampling(sampling)))
+    def generate(self, prompt: str | Iterable[int], *, suffix: str | None = None, **sampling: Unpack[Sampling]) -> Generation:
+        """Continues a text, or a list of tokens, as it stands. With a `suffix`, it fills the gap up to that."""
+        if isinstance(prompt, str):
+            prompt = self.encode(prompt) if suffix is None else self.encode_infill(prompt, suffix)
+        elif suffix is not None:
+            raise InvalidArgumentError("with a suffix, the prompt must be a text")
+        return Generation(self._native.start(list(prompt), read_sampling(sampling)))
 
-    def chat(self, messages: Messages, **sampling: Unpack[Sampling]) -> Generation:
-        """Replies to a user's message, or to a list of {"role": ..., "content": ...}.
+    def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Generation:
+        """Replies to a user's message, or to a list of messages in OpenAI's form.
 
         A content is a string, or a list of {"type": "text", "text": ...} and {"type": "image", "image": ...}.
         An image is a path, an array or one of Pillow's.
         """
-        return self.prepare(messages, cache_key=sampling.get("cache_key") or "").generate(**sampling)
-
-
-def _read_part(part: object) -> bytes | _native.Tensor:
-    match part:
-        case {"type": "text", "text": str(text)}:
-            return text.encode()
-        case {"type": "image", "image": image} | {"type": "image", "path": image}:
-            return to_image(image)
-    raise InvalidArgumentError(
-        'a part must be {"type": "text", "text": ...} or {"type": "image", "image": ...}'
-    )
-
-
-def _read_message(message: object) -> tuple[str, list[bytes | _native.Tensor]]:
-    match message:
-        case {"role": str(role), "content": str(text)}:
-            return role, [text.encode()]
-        case {"role": str(role), "content": [*parts]}:
-            return role, [_read_part(part) for part in parts]
-    raise InvalidArgumentError(
-        'each message must have the strings "role" and "content", or a list as its content'
-    )
-
-
-def _read_messages(messages: Messages) -> list[tuple[str, list[bytes | _native.Tensor]]]:
-    if isinstance(messages, str):
-        messages = [{"role": "user", "content": messages}]
-    return [_read_message(message) for message in messages]
-
-
-def _read_sampling(sampling: Sampling) -> tuple[dict[str, Any], list[bytes]]:
-    refuse_unknown(sampling, Sampling.__optional_keys__)
-    refuse_zeros(sampling, ("max_tokens", "top_p", "repeat_penalty", "penalty_window"))
-
-    stop = sampling.get("stops") or ()
-    stops = [text.encode() for text in ([stop] if isinstance(stop, str) else stop)]
-    given = {name: value for name, value in sampling.items() if value is not None}
-    given["cache_key"] = encode_name(sampling.get("cache_key") or "")
-    return {"seed": secrets.randbits(64)} | given, stops
+        refuse_unknown(options, ChatOptions.__optional_keys__)
+        sampling: dict[str, Any] = dict(options)
+        prompting = {name: sampling.pop(name) for name in PromptOptions.__optional_keys__ & options.keys()}
+        return self.prepare(messages, cache_key=options.get("cache_key") or "", **prompting).generate(**sampling)
 
 
 def _to_list(tokens: _native.Tensor) -> list[int]:
