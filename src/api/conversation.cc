@@ -8,6 +8,32 @@ struct doppio_conversation {
   doppio::tasks::Conversation value;
 };
 
+namespace doppio::api {
+namespace {
+
+chat::ReplyOptions resolve_reply(const doppio_prompt_options& given) {
+  const int choice = given.tool_choice;
+  const int reasoning = given.reasoning;
+  if (choice < DOPPIO_TOOLS_AUTO || choice > DOPPIO_TOOLS_REQUIRED)
+    reject("there is no tool choice {}", choice);
+  if (reasoning < DOPPIO_REASONING_DEFAULT || reasoning > DOPPIO_REASONING_ON)
+    reject("there is no setting {} for reasoning", reasoning);
+
+  chat::ReplyOptions reply = {.tool_choice = static_cast<chat::ToolChoice>(choice),
+                              .has_single_call = given.single_call != 0,
+                              .effort = given.reasoning_effort != nullptr ? given.reasoning_effort : "",
+                              .budget = given.reasoning_budget,
+                              .template_arguments = string_of(given.template_arguments),
+                              .continues = given.continues != 0};
+  if (reasoning != DOPPIO_REASONING_DEFAULT) reply.reasons = reasoning == DOPPIO_REASONING_ON;
+  for (const char* name : span_of(given.allowed_tools, given.allowed_tool_count, "list of allowed tools"))
+    reply.allowed_tools.emplace_back(&required(name, "tool's name"));
+  return reply;
+}
+
+}  // namespace
+}  // namespace doppio::api
+
 using namespace doppio;
 using namespace doppio::api;
 
@@ -35,6 +61,30 @@ doppio_status doppio_conversation_add_image(doppio_conversation* conversation, c
   return guard(body, image != nullptr && !image->origin.empty() ? image->origin.c_str() : nullptr);
 }
 
+doppio_status doppio_conversation_add_reasoning(doppio_conversation* conversation, doppio_string text) {
+  return guard([&] { required(conversation, "conversation").value.add_reasoning(string_of(text)); });
+}
+
+doppio_status doppio_conversation_add_call(doppio_conversation* conversation, const doppio_tool_call* call) {
+  return guard([&] {
+    const auto& [id, name, arguments] = required(call, "call");
+    required(conversation, "conversation")
+        .value.add_call({string_of(id), string_of(name), string_of(arguments)});
+  });
+}
+
+doppio_status doppio_conversation_set_call_id(doppio_conversation* conversation, doppio_string id) {
+  return guard([&] { required(conversation, "conversation").value.set_call_id(string_of(id)); });
+}
+
+doppio_status doppio_conversation_add_tool(doppio_conversation* conversation, doppio_string name,
+                                           doppio_string description, doppio_string parameters) {
+  return guard([&] {
+    required(conversation, "conversation")
+        .value.add_tool({string_of(name), string_of(description), string_of(parameters)});
+  });
+}
+
 doppio_status doppio_prompt_create(const doppio_language_model* model,
                                    const doppio_conversation* conversation,
                                    const doppio_prompt_options* options, doppio_prompt** prompt) {
@@ -45,7 +95,8 @@ doppio_status doppio_prompt_create(const doppio_language_model* model,
     result = new doppio_prompt{
         required(model, "model"),
         tasks::prepare_prompt(model->value, required(conversation, "conversation").value,
-                              given.cache_key != nullptr ? given.cache_key : "", resolve(run))};
+                              resolve_reply(given), given.cache_key != nullptr ? given.cache_key : "",
+                              resolve(run))};
   };
   return guard(body, subject_of(model));
 }

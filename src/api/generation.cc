@@ -3,6 +3,7 @@
 
 #include "api/language_model.h"
 #include "api/options.h"
+#include "tasks/generation.h"
 
 struct doppio_generation {
   const doppio_language_model& model;
@@ -11,6 +12,7 @@ struct doppio_generation {
   // The latest piece, and its views.
   doppio::tasks::Generation::Piece latest = {};
   std::vector<doppio_token_score> scores = {};  // The prompt's, then its own.
+  std::vector<doppio_tool_call> calls = {};
   doppio_piece piece = {};
 };
 
@@ -38,6 +40,19 @@ Sample resolve_sampling(const doppio_generation_options& given) {
           in_range(given.frequency_penalty, "the frequency penalty", -kLargest, kLargest)};
 }
 
+std::optional<grammar::Grammar> compile_constraint(const tasks::ChatModel& model,
+                                                   const doppio_generation_options& given,
+                                                   std::string_view cache_key) {
+  const int syntax = given.constraint;
+  const std::string source = string_of(given.constraint_source);
+  if (syntax < DOPPIO_CONSTRAINT_NONE || syntax > DOPPIO_CONSTRAINT_CHOICES)
+    reject("there is no constraint {}", syntax);
+  if (syntax <= DOPPIO_CONSTRAINT_JSON && !source.empty())
+    reject("constraint_source is set, but the constraint takes none");
+  if (syntax == DOPPIO_CONSTRAINT_NONE) return std::nullopt;
+  return model.grammars().find(cache_key, static_cast<grammar::Syntax>(syntax), source);
+}
+
 doppio_generation* start(const doppio_language_model& model, tasks::Prompt prompt,
                          const doppio_generation_options& given) {
   generate::Request request{.prompt = std::move(prompt.tokens),
@@ -62,10 +77,13 @@ doppio_generation* start(const doppio_language_model& model, tasks::Prompt promp
   std::vector<std::string> stops;
   for (const doppio_string& stop : span_of(given.stops, given.stop_count, "list of stop strings"))
     stops.push_back(string_of(stop));
-  return new doppio_generation{
-      model,
-      {model.value, std::move(request), {std::move(stops), given.ignore_end != 0, given.is_reply != 0}}};
+  const tasks::Generation::Options options = {std::move(stops), given.ignore_end != 0, given.is_reply != 0,
+                                              compile_constraint(model.value, given, request.cache_key),
+                                              prompt.reply};
+  return new doppio_generation{model, {model.value, std::move(request), options}};
 }
+
+doppio_string view_of(const std::string& words) { return {words.c_str(), words.size()}; }
 
 doppio_token_score view_of(const generate::Score& score) {
   static_assert(sizeof(doppio_logprob) == sizeof(generate::Logprob));
@@ -81,16 +99,23 @@ const doppio_piece* next(doppio_generation& generation, const RunOptions& option
   generation.scores.clear();
   for (const generate::Score& score : latest.prompt_scores) generation.scores.push_back(view_of(score));
   if (latest.score) generation.scores.push_back(view_of(*latest.score));
+  generation.calls.clear();
+  for (const chat::Call& call : latest.calls)
+    generation.calls.push_back({view_of(call.id), view_of(call.name), view_of(call.arguments)});
 
   doppio_piece& piece = generation.piece;
   piece.token = latest.token;
-  piece.text = {latest.text.c_str(), latest.text.size()};
+  piece.text = view_of(latest.text);
   piece.finish = static_cast<doppio_finish>(latest.finish);
   piece.reused_tokens = static_cast<uint32_t>(latest.reused_tokens);
   piece.score = latest.score ? &generation.scores.back() : nullptr;
   piece.prompt_scores = generation.scores.data();
   piece.prompt_score_count = latest.prompt_scores.size();
-  piece.stop = {latest.stop.c_str(), latest.stop.size()};
+  piece.stop = view_of(latest.stop);
+  piece.reasoning = view_of(latest.reasoning);
+  piece.is_reasoning = latest.is_reasoning ? 1 : 0;
+  piece.calls = generation.calls.data();
+  piece.call_count = generation.calls.size();
   return &piece;
 }
 
@@ -115,9 +140,7 @@ doppio_status doppio_prompt_generate(const doppio_prompt* prompt, const doppio_g
   const auto body = [&] {
     doppio_generation*& result = required(generation, "result");
     const doppio_prompt& self = required(prompt, "prompt");
-    doppio_generation_options given = read_options(options);
-    given.is_reply = 1;
-    result = start(self.model, self.value, given);
+    result = start(self.model, self.value, read_options(options));
   };
   return guard(body, subject_of(prompt));
 }

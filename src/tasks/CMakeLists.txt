@@ -8,6 +8,7 @@ doppio_component(tasks
     detections.cc
     detector.cc
     embedder.cc
+    generation.cc
     image_encoder.cc
     image_model.cc
     importance.cc

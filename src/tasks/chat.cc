@@ -3,23 +3,12 @@
 #include "models/projectors/projector_files.h"
 
 namespace doppio::tasks {
-namespace {
-
-TextStream open_text_stream(const ChatModel& model, const Generation::Options& options) {
-  if (options.stops.empty() && !model.has_tokenizer()) return {{}, false};
-  const tokenizers::Tokenizer& tokenizer = model.tokenizer();
-  std::vector<std::string> stops =
-      options.ignores_end ? std::vector<std::string>() : tokenizer.stop_strings();
-  stops.insert(stops.end(), options.stops.begin(), options.stops.end());
-  return {std::move(stops), options.is_reply && tokenizer.drops_first_space()};
-}
-
-}  // namespace
 
 ChatModel::ChatModel(const models::Checkpoint& checkpoint, const ModelOptions& options)
     : suggested_sampling_(models::SuggestedSampling::read(checkpoint.metadata, options.notice)) {
   if (!tokenizers::Tokenizer::is_in(checkpoint.metadata)) return;
   tokenizer_ = tokenizers::Tokenizer::load(checkpoint.metadata, options.notice);
+  grammars_.emplace(*tokenizer_);
   infill_ = Infill::find(checkpoint.metadata, *tokenizer_);
   try {
     chat_template_ = chat::ChatTemplate::load(checkpoint.metadata, *tokenizer_);
@@ -63,6 +52,11 @@ const chat::ChatTemplate& ChatModel::chat_template() const {
   return *chat_template_;
 }
 
+chat::GrammarCache& ChatModel::grammars() const {
+  tokenizer();
+  return *grammars_;
+}
+
 const ImageEncoder& ChatModel::image_encoder() const {
   expect_started();
   if (image_failure_) std::rethrow_exception(image_failure_);
@@ -92,38 +86,6 @@ Tensor ChatModel::logits(Prompt prompt, int64_t first, const RunOptions& options
   const generate::Scheduler::Handle sequence = scheduler().submit(
       {.prompt = std::move(prompt.tokens), .logits_from = first, .images = std::move(prompt.images)});
   return scheduler().logits(sequence, options);
-}
-
-Generation::Generation(const ChatModel& model, generate::Request request, const Options& options)
-    : model_(model), stream_(open_text_stream(model, options)) {
-  if (!options.ignores_end && model.has_tokenizer()) {
-    const bool is_middle = model.infill() && model.infill()->is_prompt(request.prompt);
-    request.is_end = [&model, is_middle](int32_t token) {
-      return model.tokenizer().ends_generation(token) || (is_middle && model.infill()->ends_middle(token));
-    };
-  }
-  sequence_ = model.scheduler().submit(std::move(request));
-}
-
-std::optional<Generation::Piece> Generation::next(const RunOptions& options) {
-  if (!sequence_) return std::nullopt;
-  auto [token, finish, reused, score, prompt_scores] =
-      model_.scheduler().token(sequence_, delivered_, options);
-  ++delivered_;
-
-  const bool has_text = model_.has_tokenizer() && finish != generate::Finish::kEndToken;
-  const std::string_view bytes = has_text ? model_.tokenizer().piece(token) : "";
-  if (has_text && bytes.empty()) stream_.add_control(model_.tokenizer().spelling(token));
-  std::string characters = stream_.add(bytes, finish != generate::Finish::kNot);
-  if (stream_.has_stopped()) finish = generate::Finish::kStopString;
-  if (finish != generate::Finish::kNot) sequence_ = nullptr;
-  return Piece{token,
-               std::move(characters),
-               finish,
-               reused,
-               stream_.stop(),
-               std::move(score),
-               std::move(prompt_scores)};
 }
 
 std::optional<int32_t> opening_token(const tokenizers::Tokenizer& tokenizer,

@@ -1,19 +1,24 @@
-// A language model with its tokeniser and chat template: from a text or a conversation to generated text.
+// A language model with its tokeniser and chat template.
 #pragma once
 
 #include "generate/scheduler.h"
 #include "models/suggested_sampling.h"
 #include "tasks/image_encoder.h"
 #include "text/chat/chat_template.h"
+#include "text/chat/grammar_cache.h"
 #include "text/infill.h"
-#include "text/text_stream.h"
 #include "text/tokenizer/tokenizer.h"
+
+namespace doppio::chat {
+struct ReplyRules;
+}
 
 namespace doppio::tasks {
 
 struct Prompt {
   std::vector<int32_t> tokens;
   std::vector<generate::PromptImage> images = {};
+  std::shared_ptr<const chat::ReplyRules> reply = nullptr;  // Of a conversation.
 };
 
 // Any number of threads may use one at once.
@@ -42,6 +47,7 @@ class ChatModel {
   // Each fails if the model has none.
   const tokenizers::Tokenizer& tokenizer() const;
   const chat::ChatTemplate& chat_template() const;
+  chat::GrammarCache& grammars() const;
   const ImageEncoder& image_encoder() const;
   const generate::Decoder& decoder() const;
   generate::Scheduler& scheduler() const;
@@ -56,44 +62,13 @@ class ChatModel {
   models::SuggestedSampling suggested_sampling_;
   std::optional<tokenizers::Tokenizer> tokenizer_;
   std::optional<Infill> infill_;
+  mutable std::optional<chat::GrammarCache> grammars_;
   std::optional<chat::ChatTemplate> chat_template_;
   std::exception_ptr template_failure_;  // A template that cannot be read hinders only its own use.
   std::unique_ptr<const ImageEncoder> image_encoder_;
   std::exception_ptr image_failure_;  // Why there is none.
   std::unique_ptr<generate::Decoder> decoder_;
   std::unique_ptr<generate::Scheduler> scheduler_;
-};
-
-// One thread at a time may use one. Its model must outlive it.
-class Generation {
- public:
-  struct Options {
-    std::vector<std::string> stops;
-    bool ignores_end;  // Of the model's own tokens and strings that end a text.
-    bool is_reply;     // The text starts afresh, so it lacks the space that starts a first token.
-  };
-
-  struct Piece {
-    int32_t token;
-    std::string text;  // Whole characters, and no part of a stop string.
-    generate::Finish finish;
-    int64_t reused_tokens;
-    std::string stop;  // The stop string that it completes.
-    std::optional<generate::Score> score;
-    std::vector<generate::Score> prompt_scores;
-  };
-
-  // Queues the request; nothing runs yet.
-  Generation(const ChatModel& model, generate::Request request, const Options& options);
-
-  // Absent after the last. After a cancellation it may be called again.
-  std::optional<Piece> next(const RunOptions& options);
-
- private:
-  const ChatModel& model_;
-  TextStream stream_;
-  generate::Scheduler::Handle sequence_;  // Null once it has ended.
-  int64_t delivered_ = 0;
 };
 
 // The token that the model wants before every text, if `tokens` start with it. A text that is cut into parts

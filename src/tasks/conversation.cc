@@ -1,5 +1,7 @@
 #include "tasks/conversation.h"
 
+#include "text/chat/reply_rules.h"
+
 namespace doppio::tasks {
 namespace {
 
@@ -61,6 +63,17 @@ chat::Message& Conversation::latest() {
   return messages_.back();
 }
 
+chat::Message& Conversation::latest_of(std::string_view role, std::string_view what) {
+  if (latest().role != role)
+    reject("message {}: only the role \"{}\" can have {}", messages_.size(), role, what);
+  return latest();
+}
+
+void Conversation::add_message(std::string role) {
+  first_images_.resize(messages_.size() + 1, images_.size());
+  messages_.push_back({std::move(role), {}});
+}
+
 void Conversation::add_image(const Tensor& image) {
   media::extent_of(image);
   if (images_.size() == kMostImages)
@@ -70,16 +83,28 @@ void Conversation::add_image(const Tensor& image) {
   message.images.push_back(message.content.size());
 }
 
-Prompt prepare_prompt(const ChatModel& model, const Conversation& conversation, const std::string& cache_key,
-                      const RunOptions& options) {
-  if (conversation.images().empty()) return {model.chat_template().encode(conversation.messages())};
+Tensors Conversation::images_of(std::span<const size_t> indices) const {
+  Tensors images;
+  for (const size_t index : indices) {
+    const Tensor* first = images_.data() + first_images_[index];
+    images.insert(images.end(), first, first + messages_[index].images.size());
+  }
+  return images;
+}
+
+Prompt prepare_prompt(const ChatModel& model, const Conversation& conversation, chat::ReplyOptions reply,
+                      const std::string& cache_key, const RunOptions& options) {
+  reply.tools = conversation.tools();
+  const chat::Rendering rendering = model.chat_template().render(conversation.messages(), reply);
+  auto rules = std::make_shared<const chat::ReplyRules>(rendering, reply, model.grammars(), cache_key);
+  const Tensors images = conversation.images_of(rendering.order);
+  if (images.empty()) return {rendering.encode(), {}, std::move(rules)};
 
   const ImageEncoder& encoder = model.image_encoder();
-  const ImagePlan plan = plan_images(encoder, conversation.images());
-  Prompt prompt = {
-      model.chat_template().encode(conversation.messages(), encoder.kind().placeholder, plan.texts)};
+  const ImagePlan plan = plan_images(encoder, images);
+  Prompt prompt = {rendering.encode(encoder.kind().placeholder, plan.texts), {}, std::move(rules)};
   const Integers places = expand_placeholders(model, plan.lengths, prompt.tokens);
-  for (const Tensor& image : conversation.images()) {
+  for (const Tensor& image : images) {
     for (generate::PromptImage& view : encoder.encode(image, cache_key, options)) {
       view.first = places[prompt.images.size()];
       prompt.images.push_back(std::move(view));

@@ -71,7 +71,7 @@ std::string converse(const ChatTemplate& chat_template, const Json& request) {
   std::vector<Message> messages;
   for (const Json& item : request.as_items("messages"))
     messages.push_back({item.string("role"), item.string("content")});
-  return text(R"({{"text":{},"ids":{}}})", quote(chat_template.render(messages).view()),
+  return text(R"({{"text":{},"ids":{}}})", quote(chat_template.render(messages).text.view()),
               list_of(chat_template.encode(messages)));
 }
 

@@ -1,137 +1,242 @@
 #include "text/chat/chat_template.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "formats/gguf/metadata.h"
+#include "formats/json.h"
 #include "formats/utf8.h"
-#include "text/jinja/template.h"
+#include "text/chat/script.h"
+#include "text/jinja/strings.h"
 #include "text/tokenizer/keys.h"
 
 namespace doppio::chat {
 namespace {
 
 using jinja::Value;
-using tokenizers::Tokenizer;
 
-constexpr const char* kContext = "the chat template";
+// transformers' own, which some templates look for.
+constexpr std::string_view kContinuationTag = "CONTINUE_FINAL_MESSAGE_TAG ";
 
-// A template may make a control token of a role, so a role is quoted only if it is more than a word.
-bool is_plain_role(std::string_view role) {
-  return role.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_") ==
-         std::string_view::npos;
+// The budgets stand in for an effort that the template does not take.
+constexpr std::pair<std::string_view, uint32_t> kEffortBudgets[] = {
+    {"low", 1024}, {"medium", 8192}, {"high", 0}};
+
+std::string_view trim_end(std::string_view words) { return jinja::strip(words, jinja::Side::kRight); }
+
+bool has_calls(std::span<const Message> messages) {
+  return std::ranges::any_of(messages, [](const Message& message) { return !message.calls.empty(); });
 }
 
-// The content as transformers' processors take it: a list of texts and images.
-Value list_parts(const Message& message, const std::string& name) {
-  jinja::Values parts;
-  size_t start = 0;
-  const auto add_text = [&](size_t end) {
-    const std::string words = message.content.substr(start, end - start);
-    start = end;
-    if (words.empty() && !message.images.empty()) return;
-    expect_utf8(words, name);
-    parts.push_back(Value::dictionary({{Value::string("type"), Value::string("text")},
-                                       {Value::string("text"), Value::string({words, true})}}));
-  };
-  for (const size_t place : message.images) {
-    add_text(place);
-    parts.push_back(Value::dictionary({{Value::string("type"), Value::string("image")}}));
-  }
-  add_text(message.content.size());
-  return Value::list(std::move(parts));
+bool offers_tools(const ReplyOptions& options) {
+  return !options.tools.empty() && options.tool_choice != ToolChoice::kNone;
 }
 
-Value describe(const Message& message, size_t index, bool wants_parts) {
-  const std::string name = text("message {}", index + 1);
-  expect_utf8(message.role, "the role of " + name);
-  expect_utf8(message.content, name);
-  const bool has_parts = wants_parts || !message.images.empty();
-  return Value::dictionary(
-      {{Value::string("role"), Value::string({message.role, !is_plain_role(message.role)})},
-       {Value::string("content"),
-        has_parts ? list_parts(message, name) : Value::string({message.content, true})}});
-}
+class PromptWriter {
+ public:
+  PromptWriter(std::shared_ptr<const Script> script, std::span<const Message> messages,
+               const ReplyOptions& options)
+      : script_(*script), messages_(messages), options_(options), result_{std::move(script)} {}
 
-MarkedText render_messages(const jinja::Node& root, jinja::Entries variables,
-                           std::span<const Message> messages, bool wants_parts) {
-  jinja::Values list;
-  for (const Message& message : messages) list.push_back(describe(message, list.size(), wants_parts));
-  variables.emplace_back(Value::string("messages"), Value::list(std::move(list)));
-  return within(kContext, [&] { return jinja::render(root, Value::dictionary(variables)); });
-}
+  Rendering run(bool needs_tool_list) {
+    expect_support();
+    read_arguments();
+    const Value tools = describe_tools(options_.tools);
+    if (offers_tools(options_) || needs_tool_list)
+      set("tools", offers_tools(options_) ? tools : Value::list({}));
+    const bool is_off = choose_reasoning();
 
-// Some templates for images take every content as a list, and would silently leave a string out.
-bool takes_only_parts(const jinja::Node& root, const jinja::Entries& variables) {
-  const auto shows_text = [&](bool as_parts) {
-    const Message message = {"user", "a"};
-    try {
-      const MarkedText result = render_messages(root, variables, {&message, 1}, as_parts);
-      return result.quotes_any(result.view());
-    } catch (const Error&) {
-      return false;
+    if (options_.continues) {
+      continue_message();
+    } else {
+      write(messages_);
+      find_phase();
+      if (is_off) skip_reasoning();
     }
-  };
-  return !shows_text(false) && shows_text(true);
-}
+    for (const Tool& tool : offers_tools(options_) ? options_.tools : std::span<const Tool>())
+      expect_shown(tool);
+    return std::move(result_);
+  }
+
+ private:
+  void expect_support() const {
+    if (script_.conventions.calls == nullptr && (offers_tools(options_) || has_calls(messages_)))
+      fail(Fault::kUnsupported, "its chat template has no known format for calling tools");
+    if (script_.drops_results && std::ranges::count(messages_, "tool", &Message::role) != 0)
+      fail(Fault::kUnsupported, "its chat template leaves out the results of tools");
+  }
+
+  void expect_shown(const Tool& tool) const {
+    const std::string_view whole = result_.text.view();
+    for (size_t at = 0; (at = whole.find(tool.name, at)) != whole.npos; ++at) {
+      if (result_.text.quotes_any(whole.substr(at, tool.name.size()))) return;
+    }
+    fail(Fault::kUnsupported, "its chat template does not show the model the tool {}", tool.name);
+  }
+
+  void read_arguments() {
+    arguments_ = parse_object(options_.template_arguments, "template_arguments");
+    for (const auto& [key, value] : arguments_.as_members("")) {
+      if (key == "messages" || key == "tools" || key == "add_generation_prompt" ||
+          script_.alphabet.tokenizer.special_tokens().contains(key)) {
+        reject("the chat template's arguments cannot set \"{}\"", key);
+      }
+      variables_.emplace_back(Value::string(key), describe_json(value));
+    }
+  }
+
+  void set(const char* name, const Value& value) {
+    if (arguments_.has(name) && !(describe_json(arguments_[name]) == value))
+      reject("the chat template's argument \"{}\" contradicts the options for reasoning", name);
+    variables_.emplace_back(Value::string(name), value);
+  }
+
+  // Gives whether it is turned off.
+  bool choose_reasoning() {
+    std::optional<bool> reasons = options_.reasons;
+    for (const char* name : kSwitches) {
+      if (!reasons && arguments_[name].is_flag()) reasons = arguments_[name].as_flag(name);
+    }
+    result_.budget = options_.budget;
+    if (!options_.effort.empty()) {
+      const auto* effort =
+          std::ranges::find_if(kEffortBudgets, [&](auto row) { return row.first == options_.effort; });
+      if (effort == std::end(kEffortBudgets))
+        reject("the reasoning effort must be low, medium or high, not {}",
+               quote_json(replace_invalid(options_.effort)));
+      if (!script_.reads_effort && result_.budget == 0) result_.budget = effort->second;
+      for (const char* name : kEfforts) set(name, Value::string(options_.effort));
+      reasons = reasons.value_or(true);
+    }
+    for (const char* name : kSwitches) {
+      if (reasons) set(name, Value::boolean(*reasons));
+    }
+    result_.may_reason = script_.knows_reasoning && reasons != false;
+    return reasons == false;
+  }
+
+  void write(std::span<const Message> messages, std::string_view ending = {}) {
+    History history = describe_history(messages, script_.conventions, ending);
+    result_.order = std::move(history.order);
+    result_.text = script_.render(history.messages, variables_);
+  }
+
+  bool ends_with_marker(std::string_view marker) const {
+    const std::string_view end = trim_end(result_.text.view());
+    marker = trim_end(marker);
+    return end.ends_with(marker) && !result_.text.quotes_any(end.substr(end.size() - marker.size()));
+  }
+
+  void find_phase() {
+    const ReasoningFormat* format = script_.conventions.reasoning;
+    if (format == nullptr || format->has_headers) return;
+    if (ends_with_marker(format->opening)) result_.phase = Phase::kReasoning;
+    result_.follows_reasoning = ends_with_marker(format->closing);
+    if (result_.follows_reasoning) result_.may_reason = false;
+  }
+
+  // Where the template has not turned reasoning off, the reply starts with empty reasoning.
+  void skip_reasoning() {
+    const ReasoningFormat* format = script_.conventions.reasoning;
+    if (result_.phase != Phase::kReasoning) {
+      if (!script_.knows_reasoning || script_.has_switch || result_.follows_reasoning) return;
+      result_.text += std::string(format->opening);
+    }
+    result_.text += std::string(format->closing);
+    result_.phase = Phase::kOpening;
+    result_.follows_reasoning = true;
+  }
+
+  void continue_message() {
+    if (messages_.empty() || messages_.back().role != "assistant" || !messages_.back().calls.empty())
+      reject("to be continued, the last message must be the assistant's, and have no calls");
+    if (options_.tool_choice == ToolChoice::kRequired)
+      reject("a message that is continued cannot be required to call a tool");
+    const Message& last = messages_.back();
+    if (last.content.empty() && last.images.empty() && !last.reasoning.empty() && result_.may_reason)
+      return continue_reasoning();
+
+    set("add_generation_prompt", Value::boolean(false));
+    write(messages_, kContinuationTag);
+    const std::string_view whole = result_.text.view();
+    const size_t place = whole.rfind(trim_end(kContinuationTag));
+    if (place == whole.npos)
+      fail(Fault::kUnsupported, "its chat template leaves out the message to continue");
+
+    // If the template trims messages, the model has never seen one that ends in a space.
+    const bool trims = !whole.substr(place).starts_with(kContinuationTag);
+    result_.text = result_.text.part(trims ? trim_end(whole.substr(0, place)) : whole.substr(0, place));
+    result_.phase = Phase::kAnswer;
+    result_.begun_answer = last.content;
+  }
+
+  void continue_reasoning() {
+    const std::string& reasoning = messages_.back().reasoning;
+    expect_utf8(reasoning, "the last message's reasoning");
+    write(messages_.first(messages_.size() - 1));
+    find_phase();
+    if (result_.follows_reasoning) reject("reasoning must be turned on for it to be continued");
+    if (result_.phase != Phase::kReasoning)
+      result_.text += std::string(script_.conventions.reasoning->opening);
+    result_.text += MarkedText(reasoning, true);
+    result_.phase = Phase::kReasoning;
+  }
+
+  const Script& script_;
+  std::span<const Message> messages_;
+  const ReplyOptions& options_;
+  Json arguments_;
+  jinja::Entries variables_;
+  Rendering result_;
+};
 
 }  // namespace
 
-struct ChatTemplate::Parts {
-  jinja::Node root;
-  jinja::Entries variables;
-  Tokenizer tokenizer;
-  std::vector<bool> controls;
-  bool wants_parts;
-};
-
-std::optional<ChatTemplate> ChatTemplate::load(const gguf::Metadata& metadata, const Tokenizer& tokenizer) {
-  const std::string source = metadata.string(tokenizers::keys::kChatTemplate, "");
-  if (source.empty()) return std::nullopt;
-  expect_utf8(source, kContext);
-
-  jinja::Entries variables;
-  for (const auto& [name, spelling] : tokenizer.special_tokens())
-    variables.emplace_back(Value::string(name), Value::string(spelling));
-  variables.emplace_back(Value::string("tools"), Value::none());
-  variables.emplace_back(Value::string("documents"), Value::none());
-  variables.emplace_back(Value::string("add_generation_prompt"), Value::boolean(true));
-  try {
-    jinja::Node root = jinja::parse(source);
-    std::vector<bool> controls = tokenizer.find_controls(jinja::literal_text(root));
-    const bool wants_parts = source.find("image") != std::string::npos && takes_only_parts(root, variables);
-    return ChatTemplate(std::make_shared<const Parts>(
-        Parts{std::move(root), std::move(variables), tokenizer, std::move(controls), wants_parts}));
-  } catch (const Error& error) {
-    error.rethrow_in(kContext);
-  }
+std::vector<int32_t> Rendering::encode() const {
+  return script->alphabet.tokenizer.encode_chat(text, script->alphabet.controls);
 }
 
-MarkedText ChatTemplate::render(std::span<const Message> messages) const {
-  return render_messages(parts_->root, parts_->variables, messages, parts_->wants_parts);
-}
-
-std::vector<int32_t> ChatTemplate::encode(std::span<const Message> messages) const {
-  return parts_->tokenizer.encode_chat(render(messages), parts_->controls);
-}
-
-std::vector<int32_t> ChatTemplate::encode(std::span<const Message> messages, std::string_view placeholder,
-                                          std::span<const std::string> texts) const {
-  const MarkedText rendered = render(messages);
-  const std::string_view whole = rendered.view();
+std::vector<int32_t> Rendering::encode(std::string_view placeholder,
+                                       std::span<const std::string> texts) const {
+  const std::string_view whole = text.view();
   MarkedText result;
   size_t start = 0;
   size_t count = 0;
   for (size_t at = 0; (at = whole.find(placeholder, at)) != std::string_view::npos;
        at += placeholder.size()) {
-    if (rendered.quotes_any(whole.substr(at, placeholder.size())) || ++count > texts.size()) continue;
-    result += rendered.part(whole.substr(start, at - start)) + texts[count - 1];
+    if (text.quotes_any(whole.substr(at, placeholder.size())) || ++count > texts.size()) continue;
+    result += text.part(whole.substr(start, at - start)) + texts[count - 1];
     start = at + placeholder.size();
   }
   if (count != texts.size())
-    reject("{} writes {} {} times for {} images", kContext, placeholder, count, texts.size());
+    reject("the chat template writes {} {} times for {} images", placeholder, count, texts.size());
 
-  std::vector<bool> controls = parts_->controls;
-  if (const int32_t id = parts_->tokenizer.find(placeholder); id >= 0) controls[id] = true;
-  return parts_->tokenizer.encode_chat(result + rendered.part(whole.substr(start)), controls);
+  auto [tokenizer, controls] = script->alphabet;
+  if (const int32_t id = tokenizer.find(placeholder); id >= 0) controls[id] = true;
+  return tokenizer.encode_chat(result + text.part(whole.substr(start)), controls);
+}
+
+std::optional<ChatTemplate> ChatTemplate::load(const gguf::Metadata& metadata,
+                                               const tokenizers::Tokenizer& tokenizer) {
+  const std::string source = metadata.string(tokenizers::keys::kChatTemplate, "");
+  if (source.empty()) return std::nullopt;
+
+  ChatTemplate result;
+  result.script_ = std::make_shared<const Script>(source, tokenizer);
+  try {
+    const std::string tool_source = metadata.string(tokenizers::keys::kToolTemplate, "");
+    if (!tool_source.empty()) result.tool_script_ = std::make_shared<const Script>(tool_source, tokenizer);
+  } catch (const Error&) {
+    result.tool_failure_ = std::current_exception();
+  }
+  return result;
+}
+
+Rendering ChatTemplate::render(std::span<const Message> messages, const ReplyOptions& options) const {
+  const bool uses_tools = offers_tools(options) || has_calls(messages);
+  if (uses_tools && tool_failure_) std::rethrow_exception(tool_failure_);
+  const bool is_for_tools = uses_tools && tool_script_;
+  return PromptWriter(is_for_tools ? tool_script_ : script_, messages, options).run(is_for_tools);
 }
 
 }  // namespace doppio::chat

@@ -18,27 +18,42 @@ bool is_byte_spelling(std::string_view spelling) {
          spelling.find_first_not_of("0123456789ABCDEF", 3) == 5;
 }
 
-// A template, or the default one of a list or an object of several. Empty if there is none.
-std::string default_template(const Json& settings) {
+// The template of that name in a list or an object of several. Empty if there is none.
+std::string find_template(const Json& settings, std::string_view name) {
   const Json& given = settings["chat_template"];
-  if (given.is_string()) return given.as_string("chat_template");
-  if (given.is_object()) return given.string("default", "");
+  if (given.is_string()) return name == "default" ? given.as_string("chat_template") : "";
+  if (given.is_object()) return given.string(name, "");
   for (const Json& entry : given.as_items("chat_template")) {
-    if (entry.string("name") == "default") return entry.string("template");
+    if (entry.string("name") == name) return entry.string("template");
   }
   return {};
 }
 
-// chat_template.json is a processor's, so it serves only where the tokeniser has no template.
-void convert_chat_template(hub::Folder& folder, std::string source, gguf::Metadata& metadata) {
-  if (folder.has("chat_template.jinja")) {
-    folder.use("chat_template.jinja", [&](const std::string& path) {
-      source = text_of_file(characters_of(MappedFile::open(path)->bytes()));
+// Files of templates replace all of the settings' templates. chat_template.json is a processor's, so it
+// serves only where the tokeniser has none.
+void convert_chat_templates(hub::Folder& folder, const Json& settings, gguf::Metadata& metadata) {
+  const auto set = [&](const char* key, std::string source) {
+    if (!source.empty()) metadata.set_string(key, std::move(source));
+  };
+  const auto read_file = [&](const char* key, std::string_view name) {
+    if (!folder.has(name)) return;
+    folder.use(name, [&](const std::string& path) {
+      set(key, std::string(text_of_file(characters_of(MappedFile::open(path)->bytes()))));
     });
-  } else if (source.empty() && folder.has("chat_template.json")) {
-    folder.use_json("chat_template.json", [&](const Json& root) { source = default_template(root); });
+  };
+  const auto read_settings = [&](const Json& root) {
+    set(keys::kChatTemplate, find_template(root, "default"));
+    set(keys::kToolTemplate, find_template(root, "tool_use"));
+  };
+
+  if (folder.has("chat_template.jinja")) {
+    read_file(keys::kChatTemplate, "chat_template.jinja");
+  } else {
+    within("tokenizer_config.json", [&] { read_settings(settings); });
+    if (!metadata.has(keys::kChatTemplate) && folder.has("chat_template.json"))
+      folder.use_json("chat_template.json", read_settings);
   }
-  if (!source.empty()) metadata.set_string(keys::kChatTemplate, std::move(source));
+  read_file(keys::kToolTemplate, "additional_chat_templates/tool_use.jinja");
 }
 
 class VocabularyConversion {
@@ -264,15 +279,11 @@ void convert_tokenizer(hub::Folder& folder, const ModelTokens& model, gguf::Meta
   };
   const TokenizerFiles files = read_tokenizer_files(source, model.tokenizer_class);
   VocabularyConversion conversion(model, metadata);
-  std::string chat_template;
   within("tokenizer.json", [&] { conversion.read_tokenizer(files.pipeline); });
-  within("tokenizer_config.json", [&] {
-    conversion.read_settings(files.settings);
-    chat_template = default_template(files.settings);
-  });
+  within("tokenizer_config.json", [&] { conversion.read_settings(files.settings); });
   conversion.name_special_tokens(files.special_tokens);
   conversion.finish();
-  convert_chat_template(folder, std::move(chat_template), metadata);
+  convert_chat_templates(folder, files.settings, metadata);
 }
 
 }  // namespace doppio::tokenizers

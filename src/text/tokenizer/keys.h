@@ -33,6 +33,7 @@ constexpr const char* kIsComposed = "tokenizer.ggml.normalizer.nfc";
 constexpr const char* kSuppressed = "tokenizer.ggml.suppress_tokens";
 constexpr const char* kCleansSpaces = "tokenizer.ggml.clean_spaces";  // Only written, for llama.cpp.
 constexpr const char* kChatTemplate = "tokenizer.chat_template";
+constexpr const char* kToolTemplate = "tokenizer.chat_template.tool_use";
 
 // By transformers' names.
 constexpr std::pair<const char*, const char*> kSpecialTokenIds[] = {
