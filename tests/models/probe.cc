@@ -1,10 +1,11 @@
 // Shows the Python tests what the command does not, so that they can compare it with their peers' results.
 // It reads a JSON list of requests from standard input, and prints a line of JSON for each:
 //
-//   checkpoint_probe open            {"path", "folder"}: the keys and encodings; each tensor goes to
-//   folder/NAME.npy checkpoint_probe tokenize MODEL  a text: its ids, with and without special tokens, and
-//   their decoding checkpoint_probe chat MODEL      a list of messages: the prompt, and its ids
-//   checkpoint_probe render          {"template", "variables"}: the text
+//   open            {"path", "folder"}: the keys and encodings; each tensor goes to folder/NAME.npy
+//   tokenize MODEL  a text: its ids, with and without special tokens, and their decoding
+//   chat MODEL      a list of messages: the prompt, and its ids
+//   reply MODEL     {"tokens", "tools", "template_arguments", "is_cut"}: the reply's parts, and its masks
+//   render          {"template", "variables"}: the text
 //
 // A request that fails is answered with {"error"}.
 #include <cstdio>
@@ -14,8 +15,8 @@
 #include "formats/tensor_file.h"
 #include "formats/utf8.h"
 #include "models/checkpoint.h"
-#include "text/chat/chat_template.h"
-#include "text/jinja/strings.h"
+#include "text/chat/reply_reader.h"
+#include "text/chat/variables.h"
 #include "text/jinja/template.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -75,25 +76,40 @@ std::string converse(const ChatTemplate& chat_template, const Json& request) {
               list_of(chat_template.encode(messages)));
 }
 
-jinja::Value to_value(const Json& json) {
-  if (json.is_null()) return jinja::Value::none();
-  if (json.is_string()) return jinja::Value::string(json.as_string(""));
-  if (json.is_array()) {
-    jinja::Values items;
-    for (const Json& item : json.as_items("")) items.push_back(to_value(item));
-    return jinja::Value::list(items);
+bool allows(std::span<const uint32_t> mask, int32_t token) {
+  return mask.empty() || (mask[token / 32] >> token % 32 & 1) != 0;
+}
+
+std::string read_reply(const ChatTemplate& chat_template, const Tokenizer& tokenizer, const Json& request) {
+  static chat::GrammarCache grammars(tokenizer);
+  std::vector<chat::Tool> tools;
+  for (const Json& tool : request.items("tools"))
+    tools.push_back({tool.string("name"), tool.string("description"), tool.string("parameters")});
+  const chat::ReplyOptions options = {.tools = tools, .template_arguments = request.string("template_arguments")};
+  const Message question = {"user", "Why?"};
+  chat::ReplyReader reader(
+      std::make_shared<chat::ReplyRules>(chat_template.render({&question, 1}, options), options, grammars, ""), {});
+
+  chat::ReplyReader::Part whole;
+  Json calls = Json::array();
+  int masks = 0;
+  for (const Json& item : request.items("tokens")) {
+    const auto token = static_cast<int32_t>(item.as_integer("a token"));
+    masks += reader.allowed().empty() ? 0 : 1;
+    if (!allows(reader.allowed(), token)) reject("{} is not allowed", tokenizer.spelling(token));
+    const chat::ReplyReader::Part part = reader.read(token);
+    whole.reasoning += part.reasoning;
+    whole.answer += part.answer;
+    for (const chat::Call& call : part.calls) calls.append(Json::array({call.name, call.arguments}));
   }
-  if (!json.is_object())
-    return jinja::parse_number(json.serialize()).value_or(jinja::Value::boolean(json.serialize() == "true"));
-  jinja::Entries entries;
-  for (const auto& [key, value] : json.as_members(""))
-    entries.emplace_back(jinja::Value::string(key), to_value(value));
-  return jinja::Value::dictionary(entries);
+  const bool may_end = allows(reader.allowed(), tokenizer.find("</s>"));
+  reader.finish(whole, request.flag("is_cut", false));
+  return Json::object({{"reasoning", whole.reasoning}, {"answer", whole.answer}, {"calls", calls}, {"masks", masks}, {"may_end", may_end}}).dump();
 }
 
 std::string render(const Json& request) {
   const jinja::Node root = jinja::parse(request.string("template"));
-  return text(R"({{"text":{}}})", quote_json(jinja::render(root, to_value(request["variables"])).view()));
+  return text(R"({{"text":{}}})", quote_json(jinja::render(root, chat::describe_json(request["variables"])).view()));
 }
 
 std::function<std::string(const Json&)> choose(std::string_view command, const char* model) {
@@ -105,6 +121,7 @@ std::function<std::string(const Json&)> choose(std::string_view command, const c
   if (command == "tokenize")
     return [=](const Json& request) { return tokenize(tokenizer, request.as_string("a text")); };
   const ChatTemplate chat_template = ChatTemplate::load(checkpoint.metadata, tokenizer).value();
+  if (command == "reply") return [=](const Json& request) { return read_reply(chat_template, tokenizer, request); };
   return [=](const Json& request) { return converse(chat_template, request); };
 }
 
