@@ -89,6 +89,7 @@ target_sources(doppio_server PRIVATE
   metrics.cc
   module.cc
   routes.cc)
+add_subdirectory(page)
 target_link_libraries(doppio_server PRIVATE
   doppio doppio_form doppio_protocols doppio_private fmt::fmt Boost::headers ZLIB::ZLIB Threads::Threads)
 doppio_use_headers(doppio_server doppio_formats)

@@ -60,6 +60,10 @@ Response report_ollama_version(const Call& call);
 Response tokenize(const Call& call);
 Response detokenize(const Call& call);
 
+// The chat page.
+Response show_page(const Call& call);
+Response show_page_file(const Call& call);
+
 // The Open Inference Protocol.
 Response describe_server(const Call& call);
 Response describe_tensors(const Call& call);

@@ -59,7 +59,7 @@ struct Route {
   std::string_view method;
   std::string_view pattern;  // A star is a model's name.
   Response (*respond)(const Call&);
-  bool is_public = false;  // A load balancer's probe has no key.
+  bool is_public = false;  // A load balancer's probe has no key, and the chat page asks for it.
 };
 
 // The first that matches a path is taken.
@@ -97,6 +97,8 @@ constexpr Route kRoutes[] = {
     {"GET", "/v2/models/*", describe_tensors},
     {"GET", "/health", report_ready, true},
     {"GET", "/metrics", report_metrics},
+    {"GET", "/", show_page, true},
+    {"GET", "/page/*", show_page_file, true},
 };
 
 // What the star stands for.

@@ -1,15 +1,5 @@
 doppio_component(text
   SOURCES
-    chat/alphabet.cc
-    chat/call_grammar.cc
-    chat/call_reader.cc
-    chat/chat_template.cc
-    chat/formats.cc
-    chat/grammar_cache.cc
-    chat/reply_reader.cc
-    chat/reply_rules.cc
-    chat/script.cc
-    chat/variables.cc
     infill.cc
     jinja/filters.cc
     jinja/formatting.cc
