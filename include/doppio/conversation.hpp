@@ -83,7 +83,8 @@ inline doppio_prompt* create_prompt(const doppio_language_model* model, const Co
       handle, doppio_conversation_release);
   for (const Turn& turn : conversation) add_turn(handle, turn);
   for (const Tool& tool : options.tools)
-    check(doppio_conversation_add_tool(handle, to_c(tool.name), to_c(tool.description), to_c(tool.parameters)));
+    check(
+        doppio_conversation_add_tool(handle, to_c(tool.name), to_c(tool.description), to_c(tool.parameters)));
 
   std::vector<const char*> allowed_tools;
   allowed_tools.reserve(options.allowed_tools.size());

@@ -99,8 +99,9 @@ py::tuple describe_piece(const doppio_piece& piece) {
   py::list calls;
   for (const doppio_tool_call* call = piece.calls; call != piece.calls + piece.call_count; ++call)
     calls.append(py::make_tuple(str_of(call->id), str_of(call->name), str_of(call->arguments)));
-  return py::make_tuple(piece.token, str_of(piece.text), static_cast<int>(piece.finish), str_of(piece.reasoning),
-                        piece.is_reasoning != 0, calls, describe_scores(piece.score, piece.score != nullptr ? 1 : 0),
+  return py::make_tuple(piece.token, str_of(piece.text), static_cast<int>(piece.finish),
+                        str_of(piece.reasoning), piece.is_reasoning != 0, calls,
+                        describe_scores(piece.score, piece.score != nullptr ? 1 : 0),
                         describe_scores(piece.prompt_scores, piece.prompt_score_count), str_of(piece.stop));
 }
 
@@ -108,8 +109,7 @@ class Generation {
  public:
   // `start` takes the options and the place for the result.
   template <typename Start>
-  Generation(py::object model, const py::dict& settings, Start start)
-      : model_(std::move(model)) {
+  Generation(py::object model, const py::dict& settings, Start start) : model_(std::move(model)) {
     const std::vector<doppio_string> stops = view_strings(settings["stops"]);
     const std::vector<doppio_token_bias> biases = read_biases(settings["logit_bias"]);
     doppio_generation_options options = read_generation_options(settings);
@@ -162,8 +162,9 @@ class LanguageModel {
   py::tuple recommend() const {
     auto options = zeroed<doppio_generation_options>();
     check(doppio_language_model_recommend(handle_.get(), &options));
-    return py::make_tuple(options.temperature, options.top_k, options.top_p, options.min_p, options.repeat_penalty,
-                          options.presence_penalty, options.frequency_penalty, options.penalty_window);
+    return py::make_tuple(options.temperature, options.top_k, options.top_p, options.min_p,
+                          options.repeat_penalty, options.presence_penalty, options.frequency_penalty,
+                          options.penalty_window);
   }
 
   Tensor tokenize(py::handle text, int add_special, int parse_special) const {
@@ -272,8 +273,7 @@ class Prompt {
   }
 
   Generation start(const py::dict& settings) const {
-    return {model_, settings,
-            [&](const doppio_generation_options* options, doppio_generation** result) {
+    return {model_, settings, [&](const doppio_generation_options* options, doppio_generation** result) {
               return doppio_prompt_generate(handle_.get(), options, result);
             }};
   }

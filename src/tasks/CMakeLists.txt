@@ -28,5 +28,5 @@ doppio_component(tasks
     text_model.cc
     text_settings.cc
     towers.cc
-  USES generate grammar media quantize train
+  USES chat generate media quantize train
   LINKS system::xxhash)

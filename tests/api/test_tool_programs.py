@@ -9,7 +9,15 @@ from transformers import AutoTokenizer
 
 @pytest.mark.parametrize("source", ["tools_host.c", "tools_host.cc"])
 def test_a_reply_goes_back_into_the_conversation(source, compile_program, tmp_path):
-    reply = ["<think>", b"Hm", "</think>", b"So", "<tool_call>", b'\n{"name": "f", "arguments": {"a": 1}}\n', "</tool_call>"]
+    reply = [
+        "<think>",
+        b"Hm",
+        "</think>",
+        b"So",
+        "<tool_call>",
+        b'\n{"name": "f", "arguments": {"a": 1}}\n',
+        "</tool_call>",
+    ]
     write_scripted_model(tmp_path, OWN["plain"], reply)
     printed = subprocess.check_output([compile_program(f"tests/api/{source}"), tmp_path])
 
@@ -18,7 +26,12 @@ def test_a_reply_goes_back_into_the_conversation(source, compile_program, tmp_pa
         {"role": "assistant", "content": "So", "reasoning_content": "Hm", "tool_calls": [call("", "f", a=1)]},
         {"role": "tool", "content": "Done"},
     ]
-    tools = [{"type": "function", "function": {"name": "f", "description": "Does f.", "parameters": {"type": "object"}}}]
+    tools = [
+        {
+            "type": "function",
+            "function": {"name": "f", "description": "Does f.", "parameters": {"type": "object"}},
+        }
+    ]
     peer = AutoTokenizer.from_pretrained(tmp_path)
     expected = peer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, return_dict=False)
     assert list(map(int, printed.split())) == expected

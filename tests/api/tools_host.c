@@ -16,7 +16,8 @@ static void add_reply(const doppio_prompt* prompt, doppio_conversation* conversa
   doppio_generation* generation = NULL;
   check(doppio_prompt_generate(prompt, NULL, &generation));
   check(doppio_conversation_add_message(conversation, "assistant"));
-  for (const doppio_piece* piece = NULL; check(doppio_generation_next(generation, NULL, &piece)), piece != NULL;) {
+  for (const doppio_piece* piece = NULL;
+       check(doppio_generation_next(generation, NULL, &piece)), piece != NULL;) {
     check(doppio_conversation_add_reasoning(conversation, piece->reasoning));
     check(doppio_conversation_add_text(conversation, piece->text));
     for (size_t index = 0; index < piece->call_count; ++index)
@@ -35,7 +36,8 @@ int main(int count, char** arguments) {
 
   check(doppio_language_model_load(arguments[1], NULL, &model));
   check(doppio_conversation_create(&conversation));
-  check(doppio_conversation_add_tool(conversation, text("f"), text("Does f."), text("{\"type\": \"object\"}")));
+  check(
+      doppio_conversation_add_tool(conversation, text("f"), text("Does f."), text("{\"type\": \"object\"}")));
   check(doppio_conversation_add_message(conversation, "user"));
   check(doppio_conversation_add_text(conversation, text("Why?")));
   if (doppio_conversation_set_call_id(conversation, text("a")) != DOPPIO_ERROR_INVALID_ARGUMENT) return 3;

@@ -15,6 +15,7 @@ int main(int count, char** arguments) {
   doppio::Conversation conversation = {{"user", {"Why?"}}};
   const doppio::Turn reply = model.prepare(conversation, options).generate().reply();
   conversation.push_back(reply);
-  for (const doppio::ToolCall& call : reply.calls) conversation.push_back({"tool", {"Done"}, {}, {}, call.id});
+  for (const doppio::ToolCall& call : reply.calls)
+    conversation.push_back({"tool", {"Done"}, {}, {}, call.id});
   for (const std::int32_t token : model.prepare(conversation, options).tokens()) std::printf("%d\n", token);
 }

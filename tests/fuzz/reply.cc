@@ -1,5 +1,5 @@
-// Fuzzes the readers of replies, in every format. The first three bytes choose the format and the options, and
-// each of the others a token among those that are allowed.
+// Fuzzes the readers of replies, in every format. The first three bytes choose the format and the options,
+// and each of the others a token among those that are allowed.
 #include <cstdlib>
 
 #include "core/error.h"
@@ -16,15 +16,44 @@ using namespace doppio::chat;
 
 // The first sixteen are control tokens.
 constexpr size_t kControlCount = 16;
-constexpr const char* kWords[] = {
-    "</s>", "<think>", "</think>", "<tool_call>", "</tool_call>", "<|tool_call|>", "<|tool_call>", "<|\"|>",
-    "<|channel|>", "<|message|>", "<|end|>", "<|start|>", "<|eom|>", "[TOOL_CALLS]", "<|python_tag|>", "</arg_value>",
-    "</parameter>", "</atem:parameter>", "<function_calls>", "<|tool_call_start|>", "{\"name\":", "\"}", "}}", "}]",
-    ">[", "\":", "True", "null", "assistant", "[THINK]", "[/THINK]", "<|channel>thought", "<channel|>"};
+constexpr const char* kWords[] = {"</s>",
+                                  "<think>",
+                                  "</think>",
+                                  "<tool_call>",
+                                  "</tool_call>",
+                                  "<|tool_call|>",
+                                  "<|tool_call>",
+                                  "<|\"|>",
+                                  "<|channel|>",
+                                  "<|message|>",
+                                  "<|end|>",
+                                  "<|start|>",
+                                  "<|eom|>",
+                                  "[TOOL_CALLS]",
+                                  "<|python_tag|>",
+                                  "</arg_value>",
+                                  "</parameter>",
+                                  "</atem:parameter>",
+                                  "<function_calls>",
+                                  "<|tool_call_start|>",
+                                  "{\"name\":",
+                                  "\"}",
+                                  "}}",
+                                  "}]",
+                                  ">[",
+                                  "\":",
+                                  "True",
+                                  "null",
+                                  "assistant",
+                                  "[THINK]",
+                                  "[/THINK]",
+                                  "<|channel>thought",
+                                  "<channel|>"};
 
 const Tool kTools[] = {
     {"f", "", ""},
-    {"f.g", "", R"({"properties": {"a": {"type": "string"}, "b": {"type": ["integer", "string"], "minimum": 5}}})"},
+    {"f.g", "",
+     R"({"properties": {"a": {"type": "string"}, "b": {"type": ["integer", "string"], "minimum": 5}}})"},
     {"h", "", R"({"properties": {"c": {"type": "array"}, "d": {"type": "object"}}, "required": ["c"]})"}};
 
 // It has a token for each byte.
@@ -43,18 +72,21 @@ tokenizers::Tokenizer make_tokenizer() {
   return tokenizers::Tokenizer::load(metadata, {});
 }
 
-std::shared_ptr<const ReplyRules> make_rules(const tokenizers::Tokenizer& tokenizer, GrammarCache& grammars, const uint8_t* choices) {
+std::shared_ptr<const ReplyRules> make_rules(const tokenizers::Tokenizer& tokenizer, GrammarCache& grammars,
+                                             const uint8_t* choices) {
   // The cache tells scripts apart by their addresses, so each format keeps one.
   static std::vector<std::shared_ptr<Script>> scripts(call_formats().size());
   const size_t index = choices[0] % scripts.size();
   if (!scripts[index]) scripts[index] = std::make_shared<Script>("a", tokenizer);
-  scripts[index]->conventions = {&reasoning_formats()[choices[1] % reasoning_formats().size()], &call_formats()[index]};
+  scripts[index]->conventions = {&reasoning_formats()[choices[1] % reasoning_formats().size()],
+                                 &call_formats()[index]};
 
   const Rendering rendering = {.script = scripts[index],
                                .phase = (choices[2] & 1) != 0 ? Phase::kReasoning : Phase::kOpening,
                                .may_reason = (choices[2] & 2) != 0,
                                .budget = (choices[2] & 4) != 0 ? 9U : 0};
-  const ReplyOptions options = {.tools = kTools, .tool_choice = static_cast<ToolChoice>((choices[2] >> 4) % 3)};
+  const ReplyOptions options = {.tools = kTools,
+                                .tool_choice = static_cast<ToolChoice>((choices[2] >> 4) % 3)};
   return std::make_shared<const ReplyRules>(rendering, options, grammars, "");
 }
 
@@ -80,7 +112,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
   const std::shared_ptr<const ReplyRules> rules = make_rules(tokenizer, grammars, data);
   std::optional<grammar::Grammar> constraint;
-  if ((data[2] & 8) != 0) constraint = grammars.find("", grammar::Syntax::kChoices, R"(["\n<a", "{\"name\": 1}"])");
+  if ((data[2] & 8) != 0)
+    constraint = grammars.find("", grammar::Syntax::kChoices, R"(["\n<a", "{\"name\": 1}"])");
   ReplyReader reader(rules, constraint);
 
   std::string answer;
@@ -91,7 +124,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const ReplyReader::Part part = reader.read(token);
     answer += part.answer;
     call_count += part.calls.size();
-    for (const Call& call : part.calls) expect(Json::parse_standard(call.arguments, "a call", size).is_object());
+    for (const Call& call : part.calls)
+      expect(Json::parse_standard(call.arguments, "a call", size).is_object());
     if (!tokenizer.ends_generation(token)) continue;
 
     if (answer.starts_with(' ')) answer.erase(0, 1);

@@ -85,10 +85,12 @@ std::string read_reply(const ChatTemplate& chat_template, const Tokenizer& token
   std::vector<chat::Tool> tools;
   for (const Json& tool : request.items("tools"))
     tools.push_back({tool.string("name"), tool.string("description"), tool.string("parameters")});
-  const chat::ReplyOptions options = {.tools = tools, .template_arguments = request.string("template_arguments")};
+  const chat::ReplyOptions options = {.tools = tools,
+                                      .template_arguments = request.string("template_arguments")};
   const Message question = {"user", "Why?"};
-  chat::ReplyReader reader(
-      std::make_shared<chat::ReplyRules>(chat_template.render({&question, 1}, options), options, grammars, ""), {});
+  chat::ReplyReader reader(std::make_shared<chat::ReplyRules>(chat_template.render({&question, 1}, options),
+                                                              options, grammars, ""),
+                           {});
 
   chat::ReplyReader::Part whole;
   Json calls = Json::array();
@@ -104,12 +106,18 @@ std::string read_reply(const ChatTemplate& chat_template, const Tokenizer& token
   }
   const bool may_end = allows(reader.allowed(), tokenizer.find("</s>"));
   reader.finish(whole, request.flag("is_cut", false));
-  return Json::object({{"reasoning", whole.reasoning}, {"answer", whole.answer}, {"calls", calls}, {"masks", masks}, {"may_end", may_end}}).dump();
+  return Json::object({{"reasoning", whole.reasoning},
+                       {"answer", whole.answer},
+                       {"calls", calls},
+                       {"masks", masks},
+                       {"may_end", may_end}})
+      .dump();
 }
 
 std::string render(const Json& request) {
   const jinja::Node root = jinja::parse(request.string("template"));
-  return text(R"({{"text":{}}})", quote_json(jinja::render(root, chat::describe_json(request["variables"])).view()));
+  return text(R"({{"text":{}}})",
+              quote_json(jinja::render(root, chat::describe_json(request["variables"])).view()));
 }
 
 std::function<std::string(const Json&)> choose(std::string_view command, const char* model) {
@@ -121,7 +129,8 @@ std::function<std::string(const Json&)> choose(std::string_view command, const c
   if (command == "tokenize")
     return [=](const Json& request) { return tokenize(tokenizer, request.as_string("a text")); };
   const ChatTemplate chat_template = ChatTemplate::load(checkpoint.metadata, tokenizer).value();
-  if (command == "reply") return [=](const Json& request) { return read_reply(chat_template, tokenizer, request); };
+  if (command == "reply")
+    return [=](const Json& request) { return read_reply(chat_template, tokenizer, request); };
   return [=](const Json& request) { return converse(chat_template, request); };
 }
 

@@ -1,5 +1,5 @@
 add_executable(checkpoint_probe models/probe.cc)
-doppio_use_headers(checkpoint_probe doppio_models)
+doppio_use_headers(checkpoint_probe doppio_chat doppio_models)
 target_link_libraries(checkpoint_probe PRIVATE doppio_private)
 
 foreach(format json utf8)

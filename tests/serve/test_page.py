@@ -109,7 +109,12 @@ def browser():
         pytest.skip("Chromium's driver is not installed")
     options = webdriver.ChromeOptions()
     # Its sandbox does not start in a container. No name resolves, so nothing can leave the machine.
-    for flag in ("headless", "no-sandbox", "disable-dev-shm-usage", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"):
+    for flag in (
+        "headless",
+        "no-sandbox",
+        "disable-dev-shm-usage",
+        "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ):
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
@@ -156,7 +161,11 @@ def test_reasoning_is_folded_and_goes_back_with_the_history(page):
     page.ask("Anew")
     first, second, third = page.requests()
     reply = {"role": "assistant", "content": MARKDOWN, "reasoning_content": "They want <i>coffee</i>."}
-    assert second["messages"] == [{"role": "user", "content": "One\ntwo"}, reply, {"role": "user", "content": "More"}]
+    assert second["messages"] == [
+        {"role": "user", "content": "One\ntwo"},
+        reply,
+        {"role": "user", "content": "More"},
+    ]
     assert third["messages"] == [{"role": "user", "content": "Anew"}]
     assert first["prompt_cache_key"] == second["prompt_cache_key"]
 
@@ -235,14 +244,20 @@ def test_an_image_is_sent_to_a_model_that_takes_it(browser, start, models, doppi
         page.wait_for("#attachments img")
         page.find("#message").click()
         page.ask("See")
-        assert [part["type"] for part in page.requests()[0]["messages"][0]["content"]] == ["image_url", "text"]
+        assert [part["type"] for part in page.requests()[0]["messages"][0]["content"]] == [
+            "image_url",
+            "text",
+        ]
         assert (page.texts(".user img", "naturalWidth"), page.find("#error").text) == ([60], "")
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (360, "dark")])
 def test_it_fits_the_window_in_the_systems_colours(page, width, scheme, tmp_path):
     emulate = page.browser.execute_cdp_cmd
-    emulate("Emulation.setDeviceMetricsOverride", {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False})
+    emulate(
+        "Emulation.setDeviceMetricsOverride",
+        {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False},
+    )
     emulate("Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": scheme}]})
     page.choose("writer")
     page.ask("What is a doppio?")

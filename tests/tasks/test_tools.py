@@ -29,7 +29,14 @@ doppio = pytest.importorskip("doppio")
 SHORT = {"type": "string", "maxLength": 6, "description": "Short"}
 DIGIT = {"type": "integer", "minimum": 3, "maximum": 9}
 TOOLS = [
-    tool("paint", ["name", "size"], name=SHORT, size=DIGIT, wet={"type": "boolean"}, hue={"type": "string", "enum": ["é", "1"]}),
+    tool(
+        "paint",
+        ["name", "size"],
+        name=SHORT,
+        size=DIGIT,
+        wet={"type": "boolean"},
+        hue={"type": "string", "enum": ["é", "1"]},
+    ),
     tool(
         "paint_all",
         sizes={"type": "array", "items": DIGIT, "maxItems": 2},
@@ -42,10 +49,37 @@ SCHEMAS = {each["function"]["name"]: each["function"]["parameters"] for each in 
 ANSWER = tool("", n=DIGIT)["function"]["parameters"]
 
 # Tokens that cross the parts of a call, and that split characters.
-WORDS = [b'{"', b'": ', b'"}', b"}}", b"}]", b'", "', b">\n", b"\n</", b"\n\n", b"\xc3", b"\xa9\xc3", b")]", b'="', b"1,"]
+WORDS = [
+    b'{"',
+    b'": ',
+    b'"}',
+    b"}}",
+    b"}]",
+    b'", "',
+    b">\n",
+    b"\n</",
+    b"\n\n",
+    b"\xc3",
+    b"\xa9\xc3",
+    b")]",
+    b'="',
+    b"1,",
+]
 
 SINGLE = ("harmony", "llama3.1", "llama3.2")
-REASONERS = ("qwen3", "qwen3.5", "nemotron3", "gemma4", "harmony", "muse", "glm4.6", "glm4.7", "deepseek3.1", "mistral3", "plain")
+REASONERS = (
+    "qwen3",
+    "qwen3.5",
+    "nemotron3",
+    "gemma4",
+    "harmony",
+    "muse",
+    "glm4.6",
+    "glm4.7",
+    "deepseek3.1",
+    "mistral3",
+    "plain",
+)
 USER = {"role": "user", "content": "Why?"}
 
 
@@ -60,7 +94,9 @@ class Tiny:
 
     def expected(self, messages, **options):
         options.setdefault("add_generation_prompt", not options.get("continue_final_message"))
-        return AutoTokenizer.from_pretrained(self.folder).apply_chat_template(messages, tokenize=False, **options)
+        return AutoTokenizer.from_pretrained(self.folder).apply_chat_template(
+            messages, tokenize=False, **options
+        )
 
     def sample(self, count=8, messages="Why?", **options):
         """Random replies, which tend to start their parts and to end."""
@@ -97,7 +133,9 @@ def scripted(tmp_path):
 
 
 def history(*calls, **fields):
-    results = [{"role": "tool", "tool_call_id": each["id"], "content": f"Done {each['id']}"} for each in calls]
+    results = [
+        {"role": "tool", "tool_call_id": each["id"], "content": f"Done {each['id']}"} for each in calls
+    ]
     return [USER, {"role": "assistant", "content": "", "tool_calls": list(calls), **fields}, *results]
 
 
@@ -145,7 +183,9 @@ def test_a_prompt_with_calls_is_transformers(tiny, family):
     given[2:] = reversed(given[2:])
     tools = [TOOLS[0], TOOLS[2]]
     for more in ([], [{"role": "assistant", "content": "So."}, {"role": "user", "content": "And?"}]):
-        assert tiny(family).prompt(given + more, tools=tools) == tiny(family).expected(theirs + more, tools=tools)
+        assert tiny(family).prompt(given + more, tools=tools) == tiny(family).expected(
+            theirs + more, tools=tools
+        )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -156,7 +196,9 @@ def test_nothing_that_a_user_gave_becomes_a_control_token(tiny, family):
         offered = tool("f", **{words: {"type": "string", "description": words, "default": words}})
         offered["function"]["description"] = words
         arguments = dict.fromkeys(["date_string", "model_identity", "knowledge_cutoff"], words)
-        tokens = tiny(family).model.encode_chat(messages, tools=[offered], tool_choice="auto", template_arguments=arguments)
+        tokens = tiny(family).model.encode_chat(
+            messages, tools=[offered], tool_choice="auto", template_arguments=arguments
+        )
         return [token for token in tokens if token >= tiny(family).ids["<s>"]]
 
     # Some templates refuse a message that spells a whole header.
@@ -166,7 +208,9 @@ def test_nothing_that_a_user_gave_becomes_a_control_token(tiny, family):
 
 @pytest.mark.parametrize("family", ["nemo", "mistral3.2"])
 def test_mistral_gets_ids_of_nine_characters(tiny, family):
-    prompt = tiny(family).prompt(history(PAINT | {"id": "toolu_1"}, REST | {"id": "call_" + "x" * 24}), tools=TOOLS)
+    prompt = tiny(family).prompt(
+        history(PAINT | {"id": "toolu_1"}, REST | {"id": "call_" + "x" * 24}), tools=TOOLS
+    )
     found = re.findall(r'(?:id": "|\[CALL_ID\]|\[TOOL_RESULTS\])([a-zA-Z0-9]{9})["\[]', prompt)
     assert found[:2] == found[2:]
     assert len(set(found)) == 2
@@ -188,7 +232,10 @@ def test_harmony_takes_a_comment_beside_reasoning_and_a_call(tiny):
 
 @pytest.mark.parametrize(
     ("written", "content"),
-    [("'\\n{\"name\": \"' + f.name + '\", \"arguments\": ' + f.arguments + '}\\n'", "true"), ("'\\n' ~ f | tojson ~ '\\n'", "m.content is none")],
+    [
+        ("'\\n{\"name\": \"' + f.name + '\", \"arguments\": ' + f.arguments + '}\\n'", "true"),
+        ("'\\n' ~ f | tojson ~ '\\n'", "m.content is none"),
+    ],
 )
 def test_a_template_may_want_arguments_as_text_or_null_content(tiny, written, content):
     calls = f"{{% set f = m.tool_calls[0].function %}}{{% if {content} %}}<tool_call>{{{{ {written} }}}}</tool_call>{{% endif %}}"
@@ -209,7 +256,9 @@ def test_tools_may_have_a_template_of_their_own(place, tmp_path):
     assert model.prompt([USER], tools=TOOLS) == model.expected([USER], tools=TOOLS)
 
     doppio.quantize(tmp_path, tmp_path / "model.gguf", type="q8_0")
-    assert Tiny(tmp_path / "model.gguf", ids).prompt([USER], tools=TOOLS) == model.expected([USER], tools=TOOLS)
+    assert Tiny(tmp_path / "model.gguf", ids).prompt([USER], tools=TOOLS) == model.expected(
+        [USER], tools=TOOLS
+    )
 
 
 CONTENTS = "{% for m in messages %}{{ m.content }}{% endfor %}"
@@ -222,7 +271,12 @@ CONTENTS = "{% for m in messages %}{{ m.content }}{% endfor %}"
         (CONTENTS, history(REST), [], "no known format for calling tools"),
         (turns("<tool_call>{{ m.tool_calls }}"), [USER], TOOLS, "no known format for calling tools"),
         (OWN["plain"].removeprefix(LISTING), [USER], TOOLS, "does not show the model the tool paint"),
-        (OWN["plain"].replace("in messages", "in messages if m.role != 'tool'"), history(REST), TOOLS, "leaves out the results"),
+        (
+            OWN["plain"].replace("in messages", "in messages if m.role != 'tool'"),
+            history(REST),
+            TOOLS,
+            "leaves out the results",
+        ),
     ],
 )
 def test_what_a_template_would_leave_out_is_refused(tiny, template, messages, tools, words):
@@ -235,7 +289,11 @@ def test_what_a_template_would_leave_out_is_refused(tiny, template, messages, to
     [
         ([USER], {"tools": [tool("a b")]}, "name must be"),
         ([USER], {"tools": TOOLS * 2}, "two tools are named paint"),
-        ([USER], {"tools": [{"name": "f", "parameters": "[]"}]}, 'the tool f: "parameters" must be a JSON object'),
+        (
+            [USER],
+            {"tools": [{"name": "f", "parameters": "[]"}]},
+            'the tool f: "parameters" must be a JSON object',
+        ),
         ([USER], {"tools": [tool("f", a={"unevaluatedItems": False})]}, "the tool f: .*unevaluatedItems"),
         ([USER], {"tool_choice": "required"}, "there are no tools"),
         ([USER], {"tool_choice": "any"}, "tool_choice must be"),
@@ -248,7 +306,11 @@ def test_what_a_template_would_leave_out_is_refused(tiny, template, messages, to
         ([USER], {"continues": True}, "must be the assistant's"),
         ([USER | {"tool_calls": [REST]}], {}, 'message 1: only the role "assistant"'),
         ([*history(REST), history(PAINT)[2]], {}, 'message 4: .* the call "abcdefgh1"'),
-        (history({"id": "a", "function": {"name": "f", "arguments": "{"}}), {}, "message 2: .*not valid JSON"),
+        (
+            history({"id": "a", "function": {"name": "f", "arguments": "{"}}),
+            {},
+            "message 2: .*not valid JSON",
+        ),
     ],
 )
 def test_a_mistake_is_named(tiny, messages, options, words):
@@ -256,7 +318,9 @@ def test_a_mistake_is_named(tiny, messages, options, words):
         tiny("plain").prompt(messages, **options)
 
 
-@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4", "glm4.6", "deepseek3.1", "smollm3", "granite3.3"])
+@pytest.mark.parametrize(
+    "family", ["qwen3", "qwen3.5", "gemma4", "glm4.6", "deepseek3.1", "smollm3", "granite3.3"]
+)
 @pytest.mark.parametrize("reasons", [False, True])
 def test_reasoning_is_switched_as_in_transformers(tiny, family, reasons):
     expected = tiny(family).expected([USER], enable_thinking=reasons, thinking=reasons)
@@ -278,8 +342,12 @@ def test_without_a_switch_the_reasoning_is_left_empty(tiny, family, added):
 
 
 def test_the_effort_goes_to_the_template_or_sets_a_budget(tiny):
-    assert tiny("harmony").prompt([USER], reasoning_effort="low") == tiny("harmony").expected([USER], reasoning_effort="low")
-    assert tiny("muse").prompt([USER], reasoning_effort="low") == tiny("muse").expected([USER], reasoning_strength="low")
+    assert tiny("harmony").prompt([USER], reasoning_effort="low") == tiny("harmony").expected(
+        [USER], reasoning_effort="low"
+    )
+    assert tiny("muse").prompt([USER], reasoning_effort="low") == tiny("muse").expected(
+        [USER], reasoning_strength="low"
+    )
     model = tiny(turns(JSON_CALLS, "<think>"))
     never = {model.ids[END]: -100, model.ids["</think>"]: -100}
     (reply,) = model.sample(1, reasoning_effort="low", logit_bias=never, max_tokens=1030)
@@ -289,7 +357,9 @@ def test_the_effort_goes_to_the_template_or_sets_a_budget(tiny):
 @pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"hermes"}))
 def test_a_message_is_continued_as_in_transformers(tiny, family):
     messages = [USER, {"role": "assistant", "content": "Because "}]
-    assert tiny(family).prompt(messages, continues=True) == tiny(family).expected(messages, continue_final_message=True)
+    assert tiny(family).prompt(messages, continues=True) == tiny(family).expected(
+        messages, continue_final_message=True
+    )
 
 
 def test_the_published_template_of_deepseek_is_refused_for_tools(tiny):
@@ -314,11 +384,18 @@ def test_required_calls_validate(tiny, family):
 
 @pytest.mark.parametrize("family", ["plain", "qwen3.5", "muse", "lfm2", "mistral3", "gemma4"])
 def test_the_choice_of_tools_and_their_number_are_obeyed(tiny, family):
-    options = {"tools": TOOLS, "reasoning": False, "logit_bias": {tiny(family).ids[END]: -3}, "max_tokens": 400}
+    options = {
+        "tools": TOOLS,
+        "reasoning": False,
+        "logit_bias": {tiny(family).ids[END]: -3},
+        "max_tokens": 400,
+    }
     several = tiny(family).sample(tool_choice="required", allowed_tools=["rest", "paint"], **options)
     assert max(len(reply.calls) for reply in several) > 1
     expect_valid([each for reply in several for each in reply.calls], ["rest", "paint"])
-    for reply in tiny(family).sample(tool_choice={"type": "function", "function": {"name": "rest"}}, **options):
+    for reply in tiny(family).sample(
+        tool_choice={"type": "function", "function": {"name": "rest"}}, **options
+    ):
         assert [(each.name, json.loads(each.arguments)) for each in reply.calls] == [("rest", {})]
 
 
@@ -362,7 +439,15 @@ def test_a_continued_message_meets_the_constraint_as_a_whole(tiny):
 
 # ---- Scripted replies ----
 
-CALLING = ("<think>", b"Hm STOP", "</think>", b"\n\nSo", b".\n", "<tool_call>", b'\n{"name": "paint", "arguments": ')
+CALLING = (
+    "<think>",
+    b"Hm STOP",
+    "</think>",
+    b"\n\nSo",
+    b".\n",
+    "<tool_call>",
+    b'\n{"name": "paint", "arguments": ',
+)
 CALLING += (b'{"name": "STOP", "size": 3}}', b"\n", "</tool_call>")
 AFTER_SPACE = OWN["plain"].replace("assistant\n", "assistant ")
 
@@ -375,7 +460,12 @@ def test_pieces_tell_the_parts_apart(scripted):
     assert [len(piece.calls) for piece in pieces[-3:]] == [0, 1, 0]
     function = {"name": "paint", "arguments": '{"name": "STOP", "size": 3}'}
     calls = [{"id": reply.calls[0].id, "type": "function", "function": function}]
-    assert reply.message() == {"role": "assistant", "content": "So.", "reasoning_content": "Hm STOP", "tool_calls": calls}
+    assert reply.message() == {
+        "role": "assistant",
+        "content": "So.",
+        "reasoning_content": "Hm STOP",
+        "tool_calls": calls,
+    }
     assert reply.finish == "end"
 
 
@@ -389,7 +479,9 @@ def test_a_stop_or_a_limit_before_the_end_of_a_call_leaves_no_call(scripted):
 def test_reasoning_can_be_continued(scripted):
     model = scripted(b" more", "</think>", b"So")
     messages = [USER, {"role": "assistant", "content": None, "reasoning_content": "Hm"}]
-    assert model.encode_chat(messages, continues=True) == model.encode_chat([USER]) + model.encode("<think>Hm")
+    assert model.encode_chat(messages, continues=True) == model.encode_chat([USER]) + model.encode(
+        "<think>Hm"
+    )
     reply = model.chat(messages, continues=True)
     assert (reply.read(), reply.reasoning) == ("So", " more")
 
@@ -404,10 +496,14 @@ def test_granite_completes_an_agent_loop():
     messages = [{"role": "user", "content": "What is the weather in Oslo right now?"}]
     reply = model.chat(messages, tools=[weather], max_tokens=60)
     messages.append(reply.message())
-    assert [(each.name, json.loads(each.arguments)) for each in reply.calls] == [("get_weather", {"city": "Oslo"})]
+    assert [(each.name, json.loads(each.arguments)) for each in reply.calls] == [
+        ("get_weather", {"city": "Oslo"})
+    ]
     assert (reply.text, reply.finish) == ("", "end")
 
-    messages.append({"role": "tool", "tool_call_id": reply.calls[0].id, "content": '{"celsius": 17, "sky": "cloudy"}'})
+    messages.append(
+        {"role": "tool", "tool_call_id": reply.calls[0].id, "content": '{"celsius": 17, "sky": "cloudy"}'}
+    )
     reply = model.chat(messages, tools=[weather], max_tokens=60)
     assert "17" in reply.read()
     assert not reply.calls

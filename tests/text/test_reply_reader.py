@@ -51,7 +51,9 @@ def written_reply(family, message):
     template = compile_template(template_of(family))
     variables = {"tools": TOOLS, "bos_token": "<s>", "eos_token": END, **THINKING}
     prompt, whole = (
-        template.render(messages=messages, add_generation_prompt=len(messages) == 1, **variables).split("Why?")[1]
+        template.render(messages=messages, add_generation_prompt=len(messages) == 1, **variables).split(
+            "Why?"
+        )[1]
         for messages in ([QUESTION], [QUESTION, message])
     )
     if family == "deepseek3":
@@ -78,12 +80,20 @@ def read(folder, family, replies, kind="special", **options):
     """A reply is a text, or a list of tokens. Gives what each split of each is read as."""
     template = template_of(family)
     markers = [] if kind == "spelled" else markers_of(template)
-    splits = [split for reply in replies for split in (splits_of(reply, markers) if isinstance(reply, str) else [reply])]
+    splits = [
+        split
+        for reply in replies
+        for split in (splits_of(reply, markers) if isinstance(reply, str) else [reply])
+    ]
     words = [piece for split in splits for piece in split if isinstance(piece, bytes)]
-    ids = write_random_model(folder, template, words, *((markers, []) if kind == "special" else ([], markers)))
+    ids = write_random_model(
+        folder, template, words, *((markers, []) if kind == "special" else ([], markers))
+    )
     tools = [each["function"] | {"parameters": json.dumps(each["function"]["parameters"])} for each in TOOLS]
     request = {"tools": tools, "template_arguments": json.dumps(THINKING)} | options
-    answers = probe(["reply", folder], [request | {"tokens": [ids[piece] for piece in split]} for split in splits])
+    answers = probe(
+        ["reply", folder], [request | {"tokens": [ids[piece] for piece in split]} for split in splits]
+    )
     for answer in answers:
         assert "error" not in answer
         answer["calls"] = [(name, json.loads(arguments)) for name, arguments in answer["calls"]]
@@ -103,8 +113,19 @@ def example(family):
         return UNWRITTEN[family], ("", "", [("note", {"text": "a"}), ("note.all", {})])
     # This template does not escape strings.
     words = "é🙂 }], a=')" if family == "lfm2.5" else WORDS
-    arguments = {"loud": True, "text": words, "code": "12", "limit": "5", "size": -1.5, "tree": {"k": [1, False], "m": "é"}}
-    calls = [call("abcdefgh1", "note", **arguments), call("abcdefgh2", "note.all"), call("abcdefgh3", "note", limit=50, text="")]
+    arguments = {
+        "loud": True,
+        "text": words,
+        "code": "12",
+        "limit": "5",
+        "size": -1.5,
+        "tree": {"k": [1, False], "m": "é"},
+    }
+    calls = [
+        call("abcdefgh1", "note", **arguments),
+        call("abcdefgh2", "note.all"),
+        call("abcdefgh3", "note", limit=50, text=""),
+    ]
     calls = calls[:1] if family in SINGLE else calls
     reasoning = "So <b>\n\né." if family in WITH_REASONING else ""
     answer = "Let me <tool\n\nsee 🙂." if family in WITH_COMMENTS else ""
@@ -139,7 +160,12 @@ def test_a_call_that_is_cut_short_neither_comes_nor_shows(family, tmp_path):
 
 @pytest.mark.parametrize("family", sorted(set(WITH_REASONING) - {"gemma4"}))
 def test_reasoning_comes_apart_from_an_answer_with_no_mask(family, tmp_path):
-    message = {"role": "assistant", "content": "It <is>\n\nso.", "reasoning_content": "Hm é", "thinking": "Hm é"}
+    message = {
+        "role": "assistant",
+        "content": "It <is>\n\nso.",
+        "reasoning_content": "Hm é",
+        "thinking": "Hm é",
+    }
     answers = read(tmp_path, family, [written_reply(family, message)], tools=[])
     assert parts_of(answers) == ("Hm é", "It <is>\n\nso.", [])
     assert not any(answer["masks"] for answer in answers)
@@ -153,7 +179,11 @@ def test_reasoning_comes_apart_from_an_answer_with_no_mask(family, tmp_path):
         ("deepseek3.1", "Hm</think>So", ("Hm", "So", [])),
         ("plain", " So <think>a</think>\n", ("", " So a\n", [])),
         ("plain", "<think>Use <tool_call>.</think>So", ("Use .", "So", [])),
-        ("qwen3.5", "Hm\n<tool_call>\n<function=note.all>\n</function>\n</tool_call>", ("Hm", "", [("note.all", {})])),
+        (
+            "qwen3.5",
+            "Hm\n<tool_call>\n<function=note.all>\n</function>\n</tool_call>",
+            ("Hm", "", [("note.all", {})]),
+        ),
         (
             "qwen3-coder",
             '<tool_call>\n<function=note>\n<parameter=text>\n"a"\n</parameter>\n'
@@ -170,7 +200,11 @@ def test_reasoning_comes_apart_from_an_answer_with_no_mask(family, tmp_path):
         ("llama3.1", '\n{"name": "note.all", "parameters": {}}', ("", "", [("note.all", {})])),
         ("llama3.1", '{"name": "note", "age": 3}', ("", '{"name": "note", "age": 3}', [])),
         ("llama3.1", '{"name": "Ann", "parameters": {}}', ("", '{"name": "Ann", "parameters": {}}', [])),
-        ("llama3.1", 'Use {"name": "note.all", "parameters": {}}', ("", 'Use {"name": "note.all", "parameters": {}}', [])),
+        (
+            "llama3.1",
+            'Use {"name": "note.all", "parameters": {}}',
+            ("", 'Use {"name": "note.all", "parameters": {}}', []),
+        ),
         ("llama3.1", '{"name": ', ("", '{"name": ', [])),
     ],
 )

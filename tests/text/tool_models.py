@@ -113,7 +113,12 @@ def write_tokenizer(folder, template, words=(), special=(), added=()):
 def write_weights(folder, ids, embedding, head):
     """A Llama whose next token depends only on the last one."""
     width = embedding.shape[1]
-    sizes = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 1, "num_attention_heads": 1}
+    sizes = {
+        "hidden_size": width,
+        "intermediate_size": width,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+    }
     config = {"model_type": "llama", "max_position_embeddings": 16384, "eos_token_id": ids[END], **sizes}
     (folder / "config.json").write_text(json.dumps(config | {"bos_token_id": ids["<s>"]}))
     matrices = [f"self_attn.{name}" for name in "qkvo"] + ["mlp.gate", "mlp.up", "mlp.down"]
@@ -150,7 +155,10 @@ def write_scripted_model(folder, template, reply, then=END):
 def tool(name, required=None, /, **properties):
     parameters = {"type": "object", "properties": properties, "additionalProperties": False}
     parameters["required"] = list(properties) if required is None else required
-    return {"type": "function", "function": {"name": name, "description": f"Does {name}.", "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": f"Does {name}.", "parameters": parameters},
+    }
 
 
 def call(identifier, name, /, **arguments):

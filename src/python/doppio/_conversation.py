@@ -91,8 +91,14 @@ def _read_tool(tool: object) -> list[bytes]:
         case {"function": {"name": str(name), **rest}} | {"name": str(name), **rest}:
             # Arguments are always held to the schema, as "strict" asks.
             refuse_unknown(rest, ("description", "parameters", "strict", "type"))
-            return [name.encode(), encode_text(rest.get("description") or ""), encode_json(rest.get("parameters"))]
-    raise InvalidArgumentError('a tool must be {"type": "function", "function": {"name": ..., "parameters": ...}}')
+            return [
+                name.encode(),
+                encode_text(rest.get("description") or ""),
+                encode_json(rest.get("parameters")),
+            ]
+    raise InvalidArgumentError(
+        'a tool must be {"type": "function", "function": {"name": ..., "parameters": ...}}'
+    )
 
 
 def read_prompt_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -195,7 +195,11 @@ class Generation(Iterator[str]):
             message["reasoning_content"] = reasoning
         if calls := self.calls:
             message["tool_calls"] = [
-                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
                 for call in calls
             ]
         return message

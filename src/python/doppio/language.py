@@ -26,7 +26,16 @@ from .generation import Generation, Sampling, read_sampling
 from .tensor import to_numpy
 
 _CACHE_DTYPES = {None: 0, "fp32": 1, "int8": 3, "fp16": 10}
-_RECOMMENDED = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty", "penalty_window")
+_RECOMMENDED = (
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "repeat_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+    "penalty_window",
+)
 
 
 class ChatOptions(PromptOptions, Sampling, total=False):
@@ -154,7 +163,9 @@ class LanguageModel:
         log_notices()
         return Perplexity(*fields)
 
-    def generate(self, prompt: str | Iterable[int], *, suffix: str | None = None, **sampling: Unpack[Sampling]) -> Generation:
+    def generate(
+        self, prompt: str | Iterable[int], *, suffix: str | None = None, **sampling: Unpack[Sampling]
+    ) -> Generation:
         """Continues a text, or a list of tokens, as it stands. With a `suffix`, it fills the gap up to that."""
         if isinstance(prompt, str):
             prompt = self.encode(prompt) if suffix is None else self.encode_infill(prompt, suffix)
@@ -171,7 +182,9 @@ class LanguageModel:
         refuse_unknown(options, ChatOptions.__optional_keys__)
         sampling: dict[str, Any] = dict(options)
         prompting = {name: sampling.pop(name) for name in PromptOptions.__optional_keys__ & options.keys()}
-        return self.prepare(messages, cache_key=options.get("cache_key") or "", **prompting).generate(**sampling)
+        return self.prepare(messages, cache_key=options.get("cache_key") or "", **prompting).generate(
+            **sampling
+        )
 
 
 def _to_list(tokens: _native.Tensor) -> list[int]:

@@ -15,13 +15,15 @@ constexpr PageFile kPageFiles[] = {
 
 // The page can load and call only this server, and the browser refuses to parse any string as HTML.
 constexpr const char* kPagePolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri "
+    "'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 Response respond_with_file(std::string_view name) {
   for (const PageFile& file : kPageFiles) {
     if (file.name != name) continue;
-    const std::string type = name.ends_with(".js") ? "javascript" : std::string(name.substr(name.find('.') + 1));
+    const std::string type =
+        name.ends_with(".js") ? "javascript" : std::string(name.substr(name.find('.') + 1));
     return {.body = std::string(file.contents),
             .content_type = "text/" + type + "; charset=utf-8",
             .headers = {{"Content-Security-Policy", kPagePolicy},
