@@ -1,4 +1,4 @@
-"""Writes the seeds of the checkpoint, importance and template fuzzers into the given folder."""
+"""Writes the seeds of the checkpoint, importance, template and reply fuzzers into the given folder."""
 
 import itertools
 import json
@@ -263,7 +263,9 @@ def main():
         means = {"blk.0.ffn_gate_up_exps.weight": np.ones((2, 4)), "a": np.ones((1, 1))}
         matrices = [dat_bytes(means), write_imatrix(Path(scratch) / "imatrix.gguf", means).read_bytes()]
     texts = [text.encode() for text in templates]
-    for name, seeds in {"checkpoint": checkpoints, "importance": matrices, "template": texts}.items():
+    replies = [np.random.default_rng(seed).bytes(200) for seed in range(100)]
+    kinds = {"checkpoint": checkpoints, "importance": matrices, "template": texts, "reply": replies}
+    for name, seeds in kinds.items():
         folder = Path(sys.argv[1]) / name
         folder.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds):

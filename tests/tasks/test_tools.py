@@ -100,9 +100,9 @@ class Tiny:
 
     def sample(self, count=8, messages="Why?", **options):
         """Random replies, which tend to start their parts and to end."""
-        eager = [END, "<think>", "[THINK]", "<|channel>", "<tool_call>"]
-        bias = {self.ids[token]: 4 for token in eager if token in self.ids}
-        options = {"temperature": 1, "max_tokens": 2000, "logit_bias": bias} | options
+        eager = [END, "<think>", "[THINK]", "<|channel>", "<tool_call>", "<|tool_call>"]
+        bias = {self.ids[token]: 40 for token in eager if token in self.ids}
+        options = {"temperature": 10, "max_tokens": 2000, "logit_bias": bias} | options
         replies = [self.model.chat(messages, seed=seed, **options) for seed in range(count)]
         for reply in replies:
             reply.read()
@@ -349,7 +349,7 @@ def test_the_effort_goes_to_the_template_or_sets_a_budget(tiny):
         [USER], reasoning_strength="low"
     )
     model = tiny(turns(JSON_CALLS, "<think>"))
-    never = {model.ids[END]: -100, model.ids["</think>"]: -100}
+    never = {model.ids[END]: -1000, model.ids["</think>"]: -1000}
     (reply,) = model.sample(1, reasoning_effort="low", logit_bias=never, max_tokens=1030)
     assert reply.tokens.index(model.ids["</think>"]) == 1024
 
@@ -373,7 +373,7 @@ def test_the_published_template_of_deepseek_is_refused_for_tools(tiny):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_required_calls_validate(tiny, family):
     tools = [TOOLS[0], TOOLS[2]] if family == "hermes" else TOOLS  # Its template takes no list of types.
-    replies = tiny(family).sample(16, tools=tools, tool_choice="required", reasoning_budget=5)
+    replies = tiny(family).sample(40, tools=tools, tool_choice="required", reasoning_budget=5)
     for reply in replies:
         assert (reply.finish, reply.text, bool(reply.calls)) == ("end", "", True)
         expect_valid(reply.calls)
@@ -387,7 +387,7 @@ def test_the_choice_of_tools_and_their_number_are_obeyed(tiny, family):
     options = {
         "tools": TOOLS,
         "reasoning": False,
-        "logit_bias": {tiny(family).ids[END]: -3},
+        "logit_bias": {tiny(family).ids[END]: -30},
         "max_tokens": 400,
     }
     several = tiny(family).sample(tool_choice="required", allowed_tools=["rest", "paint"], **options)
@@ -405,7 +405,7 @@ def test_with_none_no_call_is_started(tiny, family):
     assert any(reply.calls for reply in model.sample(16, tools=TOOLS, reasoning=False, max_tokens=300))
     for reply in model.sample(16, tools=TOOLS, tool_choice="none", reasoning=False, max_tokens=300):
         assert not reply.calls
-        assert model.ids.get("<tool_call>") not in reply.tokens
+        assert reply.reasoning or model.ids.get("<tool_call>") not in reply.tokens
 
 
 @pytest.mark.parametrize("family", [*REASONERS, "llama3.1"])

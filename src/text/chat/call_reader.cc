@@ -185,27 +185,30 @@ bool CallReader::start(SymbolView symbols) {
   return true;
 }
 
-void CallReader::add(int32_t token, std::vector<Call>& calls) {
+void CallReader::add(int32_t token) {
   matcher_.accept(token);
   const tokenizers::Tokenizer& tokenizer = alphabet_->tokenizer;
-  const std::string_view added =
-      tokenizer.piece(token).empty() ? tokenizer.spelling(token) : tokenizer.piece(token);
-  text_ += added;
+  text_ += tokenizer.piece(token).empty() ? tokenizer.spelling(token) : tokenizer.piece(token);
+}
 
-  // Parsing starts afresh each time, so it waits for a token that could end a call.
+// Parsing starts afresh each time, so it waits for a character that could end a call.
+std::vector<Call> CallReader::take_calls() {
   const CallFormat& format = *grammar_->format;
-  if (added.find(format.tail.empty() ? '}' : format.tail.back()) == added.npos) return;
-  while (true) {
+  std::vector<Call> calls;
+  while (text_.find(format.tail.empty() ? '}' : format.tail.back(), searched_) != text_.npos) {
     Call call;
     size_t size = 0;
     for (const std::string_view head : is_first_ ? format.heads : Spellings{format.next_head}) {
       if (size == 0 && !head.empty()) size = parse_call(*grammar_, head, text_, call = {});
     }
-    if (size == 0) return;
+    if (size == 0) break;
     calls.push_back(std::move(call));
     text_.erase(0, size);
+    searched_ = 0;
     is_first_ = false;
   }
+  searched_ = text_.size();
+  return calls;
 }
 
 }  // namespace doppio::chat

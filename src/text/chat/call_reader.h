@@ -16,14 +16,18 @@ class CallReader {
 
   std::span<const uint32_t> allowed() { return matcher_.allowed(); }
 
-  // Appends the calls that the token completes, without ids. Fails if it was not allowed.
-  void add(int32_t token, std::vector<Call>& calls);
+  // Fails if it was not allowed.
+  void add(int32_t token);
+
+  // Those that have become whole, without ids.
+  std::vector<Call> take_calls();
 
  private:
   const CallGrammar* grammar_;
   const Alphabet* alphabet_;
   grammar::Matcher matcher_;
-  std::string text_;  // Since the last whole call, with control tokens spelled out.
+  std::string text_;     // Since the last whole call, with control tokens spelled out.
+  size_t searched_ = 0;  // How much of it is known to end no call.
   bool is_first_ = true;
 };
 

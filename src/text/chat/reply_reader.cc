@@ -1,5 +1,7 @@
 #include "text/chat/reply_reader.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 
 namespace doppio::chat {
@@ -114,14 +116,19 @@ ReplyReader::Part ReplyReader::read(int32_t token) {
     return part;
   }
   if (phase_ == Phase::kCalls) {
-    calls_->add(token, part.calls);
-    return part;
+    calls_->add(token);
+  } else {
+    read_outside_calls(token, part);
   }
+  if (phase_ == Phase::kCalls) part.calls = calls_->take_calls();
+  return part;
+}
 
-  const Symbols symbols = alphabet.symbols_of(token);
+void ReplyReader::read_outside_calls(int32_t token, Part& part) {
+  const Symbols symbols = rules_->alphabet.symbols_of(token);
   if (phase_ == Phase::kOpening && takes_gap() && kGap.starts_with(symbols)) {
     has_gap_ = true;
-    return part;
+    return;
   }
   if (answer_ && !answer_->try_accept(token)) answer_.reset();
   held_ += symbols;
@@ -130,7 +137,6 @@ ReplyReader::Part ReplyReader::read(int32_t token) {
   reasoning_tokens_ += was_reasoning ? 1 : 0;
   while (phase_ != Phase::kCalls && (phase_ == Phase::kOpening ? read_opening() : read_text(part))) continue;
   part.is_reasoning = was_reasoning || phase_ == Phase::kReasoning;
-  return part;
 }
 
 bool ReplyReader::read_opening() {
@@ -188,8 +194,14 @@ bool ReplyReader::enter(const Marker& marker, Symbols rest) {
     calls_ = std::move(calls);
   }
 
-  // No mask has seen the rest, so it cannot start what is held to one.
-  const bool keeps_rest = marker.next == Phase::kReasoning || (marker.next != Phase::kCalls && !is_strict());
+  // No mask has seen the rest, so it is dropped where it may not fit one.
+  const auto starts_header = [&](const Marker& opening) {
+    return opening.next == Phase::kCalls && opening.symbols.starts_with(rest);
+  };
+  const bool keeps_rest = marker.next == Phase::kReasoning ||
+                          (marker.next != Phase::kCalls && !is_strict()) ||
+                          (marker.next == Phase::kOpening && rules_->has_headers &&
+                           std::ranges::any_of(rules_->openings, starts_header));
   held_ = keeps_rest ? std::move(rest) : Symbols();
   may_reason_ = may_reason_ && phase_ != Phase::kReasoning;
   trims_start_ = true;
@@ -206,9 +218,9 @@ void ReplyReader::release(size_t count, Part& part) {
 }
 
 void ReplyReader::finish(Part& part, bool is_cut) {
-  const bool may_be_markup = rules_->has_headers || (is_cut && rules_->calls);
+  const bool may_be_markup = is_cut && (rules_->has_headers || rules_->calls);
   if (phase_ == Phase::kOpening && trims_start_ && !fresh_answer_) held_ = Symbols(skip_blanks(held_));
-  if (!may_be_markup || skip_blanks(held_).empty())
+  if (!may_be_markup)
     release(phase_ == Phase::kReasoning ? before_blanks(held_, held_.size()) : held_.size(), part);
   held_.clear();
   phase_ = Phase::kAnswer;

@@ -42,6 +42,8 @@ class ReplyReader final : public TokenConstraint {
   std::span<const uint32_t> allow_openings();
   std::span<const uint32_t> allow_reasoning();
 
+  void read_outside_calls(int32_t token, Part& part);
+
   // These two give whether the phase changed.
   bool read_opening();
   bool read_text(Part& part);
