@@ -49,6 +49,8 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   info.architecture = model->architecture.c_str();
   info.threads = options.threads;
   info.has_chat_template = model->value.has_chat_template() ? 1 : 0;
+  info.calls_tools = model->value.calls_tools() ? 1 : 0;
+  info.reasons = model->value.reasons() ? 1 : 0;
   if (model->value.has_tokenizer()) info.vocabulary_size = model->value.tokenizer().size();
   const std::string projector =
       given.projector != nullptr ? locate_path(given.projector, hub::Need::kCheckpoint, given_model) : "";

@@ -156,7 +156,8 @@ class LanguageModel {
     const doppio_language_info& info = *doppio_language_model_get_info(handle_.get());
     return py::make_tuple(to_str(info.architecture), info.parameter_count, info.weight_bytes,
                           info.vocabulary_size, info.trained_context, info.context, info.cache_bytes,
-                          info.has_chat_template != 0, info.threads, info.takes_images != 0);
+                          info.has_chat_template != 0, info.threads, info.takes_images != 0,
+                          info.calls_tools != 0, info.reasons != 0, info.memory_bytes);
   }
 
   py::tuple recommend() const {

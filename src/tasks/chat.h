@@ -40,6 +40,8 @@ class ChatModel {
 
   bool has_tokenizer() const { return tokenizer_.has_value(); }
   bool has_chat_template() const { return chat_template_ || template_failure_; }
+  bool calls_tools() const { return chat_template_ && chat_template_->calls_tools(); }
+  bool reasons() const { return chat_template_ && chat_template_->reasons(); }
   bool takes_images() const { return image_encoder_ != nullptr; }
   const std::optional<Infill>& infill() const { return infill_; }
   const models::SuggestedSampling& suggested_sampling() const { return suggested_sampling_; }

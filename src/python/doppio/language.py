@@ -56,6 +56,9 @@ class LanguageInfo:
     has_chat_template: bool
     threads: int
     takes_images: bool = False
+    calls_tools: bool = False
+    reasons: bool = False
+    memory_bytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -232,6 +232,12 @@ std::optional<ChatTemplate> ChatTemplate::load(const gguf::Metadata& metadata,
   return result;
 }
 
+bool ChatTemplate::calls_tools() const {
+  return !tool_failure_ && (tool_script_ ? tool_script_ : script_)->conventions.calls != nullptr;
+}
+
+bool ChatTemplate::reasons() const { return script_->knows_reasoning; }
+
 Rendering ChatTemplate::render(std::span<const Message> messages, const ReplyOptions& options) const {
   const bool uses_tools = offers_tools(options) || has_calls(messages);
   if (uses_tools && tool_failure_) std::rethrow_exception(tool_failure_);

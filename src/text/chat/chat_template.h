@@ -39,6 +39,9 @@ class ChatTemplate {
   static std::optional<ChatTemplate> load(const gguf::Metadata& metadata,
                                           const tokenizers::Tokenizer& tokenizer);
 
+  bool calls_tools() const;
+  bool reasons() const;
+
   // These end with the start of the assistant's reply. They fail if the template refuses the conversation,
   // would leave tools, calls or results out, or passes a limit.
   Rendering render(std::span<const Message> messages, const ReplyOptions& options = {}) const;
