@@ -68,6 +68,7 @@ tokenizers::Tokenizer make_tokenizer() {
   metadata.set_string(tokenizers::keys::kModel, tokenizers::keys::kSentencePiece);
   metadata.set_strings(tokenizers::keys::kTokens, spellings);
   metadata.set_integers(tokenizers::keys::kTypes, types);
+  metadata.set(tokenizers::keys::kScores, Tensor::from(std::vector<float>(spellings.size())));
   metadata.set_integer(tokenizers::keys::kEos, 0);
   return tokenizers::Tokenizer::load(metadata, {});
 }
@@ -84,7 +85,7 @@ std::shared_ptr<const ReplyRules> make_rules(const tokenizers::Tokenizer& tokeni
   const Rendering rendering = {.script = scripts[index],
                                .phase = (choices[2] & 1) != 0 ? Phase::kReasoning : Phase::kOpening,
                                .may_reason = (choices[2] & 2) != 0,
-                               .budget = (choices[2] & 4) != 0 ? 9U : 0};
+                               .budget = (choices[2] & 4) != 0 ? std::optional(9U) : std::nullopt};
   const ReplyOptions options = {.tools = kTools,
                                 .tool_choice = static_cast<ToolChoice>((choices[2] >> 4) % 3)};
   return std::make_shared<const ReplyRules>(rendering, options, grammars, "");

@@ -11,6 +11,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 import tokenizers
+from tool_models import write_random_model
 
 doppio = pytest.importorskip("doppio")
 
@@ -72,6 +73,56 @@ def test_tokens_and_logits(model, folder):
     assert model.decode([logits[-1].argmax()]) == model.generate(tokens, max_tokens=1).read()
 
 
+def test_scores_are_the_logits_log_softmax(model):
+    generation = model.generate(
+        "One, two,", max_tokens=2, logprobs=True, prompt_logprobs=True, top_logprobs=3
+    )
+    generation.read()
+    tokens = model.encode("One, two,") + generation.tokens
+    logits = model.logits(tokens[:-1])
+    expected = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
+    scores = generation.prompt_scores + generation.scores
+    assert [score.token for score in scores] == tokens[1:]
+    for score, row in zip(scores, expected, strict=True):
+        assert score.logprob == pytest.approx(row[score.token], abs=0.05)
+        assert list(score.top.values()) == pytest.approx(np.sort(row)[:-4:-1], abs=0.05)
+
+
+def test_a_bias_bans_or_forces_a_token(model):
+    (three,) = model.tokenize(" three")
+    assert model.generate("One, two,", max_tokens=1).read() == " three"
+    assert model.generate("One, two,", max_tokens=1, logit_bias={three: -np.inf}).read() != " three"
+    assert model.generate("Once", max_tokens=2, logit_bias={three: 100}).read() == " three three"
+
+
+def test_each_kind_of_constraint_holds_the_text(model):
+    schema = {"type": "object", "properties": {"city": {"enum": ["Rome"]}}, "required": ["city"]}
+    for given in (schema, json.dumps(schema)):
+        assert json.loads(model.chat(QUESTION, json_schema=given).read()) == {"city": "Rome"}
+    assert model.chat(QUESTION, json=True, max_tokens=2).read().startswith("{")
+    assert model.chat(QUESTION, choices=["Lyon", "Paris"]).read() == "Paris"
+    assert model.generate("One, two,", regex="x{3}").read() == "xxx"
+    assert model.generate("One, two,", grammar='root ::= "é" "y"{2}').read() == "éyy"
+
+
+def test_special_tokens_are_parsed_only_on_request(model):
+    (token,) = model.tokenize("<|im_end|>", parse_special=True)
+    assert model.token_bytes(token) == b"<|im_end|>"
+    plain = model.tokenize("🦀<|im_end|>")
+    assert token not in plain
+    assert b"".join(map(model.token_bytes, plain)) == "🦀<|im_end|>".encode()
+
+
+def test_a_suffix_and_the_recommended_sampling_come_from_the_models_files(tmp_path):
+    ids = write_random_model(tmp_path, "", special=["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"])
+    (tmp_path / "generation_config.json").write_text('{"do_sample": true, "temperature": 0.5, "top_k": 7}')
+    tiny = doppio.load_language_model(tmp_path)
+    assert tiny.recommended == {"temperature": 0.5, "top_k": 7}
+    prompt = [ids[token] for token in ("<|fim_prefix|>", b"a", "<|fim_suffix|>", b"c", "<|fim_middle|>")]
+    assert tiny.encode_infill("a", "c") == prompt
+    assert tiny.generate("a", suffix="c", max_tokens=3).read() == tiny.generate(prompt, max_tokens=3).read()
+
+
 def test_perplexity_is_the_mean_loss_of_each_chunks_second_half(model):
     tokens = model.encode("The sea is wide, and the boat is small. " * 4)[:35]
     losses = []
@@ -130,6 +181,8 @@ def test_reading_goes_on_after_an_interrupt_and_not_after_close(model):
         ({"max_tokens": 0}, ValueError, "max_tokens must be more than 0"),
         ({"max_tokens": -1}, ValueError, "max_tokens cannot be -1"),
         ({"top_p": 2}, ValueError, "top-p"),
+        ({"logit_bias": {"a": 1}}, ValueError, "a token of logit_bias cannot be 'a'"),
+        ({"json": True, "regex": "a"}, ValueError, "json and regex cannot be used together"),
         ({"max_new_tokens": 1}, TypeError, "no option 'max_new_tokens'"),
     ],
 )

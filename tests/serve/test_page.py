@@ -60,7 +60,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(start, models, served):
-    with start(*models, served["text"]) as running:
+    with start(*models, served["lookup"]) as running:
         yield running
 
 

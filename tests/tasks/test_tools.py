@@ -4,6 +4,7 @@ import json
 import re
 
 import jsonschema
+import numpy as np
 import pytest
 from model_files import download
 from tool_models import (
@@ -328,17 +329,14 @@ def test_reasoning_is_switched_as_in_transformers(tiny, family, reasons):
     assert tiny(family).prompt([USER], template_arguments={"enable_thinking": reasons}) == expected
 
 
-@pytest.mark.parametrize(
-    ("family", "added"),
-    [
-        ("mistral3", "[THINK][/THINK]"),
-        ("harmony", "<|channel|>analysis<|message|><|end|><|start|>assistant"),
-        (turns(JSON_CALLS, "<think>"), "</think>"),
-        ("qwen2.5", ""),
-    ],
-)
-def test_without_a_switch_the_reasoning_is_left_empty(tiny, family, added):
-    assert tiny(family).prompt([USER], reasoning=False) == tiny(family).expected([USER]) + added
+def test_without_a_switch_reasoning_is_closed_as_soon_as_it_opens(tiny, scripted):
+    opened = tiny(turns(JSON_CALLS, "<think>"))
+    assert opened.prompt([USER], reasoning=False) == opened.expected([USER]) + "</think>"
+
+    model = scripted("<think>", b"Hm", "</think>", b"So")
+    assert model.encode_chat([USER], reasoning=False) == model.encode_chat([USER])
+    reply = model.chat([USER], reasoning=False)
+    assert (reply.read(), reply.reasoning, len(reply.tokens)) == ("So", "", 4)
 
 
 def test_the_effort_goes_to_the_template_or_sets_a_budget(tiny):
@@ -365,6 +363,23 @@ def test_a_message_is_continued_as_in_transformers(tiny, family):
 def test_the_published_template_of_deepseek_is_refused_for_tools(tiny):
     with pytest.raises(doppio.UnsupportedError, match="does not show the model the tool"):
         tiny(collected("deepseek-ai-DeepSeek-V3.1")).prompt([USER], tools=TOOLS)
+
+
+def test_the_images_of_results_go_with_them(tmp_path):
+    from tiny_image_models import write_image_model
+
+    write_image_model("gemma3", tmp_path)
+    shown = "{{ m.content if m.content is string else '<start_of_image>' }}"
+    (tmp_path / "chat_template.jinja").write_text(OWN["plain"].replace("{{ m.content }}", shown))
+    model = doppio.load_language_model(tmp_path, threads=1)
+
+    def logits(shades, order):
+        messages = history(REST, REST | {"id": "b"})
+        for message, shade in zip(messages[2:], shades, strict=True):
+            message["content"] = [{"type": "image", "image": np.full((8, 8, 3), shade, np.uint8)}]
+        return model.prepare(messages[:2] + messages[2:][::order]).logits()[-1].tolist()
+
+    assert logits((0, 255), -1) == logits((0, 255), 1) != logits((255, 0), 1)
 
 
 # ---- Random replies ----
@@ -410,7 +425,8 @@ def test_with_none_no_call_is_started(tiny, family):
 
 @pytest.mark.parametrize("family", [*REASONERS, "llama3.1"])
 def test_with_tools_and_a_schema_the_reply_is_calls_or_meets_it(tiny, family):
-    replies = tiny(family).sample(24, tools=TOOLS, json_schema=ANSWER, reasoning=True, reasoning_budget=5)
+    options = {"tools": TOOLS, "json_schema": ANSWER, "reasoning": True, "reasoning_budget": 5}
+    replies = tiny(family).sample(16, **options) + tiny(family).sample(16, logit_bias={}, **options)
     for reply in replies:
         assert reply.finish == "end"
         assert bool(reply.calls) != bool(reply.text)

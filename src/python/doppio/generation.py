@@ -108,12 +108,12 @@ class Generation(Iterator[str]):
     @property
     def tokens(self) -> list[int]:
         """Those generated so far."""
-        return [piece.token for piece in self._so_far()]
+        return [token for token, *_ in self._pieces]
 
     @property
     def text(self) -> str:
         """What has been generated so far. Of a reply, only the answer."""
-        return "".join(piece.text for piece in self._so_far())
+        return "".join(text for _, text, *_ in self._pieces)
 
     @property
     def reasoning(self) -> str:

@@ -90,7 +90,7 @@ class CallParser {
   }
 
   size_t measure_string() const {
-    for (size_t size = 1; size < rest_.size(); size += rest_[size] == '\\' ? 2 : 1) {
+    for (size_t size = 1; size < rest_.size() && rest_[size] != '\n'; size += rest_[size] == '\\' ? 2 : 1) {
       if (rest_[size] == '"') return size + 1;
     }
     return 0;

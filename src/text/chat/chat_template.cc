@@ -18,6 +18,8 @@ using jinja::Value;
 // transformers' own, which some templates look for.
 constexpr std::string_view kContinuationTag = "CONTINUE_FINAL_MESSAGE_TAG ";
 
+constexpr const char* kSwitches[] = {"enable_thinking", "thinking"};
+
 // The budgets stand in for an effort that the template does not take.
 constexpr std::pair<std::string_view, uint32_t> kEffortBudgets[] = {
     {"low", 1024}, {"medium", 8192}, {"high", 0}};
@@ -97,20 +99,21 @@ class PromptWriter {
     for (const char* name : kSwitches) {
       if (!reasons && arguments_[name].is_flag()) reasons = arguments_[name].as_flag(name);
     }
-    result_.budget = options_.budget;
+    uint32_t budget = options_.budget;
     if (!options_.effort.empty()) {
       const auto* effort =
           std::ranges::find_if(kEffortBudgets, [&](auto row) { return row.first == options_.effort; });
       if (effort == std::end(kEffortBudgets))
         reject("the reasoning effort must be low, medium or high, not {}",
                quote_json(replace_invalid(options_.effort)));
-      if (!script_.reads_effort && result_.budget == 0) result_.budget = effort->second;
+      if (!script_.reads_effort && budget == 0) budget = effort->second;
       for (const char* name : kEfforts) set(name, Value::string(options_.effort));
       reasons = reasons.value_or(true);
     }
     for (const char* name : kSwitches) {
       if (reasons) set(name, Value::boolean(*reasons));
     }
+    if (budget != 0) result_.budget = budget;
     result_.may_reason = script_.knows_reasoning && reasons != false;
     return reasons == false;
   }
@@ -135,16 +138,15 @@ class PromptWriter {
     if (result_.follows_reasoning) result_.may_reason = false;
   }
 
-  // Where the template has not turned reasoning off, the reply starts with empty reasoning.
+  // Only the model knows whether it reasons: some templates that mention reasoning are for models that do not.
+  // So unless the prompt has opened it, it is closed if the model does.
   void skip_reasoning() {
-    const ReasoningFormat* format = script_.conventions.reasoning;
-    if (result_.phase != Phase::kReasoning) {
-      if (!script_.knows_reasoning || script_.has_switch || result_.follows_reasoning) return;
-      result_.text += std::string(format->opening);
+    if (result_.phase == Phase::kReasoning) {
+      result_.text += std::string(script_.conventions.reasoning->closing);
+      result_.phase = Phase::kOpening;
+      result_.follows_reasoning = true;
     }
-    result_.text += std::string(format->closing);
-    result_.phase = Phase::kOpening;
-    result_.follows_reasoning = true;
+    if (!result_.follows_reasoning) result_.budget = 0;
   }
 
   void continue_message() {

@@ -28,7 +28,7 @@ struct Rendering {
   Phase phase = Phase::kOpening;
   bool may_reason = false;
   bool follows_reasoning = false;
-  uint32_t budget = 0;
+  std::optional<uint32_t> budget = {};  // In tokens of reasoning.
   std::string begun_answer = {};
 };
 

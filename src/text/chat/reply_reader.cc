@@ -45,7 +45,7 @@ bool ReplyReader::is_strict() const {
 
 bool ReplyReader::has_masks() const {
   return is_strict() || rules_->calls || !rules_->without_calls.empty() ||
-         (rules_->has_reasoning && rules_->budget != 0);
+         (rules_->has_reasoning && rules_->budget);
 }
 
 bool ReplyReader::is_open(const Marker& opening) const {
@@ -89,7 +89,7 @@ std::span<const uint32_t> ReplyReader::allow_openings() {
 std::span<const uint32_t> ReplyReader::allow_reasoning() {
   const tokenizers::Tokenizer& tokenizer = rules_->alphabet.tokenizer;
   const size_t words = (tokenizer.size() + 31) / 32;
-  if (rules_->budget != 0 && reasoning_tokens_ >= rules_->budget) {
+  if (rules_->budget && reasoning_tokens_ >= *rules_->budget) {
     const SymbolView closing = rules_->in_reasoning[0].symbols;
     size_t written = closing.size() - 1;
     while (!held_.ends_with(closing.substr(0, written))) --written;

@@ -45,7 +45,7 @@ ReplyRules::ReplyRules(const Rendering& rendering, const ReplyOptions& options, 
       continues(options.continues),
       needs_call(options.tool_choice == ToolChoice::kRequired) {
   if (script->conventions.reasoning != nullptr) add_reasoning(*script->conventions.reasoning);
-  holds_headers = has_headers && (!options.tools.empty() || !may_reason || budget != 0);
+  holds_headers = has_headers && (!options.tools.empty() || budget);
 
   const std::vector<Tool> callable = find_callable(options);
   const CallFormat* format = script->conventions.calls;

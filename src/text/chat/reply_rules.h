@@ -24,7 +24,7 @@ struct ReplyRules {
   Phase first_phase;
   bool may_reason;
   bool follows_reasoning;
-  uint32_t budget;
+  std::optional<uint32_t> budget;
   std::string begun_answer;
 
   bool continues;

@@ -33,15 +33,14 @@ bool takes_only_parts(const Script& script) {
   return !shows_text(false) && shows_text(true);
 }
 
-bool depends_on(const Script& script, std::span<const char* const> names, const Value& one,
-                const Value& other) {
-  const auto render_with = [&](const Value& value) {
+bool depends_on_effort(const Script& script) {
+  const auto render_with = [&](const char* effort) {
     jinja::Entries variables;
-    for (const char* name : names) variables.emplace_back(Value::string(name), value);
+    for (const char* name : kEfforts) variables.emplace_back(Value::string(name), Value::string(effort));
     const Message message = {"user", "a"};
     return try_rendering(script, script.conventions, {&message, 1}, variables).string();
   };
-  return render_with(one) != render_with(other);
+  return render_with("low") != render_with("high");
 }
 
 void study_reasoning(Script& script, std::string_view literals) {
@@ -50,8 +49,7 @@ void study_reasoning(Script& script, std::string_view literals) {
     if (!contains(literals, format.opening) && !contains(literals, format.closing)) continue;
     script.conventions.reasoning = &format;
     script.knows_reasoning = true;
-    script.has_switch = depends_on(script, kSwitches, Value::boolean(false), Value::boolean(true));
-    script.reads_effort = depends_on(script, kEfforts, Value::string("low"), Value::string("high"));
+    script.reads_effort = depends_on_effort(script);
     return;
   }
   for (const ReasoningFormat& format : reasoning_formats()) {

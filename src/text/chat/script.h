@@ -19,13 +19,11 @@ struct Script {
   Alphabet alphabet;
   Conventions conventions;
   bool knows_reasoning = false;  // Otherwise, only the vocabulary has the format's markers.
-  bool has_switch = false;       // For reasoning.
   bool reads_effort = false;
   bool drops_results = false;
 };
 
-// The variables by which templates take these.
-constexpr const char* kSwitches[] = {"enable_thinking", "thinking"};
+// The variables by which templates take an effort.
 constexpr const char* kEfforts[] = {"reasoning_effort", "reasoning_strength"};
 
 }  // namespace doppio::chat
