@@ -14,7 +14,7 @@ namespace {
 using namespace doppio;
 using namespace doppio::chat;
 
-// The first sixteen are control tokens.
+// The first sixteen are control tokens. With the last two, <|end|> ends no reply.
 constexpr size_t kControlCount = 16;
 constexpr const char* kWords[] = {"</s>",
                                   "<think>",
@@ -48,7 +48,9 @@ constexpr const char* kWords[] = {"</s>",
                                   "[THINK]",
                                   "[/THINK]",
                                   "<|channel>thought",
-                                  "<channel|>"};
+                                  "<channel|>",
+                                  "<|return|>",
+                                  "<|call|>"};
 
 const Tool kTools[] = {
     {"f", "", ""},
@@ -122,12 +124,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const uint8_t choice : std::span(data, size).subspan(3)) {
     const int32_t token = choose_token(reader.allowed(), choice, tokenizer.size());
     const bool has_begun_call = reader.phase() == Phase::kCalls;
-    const ReplyReader::Part part = reader.read(token);
+    const bool is_end = tokenizer.ends_generation(token);
+    ReplyReader::Part part = is_end ? ReplyReader::Part() : reader.read(token);
+    if (is_end) reader.finish(part, false);
     answer += part.answer;
     call_count += part.calls.size();
     for (const Call& call : part.calls)
       expect(Json::parse_standard(call.arguments, "a call", size).is_object());
-    if (!tokenizer.ends_generation(token)) continue;
+    if (!is_end) continue;
 
     if (answer.starts_with(' ')) answer.erase(0, 1);
     expect(has_begun_call == (call_count != 0) && (has_begun_call || !rules->needs_call));

@@ -29,7 +29,7 @@ It keeps snake_case_names, 2 * 3 * 4 and \\*stars\\*.
 |:--|--:|---|
 | Doppio | 2 | `a \\| b` |
 
-> Café 🙂
+> *Café **au** lait*, **_hot_** and **so *good***
 
 ```python
 if a < b and "<b>":
@@ -130,13 +130,14 @@ def test_markdown_becomes_lists_tables_and_code(page):
     page.choose("writer")
     assert sorted(page.texts("option")) == ["endless", "markup", "writer"]
     page.ask("Coffee?")
-    assert page.texts(".answer :is(h3, strong, em, del)") == ["Espresso", "doppio", "two", "not one"]
+    assert page.texts("h3, .answer > p > :is(strong, em, del)") == ["Espresso", "doppio", "two", "not one"]
     assert page.texts(".answer a", "href") == ["https://example.org/a_(b)"]
     assert page.texts(".answer > p")[0].endswith("snake_case_names, 2 * 3 * 4 and *stars*.")
     assert (page.texts("ol", "start"), page.texts("ol > li > ul > li")) == ([3], ["finely", "evenly"])
     assert page.texts("ol > li:nth-child(2) pre") == ["brew --shots 2"]
     assert (page.texts("td"), page.texts("td.right")) == (["Doppio", "2", "a | b"], ["2"])
-    assert page.texts("blockquote") == ["Café 🙂"]
+    assert page.texts("blockquote") == ["Café au lait, hot and so good"]
+    assert page.texts("blockquote :is(em > strong, strong > em)") == ["au", "hot", "good"]
     assert page.browser.get_log("browser") == []
 
     page.browser.set_permissions("clipboard-read", "granted")

@@ -153,10 +153,12 @@ def expect_valid(calls, names=SCHEMAS):
 # ---- Prompts ----
 
 PAST_CALLS = {
-    "granite3.1": '<|tool_call|>[{"name": "paint", "arguments": {"name": "é\\"\\n", "size": 3, "wet": true}}, '
+    "granite3.1": '<|tool_call|>[{"name": "paint", '
+    '"arguments": {"name": "é\\"\\n", "size": 3, "wet": true}}, '
     '{"name": "rest", "arguments": {}}]',
     "lfm2": '<|tool_call_start|>[paint(name="é\\"\\n", size=3, wet=True), rest()]<|tool_call_end|>',
-    "smollm3": '<tool_call>\n{"name": "paint", "arguments": {"name": "é\\"\\n", "size": 3, "wet": true}}\n</tool_call>\n'
+    "smollm3": '<tool_call>\n{"name": "paint", '
+    '"arguments": {"name": "é\\"\\n", "size": 3, "wet": true}}\n</tool_call>\n'
     '<tool_call>\n{"name": "rest", "arguments": {}}\n</tool_call>',
 }
 PAST_CALLS["granite3.3"] = PAST_CALLS["granite3.1"]
@@ -239,7 +241,8 @@ def test_harmony_takes_a_comment_beside_reasoning_and_a_call(tiny):
     ],
 )
 def test_a_template_may_want_arguments_as_text_or_null_content(tiny, written, content):
-    calls = f"{{% set f = m.tool_calls[0].function %}}{{% if {content} %}}<tool_call>{{{{ {written} }}}}</tool_call>{{% endif %}}"
+    calls = "{% set f = m.tool_calls[0].function %}{% if " + content + " %}"
+    calls += "<tool_call>{{ " + written + " }}</tool_call>{% endif %}"
     assert '{"name": "rest", "arguments": {}}' in tiny(turns(calls)).prompt(history(REST))
 
 
@@ -395,6 +398,25 @@ def test_required_calls_validate(tiny, family):
     calls = [each for reply in replies for each in reply.calls]
     assert {each.name for each in calls} == {each["function"]["name"] for each in tools}
     assert len({each.id for each in calls}) == len(calls)
+
+
+def either(*options):
+    return {"type": "object", "anyOf": [tool("", **each)["function"]["parameters"] for each in options]}
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "glm4.7", "gemma4", "muse", "lfm2", "olmo3"])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        either({"k": {"const": 1}, "v": DIGIT}, {"k": {"const": "s"}, "v": {"enum": ["1", "4"]}}),
+        either({"xml:lang": DIGIT, "p=true": SHORT, "a b": either({"a:1": DIGIT})}),
+        either({"a": {"enum": ['a"b', "x\ny", "null", 3, [1, "a"], {"k": None}, "", "\x01é", 1.5]}}),
+    ],
+)
+def test_arguments_validate_where_the_format_alone_is_ambiguous(tiny, family, schema):
+    options = {"tool_choice": "required", "single_call": True, "reasoning": False}
+    for reply in tiny(family).sample(30, tools=[{"name": "f", "parameters": schema}], **options):
+        jsonschema.validate(json.loads(reply.calls[0].arguments), schema)
 
 
 @pytest.mark.parametrize("family", ["plain", "qwen3.5", "muse", "lfm2", "mistral3", "gemma4"])

@@ -37,7 +37,8 @@ WITH_COMMENTS = (
 
 # From the models' cards, since these templates write no calls.
 UNWRITTEN = {
-    "granite3.1": '<|tool_call|>[{"name": "note", "arguments": {"text": "a"}}, {"name": "note.all", "arguments": {}}]',
+    "granite3.1": '<|tool_call|>[{"name": "note", "arguments": {"text": "a"}}, '
+    '{"name": "note.all", "arguments": {}}]',
     "lfm2": '<|tool_call_start|>[note(text="a"), note.all()]<|tool_call_end|>',
     "smollm3": '<tool_call>\n{"name": "note", "arguments": {"text": "a"}}\n</tool_call>\n'
     '<tool_call>\n{"name": "note.all", "arguments": {}}\n</tool_call>',

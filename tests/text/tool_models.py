@@ -58,8 +58,8 @@ OWN = {
     "plain": turns(JSON_CALLS),
     "olmo3": turns(
         "<function_calls>{% for call in m.tool_calls %}{{ '\\n' if not loop.first }}{{ call.function.name }}("
-        "{% for k, v in call.function.arguments.items() %}{{ ', ' if not loop.first }}{{ k }}={{ v | tojson }}"
-        "{% endfor %}){% endfor %}</function_calls>"
+        "{% for k, v in call.function.arguments.items() %}{{ ', ' if not loop.first }}"
+        "{{ k }}={{ v | tojson }}{% endfor %}){% endfor %}</function_calls>"
     ),
 }
 FAMILIES = [*COLLECTED, *OWN, "granite3.1"]
@@ -94,7 +94,7 @@ _CHARACTERS = [chr(256 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else b
 
 
 def write_tokenizer(folder, template, words=(), special=(), added=()):
-    """It has a token for each byte, and one for each of `words` that only a model makes. Gives all the ids."""
+    """It has a token for each byte, and one for each of `words` that only a model makes. Gives the ids."""
     pieces = dict.fromkeys([*(bytes([byte]) for byte in range(256)), *words])
     vocabulary = {"".join(_CHARACTERS[byte] for byte in piece): index for index, piece in enumerate(pieces)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))

@@ -49,7 +49,7 @@ class Sampling(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class TokenScore:
-    """How likely the model found a token. `top` has the likeliest tokens' log probabilities, highest first."""
+    """How likely the model found a token. `top` has the same for the likeliest, highest first."""
 
     token: int
     logprob: float
@@ -132,7 +132,7 @@ class Generation(Iterator[str]):
 
     @property
     def prompt_scores(self) -> list[TokenScore]:
-        """With `prompt_logprobs`, one for each of the prompt's tokens but the first, once reading has begun."""
+        """With `prompt_logprobs`, one for each of the prompt's tokens but the first, after a read."""
         return [score for piece in self._pieces[:1] for score in _to_piece(piece).prompt_scores]
 
     @property

@@ -169,7 +169,7 @@ class LanguageModel:
     def generate(
         self, prompt: str | Iterable[int], *, suffix: str | None = None, **sampling: Unpack[Sampling]
     ) -> Generation:
-        """Continues a text, or a list of tokens, as it stands. With a `suffix`, it fills the gap up to that."""
+        """Continues a text, or a list of tokens, as it stands. With a `suffix`, it fills the gap."""
         if isinstance(prompt, str):
             prompt = self.encode(prompt) if suffix is None else self.encode_infill(prompt, suffix)
         elif suffix is not None:

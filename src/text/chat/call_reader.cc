@@ -41,6 +41,16 @@ class CallParser {
     return true;
   }
 
+  // A bare key may hold its own delimiter, as xml:lang does. So it ends where a value follows.
+  bool take_key(std::string_view& key) {
+    const std::string_view whole = rest_;
+    while (take_until(format_.after_key, key)) {
+      key = whole.substr(0, whole.size() - rest_.size() - format_.after_key.size());
+      if (format_.is_tagged() || is_at_value()) return true;
+    }
+    return false;
+  }
+
   // Appends it as JSON.
   bool take_value(std::string& json) {
     std::string brackets;
@@ -68,9 +78,16 @@ class CallParser {
   }
 
  private:
+  bool is_at_value() const {
+    const size_t size = measure_word();
+    const std::string_view followers = size == 0 ? "{[\"" : ",})";
+    return (size < rest_.size() && followers.find(rest_[size]) != followers.npos) ||
+           (!format_.quote.empty() && rest_.starts_with(format_.quote));
+  }
+
   bool take_bare_key(std::string& json) {
     std::string_view key;
-    if (!take_until(":", key)) return false;
+    if (!take_key(key)) return false;
     json += quote_json(key) + ":";
     return true;
   }
@@ -114,7 +131,7 @@ bool take_arguments(CallParser& parser, const CallFormat& call_format, std::vect
   while (!parser.take(call_format.tail)) {
     if (!arguments.empty() && !parser.take(format.separator)) return false;
     Argument& argument = arguments.emplace_back();
-    if (!parser.take(format.before_key) || !parser.take_until(format.after_key, argument.key)) return false;
+    if (!parser.take(format.before_key) || !parser.take_key(argument.key)) return false;
     if (!format.is_tagged()) {
       if (!parser.take_value(argument.json)) return false;
       continue;
@@ -135,26 +152,35 @@ bool take_arguments(CallParser& parser, const CallFormat& call_format, std::vect
   return true;
 }
 
-// The schema decides what is a string.
+[[noreturn]] void refuse_ambiguity() {
+  fail(Fault::kUnsupported, "the model's format for calls cannot tell the arguments of its call apart");
+}
+
+// The schema decides what is a string. In a union, it may take a later argument to do so.
 std::string translate(const grammar::Grammar& translations, const std::string& name,
                       std::span<const Argument> arguments) {
-  grammar::Matcher matcher(translations, false);
-  std::string json;
-  const auto append = [&](const std::string& part) {
-    if (!matcher.try_accept_bytes(part)) return false;
-    json += part;
-    return true;
+  constexpr size_t kMostReadings = 64;
+  struct Reading {
+    grammar::Matcher matcher;
+    std::string json;
   };
-  bool fits = matcher.try_accept_bytes(name + " ") && append(arguments.empty() ? "{}" : "{");
+  if (arguments.empty()) return "{}";
+
+  std::vector<Reading> readings = {{{translations, false}, "{"}};
+  if (!readings[0].matcher.try_accept_bytes(name + " {")) refuse_ambiguity();
   for (const Argument& argument : arguments) {
     const char* end = &argument == &arguments.back() ? "}" : ", ";
-    fits = fits && append(quote_json(argument.key) + ": ") &&
-           ((!argument.json.empty() && append(argument.json + end)) ||
-            (argument.string && append(quote_json(*argument.string) + end)));
+    for (const Reading& old : std::exchange(readings, {})) {
+      for (const std::string& value : {argument.json, argument.string ? quote_json(*argument.string) : ""}) {
+        if (value.empty() || readings.size() == kMostReadings) continue;
+        const std::string member = quote_json(argument.key) + ": " + value + end;
+        grammar::Matcher matcher = old.matcher;
+        if (matcher.try_accept_bytes(member)) readings.push_back({std::move(matcher), old.json + member});
+      }
+    }
   }
-  if (!fits)
-    fail(Fault::kUnsupported, "the model's format for calls cannot tell the arguments of {} apart", name);
-  return json;
+  if (readings.empty()) refuse_ambiguity();
+  return readings[0].json;
 }
 
 // Gives the size of the call that `words` start with, or 0 if it is not whole.
@@ -209,6 +235,10 @@ std::vector<Call> CallReader::take_calls() {
   }
   searched_ = text_.size();
   return calls;
+}
+
+void CallReader::expect_all_taken() const {
+  if (skip_any(text_, "\n") != grammar_->format->closing) refuse_ambiguity();
 }
 
 }  // namespace doppio::chat

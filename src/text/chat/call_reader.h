@@ -22,6 +22,9 @@ class CallReader {
   // Those that have become whole, without ids.
   std::vector<Call> take_calls();
 
+  // At the end of a reply that was not cut short.
+  void expect_all_taken() const;
+
  private:
   const CallGrammar* grammar_;
   const Alphabet* alphabet_;

@@ -218,6 +218,7 @@ void ReplyReader::release(size_t count, Part& part) {
 }
 
 void ReplyReader::finish(Part& part, bool is_cut) {
+  if (phase_ == Phase::kCalls && !is_cut) calls_->expect_all_taken();
   const bool may_be_markup = is_cut && (rules_->has_headers || rules_->calls);
   if (phase_ == Phase::kOpening && trims_start_ && !fresh_answer_) held_ = Symbols(skip_blanks(held_));
   if (!may_be_markup)
