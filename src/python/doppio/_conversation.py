@@ -90,7 +90,7 @@ def _read_tool(tool: object) -> list[bytes]:
     match tool:
         case {"function": {"name": str(name), **rest}} | {"name": str(name), **rest}:
             # Arguments are always held to the schema, as "strict" asks.
-            refuse_unknown(rest, ("description", "parameters", "strict", "type"))
+            refuse_unknown(map(str, rest), ("description", "parameters", "strict", "type"))
             return [
                 name.encode(),
                 encode_text(rest.get("description") or ""),

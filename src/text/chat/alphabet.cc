@@ -17,7 +17,7 @@ Symbols Alphabet::spell(std::string_view literal) const {
     const size_t place = controls[token] ? literal.find(tokenizer.spelling(token)) : literal.npos;
     if (place == literal.npos) continue;
     append_bytes(symbols, literal.substr(0, place));
-    symbols += kFirstToken + token;
+    symbols += symbol_of(token);
     literal.remove_prefix(place + tokenizer.spelling(token).size());
   }
   append_bytes(symbols, literal);
@@ -29,7 +29,7 @@ bool Alphabet::is_control(int32_t token) const { return tokenizer.piece(token).e
 Symbols Alphabet::symbols_of(int32_t token) const {
   Symbols symbols;
   if (is_control(token)) {
-    symbols += kFirstToken + token;
+    symbols += symbol_of(token);
   } else {
     append_bytes(symbols, tokenizer.piece(token));
   }

@@ -16,6 +16,7 @@ using SymbolView = std::u32string_view;
 // A symbol is a byte, or this plus a token.
 constexpr char32_t kFirstToken = 256;
 
+inline char32_t symbol_of(int32_t token) { return kFirstToken + token; }
 inline int32_t token_of(char32_t symbol) { return static_cast<int32_t>(symbol - kFirstToken); }
 
 struct Alphabet {
