@@ -161,6 +161,61 @@ def hub_answers():
     yield b'</api/models/acme/tiny/tree/main?cursor=1>; rel="next"'
 
 
+def requests():
+    schema = {"type": "object", "properties": {"a": {"type": "boolean"}}, "required": ["a"]}
+    function, call = {"name": "f", "parameters": schema}, {"name": "f", "arguments": "{}"}
+    tools, user = [{"type": "function", "function": function}], {"role": "user", "content": "a"}
+    reply = {"role": "assistant", "content": None, "tool_calls": [{"id": "1", "function": call}]}
+    history = [user, reply, {"role": "tool", "content": "b"}]
+    items = [
+        {"type": "function_call", "call_id": "1", **call},
+        {"type": "function_call_output", "output": "b"},
+    ]
+    use = [
+        {"type": "thinking", "thinking": "", "signature": "doppio:YQ=="},
+        {"type": "tool_use", "id": "1", "name": "f"},
+    ]
+    blocks = [
+        user,
+        {"role": "assistant", "content": use},
+        user | {"content": [{"type": "tool_result", "tool_use_id": "1"}]},
+    ]
+    scores, options = {"logprobs": True, "top_logprobs": 2}, {"options": {"num_predict": 4, "stop": ["a"]}}
+    generating = {
+        "/v1/chat/completions": {"messages": history, "tools": tools, "tool_choice": "required", "n": 2}
+        | scores,
+        "/v1/completions": {
+            "prompt": ["a", "b"],
+            "echo": True,
+            "logprobs": 1,
+            "logit_bias": {"5": -100},
+            "guided_regex": "a+",
+        },
+        "/v1/responses": {
+            "input": [user, *items],
+            "tools": [function],
+            "text": {"format": {"schema": schema}},
+        },
+        "/v1/messages": {
+            "messages": blocks,
+            "max_tokens": 4,
+            "thinking": {"type": "enabled", "budget_tokens": 2},
+        },
+        "/api/chat": {"messages": history, "tools": tools, "think": "low", "keep_alive": "1h3.5ms"} | options,
+        "/api/generate": {"prompt": "a", "context": [257, 97, 258, 98], "format": "json"} | options | scores,
+    }
+    bodies = [
+        (path, body | {"stream": stream}) for path, body in generating.items() for stream in (False, True)
+    ]
+    bodies += [("/tokenize", {"content": "é", "with_pieces": True}), ("/detokenize", {"tokens": [1, 2]})]
+    bodies += [
+        ("/api/embed", {"model": "embed", "input": ["a"], "dimensions": 2}),
+        ("/api/show", {"model": "chat"}),
+    ]
+    bodies += [("/v1/rerank", {"model": "rank", "query": "a", "documents": ["b", {"text": "c"}], "top_n": 1})]
+    return [f"{path}\n{json.dumps(body)}".encode() for path, body in bodies]
+
+
 def write_all(folder, files, most_bytes=MOST_BYTES):
     folder.mkdir(parents=True, exist_ok=True)
     for index, content in enumerate(sorted(set(files))):
@@ -192,6 +247,7 @@ def main():
     write_all(arguments.folder / "pb", values)
     write_all(arguments.folder / "data_url", [b"data:image/png;base64,iVBORw0K\r\nGgo="])
     write_all(arguments.folder / "form", [FORM])
+    write_all(arguments.folder / "request", requests())
 
 
 if __name__ == "__main__":

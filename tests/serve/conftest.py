@@ -44,6 +44,19 @@ def server(start, served):
 
 
 @pytest.fixture(scope="session")
+def agent_path(tmp_path_factory):
+    import scripted_model
+
+    return scripted_model.write(tmp_path_factory.mktemp("scripted") / "agent")
+
+
+@pytest.fixture(scope="session")
+def agent_server(start, served, agent_path):
+    with start(agent_path, served["llama"], served["encoder"], "--context=2048") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def generate(build_dir, served):
     """What `doppio generate` gives, which other tests hold to transformers."""
 

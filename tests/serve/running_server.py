@@ -3,12 +3,16 @@
 import http.client
 import json
 import os
+import re
 import socket
 import subprocess
 import tempfile
 import time
 from urllib.parse import urlsplit
 
+import anthropic
+import ollama
+import openai
 from prometheus_client.parser import text_string_to_metric_families
 
 PATIENCE = 120
@@ -92,6 +96,24 @@ class Server:
             connection.close()
         is_json = content and response.getheader("Content-Type") == "application/json"
         return response.status, json.loads(content) if is_json else content
+
+    def openai(self, key="unused"):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
+
+    def anthropic(self, key="unused"):
+        return anthropic.Anthropic(base_url=self.url, api_key=key, max_retries=0)
+
+    def ollama(self, key="unused"):
+        return ollama.Client(self.url, headers={"Authorization": f"Bearer {key}"})
+
+    def events(self, path, body):
+        """A stream's data, each of which has its type as its name."""
+        status, stream = self.request(path, body | {"stream": True})
+        assert status == 200, stream
+        found = re.findall(r"event: (.*)\ndata: (.*)\n\n", stream.decode())
+        events = [json.loads(data) for _, data in found]
+        assert [name for name, _ in found] == [event["type"] for event in events]
+        return events
 
     def metric(self, name, **labels):
         """The sum of its series that have these labels."""

@@ -8,6 +8,7 @@ import safetensors.numpy
 import tokenizers
 
 CONTEXT = 512
+END = 256
 TEMPLATE = (
     "{% for message in messages %}"
     "{% if message.content == 'forbidden' %}{{ raise_exception('not this word') }}{% endif %}"
@@ -29,33 +30,47 @@ def random(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def write_language_model(folder, damaged_token=None):
-    """A Llama with a token for each byte."""
-    folder.mkdir()
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+def write_llama_settings(folder, width, template, pieces=(), controls=()):
+    """Its tokens are the bytes, the end, `controls`, and `pieces`, which no text is encoded as."""
+    folder.mkdir(parents=True)
+    bytewise = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    spellings = [*sorted(bytewise.alphabet()), "</s>", *controls]
+    spellings += [bytewise.pre_tokenize_str(piece)[0][0] for piece in pieces]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(spellings)}, []))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_special_tokens(["</s>"])
+    tokenizer.add_special_tokens(["</s>", *controls])
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(
-        json.dumps({"eos_token": "</s>", "chat_template": TEMPLATE})
+        json.dumps({"eos_token": "</s>", "chat_template": template})
     )
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = {"model_type": "llama", "max_position_embeddings": CONTEXT, "eos_token_id": 256, **sizes}
-    (folder / "config.json").write_text(json.dumps(config))
+    sizes = {
+        "hidden_size": width,
+        "intermediate_size": width,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    config = {"model_type": "llama", "max_position_embeddings": CONTEXT, "eos_token_id": END, **sizes}
+    (folder / "config.json").write_text(json.dumps(config | {"vocab_size": len(spellings)}))
 
+
+def write_llama_weights(folder, layer, embeddings, head):
     matrices = [f"self_attn.{name}" for name in "qkvo"] + ["mlp.gate", "mlp.up", "mlp.down"]
     norms = ["norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"]
-    tensors = {
-        f"model.layers.0.{name}_proj": w / 3 for name, w in zip(matrices, random(7, 32, 32), strict=True)
-    }
-    tensors |= {f"model.{name}": np.ones(32, np.float32) for name in norms}
-    tensors["model.embed_tokens"], tensors["lm_head"] = random(2, 257, 32) / 3
-    if damaged_token is not None:
-        tensors["model.embed_tokens"][damaged_token] = np.nan
+    tensors = {f"model.layers.0.{name}_proj": w for name, w in zip(matrices, layer, strict=True)}
+    tensors |= {f"model.{name}": np.ones(head.shape[1], np.float32) for name in norms}
+    tensors |= {"model.embed_tokens": embeddings, "lm_head": head}
     safetensors.numpy.save_file({f"{k}.weight": v for k, v in tensors.items()}, folder / "model.safetensors")
     return folder
+
+
+def write_language_model(folder, damaged_token=None, width=32, controls=()):
+    """A random Llama with a token for each byte."""
+    write_llama_settings(folder, width, TEMPLATE, controls=controls)
+    embeddings, head = random(2, END + 1 + len(controls), width) / 3
+    if damaged_token is not None:
+        embeddings[damaged_token] = np.nan
+    return write_llama_weights(folder, random(7, width, width) / 3, embeddings, head)
 
 
 def write_graph(path, graph, **weights):

@@ -1,12 +1,25 @@
-"""Web pages of other sites: Origin, Host and CORS."""
+"""What guards every route: Origin, Host and CORS, the key, the limits, and the prompt cache's isolation."""
 
+import contextlib
 import http.client
+import json
+import re
+from pathlib import Path
 
+import anthropic
 import pytest
+from running_server import head_of, wait_until
 
 SITE = "https://chat.example"
-GETS = ["/health", "/metrics", "/v1/models", "/v2", "/v2/health/live", "/v2/models/lookup", "/nothing"]
-POSTS = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v2/models/lookup/infer"]
+# Every route in the server's table.
+ROUTES = re.findall(
+    r'{"(GET|POST)", "([^"]+)", \w+(, true)?}',
+    (Path(__file__).parents[2] / "src/serve/routes.cc").read_text(),
+)
+GETS = [path.replace("*", "lookup") for method, path, _ in ROUTES if method == "GET"] + ["/nothing"]
+POSTS = [path.replace("*", "lookup") for method, path, _ in ROUTES if method == "POST"]
+PUBLIC = {path.replace("*", "lookup") for _, path, is_public in ROUTES if is_public}
+COMPLETIONS = "/v1/completions"
 SHORT = b'{"prompt": "a", "max_tokens": 1, "stream": true}'
 PREFLIGHT = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization, x-a"}
 
@@ -55,13 +68,13 @@ def test_only_this_servers_own_names_are_its_own(server):
 def test_a_listed_origin_gets_cors_and_needs_no_key_for_its_preflight(start, served):
     flags = ["--allow-origin=http://localhost:3000", f"--allow-origin={SITE}", "--api-key=sesame"]
     with start(served["llama"], *flags) as server:
-        preflight = send(server, "OPTIONS", POSTS[0], {"Origin": SITE} | PREFLIGHT)
+        preflight = send(server, "OPTIONS", COMPLETIONS, {"Origin": SITE} | PREFLIGHT)
         assert "POST" in preflight.getheader("Access-Control-Allow-Methods")
         assert preflight.getheader("Access-Control-Allow-Headers") == "authorization, x-a"
         keys = [{}, {"Authorization": "Bearer sesame"}]
         responses = [
             preflight,
-            *(send(server, "POST", POSTS[0], {"Origin": SITE} | key, SHORT) for key in keys),
+            *(send(server, "POST", COMPLETIONS, {"Origin": SITE} | key, SHORT) for key in keys),
         ]
         assert [response.status for response in responses] == [204, 401, 200]
         for response in responses:
@@ -93,3 +106,44 @@ def test_a_star_allows_any_and_no_header_is_echoed_with_a_line_break(start, serv
 def test_beyond_loopback_only_a_list_narrows_them(start, served, flags, status):
     with start(served["echo"], "--host=0.0.0.0", "--api-key=sesame", *flags) as server:
         assert status_with(server, Host="chat.example") == status_with(server, Origin=SITE) == status
+
+
+def test_the_key_the_body_limit_and_the_queue_cover_every_route(start, served):
+    assert {"/v1/messages", "/api/chat", "/tokenize"} < set(POSTS)
+    with start(*served.values(), "--api-key=sesame", "--body-limit=1", "--queue-limit=1") as server:
+        for wrong in {}, {"X-Api-Key": "sesam"}:
+            assert {server.request(path, headers=wrong)[0] for path in set(GETS) - PUBLIC} == {401}
+            assert {server.request(path, {}, wrong)[0] for path in POSTS} == {401}
+        assert server.anthropic("sesame").models.retrieve("llama").id == "llama"
+        with pytest.raises(anthropic.AuthenticationError, match="authentication_error"):
+            server.anthropic("other").messages.count_tokens(model="llama", messages=[])
+
+        key = {"X-Api-Key": "sesame"}
+        assert {server.request(path, bytes(1 << 20 | 1), key)[0] for path in POSTS} == {413}
+        body = b'{"inputs": [{"name": "count", "shape": [], "datatype": "INT64", "data": [1000000000000]}]}'
+        with server.connect(head_of("/v2/models/counter/infer", len(body), "X-Api-Key: sesame") + body):
+            wait_until(lambda: b"in_progress 1" in server.request("/metrics", headers=key)[1])
+            assert {server.request(path, {}, key)[0] for path in POSTS} == {429}
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages", "/api/chat", "/api/generate"])
+def test_no_protocol_reuses_another_clients_prompt(server, path):
+    text = path + "secret" * 20
+    chat = {"messages": [{"role": "user", "content": text}]}
+    body = {
+        "/v1/responses": {"input": text, "max_output_tokens": 1},
+        "/v1/messages": chat | {"max_tokens": 1},
+        "/api/chat": chat | {"options": {"num_predict": 1}},
+        "/api/generate": {"prompt": text, "options": {"num_predict": 1}},
+    }[path]
+
+    def is_reused(connection, key):
+        before = server.metric("doppio_cached_prompt_tokens_total")
+        connection.request("POST", path, json.dumps(body), {"X-Api-Key": key})
+        connection.getresponse().read()
+        return server.metric("doppio_cached_prompt_tokens_total") > before
+
+    first, second = (http.client.HTTPConnection(*server.address) for _ in range(2))
+    with contextlib.closing(first), contextlib.closing(second):
+        senders = [(first, "a"), (first, "a"), (first, "b"), (second, "a")]
+        assert [is_reused(*sender) for sender in senders] == [False, True, False, False]

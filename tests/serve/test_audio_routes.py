@@ -6,6 +6,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from openai.types.audio import Transcription
 
 CASE = Path(__file__).parents[1] / "expected/cases/whisper"
 SOUND = CASE / "sound.wav"
@@ -24,7 +25,7 @@ def speech_server(start, served):
 
 @pytest.fixture
 def audio(speech_server):
-    with openai.OpenAI(base_url=f"{speech_server.url}/v1", api_key="none", max_retries=0) as client:
+    with speech_server.openai() as client:
         yield client.audio
 
 
@@ -32,7 +33,8 @@ def test_each_format_has_the_transcript(audio, doppio):
     def ask(**options):
         return audio.transcriptions.create(model="whisper", file=SOUND, **options)
 
-    assert ask(temperature=0.0).text == as_line(EXPECTED["text"])
+    plain = Transcription.model_validate(ask(temperature=0.0, chunking_strategy="auto").to_dict())
+    assert (plain.text, plain.usage.seconds) == (as_line(EXPECTED["text"]), 2.6)
     assert ask(response_format="text") == as_line(EXPECTED["text"]) + "\n"
     verbose = ask(response_format="verbose_json", timestamp_granularities=["segment"], language="en")
     assert (verbose.language, verbose.duration) == ("english", 2.6)

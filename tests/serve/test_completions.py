@@ -18,13 +18,9 @@ HELLO = [{"role": "user", "content": "Café?"}]
 ENDLESS = {"model": "llama", "prompt": "a", "max_tokens": CONTEXT, "n": 128, "ignore_eos": True}
 
 
-def connect(server):
-    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
-
-
 @pytest.fixture(scope="module")
 def client(server):
-    with connect(server) as connected:
+    with server.openai() as connected:
         yield connected
 
 
@@ -98,6 +94,7 @@ def test_sampling_is_random_by_default_and_can_be_narrowed(client):
         return client.completions.create(model="llama", prompt="Once", **options).choices[0].text
 
     assert len({text() for _ in range(3)}) > 1
+    assert len({text(seed=-1) for _ in range(3)}) > 1
     narrow = [{"top_p": 0}, {"extra_body": {"top_k": 1}}, {"extra_body": {"min_p": 1}}]
     assert {text(**options) for options in narrow} == {text(temperature=0)}
 
@@ -126,7 +123,7 @@ def test_a_text_ends_before_a_stop_string(client, generate):
 def test_a_chat_ends_at_an_end_token_or_with_the_context(client):
     reasons = {choice.finish_reason for choice in chat(client, temperature=2, seed=0, n=8).choices}
     assert "stop" in reasons
-    reply = chat(client, extra_body={"ignore_eos": True})
+    reply = chat(client, max_tokens=-1, extra_body={"ignore_eos": True})
     assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", CONTEXT + 1)
 
 
@@ -139,16 +136,16 @@ def test_a_client_learns_nothing_from_the_cache_of_what_another_has_sent(server,
     def cached(sender, **options):
         return complete(sender, prompt="secret" * 20, **options).usage.prompt_tokens_details.cached_tokens
 
-    assert [cached(client), cached(client), cached(connect(server))] == [0, 96, 0]
+    assert [cached(client), cached(client), cached(server.openai())] == [0, 96, 0]
     assert [cached(client, extra_headers={"X-Forwarded-For": name}) for name in "aba"] == [0, 0, 96]
     assert [cached(client, user=name) for name in "aba"] == [0, 0, 96]
     keys = [{"prompt_cache_key": "a"}, {"prompt_cache_key": "a\0b"}, {"cache_salt": "a"}]
-    assert [cached(connect(server), extra_body=key) for key in keys] == [0, 0, 96]
+    assert [cached(server.openai(), extra_body=key) for key in keys] == [0, 0, 96]
 
 
 def test_clients_that_trust_each_other_can_share_the_cache(start, served):
     with start(served["llama"], "--share-cache") as server:
-        usages = [complete(connect(server), prompt="x" * 100).usage for _ in range(2)]
+        usages = [complete(server.openai(), prompt="x" * 100).usage for _ in range(2)]
     assert [usage.prompt_tokens_details.cached_tokens for usage in usages] == [0, 96]
 
 
@@ -237,7 +234,7 @@ def test_a_client_that_leaves_frees_its_pages(server, stream):
 
 def test_a_model_that_fails_gives_a_server_error_in_a_stream_too(start, tmp_path):
     folder = write_language_model(tmp_path / "llama", damaged_token=5)
-    with start(folder) as server, connect(server) as client:
+    with start(folder) as server, server.openai() as client:
         with pytest.raises(openai.InternalServerError, match=r"llama: the logits .* not finite"):
             complete(client, prompt=[5])
         with pytest.raises(openai.APIError, match="not finite"):

@@ -32,7 +32,7 @@ def unit(vector):
 
 
 def embed(server, texts, model="encoder", **options):
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as client:
+    with server.openai() as client:
         return client.embeddings.create(model=model, input=texts, **options)
 
 

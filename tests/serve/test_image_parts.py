@@ -1,4 +1,4 @@
-"""Images in /v1/chat/completions."""
+"""Images in requests to a language model."""
 
 import base64
 import io
@@ -62,6 +62,48 @@ def test_each_choice_is_transformers_answer(server, tiny, opencv):
     assert (status, body["usage"]["prompt_tokens"]) == (200, count)
     expected = processor.decode(reply, skip_special_tokens=True)
     assert [choice["message"]["content"] for choice in body["choices"]] == [expected] * 2
+
+
+def test_each_protocol_takes_images(server, tiny, opencv):
+    _, model, processor = tiny
+    image = picture(40, 90)
+    inputs = inputs_of(processor, [user(image, "See")])
+    reply = model.generate(**inputs, max_new_tokens=8, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+
+    url = url_of(image)
+    digits = url.split(",")[1]
+    parts = [
+        {"type": "input_image", "image_url": url, "detail": "auto"},
+        {"type": "input_text", "text": "See"},
+    ]
+    source = {"type": "base64", "media_type": "image/png", "data": digits}
+    blocks = [{"type": "image", "source": source}, {"type": "text", "text": "See"}]
+    options = {"temperature": 0, "num_predict": 8}
+    texts = {
+        server.openai()
+        .responses.create(
+            model="seeing", input=[{"role": "user", "content": parts}], temperature=0, max_output_tokens=8
+        )
+        .output_text,
+        server.anthropic()
+        .messages.create(
+            model="seeing",
+            messages=[{"role": "user", "content": blocks}],
+            max_tokens=8,
+            extra_body={"temperature": 0},
+        )
+        .content[0]
+        .text,
+        server.ollama()
+        .chat("seeing", [{"role": "user", "content": "See", "images": [digits]}], options=options)
+        .message.content,
+        server.ollama().generate("seeing", "See", images=[digits], options=options).response,
+    }
+    assert texts == {processor.decode(reply, skip_special_tokens=True)}
+    assert ["images" in entry["capabilities"] for entry in server.request("/v1/models")[1]["data"]] == [
+        True,
+        False,
+    ]
 
 
 def test_nothing_is_fetched(server, tmp_path):

@@ -5,7 +5,6 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import onnxruntime
-import openai
 import pytest
 import tokenizers
 from test_embeddings import assert_vectors, embed
@@ -22,7 +21,7 @@ def test_smollm_answers_a_question_and_stops(start):
     folder = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors").parent
     messages = [{"role": "user", "content": "What is the capital of France?"}]
     with start(f"smol={folder}", "--context=256") as server:
-        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused")
+        client = server.openai()
         (choice,) = client.chat.completions.create(model="smol", messages=messages, temperature=0).choices
     assert "Paris" in choice.message.content
     assert choice.finish_reason == "stop"

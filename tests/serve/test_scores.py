@@ -41,6 +41,13 @@ def test_documents_come_best_first(server):
     assert [entry["document"]["text"] for entry in results] == [DOCUMENTS[index] for index in order[:2]]
 
 
+@pytest.mark.parametrize("path", ["/rerank", "/v2/rerank"])
+def test_reranking_has_the_other_servers_paths(server, path):
+    body = {"model": "ranker", "query": QUERY, "documents": DOCUMENTS}
+    assert post(server, path, body) == post(server, "/v1/rerank", body)
+    assert post(server, path, body | {"top_n": 0}, 400)["error"]["param"] == "top_n"
+
+
 def test_each_text_gets_its_label_and_every_probability(server):
     data = post(server, "/v1/classify", {"model": "classes", "input": TEXTS, "truncate": True})["data"]
     best = best_of(CLASSIFIED)

@@ -77,7 +77,6 @@ void read_ollama_options(const Field& given, GenerationOptions& options) {
   options.stops = read_stops(given["stop"]);
   options.max_tokens =
       static_cast<uint32_t>(std::max<int64_t>(given["num_predict"].integer(-2, INT32_MAX, 0), 0));
-  if (given["seed"].integer(INT64_MIN, INT64_MAX, 0) < 0) options.seed = random_bits();
   if (!given["repeat_last_n"]) return;
   const int64_t window = given["repeat_last_n"].integer(-1, INT32_MAX);
   options.penalty_window = window < 0 ? UINT32_MAX : static_cast<uint32_t>(window);

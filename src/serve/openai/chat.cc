@@ -133,8 +133,7 @@ Job read_chat_job(const Call& call, const Field& body) {
   // Even as an empty object, it asks for a search.
   if (const Field search = body["web_search_options"]) search.refuse("is not supported", kUnsupported);
   Job job = start_completion_job(call, body, kChatParameters);
-  const Field limit = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
-  job.options.max_tokens = static_cast<uint32_t>(limit.integer(1, INT32_MAX, 0));
+  if (job.only_reads) token_limit(body).refuse("must be a whole number from 1, or -1");
   read_scores(body, job.options);
 
   Chat chat(call, job);

@@ -10,7 +10,7 @@
 namespace doppio::serve {
 namespace {
 
-constexpr int64_t kDefaultTextTokens = 16;
+constexpr uint32_t kDefaultTextTokens = 16;
 constexpr Member kTextParameters[] = {{"echo"}, {"prompt"}, {"suffix"}};
 
 // A prompt that its choices start with.
@@ -129,9 +129,7 @@ class TextWriter final : public ChoiceWriter {
 Job read_text_job(const Call& call, const Field& body) {
   Job job = start_completion_job(call, body, kTextParameters);
   const bool echoes = body["echo"].boolean(false);
-  const Field limit = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
-  job.options.max_tokens = static_cast<uint32_t>(limit.integer(0, INT32_MAX, kDefaultTextTokens));
-  job.only_reads = job.options.max_tokens == 0;
+  if (!token_limit(body)) job.options.max_tokens = kDefaultTextTokens;
   if (!body["logprobs"].is_unset()) ask_for_scores(body["logprobs"], job.options);
   job.options.prompt_logprobs = echoes && job.options.logprobs;
 

@@ -184,6 +184,11 @@ Job start_completion_job(const Call& call, const Field& body, std::span<const Me
   for (const Member& member : kCompletionParameters) allowed.push_back(member);
   Job job = start_openai_job(call, body, allowed);
 
+  // To llama-server, -1 is no limit.
+  const int64_t limit = token_limit(body).integer(-1, INT32_MAX, -1);
+  job.options.max_tokens = limit > 0 ? static_cast<uint32_t>(limit) : 0;
+  job.only_reads = limit == 0;
+
   job.choices_for_each = body["n"].integer(1, kMostChoices, 1);
   const Field best_of = body["best_of"];
   if (best_of && best_of.integer(1, kMostChoices) != static_cast<int64_t>(job.choices_for_each))
@@ -195,6 +200,10 @@ Job start_completion_job(const Call& call, const Field& body, std::span<const Me
   read_format(body["response_format"], job);
   read_other_constraints(body, job);
   return job;
+}
+
+Field token_limit(const Field& body) {
+  return body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
 }
 
 void read_format(const Field& format, Job& job) {

@@ -9,9 +9,12 @@ namespace doppio::serve {
 constexpr size_t kMostChoices = 128;
 
 // These refuse any parameter but the shared ones and `own`. The second is for chats and completions, and
-// adds the choices, the stops, the biases, and a constraint in any server's spelling.
+// adds the limit, the choices, the stops, the biases, and a constraint in any server's spelling.
 Job start_openai_job(const Call& call, const Field& body, std::span<const Member> own);
 Job start_completion_job(const Call& call, const Field& body, std::span<const Member> own);
+
+// max_completion_tokens, or else max_tokens.
+Field token_limit(const Field& body);
 
 // "text", "json_object" or "json_schema".
 void read_format(const Field& format, Job& job);

@@ -57,7 +57,9 @@ void read_sampling(const Field& settings, GenerationOptions& options) {
   if (settings["top_p"]) options.top_p = std::max(options.top_p, std::numeric_limits<float>::min());
   options.top_k =
       static_cast<uint32_t>(std::max<int64_t>(settings["top_k"].integer(-1, INT32_MAX, options.top_k), 0));
-  if (settings["seed"]) options.seed = settings["seed"].integer(INT64_MIN, INT64_MAX);
+  // To llama-server, vLLM and Ollama, -1 is no seed.
+  if (const int64_t seed = settings["seed"].integer(INT64_MIN, INT64_MAX, -1); seed != -1)
+    options.seed = seed;
 }
 
 std::vector<std::string> read_stops(const Field& field) {
