@@ -1,5 +1,6 @@
 #include "serve/module.h"
 
+#include "serve/heap.h"
 #include "serve/http/http.h"
 #include "serve/http/listener.h"
 #include "serve/models/folder.h"
@@ -21,6 +22,7 @@ void answer(Connection& connection, Routes& routes, const Settings& settings) {
 }
 
 void run(const Settings& settings) {
+  limit_arenas();
   // A port that is taken is reported before a long load, but nobody can connect until after it.
   Listener listener(settings.host, settings.port);
   Models models(settings);
@@ -33,7 +35,7 @@ void run(const Settings& settings) {
   listener.open();
   settings.on_ready(listener.url());
   listener.serve([&](Connection& connection) { answer(connection, routes, settings); },
-                 [&] { models.unload_expired(); },
+                 [&] { routes.tidy(); },
                  settings.queue_limit + Queue::spare_places(settings.queue_limit) + kSpareConnections,
                  settings.client_timeout);
 }

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "serve/heap.h"
+
 namespace doppio::serve {
 namespace {
 
@@ -182,6 +184,7 @@ class Routes::Ticket {
   void close(int status) {
     if (std::exchange(is_closed_, true)) return;
     if (is_queued_) routes_.queue_.leave(client_);
+    if (is_queued_) routes_.untidy_since_ = Metrics::Clock::now();
     const std::string route = label("route", std::string(route_));
     routes_.metrics_.add(Metric::kRequests, fmt::format("{},status=\"{}\"", route, status), 1);
     if (is_queued_) routes_.metrics_.observe_since(Metric::kRequestSeconds, route, start_);
@@ -233,6 +236,15 @@ Refusal Routes::explain_failure(const std::string& path) const {
   if (refusal.status == kServerError)
     settings_.on_failure(fmt::format("{} failed: {}", path, refusal.what()));
   return refusal;
+}
+
+// Between requests that follow each other closely, the next would only have to get the memory again.
+void Routes::tidy() {
+  constexpr auto kPause = std::chrono::milliseconds(250);
+  models_.unload_expired();
+  if (queue_.size() > 0 || untidy_since_.load() > Metrics::Clock::now() - kPause) return;
+  untidy_since_ = Metrics::Clock::time_point::max();
+  return_free_memory();
 }
 
 Response Routes::respond(const Request& request) {

@@ -14,6 +14,9 @@ class Routes {
   // A failure becomes a response. Any number of threads may call it at once.
   Response respond(const Request& request);
 
+  // Frees what no request needs any more.
+  void tidy();
+
  private:
   class Ticket;
 
@@ -25,6 +28,7 @@ class Routes {
   Access access_;
   Queue queue_;
   Metrics metrics_;
+  std::atomic<Metrics::Clock::time_point> untidy_since_ = Metrics::Clock::time_point::max();
 };
 
 }  // namespace doppio::serve

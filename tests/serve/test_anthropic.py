@@ -179,6 +179,19 @@ def test_what_a_coding_agent_sends_is_harmless(agent_server, client):
     assert seen["messages"] == [{"role": "system", "content": "Be brief."}]
 
 
+def test_the_tool_runner_goes_on_without_a_thread_on_the_server(client):
+    cities = []
+
+    @anthropic.beta_tool
+    def weather(city: str):
+        """Tells the weather."""
+        cities.append(city)
+        return "sun"
+
+    assert client.beta.messages.tool_runner(**ASKING, tools=[weather]).until_done().content[0].text == ANSWER
+    assert sorted(cities) == ["Paris", "Rome"]
+
+
 def test_a_failed_call_reads_as_one(agent_server):
     call = {"type": "tool_use", "id": "a", "name": "weather", "input": {}}
     result = {"type": "tool_result", "tool_use_id": "a", "content": "no city", "is_error": True}

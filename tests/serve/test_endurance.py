@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -201,6 +202,9 @@ def settle(server):
     wait_until(lambda: len(list((process / "fd").iterdir())) < 10)
     for name in ("requests_in_progress", "held_cache_tokens", "running_sequences", "waiting_sequences"):
         wait_until(lambda name=name: server.metric(f"doppio_{name}") == 0)
+    # After a pause, the next connection or two make it return what it has freed.
+    time.sleep(0.3)
+    assert [server.request("/health")[0] for _ in range(2)] == [200, 200]
     return server.metric("process_resident_memory_bytes")
 
 

@@ -1,13 +1,13 @@
 #include "serve/models/models.h"
 
 #include <fmt/format.h>
-#include <malloc.h>
 
 #include <algorithm>
 #include <map>
 #include <thread>
 
 #include "core/memory.h"
+#include "serve/heap.h"
 #include "serve/http/messages.h"
 
 namespace doppio::serve {
@@ -44,13 +44,6 @@ uint64_t choose_budget(const Settings& settings) {
   const uint64_t limit = settings.options.model.memory_limit;
   if (settings.is_on_gpu()) return limit;
   return limit != 0 ? std::min(limit, available_memory()) : available_memory() / 5 * 4;
-}
-
-// glibc keeps what is freed between blocks that are in use.
-void return_free_memory() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
 }
 
 void wait_a_while(std::unique_lock<std::mutex>& lock, const Models::Poll& poll) {
