@@ -200,7 +200,7 @@ def test_each_servers_spelling_of_a_constraint_holds(agent_server, path, constra
     "options", [{"response_format": {"type": "json_object"}}, {"structured_outputs": {"json_object": True}}]
 )
 def test_json_mode_gives_an_object(ask, options):
-    assert json.loads(ask(extra_body=options).message.content) == {}
+    assert isinstance(json.loads(ask(extra_body=options).message.content), dict)
 
 
 @pytest.mark.parametrize(

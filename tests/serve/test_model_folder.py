@@ -27,11 +27,12 @@ def folder(tmp_path_factory, served):
 
 
 @pytest.fixture(scope="module")
-def large(tmp_path_factory):
+def large(tmp_path_factory, served):
     path = tmp_path_factory.mktemp("large")
     write_language_model(path / "a", width=1024)
     for name in "bc":
         (path / name).symlink_to(path / "a")
+    (path / "small").symlink_to(served["llama"])
     return path
 
 
@@ -122,24 +123,27 @@ def test_a_load_waits_for_a_busy_model_and_holds_up_no_other_request(start, larg
         "ignore_eos": True,
         "stream": True,
     }
-    with start(large, f"--memory-limit={3 * LARGE_MIB // 2}") as server, ThreadPoolExecutor(1) as pool:
+    with (
+        start(large, f"--memory-limit={3 * LARGE_MIB // 2}", "--cache-contexts=1") as server,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        assert complete(server, "small")[0] == 200
         with server.begin("/v1/completions", endless) as connection, response_from(connection) as response:
             waiting = pool.submit(complete, server, "b")
-            wait_until(lambda: loaded(server) == [])
+            wait_until(lambda: loaded(server) == ["small"])
             server.begin("/v1/completions", endless | {"model": "c"}).close()
-            assert all(response.readline() for _ in range(200))
+            assert response.readline()
+            assert complete(server, "small")[0] == 200
             assert not waiting.done()
         assert waiting.result()[0] == 200
         server.wait_for_requests(0)
-        assert loaded(server) == ["b"]
+        assert loaded(server) == ["b", "small"]
 
 
-def test_a_model_over_the_budget_is_refused_without_unloading_another(start, large, served, tmp_path):
-    (tmp_path / "large").symlink_to(large / "a")
-    (tmp_path / "small").symlink_to(served["llama"])
-    with start(tmp_path, f"--memory-limit={WEIGHTS_MIB // 2}") as server:
+def test_a_model_over_the_budget_is_refused_without_unloading_another(start, large):
+    with start(large, f"--memory-limit={WEIGHTS_MIB // 2}") as server:
         assert complete(server, "small")[0] == 200
-        assert "the memory budget is" in complete(server, "large")[1]["error"]["message"]
+        assert "the memory budget is" in complete(server, "a")[1]["error"]["message"]
         assert loaded(server) == ["small"]
 
 

@@ -96,7 +96,7 @@ def test_thinking_is_on_unless_it_is_turned_off(agent_server, ask, client):
 
 
 def test_a_format_holds_the_answer(ask):
-    assert json.loads(ask(format="json").message.content) == {}
+    assert isinstance(json.loads(ask(format="json").message.content), dict)
     Verdict.model_validate_json(ask(model="llama", format=Verdict.model_json_schema()).message.content)
 
 

@@ -225,16 +225,19 @@ void Models::make_room(ServedModel& model, uint64_t bytes, const Poll& poll) {
   awaiting_room_.erase(turn);
 }
 
-// The one that has been idle longest, or else a busy one. Null if enough are on their way out already.
+// The one that has been idle longest; but a busy one, if unloading all the idle ones would not do. Null if
+// enough are on their way out already.
 Models::Entry* Models::choose_victim(uint64_t bytes) {
-  const auto rank = [](const Entry& entry) { return std::pair(entry.users > 0, entry.last_use); };
-  Entry* victim = nullptr;
-  for (Entry& entry : entries_) {
-    if (!entry.loaded) continue;
-    bytes += entry.loaded->bytes;
-    if (victim == nullptr || rank(entry) < rank(*victim)) victim = &entry;
+  for (const bool is_busy : {true, false}) {
+    Entry* oldest = nullptr;
+    for (Entry& entry : entries_) {
+      if (!entry.loaded || (entry.users > 0) != is_busy) continue;
+      bytes += entry.loaded->bytes;
+      if (oldest == nullptr || entry.last_use < oldest->last_use) oldest = &entry;
+    }
+    if (oldest != nullptr && bytes > budget_) return oldest;
   }
-  return bytes > budget_ ? victim : nullptr;
+  return nullptr;
 }
 
 // It takes no more requests, and its memory is freed with the last that it has.
