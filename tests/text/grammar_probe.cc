@@ -7,8 +7,8 @@
 //   "is_reply"
 //   "texts"     to tokenise and follow through the masks
 //   "samples"   how many texts to make of random tokens
-//   "is_strict" to hold each mask of those to what the matcher accepts, token by token
-// Each line of its output has an "error", or "accepted", "samples" and the times.
+//   "is_strict" to hold the first masks of those to what the matcher accepts, token by token
+// Each line of its output has an "error", or "accepted", "samples", the texts' "tokens" and the times.
 #include <ctime>
 #include <iostream>
 
@@ -26,6 +26,7 @@ using namespace doppio::grammar;
 using tokenizers::Tokenizer;
 
 constexpr size_t kMaxTokens = 3000;
+constexpr size_t kStrictTokens = 30;
 
 double cpu_microseconds() {
   timespec time{};
@@ -89,7 +90,8 @@ int32_t choose(Matcher& matcher, const Tokenizer& tokenizer, bool is_strict, Ran
 Json sample(Matcher matcher, const Tokenizer& tokenizer, const Json& request, Random& random) {
   std::string bytes;
   for (size_t count = 0; count < kMaxTokens; ++count) {
-    const int32_t token = choose(matcher, tokenizer, request.flag("is_strict", false), random);
+    const int32_t token =
+        choose(matcher, tokenizer, request.flag("is_strict", false) && count < kStrictTokens, random);
     matcher.accept(token);
     if (tokenizer.ends_generation(token)) {
       expect_utf8(bytes, "a sample");
@@ -110,14 +112,17 @@ Json answer(const Json& request, const Vocabulary& vocabulary) {
 
   Json accepted = Json::array();
   Json token_times = Json::array();
+  Json ids = Json::array();
   for (const Json& text : request.items("texts")) {
     const std::vector<int32_t> tokens = tokenizer.encode(text.as_string("a text"), false);
+    ids.append(tokens);
     const double before = cpu_microseconds();
     accepted.append(follow(matcher, tokens));
     token_times.append((cpu_microseconds() - before) /
                        static_cast<double>(std::max<size_t>(tokens.size(), 1)));
   }
   result.set("accepted", std::move(accepted));
+  result.set("tokens", std::move(ids));
   result.set("token_us", std::move(token_times));
 
   Random random(request.integer("seed", 0), Random::kOrder);

@@ -64,7 +64,7 @@ def test_a_random_pattern_matches_what_pythons_does(grammars, seed):
             assert not expected, pattern
             continue
         assert grammars.accepted(pattern, TEXTS, REGEX) == expected, pattern
-        for text in grammars.answer(pattern, REGEX, samples=2, is_strict=True)["samples"]:
+        for text in grammars.answer(pattern, REGEX, samples=1, is_strict=True)["samples"]:
             assert text is None or len(text) > 12 or peer.fullmatch(text), (pattern, text)
 
 

@@ -263,3 +263,10 @@ def inside(schema):
 )
 def test_a_bad_schema_is_refused_with_its_cause_and_place(grammars, schema, message):
     assert message in grammars.error(schema)
+
+
+def test_a_long_string_ends_exactly_within_its_lengths(grammars):
+    schema = {"type": "string", "minLength": 30, "maxLength": 60}
+    texts = [json.dumps(("aé" * 40)[:length], ensure_ascii=False) for length in range(70)]
+    assert grammars.accepted(schema, texts) == texts[30:61]
+    expect_valid(schema, grammars.samples(schema, count=5, is_strict=True))

@@ -138,7 +138,7 @@ void Automaton::allow_named(State state, uint32_t first, uint32_t count, uint32_
 
 std::span<const uint32_t> Automaton::mask(Expression expression, const TokenTrie& trie,
                                           std::span<const int32_t> reserved) {
-  const State state = state_of(expression);
+  const State state = state_of(expressions_.within_horizon(expression, trie.longest()));
   if (!facts_[state].mask.empty()) return facts_[state].mask;
 
   std::vector<uint32_t> mask = walk(state, trie);

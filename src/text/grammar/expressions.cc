@@ -254,6 +254,14 @@ Expression Expressions::before_dropping_space(Expression inner) {
   return intern(Kind::kFirstSpace, {{inner}}, 1);
 }
 
+Expression Expressions::within_horizon(Expression expression, uint32_t length) {
+  const bool is_sequence = nodes_[expression].kind == Kind::kSequence;
+  const Expression head = is_sequence ? word(expression, 0) : expression;
+  if (nodes_[head].kind != Kind::kRepeat || word(head, 2) <= length) return expression;
+  return sequence(repeat(word(head, 0), std::min(word(head, 1), length + 1)),
+                  is_sequence ? word(expression, 1) : kEmptyText);
+}
+
 bool Expressions::is_required(Expression list, size_t item) const {
   return word(list, nodes_[list].child_count + 1 + item) != 0;
 }

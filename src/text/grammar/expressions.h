@@ -137,6 +137,10 @@ class Expressions {
   // All bytes that can start it, and perhaps others.
   ByteSet first_bytes(Expression expression) const { return nodes_[expression].first; }
 
+  // One that allows the same `length` bytes next. It forgets a count that so few cannot exhaust, so that the
+  // places in a long string of limited length share a mask.
+  Expression within_horizon(Expression expression, uint32_t length);
+
   // What may follow `byte`.
   Expression derive(Expression expression, uint8_t byte);
 

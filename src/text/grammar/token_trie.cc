@@ -43,6 +43,7 @@ TokenTrie::TokenTrie(const tokenizers::Tokenizer& tokenizer)
     if (tokenizer.ends_generation(token)) end_tokens_.push_back(token);
     const std::string_view bytes = text_of_token(tokenizer, token);
     if (bytes.empty()) continue;
+    longest_ = std::max(longest_, static_cast<uint32_t>(bytes.size()));
     entries.push_back({bytes, static_cast<uint32_t>(token), plain_length(bytes, plain)});
     for (size_t length = entries.back().length; length <= kLong; ++length) allow(plain_masks_[length], token);
   }

@@ -43,6 +43,9 @@ class TokenTrie {
   std::span<const Twin> twins() const { return twins_; }
   std::span<const uint32_t> end_tokens() const { return end_tokens_; }
 
+  // The most bytes in a token, or in a token's name.
+  uint32_t longest() const { return longest_; }
+
   // The vocabulary's size. Masks have a bit for it.
   uint32_t no_token() const { return no_token_; }
 
@@ -59,6 +62,7 @@ class TokenTrie {
   void add_nodes(std::span<const Entry> sorted);
 
   uint32_t no_token_;
+  uint32_t longest_ = 1 + kTokenDigits;
   std::vector<Node> nodes_;
   std::vector<Twin> twins_;
   std::vector<uint32_t> end_tokens_;
