@@ -15,8 +15,9 @@ from typing import Any
 
 import gguf
 import llguidance
-from harness import print_heading, print_row
 from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from harness import print_heading, print_row
 
 Schema = dict[str, Any]
 PROSE = (

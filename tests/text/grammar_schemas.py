@@ -1,4 +1,4 @@
-"""Schemas as Pydantic and Zod write them, each with valid values, and random ones."""
+"""Schemas as Pydantic and Zod write them, each with valid values, and random schemas and patterns."""
 
 import datetime
 import decimal
@@ -226,3 +226,39 @@ def random_schema(generator, depth=0, may_refer=False):
     if "properties" in schema or "patternProperties" in schema:
         schema.setdefault("additionalProperties", True)
     return schema
+
+
+ATOMS = [
+    "a",
+    "b",
+    "é",
+    ".",
+    "[ab]",
+    "[^a]",
+    "[a-é]",
+    "[0-9]",
+    r"[\w\W]",
+    r"\D",
+    r"\S",
+    r"[^\s\d]",
+    r"\x61",
+    "🙂",
+]
+COUNTS = ["", "", "", "*", "+", "?", "{2}", "{0,2}", "{2,}", "*?", "{1,3}?"]
+
+
+def random_pattern(generator, depth=0, has_assertions=True):
+    def part():
+        choice = generator.random()
+        if has_assertions and choice < 0.1:
+            return generator.choice("^$")
+        if depth < 2 and has_assertions and choice < 0.3:
+            opener, count = generator.choice([("(?=", ""), ("(?!", ""), ("(?:", "?"), ("(", "")])
+            return f"{opener}{random_pattern(generator, depth + 1)}){count}"
+        if depth < 2 and choice < 0.45:
+            return f"({random_pattern(generator, depth + 1, False)}){generator.choice(COUNTS)}"
+        return generator.choice(ATOMS) + generator.choice(COUNTS)
+
+    return "|".join(
+        "".join(part() for _ in range(generator.randint(0, 3))) for _ in range(generator.choice([1, 1, 2]))
+    )

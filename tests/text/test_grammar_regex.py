@@ -7,44 +7,11 @@ import re
 
 import pytest
 import regex
+from grammar_schemas import random_pattern
 from grammars import CHOICES, REGEX
 
 TEXTS = ["".join(letters) for size in range(5) for letters in itertools.product("abé", repeat=size)]
 TEXTS += ["1", "a1", "_", " ", "a b", "🙂", "a🙂", '"', "\\", "\t"]
-ATOMS = [
-    "a",
-    "b",
-    "é",
-    ".",
-    "[ab]",
-    "[^a]",
-    "[a-é]",
-    "[0-9]",
-    r"[\w\W]",
-    r"\D",
-    r"\S",
-    r"[^\s\d]",
-    r"\x61",
-    "🙂",
-]
-COUNTS = ["", "", "", "*", "+", "?", "{2}", "{0,2}", "{2,}", "*?", "{1,3}?"]
-
-
-def random_pattern(generator, depth=0, has_assertions=True):
-    def part():
-        choice = generator.random()
-        if has_assertions and choice < 0.1:
-            return generator.choice("^$")
-        if depth < 2 and has_assertions and choice < 0.3:
-            opener, count = generator.choice([("(?=", ""), ("(?!", ""), ("(?:", "?"), ("(", "")])
-            return f"{opener}{random_pattern(generator, depth + 1)}){count}"
-        if depth < 2 and choice < 0.45:
-            return f"({random_pattern(generator, depth + 1, False)}){generator.choice(COUNTS)}"
-        return generator.choice(ATOMS) + generator.choice(COUNTS)
-
-    return "|".join(
-        "".join(part() for _ in range(generator.randint(0, 3))) for _ in range(generator.choice([1, 1, 2]))
-    )
 
 
 def pythons(pattern):
@@ -88,7 +55,7 @@ def test_a_schemas_pattern_is_searched_for_in_the_decoded_string(grammars, seed)
     "pattern", [r"\p{L}+", r"\P{L}+", r"[\p{Lu}\p{Nd}]+", r"\p{Script=Greek}+", r"\p{Extended_Pictographic}"]
 )
 def test_a_property_has_unicodes_characters(grammars, pattern):
-    texts = [*"aZé5٣ΩЖ中_ 🙂𐐀", "λόγος"]  # noqa: RUF001
+    texts = [*"aZé5٣ΩЖ中_ 🙂𐐀", "λόγος"]
     assert grammars.accepted(pattern, texts, REGEX) == [
         text for text in texts if regex.fullmatch(pattern, text)
     ]

@@ -270,3 +270,9 @@ def test_a_long_string_ends_exactly_within_its_lengths(grammars):
     texts = [json.dumps(("aé" * 40)[:length], ensure_ascii=False) for length in range(70)]
     assert grammars.accepted(schema, texts) == texts[30:61]
     expect_valid(schema, grammars.samples(schema, count=5, is_strict=True))
+
+
+def test_a_time_without_an_offset_goes_by_its_pattern(grammars):
+    schema = {"type": "string", "format": "time", "pattern": r"^\d\d:\d\d$"}
+    assert grammars.accepted(schema, ['"12:30"', '"12:30:00Z"']) == ['"12:30"']
+    assert grammars.accepted({"format": "duration"}, ['"PT1H5S"', '"P"', '"P1DT"']) == ['"PT1H5S"']

@@ -13,6 +13,7 @@ constexpr size_t kStepsPerState = 128;
 
 // Beyond so many states, proving that longer plain tokens fit would cost more than trying them.
 constexpr size_t kMaxPlainStates = 128;
+constexpr size_t kMaxNewPlainStates = 512;  // With those in the middle of a character.
 
 bool add_once(std::vector<uint32_t>& list, uint32_t value) {
   if (std::find(list.begin(), list.end(), value) != list.end()) return false;
@@ -77,12 +78,14 @@ void Automaton::follow_plain(State state, State character, std::vector<State>& r
 // A length up to which every text of plain characters fits.
 uint8_t Automaton::plain_length(State state) {
   std::vector<State> seen{state};
+  const size_t most_states = facts_.size() + kMaxNewPlainStates;
   size_t done = 0;
   for (uint8_t length = 0;; ++length) {
     if (done == seen.size()) return TokenTrie::kLong;
     if (length + 1 == TokenTrie::kLong || seen.size() > kMaxPlainStates) return length;
     for (const size_t end = seen.size(); done < end; ++done) {
       if (facts_[seen[done]].after_plain.empty()) {
+        if (facts_.size() > most_states) return length;
         std::vector<State> reached;
         follow_plain(seen[done], plain_, reached);
         facts_[seen[done]].after_plain = std::move(reached);

@@ -102,14 +102,19 @@ Expression SchemaCompiler::characters(const Conjunction& conjunction, const Stri
   for (const Json* schema : conjunction.schemas) {
     min = std::max(min, count_of(*schema, "minLength", 0));
     max = std::min(max, count_of(*schema, "maxLength", kUnbounded));
-    if (schema->has("pattern"))
-      keep_only(pattern(*schema, "pattern", schema->string("pattern"), style.spelling));
+    const Expression own = schema->has("pattern")
+                               ? pattern(*schema, "pattern", schema->string("pattern"), style.spelling)
+                               : any_text;
+    keep_only(own);
     if (!schema->has("format")) continue;
 
-    // Zod names formats of its own, such as "cuid", and defines each by the pattern beside it.
+    // Zod defines a format by the pattern beside it. That may be one of its own, such as "cuid", or have
+    // nothing in common with the standard's, as its "time", which has no offset.
     const std::string& format = schema->string("format");
     const std::optional<std::string> source = format_pattern(format);
-    if (source && !source->empty()) keep_only(pattern(*schema, "format", *source, style.spelling));
+    const Expression standard =
+        source && !source->empty() ? pattern(*schema, "format", *source, style.spelling) : any_text;
+    if (own == any_text || format != "time" || store_.both(own, standard) != kNothing) keep_only(standard);
     if (!source && !schema->has("pattern") && !schema->has("allOf") && !is_number_format(format))
       document_.refuse(*schema, "format", text("\"{}\" is not supported", format));
   }

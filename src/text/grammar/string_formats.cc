@@ -22,10 +22,10 @@ constexpr Format kFormats[] = {
     {"date", R"(<_year>-<_day>|(\d\d<_fourth>|<_fourth>00)-02-29)"},
     {"time", R"(<_clock>:[0-5]\d(\.\d{1,9})?(Z|[+-]<_clock>))"},
     {"date-time", "<date>T<time>"},
+    // ISO 8601. RFC 3339 skips no unit, so it would turn the 5 of "PT1H5S" into minutes.
     {"_count", R"(\d{1,5})"},
-    {"_hours", "T(<_count>H(<_count>M(<_count>S)?)?|<_count>M(<_count>S)?|<_count>S)"},
-    {"_years", "<_count>Y(<_count>M(<_count>D)?)?|<_count>M(<_count>D)?|<_count>D"},
-    {"duration", "P(<_years><_hours>?|<_hours>|<_count>W)"},
+    {"_hours", R"(T(?=\d)(<_count>H)?(<_count>M)?(<_count>S)?)"},
+    {"duration", "P(?=.)((<_count>Y)?(<_count>M)?(<_count>D)?<_hours>?|<_count>W)"},
 
     // RFC 1123. A label with "--" in its third place would have to be valid Punycode.
     {"_label", "[a-zA-Z0-9](-?[a-zA-Z0-9]){0,30}"},
