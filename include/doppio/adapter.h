@@ -10,7 +10,8 @@ extern "C" {
 
 typedef struct doppio_adapter_options {
   size_t struct_size;
-  /* The tokens in a sample. 0: 512, or fewer if the model's context or the text is shorter. */
+  /* The tokens in a sample. 0: 512, or fewer if the model's context or the text is shorter; with
+   * conversations, as many as the longest has. */
   uint32_t context;
   uint32_t rank; /* 0: 8. */
   double alpha;  /* An update is multiplied by alpha / rank. 0: the rank. */
@@ -19,6 +20,9 @@ typedef struct doppio_adapter_options {
   size_t module_count;
   /* An adapter to train further, which has its own rank, alpha and modules; may be NULL. */
   const char* start;
+  /* Not zero: the text is conversations, as JSON lines or one JSON array, in a form that docs/lora.md lists.
+   * They go through the model's chat template, and only the assistant's replies are predicted. */
+  int has_conversations;
 } doppio_adapter_options;
 
 /* Trains a LoRA adapter for the language model at `path` to predict `text`, and writes it in PEFT's format to

@@ -20,6 +20,7 @@ struct AdapterOptions {
   double alpha = 0;
   std::vector<std::string> modules = {};
   std::string start = {};
+  bool has_conversations = false;
 };
 
 inline TrainResult train_adapter(const std::string& path, const std::string& output_path,
@@ -36,6 +37,7 @@ inline TrainResult train_adapter(const std::string& path, const std::string& out
   raw.modules = modules.data();
   raw.module_count = modules.size();
   raw.start = adapter.start.empty() ? nullptr : adapter.start.c_str();
+  raw.has_conversations = adapter.has_conversations ? 1 : 0;
 
   const detail::RawTrainOptions training(options);
   const doppio_train_report* report = nullptr;

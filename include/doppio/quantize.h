@@ -37,6 +37,8 @@ typedef struct doppio_quantize_options {
   /* For a language model: the path of an importance matrix, in GGUF or llama.cpp's .dat format; may be NULL.
    */
   const char* imatrix;
+  /* For a language model: a LoRA adapter whose updates are added to the weights first; may be NULL. */
+  const char* adapter;
 } doppio_quantize_options;
 
 /* Writes a copy of a model with smaller weights: ONNX for ONNX, and GGUF for a language model. The output is

@@ -20,6 +20,7 @@ struct QuantizeOptions {
   double max_error = 0;
   std::function<bool(const QuantizeProgress&)> progress = nullptr;  // True cancels.
   std::string imatrix = {};
+  std::string adapter = {};
 };
 
 // See doppio_quantize().
@@ -36,6 +37,7 @@ inline void quantize(const std::string& path, const std::string& output_path,
   raw.bits_per_weight = options.bits_per_weight;
   raw.max_error = options.max_error;
   raw.imatrix = options.imatrix.empty() ? nullptr : options.imatrix.c_str();
+  raw.adapter = options.adapter.empty() ? nullptr : options.adapter.c_str();
   raw.user = const_cast<QuantizeOptions*>(&options);
   if (options.progress) {
     raw.progress = [](void* user, const QuantizeProgress* progress) {

@@ -113,6 +113,28 @@ DOPPIO_API doppio_status doppio_train(const char* path, const char* output_path,
                                       const doppio_train_options* options,
                                       const doppio_train_report** report);
 
+/* Labelled texts are in a file, or in two lists. */
+typedef struct doppio_classifier_data {
+  size_t struct_size;
+  const char* table; /* The path of a CSV file with a header. */
+  /* Its columns' names. NULL finds one by the usual names, such as "text" and "label". */
+  const char* text_column;
+  const char* label_column;
+  const doppio_string* texts;
+  const char* const* labels;
+  size_t count;
+  uint32_t max_tokens; /* Where a text is cut. 0: where the model's files say. */
+} doppio_classifier_data;
+
+/* Trains the text encoder at `path`, a hub folder or an ONNX file, to tell the labels apart, and writes an
+ * ONNX classifier that carries its tokeniser and the labels' names. The last two arguments are as for
+ * doppio_train(), but a batch is by default 8 texts, AdamW's rate is 0.00005 unless only the head is trained,
+ * and the loss, the classes, the labels and the preprocessor must be left unset. */
+DOPPIO_API doppio_status doppio_train_classifier(const char* path, const char* output_path,
+                                                 const doppio_classifier_data* data,
+                                                 const doppio_train_options* options,
+                                                 const doppio_train_report** report);
+
 #ifdef __cplusplus
 }
 #endif

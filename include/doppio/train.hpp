@@ -171,6 +171,41 @@ inline TrainResult train(const std::string& path, const std::string& output_path
   return detail::to_result(*report);
 }
 
+// See doppio_classifier_data.
+struct ClassifierData {
+  std::string table = {};
+  std::string text_column = {};
+  std::string label_column = {};
+  std::vector<std::string> texts = {};
+  std::vector<std::string> labels = {};
+  std::uint32_t max_tokens = 0;
+};
+
+// See doppio_train_classifier().
+inline TrainResult train_classifier(const std::string& path, const std::string& output_path,
+                                    const ClassifierData& data, const TrainOptions& options = {}) {
+  if (data.texts.size() != data.labels.size())
+    throw Error(DOPPIO_ERROR_INVALID_ARGUMENT, "each text needs one label");
+  std::vector<doppio_string> texts;
+  std::vector<const char*> labels;
+  for (const std::string& text : data.texts) texts.push_back({text.data(), text.size()});
+  for (const std::string& label : data.labels) labels.push_back(label.c_str());
+  doppio_classifier_data raw{};
+  raw.struct_size = sizeof raw;
+  raw.table = data.table.empty() ? nullptr : data.table.c_str();
+  raw.text_column = data.text_column.empty() ? nullptr : data.text_column.c_str();
+  raw.label_column = data.label_column.empty() ? nullptr : data.label_column.c_str();
+  raw.texts = texts.data();
+  raw.labels = labels.data();
+  raw.count = texts.size();
+  raw.max_tokens = data.max_tokens;
+
+  const detail::RawTrainOptions training(options);
+  const doppio_train_report* report = nullptr;
+  detail::check(doppio_train_classifier(path.c_str(), output_path.c_str(), &raw, training.get(), &report));
+  return detail::to_result(*report);
+}
+
 }  // namespace v1
 }  // namespace doppio
 

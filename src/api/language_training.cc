@@ -1,11 +1,13 @@
-// doppio_train_adapter().
+// doppio_train_adapter() and doppio_train_classifier().
 #include <doppio/language.h>
 
 #include "api/handles.h"
 #include "api/hub.h"
 #include "api/options.h"
+#include "api/task_loader.h"
 #include "api/train.h"
 #include "tasks/adapter_training.h"
+#include "tasks/classifier_training.h"
 
 namespace doppio::api {
 namespace {
@@ -36,8 +38,40 @@ tasks::AdapterTraining read_adapter_training(const std::string& model, std::stri
           .alpha = given.alpha,
           .modules = std::move(modules),
           .text = characters,
+          .has_conversations = given.has_conversations != 0,
           .context = given.context,
           .notice = resolve(options).notice};
+}
+
+tasks::LabelledTexts read_labelled_texts(const doppio_classifier_data& data) {
+  if (data.table != nullptr) {
+    if (data.count != 0) reject("give a table or lists of texts and labels, not both");
+    const tasks::TableColumns columns = {data.text_column != nullptr ? data.text_column : "",
+                                         data.label_column != nullptr ? data.label_column : ""};
+    return within(data.table, [&] {
+      return tasks::read_table(characters_of(MappedFile::open(data.table)->bytes()), columns);
+    });
+  }
+  if (data.text_column != nullptr || data.label_column != nullptr) reject("only a table has columns");
+  tasks::LabelledTexts samples;
+  for (const doppio_string& words : span_of(data.texts, data.count, "list of texts"))
+    samples.texts.push_back(string_of(words));
+  for (const char* label : span_of(data.labels, data.count, "list of labels"))
+    samples.labels.emplace_back(&required(label, "label"));
+  return samples;
+}
+
+doppio_train_options read_classifier_options(const doppio_train_options* options) {
+  // transformers' own. The usual rate would undo what the encoder has learnt.
+  constexpr double kTuningRate = 5e-5;
+  doppio_train_options training = read_options(options);
+  if (training.loss != DOPPIO_LOSS_AUTOMATIC || training.new_classes != 0 || training.label_count != 0 ||
+      training.preprocessor != nullptr)
+    reject(
+        "a classifier's loss, classes and labels follow from its texts' labels, and it has no preprocessor");
+  if (training.learning_rate == 0 && training.optimizer == DOPPIO_OPTIMIZER_ADAMW && training.head_only == 0)
+    training.learning_rate = kTuningRate;
+  return training;
 }
 
 }  // namespace
@@ -57,6 +91,30 @@ doppio_status doppio_train_adapter(const char* path, const char* output_path, do
     job.open = [&](doppio::train::Job& running) {
       return doppio::tasks::open_adapted(
           running, read_adapter_training(path, characters, given, read_options(training.model)));
+    };
+    const doppio_train_report* result = train_model(std::move(job), training);
+    if (report != nullptr) *report = result;
+  });
+}
+
+doppio_status doppio_train_classifier(const char* path, const char* output_path,
+                                      const doppio_classifier_data* data, const doppio_train_options* options,
+                                      const doppio_train_report** report) {
+  using namespace doppio::api;
+  return guard([&] {
+    const doppio_classifier_data given = read_options(&required(data, "data"));
+    const doppio_train_options training = read_classifier_options(options);
+    const doppio::tasks::LabelledTexts samples = read_labelled_texts(given);
+
+    doppio::train::Job job = {&required(path, "path"), &required(output_path, "output's path")};
+    job.open = [&](doppio::train::Job& running) {
+      doppio_model_options on_host = read_options(training.model);
+      on_host.device = nullptr;
+      on_host.precision = DOPPIO_PRECISION_FP32;
+      on_host.ignore_engines = 1;
+      const TaskLoader loader(&on_host);
+      return doppio::tasks::open_classifier(running, loader,
+                                            {loader.locate(path), samples, given.max_tokens});
     };
     const doppio_train_report* result = train_model(std::move(job), training);
     if (report != nullptr) *report = result;

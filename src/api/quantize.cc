@@ -56,6 +56,7 @@ std::string rewrite(const std::string& path, const std::string& output_path,
   }
   if (options.bits_per_weight != 0 || options.max_error != 0) reject("an ONNX model takes no budget");
   if (options.imatrix != nullptr) reject("an ONNX model takes no importance matrix");
+  if (options.adapter != nullptr) reject("an ONNX model takes no adapter");
   if (options.sample_count > 0) required(options.samples, "list of samples");
   doppio_model_options model_options = read_options(options.model);
   // Only a model that loads is rewritten. Only one that is calibrated has to run.
@@ -107,6 +108,9 @@ void convert_language_model(const std::string& path, const std::string& output_p
        .bits_per_weight = options.bits_per_weight,
        .largest_error = options.max_error,
        .threads = model.threads != 0 ? model.threads : available_cores(),
+       .adapter = options.adapter != nullptr
+                      ? std::optional(locate_path(options.adapter, hub::Need::kAdapter, model))
+                      : std::nullopt,
        .notice = notice,
        .progress = progress});
 }

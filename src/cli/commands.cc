@@ -132,15 +132,16 @@ const std::vector<Command>& commands() {
        .summary = "write a copy of a model with smaller weights",
        .description =
            "A language model, which is a GGUF file or a Hugging Face folder, becomes a GGUF file of the "
-           "given type, such as q4_k_m; it prints each type's size and error. An ONNX model becomes one that "
+           "given type, such as q4_k_m, with any --adapter merged into it; it prints each type's size and "
+           "error. An ONNX model becomes one that "
            "computes in 8 bits; "
            "it prints how far the outputs are from the original's. With samples, Conv, MatMul "
            "and Gemm get ranges that are calibrated on them. With none, MatMul and Gemm find their ranges "
            "on each run. A sample is a folder with NAME.npy or input_N.pb for each input, or a file for a "
            "model with one input, or [NAME=]FILE for each of several.",
        .example = "doppio quantize resnet50.onnx resnet50-int8.onnx images/*.npy --type int8",
-       .flags = {"type", "imatrix", "bits", "max-error", "dynamic", "shape", "threads", "memory-limit",
-                 "nesting-limit", "json"}},
+       .flags = {"type", "imatrix", "adapter", "bits", "max-error", "dynamic", "shape", "threads",
+                 "memory-limit", "nesting-limit", "json"}},
       imatrix_command(),
   };
   return table;

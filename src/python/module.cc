@@ -135,6 +135,7 @@ void quantize(const std::string& path, const std::string& output_path, const py:
   options.sample_count = samples.views.size();
   options.type = find_text(settings, "type");
   options.imatrix = find_text(settings, "imatrix");
+  options.adapter = find_text(settings, "adapter");
   read(settings, "bits_per_weight", options.bits_per_weight);
   read(settings, "max_error", options.max_error);
   options.progress = [](void* user, const doppio_quantize_progress* now) {

@@ -231,9 +231,30 @@ void train_adapter(const std::string& path, const std::string& output_path, std:
   read(settings, "context", adapter.context);
   read(settings, "rank", adapter.rank);
   read(settings, "alpha", adapter.alpha);
+  read(settings, "has_conversations", adapter.has_conversations);
   Training(settings, observer, follows)
       .run(doppio_train_adapter, path.c_str(), output_path.c_str(), doppio_string{text.data(), text.size()},
            &adapter);
+}
+
+void train_classifier(const std::string& path, const std::string& output_path, const py::dict& settings,
+                      py::handle observer, bool follows) {
+  std::vector<doppio_string> texts;
+  for (const py::handle text : settings["texts"]) {
+    const auto words = text.cast<std::string_view>();
+    texts.push_back({words.data(), words.size()});
+  }
+  const std::vector<const char*> labels = find_texts(settings, "text_labels");
+  auto data = zeroed<doppio_classifier_data>();
+  data.table = find_text(settings, "table");
+  data.text_column = find_text(settings, "text_column");
+  data.label_column = find_text(settings, "label_column");
+  data.texts = texts.data();
+  data.labels = labels.data();
+  data.count = std::min(texts.size(), labels.size());
+  read(settings, "max_tokens", data.max_tokens);
+  Training(settings, observer, follows)
+      .run(doppio_train_classifier, path.c_str(), output_path.c_str(), &data);
 }
 
 // `name` chooses among the arrays of a .npz file.
@@ -260,7 +281,10 @@ void bind_training(py::module_& module) {
       .def("describe", &Network::describe)
       .def("save", &Network::save);
   py::class_<Ranks>(module, "Ranks", py::module_local()).def(py::init()).def("describe", &Ranks::describe);
-  module.def("train", train).def("train_adapter", train_adapter).def("map_tensor", map_tensor);
+  module.def("train", train)
+      .def("train_adapter", train_adapter)
+      .def("train_classifier", train_classifier)
+      .def("map_tensor", map_tensor);
 }
 
 }  // namespace doppio::python

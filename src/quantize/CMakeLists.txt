@@ -8,6 +8,7 @@ doppio_component(quantize
     importance.cc
     input_probe.cc
     language.cc
+    merge.cc
     mixes.cc
     packing.cc
     products.cc

@@ -12,6 +12,7 @@
 #include "models/folder/rearrangement.h"
 #include "quantize/blocks.h"
 #include "quantize/importance.h"
+#include "quantize/merge.h"
 #include "quantize/mixes.h"
 #include "text/tokenizer/keys.h"
 #include "text/tokenizer/tokenizer.h"
@@ -104,6 +105,7 @@ class Job {
       importance_ = within(*options_.importance, [&] { return Importance(*options_.importance); });
     const PendingFile rehearsal(output_path);  // Choosing planes is slow, so fail before it.
     check_tokenizer();
+    if (options_.adapter) merge_adapter(index_, *options_.adapter);
     models::stack_experts(index_);
     choose_encodings();
     if (options_.largest_error > 0) meet_error_budget();

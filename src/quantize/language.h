@@ -25,6 +25,7 @@ struct LanguageOptions {
   double bits_per_weight = 0;                  // "adaptive" takes exactly one of these.
   double largest_error = 0;
   int threads = 1;
+  std::optional<std::string> adapter = {};  // The folder of one to merge.
   std::function<void(const std::string&)> notice;
   std::function<void(const Progress&)> progress;  // It may throw, to stop.
 };

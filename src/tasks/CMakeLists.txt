@@ -4,6 +4,8 @@ doppio_component(tasks
     batch_graph.cc
     chat.cc
     classifier.cc
+    classifier_export.cc
+    classifier_training.cc
     conversation.cc
     detections.cc
     detector.cc
@@ -12,9 +14,11 @@ doppio_component(tasks
     image_encoder.cc
     image_model.cc
     importance.cc
+    labelled_texts.cc
     model_source.cc
     perplexity.cc
     probabilities.cc
+    reply_samples.cc
     runner.cc
     sentence_modules.cc
     speech/checkpoint_network.cc
@@ -28,5 +32,6 @@ doppio_component(tasks
     text_model.cc
     text_settings.cc
     towers.cc
+    training_conversations.cc
   USES chat generate media quantize train
   LINKS system::xxhash)

@@ -1,4 +1,4 @@
-// A language model, a LoRA adapter and a text, made ready for the training loop.
+// A language model, a LoRA adapter and a text or conversations, made ready for the training loop.
 #pragma once
 
 #include "models/decoder_graph.h"
@@ -16,6 +16,7 @@ struct AdapterTraining {
   std::vector<std::string> modules;
 
   std::string_view text;
+  bool has_conversations;
   int64_t context;  // The tokens in a sample.
   std::function<void(const std::string&)> notice;
 };

@@ -5,6 +5,7 @@ doppio_component(train
     checkpoint.cc
     data.cc
     exchange.cc
+    export.cc
     fit.cc
     layer_gradients.cc
     loss.cc

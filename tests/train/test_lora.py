@@ -347,3 +347,31 @@ def test_the_flags_are_refused_with_onnx(doppio, arguments, write_model):
     write_model("(float[1] x) => (float[1] y) { y = Relu(x) }")
     for command in (arguments, ["run", "model.onnx"], ["bench", "model.onnx"]):
         assert "of no use with an ONNX model" in doppio.error(*command, "--adapter=a", status=2)
+
+
+@pytest.mark.parametrize("case", ARCHITECTURES)
+def test_a_merged_file_gives_the_logits_of_pefts_merge(doppio, tmp_path, case):
+    model = write_model(case, tmp_path / "model")
+    adapted = write_adapter(model, tmp_path / "adapter")
+    # BitNet's layers round their weights, so a merge in PEFT is not the adapted model.
+    expected = logits_of(adapted if case == "bitnet" else adapted.merge_and_unload(), TOKENS)
+    doppio("quantize", "model", "plain.gguf", "--type=f16")
+    for source in ("model", "plain.gguf"):
+        doppio("quantize", source, "merged.gguf", "--type=f16", "--adapter=adapter")
+        assert (
+            error_of(run_logits(doppio, FP32, model="merged.gguf"), expected) < 1e-2
+        )  # The weights are float16.
+
+
+def test_a_merge_is_quantised_as_the_merged_folder_is(doppio, tmp_path, llama):
+    write_adapter(llama, tmp_path / "adapter").merge_and_unload().save_pretrained(tmp_path / "peft")
+    write_byte_tokenizer(tmp_path / "peft")
+    doppio("quantize", "peft", "expected.gguf", "--type=q8_0")
+    module = pytest.importorskip("doppio")
+    module.quantize(tmp_path / "model", tmp_path / "merged.gguf", type="q8_0", adapter=tmp_path / "adapter")
+    found, expected = (run_logits(doppio, FP32, model=name) for name in ("merged.gguf", "expected.gguf"))
+    assert error_of(found, expected) < 1e-3
+
+    write_model("llama", tmp_path / "wider", hidden_size=2 * SIZES["hidden_size"])
+    assert "is for another" in doppio.error("quantize", "wider", "no.gguf", "--type=f16", "--adapter=adapter")
+    assert not (tmp_path / "no.gguf").exists()

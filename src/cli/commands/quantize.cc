@@ -29,7 +29,7 @@ struct QuantizeFlags {
 };
 
 QuantizeFlags read_quantize_flags() {
-  refuse_flags({"imatrix"}, "an ONNX model");
+  refuse_flags({"imatrix", "adapter"}, "an ONNX model");
   if (was_given("bits") || was_given("max-error"))
     throw UsageError("--bits and --max-error need --type adaptive");
   return {model_options_from_flags(), FLAGS_dynamic, FLAGS_shape, FLAGS_json};

@@ -38,7 +38,8 @@ QuantizeOptions read_language_quantize_flags(Operands operands) {
   if (type == "adaptive" && (budgets != 1 || FLAGS_bits + FLAGS_max_error == 0)) {
     throw UsageError("--type adaptive needs either --bits or --max-error, above 0");
   }
-  return {type, {}, model_options_from_flags(), FLAGS_bits, FLAGS_max_error, nullptr, FLAGS_imatrix};
+  return {type,          {},           model_options_from_flags(), FLAGS_bits, FLAGS_max_error, nullptr,
+          FLAGS_imatrix, FLAGS_adapter};
 }
 
 class QuantizeReport {

@@ -31,7 +31,8 @@ DEFINE_string(loss, "auto",
               "LOSS (auto cross-entropy binary-cross-entropy squared-error): auto, cross-entropy, "
               "binary-cross-entropy or squared-error");
 DEFINE_string(optimizer, "adamw", "NAME (adamw sgd): adamw or sgd");
-DEFINE_double(learning_rate, 0, "X: by default, 0.001 for adamw and 0.01 for sgd");
+DEFINE_double(learning_rate, 0,
+              "X: by default, 0.01 for sgd and 0.001 for adamw, or 0.00005 on all of a text encoder");
 DEFINE_double(momentum, 0, "X: by default, none for sgd; for adamw it is beta1, by default 0.9");
 DEFINE_double(weight_decay, 0, "X: how strongly every trained weight is drawn to zero");
 DEFINE_double(clip, 0, "X: the most that the gradients' norm may be");
@@ -52,6 +53,8 @@ DEFINE_uint32(rank, 8, "N: the rank of a new adapter");
 DEFINE_double(alpha, 0, "X: a new adapter's updates are multiplied by X / rank; by default, X is the rank");
 DEFINE_string(modules, "",
               "NAMES: the matrices to adapt, such as q_proj,v_proj; by default, all in the layers");
+DEFINE_string(text_column, "", "NAME: the table's column of texts; by default one with a usual name");
+DEFINE_string(label_column, "", "NAME: the table's column of labels; by default one with a usual name");
 
 namespace doppio::cli {
 namespace {
@@ -139,7 +142,21 @@ AdapterJob read_adapter_job(Operands files) {
   for (const std::string& list : every_value("modules")) {
     for (const std::string& name : split(list, ',')) options.modules.push_back(name);
   }
-  return {read_document(files[0]), options};
+  std::string contents = read_document(files[0]);
+  options.has_conversations = holds_conversations(files[0], contents);
+  return {std::move(contents), options};
+}
+
+// The same for a text encoder.
+ClassifierData read_classifier_data(Operands files) {
+  refuse_preprocessing_flags("a table of texts");
+  refuse_flags({"targets", "loss", "classes", "rank", "alpha", "modules", "adapter"}, "a table of texts");
+  refuse_zero("context", FLAGS_context);
+  if (files.size() != 1) throw UsageError("train takes one table of texts");
+  return {.table = files[0],
+          .text_column = FLAGS_text_column,
+          .label_column = FLAGS_label_column,
+          .max_tokens = FLAGS_context};
 }
 
 // The same for an ONNX model.
@@ -236,11 +253,14 @@ void train_and_report(Operands operands, const TrainFlags& flags) {
   TrainOptions options = flags.training;
   const bool leads = options.ranks.index() == 0;
   const LocalModel model = resolve_model(operands[0], leads ? shown_pull() : PullOptions());
-  const bool adapts = is_language_model(model.path);
+  const bool classifies = is_table(operands[1]) || was_given("text-column") || was_given("label-column");
+  const bool adapts = !classifies && is_language_model(model.path);
   // An adapter records its base model, which others will find by its name.
   const std::string path = adapts ? operands[0] : model.path;
   const AdapterJob job = adapts ? read_adapter_job(operands.subspan(1)) : AdapterJob();
-  const TrainingData data = adapts ? TrainingData() : read_training_data(path, operands.subspan(1));
+  const ClassifierData table = classifies ? read_classifier_data(operands.subspan(1)) : ClassifierData();
+  const TrainingData data =
+      adapts || classifies ? TrainingData() : read_training_data(path, operands.subspan(1));
   options.labels = data.classes;
   options.preprocessor = data.preprocessor;
   if (!flags.curve.empty()) FileLedger::claim_output(flags.curve);
@@ -256,8 +276,9 @@ void train_and_report(Operands operands, const TrainFlags& flags) {
   TrainResult result;
   try {
     const Interruption interruption;
-    result = adapts ? train_adapter(path, flags.output, job.text, job.options, options)
-                    : doppio::train(path, flags.output, data.samples, options);
+    result = adapts       ? train_adapter(path, flags.output, job.text, job.options, options)
+             : classifies ? train_classifier(path, flags.output, table, options)
+                          : doppio::train(path, flags.output, data.samples, options);
   } catch (const Error& error) {
     watcher.wipe();
     if (!leads) throw Reported();
@@ -307,11 +328,13 @@ Command train_command() {
       .operands = "MODEL [NAME=]FILE...",
       .fewest_operands = 2,
       .most_operands = SIZE_MAX,
-      .summary = "train an ONNX model, or a language model's LoRA adapter",
+      .summary = "train an ONNX model, a classifier of texts, or a language model's LoRA adapter",
       .description =
           "Trains a model's weights so that its first output predicts --targets, and writes it as ONNX. Each "
           "FILE has a row for each sample. In their place, a folder may hold a sub-folder of images for each "
-          "class; the classes' names then go to OUT.labels. For a language model, FILE is a text, and OUT "
+          "class; the classes' names then go to OUT.labels. With a CSV file of texts and labels, a text "
+          "encoder becomes a classifier. For a language model, FILE is a text or conversations in JSON "
+          "lines, and OUT "
           "becomes a folder with a LoRA adapter. Ctrl-C saves a checkpoint. Under mpirun, each "
           "rank takes its own --batch samples in every step.",
       .example =
@@ -330,7 +353,8 @@ Command train_command() {
                 "precision",     "reference",     "memory-limit",
                 "nesting-limit", "profile",       "json",
                 "rank",          "alpha",         "modules",
-                "context",       "adapter"}};
+                "context",       "adapter",       "text-column",
+                "label-column"}};
 }
 
 }  // namespace doppio::cli

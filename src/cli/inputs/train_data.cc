@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <filesystem>
 
 #include "cli/inputs/inputs.h"
@@ -22,7 +24,25 @@ Model load_outline(const std::string& path) {
   return Model::load(path, options);
 }
 
+bool has_extension(const std::string& path, std::initializer_list<std::string_view> extensions) {
+  std::string own = fs::path(path).extension();
+  std::ranges::transform(own, own.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return std::ranges::count(extensions, own) > 0;
+}
+
 }  // namespace
+
+bool is_table(const std::string& path) { return has_extension(path, {".csv", ".tsv"}); }
+
+bool holds_conversations(const std::string& path, std::string_view contents) {
+  constexpr size_t kStart = 4096;
+  if (has_extension(path, {".json", ".jsonl", ".ndjson"})) return true;
+  contents = contents.substr(std::min(contents.find_first_not_of(" \t\r\n["), contents.size()), kStart);
+  const auto has_key = [&](std::string_view key) { return contents.find(key) != std::string_view::npos; };
+  return contents.starts_with('{') &&
+         std::ranges::any_of(
+             std::array{R"("messages")", R"("conversations")", R"("prompt")", R"("instruction")"}, has_key);
+}
 
 TrainingData read_image_folder(const std::string& model_path, const std::string& folder,
                                const PreprocessorOptions& options) {

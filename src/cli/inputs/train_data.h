@@ -20,4 +20,10 @@ TrainingData read_image_folder(const std::string& model_path, const std::string&
 TrainingData read_tensor_files(const std::string& model_path, Operands operands, const std::string& targets,
                                uint64_t memory_limit);
 
+// By its extension.
+bool is_table(const std::string& path);
+
+// By its extension, or because it starts as a JSON object with a conversation does.
+bool holds_conversations(const std::string& path, std::string_view contents);
+
 }  // namespace doppio::cli

@@ -35,7 +35,7 @@ from .quantization import QuantizeProgress, quantize, write_imatrix
 from .tasks import Classifier, Embedder, TruncationWarning, load_classifier, load_embedder
 from .tensor import Port, Tensor
 from .tokenizer import EncodedText, Tokenizer, load_tokenizer
-from .training import Epoch, Ranks, TrainReport, train, train_adapter
+from .training import Epoch, Ranks, TrainReport, train, train_adapter, train_classifier
 from .transcription import Segment, Transcriber, Transcript, load_transcriber
 
 __version__ = _native.version
@@ -101,5 +101,6 @@ __all__ = [
     "save_image",
     "train",
     "train_adapter",
+    "train_classifier",
     "write_imatrix",
 ]

@@ -96,6 +96,9 @@ def train(
     follows: bool,
     /,
 ) -> None: ...
+def train_classifier(
+    path: bytes, output_path: bytes, settings: dict[str, Any], observer: _Observer, follows: bool, /
+) -> None: ...
 def train_adapter(
     path: bytes,
     output_path: bytes,

@@ -38,17 +38,23 @@ def quantize(
     *,
     type: str = "int8",
     imatrix: FilePath | None = None,
+    adapter: FilePath | None = None,
     bits_per_weight: float = 0,
     max_error: float = 0,
     progress: Callable[[QuantizeProgress], object] | None = None,
     **options: Unpack[ModelOptions],
 ) -> None:
-    """Writes ONNX for ONNX, which `samples` calibrate, or GGUF for a language model, with `progress`."""
+    """Writes ONNX for ONNX, which `samples` calibrate, or GGUF for a language model, with `progress`.
+
+    `adapter` is a LoRA adapter to merge into a language model.
+    """
     refuse_unknown(options, ModelOptions.__optional_keys__)
     settings = native_options(options)
     settings.update(type=encode_name(type), bits_per_weight=bits_per_weight, max_error=max_error)
     if imatrix is not None:
         settings["imatrix"] = encode_path(imatrix)
+    if adapter is not None:
+        settings["adapter"] = encode_path(adapter)
 
     def report(*figures: Any) -> None:
         if progress is not None:

@@ -1,9 +1,11 @@
-"""Training an ONNX model, a network, or an adapter for a language model."""
+"""Training an ONNX model, a network, a classifier of texts, or an adapter for a language model."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -189,10 +191,18 @@ def train(
     return observer.report
 
 
+def _encode_data(data: str | os.PathLike[str] | Iterable[Mapping[str, Any]]) -> bytes:
+    if isinstance(data, str):
+        return data.encode()
+    if isinstance(data, os.PathLike):
+        return Path(data).read_bytes()
+    return json.dumps([dict(conversation) for conversation in data]).encode()
+
+
 def train_adapter(
     path: FilePath,
     output_path: FilePath,
-    text: str,
+    text: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
     *,
     context: int | None = None,
     rank: int | None = None,
@@ -204,7 +214,9 @@ def train_adapter(
 ) -> TrainReport:
     """Trains a LoRA adapter for a language model to predict `text`, and writes it as a folder for PEFT.
 
-    Its own options are doppio_adapter_options' in <doppio/language.h>, and the others are as for `train`.
+    In place of a string it takes conversations, of which it learns the assistant's replies: dictionaries such
+    as {"messages": [...]}, or the pathlib.Path of a file with one on each line.
+    Its own options are doppio_adapter_options' in <doppio/adapter.h>, and the others are as for `train`.
     """
     sizes = {"context": context, "rank": rank, "alpha": alpha}
     refuse_zeros(sizes, sizes)
@@ -213,6 +225,44 @@ def train_adapter(
         settings.update({name: size or 0 for name, size in sizes.items()}, modules=_encode_names(modules))
         if start is not None:
             settings["start"] = encode_path(start)
+        settings["has_conversations"] = not isinstance(text, str)
         paths = encode_path(path), encode_path(output_path)
-        _native.train_adapter(*paths, text.encode(), settings, observer, bool(progress))
+        _native.train_adapter(*paths, _encode_data(text), settings, observer, bool(progress))
+    return observer.report
+
+
+def train_classifier(
+    path: FilePath,
+    output_path: FilePath,
+    data: FilePath | Iterable[tuple[str, str | int]],
+    *,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    max_tokens: int | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[TrainOptions],
+) -> TrainReport:
+    """Trains a text encoder to tell labels apart, and writes an ONNX model for `Classifier`.
+
+    `data` is the path of a CSV file, or pairs of a text and its label. The other options are as for `train`.
+    """
+    refuse_zeros({"max_tokens": max_tokens}, ("max_tokens",))
+    pairs = [] if isinstance(data, str | os.PathLike) else list(data)
+    for number, (text, label) in enumerate(pairs, 1):
+        if not isinstance(text, str) or not isinstance(label, str | Integral):
+            raise TypeError(f"pair {number} must be a string and a string or an integer: {text!r}, {label!r}")
+    columns = {"text_column": text_column, "label_column": label_column}
+    observer = _Observer(progress)
+    with _settings_for(output_path, options) as settings:
+        settings.update(
+            {name: encode_name(column) for name, column in columns.items() if column is not None},
+            texts=[text.encode() for text, _ in pairs],
+            text_labels=_encode_names([str(label) for _, label in pairs]),
+            max_tokens=max_tokens or 0,
+        )
+        if isinstance(data, str | os.PathLike):
+            settings["table"] = encode_path(data)
+        _native.train_classifier(
+            encode_path(path), encode_path(output_path), settings, observer, bool(progress)
+        )
     return observer.report
