@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "formats/model_file.h"
 #include "tasks/model_source.h"
 
 namespace doppio::tasks {
