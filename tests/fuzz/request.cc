@@ -12,11 +12,11 @@ namespace fs = std::filesystem;
 using namespace doppio::serve;
 
 constexpr int kMostPolls = 1000;
-constexpr const char* kTemplate =
-    "{{ tools | length if tools }}{% for m in messages %}<think>{{ m.reasoning_content }}</think>{{ "
-    "m.content }}"
-    "{% for c in m.tool_calls or [] %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor "
-    "%}";
+constexpr const char* kTemplate = R"({% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}
+{%- for m in messages %}<think>{{ m.reasoning_content }}</think>{{ m.content }}
+{%- for call in m.tool_calls or [] %}<tool_call>
+{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+</tool_call>{% endfor %}{% endfor %})";
 
 // It leaves before a request has taken long.
 class ImpatientClient final : public Client {
@@ -44,7 +44,7 @@ Settings make_settings() {
   Settings settings{};
   settings.models = list_folder_of_models(folder);
   settings.folder = folder;
-  settings.options.context = 128;
+  settings.options.context = 256;
   settings.options.model.threads = 1;
   settings.options.model.notice = [](const char*) {};
   settings.max_batch = 1;
