@@ -43,7 +43,8 @@ Json describe_error(const Refusal& refusal, std::string_view path) {
     // Agents look for these words, and then shorten their history.
     if (refusal.code == kTooLong) error.set("message", "prompt is too long: " + message);
     // With this, a client that asked the server to keep its history sends all of it each time instead.
-    if (refusal.parameter == "thread") error.set("details", Json::object({{"error_code", "thread_unsupported_request"}}));
+    if (refusal.parameter == "thread")
+      error.set("details", Json::object({{"error_code", "thread_unsupported_request"}}));
     return Json::object({{"type", "error"}, {"error", error}});
   }
   if (path == "/tokenize" || path == "/detokenize") {

@@ -77,7 +77,8 @@ Json standard_schema(const Field& schema) {
       if (!value.is_unset()) result.set(key, split_types(value.string()));
     } else if (key == "properties" && value.is_object()) {
       Json properties = Json::object();
-      for (const auto& [name, property] : value.members(kMostTools)) properties.set(name, standard_schema(property));
+      for (const auto& [name, property] : value.members(kMostTools))
+        properties.set(name, standard_schema(property));
       result.set(key, std::move(properties));
     } else if (value || key == "const" || key == "default") {
       result.set(key, value.json());
