@@ -12,6 +12,9 @@ enum class Element { kFloat32, kFloat16, kBfloat16, kInt8, kFloat8 };
 // The kernels read an 8-bit float, E4M3, as this much less than it is.
 constexpr float kFloat8Unit = 256;
 
+// In a product of up to so many rows, each gets the bits that it would get alone.
+constexpr int kShortNarrowRows = 3;
+
 // sums (+)= a [rows,depth] x b [depth,panel_width], where b's numbers are widened as they are read.
 struct NarrowProduct {
   Element element;

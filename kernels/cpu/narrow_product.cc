@@ -13,8 +13,8 @@ constexpr int64_t kLineBytes = 64;
 template <typename T, int kRows>
 void multiply_tile(const NarrowProduct& product, int64_t first_row) {
   // A short tile keeps several sums for each result, or it would wait on the adder.
-  constexpr int kChains = kRows == 1 ? 4 : kRows <= 3 ? 2 : 1;
-  constexpr int kUnrolled = kChains > 2 ? kChains : 2;
+  constexpr int kChains = kRows <= kShortNarrowRows ? 2 : 1;
+  constexpr int kUnrolled = 2;
   const int64_t b_bytes = product.b_stride * int64_t{sizeof(T)};
   const int64_t a_stride = product.a_stride;
   const int64_t distance = first_row == 0 ? product.prefetch_distance : 0;

@@ -76,8 +76,18 @@ Rotation::Rotation(const Term& positions, const Integers& axes, const Frequencie
 
 void Rotation::turn_by(const Term& positions, const Frequencies& frequencies) {
   const Term angles = positions * positions.constant(Tensor::from(frequencies.radians));
-  cosines_ = angles.op("Cos") * frequencies.amplitude;
-  sines_ = angles.op("Sin") * frequencies.amplitude;
+
+  // A vector's sines depend, in their last bit, on its largest angle. So no two tokens share a vector.
+  constexpr int64_t kWidestVector = 16;
+  const int64_t pairs = std::ssize(frequencies.radians);
+  const int64_t spare = round_up(pairs, kWidestVector) - pairs;
+  const Term padded = spare == 0 ? angles : angles.op("Pad", {angles.integers({0, 0, 0, spare})});
+  const auto map = [&](const char* function) {
+    return (spare == 0 ? padded.op(function) : padded.op(function).slice(1, 0, pairs)) *
+           frequencies.amplitude;
+  };
+  cosines_ = map("Cos");
+  sines_ = map("Sin");
 }
 
 Term Rotation::operator()(const Term& x) const {

@@ -17,6 +17,10 @@ constexpr int64_t kBlockRows = 24;
 constexpr int64_t kLatentBlockRows = 64;  // They are panels, and share the widening of each key.
 constexpr int64_t kAttentionTasksPerThread = 4;
 
+// A draft comes as sequences of one token each, at following positions. Up to so many are cut into the parts
+// that the first would have alone, and so get the same bits.
+constexpr int64_t kMostFollowers = 8;
+
 struct TokenBlock {
   int64_t first;
   int64_t count;
@@ -43,9 +47,10 @@ struct PagedGeometry {
     return score_floats() + (op.is_latent ? kernels::latent_floats(rows(), op.depth) : 0);
   }
   int64_t partial_floats() const { return rows() * (result_stride() + 2); }
-  int64_t total_floats() const {
-    return threads * (worker_floats() + 2 * kAttentionTasksPerThread * partial_floats());
+  int64_t most_partials() const {
+    return threads * 2 * kAttentionTasksPerThread * std::min(sequences, kMostFollowers);
   }
+  int64_t total_floats() const { return threads * worker_floats() + most_partials() * partial_floats(); }
 };
 
 class Run {
@@ -77,8 +82,9 @@ class Run {
   void attend_all(int64_t longest) {
     const int64_t units = block_count_ * op_.kv_heads;
     if (geometry_.threads > 1 && units > 0) {
-      parts_ = std::min(ceil_div(kAttentionTasksPerThread * geometry_.threads, units),
-                        ceil_div(longest, kernels::kScoreBlock));
+      parts_ =
+          std::min(ceil_div(kAttentionTasksPerThread * geometry_.threads, is_draft() ? op_.kv_heads : units),
+                   ceil_div(longest, kernels::kScoreBlock));
     }
     frame_.threads.for_each(units * parts_, [&](int64_t task, int worker) {
       float* partial = partial_at(parts_ > 1 ? task : worker);
@@ -86,6 +92,16 @@ class Run {
       if (parts_ == 1) merge(task, partial);
     });
     for (int64_t unit = 0; parts_ > 1 && unit < units; ++unit) merge(unit, partial_at(unit * parts_));
+  }
+
+  bool is_draft() const {
+    if (block_count_ != geometry_.sequences || block_count_ != geometry_.tokens ||
+        block_count_ > kMostFollowers)
+      return false;
+    for (int64_t token = 1; token < block_count_; ++token) {
+      if (position_of(token) != position_of(0) + token) return false;
+    }
+    return true;
   }
 
   int64_t position_of(int64_t token) const { return frame_.input<int32_t>(Op::kPositions)[token]; }

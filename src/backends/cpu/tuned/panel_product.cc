@@ -12,12 +12,16 @@ using kernels::kSliceDepth;
 // Up to here, unpacking the weights for each row is cheaper than storing them unpacked.
 constexpr int64_t kFewRows = 2;
 
+// Up to here the weights stream from memory, and each row is summed in the same order as if it were alone. So
+// verifying a draft changes no bit.
+constexpr int64_t kStreamedRows = 8;
+
 // A slice of so many rows, and their sums, stay in the second-level cache for all of a stripe's panels.
 constexpr int64_t kRoundedBlockRows = 256;
 constexpr int64_t kFloatBlockRows = 96;
 constexpr int64_t kStripePanels = 4;
 
-// With few rows the weights stream from memory, which likes long runs.
+// Memory likes long runs.
 constexpr int64_t kStreamedStripePanels = 64;
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kPrefetchDistance = 2048;
@@ -34,7 +38,7 @@ PanelProduct::PanelProduct(const Threads& threads, const Rows& rows,
     : rows_(rows.count),
       depth_(matrices[0]->depth),
       linear_(std::move(linear)),
-      is_few_(rows.most_for_one <= kFewRows) {
+      is_streamed_(rows.most_for_one <= kStreamedRows) {
   for (std::shared_ptr<const PanelMatrix>& matrix : matrices) {
     const bool is_rounded = rounds && matrix->format;
     needs_floats_ |= !is_rounded;
@@ -62,7 +66,8 @@ void PanelProduct::divide(int threads, const Rows& rows) {
   int64_t panels = 0;
   for (size_t part = 0; part < stacked; ++part) panels += parts_[part].matrix->panels();
   const int64_t even_share = threads > 1 ? panels * row_blocks / (threads * kTasksPerThread) : panels;
-  const int64_t stripe = std::clamp<int64_t>(even_share, 1, is_few_ ? kStreamedStripePanels : kStripePanels);
+  const int64_t stripe =
+      std::clamp<int64_t>(even_share, 1, is_streamed_ ? kStreamedStripePanels : kStripePanels);
   sums_stride_ = stripe * block_table().panel_width;
 
   for (size_t part = 0; part < stacked; ++part) {
@@ -123,9 +128,9 @@ void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t pa
   if (part.rounds) {
     const std::byte* rounded =
         task.shared + part.rounded_offset + task.group.first_row * part.rounded_row_bytes;
-    (task.is_few ? kernels.multiply_few
-                 : kernels.multiply_many)({&*matrix.format, matrix.at(panel, first), rounded, task.group.rows,
-                                           depth_, first, depth, sums, sums_stride_, task.own});
+    (task.group.rows <= kFewRows ? kernels.multiply_few : kernels.multiply_many)(
+        {&*matrix.format, matrix.at(panel, first), rounded, task.group.rows, depth_, first, depth, sums,
+         sums_stride_, task.own});
     return;
   }
   auto* decoded = task.own + kernels.scratch_bytes;
@@ -133,14 +138,17 @@ void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t pa
   for (const int64_t end = first + depth; first < end;) {
     kernels::NarrowProduct product = matrix.floats_at(panel, first, end - first);
     if (matrix.format) product.b = decoded;
-    product.rows = task.group.rows;
-    product.a = task.x + task.group.first_row * depth_ + first;
     product.a_stride = depth_;
-    product.sums = sums;
     product.sums_stride = sums_stride_;
     product.accumulates = true;
     product.prefetch_distance = matrix.format ? 0 : kPrefetchDistance;
-    language_table().multiply_narrow(product);
+    const int64_t rows = task.group.rows;
+    for (int64_t row = 0; row < rows; row += product.rows, product.prefetch_distance = 0) {
+      product.rows = rows > kStreamedRows ? rows : std::min<int64_t>(rows - row, kernels::kShortNarrowRows);
+      product.a = task.x + (task.group.first_row + row) * depth_ + first;
+      product.sums = sums + row * sums_stride_;
+      language_table().multiply_narrow(product);
+    }
     first += product.depth;
   }
 }
@@ -148,12 +156,17 @@ void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t pa
 void PanelProduct::multiply(const Part& part, const Task& task, float* sums) const {
   const Stripe& stripe = task.stripe;
   const int64_t width = block_table().panel_width;
-  const int64_t slice = task.is_few && (part.rounds || !part.matrix->format) ? depth_ : kSliceDepth;
-  std::fill_n(sums, task.group.rows * sums_stride_, 0.0F);
-  for (int64_t first = 0; first < depth_; first += slice) {
-    for (int64_t panel = stripe.first_panel; panel < stripe.end_panel; ++panel) {
-      multiply_slice(part, task, panel, first, std::min(slice, depth_ - first),
-                     sums + (panel - stripe.first_panel) * width);
+  const int64_t rows = task.group.rows;
+  const bool needs_no_slices = part.rounds ? rows <= kFewRows : rows <= kStreamedRows && !part.matrix->format;
+  const int64_t slice = needs_no_slices ? depth_ : kSliceDepth;
+  const int64_t together = rows <= kStreamedRows ? 1 : stripe.end_panel - stripe.first_panel;
+  std::fill_n(sums, rows * sums_stride_, 0.0F);
+  for (int64_t start = stripe.first_panel; start < stripe.end_panel; start += together) {
+    for (int64_t first = 0; first < depth_; first += slice) {
+      for (int64_t panel = start; panel < start + together; ++panel) {
+        multiply_slice(part, task, panel, first, std::min(slice, depth_ - first),
+                       sums + (panel - stripe.first_panel) * width);
+      }
     }
   }
 }
@@ -200,7 +213,6 @@ void PanelProduct::run(const Frame& frame, const Operands& operands) const {
     const int64_t first_row = index / stripes * block_rows_;
     run_task({stripes_[index % stripes],
               {0, first_row, std::min(block_rows_, rows_ - first_row)},
-              is_few_,
               x,
               frame.scratch,
               frame.scratch + workers_offset_ + worker * worker_bytes_},
@@ -220,7 +232,7 @@ void PanelProduct::run(const Frame& frame, const Operands& operands, std::span<c
   const int64_t stripes = std::ssize(stripes_);
   frame.threads.for_each(std::ssize(groups) * stripes, [&](int64_t index, int worker) {
     const Group& group = groups[index / stripes];
-    run_task({stripes_[index % stripes], group, group.rows <= kFewRows, x, frame.scratch,
+    run_task({stripes_[index % stripes], group, x, frame.scratch,
               frame.scratch + workers_offset_ + worker * worker_bytes_},
              operands);
   });

@@ -70,7 +70,6 @@ class PanelProduct {
   struct Task {
     const Stripe& stripe;
     Group group;
-    bool is_few;
     const float* x;
     std::byte* shared;
     std::byte* own;
@@ -92,7 +91,7 @@ class PanelProduct {
   int64_t depth_;
   int64_t columns_ = 0;
   BlockLinear linear_;
-  bool is_few_;
+  bool is_streamed_;
   bool needs_floats_ = false;
   std::vector<Part> parts_;
   std::vector<Stripe> stripes_;
