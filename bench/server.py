@@ -122,7 +122,8 @@ def commands(path: Path, arguments: argparse.Namespace) -> list[list[object]]:
         "--cache-contexts",
         clients,
     ]
-    return [[*peer, *arguments.peer_flags.split()], ours]
+    # Random weights repeat themselves, which drafts would turn into speed.
+    return [[*peer, *arguments.peer_flags.split()], [*ours, "--draft", "none"]]
 
 
 def main() -> None:

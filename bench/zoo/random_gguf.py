@@ -21,7 +21,7 @@ DELTA_GROUPS = 16
 DELTA_DEPTH = 128
 DELTA_TAPS = 4
 
-Setting = int | float | str | list[int]
+Setting = int | float | str | list[int] | bytes  # The last is a type and a value, as a file has them.
 Sizes = dict[str, tuple[int, ...]]
 
 
@@ -236,6 +236,8 @@ def string(text: str) -> bytes:
 
 
 def entry(key: str, value: Setting) -> bytes:
+    if isinstance(value, bytes):
+        return string(key) + value
     if isinstance(value, list):
         return string(key) + struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
     if isinstance(value, str):
@@ -245,8 +247,15 @@ def entry(key: str, value: Setting) -> bytes:
     )
 
 
-def write(path: Path, shape: Shape, mix: str) -> None:
-    settings = list_settings(shape)
+def read_tokenizer(path: Path) -> dict[str, Setting]:
+    import gguf
+
+    fields = [field for key, field in gguf.GGUFReader(path).fields.items() if key.startswith("tokenizer.")]
+    return {field.name: b"".join(part.tobytes() for part in field.parts[2:]) for field in fields}
+
+
+def write(path: Path, shape: Shape, mix: str, vocabulary: Path | None = None) -> None:
+    settings = list_settings(shape) | (read_tokenizer(vocabulary) if vocabulary else {})
     tensors = list_tensors(shape, mix)
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(settings))
     header += b"".join(entry(key, value) for key, value in settings.items())
@@ -277,8 +286,11 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("type", choices=EVERY_MIX)
     parser.add_argument("output", type=Path)
+    parser.add_argument(
+        "--vocabulary", type=Path, help="a GGUF file with a tokeniser; needs the gguf package"
+    )
     arguments = parser.parse_args()
-    write(arguments.output, SHAPES[arguments.shape], arguments.type)
+    write(arguments.output, SHAPES[arguments.shape], arguments.type, arguments.vocabulary)
 
 
 if __name__ == "__main__":
