@@ -31,6 +31,8 @@ typedef struct doppio_language_options {
   double memory_share;
   /* A GGUF file with the model's image encoder. NULL: a folder's own, or the one beside a GGUF file. */
   const char* projector;
+  /* Where a step gets guesses at the next few tokens: "ngram", from the text so far, or "none". NULL: "ngram". */
+  const char* draft;
 } doppio_language_options;
 
 /* Not zero if `path` is a GGUF file or a Hugging Face folder. For a name, it may ask the hub. */
@@ -224,6 +226,8 @@ typedef struct doppio_piece {
   const doppio_token_score* score;         /* NULL unless it was asked for. */
   const doppio_token_score* prompt_scores; /* For each of the prompt's tokens but the first. */
   size_t prompt_score_count;
+  uint32_t drafted_tokens; /* How many guesses have been tried so far, */
+  uint32_t accepted_tokens; /* and how many of them were right. */
   /* The rest are for doppio_prompt_generate(). */
   doppio_string reasoning; /* Like `text`, but of what comes before the answer. */
   int is_reasoning;        /* Not zero: the token counts as reasoning. */
@@ -257,6 +261,8 @@ typedef struct doppio_language_activity {
   uint64_t cache_tokens; /* What the cache has room for, */
   uint64_t held_tokens;  /* and how much of that the running ones hold. */
   uint64_t preemptions;  /* How often a generation has had to give up its pages. */
+  uint64_t drafted_tokens; /* These two are as in doppio_piece, for all generations. */
+  uint64_t accepted_tokens;
 } doppio_language_activity;
 
 /* Fills in as much of `activity` as its struct_size says that it has. */

@@ -31,6 +31,7 @@ struct LanguageOptions {
   std::string adapter = {};
   double memory_share = 0;
   std::string projector = {};
+  std::string draft = {};
 };
 
 // See doppio_generation_options.
@@ -142,6 +143,8 @@ class Generation {
     after_last.text = {"", 0};
     after_last.finish = piece_.finish;
     after_last.reused_tokens = piece_.reused_tokens;
+    after_last.drafted_tokens = piece_.drafted_tokens;
+    after_last.accepted_tokens = piece_.accepted_tokens;
     piece_ = piece != nullptr ? *piece : after_last;
     return piece != nullptr;
   }
@@ -151,6 +154,8 @@ class Generation {
   std::string_view text() const { return {piece_.text.data, piece_.text.size}; }
   Finish finish() const { return piece_.finish; }
   std::uint32_t reused_tokens() const { return piece_.reused_tokens; }
+  std::uint32_t drafted_tokens() const { return piece_.drafted_tokens; }
+  std::uint32_t accepted_tokens() const { return piece_.accepted_tokens; }
 
   std::string_view stop() const { return detail::view_of(piece_.stop); }
   std::string_view reasoning() const { return detail::view_of(piece_.reasoning); }
@@ -253,6 +258,7 @@ class LanguageModel {
     raw.adapter = options.adapter.empty() ? nullptr : options.adapter.c_str();
     raw.memory_share = options.memory_share;
     raw.projector = options.projector.empty() ? nullptr : options.projector.c_str();
+    raw.draft = options.draft.empty() ? nullptr : options.draft.c_str();
 
     doppio_language_model* handle = nullptr;
     detail::check(doppio_language_model_load(path.c_str(), &raw, &handle));

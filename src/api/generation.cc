@@ -108,6 +108,8 @@ const doppio_piece* next(doppio_generation& generation, const RunOptions& option
   piece.text = view_of(latest.text);
   piece.finish = static_cast<doppio_finish>(latest.finish);
   piece.reused_tokens = static_cast<uint32_t>(latest.reused_tokens);
+  piece.drafted_tokens = static_cast<uint32_t>(latest.drafts.drafted);
+  piece.accepted_tokens = static_cast<uint32_t>(latest.drafts.accepted);
   piece.score = latest.score ? &generation.scores.back() : nullptr;
   piece.prompt_scores = generation.scores.data();
   piece.prompt_score_count = latest.prompt_scores.size();
@@ -169,7 +171,7 @@ doppio_status doppio_language_model_get_activity(const doppio_language_model* mo
         static_cast<uint32_t>(now.waiting),
         static_cast<uint64_t>(now.pages * doppio::generate::kPageSize),
         static_cast<uint64_t>(now.held_pages * doppio::generate::kPageSize),
-        static_cast<uint64_t>(now.preemptions)};
+        static_cast<uint64_t>(now.preemptions), static_cast<uint64_t>(now.drafts.drafted), static_cast<uint64_t>(now.drafts.accepted)};
     std::memcpy(activity, &whole, std::min(size, sizeof whole));
   };
   return guard(body, subject_of(model));

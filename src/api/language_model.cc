@@ -39,6 +39,8 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
     fail(Fault::kUnsupported, "a language model computes as its weights' types say, or in fp32");
   }
   const generate::CacheOptions cache = resolve_cache(given, given_model);
+  const std::string_view draft = given.draft != nullptr ? given.draft : "ngram";
+  if (draft != "ngram" && draft != "none") reject("the source of drafts must be ngram or none, not \"{:.80}\"", draft);
   tasks::Backends backends = loader.create_backends();
   const std::string found = loader.locate(path, hub::Need::kCheckpoint).path;
   models::Checkpoint checkpoint = models::open_checkpoint(found);
@@ -66,7 +68,7 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
       given.adapter != nullptr
           ? models::read_adapter(checkpoint, locate_path(given.adapter, hub::Need::kAdapter, given_model))
           : models::Adapter();
-  model->value.start(checkpoint, adapter, cache, options, std::move(backends));
+  model->value.start(checkpoint, adapter, cache, options, std::move(backends), draft != "none");
   const generate::Decoder& decoder = model->value.decoder();
   describe_sizes(decoder.dimensions(), info);
   info.context = decoder.budget().cache.context;

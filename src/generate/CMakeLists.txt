@@ -2,6 +2,8 @@ doppio_component(generate
   SOURCES
     budget.cc
     decoder.cc
+    drafts.cc
+    ngram_drafter.cc
     pages.cc
     scheduler.cc
     score.cc

@@ -52,6 +52,7 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
   if (part != models::Part::kWhole) limits_.rows = limits_.tokens;
 
   models::BuiltDecoder built = build(budget_.cache);
+  states_ = built.states;
   inputs_ = built.inputs;
   if (probe != nullptr) probe->attach(*built.graph);
   host_rows_ = built.host_rows;
@@ -76,14 +77,23 @@ int64_t Decoder::padded(int64_t count) const {
   return std::min(power_of_two_from(count), round_up(count, kCoarsestStep));
 }
 
-void Decoder::describe_tokens(std::span<const Work> batch, Tensors& inputs) const {
+Decoder::Traffic Decoder::traffic(int64_t tokens) const {
+  int64_t cache = 0;
+  for (const nn::LayerState& state : states_)
+    cache += state.page_bytes * (state.window > 0 ? std::min(tokens, state.window) : tokens) / kPageSize;
+  return {static_cast<double>(dimensions_.weight_bytes - dimensions_.expert_bytes),
+          static_cast<double>(dimensions_.expert_bytes) * dimensions_.used_share_of_experts,
+          static_cast<double>(cache)};
+}
+
+void Decoder::describe_tokens(std::span<const Run> runs, Tensors& inputs) const {
   int64_t count = 0;
   int64_t width = kNarrowestTable;
-  for (const Work& work : batch) {
-    count += std::ssize(work.tokens) - work.cached;
-    width = std::max(width, power_of_two_from(ceil_div(std::ssize(work.tokens), kPageSize)));
+  for (const Run& run : runs) {
+    count += run.end - run.begin;
+    width = std::max(width, power_of_two_from(ceil_div(run.end, kPageSize)));
   }
-  const int64_t sequence_count = padded(std::ssize(batch));
+  const int64_t sequence_count = padded(std::ssize(runs));
   int32_t* tokens = fill(inputs, nn::kTokens, {padded(count)}, 0);
   int32_t* positions = fill(inputs, nn::kPositions, {padded(count)}, -1);
   int32_t* sequences = fill(inputs, nn::kSequences, {padded(count)}, 0);
@@ -91,12 +101,11 @@ void Decoder::describe_tokens(std::span<const Work> batch, Tensors& inputs) cons
   int32_t* table = fill(inputs, nn::kBlockTable, {sequence_count, width}, 0);
 
   int32_t next = 0;
-  for (int32_t sequence = 0; sequence < std::ssize(batch); ++sequence) {
-    const Work& work = batch[sequence];
+  for (int32_t sequence = 0; sequence < std::ssize(runs); ++sequence) {
+    const auto& [work, begin, end] = runs[sequence];
     starts[sequence] = next;
-    std::copy_n(work.pages.begin(), ceil_div(std::ssize(work.tokens), kPageSize), table + sequence * width);
-    for (auto position = static_cast<int32_t>(work.cached); position < std::ssize(work.tokens);
-         ++position, ++next) {
+    std::copy_n(work.pages.begin(), ceil_div(end, kPageSize), table + sequence * width);
+    for (auto position = static_cast<int32_t>(begin); position < end; ++position, ++next) {
       tokens[next] = work.tokens[position];
       positions[next] = position;
       sequences[next] = sequence;
@@ -105,19 +114,27 @@ void Decoder::describe_tokens(std::span<const Work> batch, Tensors& inputs) cons
 }
 
 void Decoder::describe_slots(std::span<const Work> batch, Tensors& inputs) const {
-  int32_t* next = fill(inputs, nn::kSlots, {padded(std::ssize(batch)), 2}, SlotPool::kNone);
-  for (const Work& work : batch) {
-    *next++ = work.source_slot;
-    *next++ = work.target_slot;
+  const int64_t sequence_count = padded(std::ssize(batch));
+  int32_t* slots = fill(inputs, nn::kSlots, {sequence_count, 2}, SlotPool::kNone);
+  int32_t* sequences = fill(inputs, nn::kSlotSequences, inputs[nn::kTokens].shape(), 0);
+  int32_t* starts = fill(inputs, nn::kSlotStarts, {sequence_count + 1}, 0);
+  for (int32_t sequence = 0; sequence < std::ssize(batch); ++sequence) {
+    const Work& work = batch[sequence];
+    *slots++ = work.source_slot;
+    *slots++ = work.target_slot;
+    const auto count = static_cast<int32_t>(std::ssize(work.tokens) - work.cached);
+    std::fill_n(sequences + starts[sequence], count, sequence);
+    starts[sequence + 1] = starts[sequence] + count;
   }
+  std::fill(starts + batch.size(), starts + sequence_count + 1, int32_t{starts[batch.size()]});
 }
 
 // A page that was freed is behind the window, so any other can stand in its place.
-void Decoder::describe_windows(std::span<const Work> batch, Tensors& inputs) const {
+void Decoder::describe_windows(std::span<const Run> runs, Tensors& inputs) const {
   const Shape shape = inputs[nn::kBlockTable].shape();
   int32_t* row = fill(inputs, nn::kWindowTable, shape, 0);
-  for (const Work& work : batch) {
-    const auto pages = work.window_pages.first(ceil_div(std::ssize(work.tokens), kPageSize));
+  for (const Run& run : runs) {
+    const auto pages = run.work.window_pages.first(ceil_div(run.end, kPageSize));
     std::ranges::transform(pages, row, [](SlotPool::Slot page) { return std::max(page, 0); });
     row += shape[1];
   }
@@ -197,8 +214,9 @@ void Decoder::describe_sampling(std::span<const Work> batch, Tensors& inputs) co
   int64_t words = 0;
   int64_t bias_count = 0;
   for (const Work& work : batch) {
-    remembered =
-        std::max(remembered, power_of_two_from(std::min(work.penalty_window, std::ssize(work.tokens))));
+    remembered = std::max(
+        remembered,
+        power_of_two_from(std::min(work.penalty_window, std::ssize(work.tokens) - work.first_penalized)));
     if (!work.allowed.empty()) words = ceil_div(row_width_, Sample::kTokensInWord);
     if (!work.biases.empty())
       bias_count = std::max({bias_count, kFewestBiases, power_of_two_from(std::ssize(work.biases))});
@@ -210,38 +228,53 @@ void Decoder::describe_sampling(std::span<const Work> batch, Tensors& inputs) co
   int32_t* biased = fill(inputs, nn::kBiased, {rows, bias_count}, -1);
   inputs[nn::kBiases] = Tensor::zeros(DType::kFloat32, {rows, bias_count});
 
-  int64_t row = -1;
+  int64_t end_row = 0;
   for (const Work& work : batch) {
-    row += work.rows();
-    if (!work.sample) continue;
-    std::memcpy(inputs[nn::kSampling].bytes() + row * sizeof(Sample), &*work.sample, sizeof(Sample));
-    const int64_t recent = std::min(work.penalty_window, std::ssize(work.tokens));
-    std::copy_n(work.tokens.end() - recent, recent, history + row * remembered);
+    end_row += work.rows();
+    const int64_t first_row = end_row - std::ssize(work.samples);
     if (!work.allowed.empty()) {
       const int64_t given = std::min(words, std::ssize(work.allowed));
-      std::fill_n(std::copy_n(work.allowed.begin(), given, allowed + row * words), words - given, 0);
+      std::fill_n(std::copy_n(work.allowed.begin(), given, allowed + first_row * words), words - given, 0);
     }
-    for (int64_t index = 0; index < std::ssize(work.biases); ++index) {
-      biased[row * bias_count + index] = work.biases[index].token;
-      inputs[nn::kBiases].data<float>()[row * bias_count + index] = work.biases[index].value;
+    for (int64_t row = first_row; row < end_row; ++row) {
+      std::memcpy(inputs[nn::kSampling].bytes() + row * sizeof(Sample), &work.samples[row - first_row],
+                  sizeof(Sample));
+      const int64_t end = std::ssize(work.tokens) - (end_row - 1 - row);
+      const int64_t recent = std::min(work.penalty_window, end - work.first_penalized);
+      std::copy_n(work.tokens.begin() + end - recent, recent, history + row * remembered);
+      for (int64_t index = 0; index < std::ssize(work.biases); ++index) {
+        biased[row * bias_count + index] = work.biases[index].token;
+        inputs[nn::kBiases].data<float>()[row * bias_count + index] = work.biases[index].value;
+      }
     }
   }
 }
 
 void Decoder::score(Work& work, const float* logits) const {
-  for (int64_t left = work.logit_rows - 1; left >= 0; --left, logits += row_width_) {
-    const int32_t token = left > 0 ? work.tokens.end()[-left] : work.sample ? work.sampled : work.following;
+  const auto given = work.tokens.last(work.logit_rows).subspan(1);
+  std::vector<int32_t> tokens(given.begin(),
+                              given.end() - std::max<int64_t>(std::ssize(work.samples) - 1, 0));
+  if (work.samples.empty()) tokens.push_back(work.following);
+  tokens.insert(tokens.end(), work.sampled.begin(), work.sampled.end());
+  for (const int32_t token : tokens) {
     if (token >= 0) work.scores.push_back(score_token(std::span(logits, row_width_), token, work.top_count));
+    logits += row_width_;
   }
 }
 
 void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
   Tensors inputs(nn::kEveryStepInput);
-  describe_tokens(batch, inputs);
+  std::vector<Run> runs;
+  for (const Work& work : batch) {
+    const int64_t length = work.is_decoding ? 1 : std::ssize(work.tokens) - work.cached;
+    for (int64_t begin = work.cached; begin < std::ssize(work.tokens); begin += length)
+      runs.push_back({work, begin, begin + length});
+  }
+  describe_tokens(runs, inputs);
   describe_rows(batch, inputs);
   describe_sampling(batch, inputs);
   if (takes(nn::kSlots)) describe_slots(batch, inputs);
-  if (takes(nn::kWindowTable)) describe_windows(batch, inputs);
+  if (takes(nn::kWindowTable)) describe_windows(runs, inputs);
   if (takes(nn::kImageRows)) describe_images(batch, inputs);
   if (takes(nn::kHostRows)) make_host_rows(batch, inputs);
   Tensors taken;
@@ -253,10 +286,13 @@ void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
   int64_t row = 0;
   for (Work& work : batch) {
     row += work.rows();
-    if (work.sample) work.sampled = outputs[1].data<int32_t>()[row - 1];
+    for (int64_t left = std::ssize(work.samples); left > 0; --left) {
+      work.sampled.push_back(outputs[1].data<int32_t>()[row - left]);
+      if (left > 1 && work.sampled.back() != work.tokens.end()[1 - left]) break;
+    }
     if (work.logits != nullptr) {
       std::copy_n(logits, work.logit_rows * row_width_, work.logits);
-    } else {
+    } else if (work.logit_rows > 0) {
       score(work, logits);
     }
     logits += work.logit_rows * row_width_;

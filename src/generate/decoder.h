@@ -27,6 +27,10 @@ struct Bias {
   float value;
 };
 
+// The most tokens in a step with drafts. The CPU's kernels give each of so many what they would give it
+// alone.
+constexpr int64_t kMostDraftRows = 8;
+
 // One sequence's part in a step.
 struct Work {
   std::span<const int32_t> tokens;  // From the start of the sequence to the end of this step.
@@ -44,16 +48,20 @@ struct Work {
   int64_t top_count = 0;
   int32_t following = -1;  // The token after these, unless it is sampled.
 
-  std::optional<Sample> sample = {};  // From the last token's logits.
+  // For each of the last tokens. All but the first of those are a draft.
+  std::vector<Sample> samples = {};
   int64_t penalty_window = 0;
+  int64_t first_penalized = 0;
   std::span<const Bias> biases = {};
-  std::span<const uint32_t> allowed = {};  // See TokenConstraint.
+  std::span<const uint32_t> allowed = {};  // For the first sample; see TokenConstraint.
+  bool is_decoding = false;  // Then each token attends by itself, as if it were the step's only one.
 
-  // The results.
-  int32_t sampled = -1;  // -1 if no logit was finite, or one was NaN.
+  // The results, up to the first sample that is not the draft's. It is -1 if no logit was finite, or one was
+  // NaN.
+  std::vector<int32_t> sampled = {};
   std::vector<Score> scores = {};
 
-  int64_t rows() const { return std::max<int64_t>(logit_rows, sample ? 1 : 0); }
+  int64_t rows() const { return std::max(logit_rows, std::ssize(samples)); }
 };
 
 // Looks inside each step. The layers then stay as the family wrote them, and no token is padding.
@@ -74,16 +82,32 @@ class Decoder {
   const Session& session() const { return *session_; }
   const Budget& budget() const { return budget_; }
   const StepLimits& limits() const { return limits_; }
+  bool is_on_device() const { return is_on_device_; }
+
+  // The bytes that a step reads for one token after so many.
+  struct Traffic {
+    double weights;
+    double experts;
+    double cache;
+  };
+  Traffic traffic(int64_t tokens) const;
 
   // One at a time. A step that fails or is cancelled can be repeated.
   void step(std::span<Work> batch, const RunOptions& options) const;
 
  private:
+  // Tokens that attend as one sequence.
+  struct Run {
+    const Work& work;
+    int64_t begin;
+    int64_t end;
+  };
+
   bool takes(nn::StepInput input) const { return std::ranges::count(inputs_, input) != 0; }
   int64_t padded(int64_t count) const;
-  void describe_tokens(std::span<const Work> batch, Tensors& inputs) const;
+  void describe_tokens(std::span<const Run> runs, Tensors& inputs) const;
   void describe_slots(std::span<const Work> batch, Tensors& inputs) const;
-  void describe_windows(std::span<const Work> batch, Tensors& inputs) const;
+  void describe_windows(std::span<const Run> runs, Tensors& inputs) const;
   void describe_images(std::span<const Work> batch, Tensors& inputs) const;
   void make_host_rows(std::span<const Work> batch, Tensors& inputs) const;
   void describe_rows(std::span<const Work> batch, Tensors& inputs) const;
@@ -96,6 +120,7 @@ class Decoder {
   int64_t row_width_ = 0;
   StepLimits limits_;
   Budget budget_ = {};
+  std::vector<nn::LayerState> states_;
   std::vector<nn::StepInput> inputs_;
   std::vector<nn::HostRows> host_rows_;
   std::set<std::shared_ptr<const FileWatch>> host_watches_;

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cmath>
 
+#include "generate/drafts.h"
+
 namespace doppio::generate {
 namespace {
 
@@ -40,6 +42,26 @@ void merge_biases(std::vector<Bias>& biases, const Decoder& decoder) {
   for (const auto& [token, value] : sums) biases.push_back({token, value});
 }
 
+// A sample after the first had no mask. It counts only if the mask would not have changed it.
+bool holds_under(std::span<const uint32_t> allowed, int32_t token, const Request& request) {
+  if (allowed.empty()) return true;
+  const int64_t word = token / Sample::kTokensInWord;
+  return !(request.sampling.temperature > 0) && word < std::ssize(allowed) &&
+         (allowed[word] >> token % Sample::kTokensInWord & 1) != 0;
+}
+
+// Tells the constraint of the samples that count, and drops the others.
+void advance_constraint(const Request& request, Work& work) {
+  size_t count = 0;
+  for (const int32_t token : work.sampled) {
+    if (count > 0 && (token < 0 || !holds_under(request.constraint->allowed(), token, request))) break;
+    ++count;
+    if (token < 0 || (request.is_end && request.is_end(token))) break;
+    request.constraint->accept(token);
+  }
+  work.sampled.resize(count);
+}
+
 // Runs a step under its sequences' constraints. Gives each sequence's own failure, if it has one.
 std::vector<std::exception_ptr> run_constrained(const Decoder& decoder, StepPlan& plan,
                                                 const RunOptions& options) {
@@ -47,7 +69,7 @@ std::vector<std::exception_ptr> run_constrained(const Decoder& decoder, StepPlan
   const auto for_each_constraint = [&](FunctionRef<void(const Request&, Work&)> visit) {
     for (size_t index = 0; index < plan.work.size(); ++index) {
       const Request& request = plan.sequences[index]->request;
-      if (!request.constraint || !plan.work[index].sample || failures[index]) continue;
+      if (!request.constraint || plan.work[index].samples.empty() || failures[index]) continue;
       try {
         visit(request, plan.work[index]);
       } catch (...) {
@@ -58,15 +80,12 @@ std::vector<std::exception_ptr> run_constrained(const Decoder& decoder, StepPlan
   for_each_constraint(
       [](const Request& request, Work& work) { work.allowed = request.constraint->allowed(); });
   decoder.step(plan.work, options);
-  for_each_constraint([](const Request& request, const Work& work) {
-    if (work.sampled >= 0 && !(request.is_end && request.is_end(work.sampled)))
-      request.constraint->accept(work.sampled);
-  });
+  for_each_constraint([](const Request& request, Work& work) { advance_constraint(request, work); });
   return failures;
 }
 
 std::exception_ptr find_unusable_logits(const Work& work) {
-  const bool has_no_token = work.sample && work.sampled < 0;
+  const bool has_no_token = std::ranges::count(work.sampled, -1) != 0;
   if (has_no_token && (!work.allowed.empty() || !work.biases.empty())) {
     return std::make_exception_ptr(Error(
         Fault::kInvalidArgument,
@@ -122,7 +141,9 @@ Scheduler::Token Scheduler::token(const Handle& sequence, int64_t index, const R
       lock, *sequence, [&] { return sequence->generated() > index; }, options);
   const bool is_latest = index + 1 == sequence->generated();
   return {sequence->tokens[sequence->request.prompt.size() + index],
-          is_latest ? sequence->finish : Finish::kNot, sequence->reused,
+          is_latest ? sequence->finish : Finish::kNot,
+          sequence->reused,
+          sequence->drafts,
           sequence->request.scores_tokens ? std::optional(std::move(sequence->scores[index])) : std::nullopt,
           std::exchange(sequence->prompt_scores, {})};
 }
@@ -145,7 +166,8 @@ Scheduler::Activity Scheduler::activity() const {
   const int64_t waiting = std::count_if(active_.begin(), active_.end(),
                                         [](const auto& sequence) { return sequence->pages.empty(); });
   const int64_t pages = decoder_.budget().cache.pages;
-  return {std::ssize(active_) - waiting, waiting, pages, pages - pools_.pages.available(), preemptions_};
+  return {std::ssize(active_) - waiting,    waiting,      pages,
+          pages - pools_.pages.available(), preemptions_, drafts_};
 }
 
 void Scheduler::wait(Lock& lock, const Sequence& sequence, FunctionRef<bool()> is_ready,
@@ -180,6 +202,7 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
   StepPlan plan = plan_step(active_, pools_, decoder_.limits(), step_count_);
   preemptions_ += plan.preemptions;
   if (plan.work.empty()) return;
+  if (makes_drafts_) add_drafts(plan, decoder_);
   const auto is_others = [&](const Sequence* sequence) { return sequence->group != own.group; };
   if (was_cancelled_ && std::any_of(plan.sequences.begin(), plan.sequences.end(), is_others))
     options.cancelled = nullptr;
@@ -215,27 +238,39 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
 }
 
 void Scheduler::commit(Sequence& sequence, Work& work, const std::exception_ptr& failure) {
-  const int64_t end = std::ssize(work.tokens);
-  sequence.keep(end, pools_);
   sequence.failure = failure ? failure : find_unusable_logits(work);
   if (sequence.failure) return;
 
-  const Request& request = sequence.request;
-  if (work.sample && !work.scores.empty()) {
-    if (request.scores_tokens) sequence.scores.push_back(std::move(work.scores.back()));
-    work.scores.pop_back();
-  }
-  for (Score& score : work.scores) sequence.prompt_scores.push_back(std::move(score));
-  if (end < sequence.size()) return;
+  const int64_t prompt_rows =
+      work.logits != nullptr ? 0 : std::max<int64_t>(work.logit_rows - std::ssize(work.samples), 0);
+  const auto own_scores = work.scores.begin() + prompt_rows;
+  std::move(work.scores.begin(), own_scores, std::back_inserter(sequence.prompt_scores));
+  work.scores.erase(work.scores.begin(), own_scores);
+  append(sequence, work);
 
-  if (request.logits_from) {
-    sequence.finish = Finish::kMaxTokens;
-  } else {
-    sequence.tokens.push_back(work.sampled);
-    sequence.waiting_since = step_count_;
+  // A recurrent layer's new state is of no use if it has read a wrong token.
+  const int64_t end = std::ssize(work.tokens);
+  const int64_t right_end = work.samples.empty() ? end : sequence.size() - 1;
+  if (right_end == end || !pools_.slots.is_needed()) sequence.keep(right_end, pools_);
+  if (sequence.request.logits_from && end == sequence.size()) sequence.finish = Finish::kMaxTokens;
+}
+
+void Scheduler::append(Sequence& sequence, Work& work) {
+  if (work.samples.empty()) return;
+  const Request& request = sequence.request;
+  int64_t count = 0;
+  for (; count < std::ssize(work.sampled) && sequence.finish == Finish::kNot; ++count) {
+    const int32_t token = sequence.tokens.emplace_back(work.sampled[count]);
+    if (request.scores_tokens) sequence.scores.push_back(std::move(work.scores[count]));
     if (sequence.size() > decoder_.budget().cache.context) sequence.finish = Finish::kContextFull;
     if (sequence.generated() == request.max_tokens) sequence.finish = Finish::kMaxTokens;
-    if (request.is_end && request.is_end(work.sampled)) sequence.finish = Finish::kEndToken;
+    if (request.is_end && request.is_end(token)) sequence.finish = Finish::kEndToken;
+  }
+  sequence.waiting_since = step_count_;
+  sequence.was_masked = !work.allowed.empty();
+  for (DraftCounts* counts : {&sequence.drafts, &drafts_}) {
+    counts->drafted += std::ssize(work.samples) - 1;
+    counts->accepted += count - 1;
   }
 }
 

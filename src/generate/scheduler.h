@@ -19,6 +19,8 @@ class Scheduler {
     Finish finish;   // Whether it is the last.
     int64_t reused;  // Prompt tokens that were in the cache.
 
+    DraftCounts drafts;  // The sequence's, so far.
+
     // If they were asked for. Each is handed over once, and the prompt's with the first token.
     std::optional<Score> score;
     std::vector<Score> prompt_scores;
@@ -30,10 +32,12 @@ class Scheduler {
     int64_t pages;
     int64_t held_pages;
     int64_t preemptions;
+    DraftCounts drafts;
   };
 
-  explicit Scheduler(const Decoder& decoder)
+  explicit Scheduler(const Decoder& decoder, bool makes_drafts = false)
       : decoder_(decoder),
+        makes_drafts_(makes_drafts),
         pools_{PagePool(decoder.budget().cache.pages), SlotPool(decoder.budget().cache.slots),
                SlotPool(decoder.budget().cache.window_pages), decoder.budget().cache.window} {}
 
@@ -57,9 +61,11 @@ class Scheduler {
   void await_step(Lock& lock, const RunOptions& options) const;
   void run_step(Lock& lock, const Sequence& own, RunOptions options);
   void commit(Sequence& sequence, Work& work, const std::exception_ptr& failure);
+  void append(Sequence& sequence, Work& work);
   void retire();
 
   const Decoder& decoder_;
+  bool makes_drafts_;
   mutable Mutex mutex_;
   ThreadNumber stepper_ = 0;
   std::shared_future<void>
@@ -69,6 +75,7 @@ class Scheduler {
   Pools pools_;
   Sequences active_;
   int64_t preemptions_ = 0;
+  DraftCounts drafts_;
 };
 
 }  // namespace doppio::generate

@@ -1,6 +1,24 @@
 #include "generate/sequence.h"
 
 namespace doppio::generate {
+namespace {
+
+// A number in [0,1) that depends only on the seed and the token's place, so neither batching nor a repeated
+// step changes a text. It is the SplitMix64 generator.
+float draw(uint64_t seed, int64_t index) {
+  uint64_t bits = seed + (index + 1) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return static_cast<float>((bits ^ bits >> 31) >> 40) * 0x1p-24F;
+}
+
+}  // namespace
+
+Sample Sequence::sample_for(int64_t index) const {
+  Sample sample = request.sampling;
+  sample.draw = draw(request.seed, index);
+  return sample;
+}
 
 PagePool::Content Sequence::page_content(int64_t page) const {
   PagePool::Content content = {page > 0 ? pages[page - 1] : PagePool::kNone,

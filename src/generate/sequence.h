@@ -5,6 +5,7 @@
 #include <list>
 
 #include "generate/decoder.h"
+#include "generate/ngram_drafter.h"
 #include "text/token_constraint.h"
 
 namespace doppio::generate {
@@ -59,6 +60,11 @@ struct Pools {
   }
 };
 
+struct DraftCounts {
+  int64_t drafted = 0;
+  int64_t accepted = 0;
+};
+
 struct Sequence {
   Request request;
   std::vector<int32_t> tokens;  // The prompt, and what was generated.
@@ -77,13 +83,24 @@ struct Sequence {
   Tensor logits = {};
   std::vector<Score> prompt_scores = {};  // From its second token on.
   std::vector<Score> scores = {};         // Of the generated tokens.
+  NgramDrafter drafter = {};
+  std::vector<int32_t> guessed = {};  // The tokens and a draft, for one step.
+  DraftCounts drafts = {};
+  bool was_masked = false;  // Its latest sample.
   Finish finish = Finish::kNot;
   bool is_over = false;
   std::exception_ptr failure = nullptr;
 
   int64_t size() const { return std::ssize(tokens); }
   int64_t generated() const { return size() - std::ssize(request.prompt); }
-  bool is_decoding() const { return !pages.empty() && generated() > 0 && cached == size() - 1; }
+
+  // After a wrong draft, a recurrent layer's state is a few tokens behind.
+  bool is_decoding() const {
+    return !pages.empty() && cached >= std::max(std::ssize(request.prompt), size() - kMostDraftRows);
+  }
+
+  // For the generated token with this number.
+  Sample sample_for(int64_t index) const;
 
   // The first token whose logits are wanted, and which so cannot come from the cache.
   int64_t first_wanted() const {

@@ -18,15 +18,6 @@ constexpr int64_t kLongReply = 1024;
 // The steps, in all, that a sequence waits for light ones to end before it takes their pages.
 constexpr int64_t kMostDeferrals = 64;
 
-// A number in [0,1) that depends only on the seed and the token's place, so neither batching nor a repeated
-// step changes a text. It is the SplitMix64 generator.
-float draw(uint64_t seed, int64_t index) {
-  uint64_t bits = seed + (index + 1) * 0x9E3779B97F4A7C15;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return static_cast<float>((bits ^ bits >> 31) >> 40) * 0x1p-24F;
-}
-
 // A sequence's tokens up to `end`.
 Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
   const Request& request = sequence.request;
@@ -37,6 +28,7 @@ Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
             sequence.next_slot,
             sequence.window_pages,
             request.images};
+  work.is_decoding = sequence.is_decoding();
   if (request.logits_from && end > first_row) {
     work.logit_rows = end - first_row;
     work.logits =
@@ -52,10 +44,9 @@ Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
     work.following = sequence.tokens[end];
     return work;
   }
-  work.sample = request.sampling;
-  work.sample->draw = draw(request.seed, sequence.generated());
-  work.penalty_window =
-      std::min(request.penalty_window, request.spares_prompt ? sequence.generated() : sequence.size());
+  work.samples = {sequence.sample_for(sequence.generated())};
+  work.penalty_window = request.penalty_window;
+  work.first_penalized = request.spares_prompt ? std::ssize(request.prompt) : 0;
   work.biases = request.biases;
   return work;
 }

@@ -154,10 +154,13 @@ Dimensions Dimensions::read(const Checkpoint& checkpoint) {
       settings.size("attention.value_length_swa", local_depth) != local_depth) {
     fail(Fault::kUnsupported, "keys and values of different lengths are not supported");
   }
+  sizes.used_share_of_experts = static_cast<double>(settings.count("expert_used_count")) /
+                                static_cast<double>(std::max<int64_t>(settings.count("expert_count"), 1));
   const bool has_ngrams = settings.has("ple.ngram_size");
   for (const auto& [name, tensor] : checkpoint.tensors) {
     sizes.parameter_count += element_count(tensor.shape);
     sizes.weight_bytes += tensor.bytes.byte_count();
+    if (name.find("_exps.") != std::string::npos) sizes.expert_bytes += tensor.bytes.byte_count();
     const bool stays_in_file = has_ngrams && name.find("per_layer_token_embd") != std::string::npos;
     if (!stays_in_file) sizes.packed_bytes += packed_bytes_of(tensor);
   }

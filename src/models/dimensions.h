@@ -87,7 +87,9 @@ struct Dimensions {
   uint64_t weight_bytes = 0;
   uint64_t packed_bytes = 0;  // At most, as a back end keeps them.
   std::vector<LayerSizes> by_layer = {};
-  int64_t mixer_floats = 0;    // What a token takes in its experts and in a recurrent layer.
+  int64_t mixer_floats = 0;   // What a token takes in its experts and in a recurrent layer.
+  uint64_t expert_bytes = 0;  // Among the weights'.
+  double used_share_of_experts = 0;
   uint64_t encoder_bytes = 0;  // Of the weights of an image encoder.
 
   static Dimensions read(const Checkpoint& checkpoint);

@@ -62,6 +62,8 @@ Term Step::input(StepInput index) {
   if (known != inputs_.end()) return {builder_, graph_.inputs()[known - inputs_.begin()]};
   const Dim tokens = tokens_->dim(0);
   const std::pair<const char*, Dims> kinds[] = {{"slots", {Dim::unknown(), 2}},
+                                                {"slot_sequences", {tokens}},
+                                                {"slot_starts", unknown_dims(1)},
                                                 {"window_table", unknown_dims(2)},
                                                 {"image_rows", unknown_dims(2)},
                                                 {"row_of_token", {tokens}},
@@ -184,7 +186,7 @@ Term Step::with_slot(const Scope& module, std::string_view op, const Term& x, in
   if (!cache_) fail(Fault::kUnsupported, "a model with recurrent layers cannot be trained");
   states_.push_back({.slot_bytes = checked_multiply(state_size, sizeof(float))});
   Value* state = graph_.add_state((module / "state").path(), DType::kFloat32, {cache_->slots, state_size});
-  Values inputs = {x, state, input(kSequences), input(kStarts), input(kSlots)};
+  Values inputs = {x, state, input(kSlotSequences), input(kSlotStarts), input(kSlots)};
   inputs.insert(inputs.end(), own.begin(), own.end());
   Value* result = module.enter().op(op, std::move(inputs), std::move(attributes));
   last_with_state_ = result->producer;

@@ -27,13 +27,15 @@ enum StepInput : size_t {
   kStepInputCount,
 
   // A model has those of these that it needs, after the others.
-  kSlots = kStepInputCount,  // A SlotOperator's.
-  kWindowTable,              // The block table of the layers whose pages are freed behind their window.
-  kImageRows,                // float32[I,width]
-  kRowOfToken,               // int32[T], among the I; -1 for text.
-  kLastSeen,                 // PagedAttention's.
-  kPlaces,                   // int32[T,3]: positions in time, down and across, in which an image is a grid.
-  kHostRows,                 // float32[T,width], of all the HostRows side by side.
+  kSlots = kStepInputCount,  // These three are a SlotOperator's. Attention may cut its sequences into more.
+  kSlotSequences,
+  kSlotStarts,
+  kWindowTable,  // The block table of the layers whose pages are freed behind their window.
+  kImageRows,    // float32[I,width]
+  kRowOfToken,   // int32[T], among the I; -1 for text.
+  kLastSeen,     // PagedAttention's.
+  kPlaces,       // int32[T,3]: positions in time, down and across, in which an image is a grid.
+  kHostRows,     // float32[T,width], of all the HostRows side by side.
   kEveryStepInput,
 };
 

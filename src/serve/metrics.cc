@@ -26,6 +26,8 @@ constexpr Family kFamilies[] = {
     {"doppio_cache_tokens", "gauge", "Tokens that the cache has room for."},
     {"doppio_held_cache_tokens", "gauge", "Room in the cache that running sequences hold."},
     {"doppio_preemptions_total", "counter", "Times that a sequence had to give up its pages."},
+    {"doppio_drafted_tokens_total", "counter", "Guesses at further tokens that steps have tried."},
+    {"doppio_accepted_tokens_total", "counter", "Those guesses that were right."},
     {"doppio_runs_total", "counter", "Runs of an ONNX model."},
     {"doppio_run_inputs_total", "counter", "Requests and texts that those runs took."},
     {"doppio_model_bytes", "gauge", "The memory that a loaded model may come to take."},

@@ -23,6 +23,8 @@ enum class Metric {
   kCacheTokens,
   kHeldCacheTokens,
   kPreemptions,
+  kDraftedTokens,
+  kAcceptedTokens,
   kRuns,
   kRunInputs,
   kModelBytes,

@@ -36,6 +36,8 @@ Response report_metrics(const Call& call) {
       metrics.set(Metric::kCacheTokens, model.card.label, activity.cache_tokens);
       metrics.set(Metric::kHeldCacheTokens, model.card.label, activity.held_tokens);
       metrics.set(Metric::kPreemptions, model.card.label, activity.preemptions);
+      metrics.set(Metric::kDraftedTokens, model.card.label, activity.drafted_tokens);
+      metrics.set(Metric::kAcceptedTokens, model.card.label, activity.accepted_tokens);
     } else if (model.batcher) {
       const Batcher::Counts counts = model.batcher->counts();
       metrics.set(Metric::kRuns, model.card.label, counts.runs);

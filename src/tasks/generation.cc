@@ -71,7 +71,7 @@ std::string Generation::write_answer(std::string_view bytes, int32_t token, Fini
 
 std::optional<Generation::Piece> Generation::next(const RunOptions& options) {
   if (!sequence_) return std::nullopt;
-  auto [token, finish, reused, score, prompt_scores] =
+  auto [token, finish, reused, drafts, score, prompt_scores] =
       model_.scheduler().token(sequence_, delivered_, options);
 
   // If reading fails, the sequence ends.
@@ -83,6 +83,7 @@ std::optional<Generation::Piece> Generation::next(const RunOptions& options) {
                  write_answer(part.answer, token, finish),
                  finish,
                  reused,
+ drafts,
                  stream_.stop(),
                  std::move(score),
                  std::move(prompt_scores)};

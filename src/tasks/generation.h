@@ -23,6 +23,7 @@ class Generation {
     std::string text;  // Whole characters, and no part of a stop string.
     generate::Finish finish;
     int64_t reused_tokens;
+    generate::DraftCounts drafts;
     std::string stop;  // The stop string that it completes.
     std::optional<generate::Score> score;
     std::vector<generate::Score> prompt_scores;

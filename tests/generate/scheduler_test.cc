@@ -94,8 +94,10 @@ const Checkpoint& llama() {
 }
 
 struct Engine {
-  explicit Engine(int64_t context, int64_t batch = 1, const Checkpoint& checkpoint = llama())
-      : decoder(checkpoint, {context, batch, DType::kFloat32}, {}, cpu::create_backend({}), nullptr) {}
+  explicit Engine(int64_t context, int64_t batch = 1, const Checkpoint& checkpoint = llama(),
+                  bool makes_drafts = false)
+      : decoder(checkpoint, {context, batch, DType::kFloat32}, {}, cpu::create_backend({}), nullptr),
+        scheduler(decoder, makes_drafts) {}
 
   Tokens collect(const Scheduler::Handle& sequence, const RunOptions& options = {}) {
     Tokens tokens;
@@ -113,7 +115,7 @@ struct Engine {
   }
 
   Decoder decoder;
-  Scheduler scheduler{decoder};
+  Scheduler scheduler;
   static inline thread_local Scheduler::Token last;
 };
 
@@ -236,6 +238,118 @@ TEST(Scheduler, ScoresEachTokenOnceThroughChunksAndPreemptions) {
     }
     EXPECT_GT(engine.scheduler.activity().preemptions, 0);
   }
+}
+
+// Biases leave few tokens, so that the text repeats itself and some guesses are right.
+Request repetitive(float temperature, uint64_t seed) {
+  Request request = {.prompt = prompt_of(40, seed),
+                     .max_tokens = 300,
+                     .sampling = {.temperature = temperature},
+                     .seed = seed,
+                     .scores_tokens = true,
+                     .top_count = 2};
+  request.biases = {{3, 30}, {4, 30}, {5, 30}};
+  return request;
+}
+
+// Each token, and the log probabilities that came with it.
+std::vector<float> transcript(Engine& engine, const Request& request) {
+  const Scheduler::Handle sequence = engine.scheduler.submit(request);
+  std::vector<float> numbers;
+  for (int64_t index = 0;; ++index) {
+    const Scheduler::Token token = engine.scheduler.token(sequence, index, {});
+    const Score score = token.score.value_or(Score{});
+    numbers.insert(numbers.end(), {static_cast<float>(token.id), score.own.value, score.top.at(1).value});
+    if (token.finish != Finish::kNot) return numbers;
+  }
+}
+
+TEST(Drafts, ChangeNoTokenAndNoBitOfAScore) {
+  for (const Checkpoint* checkpoint : {&llama(), &hybrid(), &windowed()}) {
+    Engine drafting(320, 1, *checkpoint, true);
+    Engine plain(320, 1, *checkpoint);
+    for (uint64_t seed = 0; seed < 12; ++seed) {
+      Request request = repetitive(static_cast<float>(seed % 4) * 0.3F, seed);
+      request.max_tokens = seed % 2 == 0 ? 0 : 201;
+      request.spares_prompt = seed % 3 == 1;
+      request.penalty_window = seed % 3 == 0 ? 0 : 9;
+      request.sampling.frequency_penalty = 0.2F;
+      request.is_end = [seed, count = 0](int32_t) mutable { return seed == 8 && ++count == 100; };
+      ASSERT_EQ(transcript(drafting, request), transcript(plain, request)) << seed;
+    }
+    const DraftCounts counts = drafting.scheduler.activity().drafts;
+    EXPECT_GT(counts.accepted, 200);
+    EXPECT_GT(counts.drafted - counts.accepted, 30);
+    EXPECT_EQ(plain.scheduler.activity().drafts.drafted, 0);
+  }
+}
+
+// Forbids one of the biased tokens at every seventh place, and nothing at the others.
+class Seldom : public TokenConstraint {
+ public:
+  std::span<const uint32_t> allowed() override {
+    word_ = ~(8U << count_ % 3);
+    return {&word_, count_ % 7 == 0 ? 1U : 0U};
+  }
+
+  void accept(int32_t) override { ++count_; }
+
+ private:
+  int count_ = 0;
+  uint32_t word_ = 0;
+};
+
+TEST(Drafts, KeepToAConstraint) {
+  for (const Checkpoint* checkpoint : {&llama(), &hybrid()}) {
+    Engine drafting(384, 1, *checkpoint, true);
+    Engine plain(384, 1, *checkpoint);
+    for (uint64_t seed = 0; seed < 8; ++seed) {
+      Request request = repetitive(static_cast<float>(seed % 2) * 0.2F, seed);
+      request.constraint = std::make_shared<Seldom>();
+      const std::vector<float> expected = transcript(plain, request);
+      request.constraint = std::make_shared<Seldom>();
+      ASSERT_EQ(transcript(drafting, request), expected) << seed;
+    }
+    EXPECT_GT(drafting.scheduler.activity().drafts.accepted, 100);
+  }
+}
+
+TEST(Drafts, SurviveBatchesAndPreemptionAndLeaveAPrefixToShare) {
+  for (const Checkpoint* checkpoint : {&llama(), &hybrid(), &windowed()}) {
+    Engine drafting(448, 1, *checkpoint, true);
+    std::vector<Scheduler::Handle> sequences;
+    for (uint64_t seed = 0; seed < 3; ++seed)
+      sequences.push_back(drafting.scheduler.submit(repetitive(0.1F, seed)));
+    Tokens text;
+    for (const Scheduler::Handle& sequence : sequences) {
+      const Tokens generated = drafting.collect(sequence);
+      EXPECT_EQ(generated, Engine(448, 1, *checkpoint).generate(sequence->request));
+      text = sequence->tokens;
+    }
+    EXPECT_GT(drafting.scheduler.activity().preemptions, 0);
+    EXPECT_GT(drafting.scheduler.activity().drafts.accepted, 50);
+
+    const Tokens next = drafting.generate({text, 20});
+    EXPECT_EQ(Engine::last.reused, 320);
+    EXPECT_EQ(next, Engine(448, 1, *checkpoint).generate({text, 20}));
+  }
+}
+
+TEST(Drafts, StopUnderLoadAndWhereTheyDoNotPay) {
+  Engine loaded(128, 8, llama(), true);
+  std::vector<Scheduler::Handle> sequences;
+  for (int index = 0; index < kMostDraftRows; ++index)
+    sequences.push_back(
+        loaded.scheduler.submit({.prompt = Tokens(40, 3), .max_tokens = 50, .biases = {{3, 100}}}));
+  for (const Scheduler::Handle& sequence : sequences) loaded.collect(sequence);
+  EXPECT_EQ(loaded.scheduler.activity().drafts.drafted, 0);
+
+  Engine unlucky(384, 1, llama(), true);
+  unlucky.generate(repetitive(100, 0));
+  Request coin = repetitive(20, 0);
+  coin.biases = {{3, 1000}, {4, 1000}, {5, 1000}, {6, 1000}};
+  unlucky.generate(coin);
+  EXPECT_LT(unlucky.scheduler.activity().drafts.drafted, 15);
 }
 
 TEST(Scheduler, DecodesWhatThePrefillOfTheWholeTextPredicts) {

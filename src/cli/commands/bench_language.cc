@@ -35,6 +35,7 @@ LanguageBenchOptions read_language_bench_flags() {
   refuse_zero("prompt-tokens", FLAGS_prompt_tokens);
   if (FLAGS_batch > kLargestBatch) throw UsageError(fmt::format("--batch can be at most {}", kLargestBatch));
   LanguageOptions model = language_options_from_flags();
+  model.draft = "none";  // Random weights repeat themselves.
 
   // The first sequences get a few tokens ahead while the last ones start.
   const uint64_t needed =

@@ -116,7 +116,7 @@ std::vector<serve::Source> read_sources(Operands operands) {
     sources.push_back(source);
   }
   if (language_count == 0)
-    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter", "projector"},
+    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter", "projector", "draft"},
                  speech_count == 0 ? "an ONNX model" : "a Whisper model");
   if (speech_count == 0) refuse_flags({"weights"}, "any but a Whisper model");
   if (language_count > 1) refuse_flags({"adapter", "projector"}, "several language models");
@@ -261,7 +261,7 @@ Command serve_command() {
           .flags = {"host",       "port",           "api-key",        "allow-origin", "allow-host",
                     "body-limit", "queue-limit",    "client-timeout", "run-timeout",  "context",
                     "cache",      "cache-contexts", "share-cache",    "adapter",      "projector",
-                    "max-batch",  "batch-axis",     "device",         "threads",      "precision",
+                    "draft", "max-batch",  "batch-axis",     "device",         "threads",      "precision",
                     "reference",  "memory-limit",   "engine-dir",     "no-engine",    "weights",
                     "json"}};
 }

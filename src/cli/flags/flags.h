@@ -17,6 +17,7 @@ DECLARE_uint32(context);
 DECLARE_double(crop);
 DECLARE_string(device);
 DECLARE_bool(dot);
+DECLARE_string(draft);
 DECLARE_string(draw);
 DECLARE_bool(dynamic);
 DECLARE_string(engine_dir);

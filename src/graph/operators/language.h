@@ -80,7 +80,8 @@ struct Rotate {
 //
 // Sequence s has tokens [starts[s], starts[s+1]), whose positions are consecutive, and sequences[t] is s for
 // each. Position p is in page block_table[s][p / kPageSize]. Tokens from starts[S] on are padding: their
-// position is -1, they write nothing, and their result is zero. A sequence may have no tokens.
+// position is -1, they write nothing, and their result is zero. A sequence may have no tokens. One
+// may go on where the one before it ends, in the same pages.
 //
 // Nodes may share a cache. With the role kWrite, the projections are only keys and values, and the result is
 // [T] and means nothing. With kRead, they are only queries; to attend to an encoder's result, all of a

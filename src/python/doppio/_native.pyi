@@ -161,7 +161,7 @@ def load_audio(path: bytes, sample_rate: int, channels: int, memory_limit: int, 
 def save_audio(path: bytes, sound: Tensor, sample_rate: int, /) -> None: ...
 
 _Scores = list[tuple[int, float, dict[int, float]]]
-_Piece = tuple[int, str, int, str, bool, list[tuple[str, str, str]], _Scores, _Scores, str]
+_Piece = tuple[int, str, int, str, bool, list[tuple[str, str, str]], _Scores, _Scores, str, int, int]
 _Turn = tuple[bytes, list[bytes | Tensor], bytes, list[list[bytes]], bytes]
 
 class Generation:

@@ -78,10 +78,12 @@ class Piece:
     score: TokenScore | None
     prompt_scores: list[TokenScore]
     stop: str
+    drafted_tokens: int
+    accepted_tokens: int
 
 
 def _to_piece(fields: "_native._Piece") -> Piece:
-    token, text, finish, reasoning, is_reasoning, calls, scores, prompt_scores, stop = fields
+    token, text, finish, reasoning, is_reasoning, calls, scores, prompt_scores, stop, drafted, accepted = fields
     return Piece(
         token,
         text,
@@ -92,6 +94,8 @@ def _to_piece(fields: "_native._Piece") -> Piece:
         TokenScore(*scores[0]) if scores else None,
         [TokenScore(*score) for score in prompt_scores],
         stop,
+        drafted,
+        accepted,
     )
 
 

@@ -204,17 +204,18 @@ def load_language_model(
     adapter: FilePath | None = None,
     memory_share: float = 1,
     projector: FilePath | None = None,
+    draft: str = "ngram",
     **options: Unpack[DeviceOptions],
 ) -> LanguageModel:
     """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts.
 
     `adapter` is a folder with a LoRA adapter in PEFT's format. For one of several models, the cache grows
     only until the model has `memory_share` of the free memory. `projector` is a GGUF model's image encoder;
-    by default, the mmproj file beside it.
+    by default, the mmproj file beside it. With `draft="none"`, a step gives only one token.
     """
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
-    settings.update(context=context or 0, batch=batch, memory_share=memory_share)
+    settings.update(context=context or 0, batch=batch, memory_share=memory_share, draft=encode_name(draft))
     refuse_zeros(settings, ("memory_share",))
     settings["cache_dtype"] = choose("cache_dtype", cache_dtype, _CACHE_DTYPES)
     if adapter is not None:

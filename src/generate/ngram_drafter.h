@@ -1,0 +1,40 @@
+// Guesses that a text goes on as it did the last time that it ended in the same tokens.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace doppio::generate {
+
+struct DraftToken {
+  int32_t token;
+  float chance;  // That it is right, if those before it are.
+};
+
+// For one text.
+class NgramDrafter {
+ public:
+  NgramDrafter();
+
+  // At most `count`; none if the text's end has not occurred before.
+  std::vector<DraftToken> propose(std::span<const int32_t> tokens, int64_t count);
+
+ private:
+  static constexpr int64_t kShortestMatch = 2;
+  static constexpr int64_t kLongestMatch = 32;
+  static constexpr size_t kLengthClasses = 5;
+
+  float& hit_rate(int64_t match_length);
+  void learn(std::span<const int32_t> tokens);
+  void find_match(std::span<const int32_t> tokens);
+
+  // A guess is judged against what came even if no step verified it, so the rates are known at no cost.
+  std::array<float, kLengthClasses> hit_rates_;
+  int64_t known_ = 0;   // The text's size at the latest match,
+  int64_t source_ = 0;  // what followed that match,
+  int64_t length_ = 0;  // and its length.
+};
+
+}  // namespace doppio::generate
