@@ -253,3 +253,12 @@ def test_the_example_prints_a_reply_as_it_comes(server, source_dir, generate):
         "--max-tokens=30",
     ]
     assert subprocess.check_output(command).decode() == generate("Café?", "--max-tokens", 30)["text"] + "\n"
+
+
+def test_metrics_count_the_drafts_that_were_right(start, served):
+    body = {"prompt": [5] * 40, "max_tokens": 50, "logit_bias": {"5": 100}}
+    for flags, fewest, most in ([], 30, 49), (["--draft=none"], 0, 0):
+        with start(served["llama"], *flags) as server:
+            assert server.request("/v1/completions", body)[0] == 200
+            accepted = server.metric("doppio_accepted_tokens_total")
+            assert fewest <= accepted == server.metric("doppio_drafted_tokens_total") <= most
