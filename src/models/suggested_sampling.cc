@@ -1,5 +1,7 @@
 #include "models/suggested_sampling.h"
 
+#include "core/error.h"
+
 namespace doppio::models {
 namespace {
 

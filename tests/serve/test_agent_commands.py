@@ -13,7 +13,9 @@ def run(doppio, agent_path, tmp_path):
 
     def command(*flags, **options):
         start = ["chat"] if "input" in options else ["generate", "--prompt", "Weather?"]
-        return doppio(*start, agent_path, "--context", 512, *flags, **options)
+        return doppio(
+            *start, agent_path, "--context", 512 if "--tools" not in flags else 2048, *flags, **options
+        )
 
     return command
 
@@ -65,7 +67,9 @@ def test_a_tool_with_an_unknown_key_is_refused(run, tmp_path):
 
 
 def test_chat_reads_a_result_for_each_call(run):
-    result = run("--tools", "tools.json", "--tool-choice", "required", "--json", input="Weather?\nsun\nrain\n")
+    result = run(
+        "--tools", "tools.json", "--tool-choice", "required", "--json", input="Weather?\nsun\nrain\n"
+    )
     calling, answering = map(json.loads, result.stdout.splitlines())
     assert calling["calls"]
     assert len(answering["prompt_tokens"]) > len(calling["prompt_tokens"])
@@ -92,4 +96,6 @@ def test_a_constraint_holds_the_answer_but_not_the_reasoning(run, tmp_path, flag
 
 def test_chat_refuses_a_bad_schema_before_any_message(run, tmp_path):
     (tmp_path / "schema.json").write_text('{"unevaluatedWhatever": 1, "type": "integer", "minimum": "a"}')
-    assert re.search("minimum|unevaluatedWhatever", run("--json-schema", "schema.json", input="", status=1).stderr)
+    assert re.search(
+        "minimum|unevaluatedWhatever", run("--json-schema", "schema.json", input="", status=1).stderr
+    )
