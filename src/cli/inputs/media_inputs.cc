@@ -1,7 +1,6 @@
 #include "cli/inputs/media_inputs.h"
 
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -16,12 +15,6 @@ namespace doppio::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool has_extension(const fs::path& path, std::initializer_list<const char*> extensions) {
-  const std::string own = path.extension();
-  return std::ranges::any_of(extensions,
-                             [&](const char* known) { return strcasecmp(own.c_str(), known) == 0; });
-}
 
 bool is_meant_as_tensor(const std::string& path) {
   std::error_code ignored;

@@ -1,5 +1,7 @@
 #include "cli/inputs/text.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -45,6 +47,13 @@ std::string read_text(const std::string& path) {
   if (!file) fail(path);
   FileLedger::add_input(path);
   return read_all(file.get(), path);
+}
+
+bool has_extension(std::string_view path, std::initializer_list<std::string_view> extensions) {
+  return std::ranges::any_of(extensions, [&](std::string_view known) {
+    return path.size() > known.size() &&
+           strncasecmp(&path.end()[-std::ssize(known)], known.data(), known.size()) == 0;
+  });
 }
 
 std::string read_start(const std::string& path, size_t count) {

@@ -12,6 +12,9 @@ namespace doppio::cli {
 std::string read_text(const std::string& path);
 void write_text(const std::string& path, std::string_view text);
 
+// In any case.
+bool has_extension(std::string_view path, std::initializer_list<std::string_view> extensions);
+
 // At most `count` bytes.
 std::string read_start(const std::string& path, size_t count);
 

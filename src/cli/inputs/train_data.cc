@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <filesystem>
 
 #include "cli/inputs/inputs.h"
 #include "cli/inputs/media_inputs.h"
+#include "cli/inputs/text.h"
 #include "core/file_ledger.h"
 
 namespace doppio::cli {
@@ -22,12 +22,6 @@ Model load_outline(const std::string& path) {
   options.threads = 1;
   options.reference = options.ignore_engines = options.allow_unsupported = true;
   return Model::load(path, options);
-}
-
-bool has_extension(const std::string& path, std::initializer_list<std::string_view> extensions) {
-  std::string own = fs::path(path).extension();
-  std::ranges::transform(own, own.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return std::ranges::count(extensions, own) > 0;
 }
 
 }  // namespace
