@@ -31,7 +31,8 @@ typedef struct doppio_language_options {
   double memory_share;
   /* A GGUF file with the model's image encoder. NULL: a folder's own, or the one beside a GGUF file. */
   const char* projector;
-  /* Where a step gets guesses at the next few tokens: "ngram", from the text so far, or "none". NULL: "ngram". */
+  /* Where a step gets guesses at the next few tokens: "ngram", from the text so far, or "none". NULL:
+   * "ngram". */
   const char* draft;
 } doppio_language_options;
 
@@ -226,7 +227,7 @@ typedef struct doppio_piece {
   const doppio_token_score* score;         /* NULL unless it was asked for. */
   const doppio_token_score* prompt_scores; /* For each of the prompt's tokens but the first. */
   size_t prompt_score_count;
-  uint32_t drafted_tokens; /* How many guesses have been tried so far, */
+  uint32_t drafted_tokens;  /* How many guesses have been tried so far, */
   uint32_t accepted_tokens; /* and how many of them were right. */
   /* The rest are for doppio_prompt_generate(). */
   doppio_string reasoning; /* Like `text`, but of what comes before the answer. */
@@ -256,11 +257,11 @@ DOPPIO_API void doppio_generation_release(doppio_generation* generation);
 /* What a model is doing at one moment. */
 typedef struct doppio_language_activity {
   size_t struct_size;
-  uint32_t running;      /* Generations that hold pages of the cache, */
-  uint32_t waiting;      /* and those that do not yet. */
-  uint64_t cache_tokens; /* What the cache has room for, */
-  uint64_t held_tokens;  /* and how much of that the running ones hold. */
-  uint64_t preemptions;  /* How often a generation has had to give up its pages. */
+  uint32_t running;        /* Generations that hold pages of the cache, */
+  uint32_t waiting;        /* and those that do not yet. */
+  uint64_t cache_tokens;   /* What the cache has room for, */
+  uint64_t held_tokens;    /* and how much of that the running ones hold. */
+  uint64_t preemptions;    /* How often a generation has had to give up its pages. */
   uint64_t drafted_tokens; /* These two are as in doppio_piece, for all generations. */
   uint64_t accepted_tokens;
 } doppio_language_activity;

@@ -43,8 +43,11 @@ __device__ inline void write_vectors(const PagedArguments& arguments) {
   }
   const int sequence = arguments.sequences[token];
   // A draft comes as sequences of one token each that share their pages, so the next may read this one's key.
-  const bool is_followed = index >= arguments.heads && token + 1 < arguments.tokens && arguments.positions[token + 1] == position + 1;
-  if (arguments.uses_tensor_cores && arguments.heads > 0 && tokens_of(arguments, sequence) == 1 && !is_followed) return;
+  const bool is_followed = index >= arguments.heads && token + 1 < arguments.tokens &&
+                           arguments.positions[token + 1] == position + 1;
+  if (arguments.uses_tensor_cores && arguments.heads > 0 && tokens_of(arguments, sequence) == 1 &&
+      !is_followed)
+    return;
 
   const int kv_head = max(0, index - arguments.heads) % arguments.kv_heads;
   const int64_t query_bytes = query * (arguments.uses_tensor_cores ? sizeof(__half) : sizeof(float));

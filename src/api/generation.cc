@@ -171,7 +171,9 @@ doppio_status doppio_language_model_get_activity(const doppio_language_model* mo
         static_cast<uint32_t>(now.waiting),
         static_cast<uint64_t>(now.pages * doppio::generate::kPageSize),
         static_cast<uint64_t>(now.held_pages * doppio::generate::kPageSize),
-        static_cast<uint64_t>(now.preemptions), static_cast<uint64_t>(now.drafts.drafted), static_cast<uint64_t>(now.drafts.accepted)};
+        static_cast<uint64_t>(now.preemptions),
+        static_cast<uint64_t>(now.drafts.drafted),
+        static_cast<uint64_t>(now.drafts.accepted)};
     std::memcpy(activity, &whole, std::min(size, sizeof whole));
   };
   return guard(body, subject_of(model));

@@ -40,7 +40,8 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   }
   const generate::CacheOptions cache = resolve_cache(given, given_model);
   const std::string_view draft = given.draft != nullptr ? given.draft : "ngram";
-  if (draft != "ngram" && draft != "none") reject("the source of drafts must be ngram or none, not \"{:.80}\"", draft);
+  if (draft != "ngram" && draft != "none")
+    reject("the source of drafts must be ngram or none, not \"{:.80}\"", draft);
   tasks::Backends backends = loader.create_backends();
   const std::string found = loader.locate(path, hub::Need::kCheckpoint).path;
   models::Checkpoint checkpoint = models::open_checkpoint(found);

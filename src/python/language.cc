@@ -102,7 +102,8 @@ py::tuple describe_piece(const doppio_piece& piece) {
   return py::make_tuple(piece.token, str_of(piece.text), static_cast<int>(piece.finish),
                         str_of(piece.reasoning), piece.is_reasoning != 0, calls,
                         describe_scores(piece.score, piece.score != nullptr ? 1 : 0),
-                        describe_scores(piece.prompt_scores, piece.prompt_score_count), str_of(piece.stop), piece.drafted_tokens, piece.accepted_tokens);
+                        describe_scores(piece.prompt_scores, piece.prompt_score_count), str_of(piece.stop),
+                        piece.drafted_tokens, piece.accepted_tokens);
 }
 
 class Generation {

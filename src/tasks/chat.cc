@@ -35,7 +35,8 @@ void ChatModel::attach_projector(const std::string& path, const std::string& pro
 }
 
 void ChatModel::start(const models::Checkpoint& checkpoint, const models::Adapter& adapter,
-                      const generate::CacheOptions& cache, const ModelOptions& options, Backends backends, bool makes_drafts) {
+                      const generate::CacheOptions& cache, const ModelOptions& options, Backends backends,
+                      bool makes_drafts) {
   decoder_ = std::make_unique<generate::Decoder>(checkpoint, cache, options, std::move(backends.cpu),
                                                  std::move(backends.preferred), adapter);
   scheduler_ = std::make_unique<generate::Scheduler>(*decoder_, makes_drafts);

@@ -36,7 +36,8 @@ class ChatModel {
                         std::function<Backends()> create_backends);
 
   void start(const models::Checkpoint& checkpoint, const models::Adapter& adapter,
-             const generate::CacheOptions& cache, const ModelOptions& options, Backends backends, bool makes_drafts);
+             const generate::CacheOptions& cache, const ModelOptions& options, Backends backends,
+             bool makes_drafts);
 
   bool has_tokenizer() const { return tokenizer_.has_value(); }
   bool has_chat_template() const { return chat_template_ || template_failure_; }

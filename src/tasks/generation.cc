@@ -83,7 +83,7 @@ std::optional<Generation::Piece> Generation::next(const RunOptions& options) {
                  write_answer(part.answer, token, finish),
                  finish,
                  reused,
- drafts,
+                 drafts,
                  stream_.stop(),
                  std::move(score),
                  std::move(prompt_scores)};

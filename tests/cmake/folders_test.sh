@@ -5,6 +5,7 @@ set -euo pipefail
 row_of() {
   local folder=src/$1
   [[ -d $folder && $1 != backends ]] || folder='src/backends/*'
+  [[ ! -f src/text/$1/CMakeLists.txt ]] || folder=src/text
   [[ $1 != *_kernels ]] || folder='kernels/*'
   sed -n '/^## Folders/,/^## The graph/p' docs/architecture.md | cut -d'|' -f2 -s | grep -nF "\`$folder\`" | cut -d: -f1 ||
     { echo "The table lacks $folder" >&2 && return 1; }
@@ -29,7 +30,8 @@ forbid() {
 # A relative path would get round the include roots. The front ends' sub-folders share one root.
 forbid '\.\./' src kernels
 forbid 'cli/flags/|cli/commands/|gflags/' src/cli/inputs src/cli/output
-forbid 'serve/(inference|openai)/|serve/(call|models|routes)\.h' src/serve/http
+forbid 'serve/(anthropic|inference|models|ollama|openai|tasks)/|serve/(call|routes)\.h' src/serve/http
+forbid 'serve/(anthropic|ollama|openai)/' src/serve/models src/serve/tasks
 
 project=$(mktemp -d)
 trap 'rm -r "$project"' EXIT

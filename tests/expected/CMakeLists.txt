@@ -10,11 +10,12 @@ foreach(flag IN LISTS DOPPIO_USE_FLAGS)
   endif()
 endforeach()
 list(JOIN flags_on "," flags_on)
+list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
 
 file(GLOB cases CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/cases" cases/*)
 foreach(case IN LISTS cases)
   add_test(NAME expected_${case}
     COMMAND expected_check $<TARGET_FILE:doppio_cli> "${flags_on}"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/cases/${case}")
-  set_tests_properties(expected_${case} PROPERTIES SKIP_RETURN_CODE 77)
+  set_tests_properties(expected_${case} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "DOPPIO_EMULATOR=${emulator}")
 endforeach()

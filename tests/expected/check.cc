@@ -3,7 +3,8 @@
 //
 //   expected_check DOPPIO FLAGS    FLAGS are the USE flags that are on, with commas between them
 //
-// makers/case.py describes the file. DOPPIO_TEST_DEVICE chooses the device.
+// makers/case.py describes the file. DOPPIO_TEST_DEVICE chooses the device, and DOPPIO_EMULATOR starts a
+// cross build.
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
@@ -75,7 +76,9 @@ void compare(const Tensor& found, const Tensor& wanted, double tolerance) {
 }
 
 void run_check(const std::string& program, const Json& check, const std::string& scratch) {
-  std::string command = for_shell(program);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread.
+  const char* emulator = std::getenv("DOPPIO_EMULATOR");
+  std::string command = (emulator != nullptr ? emulator : "") + for_shell(program);
   for (const Json& argument : check.items("arguments")) {
     const std::string& word = argument.as_string("an argument");
     command += for_shell(word.starts_with("$OUT") ? scratch + word.substr(4) : word);

@@ -258,12 +258,13 @@ Command serve_command() {
               "unloaded to stay within --memory-limit. /health and /metrics are for load balancers and "
               "Prometheus. SIGTERM or Ctrl-C lets the requests in progress end; a second one cuts them off.",
           .example = "doppio serve model.gguf embed=minilm/model.onnx --port 8000",
-          .flags = {"host",       "port",           "api-key",        "allow-origin", "allow-host",
-                    "body-limit", "queue-limit",    "client-timeout", "run-timeout",  "context",
-                    "cache",      "cache-contexts", "share-cache",    "adapter",      "projector",
-                    "draft", "max-batch",  "batch-axis",     "device",         "threads",      "precision",
-                    "reference",  "memory-limit",   "engine-dir",     "no-engine",    "weights",
-                    "json"}};
+          .flags = {"host",        "port",       "api-key",      "allow-origin",
+                    "allow-host",  "body-limit", "queue-limit",  "client-timeout",
+                    "run-timeout", "context",    "cache",        "cache-contexts",
+                    "share-cache", "adapter",    "projector",    "draft",
+                    "max-batch",   "batch-axis", "device",       "threads",
+                    "precision",   "reference",  "memory-limit", "engine-dir",
+                    "no-engine",   "weights",    "json"}};
 }
 
 }  // namespace doppio::cli

@@ -25,7 +25,8 @@ DEFINE_string(device, "cpu",
               "NAME (cpu cuda opencl xnnpack): where to run: cpu, cuda[:N], opencl[:N] or xnnpack; an engine "
               "runs where it was built");
 DEFINE_bool(dot, false, "run once, and print the plan as a Graphviz graph");
-DEFINE_string(draft, "ngram", "SOURCE (ngram none): where guesses at the next tokens come from: ngram or none");
+DEFINE_string(draft, "ngram",
+              "SOURCE (ngram none): where guesses at the next tokens come from: ngram or none");
 DEFINE_string(
     draw, "",
     "FILE: draw a detector's boxes on a copy of the image; a folder, for several images or a video");

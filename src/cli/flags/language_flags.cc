@@ -30,7 +30,8 @@ LanguageOptions language_options_from_flags() {
           cache_from_flag(),
           FLAGS_adapter,
           0,
-          FLAGS_projector, FLAGS_draft};
+          FLAGS_projector,
+          FLAGS_draft};
 }
 
 std::vector<std::string_view> with_language_flags(std::vector<std::string_view> flags) {

@@ -146,7 +146,8 @@ GenerationOptions with_sampling_from_flags(GenerationOptions options) {
 
 std::vector<std::string_view> with_reply_flags(std::vector<std::string_view> flags) {
   flags.insert(flags.end(), std::begin(kConversationFlags), std::end(kConversationFlags));
-  flags.insert(flags.end(), {"projector", "draft",
+  flags.insert(flags.end(), {"projector",
+                             "draft",
                              "json-schema",
                              "json-object",
                              "grammar",

@@ -80,7 +80,9 @@ class ReplyWriter {
                                 {"calls", std::move(calls)},
                                 {"tokens", tokens_},
                                 {"prompt_tokens", prompt},
-                                {"reused_tokens", ended.reused_tokens()}, {"drafted_tokens", ended.drafted_tokens()}, {"accepted_tokens", ended.accepted_tokens()},
+                                {"reused_tokens", ended.reused_tokens()},
+                                {"drafted_tokens", ended.drafted_tokens()},
+                                {"accepted_tokens", ended.accepted_tokens()},
                                 {"finish", kFinishNames[ended.finish()]}});
     if (!scores_.empty()) result.set("logprobs", scores_);
     if (!prompt_scores_.empty()) result.set("prompt_logprobs", prompt_scores_);

@@ -83,7 +83,9 @@ class Piece:
 
 
 def _to_piece(fields: "_native._Piece") -> Piece:
-    token, text, finish, reasoning, is_reasoning, calls, scores, prompt_scores, stop, drafted, accepted = fields
+    token, text, finish, reasoning, is_reasoning, calls, scores, prompt_scores, stop, drafted, accepted = (
+        fields
+    )
     return Piece(
         token,
         text,

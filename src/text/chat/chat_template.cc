@@ -138,8 +138,8 @@ class PromptWriter {
     if (result_.follows_reasoning) result_.may_reason = false;
   }
 
-  // Only the model knows whether it reasons: some templates that mention reasoning are for models that do not.
-  // So unless the prompt has opened it, it is closed if the model does.
+  // Only the model knows whether it reasons: some templates that mention reasoning are for models that do
+  // not. So unless the prompt has opened it, it is closed if the model does.
   void skip_reasoning() {
     if (result_.phase == Phase::kReasoning) {
       result_.text += std::string(script_.conventions.reasoning->closing);
