@@ -52,6 +52,7 @@ class CudaAttention : public Cuda {
   bool has_norms_ = false;
   bool has_extras_ = false;  // Sinks, a norm for the values, and tokens that see the rest of their run of 20.
   bool has_selection_ = false;
+  bool has_drafts_ = false;  // Whether a few tokens of a sequence each come as a sequence of their own.
   double largest_value_ = 1;
 
  private:
@@ -66,6 +67,15 @@ class CudaAttention : public Cuda {
       for (const int32_t own : std::span(positions).subspan(last_seen.size()))
         last_seen.push_back(std::min(own / 20 * 20 + 19, positions.back()));
       starts.push_back(static_cast<int32_t>(positions.size()));
+    }
+    Numbers table = table_;
+    if (has_drafts_ && positions.size() <= 8) {
+      table.clear();
+      for (const int32_t sequence : sequences)
+        std::copy_n(&table_[sequence * table_width_], table_width_, std::back_inserter(table));
+      starts.resize(sequences.size() + 1);
+      std::iota(sequences.begin(), sequences.end(), 0);
+      std::iota(starts.begin(), starts.end(), 0);
     }
     const int64_t tokens = std::ssize(positions) + step.back();
     positions.resize(tokens, -1);
@@ -85,7 +95,7 @@ class CudaAttention : public Cuda {
             Tensor::from(positions),
             Tensor::from(sequences),
             Tensor::from(starts),
-            Tensor::from(table_, {std::ssize(lengths_), table_width_}),
+            Tensor::from(table, {std::ssize(starts) - 1, table_width_}),
             angles(),
             angles(),
             norm(),
@@ -112,6 +122,15 @@ class CudaAttention : public Cuda {
   Numbers lengths_;
   Numbers table_;
 };
+
+TEST_F(CudaAttention, ASequenceMayGoOnWhereTheOneBeforeItEnds) {
+  const Steps steps = {{70, 33, 0}, {8, 0, 0}, {3, 4, 1}, {1, 1, 0}, {0, 5, 3}};
+  has_drafts_ = true;
+  for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {
+    expect_steps({.heads = 8, .kv_heads = 2, .depth = 64, .cache_dtype = dtype}, steps);
+    expect_steps({.heads = 4, .kv_heads = 4, .depth = 128, .window = 20, .cache_dtype = dtype}, steps);
+  }
+}
 
 TEST_F(CudaAttention, TheUsualDepthsRunOnTensorCoresWithEitherNarrowCache) {
   for (const DType dtype : {kHalf, DType::kInt8}) {
