@@ -94,6 +94,9 @@ Tensors Conversation::images_of(std::span<const size_t> indices) const {
 
 Prompt prepare_prompt(const ChatModel& model, const Conversation& conversation, chat::ReplyOptions reply,
                       const std::string& cache_key, const RunOptions& options) {
+  const auto has_images = [](const chat::Message& message) { return !message.images.empty(); };
+  if (std::ranges::any_of(conversation.messages(), has_images))
+    model.image_encoder();  // It says why there is none.
   reply.tools = conversation.tools();
   const chat::Rendering rendering = model.chat_template().render(conversation.messages(), reply);
   auto rules = std::make_shared<const chat::ReplyRules>(rendering, reply, model.grammars(), cache_key);

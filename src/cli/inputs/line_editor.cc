@@ -3,9 +3,10 @@
 #include <histedit.h>
 
 #include <clocale>
+#include <csignal>
 #include <cstdio>
+#include <cstring>
 
-#include "cli/interruption.h"
 #include "cli/output/display.h"
 
 namespace doppio::cli {
@@ -54,38 +55,50 @@ LineEditor::LineEditor() : history_(history_init(), history_end), editor_(open_e
   el_set(editor, EL_PROMPT, prompt_of);
   el_set(editor, EL_EDITOR, "emacs");
   el_set(editor, EL_SIGNAL, 1);
+  el_set(editor, EL_SETTY, "-d", "-intr", nullptr);  // As a signal, Ctrl-C would be missed between two keys.
+  el_wset(editor, EL_ADDFN, L"interrupt", L"Drop what was typed", interrupt);
   el_set(editor, EL_HIST, ::history, history_.get());
   el_wset(editor, EL_ADDFN, L"paste", L"Insert what is pasted", insert_paste);
   el_wset(editor, EL_ADDFN, L"line-break", L"Start another line", insert_line_break);
-  const char* const bindings[][2] = {{"\\e[200~", "paste"},         {"\\e^J", "line-break"},
-                                     {"\\e^M", "line-break"},       {"^R", "em-inc-search-prev"},
-                                     {"^W", "ed-delete-prev-word"}, {"\\e[3~", "ed-delete-next-char"},
-                                     {"\\e[1;5C", "em-next-word"},  {"\\e[1;5D", "ed-prev-word"}};
+  const char* const bindings[][2] = {{"\\e[200~", "paste"},
+                                     {"\\e^J", "line-break"},
+                                     {"\\e^M", "line-break"},
+                                     {"^C", "interrupt"},
+                                     {"^R", "em-inc-search-prev"},
+                                     {"^W", "ed-delete-prev-word"},
+                                     {"\\e[3~", "ed-delete-next-char"},
+                                     {"\\e[1;5C", "em-next-word"},
+                                     {"\\e[1;5D", "ed-prev-word"}};
   for (const auto& [keys, action] : bindings) el_set(editor, EL_BIND, keys, action, nullptr);
   el_source(editor, nullptr);
 }
 
-char* LineEditor::prompt_of(EditLine* editor) {
-  LineEditor* self = nullptr;
-  el_get(editor, EL_CLIENTDATA, &self);
-  return self->prompt_.data();
+LineEditor& LineEditor::owner_of(EditLine* editor) {
+  LineEditor* owner = nullptr;
+  el_get(editor, EL_CLIENTDATA, &owner);
+  return *owner;
+}
+
+char* LineEditor::prompt_of(EditLine* editor) { return owner_of(editor).prompt_.data(); }
+
+unsigned char LineEditor::interrupt(EditLine* editor, wint_t /*key*/) {
+  owner_of(editor).was_interrupted_ = true;
+  return CC_NEWLINE;
 }
 
 std::optional<std::string> LineEditor::read(std::string prompt) {
   prompt_ = std::move(prompt);
   while (true) {
-    const Interruption interruption({SIGINT});
     int count = 0;
     std::fputs(kMarkPastes, stderr);
     const char* line = el_gets(editor_.get(), &count);
     std::fputs(kUnmarkPastes, stderr);
-    if (line != nullptr)
+    if (line != nullptr && !was_interrupted_)
       return std::string(line, std::strlen(line) - (std::string_view(line).ends_with('\n') ? 1 : 0));
 
     display(stderr, "\n");
-    if (!Interruption::has_happened()) return std::nullopt;
-    if (const LineInfoW* typed = el_wline(editor_.get()); typed->lastchar == typed->buffer)
-      Interruption::deliver();
+    if (!std::exchange(was_interrupted_, false)) return std::nullopt;
+    if (line == nullptr) std::raise(SIGINT);
   }
 }
 

@@ -1,6 +1,7 @@
 // Editing a line at a terminal, with libedit.
 #pragma once
 
+#include <cwchar>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,9 +26,12 @@ class LineEditor {
   void remember(const std::string& message);
 
  private:
+  static LineEditor& owner_of(editline* editor);
   static char* prompt_of(editline* editor);
+  static unsigned char interrupt(editline* editor, wint_t key);
 
   std::string prompt_;
+  bool was_interrupted_ = false;
   std::unique_ptr<history, void (*)(history*)> history_;
   std::unique_ptr<editline, void (*)(editline*)> editor_;
 };
