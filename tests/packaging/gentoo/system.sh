@@ -35,7 +35,11 @@ configure() {
 }
 
 set_variable() { configure make.conf "$1=\"$2\""; }
-add_flags() { set_variable USE "\${USE} $*"; }
+# PCRE2 takes only one of libedit and readline, which profiles turn on.
+add_flags() {
+  local words=" $* "
+  set_variable USE "\${USE}${words/ libedit / libedit -readline }"
+}
 
 # Clones HEAD, and makes a repository of Gentoo's eclasses and profiles with the stubs.
 prepare() {
