@@ -12,10 +12,14 @@ doppio_test(allocation runtime/allocation_test.cc)
 doppio_test(polynomials kernels/cpu/polynomials_test.cc)
 doppio_test(sparse_gemm kernels/cpu/sparse_gemm_test.cc)
 doppio_test(tuned
-  backends/cpu/bfloat16_test.cc backends/cpu/experts_test.cc backends/cpu/language_test.cc
+  backends/cpu/bfloat16_test.cc backends/cpu/experts_test.cc backends/cpu/language_test.cc backends/cpu/shared_panels_test.cc
   backends/cpu/quantized_test.cc backends/cpu/tuned_test.cc)
+set_property(SOURCE backends/cpu/shared_panels_test.cc PROPERTY INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}")
 doppio_test(scheduler generate/scheduler_test.cc)
 doppio_use_headers(scheduler_test doppio_generate)
+doppio_test(placement generate/placement_test.cc generate/simulated_gpus.cc)
+doppio_use_headers(placement_test doppio_generate)
+set_property(TEST placement PROPERTY WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 foreach(name core graph runtime allocation scheduler tuned)
   target_link_libraries(${name}_test PRIVATE doppio_test_graph)
 endforeach()

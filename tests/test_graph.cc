@@ -61,7 +61,8 @@ TestModel load(const Recipe& recipe, const ModelOptions& options) {
   const auto graph = std::make_shared<Graph>();
   TestGraph builder(*graph);
   for (Value* output : recipe(builder)) graph->add_output(output);
-  return {std::make_unique<Session>(graph, options, cpu::create_backend(options), nullptr), builder.feeds()};
+  return {std::make_unique<Session>(graph, options, Backends{cpu::create_backend(options), nullptr}),
+          builder.feeds()};
 }
 
 KernelCounts check_against_reference(const Recipe& recipe, double tolerance, Precision precision) {

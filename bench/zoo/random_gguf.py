@@ -57,6 +57,7 @@ SHAPES = {
     "tiny": Shape(2, 256, 512, 4, 2, 1000, True),
     "llama-1b": Shape(16, 2048, 8192, 32, 8, 128256, True),
     "llama-8b": Shape(32, 4096, 14336, 32, 8, 128256, False),
+    "dense-32b": Shape(64, 5120, 25600, 64, 8, 151936, False, "qwen3", 128),  # Qwen3-32B.
     "mixture-1b": Shape(24, 1024, 512, 16, 8, 49152, True, "qwen3moe", experts=32),  # Granite 3.1 1B-A400M.
     "mixture-30b": Shape(48, 2048, 768, 32, 4, 151936, False, "qwen3moe", 128, experts=128),  # Qwen3-30B-A3B.
     "gpt-oss-20b": Shape(24, 2880, 2880, 64, 8, 201088, False, "gpt-oss", 64, experts=32, used_experts=4),

@@ -31,9 +31,16 @@ typedef struct doppio_language_options {
   double memory_share;
   /* A GGUF file with the model's image encoder. NULL: a folder's own, or the one beside a GGUF file. */
   const char* projector;
-  /* Where a step gets guesses at the next few tokens: "ngram", from the text so far, or "none". NULL:
+  /* Where a step gets guesses at the next few tokens: "ngram", from the text so far; "head", also from the
+   * model's multi-token head; the path or name of a smaller model with the same vocabulary; or "none". NULL:
    * "ngram". */
   const char* draft;
+  /* The most bytes to take of each GPU in the model's device, which may be a list such as "cuda:0,cuda:1":
+   * one size for all, or one for each. With none, what is free. The host has the weights that do not fit. */
+  const uint64_t* gpu_memory;
+  size_t gpu_memory_count;
+  /* The host has the experts, or else the feed-forward networks, of at least so many layers. */
+  uint32_t cpu_layers;
 } doppio_language_options;
 
 /* Not zero if `path` is a GGUF file or a Hugging Face folder. For a name, it may ask the hub. */
@@ -44,6 +51,14 @@ DOPPIO_API doppio_status doppio_language_model_load(const char* path, const dopp
                                                     doppio_language_model** model);
 /* Its generations must be released first. */
 DOPPIO_API void doppio_language_model_release(doppio_language_model* model);
+
+/* What a model takes of one device's memory, at most. */
+typedef struct doppio_memory_use {
+  const char* device;
+  uint64_t weight_bytes;
+  uint64_t cache_bytes;
+  uint64_t working_bytes; /* With all that a draft model takes. */
+} doppio_memory_use;
 
 typedef struct doppio_language_info {
   const char* architecture;
@@ -59,6 +74,10 @@ typedef struct doppio_language_info {
   int calls_tools;
   int reasons;
   uint64_t memory_bytes; /* The most for the weights, the cache and the work; 0 if the model cannot run. */
+  /* What is where, in words, and for each device that has a part. Both are empty if the model cannot run. */
+  const char* placement;
+  const doppio_memory_use* memories;
+  size_t memory_count;
 } doppio_language_info;
 
 /* It lives as long as the model. */

@@ -32,6 +32,8 @@ struct LanguageOptions {
   double memory_share = 0;
   std::string projector = {};
   std::string draft = {};
+  std::vector<std::uint64_t> gpu_memory = {};
+  std::uint32_t cpu_layers = 0;
 };
 
 // See doppio_generation_options.
@@ -259,6 +261,9 @@ class LanguageModel {
     raw.memory_share = options.memory_share;
     raw.projector = options.projector.empty() ? nullptr : options.projector.c_str();
     raw.draft = options.draft.empty() ? nullptr : options.draft.c_str();
+    raw.gpu_memory = options.gpu_memory.data();
+    raw.gpu_memory_count = options.gpu_memory.size();
+    raw.cpu_layers = options.cpu_layers;
 
     doppio_language_model* handle = nullptr;
     detail::check(doppio_language_model_load(path.c_str(), &raw, &handle));

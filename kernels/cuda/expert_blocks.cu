@@ -25,7 +25,7 @@ class ExpertBlock {
     uint32_t group = blockIdx.x;
     const int first_tile = peel(group, arguments_.block_tiles) * kBlockTiles + warp_ * 2;
     const int expert = arguments_.groups.experts[group];
-    if (expert < 0) return;
+    if (!arguments_.groups.takes(expert)) return;
     first_token_ = group * kBlockTokens;
     tokens_ = arguments_.groups.sizes[group];
 

@@ -21,6 +21,7 @@ extern const DoppioImageUnit doppio_paged_attention_image[];
 extern const DoppioImageUnit doppio_random_image[];
 extern const DoppioImageUnit doppio_recurrence_image[];
 extern const DoppioImageUnit doppio_reduction_image[];
+extern const DoppioImageUnit doppio_retile_image[];
 extern const DoppioImageUnit doppio_sample_image[];
 extern const DoppioImageUnit doppio_select_positions_image[];
 extern const DoppioImageUnit doppio_slot_layers_image[];
@@ -36,6 +37,7 @@ constexpr const void* kImages[] = {
     doppio_movement_image,       doppio_normalization_image, doppio_paged_attention_image,
     doppio_recurrence_image,     doppio_reduction_image,     doppio_sample_image,
     doppio_updates_image,        doppio_window_image,        doppio_experts_image,
-    doppio_slot_layers_image,    doppio_expert_blocks_image, doppio_select_positions_image};
+    doppio_slot_layers_image,    doppio_expert_blocks_image, doppio_select_positions_image,
+    doppio_retile_image};
 
 }  // namespace doppio::cuda

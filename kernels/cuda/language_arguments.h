@@ -9,6 +9,12 @@
 #define DOPPIO_HOST_AND_DEVICE
 #endif
 
+#ifdef __CUDA_ARCH__
+#define DOPPIO_UNROLLED _Pragma("unroll")
+#else
+#define DOPPIO_UNROLLED
+#endif
+
 namespace doppio::cuda {
 
 // ---- Packed weights ----
@@ -220,8 +226,14 @@ struct ExpertGroups {
   const float* scales[2];  // For each of the stack's matrices, as doppio.Experts has them; or null.
   const float* biases[2];
   float limit;
-  int expert_rows;  // With the padding to whole tiles.
-  int sharing;      // With groups of one token, so many in a row read one row of the input.
+  int expert_rows;   // With the padding to whole tiles.
+  int sharing;       // With groups of one token, so many in a row read one row of the input.
+  int first_expert;  // Only these experts' groups are multiplied.
+  int end_expert;
+
+  DOPPIO_HOST_AND_DEVICE constexpr bool takes(int expert) const {
+    return expert >= first_expert && expert < end_expert;
+  }
 };
 
 // Shared memory is the warps' sums, [warp, group, 16] floats; for one token, its halves; then the rings.

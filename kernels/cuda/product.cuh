@@ -39,7 +39,7 @@ class Product {
     if constexpr (kIsGrouped) {
       await_earlier_kernels();
       expert_ = arguments_.groups.experts[first_token_ / kTokens];
-      if (expert_ < 0) return;
+      if (!arguments_.groups.takes(expert_)) return;
       expert_row = expert_ * arguments_.groups.expert_rows;
     }
     uint32_t split = warp_;

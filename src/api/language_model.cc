@@ -2,6 +2,7 @@
 #include "api/language_model.h"
 
 #include "api/hub.h"
+#include "api/modules.h"
 #include "api/options.h"
 #include "api/task_loader.h"
 #include "tasks/perplexity.h"
@@ -21,7 +22,52 @@ generate::CacheOptions resolve_cache(const doppio_language_options& given,
   }
   if (!(given.memory_share >= 0 && given.memory_share <= 1))
     reject("the share of the memory must be from 0 to 1, not {}", given.memory_share);
-  return {given.context, given.batch, dtype, model.memory_limit, given.memory_share};
+  const auto sizes = span_of(given.gpu_memory, given.gpu_memory_count, "list of GPU memory sizes");
+  return {given.context,      given.batch,        dtype,
+          model.memory_limit, given.memory_share, {sizes.begin(), sizes.end()},
+          given.cpu_layers};
+}
+
+// One for each item of a list of devices, such as "cuda:0,cuda:1".
+std::vector<ModelOptions> for_each_device(const ModelOptions& options) {
+  constexpr size_t kMostDevices = 64;
+  const auto kind_of = [](const std::string& device) { return device.substr(0, device.find(':')); };
+  std::vector<ModelOptions> list;
+  for (size_t start = 0; start <= options.device.size(); start += list.back().device.size() + 1) {
+    if (list.size() == kMostDevices)
+      fail(Fault::kLimit, "a model can be on at most {} devices", kMostDevices);
+    list.emplace_back(options).device = options.device.substr(start, options.device.find(',', start) - start);
+    if (list.size() > 1 &&
+        (kind_of(list.back().device) != kind_of(list[0].device) || list[0].device == "cpu"))
+      reject(
+          "\"{:.80}\" must list GPUs of one kind, as in cuda:0,cuda:1; the CPU takes what they cannot hold",
+          options.device);
+  }
+  return list;
+}
+
+tasks::DraftSource::Kind kind_of_draft(const char* name) {
+  using Source = tasks::DraftSource;
+  const std::string_view draft = name != nullptr ? name : "ngram";
+  return draft == "none"    ? Source::kNone
+         : draft == "ngram" ? Source::kNgrams
+         : draft == "head"  ? Source::kHead
+                            : Source::kModel;
+}
+
+void describe_memories(doppio_language_model& model, uint64_t draft_bytes) {
+  const generate::Decoder& decoder = model.value.decoder();
+  for (const generate::MemoryUse& memory : decoder.division().memories)
+    model.memories.push_back(
+        {memory.device.c_str(), memory.weight_bytes, memory.cache_bytes, memory.working_bytes});
+  model.memories[0].working_bytes += draft_bytes;
+  doppio_language_info& info = model.info;
+  info.context = decoder.budget().cache.context;
+  info.cache_bytes = decoder.budget().cache_bytes;
+  info.memory_bytes = info.cache_bytes + decoder.budget().other_bytes;
+  info.placement = decoder.division().description.c_str();
+  info.memories = model.memories.data();
+  info.memory_count = model.memories.size();
 }
 
 void describe_sizes(const models::Dimensions& dimensions, doppio_language_info& info) {
@@ -39,18 +85,20 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
     fail(Fault::kUnsupported, "a language model computes as its weights' types say, or in fp32");
   }
   const generate::CacheOptions cache = resolve_cache(given, given_model);
-  const std::string_view draft = given.draft != nullptr ? given.draft : "ngram";
-  if (draft != "ngram" && draft != "none")
-    reject("the source of drafts must be ngram or none, not \"{:.80}\"", draft);
-  tasks::Backends backends = loader.create_backends();
+  tasks::DraftSource drafts = {kind_of_draft(given.draft)};
+  const std::vector<ModelOptions> devices = for_each_device(options);
+  Backends backends = create_backends(devices[0]);
+  for (const ModelOptions& further : std::span(devices).subspan(1))
+    backends.further.push_back(create_backend(further));
   const std::string found = loader.locate(path, hub::Need::kCheckpoint).path;
-  models::Checkpoint checkpoint = models::open_checkpoint(found);
+  models::Checkpoint checkpoint = models::open_checkpoint(found, drafts.part());
 
   std::unique_ptr<doppio_language_model> model(
       new doppio_language_model{path, models::Settings(checkpoint).architecture(), {checkpoint, options}});
   doppio_language_info& info = model->info;
   info.architecture = model->architecture.c_str();
   info.threads = options.threads;
+  info.placement = "";
   info.has_chat_template = model->value.has_chat_template() ? 1 : 0;
   info.calls_tools = model->value.calls_tools() ? 1 : 0;
   info.reasons = model->value.reasons() ? 1 : 0;
@@ -58,7 +106,7 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   const std::string projector =
       given.projector != nullptr ? locate_path(given.projector, hub::Need::kCheckpoint, given_model) : "";
   model->value.attach_projector(found, projector, checkpoint, options,
-                                [options] { return create_backends(options); });
+                                [first = devices[0]] { return create_backends(first); });
   info.takes_images = model->value.takes_images() ? 1 : 0;
   if (given_model.allow_unsupported != 0) {
     if (!checkpoint.tensors.empty()) describe_sizes(models::Dimensions::read(checkpoint), info);
@@ -69,12 +117,17 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
       given.adapter != nullptr
           ? models::read_adapter(checkpoint, locate_path(given.adapter, hub::Need::kAdapter, given_model))
           : models::Adapter();
-  model->value.start(checkpoint, adapter, cache, options, std::move(backends), draft != "none");
-  const generate::Decoder& decoder = model->value.decoder();
-  describe_sizes(decoder.dimensions(), info);
-  info.context = decoder.budget().cache.context;
-  info.cache_bytes = decoder.budget().cache_bytes;
-  info.memory_bytes = info.cache_bytes + decoder.budget().other_bytes;
+  if (drafts.kind == tasks::DraftSource::kModel) {
+    drafts.model = within(text("the draft must be ngram, head, none or a model: {}", given.draft), [&] {
+      return model->value.load_draft_model(
+          models::open_checkpoint(loader.locate(given.draft, hub::Need::kCheckpoint).path), checkpoint, cache,
+          options, create_backends(devices[0]));
+    });
+  }
+  const uint64_t draft_bytes = drafts.model ? drafts.model->division().memories[0].total() : 0;
+  model->value.start(checkpoint, adapter, cache, options, std::move(backends), std::move(drafts));
+  describe_sizes(model->value.decoder().dimensions(), info);
+  describe_memories(*model, draft_bytes);
   return model;
 }
 

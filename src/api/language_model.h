@@ -11,6 +11,7 @@ struct doppio_language_model {
   std::string architecture;
   doppio::tasks::ChatModel value;
   doppio_language_info info = {};
+  std::vector<doppio_memory_use> memories = {};
 };
 
 struct doppio_prompt {

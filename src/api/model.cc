@@ -45,7 +45,8 @@ std::unique_ptr<doppio_model> Loader::finish(const std::string& path, const Mode
 
   if (!allows_unsupported) model->check_supported();
   if (is_supported)
-    model->session.emplace(file.graph, options, std::move(cpu), std::move(preferred), is_optimized);
+    model->session.emplace(file.graph, options, Backends{std::move(cpu), std::move(preferred)}, Placement(),
+                           is_optimized);
   return model;
 }
 

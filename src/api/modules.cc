@@ -77,6 +77,9 @@ const Module& find_backend(const std::string& device) {
 }  // namespace
 
 std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
+  if (options.device.find(',') != std::string::npos)
+    reject("only a language model that generates text can be on several devices, as \"{:.80}\" asks",
+           options.device);
   return options.device == "cpu" ? nullptr : find_backend(options.device).create(options);
 }
 

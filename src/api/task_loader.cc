@@ -42,9 +42,9 @@ std::shared_ptr<const media::Preprocessor> TaskLoader::load_preprocessor(
   return api::load_preprocessor(model_path, read_options(images_));
 }
 
-tasks::Backends TaskLoader::create_backends() const { return api::create_backends(options_); }
+Backends TaskLoader::create_backends() const { return api::create_backends(options_); }
 
-tasks::Backends create_backends(const ModelOptions& options) {
+Backends create_backends(const ModelOptions& options) {
   return {cpu::create_backend(options), create_backend(options)};
 }
 

@@ -8,7 +8,7 @@
 
 namespace doppio::api {
 
-tasks::Backends create_backends(const ModelOptions& options);
+Backends create_backends(const ModelOptions& options);
 
 class TaskLoader : public tasks::Loader {
  public:
@@ -22,7 +22,7 @@ class TaskLoader : public tasks::Loader {
   const ModelOptions& options() const override { return options_; }
   tasks::Runner open(const hub::Resolved& model, models::Part part) const override;
   std::shared_ptr<const media::Preprocessor> load_preprocessor(const std::string& model_path) const override;
-  tasks::Backends create_backends() const override;
+  Backends create_backends() const override;
 
  private:
   doppio_model_options given_;

@@ -157,7 +157,7 @@ const doppio_train_report& train_on_rank(train::Job job, const doppio_train_opti
 
   Loader loader(model);
   job.import = loader.import;
-  Environment environment(loader.options, std::move(loader.cpu), std::move(loader.preferred));
+  Environment environment(loader.options, {std::move(loader.cpu), std::move(loader.preferred)});
   return report.update(train::fit(std::move(job), environment, ranks));
 }
 

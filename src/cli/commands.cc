@@ -43,9 +43,11 @@ const std::vector<Command>& commands() {
        .summary = "list a model's inputs, outputs and operators",
        .description =
            "Prints what a model takes and gives, and how often it uses each operator. A model with "
-           "unsupported operators can be inspected too; they are all listed.",
+           "unsupported operators can be inspected too; they are all listed. For a language model with "
+           "--device, it says what would go where, without reading the weights.",
        .example = "doppio inspect resnet50.onnx --dot | dot -Tsvg -o plan.svg",
-       .flags = with_model_flags({"dot", "shape"})},
+       .flags = with_model_flags(
+           {"dot", "shape", "context", "cache", "adapter", "draft", "gpu-memory", "cpu-layers"})},
       {.name = "run",
        .run = run,
        .operands = "MODEL [[NAME=]FILE]...",
@@ -107,7 +109,7 @@ const std::vector<Command>& commands() {
            "tokens a second over random prompts, and over the tokens generated after them.",
        .example = "doppio bench bert.onnx --shape input_ids=1x128 --threads 2 --profile trace.json",
        .flags = with_model_flags({"shape", "runs", "resident", "profile", "prompt-tokens", "gen-tokens",
-                                  "batch", "context", "cache", "adapter"})},
+                                  "batch", "context", "cache", "adapter", "gpu-memory", "cpu-layers"})},
       build_command(),
       serve_command(),
       train_command(),

@@ -12,17 +12,6 @@ constexpr int64_t kShortestContext = 256;
 // Slots are for so many sequences in each whole context, since most are shorter. Each takes two.
 constexpr int64_t kSequencesInContext = 4;
 
-// A step's activations and logits, as much again for scratch, and one product's weights in 16 bits.
-uint64_t working_bytes(const models::Dimensions& sizes, const StepLimits& limits) {
-  const int64_t token = 3 * sizes.width + sizes.feed_forward_width + sizes.mixer_floats +
-                        (sizes.heads + 2 * sizes.kv_heads) * sizes.head_depth;
-  const int64_t floats =
-      checked_add(checked_multiply(limits.tokens, token), checked_multiply(limits.rows, sizes.vocabulary));
-  return checked_add(checked_multiply(floats, 2 * sizeof(float)), 4 * sizes.width * sizes.feed_forward_width);
-}
-
-uint64_t mebibytes(uint64_t bytes) { return (bytes + kMebibyte - 1) / kMebibyte; }
-
 // Over all the layers.
 struct StateBytes {
   int64_t page = 0;
@@ -60,37 +49,63 @@ int64_t pages_in_step(const StepLimits& limits) {
   return ceil_div(std::max(limits.tokens, limits.reads_whole_images ? kMostWholeImageTokens : 0), kPageSize);
 }
 
-Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::LayerState> states,
-                   const CacheOptions& options, const StepLimits& limits, uint64_t free_bytes,
-                   const std::string& device) {
+uint64_t mebibytes(uint64_t bytes) { return (bytes + kMebibyte - 1) / kMebibyte; }
+
+uint64_t share_of(uint64_t bytes, const CacheOptions& options) {
+  return options.memory_share == 0 ? bytes
+                                   : static_cast<uint64_t>(options.memory_share * static_cast<double>(bytes));
+}
+
+// The work is a step's activations and logits, as much again for scratch, and one product's weights in 16
+// bits.
+Demand demand_on_host(const models::Dimensions& dimensions, const StepLimits& limits) {
+  const int64_t token = 3 * dimensions.width + dimensions.feed_forward_width + dimensions.mixer_floats +
+                        (dimensions.heads + 2 * dimensions.kv_heads) * dimensions.head_depth;
+  const int64_t floats = checked_add(checked_multiply(limits.tokens, token),
+                                     checked_multiply(limits.rows, dimensions.vocabulary));
+  return {dimensions.packed_bytes,
+          static_cast<uint64_t>(checked_add(checked_multiply(floats, 2 * sizeof(float)),
+                                            4 * dimensions.width * dimensions.feed_forward_width))};
+}
+
+uint64_t least_cache_bytes(std::span<const nn::LayerState> states, int64_t context,
+                           const StepLimits& limits) {
   const StateBytes bytes(states);
-  const bool is_limited = options.memory_limit != 0 && options.memory_limit < free_bytes;
-  const uint64_t allowed = is_limited ? options.memory_limit : free_bytes;
-  const uint64_t fixed = dimensions.packed_bytes + working_bytes(dimensions, limits);
+  return checked_add(
+      bytes.of_pages(ceil_div(context, kPageSize), pages_in_window(bytes.window) + pages_in_step(limits)),
+      checked_multiply(2, bytes.slot));
+}
+
+Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::LayerState> states,
+                   const CacheOptions& options, const StepLimits& limits, const Demand& demand,
+                   const Supply& supply) {
+  const StateBytes bytes(states);
+  const bool is_limited = options.memory_limit != 0 && options.memory_limit < supply.free_bytes;
+  const uint64_t allowed = is_limited ? options.memory_limit : supply.free_bytes;
+  const uint64_t fixed = demand.weights + options.reserved_bytes + demand.working;
 
   const int64_t shortest =
       options.context != 0 ? options.context : std::min(dimensions.usual_context, kShortestContext);
   const int64_t fewest_pages = ceil_div(shortest, kPageSize);
   const int64_t fewest_window_pages = pages_in_window(bytes.window) + pages_in_step(limits);
-  const uint64_t least_cache =
-      checked_add(bytes.of_pages(fewest_pages, fewest_window_pages), checked_multiply(2, bytes.slot));
+  const uint64_t least_cache = least_cache_bytes(states, shortest, limits);
   if (fixed + least_cache > allowed) {
-    fail(Fault::kLimit,
-         "it needs {} bytes ({} MiB for the weights, {} to work in, and {} for a context of {} tokens), but "
-         "{}",
-         fixed + least_cache, mebibytes(dimensions.packed_bytes),
-         mebibytes(working_bytes(dimensions, limits)), mebibytes(least_cache), shortest,
-         is_limited ? text("the memory limit is {}", allowed) : text("{} has {} free", device, allowed));
+    fail(
+        Fault::kLimit,
+        "it needs {} bytes ({} MiB for the weights, {} to work in, and {} for a context of {} tokens), but "
+        "{}",
+        fixed + least_cache, mebibytes(fixed - demand.working), mebibytes(demand.working),
+        mebibytes(least_cache), shortest,
+        is_limited ? text("the memory limit is {}", allowed) : text("{} has {} free", supply.owner, allowed));
   }
 
   // Of memory that is merely free, a tenth is left to libraries and other programs.
-  const uint64_t share = options.memory_share == 0
-                             ? free_bytes
-                             : static_cast<uint64_t>(options.memory_share * static_cast<double>(free_bytes));
+  const uint64_t share = share_of(supply.free_bytes, options);
   const uint64_t room = std::clamp(share, fixed, allowed) - fixed;
   const uint64_t usable = room - (is_limited && allowed <= share ? 0 : room / 10);
   // An image encoder is loaded later, if at all, and works in as much again as its weights take.
-  const auto spare = static_cast<int64_t>(usable - std::min(2 * dimensions.encoder_bytes, usable * 3 / 4));
+  const auto spare = static_cast<int64_t>(
+      std::min(usable - std::min(2 * dimensions.encoder_bytes, usable * 3 / 4), supply.most_cache_bytes));
 
   // Further slots may take half of what the least cache leaves, and further windows half of the rest. Those
   // that no sequence holds keep the ends of recent prompts.

@@ -12,6 +12,9 @@ struct CacheOptions {
   DType dtype = DType::kFloat16;
   uint64_t memory_limit = 0;
   double memory_share = 0;
+  std::vector<uint64_t> gpu_memory = {};  // One for all, or one for each.
+  int64_t cpu_layers = 0;
+  uint64_t reserved_bytes = 0;  // For a draft model, in the first device's memory.
 };
 
 // The most that one step takes. Its working memory grows with both.
@@ -35,9 +38,27 @@ struct Budget {
   std::string choice;    // What was chosen and why, for the user; empty if they chose.
 };
 
+struct Demand {
+  uint64_t weights;
+  uint64_t working;
+};
+
+// For a model that is all in the host's memory.
+Demand demand_on_host(const models::Dimensions& dimensions, const StepLimits& limits);
+
+struct Supply {
+  uint64_t free_bytes;
+  std::string owner;  // As it goes before "has".
+  uint64_t most_cache_bytes = UINT64_MAX;
+};
+
+uint64_t mebibytes(uint64_t bytes);  // Rounded up.
+uint64_t share_of(uint64_t bytes, const CacheOptions& options);
+uint64_t least_cache_bytes(std::span<const nn::LayerState> states, int64_t context, const StepLimits& limits);
+
 // Fails, with the bytes that are needed and free, if the model and its context cannot fit.
 Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::LayerState> states,
-                   const CacheOptions& options, const StepLimits& limits, uint64_t free_bytes,
-                   const std::string& device);
+                   const CacheOptions& options, const StepLimits& limits, const Demand& demand,
+                   const Supply& supply);
 
 }  // namespace doppio::generate

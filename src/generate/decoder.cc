@@ -5,6 +5,7 @@
 
 #include "core/file.h"
 #include "core/memory.h"
+#include "generate/overlap.h"
 
 namespace doppio::generate {
 namespace {
@@ -17,6 +18,9 @@ constexpr int64_t kNarrowestTable = 16;
 
 // And so do lists of up to this many biases.
 constexpr int64_t kFewestBiases = 64;
+
+// The host reads its memory this much more slowly than a GPU does.
+constexpr double kHostSlowness = 8;
 
 int64_t power_of_two_from(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
@@ -31,10 +35,9 @@ int32_t* fill(Tensors& inputs, nn::StepInput index, Shape shape, int32_t value) 
 }  // namespace
 
 Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache, ModelOptions options,
-                 std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred,
-                 const models::Adapter& adapter, models::Part part, const Probe* probe)
+                 Backends backends, const models::Adapter& adapter, models::Part part, const Probe* probe)
     : probe_(probe),
-      is_on_device_(preferred && preferred->device() != nullptr),
+      is_on_device_(backends.at(0).device() != nullptr),
       limits_(is_on_device_ ? kDeviceLimits : kHostLimits) {
   const auto build = [&](const nn::CacheShape& shape) {
     return models::DecoderGraph::build(checkpoint, adapter, shape, part,
@@ -46,43 +49,60 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
   limits_.reads_whole_images = std::ranges::count(smallest.inputs, nn::kLastSeen) != 0;
   dimensions_ = models::Dimensions::read(checkpoint);
   dimensions_.packed_bytes += adapter.byte_count();
-  budget_ = make_budget(dimensions_, smallest.states, cache, limits_,
-                        is_on_device_ ? preferred->device()->free_bytes() : available_memory(),
-                        is_on_device_ ? preferred->name() : "this machine");
-  if (part != models::Part::kWhole) limits_.rows = limits_.tokens;
+  std::optional<Placer> placer;
+  if (is_on_device_) placer.emplace(backends, dimensions_, cache, options.threads);
+  if (!placer && (!cache.gpu_memory.empty() || cache.cpu_layers != 0 || !backends.further.empty()))
+    reject("only a model on a GPU can be divided, but this one is on {}", backends.at(0).name());
+  const Demand on_host = demand_on_host(dimensions_, limits_);
+  budget_ = placer ? placer->make_budget(smallest, limits_)
+                   : make_budget(dimensions_, smallest.states, cache, limits_, on_host,
+                                 {available_memory(), "this machine"});
+  if (!models::gives_logits(part)) limits_.rows = limits_.tokens;
 
   models::BuiltDecoder built = build(budget_.cache);
   states_ = built.states;
   inputs_ = built.inputs;
   if (probe != nullptr) probe->attach(*built.graph);
+  if (placer) {
+    division_ = placer->divide(*built.graph, limits_);
+    overlap_host_experts(*built.graph, division_.placement);
+  } else {
+    division_.memories = {{"cpu", on_host.weights, budget_.cache_bytes, on_host.working}};
+    division_.description = describe(division_.memories[0]);
+  }
   host_rows_ = built.host_rows;
   for (const nn::HostRows& rows : host_rows_) {
     for (const Tensor& source : rows.sources) {
       if (source.file() != nullptr && source.file()->watch()) host_watches_.insert(source.file()->watch());
     }
   }
+  if (options.notice && division_.memories.size() > 1) options.notice(division_.description);
   if (options.notice && !budget_.choice.empty()) options.notice(budget_.choice);
   if (options.notice && budget_.cache.context > dimensions_.trained_context) {
     options.notice(text("the model was trained on a context of only {} tokens", dimensions_.trained_context));
   }
-  session_ = std::make_unique<Session>(std::move(built.graph), std::move(options), std::move(cpu),
-                                       std::move(preferred));
+  session_ = std::make_unique<Session>(std::move(built.graph), std::move(options), std::move(backends),
+                                       division_.placement);
 }
 
 // A device replays a recording for each plan, so it wants few sizes. On the host, padding would cost far more
-// than a new plan does.
+// than a new plan does. A model that is on both takes a middle way.
 int64_t Decoder::padded(int64_t count) const {
   constexpr int64_t kCoarsestStep = 128;
   if (!is_on_device_ || count == 0 || probe_ != nullptr) return count;
-  return std::min(power_of_two_from(count), round_up(count, kCoarsestStep));
+  const int64_t step =
+      multiplies_on_host() ? ceil_div(power_of_two_from(count), kMostDraftRows) : power_of_two_from(count);
+  return round_up(count, std::min(step, kCoarsestStep));
 }
 
 Decoder::Traffic Decoder::traffic(int64_t tokens) const {
   int64_t cache = 0;
   for (const nn::LayerState& state : states_)
     cache += state.page_bytes * (state.window > 0 ? std::min(tokens, state.window) : tokens) / kPageSize;
-  return {static_cast<double>(dimensions_.weight_bytes - dimensions_.expert_bytes),
-          static_cast<double>(dimensions_.expert_bytes) * dimensions_.used_share_of_experts,
+  return {static_cast<double>(dimensions_.weight_bytes - dimensions_.expert_bytes) +
+              kHostSlowness * division_.host_weights,
+          static_cast<double>(dimensions_.expert_bytes) * dimensions_.used_share_of_experts +
+              kHostSlowness * division_.host_experts,
           static_cast<double>(cache)};
 }
 
@@ -250,6 +270,31 @@ void Decoder::describe_sampling(std::span<const Work> batch, Tensors& inputs) co
   }
 }
 
+// With no room for a draft in the next step, the head only keeps its cache.
+void Decoder::describe_guesses(std::span<const Work> batch, Tensors& inputs) const {
+  int32_t* following = fill(inputs, nn::kFollowing, inputs[nn::kTokens].shape(), 0);
+  std::vector<int32_t> guessed;
+  std::vector<Sample> settings;
+  int32_t row = 0;
+  int32_t end = 0;
+  for (const Work& work : batch) {
+    std::copy(work.tokens.begin() + work.cached + 1, work.tokens.end(), following + end);
+    end += static_cast<int32_t>(std::ssize(work.tokens) - work.cached);
+    row += static_cast<int32_t>(work.rows());
+    following[end - 1] = std::max(work.following, 0);
+    for (auto left = static_cast<int32_t>(work.samples.size()); left > 0; --left) {
+      following[end - left] = -1 - (row - left);
+      if (std::ssize(batch) >= kMostDraftRows) continue;
+      guessed.push_back(end - left);
+      settings.push_back(left > 1 ? work.samples.end()[1 - left] : work.sample_after);
+    }
+  }
+  const int64_t count = padded(std::ssize(guessed));
+  std::ranges::copy(guessed, fill(inputs, nn::kGuessedRows, {count}, 0));
+  inputs[nn::kGuessSampling] = Tensor::zeros(DType::kFloat32, {count, Sample::kSettingCount});
+  std::ranges::copy(std::as_bytes(std::span(settings)), inputs[nn::kGuessSampling].bytes());
+}
+
 void Decoder::score(Work& work, const float* logits) const {
   const auto given = work.tokens.last(work.logit_rows).subspan(1);
   std::vector<int32_t> tokens(given.begin(),
@@ -277,15 +322,19 @@ void Decoder::step(std::span<Work> batch, const RunOptions& options) const {
   if (takes(nn::kWindowTable)) describe_windows(runs, inputs);
   if (takes(nn::kImageRows)) describe_images(batch, inputs);
   if (takes(nn::kHostRows)) make_host_rows(batch, inputs);
+  if (has_draft_head()) describe_guesses(batch, inputs);
   Tensors taken;
   for (const nn::StepInput input : inputs_) taken.push_back(inputs[input]);
   const Tensors outputs = session_->run(taken, options);
   if (probe_ != nullptr) probe_->receive(outputs);
 
   const float* logits = outputs[0].data<float>();
+  const int32_t* guesses = has_draft_head() && outputs[2].size() > 0 ? outputs[2].data<int32_t>() : nullptr;
   int64_t row = 0;
   for (Work& work : batch) {
     row += work.rows();
+    if (guesses != nullptr) work.guesses.assign(guesses, guesses + work.samples.size());
+    guesses += work.guesses.size();
     for (int64_t left = std::ssize(work.samples); left > 0; --left) {
       work.sampled.push_back(outputs[1].data<int32_t>()[row - left]);
       if (left > 1 && work.sampled.back() != work.tokens.end()[1 - left]) break;

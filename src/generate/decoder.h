@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "generate/budget.h"
 #include "generate/pages.h"
+#include "generate/placer.h"
 #include "generate/score.h"
 #include "generate/slots.h"
 #include "models/adapters/adapter.h"
@@ -50,6 +50,7 @@ struct Work {
 
   // For each of the last tokens. All but the first of those are a draft.
   std::vector<Sample> samples = {};
+  Sample sample_after = {};  // For the token after theirs.
   int64_t penalty_window = 0;
   int64_t first_penalized = 0;
   std::span<const Bias> biases = {};
@@ -60,6 +61,7 @@ struct Work {
   // NaN.
   std::vector<int32_t> sampled = {};
   std::vector<Score> scores = {};
+  std::vector<int32_t> guesses = {};  // A draft head's, at the token after each of `sampled`; or none.
 
   int64_t rows() const { return std::max(logit_rows, std::ssize(samples)); }
 };
@@ -73,8 +75,7 @@ struct Probe {
 class Decoder {
  public:
   Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache, ModelOptions options,
-          std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred,
-          const models::Adapter& adapter = {}, models::Part part = models::Part::kWhole,
+          Backends backends, const models::Adapter& adapter = {}, models::Part part = models::Part::kWhole,
           const Probe* probe = nullptr);
 
   const models::Dimensions& dimensions() const { return dimensions_; }
@@ -82,13 +83,20 @@ class Decoder {
   const Session& session() const { return *session_; }
   const Budget& budget() const { return budget_; }
   const StepLimits& limits() const { return limits_; }
+  const Division& division() const { return division_; }
   bool is_on_device() const { return is_on_device_; }
+  bool multiplies_on_host() const {
+    return !is_on_device_ || division_.host_weights + division_.host_experts > 0;
+  }
+  bool has_draft_head() const { return takes(nn::kFollowing); }
 
-  // The bytes that a step reads for one token after so many.
+  // The bytes that a step reads for one token after so many. Beside a GPU, the host's count several times.
   struct Traffic {
     double weights;
     double experts;
     double cache;
+
+    double total() const { return weights + experts + cache; }
   };
   Traffic traffic(int64_t tokens) const;
 
@@ -112,6 +120,7 @@ class Decoder {
   void make_host_rows(std::span<const Work> batch, Tensors& inputs) const;
   void describe_rows(std::span<const Work> batch, Tensors& inputs) const;
   void describe_sampling(std::span<const Work> batch, Tensors& inputs) const;
+  void describe_guesses(std::span<const Work> batch, Tensors& inputs) const;
   void score(Work& work, const float* logits) const;
 
   const Probe* probe_;
@@ -120,6 +129,7 @@ class Decoder {
   int64_t row_width_ = 0;
   StepLimits limits_;
   Budget budget_ = {};
+  Division division_;
   std::vector<nn::LayerState> states_;
   std::vector<nn::StepInput> inputs_;
   std::vector<nn::HostRows> host_rows_;

@@ -3,12 +3,32 @@
 // text is the one that a token a step would have given.
 #pragma once
 
-#include "generate/step_plan.h"
+#include "generate/model_drafter.h"
 
 namespace doppio::generate {
 
-// Lengthens the work of a plan's sequences by the guesses that are worth their rows. That follows from the
-// tokens and the model's sizes, never from a clock, so that a run can be repeated.
-void add_drafts(StepPlan& plan, const Decoder& decoder);
+// Its guesses come from n-grams and, where those promise less, from the decoder's draft head or a draft
+// model. Only the thread that runs a step uses it.
+class Drafter {
+ public:
+  // Both must outlive it.
+  explicit Drafter(const Decoder& decoder, const Decoder* draft_model = nullptr);
+
+  // Lengthens the work of a plan's sequences by the guesses that are worth their rows. That follows from the
+  // tokens and the models' sizes, never from a clock, so that a run can be repeated.
+  void add_drafts(StepPlan& plan, const RunOptions& options);
+
+ private:
+  struct Prices;
+
+  std::vector<DraftToken> propose(Sequence& sequence, int64_t count, const Prices& prices,
+                                  const RunOptions& options);
+  std::vector<DraftToken> ask_model(const Sequence& sequence, int64_t count, const Prices& prices,
+                                    const RunOptions& options);
+
+  const Decoder& decoder_;
+  std::optional<ModelDrafter> model_;
+  int64_t steps_without_model_ = 0;
+};
 
 }  // namespace doppio::generate

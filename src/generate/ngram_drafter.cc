@@ -6,20 +6,18 @@
 namespace doppio::generate {
 
 // For matches of 2, 4, 8, 16 and 32 tokens or more. They start low, so that a text earns its drafts.
-NgramDrafter::NgramDrafter() : hit_rates_{0.2F, 0.45F, 0.7F, 0.85F, 0.9F} {}
+NgramDrafter::NgramDrafter() : hit_rates_{{{0.2F}, {0.45F}, {0.7F}, {0.85F}, {0.9F}}} {}
 
-float& NgramDrafter::hit_rate(int64_t match_length) {
+HitRate& NgramDrafter::hit_rate(int64_t match_length) {
   return hit_rates_[std::bit_width(
                         static_cast<uint64_t>(std::min(match_length, kLongestMatch) / kShortestMatch)) -
                     1];
 }
 
 void NgramDrafter::learn(std::span<const int32_t> tokens) {
-  constexpr float kWeightOfLatest = 0.08F;
   for (int64_t index = 0; length_ >= kShortestMatch && known_ + index < std::ssize(tokens); ++index) {
     const bool is_hit = tokens[source_ + index] == tokens[known_ + index];
-    float& rate = hit_rate(length_ + index);
-    rate += kWeightOfLatest * ((is_hit ? 1.0F : 0.0F) - rate);
+    hit_rate(length_ + index).learn(is_hit);
     if (!is_hit) return;
   }
 }
@@ -46,7 +44,7 @@ std::vector<DraftToken> NgramDrafter::propose(std::span<const int32_t> tokens, i
   }
   std::vector<DraftToken> draft;
   for (int64_t index = 0; length_ >= kShortestMatch && index < count; ++index)
-    draft.push_back({tokens[source_ + index % (known_ - source_)], hit_rate(length_ + index)});
+    draft.push_back({tokens[source_ + index % (known_ - source_)], hit_rate(length_ + index).value});
   return draft;
 }
 

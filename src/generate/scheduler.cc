@@ -3,8 +3,6 @@
 #include <chrono>
 #include <cmath>
 
-#include "generate/drafts.h"
-
 namespace doppio::generate {
 namespace {
 
@@ -122,6 +120,7 @@ Scheduler::Handle Scheduler::submit(Request request) {
   Handle handle(sequence.get(), [this, sequence](Sequence*) { end(*sequence); });
   const std::lock_guard lock(mutex_);
   sequence->waiting_since = step_count_;
+  sequence->number = ++sequence_count_;
   join_group(*sequence);
   active_.push_back(std::move(sequence));
   return handle;
@@ -202,7 +201,6 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
   StepPlan plan = plan_step(active_, pools_, decoder_.limits(), step_count_);
   preemptions_ += plan.preemptions;
   if (plan.work.empty()) return;
-  if (makes_drafts_) add_drafts(plan, decoder_);
   const auto is_others = [&](const Sequence* sequence) { return sequence->group != own.group; };
   if (was_cancelled_ && std::any_of(plan.sequences.begin(), plan.sequences.end(), is_others))
     options.cancelled = nullptr;
@@ -216,6 +214,7 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
   std::vector<std::exception_ptr> own_failures;
   bool is_shared = false;
   try {
+    if (drafter_) drafter_->add_drafts(plan, options);
     own_failures = run_constrained(decoder_, plan, options);
   } catch (const Error& error) {
     failure = std::current_exception();
@@ -267,6 +266,9 @@ void Scheduler::append(Sequence& sequence, Work& work) {
     if (request.is_end && request.is_end(token)) sequence.finish = Finish::kEndToken;
   }
   sequence.waiting_since = step_count_;
+  if (sequence.head_guess) sequence.head_rate.learn(*sequence.head_guess == work.sampled[0]);
+  const bool has_guess = !work.guesses.empty() && work.guesses[count - 1] >= 0;
+  sequence.head_guess = has_guess ? std::optional(work.guesses[count - 1]) : std::nullopt;
   sequence.was_masked = !work.allowed.empty();
   for (DraftCounts* counts : {&sequence.drafts, &drafts_}) {
     counts->drafted += std::ssize(work.samples) - 1;

@@ -5,7 +5,7 @@
 #include <future>
 
 #include "core/fork.h"
-#include "generate/step_plan.h"
+#include "generate/drafts.h"
 
 namespace doppio::generate {
 
@@ -35,11 +35,8 @@ class Scheduler {
     DraftCounts drafts;
   };
 
-  explicit Scheduler(const Decoder& decoder, bool makes_drafts = false)
-      : decoder_(decoder),
-        makes_drafts_(makes_drafts),
-        pools_{PagePool(decoder.budget().cache.pages), SlotPool(decoder.budget().cache.slots),
-               SlotPool(decoder.budget().cache.window_pages), decoder.budget().cache.window} {}
+  explicit Scheduler(const Decoder& decoder, std::unique_ptr<Drafter> drafter = nullptr)
+      : decoder_(decoder), drafter_(std::move(drafter)), pools_(pools_for(decoder)) {}
 
   // Rejects a prompt that is empty, longer than the context or outside the vocabulary.
   Handle submit(Request request);
@@ -65,13 +62,14 @@ class Scheduler {
   void retire();
 
   const Decoder& decoder_;
-  bool makes_drafts_;
+  std::unique_ptr<Drafter> drafter_;
   mutable Mutex mutex_;
   ThreadNumber stepper_ = 0;
   std::shared_future<void>
       step_ended_;              // A condition variable would not survive a fork that it had waiters at.
   bool was_cancelled_ = false;  // The latest step.
   int64_t step_count_ = 0;
+  uint64_t sequence_count_ = 0;
   Pools pools_;
   Sequences active_;
   int64_t preemptions_ = 0;

@@ -14,6 +14,11 @@ float draw(uint64_t seed, int64_t index) {
 
 }  // namespace
 
+Pools pools_for(const Decoder& decoder) {
+  const nn::CacheShape& cache = decoder.budget().cache;
+  return {PagePool(cache.pages), SlotPool(cache.slots), SlotPool(cache.window_pages), cache.window};
+}
+
 Sample Sequence::sample_for(int64_t index) const {
   Sample sample = request.sampling;
   sample.draw = draw(request.seed, index);

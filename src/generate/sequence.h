@@ -60,6 +60,8 @@ struct Pools {
   }
 };
 
+Pools pools_for(const Decoder& decoder);
+
 struct DraftCounts {
   int64_t drafted = 0;
   int64_t accepted = 0;
@@ -83,7 +85,10 @@ struct Sequence {
   Tensor logits = {};
   std::vector<Score> prompt_scores = {};  // From its second token on.
   std::vector<Score> scores = {};         // Of the generated tokens.
+  uint64_t number = 0;                    // No other of its scheduler's has it.
   NgramDrafter drafter = {};
+  std::optional<int32_t> head_guess = {};  // At its next token.
+  HitRate head_rate = {0.7F};
   std::vector<int32_t> guessed = {};  // The tokens and a draft, for one step.
   DraftCounts drafts = {};
   bool was_masked = false;  // Its latest sample.

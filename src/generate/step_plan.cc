@@ -29,6 +29,7 @@ Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
             sequence.window_pages,
             request.images};
   work.is_decoding = sequence.is_decoding();
+  if (end < sequence.size()) work.following = sequence.tokens[end];
   if (request.logits_from && end > first_row) {
     work.logit_rows = end - first_row;
     work.logits =
@@ -40,11 +41,9 @@ Work describe_work(const Sequence& sequence, int64_t first_row, int64_t end) {
   const bool samples = end == sequence.size();
   if (!samples || end - first_row > 1 || request.scores_tokens) work.logit_rows = end - first_row;
   work.top_count = request.top_count;
-  if (!samples) {
-    work.following = sequence.tokens[end];
-    return work;
-  }
+  if (!samples) return work;
   work.samples = {sequence.sample_for(sequence.generated())};
+  work.sample_after = sequence.sample_for(sequence.generated() + 1);
   work.penalty_window = request.penalty_window;
   work.first_penalized = request.spares_prompt ? std::ssize(request.prompt) : 0;
   work.biases = request.biases;

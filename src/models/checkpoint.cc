@@ -26,9 +26,10 @@ CheckpointIndex index_folder(const std::string& path, Part part) {
     layout = Conversion(*header.config, family_of(header), index).run();
   });
   const Family& family = family_of(header);
+  layout.keeps_draft_head = part == Part::kWithDraftHead && !family.names.draft_head.empty();
   convert_weights(folder, family, layout, index);
   if (family.rearrange != nullptr) family.rearrange(index);
-  if (family.decoder != nullptr && part == Part::kWhole) {
+  if (family.decoder != nullptr && gives_logits(part)) {
     if (!layout.is_tied && !index.tensors.contains("output.weight"))
       fail(Fault::kInvalidFile, "\"lm_head.weight\" is missing, but config.json does not tie the embeddings");
     convert_generation_config(folder, layout.tokens, header.metadata);

@@ -23,7 +23,7 @@ Block::Block(DecoderGraph& model, int64_t index)
     : model_(model),
       index_(index),
       scope_(model.root_ / "blk" / index),
-      sizes_(model.dimensions_.by_layer[index]) {}
+      sizes_(model.dimensions_.of_layer(index)) {}
 
 int64_t Block::rows_of(std::string_view module) const { return model_.rows_of((scope_ / module).path()); }
 
@@ -143,17 +143,18 @@ DecoderGraph::DecoderGraph(const Checkpoint& checkpoint, const Adapter& adapter,
 BuiltDecoder DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& adapter,
                                  const nn::CacheShape& cache, Part part, bool fuses) {
   DecoderGraph model(checkpoint, adapter, cache);
-  Head head = model.family_.decoder(model);
-  head.rows = model.step_.wanted_rows(head.rows);
-  const Term rows = model.apply_head(head, part);
+  const Head head = model.family_.decoder(model);
+  nn::Step& step = model.step_;
+  const Term rows = model.apply_head({step.wanted_rows(head.rows), head.soft_cap, head.scale}, part);
   (model.root_ / "logits").enter();
-  model.graph_->add_output(rows.gather(model.step_.input(nn::kExposedRows), 0));
-  if (part == Part::kWhole) {
+  model.graph_->add_output(rows.gather(step.input(nn::kExposedRows), 0));
+  if (gives_logits(part)) {
     (model.root_ / "sampled").enter();
-    nn::Step& step = model.step_;
-    model.graph_->add_output(model.without_suppressed(rows).op(
+    const Term sampled = model.without_suppressed(rows).op(
         "doppio.Sample", {step.input(nn::kSampling), step.input(nn::kHistory), step.input(nn::kAllowed),
-                          step.input(nn::kBiased), step.input(nn::kBiases)}));
+                          step.input(nn::kBiased), step.input(nn::kBiases)});
+    model.graph_->add_output(sampled);
+    if (part == Part::kWithDraftHead) model.graph_->add_output(model.guess_further(head, sampled));
   }
   const int64_t row_width = rows->dim(1).value();
   model.finish();
@@ -171,7 +172,7 @@ std::shared_ptr<Graph> DecoderGraph::build(const Checkpoint& checkpoint, const A
 }
 
 Term DecoderGraph::apply_head(const Head& head, Part part) {
-  if (part == Part::kWhole) {
+  if (gives_logits(part)) {
     const nn::Scope output = root_ / "output";
     const Term logits = nn::tied_linear(output, output.has() ? output : root_ / "token_embd", head.rows,
                                         dimensions_.vocabulary) *
@@ -185,6 +186,28 @@ Term DecoderGraph::apply_head(const Head& head, Part part) {
   return nn::linear(root_ / "cls.output", head.rows, weights_.rows_of("cls.output.weight"));
 }
 
+// DeepSeek-V3's multi-token prediction. A layer of its own reads each token's last hidden state beside the
+// next token's embedding. It shares the embeddings and the output's weights, of which a file may have copies.
+Term DecoderGraph::guess_further(const Head& head, const Term& sampled) {
+  const Block block(*this, dimensions_.layers);
+  if (!head.layer || !block.has("nextn.eh_proj"))
+    fail(Fault::kUnsupported, "it has no multi-token head that doppio can run");
+  const Term embedded = look_up(step_.following_tokens(sampled), 1);
+  const Term joined =
+      block.rms_norm("nextn.enorm", embedded).concat(block.rms_norm("nextn.hnorm", head.rows), 1);
+  const Term x = head.layer(block, nn::linear(block.scope() / "nextn.eh_proj", joined, dimensions_.width));
+  const Term normed = block.has("nextn.shared_head_norm") ? block.rms_norm("nextn.shared_head_norm", x)
+                                                          : rms_norm("output_norm", x);
+  const Term logits =
+      apply_head({step_.wanted_rows(normed, nn::kGuessedRows), head.soft_cap, head.scale}, Part::kWhole);
+
+  (root_ / "guessed").enter();
+  const Term settings = step_.input(nn::kGuessSampling);
+  const Term no_numbers = settings.slice(1, 0, 0);
+  const Term no_tokens = no_numbers.cast(DType::kInt32);
+  return logits.op("doppio.Sample", {settings, no_tokens, no_tokens, no_tokens, no_numbers});
+}
+
 Term DecoderGraph::without_suppressed(const Term& logits) const {
   constexpr float kHopeless = -1e9;  // Finite, in case a constraint allows no other.
   if (!checkpoint_.metadata.has(tokenizers::keys::kSuppressed)) return logits;
@@ -196,7 +219,7 @@ Term DecoderGraph::without_suppressed(const Term& logits) const {
 }
 
 void DecoderGraph::finish() {
-  // Only speculation would use the layers that predict further tokens.
+  // Only a draft head uses any of the layers that predict further tokens.
   const int64_t unused_layers =
       std::min(settings_.count("nextn_predict_layers"), std::ssize(checkpoint_.tensors));
   for (int64_t layer = 0; layer < unused_layers; ++layer)
@@ -213,11 +236,20 @@ std::vector<Block> DecoderGraph::blocks() {
   return blocks;
 }
 
+Term DecoderGraph::look_up(const Term& tokens, float scale) const {
+  const auto rows_of = (root_ / "output").has() ? nn::table_rows : nn::embedding;
+  return rows_of(root_ / "token_embd", tokens, {dimensions_.vocabulary, dimensions_.width}, scale);
+}
+
 Term DecoderGraph::embed_tokens(float scale) {
-  const auto look_up = (root_ / "output").has() ? nn::table_rows : nn::embedding;
-  const Term rows =
-      look_up(root_ / "token_embd", step_.tokens(), {dimensions_.vocabulary, dimensions_.width}, scale);
+  const Term rows = look_up(step_.tokens(), scale);
   return takes_images() ? step_.with_images(rows) : rows;
+}
+
+Head DecoderGraph::stack(std::function<Term(const Block&, Term)> layer) {
+  Term x = embed_tokens();
+  for (const Block& block : blocks()) x = layer(block, x);
+  return {.rows = rms_norm("output_norm", x), .layer = std::move(layer)};
 }
 
 Term DecoderGraph::embed_positions() {

@@ -10,11 +10,16 @@ namespace doppio::models {
 
 using nn::Term;
 
+class Block;
+
 // What a family's function returns.
 struct Head {
   Term rows;           // Each token's last hidden state.
   float soft_cap = 0;  // These two are for the logits.
   float scale = 1;
+
+  // One of its layers, if it may have a draft head, which is another such.
+  std::function<Term(const Block&, Term)> layer = nullptr;
 };
 
 struct AttentionStyle {
@@ -85,7 +90,8 @@ struct BuiltDecoder {
 class DecoderGraph {
  public:
   // One step. Its inputs are nn::StepInput. It gives the exposed rows, and then if they are logits a token
-  // for each wanted row. Without `fuses`, the layers stay as the family wrote them.
+  // for each wanted row, and then any draft head's for each guessed row. Without `fuses`, the layers stay as
+  // the family wrote them.
   static BuiltDecoder build(const Checkpoint& checkpoint, const Adapter& adapter, const nn::CacheShape& cache,
                             Part part, bool fuses);
 
@@ -110,6 +116,9 @@ class DecoderGraph {
 
   Term embed_tokens(float scale = 1);  // Images' rows are not scaled.
   Term embed_positions();
+
+  // The embeddings, each of the layers, and the last norm.
+  Head stack(std::function<Term(const Block&, Term)> layer);
 
   Term rms_norm(std::string_view name, const Term& x) const;
   Term layer_norm(std::string_view name, const Term& x) const;
@@ -140,7 +149,9 @@ class DecoderGraph {
   template <typename Tokens>
   DecoderGraph(const Checkpoint& checkpoint, const Adapter& adapter, const Tokens& tokens);
 
+  Term look_up(const Term& tokens, float scale) const;
   Term apply_head(const Head& head, Part part);
+  Term guess_further(const Head& head, const Term& sampled);
   Term without_suppressed(const Term& logits) const;
   void finish();
   int64_t rotated_count() const;

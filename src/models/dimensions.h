@@ -92,6 +92,11 @@ struct Dimensions {
   double used_share_of_experts = 0;
   uint64_t encoder_bytes = 0;  // Of the weights of an image encoder.
 
+  // A layer after the last is a draft head's.
+  LayerSizes of_layer(int64_t index) const {
+    return index < layers ? by_layer[index] : LayerSizes{feed_forward_width, heads, kv_heads, head_depth};
+  }
+
   static Dimensions read(const Checkpoint& checkpoint);
 };
 

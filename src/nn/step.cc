@@ -69,13 +69,17 @@ Term Step::input(StepInput index) {
                                                 {"row_of_token", {tokens}},
                                                 {"last_seen", {tokens}},
                                                 {"places", {tokens, 3}},
-                                                {"host_rows", {tokens, Dim::unknown()}}};
+                                                {"host_rows", {tokens, Dim::unknown()}},
+                                                {"following", {tokens}},
+                                                {"guessed_rows", {guesses_}},
+                                                {"guess_sampling", {guesses_, Sample::kSettingCount}}};
   const auto& [name, shape] = kinds[index - kStepInputCount];
   inputs_.push_back(index);
-  return {builder_,
-          graph_.add_input(
-              name, {.dtype = index == kImageRows || index == kHostRows ? DType::kFloat32 : DType::kInt32,
-                     .shape = shape})};
+  return {builder_, graph_.add_input(
+                        name, {.dtype = index == kImageRows || index == kHostRows || index == kGuessSampling
+                                            ? DType::kFloat32
+                                            : DType::kInt32,
+                               .shape = shape})};
 }
 
 Term Step::is_text() { return input(kRowOfToken).op("Less", {tokens().scalar(0)}); }
@@ -83,6 +87,14 @@ Term Step::is_text() { return input(kRowOfToken).op("Less", {tokens().scalar(0)}
 Term Step::with_images(const Term& embeddings) {
   const Term rows = input(kImageRows).gather(input(kRowOfToken).op("Max", {tokens().scalar(0)}), 0);
   return is_text().unsqueeze({1}).where(embeddings, rows.reshape_keeping({0, embeddings->dim(1).value()}));
+}
+
+Term Step::following_tokens(const Term& sampled) {
+  const Term given = input(kFollowing);
+  const Term zero = given.scalar(0);
+  const Term found =
+      zero.unsqueeze({0}).concat(sampled, 0).gather(zero.op("Sub", {given}).op("Max", {zero}), 0);
+  return found.op("Max", {given}).op("Max", {zero});
 }
 
 Term Step::host_rows(HostRows rows) {
@@ -215,7 +227,7 @@ Term Step::recur(const Scope& layer, const Term& x, const GatedRecurrence& sizes
                    {terms.gates, terms.rates, terms.step_bias, terms.skip}, sizes.write());
 }
 
-Term Step::wanted_rows(const Term& x) {
+Term Step::wanted_rows(const Term& x, StepInput rows) {
   std::vector<const Node*> tail;
   for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend() && &*node != last_with_state_;
        ++node) {
@@ -226,7 +238,7 @@ Term Step::wanted_rows(const Term& x) {
   const auto cut_of = [&](Value* whole) -> Value* {
     if (const auto found = cut.find(whole); found != cut.end()) return found->second;
     if (whole == nullptr || whole->rank() < 1 || whole->dim(0) != tokens_->dim(0)) return whole;
-    return cut[whole] = x.with(whole).gather(input(kWantedRows), 0);
+    return cut[whole] = x.with(whole).gather(input(rows), 0);
   };
   for (const Node* node : tail) {
     builder_.rename(node->name);

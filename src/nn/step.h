@@ -30,12 +30,15 @@ enum StepInput : size_t {
   kSlots = kStepInputCount,  // These three are a SlotOperator's. Attention may cut its sequences into more.
   kSlotSequences,
   kSlotStarts,
-  kWindowTable,  // The block table of the layers whose pages are freed behind their window.
-  kImageRows,    // float32[I,width]
-  kRowOfToken,   // int32[T], among the I; -1 for text.
-  kLastSeen,     // PagedAttention's.
-  kPlaces,       // int32[T,3]: positions in time, down and across, in which an image is a grid.
-  kHostRows,     // float32[T,width], of all the HostRows side by side.
+  kWindowTable,    // The block table of the layers whose pages are freed behind their window.
+  kImageRows,      // float32[I,width]
+  kRowOfToken,     // int32[T], among the I; -1 for text.
+  kLastSeen,       // PagedAttention's.
+  kPlaces,         // int32[T,3]: positions in time, down and across, in which an image is a grid.
+  kHostRows,       // float32[T,width], of all the HostRows side by side.
+  kFollowing,      // int32[T]: the token after each, or -1 - r if that is sampled from wanted row r.
+  kGuessedRows,    // int32[G], among the T, for a draft head.
+  kGuessSampling,  // float32[G,8]
   kEveryStepInput,
 };
 
@@ -109,6 +112,9 @@ class Step {
   Term is_text();
   Term with_images(const Term& embeddings);
 
+  // int32[T], given the tokens that were sampled from the wanted rows.
+  Term following_tokens(const Term& sampled);
+
   Term host_rows(HostRows rows);
   const std::vector<HostRows>& all_host_rows() const { return host_rows_; }
 
@@ -137,7 +143,7 @@ class Step {
 
   // The wanted rows of `x`, which is the latest result. What follows the last layer that keeps state works
   // row by row, so it is computed for those rows alone.
-  Term wanted_rows(const Term& x);
+  Term wanted_rows(const Term& x, StepInput rows = kWantedRows);
 
  private:
   struct Attended {
@@ -160,6 +166,7 @@ class Step {
   std::optional<CacheShape> cache_;
   Value* tokens_ = nullptr;
   Value* positions_ = nullptr;
+  Dim guesses_ = Dim::unknown();
   std::vector<StepInput> inputs_;
   std::vector<LayerState> states_;
   std::vector<HostRows> host_rows_;

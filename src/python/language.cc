@@ -148,6 +148,11 @@ class LanguageModel {
     read(settings, "context", options.context);
     read(settings, "batch", options.batch);
     read(settings, "memory_share", options.memory_share);
+    read(settings, "cpu_layers", options.cpu_layers);
+    std::vector<uint64_t> gpu_memory;
+    for (const py::handle size : settings["gpu_memory"]) gpu_memory.push_back(size.cast<uint64_t>());
+    options.gpu_memory = gpu_memory.data();
+    options.gpu_memory_count = gpu_memory.size();
     options.model = &model;
     handle_.create([&](doppio_language_model** result) {
       return doppio_language_model_load(path.c_str(), &options, result);
@@ -156,10 +161,18 @@ class LanguageModel {
 
   py::tuple describe() const {
     const doppio_language_info& info = *doppio_language_model_get_info(handle_.get());
-    return py::make_tuple(to_str(info.architecture), info.parameter_count, info.weight_bytes,
-                          info.vocabulary_size, info.trained_context, info.context, info.cache_bytes,
-                          info.has_chat_template != 0, info.threads, info.takes_images != 0,
-                          info.calls_tools != 0, info.reasons != 0, info.memory_bytes);
+    py::list memories;
+    for (size_t index = 0; index < info.memory_count; ++index) {
+      const doppio_memory_use& memory = info.memories[index];
+      memories.append(py::make_tuple(to_str(memory.device), memory.weight_bytes, memory.cache_bytes,
+                                     memory.working_bytes));
+    }
+    const py::tuple fields =
+        py::make_tuple(to_str(info.architecture), info.parameter_count, info.weight_bytes,
+                       info.vocabulary_size, info.trained_context, info.context, info.cache_bytes,
+                       info.has_chat_template != 0, info.threads, info.takes_images != 0,
+                       info.calls_tools != 0, info.reasons != 0, info.memory_bytes, to_str(info.placement));
+    return py::make_tuple(fields, memories);
   }
 
   py::tuple recommend() const {

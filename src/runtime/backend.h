@@ -9,6 +9,7 @@
 #include "graph/builder.h"
 #include "runtime/device.h"
 #include "runtime/fusion.h"
+#include "runtime/host_panels.h"
 #include "runtime/kernel.h"
 #include "runtime/options.h"
 
@@ -18,6 +19,13 @@ namespace doppio {
 struct Tuned {
   std::string architecture;  // "sm_90", "avx2". Empty for a back end that has no engines.
   std::string details;       // Whatever else a kernel's speed or code depends on: the GPU, the libraries.
+};
+
+// What a node takes of a device's memory.
+struct Footprint {
+  uint64_t weights;
+  uint64_t scratch;
+  uint64_t streaming = 0;  // More scratch, if its weights are streamed. Zero if they cannot be.
 };
 
 // Every method may be called from several threads at once.
@@ -42,6 +50,16 @@ class Backend {
   // An empty kernel declines the node: the planner then tries its expansion, and the CPU.
   virtual Kernel bind(const Binding& binding) const = 0;
 
+  // For a node with packed weights, and at most so many rows. Nothing if they keep about their stored size.
+  virtual std::optional<Footprint> footprint(const Node& /*node*/, int64_t /*rows*/) const { return {}; }
+
+  // The CPU gives a product's packed weights, one for each matrix or role, and a device binds a kernel that
+  // streams them. Either may decline.
+  virtual std::vector<HostPanels> share_weights(const Binding& /*binding*/) const { return {}; }
+  virtual Kernel bind_streamed(const Binding& /*binding*/, std::span<const HostPanels> /*weights*/) const {
+    return {};
+  }
+
   // What should replace a plan's fusible steps. Those without a kernel must all be covered.
   virtual std::vector<FusedStep> fuse(std::span<const StepOutline> /*steps*/, const Threads& /*threads*/,
                                       Tuning& /*tuning*/) const {
@@ -50,6 +68,18 @@ class Backend {
 
   // Null if it has none. Only the CPU is asked.
   virtual DynamicKernel find_dynamic(const Node& /*node*/) const { return nullptr; }
+};
+
+// A model's own.
+struct Backends {
+  std::unique_ptr<Backend> cpu;
+  std::unique_ptr<Backend> preferred;                  // Null when the CPU is all there is.
+  std::vector<std::unique_ptr<Backend>> further = {};  // Of the same kind, for a model that is split.
+
+  size_t device_count() const { return 1 + further.size(); }
+  const Backend& at(size_t device) const {
+    return device > 0 ? *further[device - 1] : preferred ? *preferred : *cpu;
+  }
 };
 
 struct DeviceInfo {

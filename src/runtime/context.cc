@@ -45,23 +45,26 @@ void add_operand(StepReport& report, bool is_output, const std::string* name, co
 
 }  // namespace
 
-Context::Context(const Environment& environment) : environment_(environment) {
-  if (const Device* device = environment.preferred().device())
-    stream_ = device->create_stream(environment.threads());
+Context::Context(const Environment& environment)
+    : environment_(environment), lanes_(environment.device_count()) {
+  for (size_t index = 0; index < lanes_.size(); ++index) {
+    if (const Device* device = environment.preferred(index).device())
+      lanes_[index].stream = device->create_stream(environment.threads());
+  }
 }
 
 void Context::begin(const RunOptions& options) {
   options_ = &options;
   if (options.observe) start_ = Clock::now();
   if (options.stream == nullptr && !options.outputs_on_device) return;
-  if (!stream_) reject("a stream, or outputs on the device, need a model that is on a GPU");
-  if (options.stream != nullptr) stream_->wait_for(options.stream);
+  if (first_stream() == nullptr) reject("a stream, or outputs on the device, need a model that is on a GPU");
+  if (options.stream != nullptr) first_stream()->wait_for(options.stream);
 }
 
 void Context::settle() {
   if (options_->stream == nullptr) return;
-  const StreamUse use(stream_.get());
-  stream_->synchronize();
+  const StreamUse use(first_stream());
+  first_stream()->synchronize();
 }
 
 Tensor Context::to_host(const Tensor& tensor) {
@@ -84,33 +87,38 @@ std::byte* Context::Arena::reserve(size_t wanted, FunctionRef<std::shared_ptr<st
 }
 
 void Context::execute(const Plan& plan, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  const StreamUse use(plan.uses_device ? stream_.get() : nullptr);
+  Lane& lane = lanes_[plan.device];
+  Stream* stream = lane.stream.get();
+  const StreamUse use(plan.uses_device ? stream : nullptr);
   const auto on_host = [](size_t bytes) { return allocate_bytes(bytes); };
-  const auto on_device = [&](size_t bytes) { return environment_.preferred().device()->allocate(bytes); };
+  const auto on_device = [&](size_t bytes) {
+    return environment_.preferred(plan.device).device()->allocate(bytes);
+  };
   regions_.assign({0, reinterpret_cast<uintptr_t>(host_.reserve(plan.host_bytes, on_host)),
-                   reinterpret_cast<uintptr_t>(device_.reserve(plan.device_bytes, on_device))});
+                   reinterpret_cast<uintptr_t>(lane.arena.reserve(plan.device_bytes, on_device))});
   for (const auto tensors : {inputs, outputs}) {
     for (const Tensor& tensor : tensors) regions_.push_back(reinterpret_cast<uintptr_t>(tensor.bytes()));
   }
 
+  if (!plan.transfers.empty()) stream->prefetch(plan.transfers);
   if (plan.uses_device && !options_->observe) {
-    const auto run = [this](const Step& step) { run_step(step); };
-    replays_.execute(plan, *stream_, regions_[Address::kDeviceArena], run, [this] { poll(); });
-    stream_->synchronize();
+    const auto run = [&](const Step& step) { run_step(step, stream); };
+    lane.replays.execute(plan, *stream, regions_[Address::kDeviceArena], run, [this] { poll(); });
+    stream->synchronize();
     return;
   }
   for (const Step& step : plan.steps) {
     poll();
-    if (options_->observe) {
-      observe_step(step);
+    if (options_->observe && !step.types.empty()) {
+      observe_step(step, stream);
     } else {
-      run_step(step);
+      run_step(step, stream);
     }
   }
-  if (plan.uses_device) stream_->synchronize();
+  if (plan.uses_device) stream->synchronize();
 }
 
-void Context::run_step(const Step& step) {
+void Context::run_step(const Step& step, Stream* stream) {
   pointers_.resize(step.operands.size());
   for (size_t index = 0; index < step.operands.size(); ++index) {
     const Address& address = step.operands[index];
@@ -120,13 +128,13 @@ void Context::run_step(const Step& step) {
   const std::span<void* const> operands(pointers_.data(), pointers_.size() - 1);
   try {
     step.kernel.run({operands.first(step.input_count), operands.subspan(step.input_count),
-                     static_cast<std::byte*>(pointers_.back()), environment_.threads(), stream_.get()});
+                     static_cast<std::byte*>(pointers_.back()), environment_.threads(), stream});
   } catch (const Error& error) {
     rethrow_at_step(error, step);
   }
 }
 
-void Context::observe_step(const Step& step) {
+void Context::observe_step(const Step& step, Stream* stream) {
   StepReport description;
   description.node = step.node != nullptr ? step.node->name : std::string();
   description.op = step.node != nullptr ? step.node->op() : "Copy";
@@ -139,8 +147,8 @@ void Context::observe_step(const Step& step) {
   }
 
   const Clock::time_point start = Clock::now();
-  run_step(step);
-  if (step.backend->device() != nullptr) stream_->synchronize();
+  run_step(step, stream);
+  if (step.backend->device() != nullptr) stream->synchronize();
   report(description, start);
 }
 

@@ -1,4 +1,4 @@
-// What one run borrows: arenas, a stream, and lists that keep their capacity, so that a warm run allocates
+// What one run borrows: arenas, streams, and lists that keep their capacity, so that a warm run allocates
 // nothing. A stage leaves nothing in an arena, so subgraphs share their parent's context.
 #pragma once
 
@@ -54,18 +54,24 @@ class Context {
     std::byte* reserve(size_t wanted, FunctionRef<std::shared_ptr<std::byte>(size_t)> allocate);
   };
 
-  void run_step(const Step& step);
-  void observe_step(const Step& step);
+  // For one of the model's devices.
+  struct Lane {
+    std::unique_ptr<Stream> stream;
+    Arena arena;
+    Replays replays;
+  };
+
+  Stream* first_stream() const { return lanes_[0].stream.get(); }
+  void run_step(const Step& step, Stream* stream);
+  void observe_step(const Step& step, Stream* stream);
   void report(StepReport& step, Clock::time_point start) const;
 
   const Environment& environment_;
   const RunOptions* options_ = nullptr;
   Clock::time_point start_;
-  std::unique_ptr<Stream> stream_;
   Arena host_;
-  Arena device_;
+  std::vector<Lane> lanes_;
   Recycler outputs_;
-  Replays replays_;
   std::vector<uintptr_t> regions_;
   std::vector<void*> pointers_;
   std::deque<Lists> lists_;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "core/function_ref.h"
 #include "core/tensor.h"
@@ -15,6 +17,14 @@ class Recording {
  public:
   virtual ~Recording() = default;
   virtual void replay() = 0;
+};
+
+// Pieces of the host's memory that a kernel wants on its device, one after another.
+struct Transfer {
+  static constexpr size_t kRingBytes = size_t{256} << 20;  // For those that are on their way.
+
+  std::vector<std::span<const std::byte>> pieces;
+  size_t bytes = 0;
 };
 
 // A device's queue and library handles. One run at a time has it, though not always on the same thread.
@@ -33,6 +43,13 @@ class Stream {
 
   // Waits for everything queued, and reports its errors.
   virtual void synchronize() = 0;
+
+  // The second waits only for what was queued before the first, so that later kernels run beside the host.
+  virtual void mark_downloads() {}
+  virtual void await_downloads() { synchronize(); }
+
+  // The run's kernels will ask for these, in this order. They last until leave().
+  virtual void prefetch(std::span<const Transfer* const> /*transfers*/) {}
 
   // Holds back what is queued next until a stream of the caller's has done what it has now.
   virtual void wait_for(void* other);

@@ -7,6 +7,7 @@
 
 #include "core/fork.h"
 #include "runtime/backend.h"
+#include "runtime/placement.h"
 #include "runtime/tuning.h"
 #include "runtime/weight_cache.h"
 
@@ -14,17 +15,18 @@ namespace doppio {
 
 class Environment {
  public:
-  // `preferred` is null when the CPU is all there is.
-  Environment(ModelOptions options, std::unique_ptr<Backend> cpu, std::unique_ptr<Backend> preferred)
+  Environment(ModelOptions options, Backends backends, Placement placement = {})
       : options_(std::move(options)),
         threads_(options_.threads),
-        cpu_(std::move(cpu)),
-        preferred_(std::move(preferred)) {}
+        backends_(std::move(backends)),
+        placement_(std::move(placement)) {}
 
   const ModelOptions& options() const { return options_; }
   const Threads& threads() const { return threads_; }
-  const Backend& cpu() const { return *cpu_; }
-  const Backend& preferred() const { return preferred_ ? *preferred_ : *cpu_; }
+  const Backend& cpu() const { return *backends_.cpu; }
+  const Backend& preferred(size_t device = 0) const { return backends_.at(device); }
+  size_t device_count() const { return backends_.device_count(); }
+  const Placement& placement() const { return placement_; }
   WeightCache& weights() const { return weights_; }
   Tuning& tuning() const { return tuning_; }
 
@@ -49,8 +51,8 @@ class Environment {
 
   ModelOptions options_;
   Threads threads_;
-  std::unique_ptr<Backend> cpu_;
-  std::unique_ptr<Backend> preferred_;
+  Backends backends_;
+  Placement placement_;
   mutable WeightCache weights_{&threads_};  // After the back ends: it holds their devices' memory.
   mutable Tuning tuning_;
   mutable Mutex mutex_;

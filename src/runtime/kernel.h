@@ -16,6 +16,7 @@ namespace doppio {
 class Stream;
 class Tuning;
 class WeightCache;
+struct Transfer;
 
 // Rows of `length` elements that lie `pitch` apart in a larger value, from element `offset` on.
 struct Rows {
@@ -154,6 +155,9 @@ struct Kernel {
 
   // Whether Backend::fuse() may merge it with its neighbours. It has one output, and may have no `run`.
   bool is_fusible = false;
+
+  // The weights that it streams from the host, in order.
+  std::vector<std::shared_ptr<const Transfer>> transfers = {};
 
   explicit operator bool() const { return run != nullptr || is_fusible; }
 };

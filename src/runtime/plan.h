@@ -25,7 +25,7 @@ struct Step {
   std::vector<Address> operands;  // Inputs, outputs, then scratch.
   size_t input_count = 0;
 
-  // For errors and profiles. A copy between memories has no node.
+  // For errors and profiles. A copy between memories, or a wait for one, has no node.
   const Node* node = nullptr;
   std::vector<Operand> types;
   std::vector<const std::string*> names;  // Null for a constant.
@@ -39,6 +39,8 @@ struct Plan {
   size_t host_bytes = 0;
   size_t device_bytes = 0;
   bool uses_device = false;
+  size_t device = 0;                       // Among the model's.
+  std::vector<const Transfer*> transfers;  // Of all its kernels.
   std::shared_ptr<const void> identity =
       std::make_shared<char>();                       // For others to see when the plan is gone.
   std::vector<std::shared_ptr<const void>> retained;  // The constants and expansions that steps point into.

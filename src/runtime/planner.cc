@@ -17,7 +17,10 @@ constexpr size_t kMostFoldedBytes = size_t{64} << 10;
 class Planner {
  public:
   Planner(const Environment& environment, const Stage& stage)
-      : environment_(environment), stage_(stage), schedule_(environment, stage.inputs.size()) {}
+      : environment_(environment),
+        stage_(stage),
+        preferred_(environment.preferred(stage.device)),
+        schedule_(environment, stage) {}
 
   Plan plan(std::span<const Tensor> inputs) {
     for (size_t index = 0; index < inputs.size(); ++index) {
@@ -28,6 +31,7 @@ class Planner {
                           : schedule_.add_input(index, {input.dtype(), input.shape()}, value->name);
     }
     for (size_t index = 0; index < stage_.nodes.size(); ++index) {
+      look_ahead(index);
       environment_.tuning().report(static_cast<double>(index) / static_cast<double>(stage_.nodes.size()));
       const Node& node = *stage_.nodes[index];
       add(node);
@@ -51,6 +55,36 @@ class Planner {
                                       : schedule_.add_constant(value->constant, expansion_depth_ == 0);
     }
     return entry->second;
+  }
+
+  static bool streams(const Place& place, const Operand& rows) {
+    return place.streamed_rows > 0 && rows.shape[0] >= place.streamed_rows;
+  }
+
+  // As soon as the next node on the host has its inputs, they start on their way there.
+  void look_ahead(size_t index) {
+    const auto is_on_host = [&](const Node* node) {
+      const Place* place = environment_.placement().find(*node);
+      return place != nullptr && place->is_on_host();
+    };
+    const std::vector<const Node*>& nodes = stage_.nodes;
+    if (next_on_host_ < static_cast<ptrdiff_t>(index)) {
+      next_on_host_ = std::find_if(nodes.begin() + static_cast<ptrdiff_t>(index), nodes.end(), is_on_host) -
+                      nodes.begin();
+      is_awaited_ = next_on_host_ < std::ssize(nodes);
+    }
+    if (!is_awaited_ || next_on_host_ == static_cast<ptrdiff_t>(index)) return;
+
+    const Node& node = *nodes[next_on_host_];
+    Items inputs;
+    for (const Value* input : node.inputs) {
+      if (input == nullptr || input->constant || input->is_state) continue;
+      if (!items_.contains(input)) return;
+      inputs.push_back(items_[input]);
+    }
+    is_awaited_ = false;
+    if (!inputs.empty() && !streams(*environment_.placement().find(node), inputs[0].operand))
+      schedule_.download_early(inputs);
   }
 
   void add(const Node& node) {
@@ -97,8 +131,15 @@ class Planner {
 
   Items bind(const Binding& binding, const Items& inputs, std::span<const Facts* const> facts) {
     const Node& node = binding.node();
-    const Backend& preferred = environment_.preferred();
     const Backend& cpu = environment_.cpu();
+    const Place* place = environment_.placement().find(node);
+    const bool is_on_host = place != nullptr && place->is_on_host();
+    if (is_on_host && streams(*place, binding.input(0))) {
+      const std::vector<HostPanels> weights = cpu.share_weights(binding);
+      if (Kernel kernel = weights.empty() ? Kernel() : preferred_.bind_streamed(binding, weights))
+        return add_step(preferred_, binding, std::move(kernel), inputs);
+    }
+    const Backend& preferred = is_on_host ? cpu : preferred_;
     if (Kernel kernel = environment_.tuning().bind(preferred, binding)) {
       return add_step(preferred, binding, std::move(kernel), inputs);
     }
@@ -211,9 +252,12 @@ class Planner {
 
   const Environment& environment_;
   const Stage& stage_;
+  const Backend& preferred_;
   Schedule schedule_;
   std::unordered_map<const Value*, Item> items_;
   int expansion_depth_ = 0;
+  ptrdiff_t next_on_host_ = -1;
+  bool is_awaited_ = false;  // Whether that node still lacks an input.
 };
 
 }  // namespace

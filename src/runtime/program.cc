@@ -23,7 +23,8 @@ class BorrowedLists {
 
 Program::Program(const Environment& environment, const Graph& graph)
     : environment_(environment), graph_(graph) {
-  for (Stage& stage : split_into_stages(graph)) units_.emplace_back().stage = std::move(stage);
+  for (Stage& stage : split_into_stages(graph, environment.placement()))
+    units_.emplace_back().stage = std::move(stage);
   assign_slots();
   for (const Node& node : graph.nodes()) {
     for (const Attribute& attribute : node.attributes) {
@@ -117,7 +118,7 @@ void Program::run_planned(Context& context, const Unit& unit, Context::Lists& li
     if (!output || output.dtype() != type.dtype || output.shape() != type.shape || !output.is_aligned() ||
         (output.device() != nullptr && !is_for_device)) {
       output = prefers_device && is_for_device
-                   ? allocate_on(environment_.preferred().device(), type.dtype, type.shape)
+                   ? allocate_on(environment_.preferred(plan->device).device(), type.dtype, type.shape)
                    : context.allocate_output(type);
     }
     lists.outputs.push_back(output);

@@ -6,8 +6,10 @@ namespace {
 // Replaying costs about as much as launching two kernels.
 constexpr size_t kFewestSteps = 3;
 
-// A copy has no node, and its host address differs from run to run.
-bool is_recordable(const Step& step) { return step.node != nullptr && step.backend->device() != nullptr; }
+// A copy has no node, and its host address differs from run to run. Streamed weights come by another queue.
+bool is_recordable(const Step& step) {
+  return step.node != nullptr && step.backend->device() != nullptr && step.kernel.transfers.empty();
+}
 
 }  // namespace
 

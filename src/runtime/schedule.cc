@@ -33,11 +33,8 @@ Kernel copy_kernel(const Buffer& source, const Buffer& target) {
   if (!is_on_device(source)) {
     return {"copy", [bytes](const Frame& frame) { std::memcpy(frame.output(), frame.input(0), bytes); }};
   }
-  // A kernel on the host may read an arena buffer next; the stage's outputs can wait for its end.
-  return {"download", [bytes, waits = is_in_arena(target)](const Frame& frame) {
-            frame.stream->download(frame.output(), frame.input(0), bytes);
-            if (waits) frame.stream->synchronize();
-          }};
+  return {"download",
+          [bytes](const Frame& frame) { frame.stream->download(frame.output(), frame.input(0), bytes); }};
 }
 
 // Where the result of a Slice lies in its input, if it cuts one stretch out of one axis.
@@ -96,6 +93,7 @@ Buffer* Schedule::on_host(const Item& item, bool may_be_unaligned) {
   if (!constant) {
     storage.host = new_buffer({Address::kHostArena}, bytes);
     add_copy(item, storage.device, storage.host);
+    if (bytes > 0) downloads_ = Downloads::kQueued;
     return storage.host;
   }
   if (constant.is_aligned() || may_be_unaligned) {
@@ -113,9 +111,9 @@ Buffer* Schedule::on_device(const Item& item) {
 
   const size_t bytes = item.operand.byte_count();
   if (item.operand.constant && bytes > 0) {
-    const Device& device = *environment_.preferred().device();
-    const auto copy =
-        derive_from_constant(item.operand, "uploaded", [&] { return device.upload(item.operand.constant); });
+    const Device& device = *preferred_.device();
+    const auto copy = derive_from_constant(item.operand, "on " + device.name(),
+                                           [&] { return device.upload(item.operand.constant); });
     return storage.device = new_buffer(absolute(copy.get()), bytes);
   }
   storage.device = new_buffer({Address::kDeviceArena}, bytes);
@@ -134,11 +132,34 @@ void Schedule::add_copy(const Item& item, Buffer* source, Buffer* target) {
   const bool crosses = is_on_device(*source) || is_on_device(*target);
   Step step;
   step.kernel = copy_kernel(*source, *target);
-  step.backend = crosses ? &environment_.preferred() : &environment_.cpu();
+  step.backend = crosses ? &preferred_ : &environment_.cpu();
   step.input_count = 1;
   step.types.assign(2, {item.operand.dtype, item.operand.shape});
   step.names.assign(2, item.storage->name);
   append(std::move(step), {source, target, nullptr});
+}
+
+void Schedule::add_stream_step(Kernel kernel) {
+  Step step;
+  step.kernel = std::move(kernel);
+  step.backend = &preferred_;
+  append(std::move(step), {nullptr});
+}
+
+void Schedule::download_early(std::span<const Item> inputs) {
+  for (const Item& input : inputs) on_host(input, true);
+  if (downloads_ != Downloads::kQueued) return;
+  add_stream_step({"mark", [](const Frame& frame) { frame.stream->mark_downloads(); }});
+  downloads_ = Downloads::kMarked;
+}
+
+// The stage's outputs can wait for its end.
+void Schedule::await_downloads() {
+  if (downloads_ == Downloads::kQueued)
+    add_stream_step({"wait", [](const Frame& frame) { frame.stream->synchronize(); }});
+  if (downloads_ == Downloads::kMarked)
+    add_stream_step({"wait", [](const Frame& frame) { frame.stream->await_downloads(); }});
+  downloads_ = Downloads::kDone;
 }
 
 void Schedule::append(Step step, std::vector<Buffer*> buffers) {
@@ -173,6 +194,7 @@ std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& 
     step.types.push_back({input.operand.dtype, input.operand.shape});
     step.names.push_back(input.storage != nullptr ? input.storage->name : nullptr);
   }
+  if (!uses_device) await_downloads();
 
   std::vector<Item> results;
   for (size_t index = 0; index < outputs.size(); ++index) {
@@ -190,6 +212,7 @@ std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& 
   check_memory(kernel.scratch_bytes, environment_.options().memory_limit, "its working memory");
   buffers.push_back(kernel.scratch_bytes > 0 ? new_buffer(arena, kernel.scratch_bytes) : nullptr);
 
+  for (const auto& transfer : kernel.transfers) plan_.transfers.push_back(transfer.get());
   step.kernel = std::move(kernel);
   step.backend = &backend;
   step.input_count = inputs.size();
@@ -212,6 +235,7 @@ void Schedule::add_output(const Item& item) {
     return;
   }
   const bool is_device_only = storage.host == nullptr && !item.operand.constant;
+  if (!is_device_only && !item.operand.constant) await_downloads();
   Buffer* source = is_device_only ? storage.device : on_host(item, true);
   add_copy(item, source, new_buffer(output, item.operand.byte_count()));
 }
@@ -230,8 +254,7 @@ void Schedule::fuse_steps() {
     outlines_[index].output_buffer = id_of(buffers[input_count]);
   }
 
-  std::vector<FusedStep> fused =
-      environment_.preferred().fuse(outlines_, environment_.threads(), environment_.tuning());
+  std::vector<FusedStep> fused = preferred_.fuse(outlines_, environment_.threads(), environment_.tuning());
   if (fused.empty()) return;
   const std::vector<Step> steps = plan_.steps;
   const std::vector<std::vector<Buffer*>> buffers = step_buffers_;

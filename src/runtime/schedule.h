@@ -31,8 +31,12 @@ class Schedule {
     Storage* storage = nullptr;  // Null if omitted.
   };
 
-  Schedule(const Environment& environment, size_t input_count)
-      : environment_(environment), first_output_(Address::kFirstInput + input_count) {}
+  Schedule(const Environment& environment, const Stage& stage)
+      : environment_(environment),
+        preferred_(environment.preferred(stage.device)),
+        first_output_(Address::kFirstInput + stage.inputs.size()) {
+    plan_.device = stage.device;
+  }
 
   Item add_input(size_t index, const Operand& operand, const std::string& name);
   Item add_constant(const Tensor& tensor, bool is_weight);
@@ -41,6 +45,9 @@ class Schedule {
   // Returns the step's outputs.
   std::vector<Item> add_step(const Node& node, const Backend& backend, Kernel kernel,
                              std::span<const Item> inputs, std::span<const Operand> outputs);
+
+  // Queues the downloads of a later step on the host, so that the device's steps until then run beside it.
+  void download_early(std::span<const Item> inputs);
 
   void add_output(const Item& item);
   void retain(std::shared_ptr<const void> object) { plan_.retained.push_back(std::move(object)); }
@@ -54,6 +61,8 @@ class Schedule {
   std::shared_ptr<const void> derive_from_constant(const Operand& operand, std::string_view layout,
                                                    FunctionRef<std::shared_ptr<const void>()> make);
   void add_copy(const Item& item, Buffer* source, Buffer* target);
+  void await_downloads();
+  void add_stream_step(Kernel kernel);
   void append(Step step, std::vector<Buffer*> buffers);
   void fuse_steps();
   void replace_step(FusedStep fused, const std::vector<Step>& steps,
@@ -63,7 +72,9 @@ class Schedule {
   size_t lay_out(Address::Region arena);
 
   const Environment& environment_;
+  const Backend& preferred_;
   size_t first_output_;
+  enum class Downloads { kDone, kQueued, kMarked } downloads_ = Downloads::kDone;  // Those into the arena.
   Plan plan_;
   std::deque<Buffer> buffers_;
   std::deque<Storage> storages_;

@@ -25,10 +25,9 @@ std::shared_ptr<Graph> optimize(std::shared_ptr<Graph> graph, const Environment&
 
 // A back end that computes on the host has threads of its own. Idle threads spin, so a second set would take
 // half of its cores: what it leaves to the CPU runs on the calling thread.
-Environment make_environment(ModelOptions options, std::unique_ptr<Backend> cpu,
-                             std::unique_ptr<Backend> preferred) {
-  if (preferred && preferred->device() == nullptr) options.threads = 1;
-  return {std::move(options), std::move(cpu), std::move(preferred)};
+Environment make_environment(ModelOptions options, Backends backends, Placement placement) {
+  if (backends.preferred && backends.preferred->device() == nullptr) options.threads = 1;
+  return {std::move(options), std::move(backends), std::move(placement)};
 }
 
 }  // namespace
@@ -69,9 +68,9 @@ class Session::Lease {
   Context::Lists* lists_;
 };
 
-Session::Session(std::shared_ptr<Graph> graph, ModelOptions options, std::unique_ptr<Backend> cpu,
-                 std::unique_ptr<Backend> preferred, bool is_optimized)
-    : environment_(make_environment(std::move(options), std::move(cpu), std::move(preferred))),
+Session::Session(std::shared_ptr<Graph> graph, ModelOptions options, Backends backends, Placement placement,
+                 bool is_optimized)
+    : environment_(make_environment(std::move(options), std::move(backends), std::move(placement))),
       graph_(is_optimized ? std::move(graph) : optimize(std::move(graph), environment_)),
       program_(environment_, *graph_),
       watches_(watches_of(*graph_)) {}

@@ -9,10 +9,9 @@ namespace doppio {
 
 class Session {
  public:
-  // Runs the passes on `graph`, unless it has been through them. `preferred` is null when the CPU is all
-  // there is.
-  Session(std::shared_ptr<Graph> graph, ModelOptions options, std::unique_ptr<Backend> cpu,
-          std::unique_ptr<Backend> preferred, bool is_optimized = false);
+  // Runs the passes on `graph`, unless it has been through them.
+  Session(std::shared_ptr<Graph> graph, ModelOptions options, Backends backends, Placement placement = {},
+          bool is_optimized = false);
 
   // The tensors of one run: `fill` sets them, and `collect` takes the results. Both get lists that keep
   // their capacity, so that a warm run allocates nothing. See Program::run() for the outputs.

@@ -19,8 +19,13 @@ bool can_be_planned(const Node& node) {
 
 class Splitter {
  public:
-  std::vector<Stage> split(const Graph& graph) {
-    for (const Node& node : graph.nodes()) add(node);
+  std::vector<Stage> split(const Graph& graph, const Placement& placement) {
+    size_t device = 0;
+    for (const Node& node : graph.nodes()) {
+      const Place* place = placement.find(node);
+      if (place != nullptr && !place->is_on_host()) device = place->device;
+      add(node, device);
+    }
     for (size_t index = 0; index < stages_.size(); ++index) find_inputs(index);
     for (const Value* output : graph.outputs()) export_value(output);
     for (Stage& stage : stages_) find_shaping_values(stage);
@@ -38,9 +43,10 @@ class Splitter {
     return match != stage_of_.end() && match->second + 1 == stages_.size();
   }
 
-  void add(const Node& node) {
+  void add(const Node& node, size_t device) {
     const bool is_planned = can_be_planned(node);
-    bool starts_stage = stages_.empty() || !is_planned || !stages_.back().is_planned;
+    bool starts_stage =
+        stages_.empty() || !is_planned || !stages_.back().is_planned || stages_.back().device != device;
     for (size_t index = 0; is_planned && index < node.inputs.size(); ++index) {
       const Value* input = node.inputs[index];
       if (!contains(node.schema->shape_inputs, index) || is_derivable(input)) continue;
@@ -48,6 +54,7 @@ class Splitter {
       derivable_.insert(input);
     }
     if (starts_stage) stages_.emplace_back().is_planned = is_planned;
+    stages_.back().device = device;
     stages_.back().nodes.push_back(&node);
 
     const auto derivable = [&](const Value* input) { return is_derivable(input); };
@@ -98,6 +105,8 @@ class Splitter {
 
 }  // namespace
 
-std::vector<Stage> split_into_stages(const Graph& graph) { return Splitter().split(graph); }
+std::vector<Stage> split_into_stages(const Graph& graph, const Placement& placement) {
+  return Splitter().split(graph, placement);
+}
 
 }  // namespace doppio

@@ -1,10 +1,11 @@
-// Splitting a graph where shapes start to depend on data. Most models are one stage.
+// Splitting a graph where shapes start to depend on data, and where it moves to another device. Most models
+// are one stage.
 #pragma once
 
 #include <unordered_set>
 #include <vector>
 
-#include "graph/graph.h"
+#include "runtime/placement.h"
 
 namespace doppio {
 
@@ -13,6 +14,7 @@ namespace doppio {
 struct Stage {
   std::vector<const Node*> nodes;
   bool is_planned = true;  // Otherwise it is one node, which is evaluated.
+  size_t device = 0;       // Among the model's.
 
   std::vector<const Value*> inputs;  // Without constants.
   std::vector<const Value*> outputs;
@@ -22,6 +24,6 @@ struct Stage {
   std::unordered_set<const Value*> shaping;
 };
 
-std::vector<Stage> split_into_stages(const Graph& graph);
+std::vector<Stage> split_into_stages(const Graph& graph, const Placement& placement = {});
 
 }  // namespace doppio

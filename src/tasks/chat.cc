@@ -3,6 +3,20 @@
 #include "models/projectors/projector_files.h"
 
 namespace doppio::tasks {
+namespace {
+
+// Models of one series may differ in their special tokens, which have no piece.
+void expect_same_pieces(const tokenizers::Tokenizer& own, const tokenizers::Tokenizer& draft) {
+  for (int32_t token = 0; token < std::min(own.size(), draft.size()); ++token) {
+    const std::string_view piece = own.piece(token);
+    const std::string_view other = draft.piece(token);
+    if (!piece.empty() && !other.empty() && piece != other)
+      reject("it has another vocabulary: its token {} is \"{:.40}\", but the model's is \"{:.40}\"", token,
+             draft.spelling(token), own.spelling(token));
+  }
+}
+
+}  // namespace
 
 ChatModel::ChatModel(const models::Checkpoint& checkpoint, const ModelOptions& options)
     : suggested_sampling_(models::SuggestedSampling::read(checkpoint.metadata, options.notice)) {
@@ -34,12 +48,41 @@ void ChatModel::attach_projector(const std::string& path, const std::string& pro
   }
 }
 
+std::unique_ptr<generate::Decoder> ChatModel::load_draft_model(const models::Checkpoint& draft,
+                                                               const models::Checkpoint& own,
+                                                               generate::CacheOptions cache,
+                                                               ModelOptions options,
+                                                               Backends backends) const {
+  constexpr int64_t kUsualContext = 8192;
+  const models::Dimensions sizes = models::Dimensions::read(draft);
+  const models::Dimensions own_sizes = models::Dimensions::read(own);
+  if (tokenizer_ && tokenizers::Tokenizer::is_in(draft.metadata)) {
+    expect_same_pieces(*tokenizer_, tokenizers::Tokenizer::load(draft.metadata, nullptr));
+  } else if (sizes.vocabulary != own_sizes.vocabulary) {
+    reject("it has {} tokens, but the model has {}", sizes.vocabulary, own_sizes.vocabulary);
+  }
+
+  cache.context =
+      std::min(sizes.usual_context,
+               cache.context != 0 ? cache.context : std::min(own_sizes.usual_context, kUsualContext));
+  cache.batch = 1;
+  cache.cpu_layers = 0;
+  cache.gpu_memory.resize(std::min<size_t>(cache.gpu_memory.size(), 1));
+  options.notice = nullptr;
+  return std::make_unique<generate::Decoder>(draft, cache, options, std::move(backends));
+}
+
 void ChatModel::start(const models::Checkpoint& checkpoint, const models::Adapter& adapter,
-                      const generate::CacheOptions& cache, const ModelOptions& options, Backends backends,
-                      bool makes_drafts) {
-  decoder_ = std::make_unique<generate::Decoder>(checkpoint, cache, options, std::move(backends.cpu),
-                                                 std::move(backends.preferred), adapter);
-  scheduler_ = std::make_unique<generate::Scheduler>(*decoder_, makes_drafts);
+                      generate::CacheOptions cache, const ModelOptions& options, Backends backends,
+                      DraftSource drafts) {
+  draft_model_ = std::move(drafts.model);
+  if (draft_model_) cache.reserved_bytes = draft_model_->division().memories[0].total();
+  decoder_ = std::make_unique<generate::Decoder>(checkpoint, cache, options, std::move(backends), adapter,
+                                                 drafts.part());
+  scheduler_ = std::make_unique<generate::Scheduler>(
+      *decoder_, drafts.kind != DraftSource::kNone
+                     ? std::make_unique<generate::Drafter>(*decoder_, draft_model_.get())
+                     : nullptr);
 }
 
 const tokenizers::Tokenizer& ChatModel::tokenizer() const {

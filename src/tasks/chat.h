@@ -21,6 +21,16 @@ struct Prompt {
   std::shared_ptr<const chat::ReplyRules> reply = nullptr;  // Of a conversation.
 };
 
+// Where guesses at the next tokens come from. A head or a model is used beside n-grams.
+struct DraftSource {
+  enum Kind { kNone, kNgrams, kHead, kModel };
+
+  Kind kind = kNone;
+  std::unique_ptr<generate::Decoder> model = nullptr;
+
+  models::Part part() const { return kind == kHead ? models::Part::kWithDraftHead : models::Part::kWhole; }
+};
+
 // Any number of threads may use one at once.
 class ChatModel {
  public:
@@ -36,8 +46,15 @@ class ChatModel {
                         std::function<Backends()> create_backends);
 
   void start(const models::Checkpoint& checkpoint, const models::Adapter& adapter,
-             const generate::CacheOptions& cache, const ModelOptions& options, Backends backends,
-             bool makes_drafts);
+             generate::CacheOptions cache, const ModelOptions& options, Backends backends,
+             DraftSource drafts);
+
+  // Before start(): the decoder of a model that is to draft for this one, which is `own`. Fails unless the
+  // two have the same tokens.
+  std::unique_ptr<generate::Decoder> load_draft_model(const models::Checkpoint& draft,
+                                                      const models::Checkpoint& own,
+                                                      generate::CacheOptions cache, ModelOptions options,
+                                                      Backends backends) const;
 
   bool has_tokenizer() const { return tokenizer_.has_value(); }
   bool has_chat_template() const { return chat_template_ || template_failure_; }
@@ -70,6 +87,7 @@ class ChatModel {
   std::exception_ptr template_failure_;  // A template that cannot be read hinders only its own use.
   std::unique_ptr<const ImageEncoder> image_encoder_;
   std::exception_ptr image_failure_;  // Why there is none.
+  std::unique_ptr<generate::Decoder> draft_model_;
   std::unique_ptr<generate::Decoder> decoder_;
   std::unique_ptr<generate::Scheduler> scheduler_;
 };

@@ -44,10 +44,8 @@ int64_t ImageEncoder::count_tokens(const models::ImageView& view) const {
 // It is made outside the lock, which must be brief. If two threads race, one's is dropped before it has run.
 std::shared_ptr<const Session> ImageEncoder::session() const {
   if (const std::lock_guard lock(mutex_); session_) return session_;
-  Backends backends = create_backends_();
   const auto made = within("its image encoder", [&] {
-    return std::make_shared<const Session>(projector_.build(), options_, std::move(backends.cpu),
-                                           std::move(backends.preferred));
+    return std::make_shared<const Session>(projector_.build(), options_, create_backends_());
   });
   const std::lock_guard lock(mutex_);
   if (!session_) session_ = made;

@@ -28,10 +28,8 @@ void write_importance(const Loader& loader, const std::string& path, std::string
   const generate::Probe probe = {[&](Graph& graph) { inputs.attach(graph); },
                                  [&](const Tensors& outputs) { inputs.add(outputs); }};
   const DType cache = precision == Precision::kFp32 ? DType::kFloat32 : DType::kFloat16;
-  Backends backends = loader.create_backends();
   const generate::Decoder decoder(checkpoint, {length, 1, cache, options.memory_limit}, loader.options(),
-                                  std::move(backends.cpu), std::move(backends.preferred), {},
-                                  models::Part::kHiddenStates, &probe);
+                                  loader.create_backends(), {}, models::Part::kHiddenStates, &probe);
   generate::Scheduler scheduler(decoder);
 
   const std::optional<int32_t> opening = opening_token(tokenizer, tokens);

@@ -44,11 +44,6 @@ class Runner {
 // What a preprocessor must make for that input.
 media::Input input_of(const Port& port, media::MemoryLimit limit);
 
-struct Backends {
-  std::unique_ptr<Backend> cpu;
-  std::unique_ptr<Backend> preferred;  // Null when the CPU is all there is.
-};
-
 // The caller's options and modules. A task uses one only while it loads.
 class Loader {
  public:

@@ -71,8 +71,8 @@ void TextModel::load_decoder(const Loader& loader, const ModelSource& files, mod
   const bool is_exact = !backends.preferred || options.precision == Precision::kFp32;
   const generate::CacheOptions cache = {.dtype = is_exact ? DType::kFloat32 : DType::kFloat16,
                                         .memory_limit = options.memory_limit};
-  decoder_ = std::make_unique<generate::Decoder>(*files.checkpoint(), cache, options, std::move(backends.cpu),
-                                                 std::move(backends.preferred), models::Adapter(), part);
+  decoder_ = std::make_unique<generate::Decoder>(*files.checkpoint(), cache, options, std::move(backends),
+                                                 models::Adapter(), part);
   scheduler_ = std::make_unique<generate::Scheduler>(*decoder_);
   context_ = decoder_->budget().cache.context;
   if (context_ < max_tokens_ && loader.options().notice)

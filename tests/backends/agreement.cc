@@ -67,7 +67,9 @@ Network single(std::string op, Attributes attributes, size_t output_count) {
   };
 }
 
-std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, ModelOptions options) {
+std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, ModelOptions options,
+                              std::optional<Place> weights) {
+  Placement placement;
   const auto graph = std::make_shared<Graph>();
   Values values;
   for (const auto& [tensor, is_constant, is_state] : inputs) {
@@ -77,6 +79,7 @@ std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, Mode
       values.push_back(graph->add_state("state", tensor.dtype(), tensor.shape()));
     } else if (is_constant) {
       values.push_back(graph->add_constant(tensor));
+      if (weights) placement.set(*values.back(), *weights);
     } else {
       values.push_back(
           graph->add_input("input", {.dtype = tensor.dtype(), .shape = unknown_dims(tensor.rank())}));
@@ -89,8 +92,9 @@ std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, Mode
   std::unique_ptr<Backend> preferred = options.device == "cpu" ? nullptr : module().create(options);
   options.reference = true;
   ModelOptions plain;
-  plain.reference = true;
-  return std::make_unique<Session>(graph, options, cpu::create_backend(plain), std::move(preferred));
+  plain.reference = !weights;
+  return std::make_unique<Session>(graph, options, Backends{cpu::create_backend(plain), std::move(preferred)},
+                                   placement);
 }
 
 Tensors variables(const Inputs& inputs) {

@@ -42,7 +42,8 @@ using Network = std::function<Values(Builder&, const Values& inputs)>;
 Network single(std::string op, Attributes attributes = {}, size_t output_count = 1);
 
 // A session on `options.device`, without the shared passes. Its inputs are those that are not constant.
-std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, ModelOptions options);
+std::unique_ptr<Session> load(const Network& network, const Inputs& inputs, ModelOptions options,
+                              std::optional<Place> weights = {});
 Tensors variables(const Inputs& inputs);
 
 // The plain kernels' answer, computed in float32 where the inputs are narrower.

@@ -19,7 +19,10 @@ add_test(NAME cuda_ptx COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR
 if(USE_CUDA)
   doppio_module_test(cuda backends/cuda/backend_test.cc backends/cuda/block_linear_test.cc
     backends/cuda/experts_test.cc backends/cuda/kernels_test.cc backends/cuda/language_test.cc
-    backends/cuda/products_test.cc backends/cuda/slot_layers_test.cc backends/generator/generator_test.cc)
+    backends/cuda/products_test.cc backends/cuda/slot_layers_test.cc backends/cuda/streaming_test.cc
+    backends/generator/generator_test.cc generate/placement_test.cc)
+  doppio_use_headers(cuda_test doppio_generate)
+  set_property(TEST cuda PROPERTY WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_property(SOURCE backends/cuda/backend_test.cc PROPERTY COMPILE_DEFINITIONS
     "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"" DOPPIO_CUDA_USES_PTX=$<BOOL:${DOPPIO_CUDA_USES_PTX}>)
   set_property(SOURCE backends/cuda/products_test.cc PROPERTY COMPILE_DEFINITIONS

@@ -87,7 +87,7 @@ void use_network(const Checkpoint& checkpoint, size_t choice) {
                                 .reference = choice % 7 == 0,
                                 .memory_limit = kMemoryLimit};
   const CacheOptions cache = {.batch = 2, .dtype = kCacheTypes[choice % 3], .memory_limit = kMemoryLimit};
-  decode(Decoder(checkpoint, cache, options, cpu::create_backend(options), nullptr));
+  decode(Decoder(checkpoint, cache, options, {cpu::create_backend(options), nullptr}));
 }
 
 // As the projector of each kind's first architecture.
@@ -99,7 +99,7 @@ void use_projector(const std::string& path) {
     model.metadata.set_integer(text("{}.embedding_length", kind.architectures[0]), 8);
     succeeds([&] {
       const tasks::ImageEncoder encoder(read_projector_file(path, model), options, [&] {
-        return tasks::Backends{cpu::create_backend(options), nullptr};
+        return Backends{cpu::create_backend(options), nullptr};
       });
       const Tensor image = Tensor::zeros(DType::kUint8, {9, 14, 3});
       int64_t tokens = 0;

@@ -95,9 +95,9 @@ const Checkpoint& llama() {
 
 struct Engine {
   explicit Engine(int64_t context, int64_t batch = 1, const Checkpoint& checkpoint = llama(),
-                  bool makes_drafts = false)
-      : decoder(checkpoint, {context, batch, DType::kFloat32}, {}, cpu::create_backend({}), nullptr),
-        scheduler(decoder, makes_drafts) {}
+                  bool makes_drafts = false, const Decoder* draft_model = nullptr)
+      : decoder(checkpoint, {context, batch, DType::kFloat32}, {}, {cpu::create_backend({}), nullptr}),
+        scheduler(decoder, makes_drafts ? std::make_unique<Drafter>(decoder, draft_model) : nullptr) {}
 
   Tokens collect(const Scheduler::Handle& sequence, const RunOptions& options = {}) {
     Tokens tokens;
@@ -333,6 +333,100 @@ TEST(Drafts, SurviveBatchesAndPreemptionAndLeaveAPrefixToShare) {
     EXPECT_EQ(Engine::last.reused, 320);
     EXPECT_EQ(next, Engine(448, 1, *checkpoint).generate({text, 20}));
   }
+}
+
+// The same model but for many more layers, whose results count for `weight`.
+Checkpoint deepened(const Checkpoint& small, float weight = 0) {
+  constexpr int64_t kLayers = 16;
+  Checkpoint deep = small;
+  const std::string architecture = small.metadata.string("general.architecture");
+  deep.metadata.set_integer(architecture + ".block_count", kLayers);
+  if (small.metadata.has("llama.attention.sliding_layers")) {
+    Integers sliding(kLayers);
+    sliding[0] = 1;
+    deep.metadata.set_integers("llama.attention.sliding_layers", sliding);
+  }
+  for (int64_t layer = 2; layer < kLayers; ++layer) {
+    for (auto [name, tensor] : small.tensors) {
+      if (name.ends_with("attn_output.weight") || name.ends_with("ffn_down.weight")) tensor.scale = weight;
+      if (name.starts_with("blk.1."))
+        deep.tensors[text("blk.{}{}", layer, name.substr(name.find('.', 4)))] = tensor;
+    }
+  }
+  return deep;
+}
+
+Request varied(uint64_t seed) {
+  Request request = sampled(prompt_of(20 + 300 * (seed % 3), seed), 150);
+  request.scores_tokens = true;
+  request.top_count = 2;
+  return request;
+}
+
+TEST(DraftModel, ThatAgreesHasAllItsGuessesAcceptedWhateverItsKindOfState) {
+  for (const Checkpoint* checkpoint : {&llama(), &hybrid(), &windowed()}) {
+    const Checkpoint deep = deepened(*checkpoint);
+    const Engine small(1024, 1, *checkpoint);
+    Engine drafting(1024, 1, deep, true, &small.decoder);
+    Engine plain(1024, 1, deep);
+    for (uint64_t seed = 0; seed < 4; ++seed) {
+      Request request = varied(seed);
+      request.sampling.temperature = 3;
+      request.sampling.top_k = 0;
+      ASSERT_EQ(transcript(drafting, request), transcript(plain, request)) << seed;
+    }
+    const DraftCounts counts = drafting.scheduler.activity().drafts;
+    EXPECT_GT(counts.accepted, 300);
+    EXPECT_GE(counts.accepted, counts.drafted - 5);  // Rounding may tip a draw.
+  }
+}
+
+TEST(DraftModel, ThatIsSometimesWrongChangesNothing) {
+  for (const Checkpoint* checkpoint : {&llama(), &hybrid(), &windowed()}) {
+    const Checkpoint deep = deepened(*checkpoint, 0.01F);
+    const Engine small(512, 1, *checkpoint);
+    Engine drafting(1024, 1, deep, true, &small.decoder);
+    Engine plain(1024, 1, deep);
+    for (uint64_t seed = 0; seed < 4; ++seed)
+      ASSERT_EQ(transcript(drafting, varied(seed)), transcript(plain, varied(seed))) << seed;
+    const DraftCounts counts = drafting.scheduler.activity().drafts;
+    EXPECT_GT(counts.accepted, 50);
+    EXPECT_GT(counts.drafted, counts.accepted);
+  }
+}
+
+TEST(DraftModel, ThatIsUnrelatedIsSoonLeftOut) {
+  const Checkpoint deep = deepened(llama());
+  const Engine other(1024, 1, hybrid());
+  Engine drafting(1024, 1, deep, true, &other.decoder);
+  int64_t convolutions = 0;
+  const Scheduler::Handle sequence = drafting.scheduler.submit({prompt_of(20, 1), 600, {.temperature = 2}});
+  drafting.collect(sequence, {.observe = [&](const StepReport& step) {
+                     convolutions += step.op == "doppio.ShortConvolution" ? 1 : 0;
+                   }});
+  EXPECT_GT(convolutions, 10);
+  EXPECT_LT(convolutions, 100);
+}
+
+TEST(DraftModel, FollowsSequencesThatTakeTurnsOrAreCancelled) {
+  const Checkpoint deep = deepened(hybrid());
+  const Engine small(1024, 1, hybrid());
+  Engine drafting(1024, 2, deep, true, &small.decoder);
+  Request brief = varied(1);
+  brief.max_tokens = 20;
+  const Scheduler::Handle first = drafting.scheduler.submit(varied(0));
+  int polls = 0;
+  for (int64_t index = 0; index < 60;) {
+    try {
+      drafting.scheduler.token(first, index, {.cancelled = [&] { return ++polls % 331 == 0; }});
+      ++index;
+    } catch (const Error& error) {
+      ASSERT_EQ(error.fault(), Fault::kCancelled);
+    }
+  }
+  EXPECT_EQ(drafting.generate(brief), Engine(1024, 1, deep).generate(brief));
+  EXPECT_EQ(drafting.collect(first), Engine(1024, 1, deep).generate(varied(0)));
+  EXPECT_GT(Engine::last.drafts.accepted, 40);
 }
 
 TEST(Drafts, StopUnderLoadAndWhereTheyDoNotPay) {
@@ -672,7 +766,8 @@ TEST(Budget, ShortensOnlyADefaultContextToFit) {
   const auto plan = [&](const CacheOptions& options) {
     const PagedAttention attention{.kv_heads = 8, .depth = 128, .cache_dtype = options.dtype};
     const std::vector<nn::LayerState> states(32, {attention.page_bytes()});
-    return make_budget(sizes, states, options, {2048, 128}, kFree, "cuda:0");
+    return make_budget(sizes, states, options, {2048, 128}, demand_on_host(sizes, {2048, 128}),
+                       {kFree, "this machine"});
   };
   const Budget chosen = plan({});
   EXPECT_GT(chosen.cache.context, 16384);
@@ -681,8 +776,9 @@ TEST(Budget, ShortensOnlyADefaultContextToFit) {
   EXPECT_NE(chosen.choice.find("the model's 131072 do not fit"), std::string::npos);
   EXPECT_GT(plan({.dtype = DType::kInt8}).cache.context, chosen.cache.context * 19 / 10);
   EXPECT_EQ(plan({.context = 1000, .batch = 3}).cache.pages, 96);
-  EXPECT_NE(message_of(Fault::kLimit, [&] { plan({.context = 65536}); }).find("cuda:0 has 8589934592 free"),
-            std::string::npos);
+  EXPECT_NE(
+      message_of(Fault::kLimit, [&] { plan({.context = 65536}); }).find("this machine has 8589934592 free"),
+      std::string::npos);
 }
 
 TEST(Budget, LeavesRoomForAnImageEncoder) {
@@ -690,7 +786,9 @@ TEST(Budget, LeavesRoomForAnImageEncoder) {
   models::Dimensions sizes{32, 4096, 14336, 32, 8, 128, 128256, 131072, 131072, 0, 0, 4'000'000'000};
   const std::vector<nn::LayerState> states(32, {PagedAttention{.kv_heads = 8, .depth = 128}.page_bytes()});
   const auto cache_bytes = [&] {
-    return make_budget(sizes, states, {}, {2048, 128}, kFree, "cuda:0").cache_bytes;
+    return make_budget(sizes, states, {}, {2048, 128}, demand_on_host(sizes, {2048, 128}),
+                       {kFree, "this machine"})
+        .cache_bytes;
   };
   const uint64_t alone = cache_bytes();
   sizes.encoder_bytes = 800'000'000;

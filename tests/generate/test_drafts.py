@@ -73,4 +73,4 @@ def test_a_quotation_takes_several_tokens_a_step(doppio, source_dir):
 
 def test_an_unknown_source_is_refused(doppio):
     message = doppio.error("generate", CASES / "llama/model", "--prompt", "a", "--draft", "guess")
-    assert "must be ngram or none" in message
+    assert "must be ngram, head, none or a model" in message

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/plain/plain.h"
 #include "backends/cpu/processor.h"
+#include "backends/cpu/tuned/language.h"
 #include "backends/cpu/tuned/tuned.h"
 #include "backends/cpu/widen.h"
 #include "graph/passes/passes.h"
@@ -27,6 +28,13 @@ class CpuBackend final : public Backend {
   Kernel bind(const Binding& binding) const override {
     if (Kernel kernel = bind_exactly(binding)) return kernel;
     return bind_widened(binding, [&](const Binding& widened) { return bind_exactly(widened); });
+  }
+
+  std::vector<HostPanels> share_weights(const Binding& binding) const override {
+    if (is_reference_) return {};
+    if (binding.node().is("doppio.Experts")) return tuned::share_experts(binding);
+    if (binding.node().is("doppio.BlockLinear")) return tuned::share_block_linear(binding);
+    return {};
   }
 
   DynamicKernel find_dynamic(const Node& node) const override { return find_dynamic_kernel(node.op()); }

@@ -26,8 +26,10 @@ doppio_module(cuda
     slot_layers.cc
     staging.cc
     stream.cc
+    streamed_weights.cc
     tile_product.cc
     updates.cc
+    weight_ring.cc
   USES cuda_kernels generator
   LINKS system::cublasLt system::nvrtc ${CMAKE_DL_LIBS})
 set_property(SOURCE gpu.cc PROPERTY COMPILE_DEFINITIONS "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")

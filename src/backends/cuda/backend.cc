@@ -1,10 +1,12 @@
 // The CUDA back end, and its module's entry point.
 #include "backends/cuda/bindings.h"
 #include "backends/cuda/generated.h"
+#include "backends/cuda/packed_weights.h"
 #include "backends/cuda/passes.h"
 #include "backends/cuda/training.h"
 #include "backends/generator/generator.h"
 #include "core/build.h"
+#include "graph/operators/language.h"
 #include "graph/passes/passes.h"
 #include "runtime/device_name.h"
 
@@ -74,6 +76,14 @@ int64_t indexed_size(const Binding& binding, size_t index) {
   return input.size();
 }
 
+bool can_index(const Binding& binding) {
+  for (size_t index = 0; index < binding.inputs().size(); ++index) {
+    if (indexed_size(binding, index) > kMaxElements) return false;
+  }
+  return std::ranges::all_of(binding.outputs(),
+                             [](const Operand& output) { return output.size() <= kMaxElements; });
+}
+
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const ModelOptions& options)
@@ -107,13 +117,7 @@ class CudaBackend final : public Backend {
   }
 
   Kernel bind(const Binding& binding) const override {
-    for (size_t index = 0; index < binding.inputs().size(); ++index) {
-      if (indexed_size(binding, index) > kMaxElements) return {};
-    }
-    for (const Operand& output : binding.outputs()) {
-      if (output.size() > kMaxElements) return {};
-    }
-
+    if (!can_index(binding)) return {};
     const ContextScope scope(target_.gpu.context());
     Kernel kernel = bind_prebuilt(binding);
     // A convolution only gets a generated kernel if there is no other.
@@ -123,6 +127,24 @@ class CudaBackend final : public Backend {
     if (!kernel) kernel.captured = captured;
     kernel.is_fusible = !is_reference_ || !kernel;
     return kernel;
+  }
+
+  std::optional<Footprint> footprint(const Node& node, int64_t rows) const override {
+    const ContextScope scope(target_.gpu.context());
+    if (node.is("doppio.BlockLinear")) return footprint_of_block_linear(target_, node, rows);
+    if (node.is("doppio.Experts")) return footprint_of_experts(target_, node, rows);
+    if (!node.is("doppio.BlockRows")) return std::nullopt;
+    return Footprint{
+        packed_bytes(target_, BlockRows::read(node.attributes).encoding,
+                     node.input(BlockRows::kWeight)->constant.shape()[0], node.outputs[0]->dim(1).value()),
+        0};
+  }
+
+  Kernel bind_streamed(const Binding& binding, std::span<const HostPanels> weights) const override {
+    if (!can_index(binding)) return {};
+    const ContextScope scope(target_.gpu.context());
+    return (binding.node().is("doppio.Experts") ? stream_experts : stream_block_linear)(target_, binding,
+                                                                                        weights);
   }
 
   std::vector<FusedStep> fuse(std::span<const StepOutline> steps, const Threads& threads,

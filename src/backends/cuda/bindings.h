@@ -66,6 +66,13 @@ Kernel bind_short_convolution(const Target& target, const Binding& binding);
 Kernel bind_gated_recurrence(const Target& target, const Binding& binding);
 Kernel bind_sample(const Target& target, const Binding& binding);
 
+// Without `host`, these are the same as those above.
+Kernel stream_block_linear(const Target& target, const Binding& binding, std::span<const HostPanels> host);
+Kernel stream_experts(const Target& target, const Binding& binding, std::span<const HostPanels> host);
+
+Footprint footprint_of_block_linear(const Target& target, const Node& node, int64_t rows);
+Footprint footprint_of_experts(const Target& target, const Node& node, int64_t rows);
+
 // What doppio.Linear and doppio.Conv do after the product.
 struct Epilogue {
   static constexpr size_t kBias = 2;

@@ -10,8 +10,6 @@ namespace {
 // Past this, decoding the weights once costs less than decoding them for each group of tokens.
 constexpr int kMostDirectTokens = 128;
 
-constexpr int64_t kMostSlabWeights = int64_t{1} << 26;
-
 // The kernel that normalises the activations and rounds them, into scratch memory.
 class Rounding {
  public:
@@ -62,7 +60,26 @@ struct Slab {
   Launch expand = {};
   std::shared_ptr<const Gemm> gemm = nullptr;
   Launch finish = {};
+  std::optional<StreamedSlab> streamed = {};
 };
+
+StreamedSlab stream_slab(const Gpu& gpu, const Product& product, int64_t first, int64_t end) {
+  StreamedSlab slab(gpu);
+  for (size_t matrix = 0; matrix < product.streamed.size(); ++matrix) {
+    const int64_t own = ceil_div(product.stack.matrices[matrix].rows, kTileRows);
+    slab.add(matrix, product.streamed[matrix], std::max<int64_t>(first / product.tile_step(), 0),
+             std::min(end / product.tile_step(), own));
+    if (product.stack.is_gated) continue;
+    first -= own;
+    end -= own;
+  }
+  return slab;
+}
+
+int64_t tiles_in_slab(int64_t tile_count, int64_t padded_depth, int64_t tokens) {
+  const int64_t size = tile_count * kTileRows * std::max(padded_depth, tokens);
+  return round_up(ceil_div(tile_count, ceil_div(size, kMostSlabWeights)), 2);
+}
 
 Slab plan_slab(const Target& target, const Product& product, int first_tile, int tiles) {
   const int64_t tokens = product.input.tokens;
@@ -80,6 +97,8 @@ Slab plan_slab(const Target& target, const Product& product, int first_tile, int
   slab.arguments.threads_per_token = divisor_of(threads_per_token);
   slab.expand = launch_for(target.gpu, "expand_slab_f16", tiles * depth / kTileDepth * kWarpSize);
   slab.finish = launch_for(target.gpu, text("finish_slab_{}", width), slab.arguments.count);
+  if (!product.streamed.empty())
+    slab.streamed = stream_slab(target.gpu, product, first_tile, first_tile + tiles);
   Epilogue none;
   slab.gemm = Gemm::plan(target,
                          {.dtype = DType::kFloat16,
@@ -98,23 +117,29 @@ Slab plan_slab(const Target& target, const Product& product, int first_tile, int
 Kernel multiply_by_slabs(const Target& target, const Product& product) {
   const InputRows& input = product.input;
   const int64_t tile_count = product.stack.tile_count;
-  const int64_t size = tile_count * kTileRows * std::max(input.padded_depth, input.tokens);
-  const int64_t tiles = round_up(ceil_div(tile_count, ceil_div(size, kMostSlabWeights)), 2);
+  const int64_t tiles = tiles_in_slab(tile_count, input.padded_depth, input.tokens);
   if (tiles * kTileRows * std::max(input.padded_depth, input.tokens) > kMaxElements) return {};
 
   std::vector<Slab> slabs;
   size_t workspace_bytes = 0;
+  int64_t streamed_bytes = 0;
+  std::vector<std::shared_ptr<const Transfer>> transfers;
   for (int64_t first = 0; first < tile_count; first += tiles) {
     slabs.push_back(plan_slab(target, product, static_cast<int>(first),
                               static_cast<int>(std::min(tiles, tile_count - first))));
     if (!slabs.back().gemm) return {};
     workspace_bytes = std::max(workspace_bytes, slabs.back().gemm->scratch_bytes());
+    if (const std::optional<StreamedSlab>& streamed = slabs.back().streamed) {
+      streamed_bytes = std::max(streamed_bytes, streamed->scratch_bytes());
+      transfers.push_back(streamed->transfer());
+    }
   }
   ScratchLayout scratch;
   const Rounding rounding(target.gpu, input, 1, scratch);
   const auto weights = scratch.reserve<uint16_t>(tiles * kTileRows * input.padded_depth);
   const auto sums = scratch.reserve<float>(tiles * kTileRows * input.tokens);
   const auto workspace = scratch.reserve(static_cast<int64_t>(workspace_bytes));
+  const auto streamed = scratch.reserve(streamed_bytes);
 
   const auto run = [=](const Frame& frame) {
     CudaStream& stream = CudaStream::of(frame);
@@ -125,23 +150,28 @@ Kernel multiply_by_slabs(const Target& target, const Product& product) {
       arguments.sums = sums.in(frame);
       arguments.token_factors = rounded.factors;
       arguments.ending = product.ending_in(frame);
+      if (slab.streamed) slab.streamed->load(stream, streamed.in(frame), arguments.stack);
       stream.launch(slab.expand, &arguments);
       slab.gemm->run(stream, {rounded.halves, arguments.weights, sums.in(frame), workspace.in(frame)});
       stream.launch(slab.finish, &arguments);
     }
   };
-  return {.name = "multiply_slabs", .run = run, .scratch_bytes = scratch.bytes()};
+  return {.name = transfers.empty() ? "multiply_slabs" : "multiply_streamed",
+          .run = run,
+          .scratch_bytes = scratch.bytes(),
+          .transfers = transfers};
 }
 
 Kernel multiply(const Target& target, const Product& product, unsigned captured) {
   const InputRows& input = product.input;
   Kernel kernel;
+  const bool is_resident = product.streamed.empty();
   // One token is quicker to round in every block than in a kernel of its own.
-  if (input.tokens == 1 && input.type == Type::kFloat32 && input.depth % kVectorWidth == 0 &&
+  if (is_resident && input.tokens == 1 && input.type == Type::kFloat32 && input.depth % kVectorWidth == 0 &&
       input.depth <= kLongestShortToken) {
     kernel = multiply_directly(target, product, 1);
   }
-  if (!kernel && input.tokens <= kMostDirectTokens) {
+  if (!kernel && is_resident && input.tokens <= kMostDirectTokens) {
     kernel = multiply_directly(target, product, input.tokens <= kFewTokens ? kFewTokens : kManyTokens);
   }
   if (!kernel) kernel = multiply_by_slabs(target, product);
@@ -151,7 +181,31 @@ Kernel multiply(const Target& target, const Product& product, unsigned captured)
 
 }  // namespace
 
+Footprint footprint_of_block_linear(const Target& target, const Node& node, int64_t rows) {
+  const BlockLinear op = BlockLinear::read(node.attributes);
+  const int64_t depth = node.input(BlockLinear::kX)->dim(1).value();
+  Footprint footprint = {};
+  int64_t tile_count = 0;
+  for (size_t index = 0; index < op.encodings.size(); ++index) {
+    const int64_t columns = node.input(BlockLinear::kFirstWeight + index)->constant.shape()[0];
+    footprint.weights += packed_bytes(target, op.encodings[index], columns, depth);
+    tile_count += ceil_div(columns, kTileRows);
+  }
+  const int64_t padded_depth = round_up(depth, kTileDepth);
+  const int64_t slab_rows = tiles_in_slab(tile_count, padded_depth, rows) * kTileRows;
+  // In float32, the whole matrix is decoded.
+  footprint.scratch =
+      may_round(target) ? 2 * (rows + slab_rows) * padded_depth + 4 * slab_rows * rows + Gemm::kMostWorkspace
+                        : 4 * tile_count * kTileRows * (depth + 2 * rows) + Gemm::kMostWorkspace;
+  footprint.streaming = may_round(target) ? slab_rows * (2 * padded_depth + 4) : 0;
+  return footprint;
+}
+
 Kernel bind_block_linear(const Target& target, const Binding& binding) {
+  return stream_block_linear(target, binding, {});
+}
+
+Kernel stream_block_linear(const Target& target, const Binding& binding, std::span<const HostPanels> host) {
   const BlockLinear op = BlockLinear::read(binding.attributes());
   const auto weights = binding.inputs().subspan(BlockLinear::kFirstWeight);
   const auto is_packable = [](const Operand& weight) { return weight.constant && weight.size() > 0; };
@@ -168,7 +222,8 @@ Kernel bind_block_linear(const Target& target, const Binding& binding) {
   unsigned captured = 0;
   for (size_t index = 0; index < weights.size(); ++index) {
     const size_t input = BlockLinear::kFirstWeight + index;
-    product.add(pack_blocks(target, binding, input, op.encodings[index]), op.scales[index]);
+    host.empty() ? product.add(pack_blocks(target, binding, input, op.encodings[index]), op.scales[index])
+                 : product.add(stream_weight(target, binding, input, host[index]), op.scales[index]);
     captured |= inputs_at(input);
   }
   return multiply(target, product, captured);

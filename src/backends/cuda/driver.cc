@@ -56,6 +56,18 @@ void check(CUresult result, const char* action) {
   fail(fault, "CUDA could not {}: {}", action, reason_for(driver(), result));
 }
 
+OwnedStream create_stream() {
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  return {stream, driver().cuStreamDestroy};
+}
+
+OwnedEvent create_event() {
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+  return {event, driver().cuEventDestroy};
+}
+
 Place place_of(const void* address) {
   Place place;
   CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};

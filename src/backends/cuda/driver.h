@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <memory>
 #include <string>
 
 namespace doppio::cuda {
@@ -17,7 +18,8 @@ namespace doppio::cuda {
   X(cuGraphLaunch) X(cuInit) X(cuLaunchKernelEx) X(cuMemAlloc) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo) \
   X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuModuleGetFunction) \
   X(cuModuleLoadData) X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) \
-  X(cuStreamEndCapture) X(cuStreamSynchronize) X(cuStreamWaitEvent)
+  X(cuStreamEndCapture) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventSynchronize) \
+  X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemcpyHtoDAsync)
 // clang-format on
 
 struct Driver {
@@ -33,6 +35,13 @@ const Driver& driver();
 void check(CUresult result, const char* action);
 
 inline CUdeviceptr address_of(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
+
+using OwnedStream = std::unique_ptr<CUstream_st, decltype(Driver::cuStreamDestroy)>;
+using OwnedEvent = std::unique_ptr<CUevent_st, decltype(Driver::cuEventDestroy)>;
+
+// These need a context, and so do their results' destructors.
+OwnedStream create_stream();
+OwnedEvent create_event();
 
 // Where an address is.
 struct Place {

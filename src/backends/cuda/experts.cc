@@ -33,12 +33,22 @@ std::vector<int> groups_to_try(const Target& target, const ChoiceSizes& sizes, b
   return groups;
 }
 
+int64_t padded_rows(const ChoiceSizes& sizes, int group) {
+  return group * std::min(sizes.choices(), sizes.choices() / group + sizes.count);
+}
+
+int64_t experts_in_slab(int64_t count, int64_t weights_of_one) {
+  return ceil_div(count, ceil_div(count, std::max<int64_t>(kMostSlabWeights / weights_of_one, 1)));
+}
+
 // Products in which each choice has its expert's matrices.
 class ChosenProducts {
  public:
   struct Planned {
     Product product;
     std::optional<DirectProduct> direct;
+    std::vector<StreamedSlab> slabs = {};  // Each has `slab_experts`, if they are streamed.
+    int slab_experts = 0;
   };
 
   ChosenProducts(const Gpu& gpu, const ChoiceSizes& sizes, int group, ScratchLayout& scratch)
@@ -46,7 +56,7 @@ class ChosenProducts {
         sizes_(sizes),
         is_exact_(group == kExactGroup),
         group_(std::max(group, 1)),
-        rows_(group_ * std::min(sizes.choices(), sizes.choices() / group_ + sizes.count)),
+        rows_(padded_rows(sizes, group_)),
         experts_(scratch.reserve<int>(sizes.choices())),
         places_(scratch.reserve<int>(sizes.choices())),
         group_experts_(scratch.reserve<int>(rows_ / group_)),
@@ -67,6 +77,20 @@ class ChosenProducts {
                                                          rows_ * product.ending.columns * kWarpSize)}};
   }
 
+  Planned plan_streamed(const Product& product) const {
+    Planned planned = plan(product);
+    const int64_t tiles = ceil_div(product.ending.columns, kTileRows);
+    planned.slab_experts = static_cast<int>(experts_in_slab(
+        sizes_.count, int64_t{product.stack.tile_count} * kTileRows * product.input.padded_depth));
+    for (int64_t first = 0; first < sizes_.count; first += planned.slab_experts) {
+      StreamedSlab& slab = planned.slabs.emplace_back(gpu_);
+      for (size_t matrix = 0; matrix < product.streamed.size(); ++matrix)
+        slab.add(matrix, product.streamed[matrix], first * tiles,
+                 std::min(first + planned.slab_experts, sizes_.count) * tiles);
+    }
+    return planned;
+  }
+
   void sort(const Frame& frame) const {
     if (!is_sorted()) return;
     const SortArguments arguments = {experts_.in(frame),
@@ -82,7 +106,7 @@ class ChosenProducts {
 
   // `groups` has the scales, the biases and the limit. Its `sharing` is as RoundChoicesArguments has it.
   void multiply(const Frame& frame, const Planned& planned, const InputRows& input, ExpertGroups groups,
-                float* output) const {
+                float* output, std::byte* slab_scratch = nullptr) const {
     ProductArguments arguments = planned.direct->arguments;
     arguments.input = input;
     arguments.ending = planned.product.ending;
@@ -98,7 +122,17 @@ class ChosenProducts {
     groups.expert_rows = static_cast<int>(round_up(arguments.ending.columns, kTileRows));
     groups.sharing = std::max(groups.sharing, 1);
     arguments.groups = groups;
-    CudaStream::of(frame).launch(planned.direct->launch, &arguments);
+    CudaStream& stream = CudaStream::of(frame);
+    if (planned.slabs.empty()) {
+      arguments.groups.end_expert = static_cast<int>(sizes_.count);
+      stream.launch(planned.direct->launch, &arguments);
+    }
+    for (const StreamedSlab& slab : planned.slabs) {
+      slab.load(stream, slab_scratch, arguments.stack);
+      arguments.groups.first_expert = arguments.groups.end_expert;
+      arguments.groups.end_expert += planned.slab_experts;
+      stream.launch(planned.direct->launch, &arguments);
+    }
   }
 
   void combine(const Frame& frame, const Launch& launch, CombineArguments arguments) const {
@@ -150,19 +184,29 @@ class ChosenProducts {
 class Mixture {
  public:
   Mixture(const Target& target, const Binding& binding, const Experts& op, const ChoiceSizes& sizes,
-          int group)
+          int group, std::span<const HostPanels> host)
       : op_(op),
         tokens_(sizes.tokens),
         width_(binding.output().shape[1]),
         hidden_width_(binding.input(Experts::kFirstMatrix).shape[0]),
         products_(target.gpu, sizes, group, scratch_),
-        up_(products_.plan(describe(target, binding, false))),
-        down_(products_.plan(describe(target, binding, true))),
+        up_(plan(target, binding, host, false)),
+        down_(plan(target, binding, host, true)),
         route_(overlapping(launch_for(target.gpu, "route_tokens", (tokens_ * kWarpSize)))),
         combine_(overlapping(launch_for(target.gpu, "combine_experts", (tokens_ * width_)))),
         weights_(scratch_.reserve<float>(sizes.choices())),
         hidden_(scratch_.reserve<float>(products_.rows() * hidden_width_)),
-        results_(scratch_.reserve<float>(products_.rows() * width_)) {}
+        results_(scratch_.reserve<float>(products_.rows() * width_)),
+        slab_(scratch_.reserve(
+            host.empty() ? 0 : std::max(up_.slabs[0].scratch_bytes(), down_.slabs[0].scratch_bytes()))) {}
+
+  std::vector<std::shared_ptr<const Transfer>> transfers() const {
+    std::vector<std::shared_ptr<const Transfer>> transfers;
+    for (const ChosenProducts::Planned* planned : {&up_, &down_}) {
+      for (const StreamedSlab& slab : planned->slabs) transfers.push_back(slab.transfer());
+    }
+    return transfers;
+  }
 
   bool fits() const { return up_.direct && down_.direct && products_.fits(); }
   size_t scratch_bytes() const { return scratch_.bytes(); }
@@ -170,10 +214,11 @@ class Mixture {
   void operator()(const Frame& frame) const {
     route(frame);
     products_.sort(frame);
-    products_.multiply(frame, up_, up_.product.input_in(frame), terms(frame, false), hidden_.in(frame));
+    products_.multiply(frame, up_, up_.product.input_in(frame), terms(frame, false), hidden_.in(frame),
+                       slab_.in(frame));
     InputRows hidden = down_.product.input;
     hidden.x = hidden_.in(frame);
-    products_.multiply(frame, down_, hidden, terms(frame, true), results_.in(frame));
+    products_.multiply(frame, down_, hidden, terms(frame, true), results_.in(frame), slab_.in(frame));
     products_.combine(
         frame, combine_,
         {results_.in(frame), weights_.in(frame), nullptr, frame.input<float>(Experts::kResidual), nullptr,
@@ -181,14 +226,23 @@ class Mixture {
   }
 
  private:
-  Product describe(const Target& target, const Binding& binding, bool is_down) const {
+  ChosenProducts::Planned plan(const Target& target, const Binding& binding, std::span<const HostPanels> host,
+                               bool is_down) const {
+    const Product product = describe(target, binding, host, is_down);
+    return host.empty() ? products_.plan(product) : products_.plan_streamed(product);
+  }
+
+  Product describe(const Target& target, const Binding& binding, std::span<const HostPanels> host,
+                   bool is_down) const {
     Product product(DType::kFloat32, products_.rows(), is_down ? hidden_width_ : width_,
                     is_down ? width_ : hidden_width_);
     for (size_t role = is_down ? op_.down_role() : 0; role < op_.down_role() + (is_down ? 1 : 0); ++role) {
       const auto rows_of = [&](int64_t expert) { return binding.input(op_.input_of(role, expert)).constant; };
-      product.add(
-          pack_stack(target, binding, op_.input_of(role), {op_.routing.count, op_.encodings[role], rows_of}),
-          1);
+      const size_t input = op_.input_of(role);
+      host.empty()
+          ? product.add(pack_stack(target, binding, input, {op_.routing.count, op_.encodings[role], rows_of}),
+                        1)
+          : product.add(stream_weight(target, binding, input, host[role]), 1);
     }
     if (is_down) return product;
     product.norm = Experts::kNorm;
@@ -242,6 +296,7 @@ class Mixture {
   Scratch<float> weights_;
   Scratch<float> hidden_;
   Scratch<float> results_;
+  Scratch<std::byte> slab_;
 };
 
 // Empty if it does not fit.
@@ -284,7 +339,33 @@ Kernel multiply_groups(const Target& target, const Binding& binding, const Group
 
 }  // namespace
 
+Footprint footprint_of_experts(const Target& target, const Node& node, int64_t rows) {
+  const Experts op = Experts::read(node.attributes);
+  const int64_t count = op.routing.count;
+  const int64_t width = node.input(Experts::kX)->dim(1).value();
+  const int64_t hidden = node.input(Experts::kFirstMatrix)->constant.shape()[0];
+  Footprint footprint = {};
+  for (size_t role = 0; role < op.encodings.size(); ++role) {
+    const bool is_down = role == op.down_role();
+    const int64_t columns = round_up(is_down ? width : hidden, kTileRows);
+    const int64_t depth = is_down ? hidden : width;
+    footprint.weights += packed_bytes(target, op.encodings[role], count * columns, depth);
+    const int64_t weights = (is_down || !op.is_gated() ? 1 : 2) * columns * round_up(depth, kTileDepth);
+    if (may_round(target))
+      footprint.streaming =
+          std::max<uint64_t>(footprint.streaming, 2 * weights * experts_in_slab(count, weights));
+  }
+  const ChoiceSizes sizes = {rows, op.routing.used, count, std::max(width, hidden)};
+  footprint.scratch = padded_rows(sizes, std::max(groups_to_try(target, sizes, true)[0], 1)) *
+                      (4 * (width + hidden) + 2 * round_up(sizes.deepest, kTileDepth));
+  return footprint;
+}
+
 Kernel bind_experts(const Target& target, const Binding& binding) {
+  return stream_experts(target, binding, {});
+}
+
+Kernel stream_experts(const Target& target, const Binding& binding, std::span<const HostPanels> host) {
   const auto is_packable = [](const Operand& matrix) { return matrix.constant && matrix.size() > 0; };
   if (!std::ranges::all_of(binding.inputs().subspan(Experts::kFirstMatrix), is_packable)) return {};
   const Experts op = Experts::read(binding.attributes());
@@ -293,10 +374,16 @@ Kernel bind_experts(const Target& target, const Binding& binding) {
   const ChoiceSizes sizes = {shape[0], op.routing.used, op.routing.count, std::max(shape[1], hidden_width)};
   for (const int group :
        groups_to_try(target, sizes, shape[1] % kVectorWidth == 0 && hidden_width % kVectorWidth == 0)) {
-    const Mixture mixture(target, binding, op, sizes, group);
-    if (mixture.fits())
-      return {group == kExactGroup ? "experts_f32" : "experts", mixture, mixture.scratch_bytes(),
-              inputs_from(Experts::kFirstMatrix)};
+    if (group == kExactGroup && !host.empty()) break;
+    const Mixture mixture(target, binding, op, sizes, group, host);
+    if (!mixture.fits()) continue;
+    return {.name = group == kExactGroup ? "experts_f32"
+                    : host.empty()       ? "experts"
+                                         : "experts_streamed",
+            .run = mixture,
+            .scratch_bytes = mixture.scratch_bytes(),
+            .captured = inputs_from(Experts::kFirstMatrix),
+            .transfers = mixture.transfers()};
   }
   return {};
 }

@@ -9,7 +9,6 @@ namespace doppio::cuda {
 namespace {
 
 // What NVIDIA recommends for its newest kernels. A plan's arena only grows by what the chosen one uses.
-constexpr uint64_t kMostWorkspace = uint64_t{32} << 20;
 constexpr int64_t kTensorAlignment = 256;
 
 void check(cublasStatus_t status, const char* action) {
@@ -53,7 +52,7 @@ class LtGemm final : public Gemm {
     cublasLtMatmulPreferenceOpaque_t preference;
     check(cublasLtMatmulPreferenceInit(&preference), "describe a product");
     const auto prefer = cublasLtMatmulPreferenceSetAttribute;
-    set(prefer, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
+    set(prefer, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, Gemm::kMostWorkspace);
     // When the depth is split, the parts are summed in float, whatever the result's type.
     const uint32_t schemes = shape_.dtype == DType::kFloat32 ? CUBLASLT_REDUCTION_SCHEME_MASK
                                                              : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;

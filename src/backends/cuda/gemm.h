@@ -41,6 +41,8 @@ struct GemmOperands {
 
 class Gemm {
  public:
+  static constexpr uint64_t kMostWorkspace = uint64_t{32} << 20;
+
   // How many of the kernels that cuBLASLt suggests, best first, are worth timing.
   static constexpr int kSuggestions = 8;
 

@@ -146,6 +146,29 @@ std::shared_ptr<std::byte> Gpu::allocate_zeros(size_t bytes) const {
   return memory;
 }
 
+std::shared_ptr<const void> Gpu::pin(std::shared_ptr<std::byte> block, size_t bytes) const {
+  static std::mutex mutex;
+  static auto& users = *new std::map<void*, int>;
+  void* first = block.get();
+  const ContextScope scope(context_);
+  {
+    const std::lock_guard lock(mutex);
+    if (!users.contains(first) &&
+        driver().cuMemHostRegister(first, bytes, CU_MEMHOSTREGISTER_PORTABLE) != CUDA_SUCCESS)
+      return block;
+    ++users[first];
+  }
+  return std::shared_ptr<void>(first, [context = context_, block](void* memory) mutable {
+    const ContextScope inner_scope(context);
+    const std::lock_guard lock(mutex);
+    if (--users[memory] == 0) {
+      driver().cuMemHostUnregister(memory);
+      users.erase(memory);
+    }
+    block = nullptr;
+  });
+}
+
 uint64_t Gpu::free_bytes() const {
   const ContextScope scope(context_);
   size_t free = 0;
@@ -173,8 +196,7 @@ void Gpu::check_range(const void* first, size_t bytes) const {
 }
 
 std::unique_ptr<Stream> Gpu::create_stream(const Threads& threads) const {
-  return std::make_unique<CudaStream>(context_, allocate_zeros(CudaStream::kCounters * sizeof(unsigned)),
-                                      threads);
+  return std::make_unique<CudaStream>(*this, context_, threads);
 }
 
 }  // namespace doppio::cuda

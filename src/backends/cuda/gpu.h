@@ -36,6 +36,10 @@ class Gpu final : public Device {
   // A kernel of kernels/cuda, or null if the code for this GPU has none of that name. Needs the context.
   CUfunction find(const std::string& kernel) const;
 
+  // Lets any GPU copy from whole pages of the host's memory by itself, for as long as the result lives. If
+  // the system refuses, copies are only slower.
+  std::shared_ptr<const void> pin(std::shared_ptr<std::byte> block, size_t bytes) const;
+
   std::shared_ptr<std::byte> allocate(size_t bytes) const override;
   std::shared_ptr<std::byte> allocate_zeros(size_t bytes) const override;
   uint64_t free_bytes() const override;

@@ -163,23 +163,29 @@ class Packer {
     }
   }
 
+  const PackedMatrix& matrix() const { return matrix_; }
+
+  // Without a grid's points, which are few.
+  int64_t word_count() const {
+    return ceil_div(matrix_.rows, kTileRows) * (strip_words() + kTileRows) + matrix_.rows * exact_words_;
+  }
+
   // `read` gives a row's terms and scales; or its numbers; or, if they are float16 already, its halves.
   std::shared_ptr<const PackedWeight> pack(const Gpu& gpu, const Threads& threads,
                                            FunctionRef<void(int64_t, Row&)> read) {
     if (is_ternary(threads, read)) matrix_.format.code |= TileFormat::kSigns;
     const int64_t row_tiles = ceil_div(matrix_.rows, kTileRows);
-    const int64_t strip_words = int64_t{matrix_.depth_tiles} * matrix_.planes * matrix_.tile_words;
     const std::vector<uint32_t> points = levels_of_points(info_);
-    const int64_t first_factor = row_tiles * strip_words;
+    const int64_t first_factor = row_tiles * strip_words();
     const int64_t first_point = first_factor + row_tiles * kTileRows;
     const int64_t first_term = first_point + std::ssize(points);
-    Tensor image = Tensor::allocate(DType::kUint32, {first_term + matrix_.rows * exact_words_});
+    Tensor image = Tensor::allocate(DType::kUint32, {word_count() + std::ssize(points)});
     auto* words = image.data<uint32_t>();
     std::ranges::copy(points, words + first_point);
     std::vector<Row> rows(threads.count());
     threads.for_each(row_tiles, [&](int64_t tile, int worker) {
-      uint32_t* strip = words + tile * strip_words;
-      std::fill_n(strip, strip_words, 0);
+      uint32_t* strip = words + tile * strip_words();
+      std::fill_n(strip, strip_words(), 0);
       float factors[kTileRows] = {};
       for (int row = 0; row < kTileRows && tile * kTileRows + row < matrix_.rows; ++row) {
         read(tile * kTileRows + row, rows[worker]);
@@ -200,6 +206,8 @@ class Packer {
   }
 
  private:
+  int64_t strip_words() const { return int64_t{matrix_.depth_tiles} * matrix_.planes * matrix_.tile_words; }
+
   // Whether it has only -1, 0 and 1, with one scale for a tile's row. Two bits could also say 2.
   bool is_ternary(const Threads& threads, FunctionRef<void(int64_t, Row&)> read) const {
     if (matrix_.format.code != 2 || info_.offset != 1 || info_.planes != 1 ||
@@ -399,7 +407,23 @@ EncodingInfo tiled_info(const Target& target, Encoding encoding) {
   return info;
 }
 
+Packer packer_for(const Target& target, Encoding encoding, int64_t rows, int64_t depth) {
+  const EncodingInfo info = tiled_info(target, encoding);
+  return {info, rows, depth, target.is_exact && (info.has_zero_point || info.scale_type == DType::kFloat32)};
+}
+
 }  // namespace
+
+PackedMatrix describe_halves(const Target& target, int64_t rows, int64_t depth) {
+  return packer_for(target, Encoding::kF16, rows, depth).matrix();
+}
+
+uint64_t packed_bytes(const Target& target, Encoding encoding, int64_t rows, int64_t depth) {
+  // The driver gives a large allocation whole pages of this size.
+  constexpr int64_t kPageBytes = int64_t{2} << 20;
+  const int64_t bytes = packer_for(target, encoding, rows, depth).word_count() * int64_t{sizeof(uint32_t)};
+  return bytes > kPageBytes / 2 ? round_up(bytes, kPageBytes) : bytes;
+}
 
 std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Binding& binding, size_t index,
                                                 Encoding encoding) {
@@ -420,13 +444,10 @@ std::shared_ptr<const PackedWeight> pack_stack(const Target& target, const Bindi
     read_stored(stack.encoding, row.stored.bytes() + (std::min(number % stride, rows - 1) - first) * shape[1],
                 depth, row);
   };
-  const EncodingInfo info = tiled_info(target, stack.encoding);
-  const bool keeps_exact_terms =
-      target.is_exact && (info.has_zero_point || info.scale_type == DType::kFloat32);
-  const std::string layout =
-      text("tiles of {} {} {}", stack.count, static_cast<int>(stack.encoding), describe(shape));
+  const std::string layout = text("tiles of {} {} {} on {}", stack.count, static_cast<int>(stack.encoding),
+                                  describe(shape), target.gpu.name());
   return binding.pack<PackedWeight>(index, layout, [&] {
-    PackedWeight weight = *Packer(info, stack.count * stride, depth, keeps_exact_terms)
+    PackedWeight weight = *packer_for(target, stack.encoding, stack.count * stride, depth)
                                .pack(target.gpu, binding.threads(), read);
     weight.matrix.rows = static_cast<int>(rows);
     for (int64_t matrix = 0; matrix < stack.count; ++matrix) stack.rows_of(matrix).drop_pages();

@@ -12,6 +12,12 @@ struct PackedWeight {
   PackedMatrix matrix;  // Its scale is one.
 };
 
+// Of float16 weights, without their addresses.
+PackedMatrix describe_halves(const Target& target, int64_t rows, int64_t depth);
+
+// What such a matrix takes of the GPU's memory.
+uint64_t packed_bytes(const Target& target, Encoding encoding, int64_t rows, int64_t depth);
+
 // Constant input `index`, which is rows of blocks. Every operator that reads it shares the result. Unless the
 // target is exact, float32 weights are rounded to float16.
 std::shared_ptr<const PackedWeight> pack_blocks(const Target& target, const Binding& binding, size_t index,

@@ -58,8 +58,13 @@ void Staging::download(void* host, const void* device, size_t bytes, CUstream st
   if (pinned != nullptr) deliveries_.push_back({host, pinned, bytes});
 }
 
-void Staging::deliver() {
+void Staging::hand_over() {
   for (const Delivery& delivery : deliveries_) copy_on_host(delivery.target, delivery.source, delivery.bytes);
+  deliveries_.clear();
+}
+
+void Staging::deliver() {
+  hand_over();
   const size_t wanted = wanted_;
   discard();
   if (wanted <= capacity_) return;

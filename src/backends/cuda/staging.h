@@ -18,7 +18,10 @@ class Staging {
   void upload(void* device, const void* host, size_t bytes, CUstream stream);
   void download(void* host, const void* device, size_t bytes, CUstream stream);
 
-  // Once the stream is idle: hands over what was downloaded, and makes the room that was lacking.
+  // Once the downloads are done.
+  void hand_over();
+
+  // Once the stream is idle: that, and then it makes the room that was lacking.
   void deliver();
   void discard() noexcept;
 

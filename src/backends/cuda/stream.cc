@@ -34,10 +34,8 @@ class CudaEvent final : public Event {
   CudaEvent(CUcontext context, CUstream stream)
       : context_(context), event_(nullptr, driver().cuEventDestroy) {
     const ContextScope scope(context_);
-    CUevent event = nullptr;
-    check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
-    event_.reset(event);
-    check(driver().cuEventRecord(event, stream), "record an event");
+    event_ = create_event();
+    check(driver().cuEventRecord(event_.get(), stream), "record an event");
   }
   CudaEvent(const CudaEvent&) = delete;
   CudaEvent& operator=(const CudaEvent&) = delete;
@@ -56,7 +54,7 @@ class CudaEvent final : public Event {
 
  private:
   CUcontext context_;
-  std::unique_ptr<CUevent_st, decltype(Driver::cuEventDestroy)> event_;
+  OwnedEvent event_;
 };
 
 [[noreturn]] void raise(const Complaint& complaint) {
@@ -69,20 +67,17 @@ class CudaEvent final : public Event {
 
 }  // namespace
 
-CudaStream::CudaStream(CUcontext context, std::shared_ptr<std::byte> counters, const Threads& threads)
-    : context_(context),
-      counters_(std::move(counters)),
+CudaStream::CudaStream(const Device& device, CUcontext context, const Threads& threads)
+    : device_(device),
+      context_(context),
+      counters_(device.allocate_zeros(kCounters * sizeof(unsigned))),
       stream_(nullptr, driver().cuStreamDestroy),
       pinned_(nullptr, driver().cuMemFreeHost),
       event_(nullptr, driver().cuEventDestroy),
       staging_(threads) {
   const ContextScope scope(context_);
-  CUstream stream = nullptr;
-  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
-  stream_.reset(stream);
-  CUevent event = nullptr;
-  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
-  event_.reset(event);
+  stream_ = create_stream();
+  event_ = create_event();
 
   void* pinned = nullptr;
   check(driver().cuMemHostAlloc(&pinned, sizeof(Complaint), CU_MEMHOSTALLOC_DEVICEMAP), "pin host memory");
@@ -96,6 +91,7 @@ CudaStream::CudaStream(CUcontext context, std::shared_ptr<std::byte> counters, c
 CudaStream::~CudaStream() {
   const ContextScope scope(context_);
   cudnn_.reset();
+  ring_.reset();
   staging_.release();
   event_.reset();
   pinned_.reset();
@@ -109,6 +105,7 @@ void CudaStream::leave() noexcept {
     driver().cuStreamSynchronize(stream_.get());
     *complaint_ = {};
   }
+  if (ring_) ring_->stop();
   staging_.discard();
   scope_.reset();
 }
@@ -126,6 +123,20 @@ void CudaStream::synchronize() {
   check(driver().cuStreamSynchronize(stream_.get()), "finish the run");
   if (complaint_->kind != Complaint::kNone) raise(std::exchange(*complaint_, {}));
   staging_.deliver();
+}
+
+void CudaStream::mark_downloads() {
+  check(driver().cuEventRecord(event_.get(), handle()), "record an event");
+}
+
+void CudaStream::await_downloads() {
+  check(driver().cuEventSynchronize(event_.get()), "finish a copy");
+  staging_.hand_over();
+}
+
+void CudaStream::prefetch(std::span<const Transfer* const> transfers) {
+  if (!ring_) ring_ = std::make_unique<WeightRing>(device_);
+  ring_->start(transfers);
 }
 
 void CudaStream::wait_for(void* other) {

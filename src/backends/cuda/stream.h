@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backends/cuda/staging.h"
+#include "backends/cuda/weight_ring.h"
 #include "kernels/cuda/arguments.h"
 #include "runtime/backend.h"
 #include "runtime/native_stream.h"
@@ -29,7 +30,7 @@ class CudaStream final : public NativeStream {
  public:
   static constexpr int kCounters = 1024;
 
-  CudaStream(CUcontext context, std::shared_ptr<std::byte> counters, const Threads& threads);
+  CudaStream(const Device& device, CUcontext context, const Threads& threads);
   ~CudaStream() override;
 
   static CudaStream& of(const Frame& frame) { return static_cast<CudaStream&>(*frame.stream); }
@@ -39,6 +40,9 @@ class CudaStream final : public NativeStream {
   void upload(void* device, const void* host, size_t bytes) override;
   void download(void* host, const void* device, size_t bytes) override;
   void synchronize() override;
+  void mark_downloads() override;
+  void await_downloads() override;
+  void prefetch(std::span<const Transfer* const> transfers) override;
   void wait_for(void* other) override;
   std::unique_ptr<Recording> record(FunctionRef<void()> enqueue) override;
   void lend(FunctionRef<void(void*)> use) override;
@@ -50,6 +54,9 @@ class CudaStream final : public NativeStream {
     last_ = {};
     return stream_.get();
   }
+
+  // After prefetch().
+  WeightRing& ring() { return *ring_; }
 
   // `arguments` points to the kernel's struct in kernels/cuda/arguments.h.
   void launch(const Launch& kernel, const void* arguments);
@@ -71,13 +78,15 @@ class CudaStream final : public NativeStream {
   std::shared_ptr<void>& cudnn() { return cudnn_; }
 
  private:
+  const Device& device_;
   CUcontext context_;
   std::shared_ptr<std::byte> counters_;
   std::optional<ContextScope> scope_;
-  std::unique_ptr<CUstream_st, decltype(Driver::cuStreamDestroy)> stream_;
+  OwnedStream stream_;
   std::unique_ptr<void, decltype(Driver::cuMemFreeHost)> pinned_;
-  std::unique_ptr<CUevent_st, decltype(Driver::cuEventDestroy)> event_;
+  OwnedEvent event_;
   Staging staging_;
+  std::unique_ptr<WeightRing> ring_;
   Complaint* complaint_ = nullptr;
   Complaint* device_complaint_ = nullptr;
   std::shared_ptr<void> cudnn_;

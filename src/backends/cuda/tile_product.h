@@ -1,7 +1,7 @@
 // Planning the kernel of kernels/cuda/product.cuh, which decodes packed weights in its registers.
 #pragma once
 
-#include "backends/cuda/packed_weights.h"
+#include "backends/cuda/streamed_weights.h"
 #include "runtime/scratch.h"
 
 namespace doppio::cuda {
@@ -11,6 +11,7 @@ struct Product {
   static constexpr size_t kAbsent = SIZE_MAX;
 
   std::vector<std::shared_ptr<const PackedWeight>> weights = {};
+  std::vector<std::shared_ptr<const StreamedWeight>> streamed = {};  // For all of them, or none.
   Stack stack = {};
   InputRows input = {};
   Ending ending = {};
@@ -36,6 +37,11 @@ struct Product {
     matrix.scale = scale;
     stack.tile_count += static_cast<int>(ceil_div(matrix.rows, kTileRows));
     weights.push_back(std::move(weight));
+  }
+
+  void add(const std::shared_ptr<const StreamedWeight>& weight, float scale) {
+    add(std::shared_ptr<const PackedWeight>(weight, &weight->tiled), scale);
+    streamed.push_back(weight);
   }
 
   // Row tiles that must stay together.

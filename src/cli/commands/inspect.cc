@@ -108,13 +108,26 @@ void print_plan(const Model& model, const std::string& path, const std::string& 
   fmt::print("{}}}\n", dot);
 }
 
+void refuse_placement_flags(std::string_view subject) {
+  refuse_flags({"context", "cache", "adapter", "draft", "gpu-memory", "cpu-layers"}, subject);
+}
+
 void print_language_model(const doppio_language_info& info, bool json) {
   if (!json) {
     display("Architecture   {}\nParameters     {}\nWeights        {} bytes\n", info.architecture,
             info.parameter_count, info.weight_bytes);
     display("Vocabulary     {}\nContext        {}\nChat template  {}\n", info.vocabulary_size,
             info.trained_context, info.has_chat_template != 0 ? "yes" : "no");
+    if (info.memory_count > 0)
+      display("Placement      {}\nRoom for       {} tokens\n", info.placement, info.context);
     return;
+  }
+  Json memories = Json::array();
+  for (const doppio_memory_use& memory : std::span(info.memories, info.memory_count)) {
+    memories.append(Json::object({{"device", memory.device},
+                                  {"weight_bytes", memory.weight_bytes},
+                                  {"cache_bytes", memory.cache_bytes},
+                                  {"working_bytes", memory.working_bytes}}));
   }
   const std::array<int64_t, 2> shape = {-1, info.vocabulary_size};
   const std::array<const char*, 2> names = {"tokens", ""};
@@ -126,7 +139,8 @@ void print_language_model(const doppio_language_info& info, bool json) {
                            {"parameters", info.parameter_count},
                            {"weight_bytes", info.weight_bytes},
                            {"context", info.trained_context},
-                           {"has_chat_template", info.has_chat_template != 0}}));
+                           {"has_chat_template", info.has_chat_template != 0},
+                           {"placement", memories}}));
 }
 
 }  // namespace
@@ -136,9 +150,14 @@ int inspect(Operands operands) {
   if (!FLAGS_dot && was_given("shape")) throw UsageError("inspect uses --shape only with --dot");
   if (is_language_model(fetch_model(operands[0]))) {
     refuse_flags({"dot", "engine-dir", "no-engine"}, "a language model");
-    print_language_model(LanguageModel::load(operands[0], outline_options_from_flags()).info(), FLAGS_json);
+    if (!was_given("device")) refuse_placement_flags("inspect without --device");
+    LanguageOptions options =
+        was_given("device") ? language_options_from_flags() : outline_options_from_flags();
+    if (was_given("device")) options.model.notice = nullptr;
+    print_language_model(LanguageModel::load(operands[0], options).info(), FLAGS_json);
     return kExitDone;
   }
+  refuse_placement_flags("an ONNX model");
 
   ModelOptions options = model_options_from_flags();
   options.check_weights = true;

@@ -116,7 +116,8 @@ std::vector<serve::Source> read_sources(Operands operands) {
     sources.push_back(source);
   }
   if (language_count == 0)
-    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter", "projector", "draft"},
+    refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter", "projector", "draft",
+                  "gpu-memory", "cpu-layers"},
                  speech_count == 0 ? "an ONNX model" : "a Whisper model");
   if (speech_count == 0) refuse_flags({"weights"}, "any but a Whisper model");
   if (language_count > 1) refuse_flags({"adapter", "projector"}, "several language models");
@@ -258,13 +259,12 @@ Command serve_command() {
               "unloaded to stay within --memory-limit. /health and /metrics are for load balancers and "
               "Prometheus. SIGTERM or Ctrl-C lets the requests in progress end; a second one cuts them off.",
           .example = "doppio serve model.gguf embed=minilm/model.onnx --port 8000",
-          .flags = {"host",        "port",       "api-key",      "allow-origin",
-                    "allow-host",  "body-limit", "queue-limit",  "client-timeout",
-                    "run-timeout", "context",    "cache",        "cache-contexts",
-                    "share-cache", "adapter",    "projector",    "draft",
-                    "max-batch",   "batch-axis", "device",       "threads",
-                    "precision",   "reference",  "memory-limit", "engine-dir",
-                    "no-engine",   "weights",    "json"}};
+          .flags = {"host",       "port",           "api-key",        "allow-origin", "allow-host",
+                    "body-limit", "queue-limit",    "client-timeout", "run-timeout",  "context",
+                    "cache",      "cache-contexts", "share-cache",    "adapter",      "projector",
+                    "draft",      "max-batch",      "batch-axis",     "device",       "threads",
+                    "precision",  "reference",      "memory-limit",   "engine-dir",   "no-engine",
+                    "weights",    "gpu-memory",     "cpu-layers",     "json"}};
 }
 
 }  // namespace doppio::cli

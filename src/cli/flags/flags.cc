@@ -20,13 +20,16 @@ DEFINE_string(
     "TYPE (fp16 int8 fp32): type of the key-value cache; by default, fp16 unless the precision is fp32");
 DEFINE_uint32(chunks, 0, "N: use only the first N chunks");
 DEFINE_uint32(context, 0, "N: most tokens in a sequence");
+DEFINE_uint32(cpu_layers, 0, "N: keep the experts or feed-forward weights of at least N layers off the GPU");
 DEFINE_double(crop, 0, "X: crop each image, keeping X of its shorter side");
-DEFINE_string(device, "cpu",
-              "NAME (cpu cuda opencl xnnpack): where to run: cpu, cuda[:N], opencl[:N] or xnnpack; an engine "
-              "runs where it was built");
+DEFINE_string(
+    device, "cpu",
+    "NAME (cpu cuda opencl xnnpack): where to run: cpu, cuda[:N], opencl[:N] or xnnpack; a language "
+    "model may list several GPUs, and an engine runs where it was built");
 DEFINE_bool(dot, false, "run once, and print the plan as a Graphviz graph");
 DEFINE_string(draft, "ngram",
-              "SOURCE (ngram none): where guesses at the next tokens come from: ngram or none");
+              "SOURCE (ngram head none): where guesses at the next tokens come from: ngram, head, none, or a "
+              "smaller model");
 DEFINE_string(
     draw, "",
     "FILE: draw a detector's boxes on a copy of the image; a folder, for several images or a video");
@@ -42,6 +45,7 @@ DEFINE_string(
 DEFINE_bool(force, false, "build an engine even if it is up to date");
 DEFINE_double(frequency_penalty, 0, "X: lowers a token's logit for each time that it recently occurred");
 DEFINE_uint32(gen_tokens, 128, "N: tokens that a language model generates");
+DEFINE_string(gpu_memory, "", "MIB: most memory to take of each GPU; one size, or one for each with commas");
 DEFINE_bool(ignore_end, false, "go on after a token that ends the text");
 DEFINE_string(image, "", "FILE: an image that comes before the first message; may be given several times");
 DEFINE_string(imatrix, "", "FILE: an importance matrix, from doppio imatrix or llama.cpp");

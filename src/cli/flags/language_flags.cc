@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+
 #include "cli/flags/flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/usage_error.h"
@@ -18,6 +20,21 @@ doppio_dtype cache_from_flag() {
                                FLAGS_cache));
 }
 
+std::vector<uint64_t> gpu_memory_from_flag() {
+  std::vector<uint64_t> sizes;
+  if (!was_given("gpu-memory")) return sizes;
+  const char* end = FLAGS_gpu_memory.data() + FLAGS_gpu_memory.size();
+  for (const char* next = FLAGS_gpu_memory.data();; ++next) {
+    uint32_t size = 0;
+    next = std::from_chars(next, end, size).ptr;
+    if (size == 0 || (next != end && *next != ','))
+      throw UsageError("--gpu-memory needs whole numbers of MiB, as in 8000 or 8000,4000, but got \"" +
+                       FLAGS_gpu_memory + '"');
+    sizes.push_back(size * kMebibyte);
+    if (next == end) return sizes;
+  }
+}
+
 }  // namespace
 
 LanguageOptions language_options_from_flags() {
@@ -31,12 +48,14 @@ LanguageOptions language_options_from_flags() {
           FLAGS_adapter,
           0,
           FLAGS_projector,
-          FLAGS_draft};
+          FLAGS_draft,
+          gpu_memory_from_flag(),
+          FLAGS_cpu_layers};
 }
 
 std::vector<std::string_view> with_language_flags(std::vector<std::string_view> flags) {
   flags.insert(flags.end(), {"adapter", "context", "cache", "device", "threads", "precision", "reference",
-                             "memory-limit", "json"});
+                             "memory-limit", "gpu-memory", "cpu-layers", "json"});
   return flags;
 }
 

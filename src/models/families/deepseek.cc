@@ -38,15 +38,14 @@ Head build(DecoderGraph& model) {
   if (!mixture.routing.is_sigmoid && mixture.routing.used_groups < mixture.routing.groups)
     fail(Fault::kUnsupported, "DeepSeek-V2's routing by groups is not supported");
 
-  Term x = model.embed_tokens();
-  for (const Block& block : blocks) {
+  return model.stack([=, &model](const Block& block, Term x) {
     x = x + block.output(nn::latent_attention(model.step(), block.scope(), block.rms_norm("attn_norm", x),
                                               sizes, rotate));
     const Term hidden = block.rms_norm("ffn_norm", x);
     if (block.has("ffn_up_shexp")) x = x + block.shared_expert(hidden, "silu");
-    x = block.has_experts() ? block.experts(hidden, mixture, x) : x + block.down(block.gate(hidden, "silu"));
-  }
-  return {model.rms_norm("output_norm", x)};
+    return block.has_experts() ? block.experts(hidden, mixture, x)
+                               : x + block.down(block.gate(hidden, "silu"));
+  });
 }
 
 void convert(Conversion& conversion) {

@@ -20,8 +20,7 @@ Head build_dense(DecoderGraph& model) {
 Head build_sparse(DecoderGraph& model) {
   const nn::Rotation rotate = model.rotation();
   const nn::Mixture mixture = model.mixture({.is_sigmoid = true, .normalizes = false});
-  Term x = model.embed_tokens();
-  for (const Block& block : model.blocks()) {
+  return model.stack([=](const Block& block, Term x) {
     auto [queries, keys, values] = block.project(block.rms_norm("attn_norm", x));
     if (block.has("attn_q_norm")) {
       queries = block.head_norm("attn_q_norm", queries);
@@ -31,9 +30,9 @@ Head build_sparse(DecoderGraph& model) {
 
     const Term hidden = block.rms_norm("post_attention_norm", x);
     if (block.has("ffn_up_shexp")) x = x + block.shared_expert(hidden, "silu");
-    x = block.has_experts() ? block.experts(hidden, mixture, x) : x + block.down(block.gate(hidden, "silu"));
-  }
-  return {model.rms_norm("output_norm", x)};
+    return block.has_experts() ? block.experts(hidden, mixture, x)
+                               : x + block.down(block.gate(hidden, "silu"));
+  });
 }
 
 void convert_dense(Conversion& conversion) {

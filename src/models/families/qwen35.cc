@@ -21,16 +21,14 @@ Head build(DecoderGraph& model, bool is_tiled) {
   model.settings().ignore("rope.dimension_sections");
   const nn::Recurrent recurrent = model.recurrent({.is_delta = true, .is_tiled = is_tiled});
   const nn::Mixture mixture = model.mixture({});
-  Term x = model.embed_tokens();
-  for (const Block& block : model.blocks()) {
+  return model.stack([=, &model](const Block& block, Term x) {
     Term hidden = block.rms_norm("attn_norm", x);
     x = x + (block.has("ssm_out") ? nn::gated_delta_net(model.step(), block.scope(), hidden, recurrent)
                                   : attend(block, hidden, rotate));
     hidden = block.rms_norm("post_attention_norm", x);
-    x = block.has_experts() ? block.experts(hidden, mixture, x + block.gated_shared_expert(hidden))
-                            : x + block.down(block.gate(hidden, "silu"));
-  }
-  return {model.rms_norm("output_norm", x)};
+    return block.has_experts() ? block.experts(hidden, mixture, x + block.gated_shared_expert(hidden))
+                               : x + block.down(block.gate(hidden, "silu"));
+  });
 }
 
 Head build35(DecoderGraph& model) { return build(model, true); }
@@ -109,6 +107,11 @@ Names hybrid_names() {
              {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
              {"mlp.shared_expert.down_proj", "ffn_down_shexp"}});
   names.rearranged = "linear_attn.";
+  names.draft_layer = "mtp.layers.0.";
+  names.draft_head = {{"mtp.fc", "nextn.eh_proj"},
+                      {"mtp.pre_fc_norm_embedding", "nextn.enorm"},
+                      {"mtp.pre_fc_norm_hidden", "nextn.hnorm"},
+                      {"mtp.norm", "nextn.shared_head_norm"}};
   return names;
 }
 

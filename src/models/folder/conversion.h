@@ -21,7 +21,8 @@ enum class Ternary {
 // What config.json says about the other files.
 struct Layout {
   int64_t layers = 0;
-  int64_t skipped_layers = 0;  // After those. They predict further tokens, and are not run.
+  int64_t skipped_layers = 0;     // After those. They predict further tokens.
+  bool keeps_draft_head = false;  // Which is the first of them.
   int64_t head_size = 0;
   bool is_tied = false;
   bool lists_key_heads = false;     // For each layer, since some have no attention.

@@ -110,6 +110,10 @@ Names Names::of_shared_mixtures() {
              {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
              {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
              {"mlp.shared_experts.down_proj", "ffn_down_shexp"}});
+  names.draft_head = {{"eh_proj", "nextn.eh_proj"},
+                      {"enorm", "nextn.enorm"},
+                      {"hnorm", "nextn.hnorm"},
+                      {"shared_head.norm", "nextn.shared_head_norm"}};
   return names;
 }
 
@@ -131,6 +135,18 @@ std::optional<std::string> rename(std::string_view name, const Family& family, i
   if (renamed.empty())
     fail(Fault::kUnsupported, "the {} architecture has no place for it", family.architecture);
   return is_in_layer ? text("blk.{}.{}", layer, renamed) : renamed;
+}
+
+std::optional<std::string> rename_in_draft_head(std::string_view name, const Family& family, int64_t layers) {
+  const Names& names = family.names;
+  for (const std::string_view wrapper : names.wrappers) remove_prefix(name, wrapper);
+  const bool is_apart = !names.draft_layer.empty();
+  const bool is_in_layer =
+      remove_prefix(name, is_apart ? std::string(names.draft_layer) : text("{}.{}.", names.stack, layers));
+  if (names.draft_head.empty() || (!is_in_layer && !is_apart)) return std::nullopt;
+  std::string renamed = rename_tensor(name, names.draft_head);
+  if (renamed.empty() && is_in_layer) renamed = rename_tensor(name, names.layer);
+  return renamed.empty() ? std::nullopt : std::optional(text("blk.{}.{}", layers, renamed));
 }
 
 std::vector<Projection> list_projections(const Checkpoint& checkpoint, int64_t layers) {

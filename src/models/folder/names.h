@@ -26,6 +26,11 @@ struct Names {
   std::string_view rearranged =
       {};  // What starts the modules that GGUF reorders, and so no adapter can change.
 
+  // The modules of a multi-token head, around its layer. Without `draft_layer`, which starts that layer's
+  // names, both are in the stack, after the last layer.
+  std::vector<Renaming> draft_head = {};
+  std::string_view draft_layer = {};
+
   // Puts these first in `layer`.
   void add(std::initializer_list<Renaming> renamings) { layer.insert(layer.begin(), renamings); }
 
@@ -41,6 +46,9 @@ struct Names {
 // are.
 std::optional<std::string> rename(std::string_view name, const Family& family, int64_t layers,
                                   int64_t skipped_layers = 0);
+
+// The same for a tensor of the multi-token head. Nothing for any other.
+std::optional<std::string> rename_in_draft_head(std::string_view name, const Family& family, int64_t layers);
 
 // One of a layer's matrices.
 struct Projection {

@@ -143,7 +143,8 @@ void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, 
   const auto add = [&](const std::string& original,
                        FunctionRef<std::optional<PendingTensor>(const std::string&)> convert) {
     within(text("tensor \"{}\"", original), [&] {
-      const std::optional<std::string> name = rename(original, family, layout.layers, layout.skipped_layers);
+      std::optional<std::string> name = rename(original, family, layout.layers, layout.skipped_layers);
+      if (!name && layout.keeps_draft_head) name = rename_in_draft_head(original, family, layout.layers);
       index.header.has_image_encoder |= original.find("vision_tower.") != std::string::npos ||
                                         original.find("visual.") != std::string::npos;
       if (!name) return;
@@ -179,6 +180,10 @@ void convert_weights(hub::Folder& folder, const Family& family, Layout& layout, 
   }
 
   if (family.convert == nullptr) return;
+  if (layout.keeps_draft_head) {
+    index.header.metadata.set_integer(text("{}.block_count", family.architecture), layout.layers + 1);
+    index.header.metadata.set_integer(text("{}.nextn_predict_layers", family.architecture), 1);
+  }
   if (layout.lists_key_heads) list_key_heads(family, layout, index);
   if (layout.is_tied) tie_embeddings(index.tensors);
   const auto embeddings = index.tensors.find("token_embd.weight");

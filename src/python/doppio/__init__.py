@@ -17,7 +17,7 @@ from .errors import (
 )
 from .generation import Generation, Piece, TokenScore, ToolCall
 from .hub import Download, pull
-from .language import LanguageInfo, LanguageModel, Perplexity, Prompt, load_language_model
+from .language import LanguageInfo, LanguageModel, MemoryUse, Perplexity, Prompt, load_language_model
 from .machine import Device, Info, devices, info
 from .media import (
     Frame,
@@ -59,6 +59,7 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidFileError",
     "LanguageInfo",
+    "MemoryUse",
     "LanguageModel",
     "LimitError",
     "Model",

@@ -1,6 +1,7 @@
 """Language models: GGUF files and Hugging Face folders."""
 
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack, cast
 
@@ -43,6 +44,16 @@ class ChatOptions(PromptOptions, Sampling, total=False):
 
 
 @dataclass(frozen=True)
+class MemoryUse:
+    """What a model takes of one device's memory, at most."""
+
+    device: str
+    weight_bytes: int
+    cache_bytes: int
+    working_bytes: int
+
+
+@dataclass(frozen=True)
 class LanguageInfo:
     """As doppio_language_info in <doppio/language.h> has it."""
 
@@ -59,6 +70,8 @@ class LanguageInfo:
     calls_tools: bool = False
     reasons: bool = False
     memory_bytes: int = 0
+    placement: str = ""
+    memories: tuple[MemoryUse, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,7 +109,8 @@ class LanguageModel:
 
     def __init__(self, native: _native.LanguageModel) -> None:
         self._native = native
-        self.info = LanguageInfo(*native.describe())
+        fields, memories = native.describe()
+        self.info = LanguageInfo(*fields, tuple(MemoryUse(*memory) for memory in memories))
 
     @property
     def recommended(self) -> Sampling:
@@ -204,18 +218,25 @@ def load_language_model(
     adapter: FilePath | None = None,
     memory_share: float = 1,
     projector: FilePath | None = None,
-    draft: str = "ngram",
+    draft: FilePath = "ngram",
+    gpu_memory: int | Sequence[int] = (),
+    cpu_layers: int = 0,
     **options: Unpack[DeviceOptions],
 ) -> LanguageModel:
     """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts.
 
     `adapter` is a folder with a LoRA adapter in PEFT's format. For one of several models, the cache grows
     only until the model has `memory_share` of the free memory. `projector` is a GGUF model's image encoder;
-    by default, the mmproj file beside it. With `draft="none"`, a step gives only one token.
+    by default, the mmproj file beside it. `draft` is "ngram", "head", "none" or a smaller model. `gpu_memory`
+    is the most bytes to take of each GPU, and the host has at least `cpu_layers` layers' feed-forward weights.
     """
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
-    settings.update(context=context or 0, batch=batch, memory_share=memory_share, draft=encode_name(draft))
+    settings.update(context=context or 0, batch=batch, memory_share=memory_share, draft=encode_path(draft))
+    sizes = [operator.index(size) for size in (gpu_memory if isinstance(gpu_memory, Sequence) else [gpu_memory])]
+    if not all(0 < size < 2**64 for size in sizes):
+        raise InvalidArgumentError(f"gpu_memory must be a positive number of bytes, not {gpu_memory}")
+    settings.update(gpu_memory=sizes, cpu_layers=cpu_layers)
     refuse_zeros(settings, ("memory_share",))
     settings["cache_dtype"] = choose("cache_dtype", cache_dtype, _CACHE_DTYPES)
     if adapter is not None:

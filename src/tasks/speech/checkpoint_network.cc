@@ -52,9 +52,7 @@ class CheckpointNetwork : public Network {
       : pages_(ceil_div(context, PagedAttention::kPageSize)) {
     const ModelOptions& options = loader.options();
     const auto start = [&](const ModelFile& file) {
-      Backends backends = loader.create_backends();
-      return std::make_unique<Session>(file.graph, options, std::move(backends.cpu),
-                                       std::move(backends.preferred));
+      return std::make_unique<Session>(file.graph, options, loader.create_backends());
     };
     const ModelFile encoder = models::ModelGraph::build_encoder(checkpoint, !options.reference);
     features_ = encoder.inputs[0];

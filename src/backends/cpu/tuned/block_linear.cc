@@ -134,6 +134,16 @@ Kernel bind_block_linear(const Binding& binding, bool rounds) {
   return {product.name(), run, product.scratch().bytes(), captured, inputs_at(BlockLinear::kResidual)};
 }
 
+std::vector<HostPanels> share_block_linear(const Binding& binding) {
+  std::vector<HostPanels> shared;
+  for (const Encoding encoding : BlockLinear::read(binding.attributes()).encodings) {
+    const auto matrix = pack_input(binding, BlockLinear::kFirstWeight + shared.size(), encoding);
+    if (!matrix) return {};
+    shared.push_back(matrix->share(encoding));
+  }
+  return shared;
+}
+
 Kernel bind_n_bits(const Binding& binding, bool rounds) {
   constexpr int64_t kInt8Accuracy = 4;
   const NBits node(binding);

@@ -17,10 +17,9 @@ std::shared_ptr<const PanelMatrix> pack_stack(const Binding& binding, size_t ind
   const std::string layout = text("panels of {} experts in {}, {}", count, static_cast<int>(encoding),
                                   binding.attributes().flag("transB"));
   const auto stack = binding.pack<Stack>(index, layout, [&] {
-    auto packed = std::make_shared<Stack>();
-    for (int64_t expert = 0; expert < count; ++expert)
-      packed->push_back(PanelMatrix::pack(binding.threads(), encoding, rows_of(expert)));
-    return packed;
+    Tensors matrices;
+    for (int64_t expert = 0; expert < count; ++expert) matrices.push_back(rows_of(expert));
+    return std::make_shared<Stack>(PanelMatrix::pack_stack(binding.threads(), encoding, matrices));
   });
   return {stack, stack->data()};
 }
@@ -75,13 +74,20 @@ class SortedChoices {
   Scratch<PanelProduct::Group> groups_;
 };
 
+std::shared_ptr<const PanelMatrix> pack_role(const Binding& binding, const Experts& op, size_t role) {
+  return pack_stack(binding, op.input_of(role), op.routing.count, op.encodings[role],
+                    [&](int64_t expert) { return binding.input(op.input_of(role, expert)).constant; });
+}
+
+bool has_packable_experts(const Binding& binding) {
+  return std::ranges::all_of(binding.inputs().subspan(Experts::kFirstMatrix),
+                             [](const Operand& matrix) { return matrix.is_weight && matrix.size() > 0; });
+}
+
 PanelProduct plan_product(const Binding& binding, const Experts& op, bool is_down, bool rounds) {
-  const auto pack_role = [&](size_t role) {
-    return pack_stack(binding, op.input_of(role), op.routing.count, op.encodings[role],
-                      [&](int64_t expert) { return binding.input(op.input_of(role, expert)).constant; });
-  };
-  std::vector<std::shared_ptr<const PanelMatrix>> matrices = {pack_role(is_down ? op.down_role() : 0)};
-  if (!is_down && op.is_gated()) matrices.push_back(pack_role(1));
+  std::vector<std::shared_ptr<const PanelMatrix>> matrices = {
+      pack_role(binding, op, is_down ? op.down_role() : 0)};
+  if (!is_down && op.is_gated()) matrices.push_back(pack_role(binding, op, 1));
   BlockLinear linear = {{}, std::vector<float>(matrices.size(), 1)};
   if (!is_down) linear = {{}, linear.scales, op.epsilon, op.activation, op.is_squared, op.is_gated()};
   const int64_t tokens = binding.output().shape[0];
@@ -184,11 +190,17 @@ void read_choices(const Index* given, int64_t choices, int64_t count, int32_t* e
 }  // namespace
 
 Kernel bind_experts(const Binding& binding, bool rounds) {
-  const auto is_packable = [](const Operand& matrix) { return matrix.is_weight && matrix.size() > 0; };
-  const auto matrices = binding.inputs().subspan(Experts::kFirstMatrix);
-  if (!std::all_of(matrices.begin(), matrices.end(), is_packable)) return {};
+  if (!has_packable_experts(binding)) return {};
   const Mixture mixture(binding, Experts::read(binding.attributes()), rounds);
   return {"experts", mixture, mixture.scratch_bytes(), inputs_from(Experts::kFirstMatrix)};
+}
+
+std::vector<HostPanels> share_experts(const Binding& binding) {
+  const Experts op = Experts::read(binding.attributes());
+  std::vector<HostPanels> shared;
+  for (size_t role = 0; role < op.encodings.size() && has_packable_experts(binding); ++role)
+    shared.push_back(pack_role(binding, op, role)->share(op.encodings[role]));
+  return shared;
 }
 
 Kernel bind_grouped_linear(const Binding& binding, bool rounds) {

@@ -1,6 +1,7 @@
 // The tuned kernels for language models and other block-quantised products.
 #pragma once
 
+#include "runtime/host_panels.h"
 #include "runtime/kernel.h"
 
 namespace doppio::cpu::tuned {
@@ -10,6 +11,10 @@ Kernel bind_block_linear(const Binding& binding, bool rounds);
 Kernel bind_experts(const Binding& binding, bool rounds);
 Kernel bind_grouped_linear(const Binding& binding, bool rounds);
 Kernel bind_n_bits(const Binding& binding, bool rounds);
+
+// The weights that the first two multiply by. Empty if they would decline.
+std::vector<HostPanels> share_block_linear(const Binding& binding);
+std::vector<HostPanels> share_experts(const Binding& binding);
 
 Kernel bind_block_rows(const Binding& binding);
 Kernel bind_paged_attention(const Binding& binding);

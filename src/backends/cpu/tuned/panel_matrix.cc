@@ -16,9 +16,15 @@ using kernels::kChunkDepth;
 using kernels::kChunkSteps;
 
 // Small matrices share slabs, so that they too lie in huge pages, one after another as they will be read.
-std::shared_ptr<std::byte> allocate_panels(int64_t bytes) {
+void allocate_panels(PanelMatrix& matrix, int64_t bytes) {
   constexpr int64_t kSlabBytes = int64_t{64} << 20;
-  if (bytes > kSlabBytes / 4) return allocate_bytes(bytes);
+  constexpr int64_t kLargestPage = int64_t{64} << 10;
+  if (bytes > kSlabBytes / 4) {
+    const auto size = static_cast<size_t>(round_up(bytes, kLargestPage));
+    matrix.memory = allocate_bytes(size);
+    matrix.block = {matrix.memory.get(), size};
+    return;
+  }
 
   static Mutex mutex;
   static std::weak_ptr<std::byte> latest;
@@ -29,9 +35,9 @@ std::shared_ptr<std::byte> allocate_panels(int64_t bytes) {
     latest = slab = allocate_bytes(kSlabBytes);
     used = 0;
   }
-  std::byte* start = slab.get() + used;
+  matrix.memory = {slab, slab.get() + used};
+  matrix.block = {slab.get(), kSlabBytes};
   used += round_up(bytes, kHostAlignment);
-  return {slab, start};
 }
 
 kernels::ScaleType scale_type_of(DType dtype) {
@@ -241,20 +247,28 @@ int64_t stream_stride(int64_t bytes) {
   return bytes % 1024 == 0 ? bytes + 576 : round_up(bytes, kHostAlignment);
 }
 
-// Returns the bytes in a panel. The last one is cleared, since it may have columns to spare.
-int64_t allocate(PanelMatrix& matrix) {
-  const int64_t planes = matrix.format ? matrix.format->planes : 0;
-  const int64_t stream_bytes = matrix.depth / kChunkSteps * planes * block_table().panel_width;
-  const int64_t header_bytes = matrix.depth / matrix.span * matrix.header_bytes;
-  matrix.row_stride = stream_stride(checked_multiply(matrix.panels(), stream_bytes));
-  matrix.memory =
-      allocate_panels(matrix.streams * matrix.row_stride + checked_multiply(matrix.panels(), header_bytes));
+// These two are one panel's.
+int64_t bytes_in_stream(const PanelMatrix& matrix) {
+  return matrix.depth / kChunkSteps * (matrix.format ? matrix.format->planes : 0) * block_table().panel_width;
+}
 
-  const kernels::Blocks last = matrix.at(matrix.panels() - 1);
-  std::memset(const_cast<std::byte*>(last.headers), 0, header_bytes);
-  for (int row = 0; row < matrix.streams; ++row)
-    std::memset(const_cast<std::byte*>(last.codes) + row * last.row_stride, 0, stream_bytes);
-  return matrix.streams * stream_bytes + header_bytes;
+int64_t bytes_in_headers(const PanelMatrix& matrix) {
+  return matrix.depth / matrix.span * matrix.header_bytes;
+}
+
+// Each matrix's last panel is cleared, since it may have columns to spare.
+void allocate(PanelMatrix& matrix) {
+  const int64_t panels = checked_multiply(matrix.count, matrix.panels());
+  matrix.row_stride = stream_stride(checked_multiply(panels, bytes_in_stream(matrix)));
+  allocate_panels(matrix,
+                  matrix.streams * matrix.row_stride + checked_multiply(panels, bytes_in_headers(matrix)));
+
+  for (int64_t end = matrix.panels(); end <= panels; end += matrix.panels()) {
+    const kernels::Blocks last = matrix.at(end - 1);
+    std::memset(const_cast<std::byte*>(last.headers), 0, bytes_in_headers(matrix));
+    for (int row = 0; row < matrix.streams; ++row)
+      std::memset(const_cast<std::byte*>(last.codes) + row * last.row_stride, 0, bytes_in_stream(matrix));
+  }
 }
 
 struct Column {
@@ -264,32 +278,36 @@ struct Column {
   int worker;
 };
 
-// Has `put` write each column. If they are the rows of a tensor, its pages are dropped every few megabytes.
-PanelMatrix fill(const Threads& threads, PanelMatrix matrix, const Tensor& rows,
+// Has `put` write each column. If they are the rows of tensors, their pages are dropped every few megabytes.
+PanelMatrix fill(const Threads& threads, PanelMatrix matrix, std::span<const Tensor> sources,
                  FunctionRef<void(Column)> put) {
   constexpr int64_t kStretchBytes = int64_t{4} << 20;
   const int64_t width = block_table().panel_width;
-  const int64_t panel_bytes = allocate(matrix);
+  matrix.count = std::max<int64_t>(std::ssize(sources), 1);
+  allocate(matrix);
+  const int64_t panel_bytes = matrix.streams * bytes_in_stream(matrix) + bytes_in_headers(matrix);
   const int64_t stretch = std::max<int64_t>(kStretchBytes / panel_bytes, threads.count());
-  const auto rows_of = [&](int64_t panel, int64_t count) {
-    return rows.rows(panel * width, std::min((panel + count) * width, matrix.columns));
-  };
-  for (int64_t first = 0; first < matrix.panels(); first += stretch) {
-    threads.for_each(std::min(stretch, matrix.panels() - first), [&](int64_t index, int worker) {
-      const int64_t panel = first + index;
-      const Tensor stored = rows ? rows_of(panel, 1).transient() : Tensor();
-      for (int64_t lane = 0; lane < std::min(width, matrix.columns - panel * width); ++lane) {
-        const std::byte* row = stored ? stored.bytes() + lane * stored.shape()[1] : nullptr;
-        put({panel * width + lane, row, {matrix.at(panel), lane}, worker});
-      }
-    });
-    if (rows) rows_of(first, stretch).drop_pages();
+  for (int64_t source = 0; source < matrix.count; ++source) {
+    const auto rows_of = [&](int64_t panel, int64_t count) {
+      return sources[source].rows(panel * width, std::min((panel + count) * width, matrix.columns));
+    };
+    for (int64_t first = 0; first < matrix.panels(); first += stretch) {
+      threads.for_each(std::min(stretch, matrix.panels() - first), [&](int64_t index, int worker) {
+        const int64_t panel = first + index;
+        const Tensor stored = sources.empty() ? Tensor() : rows_of(panel, 1).transient();
+        for (int64_t lane = 0; lane < std::min(width, matrix.columns - panel * width); ++lane) {
+          const std::byte* row = stored ? stored.bytes() + lane * stored.shape()[1] : nullptr;
+          put({panel * width + lane, row, {matrix.at(source * matrix.panels() + panel), lane}, worker});
+        }
+      });
+      if (!sources.empty()) rows_of(first, stretch).drop_pages();
+    }
   }
   return matrix;
 }
 
 PanelMatrix pack_blocks(const Threads& threads, const BlockFormat& format, const Shape& shape,
-                        const Tensor& rows, FunctionRef<void(const Column&, Unpacked&)> read) {
+                        std::span<const Tensor> rows, FunctionRef<void(const Column&, Unpacked&)> read) {
   const kernels::GridFormat& grid = format.grid;
   const PanelMatrix matrix = {
       .columns = shape[0],
@@ -339,14 +357,12 @@ bool fits_float16(const Threads& threads, const Tensor& rows, int64_t depth) {
   return fits;
 }
 
-}  // namespace
-
-PanelMatrix PanelMatrix::pack(const Threads& threads, Encoding encoding, const Tensor& rows) {
+PanelMatrix pack_together(const Threads& threads, Encoding encoding, std::span<const Tensor> rows) {
   const EncodingInfo& info = info_of(encoding);
-  const int64_t depth = rows.shape()[1] / info.block_bytes * info.block_size;
+  const int64_t depth = rows[0].shape()[1] / info.block_bytes * info.block_size;
   const int64_t width = block_table().panel_width;
   using kernels::Element;
-  PanelMatrix matrix = {rows.shape()[0], depth};
+  PanelMatrix matrix = {rows[0].shape()[0], depth};
   if (info.float_type == DType::kFloat8E4m3fn) {
     matrix.element = Element::kFloat8;
     matrix.span = info.is_float() ? depth : info.block_size;
@@ -363,7 +379,9 @@ PanelMatrix PanelMatrix::pack(const Threads& threads, Encoding encoding, const T
     return matrix;
   }
 
-  const bool narrows = encoding == Encoding::kF32 && fits_float16(threads, rows, depth);
+  const bool narrows = encoding == Encoding::kF32 && std::ranges::all_of(rows, [&](const Tensor& one) {
+                         return fits_float16(threads, one, depth);
+                       });
   const bool is_wide = encoding == Encoding::kF32 && !narrows;
   matrix.element = is_wide                       ? Element::kFloat32
                    : encoding == Encoding::kBf16 ? Element::kBfloat16
@@ -374,6 +392,32 @@ PanelMatrix PanelMatrix::pack(const Threads& threads, Encoding encoding, const T
     const std::byte* row = narrows ? halves[column.worker].of(column.stored) : column.stored;
     (is_wide ? put_floats<uint32_t> : put_floats<uint16_t>)(row, depth, column.writer);
   });
+}
+
+}  // namespace
+
+std::vector<PanelMatrix> PanelMatrix::pack_stack(const Threads& threads, Encoding encoding,
+                                                 std::span<const Tensor> matrices) {
+  std::vector<PanelMatrix> stack(matrices.size(), pack_together(threads, encoding, matrices));
+  for (int64_t index = 0; index < std::ssize(stack); ++index)
+    stack[index].first_panel = index * stack[index].panels();
+  return stack;
+}
+
+HostPanels PanelMatrix::share(Encoding encoding) const {
+  return {.encoding = element == kernels::Element::kFloat16 ? Encoding::kF16 : encoding,
+          .count = count,
+          .rows = columns,
+          .depth = depth,
+          .panel_width = block_table().panel_width,
+          .has_signed_bytes = block_table().has_signed_bytes,
+          .codes = memory.get(),
+          .streams = streams,
+          .stream_stride = row_stride,
+          .stream_bytes = bytes_in_stream(*this),
+          .header_bytes = bytes_in_headers(*this),
+          .block = {memory, block.data()},
+          .block_bytes = block.size()};
 }
 
 PanelMatrix PanelMatrix::pack(const Threads& threads, const BlockFormat& format, int64_t columns,

@@ -5,6 +5,7 @@
 #include "core/encoding.h"
 #include "kernels/cpu/block_table.h"
 #include "kernels/cpu/language_table.h"
+#include "runtime/host_panels.h"
 
 namespace doppio::cpu::tuned {
 
@@ -29,11 +30,14 @@ struct PanelMatrix {
   float scale = 1;  // What the kernels' results are still to be multiplied by.
   int64_t row_stride = 0;
   std::shared_ptr<std::byte> memory = nullptr;  // The streams of codes, then the headers or floats.
+  std::span<std::byte> block = {};              // The allocation that it lies in.
+  int64_t count = 1;                            // Of the matrices that follow each other in the streams.
+  int64_t first_panel = 0;
 
   int64_t panels() const { return ceil_div(columns, block_table().panel_width); }
 
   kernels::Blocks at(int64_t panel, int64_t first_depth = 0) const {
-    const int64_t place = panel * depth + first_depth;
+    const int64_t place = (first_panel + panel) * depth + first_depth;
     const std::byte* headers = memory.get() + streams * row_stride + place / span * header_bytes;
     if (!format) return {headers, nullptr, 0};
     const int64_t row_bytes = kernels::kStepDepth * block_table().panel_width;
@@ -48,7 +52,16 @@ struct PanelMatrix {
   void decode(int64_t panel, int64_t first_depth, int64_t count, std::byte* scratch, float* target) const;
 
   // From uint8[columns,row_bytes], whose mapped pages it drops as it goes.
-  static PanelMatrix pack(const Threads& threads, Encoding encoding, const Tensor& rows);
+  static PanelMatrix pack(const Threads& threads, Encoding encoding, const Tensor& rows) {
+    return pack_stack(threads, encoding, std::span(&rows, 1))[0];
+  }
+
+  // The same for several of one shape.
+  static std::vector<PanelMatrix> pack_stack(const Threads& threads, Encoding encoding,
+                                             std::span<const Tensor> matrices);
+
+  // The whole stack, which was packed from this encoding.
+  HostPanels share(Encoding encoding) const;
 
   // `read` is called on several threads.
   static PanelMatrix pack(const Threads& threads, const kernels::BlockFormat& format, int64_t columns,

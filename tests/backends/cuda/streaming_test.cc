@@ -1,0 +1,94 @@
+// Products whose weights are streamed from the CPU's packed copy.
+#include "backends/cpu/backend.h"
+#include "cuda_test.h"
+#include "generate/gpus.h"
+#include "graph/operators/experts.h"
+#include "graph/operators/language.h"
+#include "random_weights.h"
+
+std::unique_ptr<doppio::Backend> doppio::generate::open_gpu(const ModelOptions& options, int /*number*/) {
+  return agreement::module().list_devices().front().is_available ? agreement::module().create(options)
+                                                                 : nullptr;
+}
+
+namespace doppio::agreement {
+namespace {
+
+using enum Encoding;
+
+constexpr Activation kSwish = {Activation::Kind::kSwish, 1};
+
+class CudaStreaming : public Cuda {
+ protected:
+  // The second run is recorded, and the third replayed.
+  void expect_streamed(const Network& network, const Inputs& inputs, const Tensor& expected,
+                       double tolerance) {
+    const auto session = load(network, inputs, options_, Place{Place::kHost, 1});
+    std::string kernel;
+    session->run(variables(inputs), {.observe = [&](const StepReport& step) {
+                   kernel += step.op == "Copy" ? "" : step.kernel;
+                 }});
+    EXPECT_MENTIONS(kernel, "streamed");
+    for (int run = 0; run < 3; ++run) expect_close(session->run(variables(inputs))[0], expected, tolerance);
+  }
+
+  static Inputs mixture_inputs(const Experts& op, int64_t tokens, int64_t width, int64_t hidden) {
+    Inputs inputs = {random(kFloat, {tokens, width}), random(kFloat, {tokens, op.routing.count}, -3, 3)};
+    inputs.resize(Experts::kFirstMatrix);
+    for (size_t role = 0; role < op.encodings.size(); ++role) {
+      const bool is_down = role == op.down_role();
+      for (int64_t expert = 0; expert < op.routing.count; ++expert)
+        inputs.push_back(
+            constant(random_weights(op.encodings[role], is_down ? width : hidden, is_down ? hidden : width)));
+    }
+    return inputs;
+  }
+};
+
+TEST_F(CudaStreaming, EveryEncodingMultipliesStackedAndRaggedMatrices) {
+  for (const Encoding encoding : every_encoding()) {
+    SCOPED_TRACE(info_of(encoding).name);
+    const int64_t depth = round_up(549, info_of(encoding).block_size);
+    const Inputs inputs = {random(kFloat, {33, depth}),
+                           {},
+                           {},
+                           {},
+                           constant(random_weights(encoding, 37, depth)),
+                           constant(random_weights(kF16, 70, depth))};
+    const Network network = single("doppio.BlockLinear", BlockLinear{{encoding, kF16}, {0.5F, 1}}.write());
+    expect_streamed(network, inputs, reference(network, inputs)[0], kHalfTolerance);
+  }
+}
+
+TEST_F(CudaStreaming, ExpertsAgreeInEverySizeOfGroup) {
+  const Experts op = {{.count = 5, .used = 2}, {kQ4_0, kQ8_0, kF16}, kSwish};
+  for (const int64_t tokens : {1, 5, 40, 300}) {
+    const Inputs inputs = mixture_inputs(op, tokens, 160, 40);
+    const Network network = single("doppio.Experts", op.write());
+    expect_streamed(network, inputs, reference(network, inputs)[0], 2 * kHalfTolerance);
+  }
+}
+
+// The plain kernels would take minutes.
+TEST_F(CudaStreaming, WeightsThatAreLargerThanTheRingAgreeWithResidentOnes) {
+  constexpr int64_t kDepth = 8192;
+  for (const bool is_gated : {false, true}) {
+    const Inputs inputs = {random(kFloat, {200, kDepth}),
+                           {},
+                           {},
+                           {},
+                           constant(random_weights(kQ8_0, 25000, kDepth)),
+                           constant(random_weights(kQ6K, 25000, kDepth))};
+    const Network network =
+        single("doppio.BlockLinear",
+               BlockLinear{.encodings = {kQ8_0, kQ6K}, .scales = {1, 1}, .is_gated = is_gated}.write());
+    expect_streamed(network, inputs, run(network, inputs)[0], 2 * kHalfTolerance);
+  }
+  const Experts op = {{.count = 70, .used = 4}, {kQ8_0, kQ8_0, kQ4K}, kSwish};
+  const Inputs inputs = mixture_inputs(op, 400, 2048, 1024);
+  const Network network = single("doppio.Experts", op.write());
+  expect_streamed(network, inputs, run(network, inputs)[0], 2 * kHalfTolerance);
+}
+
+}  // namespace
+}  // namespace doppio::agreement
