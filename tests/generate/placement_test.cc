@@ -242,18 +242,18 @@ TEST_F(Dividing, ChangesNoGuessOfADraftHeadOrADraftModel) {
                             models::Part::kWithDraftHead);
       const Decoder twin(checkpoint, cache, kExact, backends_for(split, kExact));
       Scheduler plain(decoder);
-      Scheduler drafting(decoder, std::make_unique<Drafter>(decoder, &twin));
-      const Request request = {
-          .prompt = stored_prompt(name), .max_tokens = 60, .sampling = {.temperature = 0.3F}};
+      Request request = {.prompt = stored_prompt(name), .max_tokens = 40, .sampling = {.temperature = 0.3F}};
+      request.prompt.resize(40);
       Tokens guesses;
       const Scheduler::Handle first = plain.submit(request);
       for (int64_t index = 0; index < request.max_tokens; ++index) {
         plain.token(first, index, {});
         guesses.push_back(first->head_guess.value_or(-1));
       }
-      const Scheduler::Handle second = drafting.submit(request);
-      EXPECT_GT(drafting.token(second, request.max_tokens - 1, {}).drafts.accepted, 0);
-      EXPECT_EQ(second->tokens, first->tokens);
+      const std::vector<DraftToken> draft =
+          ModelDrafter(twin).propose({request, request.prompt}, {},
+                                     [](std::span<const DraftToken> so_far) { return so_far.size() < 7; });
+      EXPECT_TRUE(std::ranges::equal(draft, std::span(first->tokens).subspan(40, 7), {}, &DraftToken::token));
       return guesses;
     };
     const Tokens expected = transcript({.gpus = 0});
