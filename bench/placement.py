@@ -16,7 +16,7 @@ from pathlib import Path
 from harness import output_of, print_heading, print_row
 from language import GEN_TOKENS, PROMPT_TOKENS, prepare
 
-NAMES = ["mixture-30b-q4_k_m", "dense-32b-q4_k_m"]
+NAMES = ["mixture-30b-q4_k_m", "even-mixture-30b-q4_k_m", "dense-32b-q4_k_m"]
 PROMPT = PROMPT_TOKENS["cuda"]
 PEER_WORK: dict[str, list[object]] = {
     "prefill": ["-p", PROMPT, "-n", 0, "-ub", PROMPT],

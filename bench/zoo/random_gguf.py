@@ -9,7 +9,7 @@ in an IQ file all of the layers' matrices have the one type.
 import argparse
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +39,7 @@ class Shape:
     experts: int = 0  # `feed_forward` is then each one's.
     used_experts: int = 8
     delta_heads: int = 0  # Three layers in four are then gated delta nets.
+    embedding_gain: float = 1
 
     @property
     def depth(self) -> int:
@@ -64,6 +65,8 @@ SHAPES = {
     "hybrid-800m": Shape(24, 1024, 3584, 8, 2, 248320, True, "qwen35", 256, delta_heads=16),  # Qwen3.5-0.8B.
     "hybrid-9b": Shape(32, 4096, 12288, 16, 4, 248320, False, "qwen35", 256, delta_heads=32),  # Qwen3.5-9B.
 }
+# Random layers make all tokens alike, so that a prompt uses few of the experts. Large embeddings keep them apart.
+SHAPES["even-mixture-30b"] = replace(SHAPES["mixture-30b"], embedding_gain=10000)
 
 TYPES = {
     "f32": Type(0, 1, 4, {}),
@@ -216,7 +219,7 @@ def exact_weights(name: str, sizes: tuple[int, ...], random: np.random.Generator
     return np.full(sizes, -0.1 if name.endswith("ssm_a") else 1, np.float32)
 
 
-def random_blocks(type_name: str, count: int, random: np.random.Generator) -> npt.NDArray[np.uint8]:
+def random_blocks(type_name: str, count: int, random: np.random.Generator, gain: float = 1) -> npt.NDArray[np.uint8]:
     kind = TYPES[type_name]
     size = count // kind.block_size * kind.block_bytes
     words = random.integers(0, 2**64, -(-size // 8), np.uint64)
@@ -224,7 +227,7 @@ def random_blocks(type_name: str, count: int, random: np.random.Generator) -> np
         words &= ~((words & np.uint64(0x5555555555555555)) << np.uint64(1))  # There is no code 3.
     blocks = words.view(np.uint8)[:size].reshape(-1, kind.block_bytes)
     for offset, scale in kind.scales.items():
-        blocks[:, offset : offset + 2] = np.array([scale * DEVIATION], np.float16).view(np.uint8)
+        blocks[:, offset : offset + 2] = np.array([scale * DEVIATION * gain], np.float16).view(np.uint8)
     if type_name == "mxfp4":
         blocks[:, 0] = 120  # Its scale is two to this, less 127.
     if type_name == "iq1_m":  # Its scale is the top nibbles of the last four halves.
@@ -278,7 +281,8 @@ def write(path: Path, shape: Shape, mix: str, vocabulary: Path | None = None) ->
             if type_name == "f32":
                 file.write(exact_weights(name, sizes, random).data)
             else:
-                file.write(random_blocks(type_name, math.prod(sizes), random).data)
+                gain = shape.embedding_gain if name == "token_embd.weight" else 1
+                file.write(random_blocks(type_name, math.prod(sizes), random, gain).data)
     partial.replace(path)
 
 

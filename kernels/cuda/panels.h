@@ -2,6 +2,7 @@
 // so that it is tested without a GPU.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 
 #include "language_arguments.h"
@@ -37,7 +38,9 @@ struct Panels {
   int bits;       // Zero if the weights are numbers.
   Number number;  // Theirs, or the scales'.
   int block_size;
-  int group_size;
+  int block_shift;  // With bits, blocks and groups are powers of two.
+  int group_shift;
+  int block_header_bytes;  // Of one plane, across the panel.
   int planes;
   int offset;
   float unit;
@@ -51,18 +54,48 @@ struct Panels {
 };
 
 // One block writes a row tile of float16, and the factors of its rows.
-constexpr int kRetileThreads = 512;
+constexpr int kRetileThreads = 256;
 
 struct RetileArguments {
   Panels panels;
+  const int* used;  // For each matrix of the stack. Null if all are.
   uint32_t* tiles;
   float* row_factors;
-  int first_tile;    // This and the next two count in the whole stack of matrices.
+  int first_tile;    // This and the next count in the whole stack.
   int first_panel;   // The first of `panels`.
   int matrix_tiles;  // One matrix's.
   int matrix_panels;
   int rows;
   int depth_tiles;
+};
+
+struct ExpertSet {
+  uint32_t words[kMostExperts / 32];
+
+  DOPPIO_HOST_AND_DEVICE bool has(int expert) const { return (words[expert / 32] >> expert % 32 & 1) != 0; }
+  void add(int expert) { words[expert / 32] |= 1U << expert % 32; }
+};
+
+// One block notes which experts are chosen, for the GPU and for the host.
+struct UsedExpertsArguments {
+  const int* experts;
+  int* used;
+  int* history;
+  int choices;
+  int count;
+};
+
+// So many blocks copy each expert that is used but was not sent.
+constexpr int kBlocksPerFetch = 16;
+
+struct FetchArguments {
+  Panels host;  // From the first expert on.
+  Panels ring;
+  const int* used;
+  ExpertSet sent;
+  int first_expert;
+  int matrix_panels;
+  int streams;
 };
 
 // The runs of one row.
@@ -82,25 +115,82 @@ class PanelRow {
     if (run * kRunLength >= panels_.depth) return;
     if (panels_.bits == 0) return read_numbers(run, weights);
 
-    const int runs_in_block = panels_.block_size / kRunLength;
-    const int64_t slab_bytes = panels_.header_bytes / (panels_.depth / panels_.block_size * panels_.planes);
     for (int plane = 0; plane < panels_.planes; ++plane) {
-      const int slab = run / runs_in_block * panels_.planes + plane;
-      const Chunk chunk = {headers_ + slab * slab_bytes,
-                           codes_ + (int64_t{slab} * runs_in_block + run % runs_in_block) * panels_.width * 4,
-                           run % runs_in_block};
-      panels_.grid.points != nullptr ? read_points(chunk, weights) : add_codes(chunk, weights);
+      const Chunk chunk = chunk_at(run, plane);
+      if (panels_.grid.points != nullptr) return read_points(chunk, weights);
+      switch (panels_.has_levels ? 0 : panels_.bits) {
+        case 1:
+          add_codes<1>(chunk, weights);
+          break;
+        case 2:
+          add_codes<2>(chunk, weights);
+          break;
+        case 3:
+          add_codes<3>(chunk, weights);
+          break;
+        case 4:
+          add_codes<4>(chunk, weights);
+          break;
+        case 5:
+          add_codes<5>(chunk, weights);
+          break;
+        case 6:
+          add_codes<6>(chunk, weights);
+          break;
+        case 8:
+          add_codes<8>(chunk, weights);
+          break;
+        default:
+          add_codes<4, true>(chunk, weights);
+      }
     }
+  }
+
+  // No finite weight of the run is larger. For blocks it reads only the scales, so it may be far too large,
+  // which float16's range allows.
+  DOPPIO_HOST_AND_DEVICE float bound(int run) const {
+    constexpr float kLargestByte = 128;
+    const auto magnitude = [](float number) { return fabsf(number) < INFINITY ? fabsf(number) : 0; };
+    float bound = 0;
+    if (panels_.bits == 0) {
+      Run weights = {};
+      read_numbers(run, weights);
+      DOPPIO_UNROLLED for (const float weight : weights) bound = fmaxf(bound, magnitude(weight));
+      return bound;
+    }
+    const float level = panels_.has_levels ? kLargestByte : static_cast<float>(1 << panels_.bits);
+    for (int plane = 0; plane < panels_.planes; ++plane) {
+      for (int index = 0; index < number_count(); ++index)
+        bound += magnitude(number_at(chunk_at(run, plane).header, index, panels_.number));
+    }
+    return bound * level * (panels_.has_sub_scales || panels_.grid.points != nullptr ? kLargestByte : 1) *
+           (panels_.has_zero_point ? 16 : 1);
   }
 
  private:
   static constexpr int kHalfRun = kRunLength / 2;
+  static constexpr int kRunShift = 5;
 
   struct Chunk {
     const uint8_t* header;  // Its block's.
     const uint8_t* codes;
     int index;  // In its block.
   };
+
+  DOPPIO_HOST_AND_DEVICE Chunk chunk_at(int run, int plane) const {
+    const int shift = panels_.block_shift - kRunShift;
+    const int slab = (run >> shift) * panels_.planes + plane;
+    const int index = run & ((1 << shift) - 1);
+    return {headers_ + int64_t{slab} * panels_.block_header_bytes,
+            codes_ + int64_t{(slab << shift) + index} * panels_.width * 4, index};
+  }
+
+  DOPPIO_HOST_AND_DEVICE int group_count() const { return panels_.block_size >> panels_.group_shift; }
+
+  // The scales in a header, and then any minimum.
+  DOPPIO_HOST_AND_DEVICE int number_count() const {
+    return (size_of(panels_.number) == 1 ? group_count() : 1) + (panels_.has_minimum ? 1 : 0);
+  }
 
   DOPPIO_HOST_AND_DEVICE static float from_bits(uint32_t bits) {
     float number = 0;
@@ -148,39 +238,40 @@ class PanelRow {
     }
   }
 
-  // Bits [from, from + count) of a step's four codes, each in its byte.
-  DOPPIO_HOST_AND_DEVICE uint32_t field_of(const Chunk& chunk, int step, int from, int count) const {
-    if (count == 0) return 0;
-    const auto word = at<uint32_t>(chunk.codes + (from + step * count / 8) * panels_.stream_stride);
-    return (word >> step * count % 8 & ((1U << count) - 1) * 0x01010101U) << from;
+  // A step's four codes, each in its byte.
+  template <int kBits>
+  DOPPIO_HOST_AND_DEVICE uint32_t step_of(const uint32_t (&words)[kBits], int step) const {
+    constexpr int kLow = kBits == 3 ? 2 : kBits == 5 || kBits == 6 ? 4 : kBits;
+    const auto field = [&](int from, int count) {
+      return (words[from + step * count / 8] >> step * count % 8 & ((1U << count) - 1) * 0x01010101U) << from;
+    };
+    const uint32_t codes = field(0, kLow) | (kBits > kLow ? field(kLow % kBits, kBits - kLow) : 0);
+    return kBits == 1 ? codes << 1 : kBits == 8 && panels_.has_signed_bytes ? codes ^ 0x80808080U : codes;
   }
 
-  DOPPIO_HOST_AND_DEVICE uint32_t step_of(const Chunk& chunk, int step) const {
-    const int bits = panels_.bits;
-    const int low = bits == 3 ? 2 : bits == 5 || bits == 6 ? 4 : bits;
-    const uint32_t codes = field_of(chunk, step, 0, low) | field_of(chunk, step, low, bits - low);
-    return bits == 1 ? codes << 1 : bits == 8 && panels_.has_signed_bytes ? codes ^ 0x80808080U : codes;
-  }
-
+  template <int kBits, bool kHasLevels = false>
   DOPPIO_HOST_AND_DEVICE void add_codes(const Chunk& chunk, Run& weights) const {
-    const int groups = panels_.block_size / panels_.group_size;
+    uint32_t words[kBits];
+    DOPPIO_UNROLLED for (int stream = 0; stream < kBits; ++stream) words[stream] =
+        at<uint32_t>(chunk.codes + stream * panels_.stream_stride);
+    const int groups = group_count();
     const int size = size_of(panels_.number);
-    const int numbers = (size == 1 ? groups : 1) + (panels_.has_minimum ? 1 : 0);
+    const int numbers = number_count();
     const uint8_t* bytes = chunk.header + int64_t{numbers} * size * panels_.width;
     const int offset = panels_.has_zero_point ? at<uint8_t>(bytes) : panels_.offset;
     DOPPIO_UNROLLED for (int half = 0; half < 2; ++half) {
-      const int group = (chunk.index * kRunLength + half * kHalfRun) / panels_.group_size;
+      const int group = (chunk.index * kRunLength + half * kHalfRun) >> panels_.group_shift;
       float scale = number_at(chunk.header, size == 1 ? group : 0, panels_.number) * panels_.unit;
       float minimum = panels_.has_minimum ? number_at(chunk.header, numbers - 1, panels_.number) : 0;
       if (panels_.has_sub_scales) scale *= static_cast<float>(at<int8_t>(bytes, group));
       if (panels_.has_sub_scales && panels_.has_minimum)
         minimum *= static_cast<float>(at<int8_t>(bytes, groups + group));
       DOPPIO_UNROLLED for (int step = half * kHalfRun / 4; step < (half + 1) * kHalfRun / 4; ++step) {
-        const uint32_t codes = step_of(chunk, step);
+        const uint32_t codes = step_of(words, step);
         DOPPIO_UNROLLED for (int byte = 0; byte < 4; ++byte) {
           const int code = static_cast<int>(codes >> byte * 8 & 0xFF);
           weights[step * 4 + byte] +=
-              scale * (panels_.has_levels ? level_of(code) : static_cast<float>(code - offset)) + minimum;
+              scale * (kHasLevels ? level_of(code) : static_cast<float>(code - offset)) + minimum;
         }
       }
     }
@@ -210,7 +301,7 @@ class PanelRow {
       // The product's seventh nibble is the sum of the first seven.
       if (grid.has_even_signs && index % 8 == 7) sign = (signs >> word & 0x01111111U) * 0x01111111U >> 24;
       const uint32_t code = (grid.points[number] >> shift_of(index & (grid.width - 1)) & 7) | (sign & 1) << 3;
-      const int group = panels_.group_size < kRunLength ? index / kHalfRun : 0;
+      const int group = panels_.group_shift < kRunShift ? index / kHalfRun : 0;
       const uint32_t sub_scale =
           2 * field(grid.first_sub_scale_bit + group * grid.sub_scale_bits, grid.sub_scale_bits) + 1;
       weights[index] = scale * static_cast<float>(sub_scale) * level_of(code);

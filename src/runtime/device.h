@@ -4,7 +4,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "core/function_ref.h"
 #include "core/tensor.h"
@@ -19,11 +18,10 @@ class Recording {
   virtual void replay() = 0;
 };
 
-// Pieces of the host's memory that a kernel wants on its device, one after another.
+// Weights on the host that a kernel wants on its device. The back end knows more of it.
 struct Transfer {
   static constexpr size_t kRingBytes = size_t{256} << 20;  // For those that are on their way.
 
-  std::vector<std::span<const std::byte>> pieces;
   size_t bytes = 0;
 };
 

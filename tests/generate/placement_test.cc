@@ -158,17 +158,19 @@ INSTANTIATE_TEST_SUITE_P(, DividingAFamily,
 
 TEST_F(Dividing, ExpertsLeaveBeforeAttentionAndTheCache) {
   const MemoryUse whole = DividedModel("qwen3.5-moe", {}).division().memories[0];
-  std::vector<std::string> order;
   const uint64_t least = least_memory("qwen3.5-moe");
-  for (uint64_t bytes = least + whole.weight_bytes + whole.cache_bytes + 1024; bytes >= least; bytes -= 512) {
+  const uint64_t held = whole.weight_bytes + whole.cache_bytes;
+  std::set<int> stages;
+  for (uint64_t bytes = least; bytes < least + held; bytes += held / 100) {
     const std::string description =
         DividedModel("qwen3.5-moe", {.gpu_memory = {bytes}}).division().description;
-    for (const char* kind : {"caches", "other products", "experts", "tables"}) {
-      if (description.find(kind) != std::string::npos && std::ranges::count(order, kind) == 0)
-        order.emplace_back(kind);
-    }
+    const auto has = [&](const char* part) { return description.find(part) != std::string::npos; };
+    EXPECT_TRUE(!has("experts") || has("1 of 1 embedding tables")) << description;
+    EXPECT_TRUE(!has("other products") || has("2 of 2 layers of experts")) << description;
+    EXPECT_TRUE(!has("caches") || has("13 of 13 other products")) << description;
+    stages.insert(has("caches") ? 3 : has("other products") ? 2 : has("experts") ? 1 : 0);
   }
-  EXPECT_EQ(order, (std::vector<std::string>{"tables", "experts", "other products", "caches"}));
+  EXPECT_TRUE(stages.contains(1) && stages.contains(2) && stages.contains(3));
 }
 
 TEST_F(Dividing, ALongPromptStreamsTheWeightsThatAShortOneLeavesToTheCpu) {

@@ -60,15 +60,16 @@ struct Slab {
   Launch expand = {};
   std::shared_ptr<const Gemm> gemm = nullptr;
   Launch finish = {};
-  std::optional<StreamedSlab> streamed = {};
+  std::shared_ptr<const StreamedSlab> streamed = nullptr;
 };
 
-StreamedSlab stream_slab(const Gpu& gpu, const Product& product, int64_t first, int64_t end) {
-  StreamedSlab slab(gpu);
+std::shared_ptr<const StreamedSlab> stream_slab(const Gpu& gpu, const Product& product, int64_t first,
+                                                int64_t end) {
+  const auto slab = std::make_shared<StreamedSlab>(gpu);
   for (size_t matrix = 0; matrix < product.streamed.size(); ++matrix) {
     const int64_t own = ceil_div(product.stack.matrices[matrix].rows, kTileRows);
-    slab.add(matrix, product.streamed[matrix], std::max<int64_t>(first / product.tile_step(), 0),
-             std::min(end / product.tile_step(), own));
+    slab->add(matrix, product.streamed[matrix], std::max<int64_t>(first / product.tile_step(), 0),
+              std::min(end / product.tile_step(), own));
     if (product.stack.is_gated) continue;
     first -= own;
     end -= own;
@@ -129,9 +130,9 @@ Kernel multiply_by_slabs(const Target& target, const Product& product) {
                               static_cast<int>(std::min(tiles, tile_count - first))));
     if (!slabs.back().gemm) return {};
     workspace_bytes = std::max(workspace_bytes, slabs.back().gemm->scratch_bytes());
-    if (const std::optional<StreamedSlab>& streamed = slabs.back().streamed) {
+    if (const auto& streamed = slabs.back().streamed) {
       streamed_bytes = std::max(streamed_bytes, streamed->scratch_bytes());
-      transfers.push_back(streamed->transfer());
+      transfers.push_back(streamed);
     }
   }
   ScratchLayout scratch;

@@ -47,7 +47,8 @@ class ChosenProducts {
   struct Planned {
     Product product;
     std::optional<DirectProduct> direct;
-    std::vector<StreamedSlab> slabs = {};  // Each has `slab_experts`, if they are streamed.
+    std::vector<std::shared_ptr<const StreamedSlab>> slabs =
+        {};  // Each has `slab_experts`, if they are streamed.
     int slab_experts = 0;
   };
 
@@ -61,12 +62,15 @@ class ChosenProducts {
         places_(scratch.reserve<int>(sizes.choices())),
         group_experts_(scratch.reserve<int>(rows_ / group_)),
         group_sizes_(scratch.reserve<int>(rows_ / group_)),
+        used_(scratch.reserve<int>(sizes.count)),
         factors_(scratch.reserve<float>(rows_)),
         halves_(scratch.reserve<uint16_t>(is_sorted() ? rows_ * round_up(sizes.deepest, kTileDepth) : 0)) {}
 
   int64_t rows() const { return rows_; }  // At most, with the padding.
   bool fits() const { return rows_ * round_up(sizes_.deepest, kTileDepth) <= kMaxElements; }
   int* experts(const Frame& frame) const { return experts_.in(frame); }
+
+  int* used(const Frame& frame) const { return used_.in(frame); }  // For each expert, if they are streamed.
 
   Planned plan(const Product& product) const {
     if (group_ == kBlockTokens) return {product, plan_blocks(product)};
@@ -77,16 +81,17 @@ class ChosenProducts {
                                                          rows_ * product.ending.columns * kWarpSize)}};
   }
 
-  Planned plan_streamed(const Product& product) const {
+  Planned plan_streamed(const Product& product, const std::shared_ptr<const ExpertHistory>& history) const {
     Planned planned = plan(product);
     const int64_t tiles = ceil_div(product.ending.columns, kTileRows);
     planned.slab_experts = static_cast<int>(experts_in_slab(
         sizes_.count, int64_t{product.stack.tile_count} * kTileRows * product.input.padded_depth));
     for (int64_t first = 0; first < sizes_.count; first += planned.slab_experts) {
-      StreamedSlab& slab = planned.slabs.emplace_back(gpu_);
+      const auto slab = std::make_shared<StreamedSlab>(gpu_, history);
+      planned.slabs.push_back(slab);
       for (size_t matrix = 0; matrix < product.streamed.size(); ++matrix)
-        slab.add(matrix, product.streamed[matrix], first * tiles,
-                 std::min(first + planned.slab_experts, sizes_.count) * tiles);
+        slab->add(matrix, product.streamed[matrix], first * tiles,
+                  std::min(first + planned.slab_experts, sizes_.count) * tiles);
     }
     return planned;
   }
@@ -127,8 +132,8 @@ class ChosenProducts {
       arguments.groups.end_expert = static_cast<int>(sizes_.count);
       stream.launch(planned.direct->launch, &arguments);
     }
-    for (const StreamedSlab& slab : planned.slabs) {
-      slab.load(stream, slab_scratch, arguments.stack);
+    for (const auto& slab : planned.slabs) {
+      slab->load(stream, slab_scratch, arguments.stack, used(frame));
       arguments.groups.first_expert = arguments.groups.end_expert;
       arguments.groups.end_expert += planned.slab_experts;
       stream.launch(planned.direct->launch, &arguments);
@@ -175,11 +180,20 @@ class ChosenProducts {
   Scratch<int> places_;
   Scratch<int> group_experts_;
   Scratch<int> group_sizes_;
+  Scratch<int> used_;
   Scratch<float> factors_;
   Scratch<uint16_t> halves_;
   Launch sort_ = overlapping_launch(gpu_, "sort_choices_by_expert", 1, kMostExperts);
   Launch round_ = overlapping(launch_for(gpu_, "round_choices_f16", (sizes_.choices() * kWarpSize)));
 };
+
+// One for all of a layer's plans.
+std::shared_ptr<const ExpertHistory> history_of(const Target& target, const Binding& binding,
+                                                const Experts& op) {
+  return binding.pack<ExpertHistory>(Experts::kFirstMatrix, "history on " + target.gpu.name(), [&] {
+    return std::make_shared<ExpertHistory>(target.gpu, static_cast<int>(op.routing.count));
+  });
+}
 
 class Mixture {
  public:
@@ -189,6 +203,7 @@ class Mixture {
         tokens_(sizes.tokens),
         width_(binding.output().shape[1]),
         hidden_width_(binding.input(Experts::kFirstMatrix).shape[0]),
+        history_(host.empty() ? nullptr : history_of(target, binding, op)),
         products_(target.gpu, sizes, group, scratch_),
         up_(plan(target, binding, host, false)),
         down_(plan(target, binding, host, true)),
@@ -198,13 +213,11 @@ class Mixture {
         hidden_(scratch_.reserve<float>(products_.rows() * hidden_width_)),
         results_(scratch_.reserve<float>(products_.rows() * width_)),
         slab_(scratch_.reserve(
-            host.empty() ? 0 : std::max(up_.slabs[0].scratch_bytes(), down_.slabs[0].scratch_bytes()))) {}
+            host.empty() ? 0 : std::max(up_.slabs[0]->scratch_bytes(), down_.slabs[0]->scratch_bytes()))) {}
 
   std::vector<std::shared_ptr<const Transfer>> transfers() const {
-    std::vector<std::shared_ptr<const Transfer>> transfers;
-    for (const ChosenProducts::Planned* planned : {&up_, &down_}) {
-      for (const StreamedSlab& slab : planned->slabs) transfers.push_back(slab.transfer());
-    }
+    std::vector<std::shared_ptr<const Transfer>> transfers(up_.slabs.begin(), up_.slabs.end());
+    transfers.insert(transfers.end(), down_.slabs.begin(), down_.slabs.end());
     return transfers;
   }
 
@@ -213,6 +226,9 @@ class Mixture {
 
   void operator()(const Frame& frame) const {
     route(frame);
+    if (history_)
+      history_->update(CudaStream::of(frame), products_.experts(frame),
+                       static_cast<int>(tokens_ * op_.routing.used), products_.used(frame));
     products_.sort(frame);
     products_.multiply(frame, up_, up_.product.input_in(frame), terms(frame, false), hidden_.in(frame),
                        slab_.in(frame));
@@ -229,7 +245,7 @@ class Mixture {
   ChosenProducts::Planned plan(const Target& target, const Binding& binding, std::span<const HostPanels> host,
                                bool is_down) const {
     const Product product = describe(target, binding, host, is_down);
-    return host.empty() ? products_.plan(product) : products_.plan_streamed(product);
+    return host.empty() ? products_.plan(product) : products_.plan_streamed(product, history_);
   }
 
   Product describe(const Target& target, const Binding& binding, std::span<const HostPanels> host,
@@ -287,6 +303,7 @@ class Mixture {
   int64_t tokens_;
   int64_t width_;
   int64_t hidden_width_;
+  std::shared_ptr<const ExpertHistory> history_;
   ScratchLayout scratch_;
   ChosenProducts products_;
   ChosenProducts::Planned up_;

@@ -154,7 +154,8 @@ std::shared_ptr<const void> Gpu::pin(std::shared_ptr<std::byte> block, size_t by
   {
     const std::lock_guard lock(mutex);
     if (!users.contains(first) &&
-        driver().cuMemHostRegister(first, bytes, CU_MEMHOSTREGISTER_PORTABLE) != CUDA_SUCCESS)
+        driver().cuMemHostRegister(
+            first, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) != CUDA_SUCCESS)
       return block;
     ++users[first];
   }

@@ -1,6 +1,8 @@
 // The CPU's packed weights, in the terms of kernels/cuda/panels.h.
 #pragma once
 
+#include <bit>
+
 #include "kernels/cuda/panels.h"
 #include "runtime/host_panels.h"
 
@@ -31,6 +33,8 @@ inline PanelGrid panel_grid_of(const Grid& grid, int group_size) {
 inline Panels panels_of(const HostPanels& host) {
   const EncodingInfo& info = info_of(host.encoding);
   const bool has_numbers = info.is_float() || info.float_type == DType::kFloat8E4m3fn;
+  const int block_size =
+      info.is_float() ? static_cast<int>(host.depth) : std::max(info.scale_span, kRunLength);
   Panels panels = {
       .codes = reinterpret_cast<const uint8_t*>(host.codes),
       .headers = reinterpret_cast<const uint8_t*>(host.headers()),
@@ -41,8 +45,10 @@ inline Panels panels_of(const HostPanels& host) {
       .depth = static_cast<int>(host.depth),
       .bits = has_numbers ? 0 : info.bits,
       .number = number_of(has_numbers ? info.float_type : info.scale_type),
-      .block_size = info.is_float() ? static_cast<int>(host.depth) : std::max(info.scale_span, kRunLength),
-      .group_size = info.group_size,
+      .block_size = block_size,
+      .block_shift = std::countr_zero<unsigned>(block_size),
+      .group_shift = std::countr_zero<unsigned>(info.group_size),
+      .block_header_bytes = static_cast<int>(host.header_bytes / (host.depth / block_size * info.planes)),
       .planes = info.planes,
       .offset = info.offset,
       .unit = info.unit,

@@ -5,6 +5,16 @@
 namespace doppio::cuda {
 namespace {
 
+constexpr int64_t kPieceAlignment = 256;
+
+// A GPU's address for pinned memory, or null for other memory.
+template <typename T>
+T* mapped_address(T* host) {
+  CUdeviceptr address = 0;
+  driver().cuMemHostGetDevicePointer(&address, const_cast<void*>(static_cast<const void*>(host)), 0);
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 int64_t bytes_in_strip(const RetileArguments& arguments) {
   return int64_t{arguments.depth_tiles} * kTileRows * kTileDepth * int64_t{sizeof(uint16_t)};
 }
@@ -28,17 +38,29 @@ std::shared_ptr<const StreamedWeight> stream_weight(const Target& target, const 
       tiled.memory = target.gpu.allocate(grid->points.size_bytes());
       target.gpu.copy(tiled.memory.get(), grid->points.data(), grid->points.size_bytes());
     }
-    return std::make_shared<StreamedWeight>(
-        StreamedWeight{host, tiled, target.gpu.pin(host.block, host.block_bytes)});
+    return std::make_shared<StreamedWeight>(StreamedWeight{
+        host, tiled, target.gpu.pin(host.block, host.block_bytes), mapped_address(host.codes)});
   });
 }
 
-size_t StreamedSlab::add_piece(const std::byte* first, int64_t bytes) {
-  transfer_->pieces.emplace_back(first, bytes);
-  return std::exchange(transfer_->bytes, transfer_->bytes + round_up(bytes, WeightRing::kAlignment));
+ExpertHistory::ExpertHistory(const Gpu& gpu, int count)
+    : count_(count), launch_{launch_for(gpu, "find_used_experts", 0).function, 1, kMostExperts} {
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, count * sizeof(int), CU_MEMHOSTALLOC_DEVICEMAP), "pin host memory");
+  host_.reset(static_cast<int*>(memory), [context = gpu.context()](int* old) {
+    const ContextScope scope(context);
+    driver().cuMemFreeHost(old);
+  });
+  std::fill_n(host_.get(), count, 1);
+  mapped_ = mapped_address(host_.get());
 }
 
-void StreamedSlab::add(size_t matrix, std::shared_ptr<const StreamedWeight> weight, int64_t first,
+void ExpertHistory::update(CudaStream& stream, const int* experts, int choices, int* used) const {
+  const UsedExpertsArguments arguments = {experts, used, mapped_, choices, count_};
+  stream.launch(launch_, &arguments);
+}
+
+void StreamedSlab::add(size_t matrix, const std::shared_ptr<const StreamedWeight>& weight, int64_t first,
                        int64_t end) {
   if (first >= end) return;
   const HostPanels& host = weight->host;
@@ -52,6 +74,7 @@ void StreamedSlab::add(size_t matrix, std::shared_ptr<const StreamedWeight> weig
   const int64_t panels = panel_of(end - 1, kTileRows - 1) + 1 - first_panel;
 
   RetileArguments arguments = {.panels = panels_of(host),
+                               .used = nullptr,
                                .tiles = nullptr,
                                .row_factors = nullptr,
                                .first_tile = static_cast<int>(first),
@@ -60,23 +83,77 @@ void StreamedSlab::add(size_t matrix, std::shared_ptr<const StreamedWeight> weig
                                .matrix_panels = static_cast<int>(matrix_panels),
                                .rows = static_cast<int>(host.rows),
                                .depth_tiles = weight->tiled.matrix.depth_tiles};
-  arguments.panels.stream_stride = round_up(panels * host.stream_bytes, WeightRing::kAlignment);
+  arguments.panels.stream_stride = round_up(panels * host.stream_bytes, kPieceAlignment);
   arguments.panels.grid.points = reinterpret_cast<const uint32_t*>(weight->tiled.memory.get());
-  const size_t codes_offset = transfer_->bytes;
-  for (int64_t stream = 0; stream < host.streams; ++stream)
-    add_piece(host.codes + stream * host.stream_stride + first_panel * host.stream_bytes,
-              panels * host.stream_bytes);
-  const size_t headers_offset =
-      add_piece(host.headers() + first_panel * host.header_bytes, panels * host.header_bytes);
-
-  parts_.push_back(
-      {matrix, std::move(weight), arguments, end - first, codes_offset, headers_offset, scratch_bytes_});
+  const size_t headers_offset = bytes + host.streams * arguments.panels.stream_stride;
+  parts_.push_back({matrix, weight, arguments, end - first, panels, bytes, headers_offset, scratch_bytes_});
+  bytes = headers_offset + round_up(panels * host.header_bytes, kPieceAlignment);
   scratch_bytes_ += round_up((end - first) * (bytes_in_strip(arguments) + kTileRows * int64_t{sizeof(float)}),
-                             WeightRing::kAlignment);
+                             kPieceAlignment);
 }
 
-void StreamedSlab::load(CudaStream& stream, std::byte* scratch, Stack& stack) const {
-  const auto* arrived = reinterpret_cast<const uint8_t*>(stream.ring().acquire(stream.handle()));
+void StreamedSlab::Part::send_panels(std::byte* target, CUstream stream, int64_t first, int64_t end) const {
+  const HostPanels& host = weight->host;
+  const auto copy = [&](size_t offset, const std::byte* source, int64_t panel_bytes, int64_t streams) {
+    if (streams == 0 || first == end) return;
+    CUDA_MEMCPY2D rows = {};
+    rows.srcMemoryType = CU_MEMORYTYPE_HOST;
+    rows.srcHost = source + (arguments.first_panel + first) * panel_bytes;
+    rows.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+    rows.dstDevice = address_of(target + offset + first * panel_bytes);
+    rows.WidthInBytes = (end - first) * panel_bytes;
+    rows.srcPitch = streams > 1 ? host.stream_stride : rows.WidthInBytes;
+    rows.dstPitch = streams > 1 ? arguments.panels.stream_stride : rows.WidthInBytes;
+    rows.Height = streams;
+    check(driver().cuMemcpy2DAsync(&rows, stream), "stream weights");
+  };
+  copy(codes_offset, host.codes, host.stream_bytes, host.streams);
+  copy(headers_offset, host.headers(), host.header_bytes, 1);
+}
+
+ExpertSet StreamedSlab::send(std::byte* target, CUstream stream) const {
+  ExpertSet sent = {};
+  if (!history_) {
+    for (const Part& part : parts_) part.send_panels(target, stream, 0, part.panels);
+    return sent;
+  }
+
+  const bool can_fetch =
+      std::ranges::all_of(parts_, [](const Part& part) { return part.weight->mapped != nullptr; });
+  const int first = parts_[0].first_expert();
+  const int count = parts_[0].expert_count();
+  for (int64_t begin = 0, end = 0; begin < count; begin = ++end) {
+    for (; end < count && (!can_fetch || history_->was_used(first + end)); ++end)
+      sent.add(static_cast<int>(first + end));
+    for (const Part& part : parts_)
+      part.send_panels(target, stream, begin * part.arguments.matrix_panels,
+                       end * part.arguments.matrix_panels);
+  }
+  return sent;
+}
+
+void StreamedSlab::fetch(CudaStream& stream, const Part& part, const Panels& ring, const ExpertSet& sent,
+                         const int* used) const {
+  const HostPanels& host = part.weight->host;
+  if (part.weight->mapped == nullptr) return;
+  FetchArguments arguments = {ring,
+                              ring,
+                              used,
+                              sent,
+                              part.first_expert(),
+                              part.arguments.matrix_panels,
+                              static_cast<int>(host.streams)};
+  const auto* codes = reinterpret_cast<const uint8_t*>(part.weight->mapped);
+  arguments.host.codes = codes + part.arguments.first_panel * host.stream_bytes;
+  arguments.host.headers =
+      codes + (host.headers() - host.codes) + part.arguments.first_panel * host.header_bytes;
+  arguments.host.stream_stride = host.stream_stride;
+  stream.launch({fetch_, static_cast<unsigned>(part.expert_count() * kBlocksPerFetch)}, &arguments);
+}
+
+void StreamedSlab::load(CudaStream& stream, std::byte* scratch, Stack& stack, const int* used) const {
+  const WeightRing::Arrival& arrival = stream.ring().acquire(stream.handle());
+  const auto* arrived = reinterpret_cast<const uint8_t*>(arrival.memory);
   for (const Part& part : parts_) {
     RetileArguments arguments = part.arguments;
     const int64_t strip_bytes = bytes_in_strip(arguments);
@@ -85,7 +162,9 @@ void StreamedSlab::load(CudaStream& stream, std::byte* scratch, Stack& stack) co
     arguments.tiles = reinterpret_cast<uint32_t*>(scratch + part.scratch_offset);
     arguments.row_factors =
         reinterpret_cast<float*>(scratch + part.scratch_offset + part.tiles * strip_bytes);
-    stream.launch({launch_.function, static_cast<unsigned>(part.tiles), kRetileThreads}, &arguments);
+    arguments.used = used;
+    if (history_) fetch(stream, part, arguments.panels, arrival.sent, used);
+    stream.launch({retile_, static_cast<unsigned>(part.tiles), kRetileThreads}, &arguments);
 
     PackedMatrix& matrix = stack.matrices[part.matrix];
     matrix.tiles = start_before(arguments.tiles, arguments.first_tile * strip_bytes);

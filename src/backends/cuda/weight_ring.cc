@@ -24,8 +24,8 @@ void WeightRing::start(std::span<const Transfer* const> transfers) {
 
 std::optional<size_t> WeightRing::find_room(size_t bytes) const {
   if (arrivals_.empty()) return 0;
-  const size_t oldest = arrivals_.front().offset;
-  const size_t end = arrivals_.back().end;
+  const size_t oldest = arrivals_.front().memory - memory_.get();
+  const size_t end = arrivals_.back().memory + arrivals_.back().bytes - memory_.get();
   if (end + bytes <= (end > oldest ? capacity_ : oldest)) return end;
   return end > oldest && bytes <= oldest ? std::optional<size_t>(0) : std::nullopt;
 }
@@ -35,19 +35,16 @@ void WeightRing::fill() {
     const Transfer& transfer = *waiting_[0];
     const std::optional<size_t> offset = find_room(transfer.bytes);
     if (!offset) return;
-    arrivals_.push_back({*offset, *offset + transfer.bytes, create_event()});
-    CUdeviceptr target = address_of(memory_.get()) + *offset;
-    for (const std::span<const std::byte> piece : transfer.pieces) {
-      check(driver().cuMemcpyHtoDAsync(target, piece.data(), piece.size(), stream_.get()), "stream weights");
-      target += round_up(std::ssize(piece), kAlignment);
-    }
-    check(driver().cuEventRecord(arrivals_.back().event.get(), stream_.get()), "stream weights");
+    Arrival& arrival =
+        arrivals_.emplace_back(Arrival{memory_.get() + *offset, transfer.bytes, {}, create_event()});
+    arrival.sent = static_cast<const Shipment&>(transfer).send(arrival.memory, stream_.get());
+    check(driver().cuEventRecord(arrival.event.get(), stream_.get()), "stream weights");
   }
 }
 
-const std::byte* WeightRing::acquire(CUstream user) {
+const WeightRing::Arrival& WeightRing::acquire(CUstream user) {
   check(driver().cuStreamWaitEvent(user, arrivals_.front().event.get(), 0), "stream weights");
-  return memory_.get() + arrivals_.front().offset;
+  return arrivals_.front();
 }
 
 void WeightRing::release(CUstream user) {

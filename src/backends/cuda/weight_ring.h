@@ -5,34 +5,42 @@
 #include <optional>
 
 #include "backends/cuda/driver.h"
+#include "kernels/cuda/panels.h"
 #include "runtime/device.h"
 
 namespace doppio::cuda {
+
+// Every Transfer of this back end is one.
+class Shipment : public Transfer {
+ public:
+  virtual ~Shipment() = default;
+
+  // Queues its copies. It may leave experts out, and returns those that it sends.
+  virtual ExpertSet send(std::byte* target, CUstream stream) const = 0;
+};
 
 // Each method needs the context.
 class WeightRing {
  public:
   explicit WeightRing(const Device& device);
 
-  // The next piece of a transfer starts at a multiple of this.
-  static constexpr int64_t kAlignment = 256;
+  struct Arrival {
+    std::byte* memory;
+    size_t bytes;
+    ExpertSet sent;
+    OwnedEvent event;
+  };
 
   void start(std::span<const Transfer* const> transfers);
 
   // The next transfer, for what is queued on `user` between the two calls.
-  const std::byte* acquire(CUstream user);
+  const Arrival& acquire(CUstream user);
   void release(CUstream user);
 
   // Waits for the copies of a run that ended early.
   void stop() noexcept;
 
  private:
-  struct Arrival {
-    size_t offset;
-    size_t end;
-    OwnedEvent event;
-  };
-
   std::optional<size_t> find_room(size_t bytes) const;
   void fill();
 

@@ -25,6 +25,11 @@ TEST(SharedPanels, HoldEachMatrixOfAStackInEveryEncoding) {
       for (int column = 0; column < std::ssize(expected); ++column) {
         if (column % kRunLength == 0) reader.read(column / kRunLength, run);
         ASSERT_NEAR(run[column % kRunLength], expected[column], 1e-6) << row << ", " << column;
+        const int first_run = column / (panels.bits == 0 ? kRunLength : panels.block_size) *
+                              (panels.bits == 0 ? 1 : panels.block_size / kRunLength);
+        if (column < depth) {
+          ASSERT_LE(std::abs(expected[column]), reader.bound(first_run)) << row << ", " << column;
+        }
       }
     }
   }

@@ -69,6 +69,19 @@ TEST_F(CudaStreaming, ExpertsAgreeInEverySizeOfGroup) {
   }
 }
 
+TEST_F(CudaStreaming, ExpertsThatTheLastRunDidNotUseAreFetched) {
+  for (const Encoding encoding : {kQ6K, kMxfp4, kBf16}) {
+    const Experts op = {{.count = 40, .used = 2}, std::vector(3, encoding), kSwish};
+    Inputs inputs = mixture_inputs(op, 9, 256, 512);
+    const Network network = single("doppio.Experts", op.write());
+    const auto session = load(network, inputs, options_, Place{Place::kHost, 1});
+    for (int run = 0; run < 4; ++run) {
+      inputs[Experts::kLogits] = random(kFloat, {9, op.routing.count}, -3, 3);
+      expect_close(session->run(variables(inputs))[0], reference(network, inputs)[0], 2 * kHalfTolerance);
+    }
+  }
+}
+
 // The plain kernels would take minutes.
 TEST_F(CudaStreaming, WeightsThatAreLargerThanTheRingAgreeWithResidentOnes) {
   constexpr int64_t kDepth = 8192;
@@ -87,7 +100,13 @@ TEST_F(CudaStreaming, WeightsThatAreLargerThanTheRingAgreeWithResidentOnes) {
   const Experts op = {{.count = 70, .used = 4}, {kQ8_0, kQ8_0, kQ4K}, kSwish};
   const Inputs inputs = mixture_inputs(op, 400, 2048, 1024);
   const Network network = single("doppio.Experts", op.write());
-  expect_streamed(network, inputs, run(network, inputs)[0], 2 * kHalfTolerance);
+  const Tensor expected = run(network, inputs)[0];
+  expect_streamed(network, inputs, expected, 2 * kHalfTolerance);
+
+  // After a token that uses four experts, all of the others are fetched.
+  const auto session = load(network, inputs, options_, Place{Place::kHost, 1});
+  session->run({inputs[0].tensor.rows(0, 1), inputs[1].tensor.rows(0, 1)});
+  expect_close(session->run(variables(inputs))[0], expected, 2 * kHalfTolerance);
 }
 
 }  // namespace
