@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Times one client's decode through `doppio serve`, with a feature and without it, alternately.
+"""Times a client's decode through `doppio serve`, with a feature and without it, alternately.
 
 `drafts` needs real weights. `schema` needs only a real vocabulary.
-The rate is over the tokens after the first.
+`draft-model` has llama-server with the same pair of
+models in the place of doppio without the feature. The rate is over the tokens after the first.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import http.client
 import json
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +52,13 @@ def complete(port: int, body: Body) -> Reply:
     return Reply(text, (events[-1]["usage"]["completion_tokens"] - 1) / (lines[-1][0] - lines[0][0]))
 
 
+def complete_together(port: int, body: Body, clients: int) -> Reply:
+    """The first client's text, and the sum of the rates."""
+    with ThreadPoolExecutor(clients) as pool:
+        replies = list(pool.map(lambda index: complete(port, body | {"seed": index + 1}), range(clients)))
+    return Reply(replies[0].text, sum(reply.rate for reply in replies))
+
+
 def draft_cases() -> dict[str, Body]:
     licence = " ".join((SOURCE / "LICENSE").read_text().split())
     code = (SOURCE / "bench/server.py").read_text().partition("def is_ready")[2][:1800]
@@ -68,7 +77,10 @@ def draft_cases() -> dict[str, Body]:
 
 def compare(name: str, sides: list[tuple[int, Body]], arguments: argparse.Namespace) -> None:
     limit = {"max_tokens": arguments.gen_tokens}
-    turns = [[complete(port, body | limit) for port, body in sides] for _ in range(arguments.rounds + 1)]
+    turns = [
+        [complete_together(port, body | limit, arguments.clients) for port, body in sides]
+        for _ in range(arguments.rounds + 1)
+    ]
     rates = [statistics.median(turn[side].rate for turn in turns[1:]) for side in (0, 1)]
     first, *ratios = (feature.rate / plain.rate for plain, feature in turns)
     is_same = turns[0][0].text == turns[0][1].text
@@ -76,23 +88,43 @@ def compare(name: str, sides: list[tuple[int, Body]], arguments: argparse.Namesp
     print_row(name, *cells, "yes" if is_same else "no")
 
 
+def peer_command(arguments: argparse.Namespace) -> list[object]:
+    command = [
+        arguments.llama_cpp / "llama-server",
+        "-m",
+        arguments.model,
+        "-t",
+        arguments.threads,
+        "-c",
+        2048,
+    ]
+    command += ["-np", arguments.clients, "-md", arguments.draft, "--spec-type", "draft-simple"]
+    return [*command, *arguments.peer_flags.split()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("feature", choices=["drafts", "schema"])
+    parser.add_argument("feature", choices=["drafts", "draft-model", "schema"])
     parser.add_argument("model", type=Path)
     parser.add_argument("--doppio", type=Path, default=SOURCE / "build/bin/doppio")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--gen-tokens", type=int, default=256)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--clients", type=int, default=1)
+    parser.add_argument("--draft", type=Path, help="the smaller model")
+    parser.add_argument("--llama-cpp", type=Path, help="the folder with llama-server")
+    parser.add_argument("--peer-flags", default="", help="more flags for llama-server")
     arguments = parser.parse_args()
 
     command: list[object] = [arguments.doppio, "serve", arguments.model, "--device", arguments.device]
     command += ["--threads", arguments.threads, "--context", 2048]
-    print_heading(
-        arguments.model.name, "Tokens a second", "Without", "With", "Ratio", "First time", "Same text"
-    )
-    with running([*command, "--draft", "none"]) as (plain, _):
+    other, title = [*command, "--draft", "none"], "Without"
+    if arguments.feature == "draft-model":
+        other, title = peer_command(arguments), "llama-server"
+        command += ["--draft", arguments.draft]
+    print_heading(arguments.model.name, "Tokens a second", title, "With", "Ratio", "First time", "Same text")
+    with running(other) as (plain, _):
         if arguments.feature == "schema":
             body = {"prompt": "People:", "temperature": 1}
             complete(plain, body | {"max_tokens": 2, "json_schema": {"type": "object"}})

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times models that do not fit on the GPU against llama.cpp, alternately, and prints a Markdown table.
 
-This process takes all of the GPU's memory but --memory. doppio gets no flag but the device. llama.cpp fits itself
-to what is free, anew for prefill and for decode, and each time has whichever way of loading was fastest for that.
+This process takes all of the GPU's memory but --memory. doppio gets no flag but the device. llama.cpp fits
+itself to what is free, anew for prefill and for decode, each with the way of loading that was fastest for it.
 Prefill is 2048 tokens and decode is 128, which doppio starts after that prompt and llama.cpp from nothing.
 """
 
@@ -42,7 +42,20 @@ def leave_free(mebibytes: int) -> None:
 
 
 def time_peer(path: Path, flags: list[object], arguments: argparse.Namespace) -> float:
-    common = ["-m", path, "-t", arguments.threads, "-fa", 1, "--fit-target", 256, "-r", arguments.runs, "-o", "json"]
+    common = [
+        "-m",
+        path,
+        "-t",
+        arguments.threads,
+        "-fa",
+        1,
+        "--fit-target",
+        256,
+        "-r",
+        arguments.runs,
+        "-o",
+        "json",
+    ]
     [result] = json.loads(output_of(arguments.llama_cpp / "llama-bench", *common, *flags))
     return float(statistics.median(result["samples_ts"]))
 
@@ -67,12 +80,14 @@ def compare(path: Path, arguments: argparse.Namespace) -> list[str]:
     cells = []
     for work, rates in peer.items():
         theirs, own = statistics.median(rates), statistics.median(turn[work] for turn in ours)
-        cells += [f"{theirs:.1f} ({ways[work][0][0]})", f"{own:.1f} ({own / theirs:.2f}x)"]
+        cells += [f"{theirs:.1f} ({' '.join(map(str, ways[work][0]))})", f"{own:.1f} ({own / theirs:.2f}x)"]
     return cells
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     parser.add_argument("names", nargs="*", default=NAMES, help="files under --models, made if missing")
     parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder with a CUDA llama-bench")
     parser.add_argument("--models", type=Path, default=Path("models"), help="where the GGUF files are kept")

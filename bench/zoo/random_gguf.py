@@ -65,7 +65,7 @@ SHAPES = {
     "hybrid-800m": Shape(24, 1024, 3584, 8, 2, 248320, True, "qwen35", 256, delta_heads=16),  # Qwen3.5-0.8B.
     "hybrid-9b": Shape(32, 4096, 12288, 16, 4, 248320, False, "qwen35", 256, delta_heads=32),  # Qwen3.5-9B.
 }
-# Random layers make all tokens alike, so that a prompt uses few of the experts. Large embeddings keep them apart.
+# Random layers make all tokens alike, so a prompt uses few experts. Large embeddings keep them apart.
 SHAPES["even-mixture-30b"] = replace(SHAPES["mixture-30b"], embedding_gain=10000)
 
 TYPES = {
@@ -219,7 +219,9 @@ def exact_weights(name: str, sizes: tuple[int, ...], random: np.random.Generator
     return np.full(sizes, -0.1 if name.endswith("ssm_a") else 1, np.float32)
 
 
-def random_blocks(type_name: str, count: int, random: np.random.Generator, gain: float = 1) -> npt.NDArray[np.uint8]:
+def random_blocks(
+    type_name: str, count: int, random: np.random.Generator, gain: float = 1
+) -> npt.NDArray[np.uint8]:
     kind = TYPES[type_name]
     size = count // kind.block_size * kind.block_bytes
     words = random.integers(0, 2**64, -(-size // 8), np.uint64)

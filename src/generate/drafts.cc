@@ -101,7 +101,7 @@ std::vector<DraftToken> Drafter::ask_model(const Sequence& sequence, int64_t cou
     return std::ssize(longer) <= count && rate_of(longer) > rate_of(draft);
   };
   if (!wants_more({}) && ++steps_without_model_ < kStepsBetweenTrials) return {};
-  steps_without_model_ = 0;
+  if (std::exchange(steps_without_model_, 0) == kStepsBetweenTrials) model_->doubt_usual_chance();
 
   std::vector<DraftToken> draft = model_->propose(sequence, options, wants_more);
   const auto is_unknown = [&](const DraftToken& guess) {

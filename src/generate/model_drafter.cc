@@ -55,9 +55,11 @@ ModelDrafter::Guess ModelDrafter::guess_of(const Work& work) const {
   constexpr float kNegligible = -7;
   const int32_t token = work.sampled.back();
   if (token < 0) return {token, 0};
+  const float temperature = work.samples.back().temperature;
+  const float sharpness = temperature > 0 ? 1 / temperature : 1;
   float total = 0;
   for (const float own = logits_[token]; const float logit : logits_) {
-    if (logit - own > kNegligible) total += std::exp(logit - own);
+    if ((logit - own) * sharpness > kNegligible) total += std::exp((logit - own) * sharpness);
   }
   const float probability = 1 / total;
   return {token, static_cast<size_t>(

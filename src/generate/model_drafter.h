@@ -14,12 +14,17 @@ class ModelDrafter {
   const Decoder& decoder() const { return decoder_; }
   float usual_chance() const { return overall_.value; }
 
+  // For when the text has moved on since it last guessed.
+  void doubt_usual_chance() { overall_.value = (2 * overall_.value + kFirstChance) / 3; }
+
   // At least one token, if the model's context has room. It goes on within the page for as long as
   // `wants_more` says. It samples with the sequence's own draws, so that the two models often agree.
   std::vector<DraftToken> propose(const Sequence& target, const RunOptions& options,
                                   FunctionRef<bool(std::span<const DraftToken>)> wants_more);
 
  private:
+  static constexpr float kFirstChance = 0.7F;
+
   struct Guess {
     int32_t token;
     size_t confidence;
@@ -37,7 +42,7 @@ class ModelDrafter {
 
   // By the probability that the model gave its token.
   std::array<HitRate, 4> rates_ = {{{0.3F}, {0.55F}, {0.8F}, {0.95F}}};
-  HitRate overall_ = {0.7F};
+  HitRate overall_ = {kFirstChance};
   std::vector<Guess> latest_;  // They follow the tokens that it has.
 };
 

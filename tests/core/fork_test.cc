@@ -1,6 +1,7 @@
 // The child of a fork finds no lock of the library's held by a thread that it does not have.
 #include "core/fork.h"
 
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,7 +18,8 @@ bool holds_in_child(const std::function<bool()>& check) {
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);
-    _exit(check() ? 0 : 1);
+    // At _exit, ThreadSanitizer would report the parent's threads that had ended as leaks of the child's.
+    syscall(SYS_exit_group, check() ? 0 : 1);
   }
   int status = -1;
   waitpid(child, &status, 0);

@@ -1,6 +1,6 @@
 """A multi-token head computes what transformers' does.
 
-Only its first matrix is fitted, in transformers, to one sampled text. The rest stays random and weighs as much,
+Only its first matrix is fitted, in transformers, to one sampled text. The rest stays random,
 so a head that computed anything else would guess little better than chance.
 """
 

@@ -74,3 +74,31 @@ def test_a_quotation_takes_several_tokens_a_step(doppio, source_dir):
 def test_an_unknown_source_is_refused(doppio):
     message = doppio.error("generate", CASES / "llama/model", "--prompt", "a", "--draft", "guess")
     assert "must be ngram, head, none or a model" in message
+
+
+def test_a_draft_model_changes_no_token(doppio, tmp_path):
+    small = tmp_path / "small.gguf"
+    doppio.json("quantize", download(SMOLLM), small, "--type", "q4_0")
+    request = [
+        "generate",
+        download(SMOLLM),
+        "--prompt",
+        "Describe a storm.",
+        "--max-tokens",
+        60,
+        "--precision",
+        "fp32",
+    ]
+    request += ["--temperature", 0.5, "--seed", 3, "--ignore-end"]
+    plain, drafting = doppio.json(*request, "--draft", "none"), doppio.json(*request, "--draft", small)
+    assert drafting["tokens"] == plain["tokens"]
+    assert drafting["accepted_tokens"] > doppio.json(*request)["accepted_tokens"]
+
+
+def test_a_draft_model_with_other_tokens_is_refused(doppio):
+    message = doppio.error("generate", download(SMOLLM), "--prompt", "a", "--draft", CASES / "llama/model")
+    assert "but the model has 49152" in message
+    message = doppio.error(
+        "generate", download(SMOLLM), "--prompt", "a", "--draft", download("distilbert/distilgpt2")
+    )
+    assert "it has another vocabulary" in message

@@ -228,12 +228,14 @@ def load_language_model(
     `adapter` is a folder with a LoRA adapter in PEFT's format. For one of several models, the cache grows
     only until the model has `memory_share` of the free memory. `projector` is a GGUF model's image encoder;
     by default, the mmproj file beside it. `draft` is "ngram", "head", "none" or a smaller model. `gpu_memory`
-    is the most bytes to take of each GPU, and the host has at least `cpu_layers` layers' feed-forward weights.
+    is the most bytes to take of each GPU. The host has at least `cpu_layers` layers' feed-forward weights.
     """
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
     settings.update(context=context or 0, batch=batch, memory_share=memory_share, draft=encode_path(draft))
-    sizes = [operator.index(size) for size in (gpu_memory if isinstance(gpu_memory, Sequence) else [gpu_memory])]
+    sizes = [
+        operator.index(size) for size in (gpu_memory if isinstance(gpu_memory, Sequence) else [gpu_memory])
+    ]
     if not all(0 < size < 2**64 for size in sizes):
         raise InvalidArgumentError(f"gpu_memory must be a positive number of bytes, not {gpu_memory}")
     settings.update(gpu_memory=sizes, cpu_layers=cpu_layers)
