@@ -6,15 +6,6 @@ namespace {
 // A draft must promise this much more speed, since its chances are only estimates.
 constexpr double kLeastGain = 0.08;
 
-// What a step takes longer than one with a single token, as shares of the time that it takes to read each
-// kind of bytes.
-struct RowPrices {
-  double first;    // Once, for leaving the kernels for one row.
-  double weights;  // This and the rest are for each row.
-  double experts;
-  double cache;
-};
-
 // From `doppio bench --batch` on two Xeon cores and on an H200, rounded up.
 constexpr RowPrices kHostPrices = {0.1, 0.1, 0.6, 0.6};
 constexpr RowPrices kDevicePrices = {0.2, 0.02, 0.5, 0.4};
@@ -52,6 +43,22 @@ int64_t longest_draft(const Sequence& sequence, int64_t context) {
 
 }  // namespace
 
+// Without instructions for products of bytes, arithmetic is the limit until many threads share it. On two
+// AVX2 cores, a row takes half as long as reading weights of 8 bits.
+RowPrices RowPrices::of(const Decoder& decoder) {
+  if (!decoder.multiplies_on_host()) return kDevicePrices;
+  const Environment& environment = decoder.session().environment();
+  const std::string isa = environment.cpu().tuned_for().architecture;
+  if (isa != "baseline" && isa != "avx2" && isa != "avx512") return kHostPrices;
+
+  const models::Dimensions& sizes = decoder.dimensions();
+  const double density =
+      std::min(static_cast<double>(sizes.parameter_count) / static_cast<double>(sizes.weight_bytes), 1.0);
+  RowPrices prices = kHostPrices;
+  prices.weights = std::max(prices.weights, density * std::min(1.5 / environment.threads().count(), 0.5));
+  return prices;
+}
+
 // Times are in steps with one token.
 struct Drafter::Prices {
   double first;
@@ -84,7 +91,8 @@ struct Drafter::Prices {
   }
 };
 
-Drafter::Drafter(const Decoder& decoder, const Decoder* draft_model) : decoder_(decoder) {
+Drafter::Drafter(const Decoder& decoder, const RowPrices& prices, const Decoder* draft_model)
+    : decoder_(decoder), row_prices_(prices) {
   if (draft_model != nullptr) model_.emplace(*draft_model);
 }
 
@@ -133,10 +141,9 @@ void Drafter::add_drafts(StepPlan& plan, const RunOptions& options) {
     rows += std::ssize(work.tokens) - work.cached;
   }
 
-  const RowPrices& row_prices = decoder_.multiplies_on_host() ? kHostPrices : kDevicePrices;
   for (size_t index = 0; index < plan.work.size() && rows < kMostDraftRows; ++index) {
     Sequence& sequence = *plan.sequences[index];
-    const Prices prices = {row_prices.first, price_of_row(row_prices, decoder_, sequence), rows,
+    const Prices prices = {row_prices_.first, price_of_row(row_prices_, decoder_, sequence), rows,
                            std::ssize(plan.work)};
     const int64_t most =
         std::min(kMostDraftRows - rows, longest_draft(sequence, decoder_.budget().cache.context));

@@ -7,12 +7,23 @@
 
 namespace doppio::generate {
 
+// What a step takes longer than one with a single token, as shares of the time that it takes to read each
+// kind of bytes.
+struct RowPrices {
+  double first;    // Once, for leaving the kernels for one row.
+  double weights;  // This and the rest are for each row.
+  double experts;
+  double cache;
+
+  static RowPrices of(const Decoder& decoder);
+};
+
 // Its guesses come from n-grams and, where those promise less, from the decoder's draft head or a draft
 // model. Only the thread that runs a step uses it.
 class Drafter {
  public:
-  // Both must outlive it.
-  explicit Drafter(const Decoder& decoder, const Decoder* draft_model = nullptr);
+  // The decoders must outlive it.
+  Drafter(const Decoder& decoder, const RowPrices& prices, const Decoder* draft_model = nullptr);
 
   // Lengthens the work of a plan's sequences by the guesses that are worth their rows. That follows from the
   // tokens and the models' sizes, never from a clock, so that a run can be repeated.
@@ -27,6 +38,7 @@ class Drafter {
                                     const RunOptions& options);
 
   const Decoder& decoder_;
+  RowPrices row_prices_;
   std::optional<ModelDrafter> model_;
   int64_t steps_without_model_ = 0;
 };

@@ -81,7 +81,8 @@ void ChatModel::start(const models::Checkpoint& checkpoint, const models::Adapte
                                                  drafts.part());
   scheduler_ = std::make_unique<generate::Scheduler>(
       *decoder_, drafts.kind != DraftSource::kNone
-                     ? std::make_unique<generate::Drafter>(*decoder_, draft_model_.get())
+                     ? std::make_unique<generate::Drafter>(*decoder_, generate::RowPrices::of(*decoder_),
+                                                           draft_model_.get())
                      : nullptr);
 }
 

@@ -41,7 +41,7 @@ class DividedModel {
                   .gpu_memory = split.gpu_memory,
                   .cpu_layers = split.cpu_layers},
                  options, backends_for(split, options)),
-        scheduler_(decoder_, std::make_unique<Drafter>(decoder_)) {}
+        scheduler_(decoder_, std::make_unique<Drafter>(decoder_, RowPrices::of(decoder_))) {}
 
   const Division& division() const { return decoder_.division(); }
 

@@ -93,11 +93,15 @@ const Checkpoint& llama() {
   return checkpoint;
 }
 
+// Whatever this machine's are.
+constexpr RowPrices kPrices = {0.1, 0.1, 0.6, 0.6};
+
 struct Engine {
   explicit Engine(int64_t context, int64_t batch = 1, const Checkpoint& checkpoint = llama(),
                   bool makes_drafts = false, const Decoder* draft_model = nullptr)
       : decoder(checkpoint, {context, batch, DType::kFloat32}, {}, {cpu::create_backend({}), nullptr}),
-        scheduler(decoder, makes_drafts ? std::make_unique<Drafter>(decoder, draft_model) : nullptr) {}
+        scheduler(decoder,
+                  makes_drafts ? std::make_unique<Drafter>(decoder, kPrices, draft_model) : nullptr) {}
 
   Tokens collect(const Scheduler::Handle& sequence, const RunOptions& options = {}) {
     Tokens tokens;

@@ -36,7 +36,8 @@ DEEPSEEK_NAMES = {name: f"model.layers.2.{name}" for name in ("eh_proj", "enorm"
 
 
 def reply_of(path, draft):
-    model = library.load_language_model(path, draft=draft, context=128, precision="fp32", threads=1)
+    """With so many threads, a row has one price on every processor."""
+    model = library.load_language_model(path, draft=draft, context=128, precision="fp32", threads=8)
     reply = model.generate(PROMPT, **SAMPLING)
     pieces = list(reply.pieces())
     return list(reply.tokens), reply.scores, pieces[-1]
