@@ -81,13 +81,13 @@ void decode(const Decoder& decoder) {
 }
 
 // The options vary with `choice`.
-void use_network(const Checkpoint& checkpoint, size_t choice) {
+void use_network(const Checkpoint& checkpoint, Part part, size_t choice) {
   constexpr DType kCacheTypes[] = {DType::kFloat16, DType::kInt8, DType::kFloat32};
   const ModelOptions options = {.precision = choice % 5 == 0 ? Precision::kFp32 : Precision::kModel,
                                 .reference = choice % 7 == 0,
                                 .memory_limit = kMemoryLimit};
   const CacheOptions cache = {.batch = 2, .dtype = kCacheTypes[choice % 3], .memory_limit = kMemoryLimit};
-  decode(Decoder(checkpoint, cache, options, {cpu::create_backend(options), nullptr}));
+  decode(Decoder(checkpoint, cache, options, {cpu::create_backend(options), nullptr}, {}, part));
 }
 
 // As the projector of each kind's first architecture.
@@ -120,13 +120,16 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     write_folder(path, input);
   }
   if (input.starts_with("GGUF")) use_projector(path);
+  const bool has_head =
+      input.find("eh_proj") != std::string_view::npos || input.find("mtp.fc") != std::string_view::npos;
+  const Part part = has_head ? Part::kWithDraftHead : Part::kWhole;
   Checkpoint checkpoint;
-  if (!succeeds([&] { checkpoint = open_checkpoint(path); })) return 0;
+  if (!succeeds([&] { checkpoint = open_checkpoint(path, part); })) return 0;
   succeeds([&] {
     for (const auto& entry : checkpoint.tensors) entry.second.to_float32();
   });
   SuggestedSampling::read(checkpoint.metadata, nullptr);
   succeeds([&] { use_text_parts(checkpoint); });
-  succeeds([&] { use_network(checkpoint, std::hash<std::string_view>()(input)); });
+  succeeds([&] { use_network(checkpoint, part, std::hash<std::string_view>()(input)); });
   return 0;
 }

@@ -33,14 +33,15 @@ Backends backends_for(const Split& split, const ModelOptions& options) {
 
 class DividedModel {
  public:
-  DividedModel(const std::string& name, const Split& split, const ModelOptions& options = kExact)
+  DividedModel(const std::string& name, const Split& split, const ModelOptions& options = kExact,
+               const models::Adapter& adapter = {})
       : decoder_(models::open_checkpoint(kCases + name + "/model"),
                  {.context = name == "gpt2" ? 80 : 320,
                   .batch = 2,
                   .dtype = DType::kFloat32,
                   .gpu_memory = split.gpu_memory,
                   .cpu_layers = split.cpu_layers},
-                 options, backends_for(split, options)),
+                 options, backends_for(split, options), adapter),
         scheduler_(decoder_, std::make_unique<Drafter>(decoder_, RowPrices::of(decoder_))) {}
 
   const Division& division() const { return decoder_.division(); }
@@ -182,6 +183,21 @@ TEST_F(Dividing, ALongPromptStreamsTheWeightsThatAShortOneLeavesToTheCpu) {
   for (const std::string& step : many) EXPECT_NE(step.find("streamed on"), std::string::npos) << step;
   const Tensor expected = stored("llama", "expected-0-logits.npy");
   EXPECT_LT(largest_error(model.logits(stored_prompt("llama")), expected), 1e-2);
+}
+
+TEST_F(Dividing, AnAdapterChangesTheLogitsAsOnOneDevice) {
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  const auto draw = [&] { return uniform(weights_generator()); };
+  models::Adapter adapter =
+      models::make_adapter(models::open_checkpoint(kCases + "llama/model"), {"", 2, 1, {}}, draw);
+  for (auto& [module, update] : adapter.updates)
+    std::generate_n(update.up.data<float>(), update.up.size(), draw);
+  const Tokens prompt = stored_prompt("llama");
+  const Tensor expected = DividedModel("llama", {.gpus = 0}, kExact, adapter).logits(prompt);
+  EXPECT_GT(largest_error(expected, stored("llama", "expected-0-logits.npy")), 0.05);
+  EXPECT_LT(largest_error(DividedModel("llama", {.gpus = 2, .cpu_layers = 1}, kExact, adapter).logits(prompt),
+                          expected),
+            1e-4);
 }
 
 TEST_F(Dividing, ASharedExpertIsQueuedBetweenTheCopiesAndTheCpusExperts) {

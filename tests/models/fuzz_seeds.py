@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
 
 import gguf
 import numpy as np
+import safetensors.numpy
 from importance_files import dat_bytes, write_imatrix
 from model_files import write_folder, write_gguf
 from test_chat_template import EXPRESSIONS, MISTAKES, STATEMENTS
@@ -203,8 +205,27 @@ def quantized_folders(scratch):
         yield folder_seed(scratch, tokenizer, [{}] * 4)
 
 
+def folders_with_heads(scratch):
+    """The stored cases, with a multi-token head whose layer is a copy of their last."""
+    deepseek = [f"model.layers.2.{name}" for name in ("eh_proj", "enorm", "hnorm")]
+    qwen = ["mtp.fc", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden"]
+    for case, layer, modules in [
+        ("glm4-moe", "model.layers.2", deepseek),
+        ("qwen3.5-moe", "mtp.layers.0", qwen),
+    ]:
+        folder = Path(__file__).parents[1] / "expected/cases" / case / "model"
+        tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+        tensors |= {re.sub(r"model\..*layers\.1", layer, name): tensor for name, tensor in tensors.items()}
+        for module, shape in zip(modules, [(32, 64), (32,), (32,)], strict=True):
+            tensors[f"{module}.weight"] = np.ones(shape, np.float16)
+        safetensors.numpy.save_file(tensors, scratch / "model.safetensors")
+        (scratch / "config.json").write_text((folder / "config.json").read_text())
+        yield folder_seed(scratch, Tokenizer(models.BPE({"a": 0}, [])), [{}] * 4)
+
+
 def folders(scratch):
     yield from quantized_folders(scratch)
+    yield from folders_with_heads(scratch)
     for index, steps in enumerate((BYTE_LEVEL | SENTENCE_PIECE).values()):
         vocabulary = {token: number for number, token in enumerate(TOKENS)}
         tokenizer = Tokenizer(models.BPE(vocabulary, MERGES, unk_token="<unk>", byte_fallback=True))
