@@ -150,7 +150,8 @@ class LanguageModel {
     read(settings, "memory_share", options.memory_share);
     read(settings, "cpu_layers", options.cpu_layers);
     std::vector<uint64_t> gpu_memory;
-    for (const py::handle size : settings["gpu_memory"]) gpu_memory.push_back(size.cast<uint64_t>());
+    for (const py::handle size : settings.attr("get")("gpu_memory", py::tuple()))
+      gpu_memory.push_back(size.cast<uint64_t>());
     options.gpu_memory = gpu_memory.data();
     options.gpu_memory_count = gpu_memory.size();
     options.model = &model;

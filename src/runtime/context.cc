@@ -109,7 +109,8 @@ void Context::execute(const Plan& plan, std::span<const Tensor> inputs, std::spa
   }
   for (const Step& step : plan.steps) {
     poll();
-    if (options_->observe && !step.types.empty()) {
+    const bool is_wait = step.node == nullptr && step.types.empty();
+    if (options_->observe && !is_wait) {
       observe_step(step, stream);
     } else {
       run_step(step, stream);
