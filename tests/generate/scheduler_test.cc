@@ -430,7 +430,7 @@ TEST(DraftModel, FollowsSequencesThatTakeTurnsOrAreCancelled) {
   }
   EXPECT_EQ(drafting.generate(brief), Engine(1024, 1, deep).generate(brief));
   EXPECT_EQ(drafting.collect(first), Engine(1024, 1, deep).generate(varied(0)));
-  EXPECT_GT(Engine::last.drafts.accepted, 40);
+  EXPECT_GT(first->drafts.accepted, 40);
 }
 
 TEST(Drafts, StopUnderLoadAndWhereTheyDoNotPay) {
