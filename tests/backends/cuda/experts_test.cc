@@ -2,6 +2,7 @@
 #include "graph/operators/experts.h"
 
 #include "cuda_test.h"
+#include "expert_matrices.h"
 #include "graph/operators/language.h"
 #include "random_weights.h"
 
@@ -27,13 +28,7 @@ class CudaExperts : public Cuda {
            {Shape{width}, Shape{3, count}, Shape{count, hidden}, Shape{count, hidden}, Shape{count, width}})
         inputs.push_back(constant(random(kFloat, shape)));
     }
-    inputs.resize(Experts::kFirstMatrix);
-    for (size_t role = 0; role < op.encodings.size(); ++role) {
-      const bool is_down = role == op.down_role();
-      for (int64_t expert = 0; expert < op.routing.count; ++expert)
-        inputs.push_back(
-            constant(random_weights(op.encodings[role], is_down ? width : hidden, is_down ? hidden : width)));
-    }
+    add_expert_matrices(inputs, op, width, hidden);
     const Network network = single("doppio.Experts", op.write());
     expect_close(run(network, inputs)[0], reference(network, inputs)[0], tolerance);
   }

@@ -1,6 +1,7 @@
 // Products whose weights are streamed from the CPU's packed copy.
 #include "backends/cpu/backend.h"
 #include "cuda_test.h"
+#include "expert_matrices.h"
 #include "generate/gpus.h"
 #include "graph/operators/experts.h"
 #include "graph/operators/language.h"
@@ -34,13 +35,7 @@ class CudaStreaming : public Cuda {
 
   static Inputs mixture_inputs(const Experts& op, int64_t tokens, int64_t width, int64_t hidden) {
     Inputs inputs = {random(kFloat, {tokens, width}), random(kFloat, {tokens, op.routing.count}, -3, 3)};
-    inputs.resize(Experts::kFirstMatrix);
-    for (size_t role = 0; role < op.encodings.size(); ++role) {
-      const bool is_down = role == op.down_role();
-      for (int64_t expert = 0; expert < op.routing.count; ++expert)
-        inputs.push_back(
-            constant(random_weights(op.encodings[role], is_down ? width : hidden, is_down ? hidden : width)));
-    }
+    add_expert_matrices(inputs, op, width, hidden);
     return inputs;
   }
 };

@@ -196,9 +196,10 @@ Kernel bind_experts(const Binding& binding, bool rounds) {
 }
 
 std::vector<HostPanels> share_experts(const Binding& binding) {
+  if (!has_packable_experts(binding)) return {};
   const Experts op = Experts::read(binding.attributes());
   std::vector<HostPanels> shared;
-  for (size_t role = 0; role < op.encodings.size() && has_packable_experts(binding); ++role)
+  for (size_t role = 0; role < op.encodings.size(); ++role)
     shared.push_back(pack_role(binding, op, role)->share(op.encodings[role]));
   return shared;
 }
