@@ -72,8 +72,9 @@ typedef enum doppio_dtype {
   DOPPIO_FLOAT8_E8M0 = 24,
   DOPPIO_UINT2 = 25,
   DOPPIO_INT2 = 26,
-  DOPPIO_SEQUENCE = 1000, /* A list of tensors: shape [length], read with doppio_tensor_item(). */
-  DOPPIO_NONE = 1001      /* An empty optional. A full one is the value that it holds. */
+  DOPPIO_SEQUENCE = 1000, /* A list of tensors or maps: shape [length], read with doppio_tensor_item(). */
+  DOPPIO_NONE = 1001,     /* An empty optional. A full one is the value that it holds. */
+  DOPPIO_MAP = 1002 /* Shape [pairs]. Item 0 is the vector of its keys, and item 1 that of its values. */
 } doppio_dtype;
 
 /* "float32", "int64" and so on. */
@@ -106,6 +107,9 @@ DOPPIO_API doppio_status doppio_tensor_create_strings(const doppio_string* strin
 /* A sequence that shares the memory of `items`. */
 DOPPIO_API doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, size_t count,
                                                        doppio_tensor** sequence);
+/* A map that shares the memory of two vectors. The keys are int64 or strings, and all differ. */
+DOPPIO_API doppio_status doppio_tensor_create_map(const doppio_tensor* keys, const doppio_tensor* values,
+                                                  doppio_tensor** map);
 /* Another handle for the same elements. */
 DOPPIO_API doppio_status doppio_tensor_share(const doppio_tensor* source, doppio_tensor** tensor);
 /* A copy with another numeric type. Fails, naming the value, if one would change by more than rounding
@@ -123,7 +127,7 @@ DOPPIO_API size_t doppio_tensor_byte_count(const doppio_tensor* tensor);
 DOPPIO_API void* doppio_tensor_data(const doppio_tensor* tensor);
 /* Where the data is: "cpu" or "cuda:N". */
 DOPPIO_API const char* doppio_tensor_device(const doppio_tensor* tensor);
-/* A new handle to one tensor of a sequence. */
+/* A new handle to one item of a sequence or a map. */
 DOPPIO_API doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index,
                                             doppio_tensor** item);
 
@@ -136,9 +140,12 @@ typedef struct doppio_port {
   const char* const* dim_names; /* A dynamic dimension's name, or "". */
   int is_optional;              /* Not zero if it may be left out, or be DOPPIO_NONE. */
   const char* description;      /* Such as "float32[batch,3,224,224]". */
+  doppio_dtype item_dtype;      /* Of a sequence's items. */
+  doppio_dtype key_dtype;       /* These two are of a map, or of a sequence's maps. */
+  doppio_dtype value_dtype;
 } doppio_port;
 
-/* Reads a NumPy .npy file or an ONNX .pb file. A .pb file does not say whether it holds a tensor, a
+/* Reads a NumPy .npy file or an ONNX .pb file. A .pb file does not say whether it holds a tensor, a map, a
  * sequence or an optional, so it is read as `port` declares; with NULL, as a tensor. From a .npz file it
  * reads the array that the path names, as in "data.npz:x", or else the port's, or else the only one. */
 DOPPIO_API doppio_status doppio_tensor_load(const char* path, const doppio_port* port,
@@ -245,6 +252,35 @@ typedef struct doppio_model doppio_model;
  * are mapped: if one is overwritten in place, runs fail with DOPPIO_ERROR_IO. */
 DOPPIO_API doppio_status doppio_model_load(const char* path, const doppio_model_options* options,
                                            doppio_model** model);
+
+typedef struct doppio_input {
+  const char* name; /* NULL: the model's input at this entry's position. */
+  const doppio_tensor* tensor;
+} doppio_input;
+
+/* The contents of a file of external data, under the location that the model gives for it. */
+typedef struct doppio_data_file {
+  const char* location;
+  const void* data;
+  size_t size;
+} doppio_data_file;
+
+/* An ONNX model, with any of its parts in memory. What is in memory is copied. */
+typedef struct doppio_source {
+  size_t struct_size;
+  const char* path; /* Its file; or NULL, with `data`. */
+  const void* data;
+  size_t size;
+  const doppio_data_file* files;
+  size_t file_count;
+  const char* folder;          /* With `data`: where other external data lies. NULL: no file is opened. */
+  const doppio_input* weights; /* They replace the initialisers of their names, and have their types. */
+  size_t weight_count;
+} doppio_source;
+
+/* As doppio_model_load(), but it uses no engine. */
+DOPPIO_API doppio_status doppio_model_load_from(const doppio_source* source,
+                                                const doppio_model_options* options, doppio_model** model);
 DOPPIO_API void doppio_model_release(doppio_model* model);
 
 /* How many of a model's nodes have one operator. */
@@ -254,13 +290,40 @@ typedef struct doppio_operator_use {
   int is_supported;
 } doppio_operator_use;
 
-/* Each of the three lists gives NULL past its end; its entries live as long as the model. */
+/* Each of these lists gives NULL past its end; its entries live as long as the model. */
 DOPPIO_API size_t doppio_model_input_count(const doppio_model* model);
 DOPPIO_API const doppio_port* doppio_model_input(const doppio_model* model, size_t index);
 DOPPIO_API size_t doppio_model_output_count(const doppio_model* model);
 DOPPIO_API const doppio_port* doppio_model_output(const doppio_model* model, size_t index);
 DOPPIO_API size_t doppio_model_operator_count(const doppio_model* model);
 DOPPIO_API const doppio_operator_use* doppio_model_operator(const doppio_model* model, size_t index);
+/* The inputs that have an initialiser. They are weights, and not among the inputs above, but a run may give
+ * one a value by its name. The first run with each set of them loads the model again, without folding those.
+ */
+DOPPIO_API size_t doppio_model_default_count(const doppio_model* model);
+DOPPIO_API const doppio_port* doppio_model_default(const doppio_model* model, size_t index);
+
+typedef struct doppio_property {
+  doppio_string key;
+  doppio_string value;
+} doppio_property;
+
+/* What an ONNX file says about itself. A NUL follows each string. */
+typedef struct doppio_metadata {
+  doppio_string producer_name;
+  doppio_string producer_version;
+  doppio_string domain;
+  doppio_string description;
+  doppio_string graph_name;
+  doppio_string graph_description;
+  int64_t version;
+  const doppio_property* properties; /* Sorted by key. */
+  size_t property_count;
+} doppio_metadata;
+
+/* It lives as long as the model. */
+DOPPIO_API const doppio_metadata* doppio_model_metadata(const doppio_model* model);
+
 /* How many one run uses. */
 DOPPIO_API int doppio_model_threads(const doppio_model* model);
 /* "cpu", "cuda:0". */
@@ -281,6 +344,7 @@ typedef struct doppio_step {
   const char* shapes; /* Such as "float32[1,128,768], float32[768,768] -> float32[1,128,768]". */
   double start_us;    /* Since the run began. */
   double duration_us;
+  int is_reference; /* Not zero: the operator has no tuned kernel for this case. */
 } doppio_step;
 
 typedef struct doppio_run_options {
@@ -295,12 +359,10 @@ typedef struct doppio_run_options {
    * kernels. */
   void* stream;
   int outputs_on_device; /* Not zero: new tensors of numbers are made on the model's device. */
+  /* With any, a run computes only these, and needs only the inputs that they depend on. */
+  const char* const* output_names;
+  size_t output_name_count;
 } doppio_run_options;
-
-typedef struct doppio_input {
-  const char* name; /* NULL: the model's input at this entry's position. */
-  const doppio_tensor* tensor;
-} doppio_input;
 
 /* The inputs of one run. */
 typedef struct doppio_sample {
@@ -314,9 +376,10 @@ typedef struct doppio_sample {
 DOPPIO_API doppio_status doppio_model_load_inputs(const doppio_model* model, const char* path,
                                                   uint64_t memory_limit, doppio_tensor** inputs);
 
-/* Runs the model. `outputs` has an entry for each of the model's outputs, in order. A NULL entry receives a
- * new tensor, which outlives the model. Any other is written in place: it must have the result's type and
- * shape, and overlap no input or other output. `options` may be NULL. */
+/* Runs the model. `outputs` has an entry for each of the model's outputs, or of the options' output_names, in
+ * order. A NULL entry receives a new tensor, which outlives the model. Any other is written in place: it must
+ * have the result's type and shape, and overlap no other output. It may have exactly an input's memory, as a
+ * cache does that is both the past and the present, but no other overlap with one. `options` may be NULL. */
 DOPPIO_API doppio_status doppio_model_run(const doppio_model* model, const doppio_input* inputs,
                                           size_t input_count, doppio_tensor** outputs, size_t output_count,
                                           const doppio_run_options* options);

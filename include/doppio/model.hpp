@@ -7,6 +7,7 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -42,6 +43,28 @@ struct RunOptions {
   std::function<void(const Step&)> observe = nullptr;
   void* stream = nullptr;
   bool outputs_on_device = false;
+  std::vector<std::string> outputs = {};  // The only ones to compute, in this order. Empty: all.
+};
+
+// See doppio_source. The bytes need only last until the model is loaded.
+struct Source {
+  std::string path = {};
+  std::string_view data = {};
+  std::map<std::string, std::string_view> files = {};
+  std::string folder = {};
+  Tensors weights = {};
+};
+
+// See doppio_metadata.
+struct Metadata {
+  std::string producer_name;
+  std::string producer_version;
+  std::string domain;
+  std::string description;
+  std::string graph_name;
+  std::string graph_description;
+  std::int64_t version;
+  std::map<std::string, std::string> properties;
 };
 
 namespace detail {
@@ -73,6 +96,13 @@ inline doppio_run_options to_c(const RunOptions& options) {
   if (options.observe) {
     raw.observe = [](void* user, const Step* step) { static_cast<const RunOptions*>(user)->observe(*step); };
   }
+  return raw;
+}
+
+// The result points into `tensors`.
+inline std::vector<doppio_input> to_c(const Tensors& tensors) {
+  std::vector<doppio_input> raw;
+  for (const Tensors::Entry& entry : tensors) raw.push_back({entry.name.c_str(), entry.tensor.handle()});
   return raw;
 }
 
@@ -125,8 +155,7 @@ class RawSamples {
  public:
   explicit RawSamples(const std::vector<Tensors>& samples) {
     for (const Tensors& sample : samples) {
-      std::vector<doppio_input>& list = inputs_.emplace_back();
-      for (const Tensors::Entry& entry : sample) list.push_back({entry.name.c_str(), entry.tensor.handle()});
+      const std::vector<doppio_input>& list = inputs_.emplace_back(to_c(sample));
       samples_.push_back({list.data(), list.size()});
     }
   }
@@ -147,19 +176,40 @@ class Model {
  public:
   // An ONNX file or an engine; see doppio_model_load().
   static Model load(const std::string& path, const ModelOptions& options = {}) {
-    Model model;
-    model.options_ = std::make_shared<detail::RawModelOptions>(options);
+    return open(doppio_model_load, path.c_str(), options);
+  }
 
-    doppio_model* handle = nullptr;
-    detail::check(doppio_model_load(path.c_str(), model.options_->get(), &handle));
-    model.handle_.reset(handle, doppio_model_release);
-    return model;
+  // An ONNX model with parts in memory; see doppio_model_load_from().
+  static Model load_from(const Source& source, const ModelOptions& options = {}) {
+    std::vector<doppio_data_file> files;
+    for (const auto& [location, bytes] : source.files)
+      files.push_back({location.c_str(), bytes.data(), bytes.size()});
+    const std::vector<doppio_input> weights = detail::to_c(source.weights);
+    const auto or_null = [](const std::string& text) { return text.empty() ? nullptr : text.c_str(); };
+    const doppio_source raw = {
+        sizeof raw,   or_null(source.path),   source.data.data(), source.data.size(), files.data(),
+        files.size(), or_null(source.folder), weights.data(),     weights.size()};
+    return open(doppio_model_load_from, &raw, options);
   }
 
   // The entries of these lists live as long as the model.
   std::vector<const Port*> inputs() const { return list(doppio_model_input); }
   std::vector<const Port*> outputs() const { return list(doppio_model_output); }
   std::vector<const OperatorUse*> operators() const { return list(doppio_model_operator); }
+
+  // The inputs that have an initialiser; see doppio_model_default().
+  std::vector<const Port*> defaults() const { return list(doppio_model_default); }
+
+  Metadata metadata() const {
+    const doppio_metadata& raw = *doppio_model_metadata(handle());
+    const auto copy = [](const doppio_string& text) { return std::string(text.data, text.size); };
+    Metadata result = {
+        copy(raw.producer_name), copy(raw.producer_version),  copy(raw.domain), copy(raw.description),
+        copy(raw.graph_name),    copy(raw.graph_description), raw.version,      {}};
+    for (std::size_t index = 0; index < raw.property_count; ++index)
+      result.properties[copy(raw.properties[index].key)] = copy(raw.properties[index].value);
+    return result;
+  }
 
   int threads() const { return doppio_model_threads(handle()); }
   std::string device() const { return doppio_model_device(handle()); }
@@ -187,23 +237,23 @@ class Model {
 
   // Returns new tensors, which outlive the model.
   Tensors run(const Tensors& inputs, const RunOptions& options = {}) const {
-    const std::size_t count = doppio_model_output_count(handle());
+    const std::size_t count = output_count(options);
     detail::CallArray<doppio_tensor*> handles(count);
     call(inputs, handles.data(), count, options);
 
     Tensors results;
     for (std::size_t index = 0; index < count; ++index) {
-      results.add(doppio_model_output(handle(), index)->name, Tensor(handles.data()[index]));
+      results.add(output_name(options, index), Tensor(handles.data()[index]));
     }
     return results;
   }
 
-  // Writes into `outputs`, which holds a tensor of the right type and shape for each of the model's.
+  // Writes into `outputs`, which holds a tensor of the right type and shape for each one that is computed.
   void run_into(const Tensors& inputs, const Tensors& outputs, const RunOptions& options = {}) const {
-    const std::size_t count = doppio_model_output_count(handle());
+    const std::size_t count = output_count(options);
     detail::CallArray<doppio_tensor*> handles(count);
     for (std::size_t index = 0; index < count; ++index) {
-      const char* name = doppio_model_output(handle(), index)->name;
+      const char* name = output_name(options, index);
       handles.data()[index] = outputs[name].handle();
       if (handles.data()[index] == nullptr) {
         throw Error(DOPPIO_ERROR_INVALID_ARGUMENT, std::string("output \"") + name + "\" has no tensor");
@@ -214,13 +264,33 @@ class Model {
 
   // Throws unless the rows of such inputs are proved independent; see doppio_model_check_rows().
   void check_rows(const Tensors& inputs) const {
-    std::vector<doppio_input> raw;
-    for (const Tensors::Entry& entry : inputs) raw.push_back({entry.name.c_str(), entry.tensor.handle()});
+    const std::vector<doppio_input> raw = detail::to_c(inputs);
     detail::check(doppio_model_check_rows(handle(), raw.data(), raw.size()));
   }
 
  private:
   Model() = default;
+
+  template <typename Origin>
+  static Model open(doppio_status (*load)(const Origin*, const doppio_model_options*, doppio_model**),
+                    const Origin* origin, const ModelOptions& options) {
+    Model model;
+    model.options_ = std::make_shared<detail::RawModelOptions>(options);
+
+    doppio_model* handle = nullptr;
+    detail::check(load(origin, model.options_->get(), &handle));
+    model.handle_.reset(handle, doppio_model_release);
+    return model;
+  }
+
+  std::size_t output_count(const RunOptions& options) const {
+    return options.outputs.empty() ? doppio_model_output_count(handle()) : options.outputs.size();
+  }
+
+  const char* output_name(const RunOptions& options, std::size_t index) const {
+    return options.outputs.empty() ? doppio_model_output(handle(), index)->name
+                                   : options.outputs[index].c_str();
+  }
 
   template <typename Entry>
   std::vector<const Entry*> list(const Entry* (*entry_at)(const doppio_model*, std::size_t)) const {
@@ -235,7 +305,13 @@ class Model {
     doppio_input* next = raw_inputs.data();
     for (const Tensors::Entry& entry : inputs) *next++ = {entry.name.c_str(), entry.tensor.handle()};
 
-    const doppio_run_options raw = detail::to_c(options);
+    detail::CallArray<const char*> names(options.outputs.size());
+    for (std::size_t index = 0; index < options.outputs.size(); ++index)
+      names.data()[index] = options.outputs[index].c_str();
+
+    doppio_run_options raw = detail::to_c(options);
+    raw.output_names = names.data();
+    raw.output_name_count = options.outputs.size();
     detail::check(doppio_model_run(handle(), raw_inputs.data(), inputs.size(), outputs, count, &raw));
   }
 

@@ -79,6 +79,11 @@ class Tensor {
     return make(doppio_tensor_create_sequence, handles.data(), handles.size());
   }
 
+  // It shares the memory of the two vectors.
+  static Tensor map(const Tensor& keys, const Tensor& values) {
+    return make(doppio_tensor_create_map, keys.handle(), values.handle());
+  }
+
   // An empty optional.
   static Tensor none() { return zeros(DOPPIO_NONE, {0}); }
 
@@ -109,8 +114,18 @@ class Tensor {
     return {element->data, element->size};
   }
 
-  // One tensor of a sequence.
+  // One item of a sequence.
   Tensor item(std::size_t index) const { return make(doppio_tensor_item, handle(), index); }
+
+  // The two vectors of a map.
+  Tensor keys() const {
+    expect(DOPPIO_MAP);
+    return item(0);
+  }
+  Tensor values() const {
+    expect(DOPPIO_MAP);
+    return item(1);
+  }
 
   // A copy with another numeric type; throws if a value would change by more than rounding.
   Tensor convert(DType dtype) const { return make(doppio_tensor_convert, handle(), dtype); }

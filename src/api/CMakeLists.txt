@@ -43,6 +43,7 @@ add_library(doppio
   modules.cc
   network.cc
   options.cc
+  overrides.cc
   preprocessor.cc
   quantize.cc
   run.cc

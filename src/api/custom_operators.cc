@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "api/image_decoder.h"
+
 struct doppio_call {
   const doppio::DynamicCall& call;
   doppio::Tensors outputs;
@@ -46,6 +48,7 @@ class ExtendedBackend final : public Backend {
   Kernel bind(const Binding& binding) const override { return cpu_->bind(binding); }
 
   DynamicKernel find_dynamic(const Node& node) const override {
+    if (node.is("ImageDecoder")) return run_image_decoder;
     const bool is_custom = std::find(schemas_.begin(), schemas_.end(), node.schema) != schemas_.end();
     return is_custom ? run_operator : cpu_->find_dynamic(node);
   }
@@ -108,7 +111,6 @@ std::vector<const Schema*> CustomOperators::schemas() const {
 }
 
 std::unique_ptr<Backend> CustomOperators::add_to(std::unique_ptr<Backend> cpu) const {
-  if (operators_.empty()) return cpu;
   return std::make_unique<ExtendedBackend>(std::move(cpu), schemas());
 }
 

@@ -2,6 +2,7 @@
 #include "api/media.h"
 
 #include "api/handles.h"
+#include "api/image_decoder.h"
 #include "api/modules.h"
 #include "core/build_hints.h"
 #include "core/fork.h"
@@ -46,7 +47,8 @@ const media::StreamModule& ffmpeg_for(const std::string& path) {
   return ffmpeg_for(MappedFile::open(path)->bytes(), "audio or video");
 }
 
-Tensor decode_image(Bytes bytes, media::MemoryLimit limit) {
+// As it is stored, it is neither turned upright nor laid on white.
+Tensor decode_image(Bytes bytes, media::MemoryLimit limit, bool is_as_stored = false) {
   if (const std::string_view found = recognize(bytes); !found.empty() && !media::is_image_file(bytes)) {
     fail(Fault::kInvalidFile, "expected an image, but this is {}", found);
   }
@@ -59,8 +61,10 @@ Tensor decode_image(Bytes bytes, media::MemoryLimit limit) {
   const auto [extent, pixel_bytes] = media::read_image_header(bytes);
   limit.check_image(extent.height, extent.width, std::max(pixel_bytes, media::kColors));
   const std::optional<std::string> stripped = media::without_png_profile(bytes);
-  const Tensor stored = module.decode(stripped ? bytes_of(*stripped) : bytes, media::read_pixel_hints(bytes));
-  return media::turn_upright(stored, orientation);
+  media::PixelHints hints = media::read_pixel_hints(bytes);
+  hints.ignores_alpha = is_as_stored;
+  const Tensor stored = module.decode(stripped ? bytes_of(*stripped) : bytes, hints);
+  return is_as_stored ? stored : media::turn_upright(stored, orientation);
 }
 
 const Tensor& image_of(const doppio_tensor* image) {
@@ -74,6 +78,24 @@ media::StreamSource source_of(const char* path, const doppio_stream_options* opt
 }
 
 }  // namespace
+
+Tensors run_image_decoder(const DynamicCall& call) {
+  enum { kRgb, kBgr, kGrey };
+  const int format = call.attributes().choice("pixel_format", {"RGB", "BGR", "Grayscale"});
+  const Tensor& file = call.input(0);
+  if (file.dtype() != DType::kUint8) reject("the file must be uint8");
+  Tensor image = decode_image({file.bytes(), file.byte_count()}, {call.memory_limit}, true);
+  if (format == kRgb) return {image};
+
+  if (format == kGrey) image = media::to_grey(image);
+  const int64_t channels = format == kGrey ? 1 : media::kColors;
+  const Tensor result = call.allocate(DType::kUint8, {image.shape()[0], image.shape()[1], channels});
+  for (int64_t pixel = 0; pixel < image.size() / media::kColors; ++pixel) {
+    const std::byte* colors = image.bytes() + pixel * media::kColors;
+    std::reverse_copy(colors, colors + channels, result.bytes() + pixel * channels);
+  }
+  return {result};
+}
 
 media::Notice notice_of(void (*notice)(void*, const char*), void* user, const std::string& subject) {
   return [=](const std::string& message) {

@@ -18,6 +18,28 @@ constexpr uint32_t kDefaultNesting = 32;
 // Each level takes a few frames of the caller's stack, at load and in a run.
 constexpr uint32_t kMostNesting = 256;
 
+std::shared_ptr<const MappedFile> copy_file(const void* data, size_t size) {
+  return MappedFile::copy_of(span_of(static_cast<const std::byte*>(data), size, "file's data"));
+}
+
+std::unique_ptr<doppio_model> load_source(const doppio_source& source, const doppio_model_options& given) {
+  if ((source.path != nullptr) == (source.data != nullptr)) reject("a source has either a path or data");
+  if (source.path != nullptr && source.folder != nullptr) reject("a source with a path takes no folder");
+  Loader loader(given);
+  for (const auto& [name, tensor] : span_of(source.weights, source.weight_count, "list of weights"))
+    loader.import.weights[&required(name, "weight's name")] =
+        copy_to(nullptr, required(tensor, "weight").value);
+
+  ModelFiles files;
+  for (const auto& [location, data, size] : span_of(source.files, source.file_count, "list of files"))
+    files[&required(location, "file's location")] = copy_file(data, size);
+  files[""] = source.path != nullptr ? MappedFile::open(source.path) : copy_file(source.data, source.size);
+  const std::string path = source.path != nullptr ? source.path : "";
+  const bool has_folder = source.folder != nullptr && *source.folder != '\0';
+  return loader.finish(path,
+                       import_onnx(files, loader.import, has_folder ? text("{}/", source.folder) : path));
+}
+
 }  // namespace
 
 Loader::Loader(const doppio_model_options& given)
@@ -35,6 +57,7 @@ std::unique_ptr<doppio_model> Loader::finish(const std::string& path, const Mode
                                              bool is_optimized) {
   auto model = std::make_unique<doppio_model>(path, file);
   model->custom_operators = std::move(custom);
+  model->overrides.emplace(file, options, import, *model->custom_operators);
   model->threads = options.threads;
   model->device = backend().name();
   bool is_supported = true;
@@ -82,6 +105,18 @@ doppio_status doppio_model_load(const char* path, const doppio_model_options* op
   return guard(body, path);
 }
 
+doppio_status doppio_model_load_from(const doppio_source* source, const doppio_model_options* options,
+                                     doppio_model** model) {
+  using namespace doppio::api;
+  const auto body = [&] {
+    doppio_model*& result = required(model, "result");
+    auto loaded = load_source(read_options(&required(source, "source")), read_options(options));
+    doppio::FileLedger::expect_inputs_unchanged();
+    result = loaded.release();
+  };
+  return guard(body, source != nullptr ? source->path : nullptr);
+}
+
 void doppio_model_release(doppio_model* model) { delete model; }
 
 doppio_status doppio_model_check_rows(const doppio_model* model, const doppio_input* inputs,
@@ -95,7 +130,7 @@ doppio_status doppio_model_check_rows(const doppio_model* model, const doppio_in
     const Session& session = *model->session;
     check_row_independence(session.graph(), tensors, load_time_folding(session.environment()).evaluate);
   };
-  return api::guard(body, model != nullptr ? model->path.c_str() : nullptr);
+  return api::guard(body, subject_of(model));
 }
 
 size_t doppio_model_input_count(const doppio_model* model) {
@@ -120,6 +155,18 @@ size_t doppio_model_operator_count(const doppio_model* model) {
 
 const doppio_operator_use* doppio_model_operator(const doppio_model* model, size_t index) {
   return index < doppio_model_operator_count(model) ? &model->operator_views[index] : nullptr;
+}
+
+size_t doppio_model_default_count(const doppio_model* model) {
+  return model != nullptr ? model->overrides->defaults().size() : 0;
+}
+
+const doppio_port* doppio_model_default(const doppio_model* model, size_t index) {
+  return model != nullptr ? model->overrides->defaults().view(index) : nullptr;
+}
+
+const doppio_metadata* doppio_model_metadata(const doppio_model* model) {
+  return model != nullptr ? model->metadata.get() : nullptr;
 }
 
 int doppio_model_threads(const doppio_model* model) { return model != nullptr ? model->threads : 0; }

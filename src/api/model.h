@@ -4,12 +4,16 @@
 #include <optional>
 
 #include "api/custom_operators.h"
-#include "api/signature.h"
-#include "runtime/session.h"
+#include "api/metadata.h"
+#include "api/overrides.h"
 
 struct doppio_model {
   doppio_model(std::string model_path, const doppio::ModelFile& file)
-      : path(std::move(model_path)), inputs(file.inputs), outputs(file.outputs), operators(file.operators) {}
+      : path(std::move(model_path)),
+        inputs(file.inputs),
+        outputs(file.outputs),
+        metadata(file.metadata),
+        operators(file.operators) {}
 
   // Fails, listing every unsupported operator, if there is any.
   void check_supported() const;
@@ -17,14 +21,21 @@ struct doppio_model {
   std::string path;
   doppio::api::Ports inputs;
   doppio::api::Ports outputs;
+  doppio::api::MetadataView metadata;
   std::vector<doppio::OperatorUse> operators;
   std::vector<doppio_operator_use> operator_views;
   int threads = 1;
   std::string device;
   std::string engine;  // Empty unless it runs an engine's plan.
   std::unique_ptr<doppio::api::CustomOperators> custom_operators;
+  std::optional<doppio::api::Overrides> overrides;
   std::optional<doppio::Session> session;  // Absent if an operator is unsupported.
 };
+
+// What its errors start with. Null for a model from memory.
+inline const char* subject_of(const doppio_model* model) {
+  return model != nullptr && !model->path.empty() ? model->path.c_str() : nullptr;
+}
 
 namespace doppio::api {
 

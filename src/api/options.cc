@@ -33,10 +33,10 @@ RunOptions resolve(const doppio_run_options& given) {
   options.observe = [&given](const StepReport& report) {
     const std::vector<const char*> inputs = c_strings(report.inputs);
     const std::vector<const char*> outputs = c_strings(report.outputs);
-    const doppio_step step = {report.node.c_str(),   report.op.c_str(), report.kernel.c_str(),
-                              report.device.c_str(), inputs.data(),     inputs.size(),
-                              outputs.data(),        outputs.size(),    report.shapes.c_str(),
-                              report.start_us,       report.duration_us};
+    const doppio_step step = {report.node.c_str(),   report.op.c_str(),  report.kernel.c_str(),
+                              report.device.c_str(), inputs.data(),      inputs.size(),
+                              outputs.data(),        outputs.size(),     report.shapes.c_str(),
+                              report.start_us,       report.duration_us, report.is_reference ? 1 : 0};
     given.observe(given.user, &step);
   };
   return options;

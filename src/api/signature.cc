@@ -18,8 +18,17 @@ Ports::Ports(const std::vector<Port>& ports) {
                   entry.shape.data(),
                   entry.dim_names.data(),
                   facts.is_optional ? 1 : 0,
-                  entry.description.c_str()};
+                  entry.description.c_str(),
+                  static_cast<doppio_dtype>(facts.item_dtype),
+                  static_cast<doppio_dtype>(port.key_dtype),
+                  static_cast<doppio_dtype>(port.value_dtype)};
+    positions_.emplace(entry.port.name, size() - 1);
   }
+}
+
+std::optional<size_t> Ports::find(std::string_view name) const {
+  const auto match = positions_.find(name);
+  return match != positions_.end() ? std::optional(match->second) : std::nullopt;
 }
 
 std::string Ports::list_names() const {
@@ -32,30 +41,33 @@ size_t Ports::position_of(const doppio_input& input, size_t index) const {
   // Most callers give the inputs in order.
   if (index < size() && (input.name == nullptr || entries_[index].port.name == input.name)) return index;
   if (input.name == nullptr) reject("too many inputs are given; the model's are: {}", list_names());
-  for (size_t position = 0; position < size(); ++position) {
-    if (entries_[position].port.name == input.name) return position;
-  }
+  if (const std::optional<size_t> position = find(input.name)) return *position;
   reject("there is no input \"{}\"; the model's inputs are: {}", input.name, list_names());
 }
 
-void Ports::match(std::span<const doppio_input> given, std::span<Tensor> tensors) const {
+void Ports::match(std::span<const doppio_input> given, std::span<Tensor> tensors,
+                  FunctionRef<bool(size_t)> may_be_missing) const {
   for (size_t index = 0; index < given.size(); ++index) {
     const size_t position = position_of(given[index], index);
     const Entry& entry = entries_[position];
     const doppio_tensor* tensor = given[index].tensor;
     if (tensors[position]) reject("input \"{}\" is given twice", entry.port.name);
     if (tensor == nullptr) continue;
-    if (!suits(entry.port.facts, tensor->value)) {
+    // Programs give a scalar as a list of one, which ONNX Runtime takes.
+    const bool is_scalar =
+        entry.port.facts.rank() == 0 && tensor->value.rank() > 0 && tensor->value.size() == 1;
+    const Tensor value = is_scalar ? tensor->value.reshaped({}) : tensor->value;
+    if (!suits(entry.port, value)) {
       reject("input \"{}\" must be {}, but {} is {}", entry.port.name, entry.description,
              tensor->origin.empty() ? "the tensor" : tensor->origin, describe(tensor->value));
     }
-    tensors[position] = tensor->value;
+    tensors[position] = value;
   }
 
   for (size_t position = 0; position < size(); ++position) {
     const Entry& entry = entries_[position];
     if (tensors[position]) continue;
-    if (!entry.port.facts.is_optional)
+    if (!entry.port.facts.is_optional && !may_be_missing(position))
       reject("input \"{}\" ({}) is missing", entry.port.name, entry.description);
     tensors[position] = Tensor::none();
   }

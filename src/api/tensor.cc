@@ -10,7 +10,7 @@
 namespace doppio::api {
 namespace {
 
-static_assert(static_cast<int>(DType::kInt2) == DOPPIO_INT2 && static_cast<int>(DType::kNone) == DOPPIO_NONE);
+static_assert(static_cast<int>(DType::kInt2) == DOPPIO_INT2 && static_cast<int>(DType::kMap) == DOPPIO_MAP);
 static_assert(sizeof(StringView) == sizeof(doppio_string));
 
 Shape read_shape(const int64_t* shape, size_t rank) {
@@ -121,12 +121,23 @@ doppio_status doppio_tensor_create_sequence(const doppio_tensor* const* items, s
     doppio::Tensors values;
     for (size_t index = 0; index < count; ++index) {
       const Tensor& item = required((&required(items, "list of items"))[index], "item").value;
-      if (bit_count(item.dtype()) == 0 || item.dtype() != items[0]->value.dtype()) {
+      if ((bit_count(item.dtype()) == 0 && item.dtype() != DType::kMap) ||
+          item.dtype() != items[0]->value.dtype()) {
         doppio::reject("a sequence holds tensors of one type, but item {} is {}", index, describe(item));
       }
       values.push_back(on_host(item).aligned());
     }
     return {Tensor::sequence(values)};
+  });
+}
+
+doppio_status doppio_tensor_create_map(const doppio_tensor* keys, const doppio_tensor* values,
+                                       doppio_tensor** map) {
+  return create(map, [&]() -> doppio_tensor {
+    const Tensor pairs = Tensor::from_pairs(on_host(required(keys, "vector of keys").value).aligned(),
+                                            on_host(required(values, "vector of values").value).aligned());
+    expect_distinct_keys(pairs.keys());
+    return {pairs};
   });
 }
 
@@ -178,7 +189,12 @@ const char* doppio_tensor_device(const doppio_tensor* tensor) {
 
 doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index, doppio_tensor** item) {
   return create(item, [&]() -> doppio_tensor {
-    const std::span<const Tensor> items = required(sequence, "sequence").value.items();
+    const Tensor& whole = required(sequence, "sequence").value;
+    if (whole.dtype() == DType::kMap) {
+      if (index > 1) doppio::reject("a map has no item {}: 0 is its keys, and 1 its values", index);
+      return {index == 0 ? whole.keys() : whole.values()};
+    }
+    const std::span<const Tensor> items = whole.items();
     if (index >= items.size()) doppio::reject("a sequence of {} has no item {}", items.size(), index);
     return {items[index]};
   });

@@ -49,6 +49,7 @@ constexpr Description kElementTypes[] = {
 Description description_of(DType dtype) {
   if (dtype == DType::kSequence) return {"sequence", 0, Kind::kOther};
   if (dtype == DType::kNone) return {"none", 0, Kind::kOther};
+  if (dtype == DType::kMap) return {"map", 0, Kind::kOther};
   const auto index = static_cast<size_t>(dtype);
   return kElementTypes[index < std::size(kElementTypes) ? index : 0];
 }

@@ -36,8 +36,9 @@ enum class DType : int {
   kFloat8E8m0,
   kUint2,
   kInt2,
-  kSequence = 1000,  // A list of tensors.
+  kSequence = 1000,  // A list of tensors, or of maps.
   kNone,             // An empty optional; a full one is the value that it holds.
+  kMap,              // A vector of keys, and one of their values.
 };
 
 // Fails on a number that is no element type.
@@ -53,9 +54,7 @@ bool is_signed(DType dtype);
 size_t element_size(DType dtype);
 
 // Whether values own other objects, and so cannot live in an arena.
-constexpr bool is_boxed(DType dtype) {
-  return dtype == DType::kString || dtype == DType::kSequence || dtype == DType::kNone;
-}
+constexpr bool is_boxed(DType dtype) { return dtype == DType::kString || dtype >= DType::kSequence; }
 
 template <typename T>
 constexpr DType dtype_of() {

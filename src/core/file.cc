@@ -83,6 +83,14 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
   return within(result, result.whole_);
 }
 
+std::shared_ptr<const MappedFile> MappedFile::copy_of(Bytes contents) {
+  const std::shared_ptr<std::byte> copy = allocate_bytes(contents.size());
+  std::copy(contents.begin(), contents.end(), copy.get());
+  MappedFile result;
+  result.memory_ = copy;
+  return within(result, result.whole_ = {copy.get(), contents.size()});
+}
+
 std::shared_ptr<const MappedFile> MappedFile::within(const MappedFile& whole, Bytes range,
                                                      std::shared_ptr<const RangeCheck> check) {
   const auto part = std::make_shared<MappedFile>(whole);

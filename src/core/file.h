@@ -35,6 +35,9 @@ class MappedFile {
   // Its errors do not name the path: the caller knows best how to. The file joins the FileLedger's inputs.
   static std::shared_ptr<const MappedFile> open(const std::string& path);
 
+  // A file that is only a copy of `contents`.
+  static std::shared_ptr<const MappedFile> copy_of(Bytes contents);
+
   // A file that is stored inside another, at `range` of its bytes.
   static std::shared_ptr<const MappedFile> within(const MappedFile& whole, Bytes range,
                                                   std::shared_ptr<const RangeCheck> check = nullptr);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <unordered_set>
 
 #include "core/convert.h"
 #include "core/error.h"
@@ -32,6 +33,11 @@ struct SequenceStorage {
   Tensors slots;
   std::vector<uint64_t> footprints;  // Of each start.
   std::atomic<size_t> used = 0;
+};
+
+struct MapStorage {
+  Tensor keys;
+  Tensor values;
 };
 
 struct DeferredStorage {
@@ -166,6 +172,27 @@ Tensor Tensor::sequence(const std::vector<Tensor>& items) {
 
 Tensor Tensor::none() { return wrap(DType::kNone, {0}, nullptr); }
 
+Tensor Tensor::from_pairs(Tensor keys, Tensor values) {
+  const bool has_keys = keys.dtype() == DType::kInt64 || keys.dtype() == DType::kString;
+  if (!has_keys || bit_count(values.dtype()) < 8 || keys.rank() != 1 || values.shape() != keys.shape()) {
+    reject("a map needs a vector of int64 or string keys and as many values, not {} and {}", describe(keys),
+           describe(values));
+  }
+  Shape shape = keys.shape();
+  return wrap(DType::kMap, std::move(shape), nullptr,
+              std::make_shared<MapStorage>(MapStorage{std::move(keys), std::move(values)}));
+}
+
+const Tensor& Tensor::keys() const {
+  expect_dtype(DType::kMap);
+  return static_cast<const MapStorage*>(state_->owner.get())->keys;
+}
+
+const Tensor& Tensor::values() const {
+  expect_dtype(DType::kMap);
+  return static_cast<const MapStorage*>(state_->owner.get())->values;
+}
+
 std::string_view Tensor::string(int64_t index) const {
   expect_dtype(DType::kString);
   const StringView* view = reinterpret_cast<const StringView* const*>(bytes())[index];
@@ -192,6 +219,7 @@ Tensor Tensor::appended(Tensor item) const {
 uint64_t Tensor::footprint() const {
   if (dtype() == DType::kSequence)
     return static_cast<const SequenceStorage*>(state_->owner.get())->footprints[size()];
+  if (dtype() == DType::kMap) return keys().footprint() + values().footprint();
   if (dtype() != DType::kString) return byte_count();
   uint64_t bytes = 0;
   for (int64_t index = 0; index < size(); ++index) bytes += kBytesPerString + string(index).size();
@@ -208,7 +236,7 @@ std::vector<float> Tensor::to_floats() const { return to_vector<float>(*this); }
 std::vector<double> Tensor::to_doubles() const { return to_vector<double>(*this); }
 
 Tensor Tensor::reshaped(Shape shape) const {
-  if (dtype() == DType::kSequence || dtype() == DType::kNone) return *this;
+  if (bit_count(dtype()) == 0) return *this;
   expect_size(static_cast<size_t>(element_count(shape)));
   State state = *state_;
   state.shape = std::move(shape);
@@ -227,6 +255,7 @@ Tensor Tensor::reinterpreted(DType dtype, Shape shape) const {
 
 Tensor Tensor::clone() const {
   if (dtype() == DType::kNone) return *this;
+  if (dtype() == DType::kMap) return from_pairs(keys().clone(), values().clone());
   if (dtype() == DType::kSequence) {
     Tensors copies;
     for (const Tensor& item : items()) copies.push_back(item.clone());
@@ -285,11 +314,22 @@ std::string describe(const Tensor& tensor) {
   return describe(tensor.dtype(), tensor.shape());
 }
 
+void expect_distinct_keys(const Tensor& keys) {
+  std::unordered_set<std::string> seen;
+  for (int64_t index = 0; index < keys.size(); ++index) {
+    const std::string key = keys.dtype() == DType::kString ? text("\"{}\"", keys.string(index))
+                                                           : std::to_string(keys.data<int64_t>()[index]);
+    if (!seen.insert(key).second) reject("the key {:.100} is given twice", key);
+  }
+}
+
 bool is_identical(const Tensor& left, const Tensor& right) {
   if (left.dtype() != right.dtype() || left.shape() != right.shape()) return false;
   if (left.dtype() == DType::kSequence) {
     return std::equal(left.items().begin(), left.items().end(), right.items().begin(), is_identical);
   }
+  if (left.dtype() == DType::kMap)
+    return is_identical(left.keys(), right.keys()) && is_identical(left.values(), right.values());
   if (left.dtype() == DType::kString) {
     for (int64_t index = 0; index < left.size(); ++index) {
       if (left.string(index) != right.string(index)) return false;

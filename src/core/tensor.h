@@ -74,6 +74,9 @@ class Tensor {
   static Tensor sequence(const std::vector<Tensor>& items);
   static Tensor none();
 
+  // A map. Its keys are int64 or strings; the caller sees to it that none is repeated.
+  static Tensor from_pairs(Tensor keys, Tensor values);
+
   explicit operator bool() const { return state_ != nullptr; }
 
   DType dtype() const { return state_->dtype; }
@@ -97,6 +100,8 @@ class Tensor {
 
   std::string_view string(int64_t index) const;
   std::span<const Tensor> items() const;
+  const Tensor& keys() const;
+  const Tensor& values() const;
 
   // A sequence with one more item at its end. A chain of these takes linear time.
   Tensor appended(Tensor item) const;
@@ -163,6 +168,9 @@ using Tensors = std::vector<Tensor>;
 
 // "float32[1,3,224,224]".
 std::string describe(const Tensor& tensor);
+
+// Rejects keys for a map, if one of them is repeated.
+void expect_distinct_keys(const Tensor& keys);
 
 // Whether two tensors have the same type, shape and bits.
 bool is_identical(const Tensor& left, const Tensor& right);

@@ -59,6 +59,17 @@ Description decode(std::string_view bytes) {
   return description;
 }
 
+void write_metadata(Writer& records, const ModelMetadata& metadata) {
+  records.text(metadata.producer_name).text(metadata.producer_version).text(metadata.domain);
+  records.text(metadata.description).text(metadata.graph_name).text(metadata.graph_description);
+  write_texts(records.number(metadata.version), metadata.properties);
+}
+
+ModelMetadata read_metadata(Reader& records) {
+  return {records.text(), records.text(), records.text(),   records.text(),
+          records.text(), records.text(), records.number(), read_texts(records)};
+}
+
 void write_findings(Writer& records, const Tuning::Findings& findings) {
   records.list(findings.choices, [&](const auto& kind) {
     records.text(kind.first).list(kind.second, [&](const auto& sized) {
@@ -108,6 +119,8 @@ void save(const std::string& path, const Description& description, const ModelFi
   GraphWriter graphs(plan, file.files);
   plan.list(file.inputs, [&](const Port& port) { graphs.write(port); });
   plan.list(file.outputs, [&](const Port& port) { graphs.write(port); });
+  plan.list(file.defaults, [&](const Port& port) { graphs.write(port); });
+  write_metadata(plan, file.metadata);
   plan.list(file.operators, [&](const OperatorUse& use) { plan.text(use.name).number(use.count); });
   graphs.write(session.graph());
   write_findings(plan, session.environment().tuning().findings());
@@ -162,12 +175,14 @@ ModelFile Engine::import(const ImportOptions& options) const {
 
 StoredPlan Engine::read_plan(const ImportOptions& options) const {
   Reader records(container_.read(kPlan));
-  GraphReader graphs(records, map_files(&Container::map_with_checksums),
-                     container_.map_with_checksums(kWeights), options);
   StoredPlan plan;
   ModelFile& file = plan.file;
+  file.files = map_files(&Container::map_with_checksums);
+  GraphReader graphs(records, file.files, container_.map_with_checksums(kWeights), options);
   records.list([&] { file.inputs.push_back(graphs.port()); });
   records.list([&] { file.outputs.push_back(graphs.port()); });
+  records.list([&] { file.defaults.push_back(graphs.port()); });
+  file.metadata = read_metadata(records);
   records.list([&] { file.operators.push_back({records.text(), records.number<size_t>()}); });
   file.graph = graphs.graph();
   if (file.graph->inputs().size() != file.inputs.size() ||

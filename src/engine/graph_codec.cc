@@ -32,7 +32,7 @@ constexpr size_t kind_of() {
 
 DType dtype_from(int64_t number) {
   const auto dtype = static_cast<DType>(number);
-  const bool is_special = dtype == DType::kUndefined || dtype == DType::kSequence || dtype == DType::kNone;
+  const bool is_special = dtype == DType::kUndefined || (dtype >= DType::kSequence && dtype <= DType::kMap);
   return is_special ? dtype : dtype_from_onnx(number);
 }
 
@@ -84,6 +84,7 @@ void GraphWriter::write(const Port& port) {
   records_.text(port.name);
   write(port.facts);
   records_.list(port.dim_names, [&](const std::string& name) { records_.text(name); });
+  records_.number(port.key_dtype).number(port.value_dtype);
 }
 
 void GraphWriter::write(const Attribute& attribute) {
@@ -158,6 +159,7 @@ Tensor GraphReader::tensor(bool is_verified_later) {
   const DType dtype = dtype_from(records_.number());
   if (dtype == DType::kUndefined) return {};
   if (dtype == DType::kNone) return Tensor::none();
+  if (dtype == DType::kMap) fail_malformed();  // No constant is one.
   if (dtype == DType::kSequence) {
     Tensors items;
     records_.list([&] {
@@ -202,6 +204,8 @@ Port GraphReader::port() {
   Port port = {records_.text(), facts(), {}};
   records_.list([&] { port.dim_names.push_back(records_.text()); });
   if (std::ssize(port.dim_names) < port.facts.rank()) fail_malformed();
+  port.key_dtype = dtype_from(records_.number());
+  port.value_dtype = dtype_from(records_.number());
   return port;
 }
 

@@ -17,11 +17,20 @@ bool suits(const Facts& facts, const Tensor& tensor) {
                     agrees);
 }
 
+bool suits(const Port& port, const Tensor& tensor) {
+  return suits(port.facts, tensor) &&
+         (tensor.dtype() != DType::kMap || port.facts.dtype != DType::kMap ||
+          (tensor.keys().dtype() == port.key_dtype && tensor.values().dtype() == port.value_dtype));
+}
+
 std::string describe(const Port& port) {
   const Facts& facts = port.facts;
   std::string result = facts.is_optional ? "optional " : "";
   result += facts.dtype != DType::kUndefined ? name_of(facts.dtype) : "any type";
-  if (facts.item_dtype != DType::kUndefined) result += text(" of {}", name_of(facts.item_dtype));
+  if (facts.dtype == DType::kSequence && facts.item_dtype != DType::kUndefined)
+    result += text(" of {}", name_of(facts.item_dtype));
+  if (port.key_dtype != DType::kUndefined)
+    result += text(" from {} to {}", name_of(port.key_dtype), name_of(port.value_dtype));
   if (!facts.shape) return result;
 
   result += '[';

@@ -19,6 +19,7 @@ Orientation read_orientation(Bytes file);
 struct PixelHints {
   bool is_tiff_with_straight_alpha;
   int white;  // 0 if it is their type's largest value.
+  bool ignores_alpha = false;
 };
 
 PixelHints read_pixel_hints(Bytes file);

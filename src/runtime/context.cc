@@ -140,6 +140,7 @@ void Context::observe_step(const Step& step, Stream* stream) {
   description.node = step.node != nullptr ? step.node->name : std::string();
   description.op = step.node != nullptr ? step.node->op() : "Copy";
   description.kernel = step.kernel.name;
+  description.is_reference = step.kernel.is_reference;
   description.device = step.backend->name();
   for (size_t index = 0; index < step.types.size(); ++index) {
     const Operand& type = step.types[index];
@@ -163,6 +164,7 @@ Tensors Context::execute(const Node& node, const Tensors& inputs, FunctionRef<Te
   description.node = node.name;
   description.op = node.op();
   description.kernel = "unplanned";
+  description.is_reference = !node.schema->has(kControlFlow);
   description.device = environment_.cpu().name();
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Value* input = node.inputs[index];

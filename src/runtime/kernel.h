@@ -159,6 +159,15 @@ struct Kernel {
   // The weights that it streams from the host, in order.
   std::vector<std::shared_ptr<const Transfer>> transfers = {};
 
+  // Outputs that it also writes rightly, and sooner, if a caller gives them an input's memory.
+  struct Update {
+    size_t input;
+    size_t output;
+  };
+  std::vector<Update> updates_in_place = {};
+
+  bool is_reference = false;  // Whether it is written to be plainly right, and not to be fast.
+
   explicit operator bool() const { return run != nullptr || is_fusible; }
 };
 

@@ -37,6 +37,7 @@ struct StepReport {
   std::string shapes;
   double start_us = 0;
   double duration_us = 0;
+  bool is_reference = false;
 };
 
 struct RunOptions {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/environment.h"
@@ -31,7 +32,13 @@ struct Step {
   std::vector<const std::string*> names;  // Null for a constant.
 };
 
+// What planning made of a node. The next plan takes it over if the node's inputs have not changed.
+struct Decision;
+using Decisions = std::unordered_map<const Node*, std::shared_ptr<const Decision>>;
+
 struct Plan {
+  static constexpr size_t kNoInput = SIZE_MAX;
+
   std::vector<Step> steps;
   std::vector<Operand> outputs;
   std::vector<bool>
@@ -44,8 +51,12 @@ struct Plan {
   std::shared_ptr<const void> identity =
       std::make_shared<char>();                       // For others to see when the plan is gone.
   std::vector<std::shared_ptr<const void>> retained;  // The constants and expansions that steps point into.
+  std::vector<size_t> shared_inputs;                  // For each output, the input whose memory it may have.
+  Decisions decisions;
 };
 
-Plan make_plan(const Environment& environment, const Stage& stage, std::span<const Tensor> inputs);
+// `earlier` is null, or another plan of this stage.
+Plan make_plan(const Environment& environment, const Stage& stage, std::span<const Tensor> inputs,
+               const Plan* earlier);
 
 }  // namespace doppio

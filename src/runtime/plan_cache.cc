@@ -25,6 +25,7 @@ void write_key(const Stage& stage, std::span<const Tensor> inputs, Integers& key
 std::shared_ptr<const Plan> PlanCache::find_or_make(const Environment& environment, const Stage& stage,
                                                     std::span<const Tensor> inputs, Integers& key) {
   write_key(stage, inputs, key);
+  std::shared_ptr<const Plan> latest;
   {
     const std::lock_guard lock(mutex_);
     for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
@@ -32,10 +33,11 @@ std::shared_ptr<const Plan> PlanCache::find_or_make(const Environment& environme
       std::rotate(entries_.begin(), entry, entry + 1);
       return entries_.front().plan;
     }
+    if (!entries_.empty()) latest = entries_.front().plan;
   }
 
   // Planning does not hold the lock, so it never stalls a run whose plan is ready.
-  auto plan = std::make_shared<const Plan>(make_plan(environment, stage, inputs));
+  auto plan = std::make_shared<const Plan>(make_plan(environment, stage, inputs, latest.get()));
   const std::lock_guard lock(mutex_);
   if (entries_.size() == kCapacity) entries_.pop_back();
   entries_.insert(entries_.begin(), {key, plan});

@@ -5,6 +5,19 @@
 #include "runtime/schedule.h"
 
 namespace doppio {
+
+struct Decision {
+  enum Kind { kConstants, kView, kKernel, kExpansion };
+
+  Kind kind = kConstants;
+  std::vector<Operand> outputs = {};
+  Kernel kernel = {};
+  const Backend* backend = nullptr;
+  std::shared_ptr<Graph> parts = nullptr;
+  Values results = {};  // Of the parts.
+  std::vector<Operand> inputs = {};
+};
+
 namespace {
 
 using Item = Schedule::Item;
@@ -14,13 +27,25 @@ using Items = std::vector<Item>;
 // this.
 constexpr size_t kMostFoldedBytes = size_t{64} << 10;
 
+bool is_unchanged(const Operand& before, const Item& item) {
+  const Operand& now = item.operand;
+  if (before.dtype != now.dtype || before.shape != now.shape || before.is_weight != now.is_weight)
+    return false;
+  if (!before.constant || !now.constant) return !before.constant && !now.constant;
+  return before.constant.address() == now.constant.address() ||
+         (!now.is_weight && is_identical(before.constant, now.constant));
+}
+
 class Planner {
  public:
-  Planner(const Environment& environment, const Stage& stage)
+  Planner(const Environment& environment, const Stage& stage, const Plan* earlier)
       : environment_(environment),
         stage_(stage),
         preferred_(environment.preferred(stage.device)),
-        schedule_(environment, stage) {}
+        earlier_(earlier != nullptr ? &earlier->decisions : nullptr),
+        schedule_(environment, stage) {
+    items_.reserve(2 * stage.nodes.size());
+  }
 
   Plan plan(std::span<const Tensor> inputs) {
     for (size_t index = 0; index < inputs.size(); ++index) {
@@ -43,7 +68,9 @@ class Planner {
       if (item.operand.constant) item.operand.constant.verify(&environment_.threads());
       schedule_.add_output(item);
     }
-    return schedule_.finish();
+    Plan plan = schedule_.finish();
+    plan.decisions = std::move(decisions_);
+    return plan;
   }
 
  private:
@@ -89,47 +116,81 @@ class Planner {
 
   void add(const Node& node) {
     Items inputs;
-    std::vector<Facts> facts;
     inputs.reserve(node.inputs.size());
-    facts.reserve(node.inputs.size());
-    for (const Value* value : node.inputs) {
-      const Operand& operand = inputs.emplace_back(item_of(value)).operand;
-      facts.push_back(
-          {.dtype = operand.dtype, .shape = to_dims(operand.shape), .constant = operand.constant});
-    }
+    for (const Value* value : node.inputs) inputs.push_back(item_of(value));
 
-    const std::vector<const Facts*> pointers = present(facts);
     Items results;
     try {
-      results = place(node, inputs, pointers);
+      std::shared_ptr<const Decision> decision = recall(node, inputs);
+      if (!decision) decision = decide(node, inputs);
+      results = carry_out(node, *decision, inputs);
+      // Another back end's kernels may belong to their plan, as a recording or a workspace does.
+      if (&preferred_ == &environment_.cpu()) decisions_.emplace(&node, std::move(decision));
     } catch (const Error& error) {
       if (expansion_depth_ > 0) throw;
-      rethrow_at(error, node, pointers);
+      rethrow_at(error, node, present(facts_about(inputs)));
     }
     for (size_t index = 0; index < results.size(); ++index)
       items_[node.outputs[index]] = std::move(results[index]);
   }
 
-  Items place(const Node& node, const Items& inputs, std::span<const Facts* const> facts) {
-    const std::vector<Operand> outputs = infer_operands(environment_, node, facts);
-    if (outputs[0].constant) return {schedule_.add_constant(outputs[0].constant, false)};
-    if (node.schema->has(kView)) return {view(inputs[0], outputs[0].shape)};
+  static std::vector<Facts> facts_about(const Items& inputs) {
+    std::vector<Facts> facts;
+    facts.reserve(inputs.size());
+    for (const auto& [operand, storage] : inputs)
+      facts.push_back(
+          {.dtype = operand.dtype, .shape = to_dims(operand.shape), .constant = operand.constant});
+    return facts;
+  }
 
-    size_t bytes = 0;
-    for (const Operand& output : outputs) bytes += output.byte_count();
-    if (bytes == 0) return empty_results(outputs);
-    if (should_fold(node, inputs, bytes)) return fold(node, inputs);
+  std::shared_ptr<const Decision> recall(const Node& node, const Items& inputs) const {
+    if (earlier_ == nullptr) return nullptr;
+    const auto match = earlier_->find(&node);
+    if (match == earlier_->end()) return nullptr;
+    return std::ranges::equal(match->second->inputs, inputs, is_unchanged) ? match->second : nullptr;
+  }
 
+  std::shared_ptr<const Decision> decide(const Node& node, const Items& inputs) const {
     std::vector<Operand> operands;
     operands.reserve(inputs.size());
     for (const Item& input : inputs) operands.push_back(input.operand);
-    Tensors unverified;
-    const Binding binding(node, operands, outputs, environment_.threads(), environment_.weights(),
-                          environment_.tuning(), &unverified);
-    return bind(binding, inputs, facts);
+    const std::vector<Facts> facts = facts_about(inputs);
+    const auto decision = std::make_shared<Decision>(place(node, operands, present(facts)));
+    decision->inputs = std::move(operands);
+    return decision;
   }
 
-  Items bind(const Binding& binding, const Items& inputs, std::span<const Facts* const> facts) {
+  Items carry_out(const Node& node, const Decision& decision, const Items& inputs) {
+    if (decision.kind == Decision::kView) return {view(inputs[0], decision.outputs[0].shape)};
+    if (decision.kind == Decision::kExpansion) return add_parts(decision, inputs);
+    if (decision.kind == Decision::kKernel)
+      return schedule_.add_step(node, *decision.backend, decision.kernel, inputs, decision.outputs);
+    Items results;
+    for (const Operand& output : decision.outputs)
+      results.push_back(output.constant ? schedule_.add_constant(output.constant, false) : Item());
+    return results;
+  }
+
+  Decision place(const Node& node, std::span<const Operand> inputs,
+                 std::span<const Facts* const> facts) const {
+    std::vector<Operand> outputs = infer_operands(environment_, node, facts);
+    if (outputs[0].constant) return {Decision::kConstants, std::move(outputs)};
+    if (node.schema->has(kView)) return {Decision::kView, std::move(outputs)};
+
+    size_t bytes = 0;
+    for (const Operand& output : outputs) bytes += output.byte_count();
+    if (bytes == 0) return empty_results(std::move(outputs));
+    if (should_fold(node, inputs, bytes)) return fold(node, inputs);
+
+    Tensors unverified;
+    const Binding binding(node, inputs, outputs, environment_.threads(), environment_.weights(),
+                          environment_.tuning(), &unverified);
+    Decision decision = bind(binding, facts);
+    decision.outputs = std::move(outputs);
+    return decision;
+  }
+
+  Decision bind(const Binding& binding, std::span<const Facts* const> facts) const {
     const Node& node = binding.node();
     const Backend& cpu = environment_.cpu();
     const Place* place = environment_.placement().find(node);
@@ -137,48 +198,48 @@ class Planner {
     if (is_on_host && streams(*place, binding.input(0))) {
       const std::vector<HostPanels> weights = cpu.share_weights(binding);
       if (Kernel kernel = weights.empty() ? Kernel() : preferred_.bind_streamed(binding, weights))
-        return add_step(preferred_, binding, std::move(kernel), inputs);
+        return with_kernel(preferred_, binding, std::move(kernel));
     }
     const Backend& preferred = is_on_host ? cpu : preferred_;
-    if (Kernel kernel = environment_.tuning().bind(preferred, binding)) {
-      return add_step(preferred, binding, std::move(kernel), inputs);
-    }
+    if (Kernel kernel = environment_.tuning().bind(preferred, binding))
+      return with_kernel(preferred, binding, std::move(kernel));
 
     // The parts of an expansion are likely to stay on a device, which beats copying to the host and back.
     const bool can_expand = node.schema->expand != nullptr;
     if (can_expand && preferred.device() != nullptr) {
-      if (const std::optional<Expansion> expansion = try_to_expand(node, facts)) {
-        return add_parts(node, *expansion, inputs);
-      }
+      if (std::optional<Decision> expansion = try_to_expand(node, facts)) return std::move(*expansion);
     }
     if (&preferred != &cpu) {
       if (Kernel kernel = cpu.bind(binding)) {
         environment_.notice(text("{} left a {} to the CPU", preferred.name(), node.op()));
-        return add_step(cpu, binding, std::move(kernel), inputs);
+        return with_kernel(cpu, binding, std::move(kernel));
       }
     }
     if (!can_expand) fail(Fault::kUnsupported, "there is no kernel for these types");
-    return add_parts(node, expand(node, facts), inputs);
+    return expand(node, facts);
   }
 
-  Items add_step(const Backend& backend, const Binding& binding, Kernel kernel, const Items& inputs) {
+  Decision with_kernel(const Backend& backend, const Binding& binding, Kernel kernel) const {
     verify_constants(environment_, backend, binding, kernel);
     verify_after_first_run(binding.unverified(), environment_.threads(), kernel);
-    return schedule_.add_step(binding.node(), backend, std::move(kernel), inputs, binding.outputs());
+    if (kernel.run) {
+      // Plans that take the decision over copy the kernel, and must not copy its tables.
+      kernel.run = [run = std::make_shared<decltype(kernel.run)>(std::move(kernel.run))](const Frame& frame) {
+        (*run)(frame);
+      };
+    }
+    return {.kind = Decision::kKernel, .kernel = std::move(kernel), .backend = &backend};
   }
 
-  struct Expansion {
-    std::shared_ptr<Graph> graph;
-    Values results;
-  };
-
-  Expansion expand(const Node& node, std::span<const Facts* const> facts) const {
-    const auto graph = std::make_shared<Graph>();
-    return {graph, expand_node(environment_, node, facts, *graph)};
+  Decision expand(const Node& node, std::span<const Facts* const> facts) const {
+    Decision decision = {.kind = Decision::kExpansion, .parts = std::make_shared<Graph>()};
+    decision.results = expand_node(environment_, node, facts, *decision.parts);
+    name_values(*decision.parts, node, decision.results);
+    return decision;
   }
 
   // Some expansions cover only the cases that the CPU has no kernel for.
-  std::optional<Expansion> try_to_expand(const Node& node, std::span<const Facts* const> facts) const {
+  std::optional<Decision> try_to_expand(const Node& node, std::span<const Facts* const> facts) const {
     try {
       return expand(node, facts);
     } catch (const Error&) {
@@ -186,20 +247,17 @@ class Planner {
     }
   }
 
-  Items add_parts(const Node& node, const Expansion& expansion, const Items& inputs) {
-    const auto& [graph, results] = expansion;
-    schedule_.retain(graph);
-
-    auto formal = graph->inputs().begin();
+  Items add_parts(const Decision& expansion, const Items& inputs) {
+    schedule_.retain(expansion.parts);
+    auto formal = expansion.parts->inputs().begin();
     for (const Item& input : inputs) {
       if (input.storage != nullptr) items_[*formal++] = input;
     }
-    name_values(*graph, node, results);
 
     ++expansion_depth_;
-    for (const Node& part : graph->nodes()) add(part);
+    for (const Node& part : expansion.parts->nodes()) add(part);
     Items items;
-    for (const Value* result : results) items.push_back(item_of(result));
+    for (const Value* result : expansion.results) items.push_back(item_of(result));
     --expansion_depth_;
     return items;
   }
@@ -222,17 +280,14 @@ class Planner {
     return item;
   }
 
-  Items empty_results(const std::vector<Operand>& outputs) {
-    Items results;
-    for (const Operand& output : outputs) {
-      results.push_back(schedule_.add_constant(Tensor::allocate(output.dtype, output.shape), false));
-    }
-    return results;
+  static Decision empty_results(std::vector<Operand> outputs) {
+    for (Operand& output : outputs) output.constant = Tensor::allocate(output.dtype, output.shape);
+    return {Decision::kConstants, std::move(outputs)};
   }
 
-  bool should_fold(const Node& node, const Items& inputs, size_t output_bytes) const {
-    const auto is_known = [](const Item& input) {
-      return input.storage == nullptr || input.operand.constant;
+  bool should_fold(const Node& node, std::span<const Operand> inputs, size_t output_bytes) const {
+    const auto is_known = [](const Operand& input) {
+      return input.dtype == DType::kUndefined || input.constant;
     };
     const auto is_shaping = [&](const Value* output) { return stage_.shaping.contains(output); };
     if (node.schema->has(kRandom) || !std::all_of(inputs.begin(), inputs.end(), is_known)) return false;
@@ -240,19 +295,20 @@ class Planner {
            std::any_of(node.outputs.begin(), node.outputs.end(), is_shaping);
   }
 
-  Items fold(const Node& node, const Items& inputs) {
+  Decision fold(const Node& node, std::span<const Operand> inputs) const {
     Tensors tensors;
-    for (const Item& input : inputs) tensors.push_back(input.operand.constant);
-    Items results;
-    for (const Tensor& result : evaluate(environment_, node, tensors)) {
-      results.push_back(result ? schedule_.add_constant(result, false) : Item());
-    }
-    return results;
+    for (const Operand& input : inputs) tensors.push_back(input.constant);
+    Decision decision;
+    for (const Tensor& result : evaluate(environment_, node, tensors))
+      decision.outputs.push_back({.constant = result});
+    return decision;
   }
 
   const Environment& environment_;
   const Stage& stage_;
   const Backend& preferred_;
+  const Decisions* earlier_;
+  Decisions decisions_;
   Schedule schedule_;
   std::unordered_map<const Value*, Item> items_;
   int expansion_depth_ = 0;
@@ -262,8 +318,9 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Environment& environment, const Stage& stage, std::span<const Tensor> inputs) {
-  return Planner(environment, stage).plan(inputs);
+Plan make_plan(const Environment& environment, const Stage& stage, std::span<const Tensor> inputs,
+               const Plan* earlier) {
+  return Planner(environment, stage, earlier).plan(inputs);
 }
 
 }  // namespace doppio

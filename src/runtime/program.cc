@@ -21,9 +21,9 @@ class BorrowedLists {
 
 }  // namespace
 
-Program::Program(const Environment& environment, const Graph& graph)
-    : environment_(environment), graph_(graph) {
-  for (Stage& stage : split_into_stages(graph, environment.placement()))
+Program::Program(const Environment& environment, const Graph& graph, std::vector<bool> wanted)
+    : environment_(environment), graph_(graph), wanted_(std::move(wanted)) {
+  for (Stage& stage : split_into_stages(graph, environment.placement(), wanted_))
     units_.emplace_back().stage = std::move(stage);
   assign_slots();
   for (const Node& node : graph.nodes()) {
@@ -55,18 +55,36 @@ void Program::assign_slots() {
 
   for (const Value* output : graph_.outputs()) {
     const size_t slot = output_slots_.emplace_back(slot_of(output));
-    private_outputs_.push_back(fresh.erase(slot) == 1);
-    last_readers.erase(slot);
+    const bool is_given = is_wanted(private_outputs_.size());
+    private_outputs_.push_back(is_given && fresh.erase(slot) == 1);
+    if (is_given) last_readers.erase(slot);
   }
   for (const auto& [slot, unit] : last_readers) unit->expiring_slots.push_back(slot);
-  slot_count_ = slots.size();
+
+  reader_counts_.resize(slots.size());
+  for (const Unit& unit : units_) {
+    for (const size_t slot : unit.input_slots) ++reader_counts_[slot];
+  }
+  for (size_t index = 0; index < output_slots_.size(); ++index)
+    reader_counts_[output_slots_[index]] += is_wanted(index) ? 1 : 0;
+}
+
+// `shared_input` is the plan's, for this output.
+bool Program::would_spoil_input(const Tensor& output, std::span<const Tensor> inputs, const Unit& unit,
+                                size_t shared_input) const {
+  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+    if (!inputs[slot] || inputs[slot].address() != output.address() || !reads(slot)) continue;
+    if (shared_input == Plan::kNoInput || unit.input_slots[shared_input] != slot || reader_counts_[slot] > 1)
+      return true;
+  }
+  return false;
 }
 
 void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs,
                   bool prefers_device) const {
   const BorrowedLists borrowed(context);
   Context::Lists& lists = borrowed.get();
-  lists.slots.resize(slot_count_);
+  lists.slots.resize(reader_counts_.size());
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (graph_.inputs()[index]->constant) continue;
     if (!inputs[index]) reject("input {} of a subgraph is omitted", index);
@@ -82,7 +100,7 @@ void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Te
     // Where the file does not give a value's type, only the run shows that it is a string or a sequence.
     const auto holds_objects = [](const Tensor& input) { return is_boxed(input.dtype()); };
     if (unit.stage.is_planned && std::none_of(lists.inputs.begin(), lists.inputs.end(), holds_objects)) {
-      run_planned(context, unit, lists, prefers_device);
+      run_planned(context, unit, inputs, lists, prefers_device);
     } else {
       run_unplanned(context, unit, lists);
     }
@@ -91,14 +109,15 @@ void Program::run(Context& context, std::span<const Tensor> inputs, std::span<Te
   }
 
   for (size_t index = 0; index < outputs.size(); ++index) {
+    if (!is_wanted(index)) continue;
     const Tensor& constant = graph_.outputs()[index]->constant;
     if (constant) constant.verify(&environment_.threads());
     outputs[index] = constant ? constant : lists.slots[output_slots_[index]];
   }
 }
 
-void Program::run_planned(Context& context, const Unit& unit, Context::Lists& lists,
-                          bool prefers_device) const {
+void Program::run_planned(Context& context, const Unit& unit, std::span<const Tensor> given,
+                          Context::Lists& lists, bool prefers_device) const {
   Tensors& inputs = lists.inputs;
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (inputs[index].device() != nullptr && unit.stage.shaping.contains(unit.stage.inputs[index])) {
@@ -116,7 +135,8 @@ void Program::run_planned(Context& context, const Unit& unit, Context::Lists& li
     const bool is_for_device = plan->uses_device && plan->is_for_device[inputs.size() + index];
     Tensor& output = lists.slots[unit.output_slots[index]];
     if (!output || output.dtype() != type.dtype || output.shape() != type.shape || !output.is_aligned() ||
-        (output.device() != nullptr && !is_for_device)) {
+        (output.device() != nullptr && !is_for_device) ||
+        would_spoil_input(output, given, unit, plan->shared_inputs[index])) {
       output = prefers_device && is_for_device
                    ? allocate_on(environment_.preferred(plan->device).device(), type.dtype, type.shape)
                    : context.allocate_output(type);

@@ -298,6 +298,26 @@ void Schedule::find_device_operands() {
   }
 }
 
+// An output may have an input's memory if one kernel updates it in place, and no other reads the input.
+void Schedule::find_shared_inputs() {
+  plan_.shared_inputs.assign(plan_.outputs.size(), Plan::kNoInput);
+  std::vector<int> uses(first_output_);
+  for (const Step& step : plan_.steps) {
+    for (const Address& operand : step.operands) {
+      if (operand.region < first_output_) ++uses[operand.region];
+    }
+  }
+  for (const Step& step : plan_.steps) {
+    for (const auto& [input, output] : step.kernel.updates_in_place) {
+      const size_t source = step.operands[input].region;
+      const size_t target = step.operands[step.input_count + output].region;
+      if (source >= Address::kFirstInput && source < first_output_ && uses[source] == 1 &&
+          target >= first_output_)
+        plan_.shared_inputs[target - first_output_] = source - Address::kFirstInput;
+    }
+  }
+}
+
 // Lets a step's output take the place of an input that nothing reads afterwards.
 void Schedule::overwrite_in_place(size_t step_index) {
   const Step& step = plan_.steps[step_index];
@@ -354,6 +374,7 @@ Plan Schedule::finish() {
   }
   std::erase_if(plan_.steps, [](const Step& step) { return step.backend == nullptr; });
   find_device_operands();
+  find_shared_inputs();
 
   // The inputs are all uploaded first, so that no copy comes between the kernels that a device records.
   const auto uploads_input = [this](const Step& step) {

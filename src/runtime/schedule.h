@@ -68,6 +68,7 @@ class Schedule {
   void replace_step(FusedStep fused, const std::vector<Step>& steps,
                     const std::vector<std::vector<Buffer*>>& buffers);
   void find_device_operands();
+  void find_shared_inputs();
   void overwrite_in_place(size_t step_index);
   size_t lay_out(Address::Region arena);
 

@@ -79,7 +79,17 @@ void Session::expect_files_unchanged() const {
   for (const auto& watch : watches_) watch->expect_unchanged();
 }
 
-void Session::run(const RunOptions& options, Exchange fill, Exchange collect) const {
+std::shared_ptr<const Program> Session::program_for(const std::vector<bool>& wanted) const {
+  constexpr size_t kMostKept = 16;
+  const std::lock_guard lock(mutex_);
+  for (const auto& program : partial_programs_) {
+    if (program->wanted() == wanted) return program;
+  }
+  if (partial_programs_.size() == kMostKept) partial_programs_.erase(partial_programs_.begin());
+  return partial_programs_.emplace_back(std::make_shared<Program>(environment_, *graph_, wanted));
+}
+
+void Session::run(const Program& program, const RunOptions& options, Exchange fill, Exchange collect) const {
   if (environment_.preferred().device() != nullptr) process_.expect_own("its device");
   const Lease lease(*this);
   Context::Lists& lists = lease.lists();
@@ -89,7 +99,7 @@ void Session::run(const RunOptions& options, Exchange fill, Exchange collect) co
 
   expect_files_unchanged();
   lease.context().begin(options);
-  program_.run(lease.context(), lists.inputs, lists.outputs, options.outputs_on_device);
+  program.run(lease.context(), lists.inputs, lists.outputs, options.outputs_on_device);
   lease.context().settle();
   expect_files_unchanged();
   for (const Tensor& input : lists.inputs) {

@@ -16,7 +16,13 @@ class Session {
   // The tensors of one run: `fill` sets them, and `collect` takes the results. Both get lists that keep
   // their capacity, so that a warm run allocates nothing. See Program::run() for the outputs.
   using Exchange = FunctionRef<void(std::span<Tensor> inputs, std::span<Tensor> outputs)>;
-  void run(const RunOptions& options, Exchange fill, Exchange collect) const;
+  void run(const RunOptions& options, Exchange fill, Exchange collect) const {
+    run(program_, options, fill, collect);
+  }
+
+  // The same with a program that computes only the outputs with a flag. It shares the packed weights.
+  std::shared_ptr<const Program> program_for(const std::vector<bool>& wanted) const;
+  void run(const Program& program, const RunOptions& options, Exchange fill, Exchange collect) const;
 
   // The same, for callers that can spare the allocations.
   Tensors run(const Tensors& inputs, const RunOptions& options = {}) const;
@@ -38,6 +44,7 @@ class Session {
   ProcessMark process_;
   mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<Context>> idle_contexts_;
+  mutable std::vector<std::shared_ptr<const Program>> partial_programs_;  // The latest last.
 };
 
 }  // namespace doppio

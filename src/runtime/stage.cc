@@ -17,17 +17,31 @@ bool can_be_planned(const Node& node) {
          std::none_of(node.outputs.begin(), node.outputs.end(), holds_objects);
 }
 
+// In the graph's order.
+std::vector<const Node*> nodes_needed_for(const Graph& graph, const Values& outputs) {
+  std::unordered_set<const Value*> read(outputs.begin(), outputs.end());
+  const auto is_read = [&](const Value* value) { return read.contains(value); };
+  std::vector<const Node*> nodes;
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (node->schema->updates == 0 && std::ranges::none_of(node->outputs, is_read)) continue;
+    read.insert(node->inputs.begin(), node->inputs.end());
+    nodes.push_back(&*node);
+  }
+  return {nodes.rbegin(), nodes.rend()};
+}
+
 class Splitter {
  public:
-  std::vector<Stage> split(const Graph& graph, const Placement& placement) {
+  std::vector<Stage> split(std::span<const Node* const> nodes, const Values& outputs,
+                           const Placement& placement) {
     size_t device = 0;
-    for (const Node& node : graph.nodes()) {
-      const Place* place = placement.find(node);
+    for (const Node* node : nodes) {
+      const Place* place = placement.find(*node);
       if (place != nullptr && !place->is_on_host()) device = place->device;
-      add(node, device);
+      add(*node, device);
     }
     for (size_t index = 0; index < stages_.size(); ++index) find_inputs(index);
-    for (const Value* output : graph.outputs()) export_value(output);
+    for (const Value* output : outputs) export_value(output);
     for (Stage& stage : stages_) find_shaping_values(stage);
     return std::move(stages_);
   }
@@ -105,8 +119,13 @@ class Splitter {
 
 }  // namespace
 
-std::vector<Stage> split_into_stages(const Graph& graph, const Placement& placement) {
-  return Splitter().split(graph, placement);
+std::vector<Stage> split_into_stages(const Graph& graph, const Placement& placement,
+                                     const std::vector<bool>& wanted) {
+  Values outputs;
+  for (size_t index = 0; index < graph.outputs().size(); ++index) {
+    if (wanted.empty() || wanted[index]) outputs.push_back(graph.outputs()[index]);
+  }
+  return Splitter().split(nodes_needed_for(graph, outputs), outputs, placement);
 }
 
 }  // namespace doppio

@@ -24,6 +24,9 @@ struct Stage {
   std::unordered_set<const Value*> shaping;
 };
 
-std::vector<Stage> split_into_stages(const Graph& graph, const Placement& placement = {});
+// `wanted` has a flag for each of the graph's outputs, or is empty for all. What only the others need is left
+// out.
+std::vector<Stage> split_into_stages(const Graph& graph, const Placement& placement = {},
+                                     const std::vector<bool>& wanted = {});
 
 }  // namespace doppio

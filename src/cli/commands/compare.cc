@@ -89,8 +89,8 @@ std::optional<std::string> find_difference(const Tensor& actual, const Tensor& e
     return fmt::format("it is {}, not {}", format_type(actual), format_type(expected));
   }
 
-  if (dtype == DOPPIO_SEQUENCE) {
-    for (size_t index = 0; index < expected.size(); ++index) {
+  if (dtype == DOPPIO_SEQUENCE || dtype == DOPPIO_MAP) {
+    for (size_t index = 0; index < (dtype == DOPPIO_MAP ? 2 : expected.size()); ++index) {
       const auto difference = find_difference(actual.item(index), expected.item(index), tolerance);
       if (difference) return fmt::format("item {}: {}", index, *difference);
     }

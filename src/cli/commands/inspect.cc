@@ -131,8 +131,8 @@ void print_language_model(const doppio_language_info& info, bool json) {
   }
   const std::array<int64_t, 2> shape = {-1, info.vocabulary_size};
   const std::array<const char*, 2> names = {"tokens", ""};
-  const Port tokens = {"tokens", DOPPIO_INT32, 1, shape.data(), names.data(), 0, ""};
-  const Port logits = {"logits", DOPPIO_FLOAT32, 2, shape.data(), names.data(), 0, ""};
+  const Port tokens = {"tokens", DOPPIO_INT32, 1, shape.data(), names.data(), 0, "", {}, {}, {}};
+  const Port logits = {"logits", DOPPIO_FLOAT32, 2, shape.data(), names.data(), 0, "", {}, {}, {}};
   print_json(Json::object({{"inputs", ports_json({&tokens})},
                            {"outputs", ports_json({&logits})},
                            {"architecture", info.architecture},

@@ -1,9 +1,11 @@
 #include "cli/commands/profile.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
@@ -29,6 +31,8 @@ std::vector<KernelTime> sum_by_kernel(const std::vector<Event>& events) {
     });
     if (sum == kernels.end()) sum = kernels.insert(sum, {event.op, event.kernel, event.device});
     ++sum->calls;
+    if (event.is_reference && std::ranges::count(sum->reference_nodes, event.node) == 0)
+      sum->reference_nodes.push_back(event.node);
     sum->total_ms += event.duration_us / kMicrosecondsPerMillisecond;
   }
   std::sort(kernels.begin(), kernels.end(),
@@ -61,7 +65,7 @@ RunOptions Profiler::options() {
     // A training step is several runs, each of which counts from zero.
     const double free_us = events_.empty() ? 0 : events_.back().start_us + events_.back().duration_us;
     events_.push_back({step.node, step.op, step.kernel, step.device, step.shapes,
-                       std::max(step.start_us, free_us), step.duration_us});
+                       std::max(step.start_us, free_us), step.duration_us, step.is_reference != 0});
   };
   return options;
 }
@@ -94,7 +98,8 @@ Json to_json(const std::vector<KernelTime>& kernels) {
                               {"kernel", kernel.kernel},
                               {"device", kernel.device},
                               {"calls", kernel.calls},
-                              {"total_ms", kernel.total_ms}}));
+                              {"total_ms", kernel.total_ms},
+                              {"reference_nodes", kernel.reference_nodes}}));
   }
   return list;
 }
@@ -108,6 +113,14 @@ void print_kernels(const std::vector<KernelTime>& kernels) {
   for (const KernelTime& kernel : kernels) {
     display("{:9.3f} {:5.1f}% {:6}  {:24} {:8} {}\n", kernel.total_ms, 100 * kernel.total_ms / total_ms,
             kernel.calls, kernel.op, kernel.device, kernel.kernel);
+  }
+
+  const char* heading = "\nThese nodes ran on reference kernels:\n";
+  for (const KernelTime& kernel : kernels) {
+    if (kernel.reference_nodes.empty()) continue;
+    display("{}{:9.3f} {:5.1f}%  {}: {}\n", std::exchange(heading, ""), kernel.total_ms,
+            100 * kernel.total_ms / total_ms, kernel.op,
+            fmt::format("{}", fmt::join(kernel.reference_nodes, ", ")));
   }
 }
 

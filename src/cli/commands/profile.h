@@ -16,6 +16,7 @@ struct KernelTime {
   std::string device;
   size_t calls = 0;
   double total_ms = 0;
+  std::vector<std::string> reference_nodes = {};  // Those that had no tuned kernel.
 };
 
 struct Profile {
@@ -37,6 +38,7 @@ class Profiler {
     std::string shapes;
     double start_us;
     double duration_us;
+    bool is_reference;
   };
 
   // They refer to this.

@@ -71,7 +71,7 @@ Tensors row_of(const Tensors& outputs, int64_t row, int64_t rows) {
   Tensors result;
   for (const auto& [name, tensor] : outputs) {
     Shape shape = tensor.shape();
-    const bool is_numeric = tensor.dtype() != DOPPIO_STRING && tensor.dtype() != DOPPIO_SEQUENCE;
+    const bool is_numeric = tensor.dtype() != DOPPIO_STRING && !is_container(tensor.dtype());
     if (shape.empty() || shape[0] != rows || !is_numeric || tensor.byte_count() < tensor.size()) {
       throw std::runtime_error(
           fmt::format("output \"{}\" is {}, which cannot be split among {} images; try --batch 1", name,

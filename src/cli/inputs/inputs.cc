@@ -48,6 +48,7 @@ std::string mismatch(const std::string& path, const Port& port, const std::strin
 
 bool fits(const Port& port, const Shape& shape) {
   const auto allows = [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; };
+  if (port.rank == 0) return std::ranges::count(shape, 1) == std::ssize(shape);
   return port.rank < 0 || std::equal(port.shape, port.shape + port.rank, shape.begin(), shape.end(), allows);
 }
 
@@ -62,7 +63,7 @@ bool may_convert(DType from, DType to) {
 
 Tensor read_input(const std::string& path, const Port& port, const std::string& file, uint64_t memory_limit) {
   Tensor tensor = load_tensor(file, &port, memory_limit);
-  if (tensor.dtype() == DOPPIO_NONE || tensor.dtype() == DOPPIO_SEQUENCE) return tensor;
+  if (is_container(tensor.dtype())) return tensor;
 
   const bool same_type = port.dtype == DOPPIO_UNDEFINED || port.dtype == tensor.dtype();
   const std::string message = mismatch(path, port, file + " is " + format_type(tensor));
@@ -205,7 +206,9 @@ std::vector<InputFile> assign_files(const Model& model, const std::string& path,
   };
   std::vector<std::string> unnamed;
   for (const std::string& operand : unpack_archives(model, operands)) {
-    if (const Port* port = assigned_port(ports, operand)) {
+    const Port* port = assigned_port(ports, operand);
+    if (port == nullptr) port = assigned_port(model.defaults(), operand);
+    if (port != nullptr) {
       if (!is_free(port)) throw UsageError(fmt::format("input \"{}\" is given twice", port->name));
       files.push_back({port, assigned_value(*port, operand)});
     } else if (is_assignment(operand)) {
@@ -239,7 +242,7 @@ void generate_missing_inputs(const Model& model, const std::string& path, Tensor
   const std::map<const Port*, Shape> settled = settled_shapes(path, ports, inputs, shapes);
   for (const Port* port : ports) {
     if (inputs.find(port->name) != nullptr || (port->is_optional != 0 && !settled.contains(port))) continue;
-    if (port->dtype == DOPPIO_SEQUENCE || port->dtype == DOPPIO_UNDEFINED) {
+    if (is_container(port->dtype) || port->dtype == DOPPIO_UNDEFINED) {
       throw std::runtime_error(fmt::format("{}: input \"{}\" is {}, which cannot be generated; give a file",
                                            path, port->name, port->description));
     }

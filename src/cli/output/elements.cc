@@ -15,6 +15,8 @@ bool is_integer(DType dtype) {
   return name.starts_with("int") || name.starts_with("uint");
 }
 
+bool is_container(DType dtype) { return dtype >= DOPPIO_SEQUENCE; }
+
 bool is_complex(DType dtype) { return dtype == DOPPIO_COMPLEX64 || dtype == DOPPIO_COMPLEX128; }
 
 Tensor to_float64(const Tensor& tensor) {
@@ -37,6 +39,7 @@ std::string format_shape(const Shape& shape) {
 std::string format_type(const Tensor& tensor) {
   if (tensor.dtype() == DOPPIO_NONE) return "an empty optional";
   if (tensor.dtype() == DOPPIO_SEQUENCE) return fmt::format("a sequence of {}", tensor.size());
+  if (tensor.dtype() == DOPPIO_MAP) return fmt::format("a map of {}", tensor.size());
   return doppio_dtype_name(tensor.dtype()) + format_shape(tensor.shape());
 }
 

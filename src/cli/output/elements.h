@@ -9,6 +9,7 @@ namespace doppio::cli {
 bool is_floating(DType dtype);
 bool is_integer(DType dtype);  // Not bool.
 bool is_complex(DType dtype);
+bool is_container(DType dtype);  // A sequence, a map or an empty optional.
 
 // The values as float64. A complex tensor gains a last axis for its real and imaginary parts.
 Tensor to_float64(const Tensor& tensor);

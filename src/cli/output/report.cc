@@ -48,13 +48,22 @@ Json values_of(const Tensor& tensor) {
     for (size_t index = 0; index < tensor.size(); ++index) list.append(tensor.string(index));
     return list;
   }
-  if (tensor.dtype() == DOPPIO_SEQUENCE || tensor.dtype() == DOPPIO_NONE) return {};
+  if (is_container(tensor.dtype())) return {};
   if (tensor.dtype() == DOPPIO_INT64 || tensor.dtype() == DOPPIO_INT32) {
     const Tensor numbers = tensor.convert(DOPPIO_INT64);
     return std::vector(numbers.data<int64_t>(), numbers.data<int64_t>() + numbers.size());
   }
   const Tensor numbers = to_float64(tensor);
   return std::vector(numbers.data<double>(), numbers.data<double>() + numbers.size());
+}
+
+void preview_map(const Tensor& map) {
+  const std::vector<std::string> keys = format_elements(map.keys(), kPreviewLength);
+  const std::vector<std::string> values = format_elements(map.values(), kPreviewLength);
+  display(" {{");
+  for (size_t index = 0; index < keys.size(); ++index)
+    display("{}{}: {}", index > 0 ? ", " : "", keys[index], values[index]);
+  display("{}}}", map.size() > kPreviewLength ? ", ..." : "");
 }
 
 Json describe_classes(const std::vector<RankedClass>& row) {
@@ -146,7 +155,11 @@ void Report::print_outputs() const {
     display("{}: {}", name, format_type(tensor));
     if (!file->empty()) {
       display(" in {}", *file);
-    } else if (tensor.dtype() != DOPPIO_SEQUENCE && tensor.dtype() != DOPPIO_NONE) {
+    } else if (tensor.dtype() == DOPPIO_SEQUENCE && tensor.size() > 0 &&
+               tensor.item(0).dtype() == DOPPIO_MAP) {
+      preview_map(tensor.item(0));
+      if (tensor.size() > 1) display(" ...");
+    } else if (!is_container(tensor.dtype())) {
       for (const std::string& element : format_elements(tensor, kPreviewLength)) display(" {}", element);
       if (tensor.size() > kPreviewLength) display(" ...");
     }

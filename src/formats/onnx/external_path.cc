@@ -45,9 +45,8 @@ std::string resolve_external_path(const std::string& model_path, const std::stri
   if (!folder.ends_with('/')) folder += '/';
 
   std::string path = real_path(folder + location);
-  if (!path.starts_with(folder) && !path.starts_with(folder_of(real_path(model_path))) &&
-      !is_blob_of(folder, path))
-    fail_outside();
+  const std::string home = model_path.ends_with('/') ? folder : folder_of(real_path(model_path));
+  if (!path.starts_with(folder) && !path.starts_with(home) && !is_blob_of(folder, path)) fail_outside();
   return path;
 }
 

@@ -72,25 +72,63 @@ class Importer {
     ModelFile file;
     file.graph = std::make_shared<Graph>();
     Scope scope(*file.graph);
-    import_initializers(proto, scope);
-    for (const onnx::ValueInfoProto& input : proto.input()) {
-      // An input that has an initialiser is a weight, as exporters mean it.
-      if (scope.defines(input.name()) && scope.find(input.name())->constant) continue;
-      const Port& port = file.inputs.emplace_back(read_port(input));
-      scope.define(port.name, file.graph->add_input(port.name, port.facts));
-    }
+    import_inputs(proto, scope, file);
     import_body(proto, scope, {read_opsets(model_.opset_import(), {})});
 
     for (const std::string& name : options_.extra_outputs) file.graph->add_output(scope.find(name));
     for (const onnx::ValueInfoProto& output : proto.output()) file.outputs.push_back(read_port(output));
     for (auto& [name, use] : uses_) file.operators.push_back({name, use.count, use.is_supported});
     file.files = tensors_.files();
+    file.metadata = read_metadata(model_);
     return file;
   }
 
  private:
   [[noreturn]] void fail_too_many_nodes() const {
     fail(Fault::kLimit, "the graph has more nodes than the memory limit of {} allows", options_.memory_limit);
+  }
+
+  // An input that has an initialiser is a weight, as exporters mean it, until a caller gives it a value.
+  // Before version 4 of the format every weight had to be an input, so none counts as one.
+  void import_inputs(const onnx::GraphProto& proto, Scope& scope, ModelFile& file) {
+    constexpr int64_t kFirstWithDefaults = 4;
+    const auto add = [&](const onnx::ValueInfoProto& input) {
+      const Port& port = file.inputs.emplace_back(read_port(input));
+      scope.define(port.name, file.graph->add_input(port.name, port.facts));
+    };
+    std::set<std::string_view> initialized;
+    for (const auto& initializer : proto.initializer()) initialized.insert(initializer.name());
+    for (const auto& initializer : proto.sparse_initializer())
+      initialized.insert(initializer.values().name());
+    for (const onnx::ValueInfoProto& input : proto.input()) {
+      if (!initialized.contains(input.name())) add(input);
+    }
+    for (const onnx::ValueInfoProto& input : proto.input()) {
+      if (options_.overridden.contains(input.name())) {
+        add(input);
+      } else if (initialized.contains(input.name()) && model_.ir_version() >= kFirstWithDefaults) {
+        file.defaults.push_back(read_port(input));
+      }
+    }
+    replace_weights(proto, scope);
+    import_initializers(proto, scope);
+  }
+
+  void replace_weights(const onnx::GraphProto& proto, Scope& scope) const {
+    for (const onnx::TensorProto& initializer : proto.initializer()) {
+      const auto given = options_.weights.find(initializer.name());
+      if (given == options_.weights.end() || scope.defines(given->first)) continue;
+      const DType dtype = dtype_from_onnx(initializer.data_type());
+      const Shape shape(initializer.dims().begin(), initializer.dims().end());
+      if (given->second.dtype() != dtype || given->second.shape() != shape)
+        reject("weight \"{}\" must be {}, not {}", given->first, describe(dtype, shape),
+               describe(given->second));
+      scope.define(given->first, scope.graph().add_constant(given->second));
+    }
+    for (const auto& [name, tensor] : options_.weights) {
+      if (!scope.defines(name) || (!scope.find(name)->constant && !options_.overridden.contains(name)))
+        reject("the model has no weight \"{}\"", name);
+    }
   }
 
   void import_initializers(const onnx::GraphProto& proto, Scope& scope) {
@@ -100,7 +138,8 @@ class Importer {
       }
     }
     for (const onnx::SparseTensorProto& initializer : proto.sparse_initializer()) {
-      scope.define(initializer.values().name(), scope.graph().add_constant(tensors_.read(initializer)));
+      if (!scope.defines(initializer.values().name()))
+        scope.define(initializer.values().name(), scope.graph().add_constant(tensors_.read(initializer)));
     }
   }
 
@@ -226,7 +265,8 @@ class Importer {
     if (subgraphs.empty()) return;
 
     const Schema* schema = find_schema(draft.op);
-    if (schema != nullptr && !schema->has(kControlFlow)) reject("it takes no subgraph");
+    if (schema != nullptr && !schema->has(kControlFlow) && !schema->has(kInlinesSubgraphs))
+      reject("it takes no subgraph");
     for (const auto& [subgraph, own_inputs] : subgraphs) captures.complete(*subgraph, own_inputs);
     draft.inputs.insert(draft.inputs.end(), captures.values().begin(), captures.values().end());
     draft.attributes.set({"captures", static_cast<int64_t>(captures.values().size())});
@@ -313,8 +353,8 @@ ModelFile import_onnx(const std::string& path, const ImportOptions& options) {
   return onnx_format::import_files(path, {{"", MappedFile::open(path)}}, options);
 }
 
-ModelFile import_onnx(const ModelFiles& files, const ImportOptions& options) {
-  return onnx_format::import_files("", files, options);
+ModelFile import_onnx(const ModelFiles& files, const ImportOptions& options, const std::string& path) {
+  return onnx_format::import_files(path, files, options);
 }
 
 }  // namespace doppio

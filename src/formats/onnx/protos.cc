@@ -24,6 +24,7 @@ const onnx::TypeProto& without_optional(const onnx::TypeProto& type) {
 }
 
 DType element_type(const onnx::TypeProto& type) {
+  if (type.has_map_type()) return DType::kMap;
   const int number = type.tensor_type().elem_type();
   return number == 0 ? DType::kUndefined : dtype_from_onnx(number);
 }
@@ -74,6 +75,7 @@ Facts read_type(const onnx::TypeProto& type) {
   }
 
   facts.dtype = element_type(held);
+  if (held.has_map_type()) facts.item_dtype = element_type(held.map_type().value_type());
   if (!held.tensor_type().has_shape()) return facts;
   if (held.tensor_type().shape().dim_size() > kMaxRank) {
     fail(Fault::kLimit, "a tensor is declared with more than {} dimensions", kMaxRank);
@@ -88,10 +90,22 @@ Facts read_type(const onnx::TypeProto& type) {
 
 Port read_port(const onnx::ValueInfoProto& proto) {
   Port port{proto.name(), read_type(proto.type()), {}};
-  for (const auto& dim : without_optional(proto.type()).tensor_type().shape().dim()) {
-    port.dim_names.push_back(dim.dim_param());
+  const onnx::TypeProto& held = without_optional(proto.type());
+  for (const auto& dim : held.tensor_type().shape().dim()) port.dim_names.push_back(dim.dim_param());
+  const onnx::TypeProto& item = held.has_sequence_type() ? held.sequence_type().elem_type() : held;
+  if (item.has_map_type()) {
+    port.key_dtype = dtype_from_onnx(item.map_type().key_type());
+    port.value_dtype = element_type(item.map_type().value_type());
   }
   return port;
+}
+
+ModelMetadata read_metadata(const onnx::ModelProto& model) {
+  ModelMetadata metadata = {
+      model.producer_name(), model.producer_version(),   model.domain(),        model.doc_string(),
+      model.graph().name(),  model.graph().doc_string(), model.model_version(), {}};
+  for (const auto& entry : model.metadata_props()) metadata.properties[entry.key()] = entry.value();
+  return metadata;
 }
 
 std::vector<const onnx::NodeProto*> sort_nodes(const NodeProtos& nodes) {

@@ -24,6 +24,7 @@ std::string qualified_name(const std::string& domain, const std::string& name);
 Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports,
                    Opsets inherited);
 
+ModelMetadata read_metadata(const onnx::ModelProto& model);
 Port read_port(const onnx::ValueInfoProto& proto);
 Facts read_type(const onnx::TypeProto& type);
 

@@ -115,6 +115,8 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, DType dtype, 
   try {
     if (location.empty()) fail(Fault::kInvalidFile, "it has no location");
     std::shared_ptr<const MappedFile>& file = files_[location];
+    if (!file && location.starts_with("./") && files_.contains(location.substr(2)))
+      file = files_[location.substr(2)];
     if (!file && model_path_.empty()) fail(Fault::kInvalidFile, "it is missing");
     if (!file) file = MappedFile::open(resolve_external_path(model_path_, location));
     return Tensor::map(dtype, shape, file, offset);

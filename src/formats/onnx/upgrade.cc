@@ -66,6 +66,12 @@ void hamming_window(NodeDraft& draft, Graph& /*graph*/) {
   draft.attributes.set({"beta", 21.0F / 46});
 }
 
+// Each image is normalised alone.
+void mean_variance_norm(NodeDraft& draft, Graph& /*graph*/) {
+  draft.attributes.set(
+      {"axes", draft.attributes.flag("across_channels") ? Integers{1, 2, 3} : Integers{2, 3}});
+}
+
 void pad(NodeDraft& draft, Graph& graph) {
   move_integers(draft, graph, "paddings", 1);
   move_integers(draft, graph, "pads", 1);
@@ -185,6 +191,7 @@ constexpr Change kChanges[] = {
     {"Hardmax", 13, on_matrix},
     {"Less", 7, aligned_broadcast},
     {"LogSoftmax", 13, on_matrix},
+    {"MeanVarianceNormalization", 9, mean_variance_norm},
     {"Mul", 7, aligned_broadcast},
     {"Or", 7, aligned_broadcast},
     {"PRelu", 7, prelu},
@@ -214,6 +221,7 @@ constexpr Change kChanges[] = {
     {"Unsqueeze", 13, axes_to_input},
     {"Upsample", kDeprecated, resize},
     {"Xor", 7, aligned_broadcast},
+    {"com.microsoft.GridSample", kDeprecated, grid_sample},
 };
 
 }  // namespace

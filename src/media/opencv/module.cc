@@ -51,6 +51,16 @@ Tensor lay_on_white(const cv::Mat& pixels, bool is_premultiplied) {
   return image;
 }
 
+cv::Mat without_alpha(const cv::Mat& pixels) {
+  if (pixels.channels() % 2 != 0) return pixels;
+  std::vector<cv::Mat> planes;
+  cv::split(pixels, planes);
+  planes.pop_back();
+  cv::Mat colors;
+  cv::merge(planes, colors);
+  return colors;
+}
+
 Tensor decode(Bytes file, const PixelHints& hints) {
   if (file.size() > INT32_MAX) fail(Fault::kLimit, "an image file can have at most 2 GiB");
   try {
@@ -59,7 +69,7 @@ Tensor decode(Bytes file, const PixelHints& hints) {
     if (pixels.empty())
       fail(Fault::kInvalidFile, "the image is damaged, or of a kind that this OpenCV does not read");
     // libtiff multiplies 8-bit colours by their alpha.
-    return lay_on_white(to_bytes(pixels, hints.white),
+    return lay_on_white(to_bytes(hints.ignores_alpha ? without_alpha(pixels) : pixels, hints.white),
                         hints.is_tiff_with_straight_alpha && pixels.depth() == CV_8U);
   } catch (const cv::Exception& error) {
     fail(Fault::kInvalidFile, "OpenCV cannot read the image: {}", std::string(error.err));
