@@ -1,6 +1,7 @@
 set(kernel_sources
   bfloat16.cc
   elementwise.cc
+  few_rows.cc
   fused_ops.cc
   gemm.cc
   narrow_product.cc

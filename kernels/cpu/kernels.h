@@ -28,12 +28,19 @@ void softmax(const SoftmaxRow& row);
 void normalize(const NormRow& row);
 float sum(const float* input, int64_t count);
 void sum_rows(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns);
+float largest(const float* input, int64_t count);
+void largest_of_rows(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns);
+
+void dot_rows(const FewRows& product);
+void mix_rows(const FewRows& product);
 
 void lstm_step(const RecurrentRow& row);
 void gru_step(const RecurrentRow& row);
 
 void quantize(const Quantization& type, const float* input, uint8_t* output, int64_t count);
 void dequantize(const Quantization& type, const uint8_t* input, float* output, int64_t count);
+void quantize_16(const Quantization& type, const float* input, uint16_t* output, int64_t count);
+void dequantize_16(const Quantization& type, const uint16_t* input, float* output, int64_t count);
 void add_quantized(const Quantization (&types)[3], const uint8_t* left, const uint8_t* right, uint8_t* output,
                    int64_t count);
 Range range_around_zero(const float* input, int64_t count);

@@ -4,6 +4,8 @@
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {
 
+constexpr hn::Rebind<uint16_t, Floats> kHalfWords;
+
 // Calls `write(offset, values)` for each row, where `values(column, lanes)` is a vector of it.
 template <bool kHasRowSums, typename Write>
 HWY_NOINLINE HWY_FLATTEN void rescale(const IntegerSums sums, const Write write) {
@@ -40,6 +42,36 @@ HWY_FLATTEN void dequantize(const Quantization& type, const uint8_t* input, floa
   const Vector scale = splat(type.scale);
   for_each_vector(count, [&](int64_t index, int64_t lanes) {
     store(hn::Mul(reader.read(input + index, lanes), scale), output + index, lanes);
+  });
+}
+
+HWY_FLATTEN void quantize_16(const Quantization& given, const float* input, uint16_t* output, int64_t count) {
+  constexpr float kRounder = 1.5F * kUnits;  // Adding it rounds to even.
+  const Quantization type = given;
+  const auto zero = static_cast<float>(type.zero);
+  for_each_vector(count, [&](int64_t index, int64_t lanes) {
+    const Vector steps =
+        clip(hn::Div(load(input + index, lanes), splat(type.scale)), splat(-zero), splat(UINT16_MAX - zero));
+    const auto whole = hn::Sub(hn::BitCast(kIntegers, hn::Add(steps, splat(kRounder))),
+                               hn::BitCast(kIntegers, splat(kRounder - zero)));
+    const auto words = hn::DemoteTo(kHalfWords, hn::Xor(whole, hn::Set(kIntegers, type.flip << 8)));
+    uint16_t partial[kLanes];
+    hn::StoreU(words, kHalfWords, lanes < kLanes ? partial : output + index);
+    if (lanes < kLanes) __builtin_memcpy(output + index, partial, lanes * sizeof(uint16_t));
+  });
+}
+
+HWY_FLATTEN void dequantize_16(const Quantization& given, const uint16_t* input, float* output,
+                               int64_t count) {
+  const Quantization type = given;
+  for_each_vector(count, [&](int64_t index, int64_t lanes) {
+    uint16_t partial[kLanes] = {};
+    if (lanes < kLanes) __builtin_memcpy(partial, input + index, lanes * sizeof(uint16_t));
+    const auto stored =
+        hn::PromoteTo(kIntegers, hn::LoadU(kHalfWords, lanes < kLanes ? partial : input + index));
+    const auto steps =
+        hn::Sub(hn::Xor(stored, hn::Set(kIntegers, type.flip << 8)), hn::Set(kIntegers, type.zero));
+    store(hn::Mul(hn::ConvertTo(kFloats, steps), splat(type.scale)), output + index, lanes);
   });
 }
 

@@ -41,7 +41,37 @@ HWY_FLATTEN float write_scores(const SoftmaxRow row) {
   return hn::GetLane(hn::MaxOfLanes(kFloats, largest));
 }
 
+HWY_INLINE Vector larger_or_nan(Vector known, Vector next) {
+  return hn::IfThenElse(hn::Or(hn::Gt(next, known), hn::Ne(next, next)), next, known);
+}
+
 }  // namespace
+
+HWY_FLATTEN float largest(const float* input, int64_t count) {
+  Vector chains[2] = {splat(-kInfinity), splat(-kInfinity)};
+  int64_t index = 0;
+  for (; index + 2 * kLanes <= count; index += 2 * kLanes) {
+    chains[0] = larger_or_nan(chains[0], load(input + index));
+    chains[1] = larger_or_nan(chains[1], load(input + index + kLanes));
+  }
+  Vector all = larger_or_nan(chains[0], chains[1]);
+  for_each_vector(count - index, [&](int64_t rest, int64_t lanes) {
+    all = larger_or_nan(all, load(input + index + rest, lanes, -kInfinity));
+  });
+  return hn::AllTrue(kFloats, hn::Eq(all, all)) ? hn::GetLane(hn::MaxOfLanes(kFloats, all))
+                                                : __builtin_nanf("");
+}
+
+HWY_FLATTEN void largest_of_rows(const float* input, int64_t rows, int64_t stride, float* output,
+                                 int64_t columns) {
+  __builtin_memcpy(output, input, columns * sizeof(float));
+  for (int64_t row = 1; row < rows; ++row) {
+    for_each_vector(columns, [=](int64_t column, int64_t lanes) {
+      store(larger_or_nan(load(output + column, lanes), load(input + row * stride + column, lanes)),
+            output + column, lanes);
+    });
+  }
+}
 
 float sum(const float* input, int64_t count) {
   return sum_terms(count, [=](int64_t index, int64_t lanes) { return load(input + index, lanes); });

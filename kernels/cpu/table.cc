@@ -24,10 +24,16 @@ constexpr Table make_table() {
   table.normalize = normalize;
   table.sum = sum;
   table.sum_rows = sum_rows;
+  table.largest = largest;
+  table.largest_of_rows = largest_of_rows;
+  table.dot_rows = dot_rows;
+  table.mix_rows = mix_rows;
   table.lstm_step = lstm_step;
   table.gru_step = gru_step;
   table.quantize = quantize;
   table.dequantize = dequantize;
+  table.quantize_16 = quantize_16;
+  table.dequantize_16 = dequantize_16;
   table.add_quantized = add_quantized;
   table.range_around_zero = range_around_zero;
   table.sums_to_floats = sums_to_floats;

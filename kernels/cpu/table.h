@@ -142,6 +142,21 @@ struct SoftmaxRow {
   bool zero_nan = false;  // A row that would be NaN becomes zeros.
 };
 
+// A few rows times a matrix [count,depth] that is read once, as it lies: a head's keys, or its values.
+struct FewRows {
+  static constexpr int64_t kMost = 8;
+
+  int64_t rows;
+  int64_t count;
+  int64_t depth;
+  const float* left;
+  int64_t left_stride;
+  const float* matrix;
+  int64_t matrix_stride;
+  float* output;
+  int64_t output_stride;
+};
+
 // (x - mean) / sqrt(variance + epsilon) scale + bias; uncentred, the mean counts as zero.
 struct NormRow {
   int64_t length;
@@ -189,7 +204,7 @@ struct RowInput {
 };
 
 // A byte stands for scale ((byte ^ flip) - zero). Signed bytes have a flip of 0x80, and 128 added to their
-// zero.
+// zero. So do 16-bit numbers, with that flip and that offset in their high byte.
 struct Quantization {
   float scale;
   int32_t zero;
@@ -261,6 +276,12 @@ struct Table {
   void (*normalize)(const NormRow&);
   float (*sum)(const float* input, int64_t count);
   void (*sum_rows)(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns);
+  // The same with the largest in place of the sum. NaN wins.
+  float (*largest)(const float* input, int64_t count);
+  void (*largest_of_rows)(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns);
+
+  void (*dot_rows)(const FewRows&);  // left [rows,depth] x matrix^T
+  void (*mix_rows)(const FewRows&);  // left [rows,count] x matrix
 
   // With the usual activations. The GRU resets after its product.
   void (*lstm_step)(const RecurrentRow&);
@@ -268,6 +289,8 @@ struct Table {
 
   void (*quantize)(const Quantization&, const float* input, uint8_t* output, int64_t count);
   void (*dequantize)(const Quantization&, const uint8_t* input, float* output, int64_t count);
+  void (*quantize_16)(const Quantization&, const float* input, uint16_t* output, int64_t count);
+  void (*dequantize_16)(const Quantization&, const uint16_t* input, float* output, int64_t count);
   // The types are the operands', then the result's.
   void (*add_quantized)(const Quantization (&)[3], const uint8_t* left, const uint8_t* right, uint8_t* output,
                         int64_t count);

@@ -5,7 +5,9 @@ doppio_component(graph
     operators/backward_windows.cc
     operators/containers.cc
     operators/contrib_attention.cc
+    operators/contrib_experts.cc
     operators/contrib_fused.cc
+    operators/contrib_recurrent.cc
     operators/control_flow.cc
     operators/convolution.cc
     operators/einsum.cc
@@ -13,11 +15,17 @@ doppio_component(graph
     operators/experts.cc
     operators/fused.cc
     operators/generators.cc
+    operators/group_query.cc
     operators/indexing.cc
     operators/language.cc
     operators/legacy.cc
     operators/linear_algebra.cc
     operators/linear_attention.cc
+    operators/lookup.cc
+    operators/ml/forest.cc
+    operators/ml/linear_models.cc
+    operators/ml/preprocessing.cc
+    operators/ml/scores.cc
     operators/movement.cc
     operators/normalization.cc
     operators/packing.cc
@@ -28,6 +36,7 @@ doppio_component(graph
     operators/registry.cc
     operators/reshaping.cc
     operators/resize.cc
+    operators/retired.cc
     operators/rules.cc
     operators/sampling.cc
     operators/signals.cc

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
 #include "core/trace.h"
 #include "graph/permutation.h"
@@ -101,6 +102,25 @@ Value* Builder::transpose(Value* value, const Integers& permutation) {
 Value* Builder::reshape(Value* value, const Shape& shape) {
   if (value->shape == to_dims(shape)) return value;
   return op("Reshape", {value, integers(shape)}, {{"allowzero", 1}});
+}
+
+Values Builder::copy_in(const Graph& subgraph, const Values& arguments) {
+  if (subgraph.inputs().size() != arguments.size()) reject("a subgraph has the wrong number of inputs");
+  std::unordered_map<const Value*, Value*> copies = {{nullptr, nullptr}};
+  for (size_t index = 0; index < arguments.size(); ++index)
+    copies[subgraph.inputs()[index]] = arguments[index];
+  const auto copies_of = [&](const Values& values) {
+    Values results;
+    for (const Value* value : values)
+      results.push_back(copies.contains(value) ? copies[value] : constant(value->constant));
+    return results;
+  };
+  for (const Node& node : subgraph.nodes()) {
+    const Values outputs = op(node.op(), copies_of(node.inputs), node.attributes, node.outputs.size());
+    for (size_t index = 0; index < node.outputs.size(); ++index)
+      copies[node.outputs[index]] = index < outputs.size() ? outputs[index] : nullptr;
+  }
+  return copies_of(subgraph.outputs());
 }
 
 Values Builder::complete(Node& node) {

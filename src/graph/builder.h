@@ -43,6 +43,9 @@ class Builder {
   // A zero in `shape` means zero, and one -1 is inferred.
   Value* reshape(Value* value, const Shape& shape);
 
+  // Adds a subgraph's nodes, reading `arguments` for its inputs, and returns its outputs.
+  Values copy_in(const Graph& subgraph, const Values& arguments);
+
   // Infers the outputs of a node that is in the graph already. Returns what should replace them if the node
   // is expanded at load or folds, otherwise nothing.
   Values complete(Node& node);

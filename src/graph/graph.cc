@@ -28,7 +28,7 @@ Facts Facts::of(const Tensor& constant) {
   Facts facts{.dtype = constant.dtype(), .constant = constant};
   if (constant.dtype() == DType::kSequence) {
     if (constant.size() > 0) facts.item_dtype = constant.items().front().dtype();
-  } else if (constant.dtype() != DType::kNone) {
+  } else if (bit_count(constant.dtype()) != 0) {
     facts.shape = to_dims(constant.shape());
   }
   return facts;

@@ -20,7 +20,7 @@ struct Schema;
 // What is known about a value before it is computed.
 struct Facts {
   DType dtype = DType::kUndefined;
-  DType item_dtype = DType::kUndefined;  // Of a sequence's tensors.
+  DType item_dtype = DType::kUndefined;  // Of a sequence's items, or a map's values.
   bool is_optional = false;              // Whether it may be Tensor::none() instead.
   std::optional<Dims> shape = {};        // Absent if even the rank is unknown.
   std::optional<Dims> content = {};  // The elements of a small integer tensor that is computed from shapes.

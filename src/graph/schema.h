@@ -28,6 +28,8 @@ enum Trait : unsigned {
   kAcceptsUnranked = 1U << 5,
   // It has subgraphs, and the runtime executes it.
   kControlFlow = 1U << 6,
+  // It has subgraphs, which its expansion copies in.
+  kInlinesSubgraphs = 1U << 7,
 };
 
 constexpr size_t kVariadic = SIZE_MAX;

@@ -13,7 +13,9 @@ doppio_component(cpu_backend
     tuned/conv.cc
     tuned/elementwise.cc
     tuned/experts.cc
+    tuned/forest.cc
     tuned/geometry.cc
+    tuned/group_query.cc
     tuned/integer_weights.cc
     tuned/matmul.cc
     tuned/paged_attention.cc

@@ -8,6 +8,7 @@
 #include "graph/operators/families.h"
 #include "graph/operators/rules.h"
 #include "graph/permutation.h"
+#include "graph/subgraph.h"
 
 namespace doppio::operators {
 namespace {
@@ -29,13 +30,20 @@ Value* untransposed(const Term& input, const char* name, Attributes& attributes)
   return is_transposed ? producer->input(0) : input;
 }
 
+Term softmax_with_sinks(const Term& scores, const Term& sinks) {
+  const Term rows = scores.op("Shape", {}, {{"end", 3}}).concat(scores.integers({1}), 0);
+  const Term column = sinks.cast_like(scores).reshape({-1, 1, 1}).op("Expand", {rows});
+  return scores.concat(column, 3).op("Softmax").slice(3, 0, -1);
+}
+
 Attended attend_in_steps(const Term& query, const Term& key, const Term& value, float scale,
                          const AttentionOptions& options) {
   const Term products = (query.widened() * scale).op("MatMul", {key.widened().transpose({0, 1, 3, 2})});
   const Term capped =
       options.softcap > 0 ? (products / options.softcap).op("Tanh") * options.softcap : products;
   const Term biased = options.bias != nullptr ? capped + query.with(options.bias).widened() : capped;
-  const Term raw = biased.op("Softmax");
+  const Term raw =
+      options.sinks != nullptr ? softmax_with_sinks(biased, query.with(options.sinks)) : biased.op("Softmax");
   const Term weights = raw.op("IsNaN").where(raw.scalar(0), raw);
   const Term result = weights.op("MatMul", {value.widened()}).cast_like(query);
   const Term stages[] = {products, capped, biased, weights};
@@ -97,6 +105,32 @@ Values expand_attention(Builder& builder, const Node& node) {
   return outputs_for(node, {attended.result, key, value, attended.exposed});
 }
 
+// Its two subgraphs, which each map the whole tensor, are copied in around the softmax.
+Values expand_flex_attention(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  if (own_input_count(node) != 3) reject("it takes a query, a key and a value");
+  const Term query = in[0].widened();
+  const float scale = node.attributes.real("scale", 0);
+  if (!node.attributes.has("score_mod") && !node.attributes.has("prob_mod"))
+    return {query.with(attend(query, in[1].widened(), in[2].widened(), {.scale = scale}).result)
+                .cast_like(in[2])};
+
+  const auto modified = [&](const char* name, const Term& x) {
+    if (!node.attributes.has(name)) return x;
+    Values arguments = {x};
+    arguments.insert(arguments.end(), node.inputs.begin() + 3, node.inputs.end());
+    const Values results = builder.copy_in(node.attributes.graph(name), arguments);
+    if (results.size() != 1) reject("{} must have one output", name);
+    return x.with(results[0]);
+  };
+  const Term scaled = scale != 0 ? query * scale : query / query.dimension(3).cast_like(query).op("Sqrt");
+  Term scores = scaled.op("MatMul", {repeat_heads(in[1].widened(), query).transpose({0, 1, 3, 2})});
+  if (node.attributes.has("softmax_precision"))
+    scores = scores.cast(dtype_attribute(node.attributes, "softmax_precision", DType::kFloat32));
+  const Term weights = modified("prob_mod", modified("score_mod", scores).op("Softmax")).cast_like(query);
+  return {weights.op("MatMul", {repeat_heads(in[2].widened(), query)}).cast_like(in[2])};
+}
+
 void infer_rotary(Inference& node) {
   if (node.rank(0) != 3 && node.rank(0) != 4) reject("the input must have 3 or 4 dimensions");
   same_shape(node);
@@ -135,6 +169,10 @@ Values expand_rotary(Builder& builder, const Node& node) {
 constexpr Schema kAttentionSchemas[] = {
     {.name = "Attention", .inputs = {3, 7}, .outputs = {1, 4}, .expand = expand_attention},
     {.name = "RotaryEmbedding", .inputs = {3, 4}, .shapes = infer_rotary, .expand = expand_rotary},
+    {.name = "ai.onnx.preview.FlexAttention",
+     .inputs = {3, kVariadic},
+     .traits = kInlinesSubgraphs,
+     .expand = expand_flex_attention},
     {.name = "doppio.PadMask",
      .inputs = {2},
      .shape_inputs = inputs_at(1),
@@ -189,7 +227,7 @@ Attended attend(Term query, Term key, Term value, const AttentionOptions& option
     query = query / query.dimension(3).cast_like(query).op("Sqrt");
     scale = 1;
   }
-  if (options.softcap > 0 || options.exposed_stage >= 0)
+  if (options.softcap > 0 || options.exposed_stage >= 0 || options.sinks != nullptr)
     return attend_in_steps(query, key, value, scale, options);
 
   Attributes attributes = {

@@ -29,6 +29,7 @@ struct AttentionOptions {
   float softcap = 0;
   bool merges_heads = false;  // Whether the result is [batch,sequence,heads x depth].
   int exposed_stage = -1;     // 0: scaled products; 1: capped; 2: with the bias; 3: probabilities.
+  Value* sinks = nullptr;  // A score for each head, or for all, that shares in the softmax but has no value.
 };
 
 struct Attended {

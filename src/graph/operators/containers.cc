@@ -1,4 +1,4 @@
-// Sequences, optionals and strings: values that own memory, and so have dynamic kernels.
+// Sequences, optionals, strings and image files: values that own memory, and so have dynamic kernels.
 #include "graph/operators/families.h"
 #include "graph/operators/rules.h"
 
@@ -27,10 +27,20 @@ void type_string_split(Inference& node) { node.set_dtype(DType::kInt64, 1); }
 
 void infer_scalar(Inference& node) { node.set_shape({}); }
 
+void infer_image(Inference& node) {
+  const bool is_grey = node.attributes().string("pixel_format", "RGB") == "Grayscale";
+  node.set_shape({Dim::unknown(), Dim::unknown(), is_grey ? 1 : 3});
+}
+
+void type_hash(Inference& node) {
+  node.set_dtype(node.attributes().flag("positive", true) ? DType::kUint32 : DType::kInt32);
+}
+
 constexpr unsigned kOnAnyValue = kDynamic | kAcceptsUnranked;
 
 constexpr Schema kContainersSchemas[] = {
     {.name = "ConcatFromSequence", .traits = kDynamic, .types = type_item},
+    {.name = "ImageDecoder", .traits = kOnAnyValue, .shapes = infer_image},
     {.name = "Optional", .inputs = {0, 1}, .traits = kDynamic, .types = type_optional},
     {.name = "OptionalGetElement", .traits = kDynamic},
     {.name = "OptionalHasElement",
@@ -49,7 +59,8 @@ constexpr Schema kContainersSchemas[] = {
     {.name = "StringConcat", .inputs = {2}, .traits = kDynamic, .shapes = broadcast_shapes},
     {.name = "StringNormalizer", .traits = kDynamic},
     {.name = "StringSplit", .outputs = {2}, .traits = kDynamic, .types = type_string_split},
-    {.name = "TfIdfVectorizer", .traits = kDynamic, .types = gives<DType::kFloat32>},
+    {.name = "com.microsoft.MurmurHash3", .types = type_hash, .shapes = same_shape},
+    {.name = "com.microsoft.Tokenizer", .traits = kDynamic},
 };
 
 }  // namespace

@@ -12,19 +12,6 @@ namespace {
 
 constexpr double kMaskFilterValue = -10000;
 
-void refuse_inputs_from(const Node& node, size_t first) {
-  for (size_t index = first; index < node.inputs.size(); ++index) {
-    if (node.input(index) != nullptr) fail(Fault::kUnsupported, "input {} is not supported", index);
-  }
-}
-
-void refuse_flags(const Node& node, std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (node.attributes.integer(name, 0) > 0)
-      fail(Fault::kUnsupported, "attribute \"{}\" is not supported", name);
-  }
-}
-
 // A padding mask is each sequence's length (then, maybe, each one's start), or ones and zeros for each key.
 void infer_padding_mask(Inference& node) {
   const Dims& mask = node.shape(0);
@@ -116,87 +103,6 @@ Values expand_multi_head_attention(Builder& builder, const Node& node) {
   return outputs_for(node, {attend_masked(node, prepared(0), key, value, in[4], in[5]).result, key, value});
 }
 
-enum GroupQueryInput {
-  kQuery,
-  kKey,
-  kValue,
-  kPastKey,
-  kPastValue,
-  kLastPositions,
-  kTotalLength,
-  kCosine,
-  kSine,
-  kPositions,
-  kBias,
-  kUnsupported
-};
-
-void infer_group_query_attention(Inference& node) {
-  const Dim heads = positive_attribute(node.attributes(), "num_heads");
-  const Dim shared = positive_attribute(node.attributes(), "kv_num_heads");
-  const Dims& query = node.shape(kQuery, 3);
-  const Dim depth = query[2] / (node.has(kKey) ? heads : heads + shared * 2);
-  Dim length = single_integer(node, kTotalLength);
-  if (node.has(kPastKey)) {
-    const Dim& past = node.shape(kPastKey, 4)[2];
-    length = length.is_known() && past.is_known() ? std::max(length.value(), past.value()) : Dim::unknown();
-  }
-  node.set_shape({query[0], query[1], heads * depth});
-  for (const size_t present : {1, 2}) node.set_shape({query[0], shared, length, depth}, present);
-}
-
-// A first prompt starts at position 0, and is padded on the right; later tokens end at each last position.
-Values expand_group_query_attention(Builder& builder, const Node& node) {
-  const Terms in(builder, node);
-  const Attributes& attributes = node.attributes;
-  refuse_inputs_from(node, kUnsupported);
-  refuse_flags(node, {"smooth_softmax", "qk_output", "sliding_window_cache", "kv_cache_bit_width"});
-  const int64_t heads = attributes.integer("num_heads");
-  const int64_t shared = attributes.integer("kv_num_heads");
-  const int64_t tokens = in[kQuery].size(1);
-  const int64_t depth = shape_of(node.outputs[0])[2] / heads;
-  const int64_t total = in[kTotalLength]->constant.to_integers()[0];
-  const int64_t length = std::max(total, in.has(kPastKey) ? in[kPastKey].size(2) : 0);
-  Values parts = {in[kQuery], in[kKey], in[kValue]};
-  if (!in.has(kKey))
-    parts =
-        builder.op("Split", {in[kQuery], builder.integers({heads * depth, shared * depth, shared * depth})},
-                   {{"axis", 2}}, 3);
-
-  const Term counts = in[kLastPositions].cast(DType::kInt64).reshape({in[kQuery].size(0)}) + 1.0;
-  const Term start = total == tokens ? counts * 0.0 : counts - counts.integer(tokens);
-  const auto rotated = [&](Value* part, int64_t count) {
-    const Term x = counts.with(part);
-    if (!attributes.flag("do_rotary")) return x;
-    const Term positions = in.has(kPositions) ? in[kPositions] : start.unsqueeze({1}) + x.positions(tokens);
-    return x.op("RotaryEmbedding", {in[kCosine], in[kSine], positions},
-                {{"num_heads", count},
-                 {"interleaved", attributes.integer("rotary_interleaved", 0)},
-                 {"rotary_embedding_dim", 2 * in[kCosine].size(-1)}});
-  };
-  const auto cached = [&](const Term& past, const Term& packed) {
-    const Term fresh = split_heads(packed, shared);
-    if (length == tokens) return fresh;
-    const Term kept = past == nullptr ? fresh.slice(2, 0, 0) : past;
-    return kept.op("Pad", {kept.integers({0, 0, 0, 0, 0, 0, length - kept.size(2), 0})})
-        .op("TensorScatter", {fresh, start});
-  };
-  const Term query = split_heads(rotated(parts[0], heads), heads);
-  const Term key = cached(in[kPastKey], rotated(parts[1], shared));
-  const Term value = cached(in[kPastValue], counts.with(parts[2]));
-
-  const int64_t window = attributes.integer("local_window_size", -1);
-  const Visibility visibility{start, counts, window > 0 ? window - 1 : -1,
-                              attributes.flag("causal", true) ? 0 : -1};
-  Value* bias = in.has(kBias) ? in[kBias].op("doppio.PadMask", {key.dimension(2)}) : in[kBias];
-  const AttentionOptions options{
-      .bias = hide_keys(query, bias, visible_keys(query, key, visibility), -HUGE_VAL),
-      .scale = attributes.real("scale", 0),
-      .softcap = attributes.real("softcap", 0),
-      .merges_heads = true};
-  return outputs_for(node, {attend(query, key, value, options).result, key, value});
-}
-
 // (x, positions, cosines, sines). A single position is that of the first token.
 Values expand_contrib_rotary(Builder& builder, const Node& node) {
   const Terms in(builder, node);
@@ -211,17 +117,40 @@ Values expand_contrib_rotary(Builder& builder, const Node& node) {
   return {in[0].op("RotaryEmbedding", {in[2], in[3], positions}, attributes)};
 }
 
+// (x, positions [3,batch,tokens], cosines, sines). Each pair of elements turns by the time, the row or the
+// column.
+Values expand_multimodal_rotary(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  refuse_flags(node, {"is_packed_batching"});
+  const Integers& sections = node.attributes.integers("mrope_section");
+  const int64_t pairs = in[2]->dim(-1).value();
+  if (sections.size() != 3 || std::ranges::min(sections) < 0 || std::ranges::max(sections) > pairs)
+    reject("mrope_section must be three sizes that the tables hold");
+  const Term pair = in[1].positions(pairs);
+  const auto follows = [&](int64_t axis) {
+    if (!node.attributes.flag("mrope_layout"))
+      return pair.op("GreaterOrEqual", {pair.integer(sections[0] + (axis == 2 ? sections[1] : 0))});
+    return pair.op("Mod", {pair.integer(3)})
+        .op("Equal", {pair.integer(axis)})
+        .op("And", {pair.op("Less", {pair.integer(checked_multiply(3, sections[axis]))})});
+  };
+  const auto rows_of = [&](const Term& table) {
+    const auto along = [&](int64_t axis) { return table.gather(in[1].gather(pair.integer(axis), 0), 0); };
+    return follows(2).where(along(2), follows(1).where(along(1), along(0))) *
+           node.attributes.real("scale", 1);
+  };
+  Attributes attributes = node.attributes;
+  if (attributes.integer("num_heads", 0) == 0 && in[0]->rank() == 3)
+    attributes.set({"num_heads", (in[0]->dim(2) / (Dim(pairs) * 2)).value()});
+  return {in[0].op("RotaryEmbedding", {rows_of(in[2]), rows_of(in[3])}, attributes)};
+}
+
 constexpr Schema kContribAttentionSchemas[] = {
     {.name = "com.microsoft.Attention",
      .inputs = {2, 7},
      .outputs = {1, 2},
      .expand = expand_contrib_attention},
-    {.name = "com.microsoft.GroupQueryAttention",
-     .inputs = {1, 17},
-     .outputs = {1, 3},
-     .shape_inputs = inputs_at(kTotalLength),
-     .shapes = infer_group_query_attention,
-     .expand = expand_group_query_attention},
+    {.name = "com.microsoft.MRotaryEmbedding", .inputs = {4}, .expand = expand_multimodal_rotary},
     {.name = "com.microsoft.MultiHeadAttention",
      .inputs = {1, 10},
      .outputs = {1, 4},

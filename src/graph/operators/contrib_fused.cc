@@ -11,11 +11,6 @@ constexpr float kSkipEpsilon = 1e-12F;
 
 Term plus_optional(const Term& x, Value* addend) { return addend != nullptr ? x + addend : x; }
 
-// "Gelu" for com.microsoft.Gelu.
-Values expand_to_default_domain(Builder& builder, const Node& node) {
-  return {builder.op(node.op().substr(node.op().rfind('.') + 1), node.inputs, node.attributes)};
-}
-
 Values expand_biased_gelu(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   return {plus_optional(in[0], in[1])
@@ -40,19 +35,64 @@ Values expand_skip_norm(Builder& builder, const Node& node) {
   return outputs_for(node, {result, nullptr, nullptr, sum});
 }
 
+// The inputs of EmbedLayerNormalization. Its quantised form has the first eight too.
+enum EmbedInput {
+  kTokens,
+  kSegments,
+  kTokenTable,
+  kPositionTable,
+  kSegmentTable,
+  kGain,
+  kShift,
+  kPadding,
+  kPlaces
+};
+
 Values expand_embed_norm(Builder& builder, const Node& node) {
-  enum { kTokens, kSegments, kTokenTable, kPositionTable, kSegmentTable, kScale, kBias, kMask, kPositions };
+  constexpr size_t kToScale = 6;
+  constexpr size_t kToZeroPoint = 11;
   const Terms in(builder, node);
+  const bool is_quantized = node.is("com.microsoft.QEmbedLayerNormalization");
+  const auto as_floats = [&](size_t table, const Term& rows) {
+    return is_quantized ? rows.op("DequantizeLinear", {in[table + kToScale], in[table + kToZeroPoint]})
+                        : rows;
+  };
   const Term tokens = in[kTokens];
-  const Term places = in.has(kPositions)
-                          ? in[kPositionTable].gather(in[kPositions], 0)
+  const Term places = !is_quantized && in.has(kPlaces)
+                          ? in[kPositionTable].gather(in[kPlaces], 0)
                           : in[kPositionTable].op("Slice", {tokens.integers({0}), tokens.dimension(1)});
-  Term sum = in[kTokenTable].gather(tokens, 0) + places;
-  if (in.has(kSegments)) sum = sum + in[kSegmentTable].gather(in[kSegments], 0);
-  const Term mask = in.has(kMask) ? in[kMask] : tokens * 0.0;
+  Term sum = as_floats(kTokenTable, in[kTokenTable].gather(tokens, 0)) + as_floats(kPositionTable, places);
+  if (in.has(kSegments)) sum = sum + as_floats(kSegmentTable, in[kSegmentTable].gather(in[kSegments], 0));
+  const Term mask = in.has(kPadding) ? in[kPadding] : tokens * 0.0;
   const Term lengths = mask.op("ReduceSum", {mask.integers({1})}, {{"keepdims", 0}});
-  const Attributes attributes = {{"epsilon", node.attributes.real("epsilon", kSkipEpsilon)}};
-  return outputs_for(node, {sum.op("LayerNormalization", {in[kScale], in[kBias]}, attributes), lengths, sum});
+  const Term result =
+      sum.op("LayerNormalization", {as_floats(kGain, in[kGain]), as_floats(kShift, in[kShift])},
+             {{"epsilon", node.attributes.real("epsilon", kSkipEpsilon)}});
+  return outputs_for(node, {result, lengths, sum});
+}
+
+Values expand_scaled_silu(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  return {(in.has(1) ? in[0] * in[1].reshape({}).cast_like(in[0]) : in[0] * node.attributes.real("alpha", 1))
+              .op("Swish")};
+}
+
+Values expand_gated_add(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  refuse_inputs_from(node, 3);
+  return {in[0] + in[1] * in[2]};
+}
+
+// Each run of as many elements as the scale has is normalised alone.
+Values expand_gated_norm(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const Term x = in[0].widened();
+  const Term normalized =
+      x.op("Reshape", {x.integers({-1}).concat(in[1].dimension(0), 0)})
+          .op("RMSNormalization", {in[1].cast_like(x)}, {{"epsilon", node.attributes.real("epsilon", 1e-5F)}})
+          .op("Reshape", {x.op("Shape")});
+  const bool is_sigmoid = node.attributes.choice("activation", {"silu", "swish", "sigmoid"}) == 2;
+  return {(normalized * in[2].widened().op(is_sigmoid ? "Sigmoid" : "Swish")).cast_like(in[0])};
 }
 
 Values expand_fused_matmul(Builder& builder, const Node& node) {
@@ -120,6 +160,14 @@ constexpr Schema kContribFusedSchemas[] = {
     {.name = "com.microsoft.FusedConv", .inputs = {2, 4}, .expand = expand_fused_conv},
     {.name = "com.microsoft.FusedGemm", .inputs = {2, 3}, .expand = expand_fused_gemm},
     {.name = "com.microsoft.FusedMatMul", .inputs = {2}, .expand = expand_fused_matmul},
+    {.name = "com.microsoft.GatedAdd", .inputs = {3, 4}, .expand = expand_gated_add},
+    {.name = "com.microsoft.GatedRMSNorm", .inputs = {3}, .expand = expand_gated_norm},
+    {.name = "com.microsoft.QEmbedLayerNormalization",
+     .inputs = {1, 18},
+     .outputs = {1, 2},
+     .expand = expand_embed_norm},
+    {.name = "com.microsoft.ScaledSiLU", .inputs = {1, 2}, .expand = expand_scaled_silu},
+    {.name = "com.microsoft.TransposeMatMul", .inputs = {2}, .expand = expand_fused_matmul},
     {.name = "com.microsoft.Gelu", .expand = expand_to_default_domain},
     {.name = "com.microsoft.QuantizeLinear", .inputs = {2, 3}, .expand = expand_to_default_domain},
     {.name = "com.microsoft.QuickGelu", .expand = expand_quick_gelu},

@@ -132,6 +132,7 @@ Values expand_mean_variance_norm(Builder& builder, const Node& node) {
   const Term x = Term(builder, node.input(0)).widened();
   const Term axes = x.integers(node.attributes.integers("axes", {0, 2, 3}));
   const Term centred = x - x.op("ReduceMean", {axes});
+  if (!node.attributes.flag("normalize_variance", true)) return {centred.cast_like(node.input(0))};
   const Term deviation = (centred * centred).op("ReduceMean", {axes}).op("Sqrt");
   return {(centred / (deviation + node.attributes.real("epsilon", 1e-9F))).cast_like(node.input(0))};
 }

@@ -129,7 +129,9 @@ void infer_matmul_n_bits(Inference& node) {
   const Attributes& attributes = node.attributes();
   const int64_t bits = code_bits(attributes);
   const Dim depth = positive_attribute(attributes, "K");
-  const Dim columns = positive_attribute(attributes, "N");
+  const bool is_grouped = attributes.has("count");
+  const Dim width = positive_attribute(attributes, "N");
+  const Dim columns = width * positive_attribute(attributes, "count", 1);
   const int64_t block_size = positive_attribute(attributes, "block_size");
   if (block_size % 8 != 0) reject("block_size must be a multiple of 8");
   if (attributes.flag("weight_prepacked")) fail(Fault::kUnsupported, "prepacked weights are not supported");
@@ -146,7 +148,10 @@ void infer_matmul_n_bits(Inference& node) {
 
   Dims shape = shape_at_least(node, 0, 1);
   unify(shape.back(), depth, "the input's last size and K");
-  shape.back() = columns;
+  shape.back() = width;
+  if (is_grouped)
+    shape = {unify(node.shape(0, 2)[0], node.shape(4, 2)[0], "the rows and their groups"), node.shape(4)[1],
+             width};
   node.set_shape(shape);
 }
 
@@ -154,19 +159,59 @@ Values expand_matmul_n_bits(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   const int64_t bits = code_bits(node.attributes);
   const int64_t depth = node.attributes.integer("K");
-  const int64_t columns = node.attributes.integer("N");
+  const bool is_grouped = node.attributes.has("count");
+  const int64_t count = node.attributes.integer("count", 1);
+  const int64_t columns = node.attributes.integer("N") * count;
   const Term x = in[0].widened();
   const Term scales = in[2].reshape({columns, -1}).cast_like(x);
   Term zero_points = x.scalar(1 << (bits - 1)).expand(scales.shape());
   if (in.has(3)) zero_points = in[3].reshape({columns, -1});
   if (zero_points->dtype == DType::kUint8) zero_points = unpack_bytes(zero_points, bits, scales.size(1));
 
-  const Term blocks = in.has(4) ? in[4].slice(0, 0, depth)
-                                : x.positions(depth) / x.integer(node.attributes.integer("block_size"));
+  const Term blocks = in.has(4) && !is_grouped
+                          ? in[4].slice(0, 0, depth)
+                          : x.positions(depth) / x.integer(node.attributes.integer("block_size"));
   const Term codes = unpack_bytes(in[1].reshape({columns, -1}), bits, depth).cast_like(x);
   const Term weight = (codes - zero_points.cast_like(x).gather(blocks, 1)) * scales.gather(blocks, 1);
+  if (is_grouped) {
+    Value* bias = in.has(5) ? in[5].reshape({count, -1}).cast_like(x) : in[5];
+    return {x.op("GroupedMatMul", {weight.reshape({count, -1, depth}), in[4], bias}, {{"transB", 1}})
+                .cast_like(in[0])};
+  }
   const Term result = x.op("MatMul", {weight.transpose_matrices()});
   return {(in.has(5) ? result + in[5].reshape({columns}).cast_like(x) : result).cast_like(in[0])};
+}
+
+// bitsandbytes' codes, the first of a byte in its high bits, stand for a level times their block's largest
+// magnitude. The weights are converted once.
+Values expand_matmul_bnb4(Builder& builder, const Node& node) {
+  constexpr float kFp4[] = {0,     0.0625F / 12,  8.0F / 12,  1,  4.0F / 12,  0.5F,  2.0F / 12,  0.25F,
+                            -0.0F, -0.0625F / 12, -8.0F / 12, -1, -4.0F / 12, -0.5F, -2.0F / 12, -0.25F};
+  constexpr float kNf4[] = {
+      -1,         -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.09105004F, 0,
+      0.0795803F, 0.1609302F,  0.2461123F,   0.33791524F,  0.44070983F,  0.562617F,    0.72295684F,  1};
+  const Terms in(builder, node);
+  const int64_t kind = node.attributes.integer("quant_type");
+  const Shape shape = {positive_attribute(node.attributes, "N"), positive_attribute(node.attributes, "K")};
+  const int64_t block_size = positive_attribute(node.attributes, "block_size");
+  const int64_t count = element_count(shape);
+  if (!in[1]->constant || !in[2]->constant) fail(Fault::kUnsupported, "the weights must be constant");
+  if (kind < 0 || kind > 1) reject("quant_type must be 0 or 1");
+  if (in[1]->constant.size() != (count - 1) / 2 + 1 || in[2]->constant.size() != (count - 1) / block_size + 1)
+    reject("the weights do not suit K, N and block_size");
+
+  const uint8_t* codes = in[1]->constant.data<uint8_t>();
+  const std::vector<float> magnitudes = in[2]->constant.to_floats();
+  const Tensor weights = Tensor::allocate(DType::kFloat32, shape);
+  float* next = weights.data<float>();
+  for (int64_t index = 0; index < count; ++index)
+    *next++ = (kind == 0 ? kFp4 : kNf4)[codes[index / 2] >> (index % 2 == 0 ? 4 : 0) & 0xF] *
+              magnitudes[index / block_size];
+  const Term matrix = in[0].constant(weights);
+  return {in[0]
+              .widened()
+              .op("MatMul", {node.attributes.flag("transB", true) ? matrix.transpose({1, 0}) : matrix})
+              .cast_like(in[0])};
 }
 
 // (table, indices, scales, zero points?). A uint8 table packs its last axis; an int4 one is packed already.
@@ -250,6 +295,13 @@ constexpr Schema kPackingSchemas[] = {
      .types = type_of_input<2>,
      .shapes = infer_gather_quantized,
      .expand = expand_gather_quantized},
+    {.name = "com.microsoft.MatMulBnb4", .inputs = {3}, .expand = expand_matmul_bnb4},
+    // MatMulNBits of "count" matrices, one after another. Input 4 chooses among them, as GroupedMatMul's
+    // groups do.
+    {.name = "doppio.GroupedNBits",
+     .inputs = {3, 6},
+     .shapes = infer_matmul_n_bits,
+     .expand = expand_matmul_n_bits},
     {.name = "com.microsoft.MatMulNBits",
      .inputs = {3, 6},
      .shapes = infer_matmul_n_bits,

@@ -2,6 +2,7 @@
 // DequantizeLinear and QuantizeLinear, or to MatMulInteger, so that passes have two forms to recognise.
 #include <cmath>
 
+#include "core/function_ref.h"
 #include "graph/operators/families.h"
 #include "graph/operators/rules.h"
 #include "graph/operators/term.h"
@@ -152,10 +153,31 @@ Term dequantized_bias(const Terms& in, size_t bias, size_t first_scale, size_t s
   return in[bias].op("DequantizeLinear", {in[first_scale] * in[second_scale]}, {{"axis", -1}});
 }
 
+Term on_channels_first(const Term& x, int rank, FunctionRef<Term(const Term&)> apply) {
+  if (rank < 3) fail(Fault::kUnsupported, "the input's rank must be known at load, and at least 3");
+  return apply(x.transpose(to_channels_first(rank))).transpose(to_channels_last(rank));
+}
+
 Values expand_qlinear_conv(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   Value* bias = in.has(8) ? dequantized_bias(in, 8, 1, 4) : in[8];
-  return quantized(dequantized(in, 0).op("Conv", {dequantized(in, 3, 0), bias}, node.attributes), in, 6);
+  const auto convolve = [&](const Term& x) {
+    return x.op("Conv", {dequantized(in, 3, 0), bias}, node.attributes);
+  };
+  if (!node.attributes.flag("channels_last")) return quantized(convolve(dequantized(in, 0)), in, 6);
+  return quantized(on_channels_first(dequantized(in, 0), in[3]->rank(), convolve), in, 6);
+}
+
+Values expand_channels_last_pool(Builder& builder, const Node& node) {
+  const auto rank = static_cast<int>(node.attributes.integers("kernel_shape").size()) + 2;
+  return {on_channels_first({builder, node.input(0)}, rank,
+                            [&](const Term& x) { return x.op("MaxPool", {}, node.attributes); })};
+}
+
+Values expand_wide_integer_product(Builder& builder, const Node& node) {
+  const Terms in(builder, node);
+  const DType sums = is_signed(in[0]->dtype) || is_signed(in[1]->dtype) ? DType::kInt32 : DType::kUint32;
+  return {in[0].cast(sums).op("MatMul", {in[1].cast(sums)})};
 }
 
 Values expand_qlinear_matmul(Builder& builder, const Node& node) {
@@ -199,11 +221,12 @@ Values expand_qlinear_unary(Builder& builder, const Node& node) {
         x.op("doppio.OnMatrix", {}, {{"op", "Softmax"}, {"axis", node.attributes.integer("axis", -1)}}), in,
         3);
   }
-  if (!node.attributes.flag("channels_last"))
-    return quantized(x.op(float_op(node), {}, node.attributes), in, 3);
-  if (x->rank() < 3) fail(Fault::kUnsupported, "the input's rank must be known at load, and at least 3");
-  const Term result = x.transpose(to_channels_first(x->rank())).op(float_op(node), {}, node.attributes);
-  return quantized(result.transpose(to_channels_last(x->rank())), in, 3);
+  const auto apply = [&](const Term& input) { return input.op(float_op(node), {}, node.attributes); };
+  if (!node.attributes.flag("channels_last")) return quantized(apply(x), in, 3);
+  const bool has_window = node.attributes.has("kernel_shape");
+  const int rank =
+      has_window ? static_cast<int>(node.attributes.integers("kernel_shape").size()) + 2 : x->rank();
+  return quantized(on_channels_first(x, rank, apply), in, 3);
 }
 
 Values expand_qlinear_concat(Builder& builder, const Node& node) {
@@ -265,6 +288,9 @@ constexpr Schema kQuantizationSchemas[] = {
      .expand = expand_quantize},
     {.name = "com.microsoft.DynamicQuantizeMatMul", .inputs = {3, 5}, .expand = expand_dynamic_matmul},
     {.name = "com.microsoft.MatMulIntegerToFloat", .inputs = {4, 7}, .expand = expand_matmul_to_float},
+    {.name = "com.microsoft.MatMulInteger16", .inputs = {2}, .expand = expand_wide_integer_product},
+    {.name = "com.microsoft.NhwcMaxPool", .expand = expand_channels_last_pool},
+    {.name = "com.microsoft.QLinearConv", .inputs = {8, 9}, .expand = expand_qlinear_conv},
     {.name = "com.microsoft.QGemm", .inputs = {6, 9}, .expand = expand_qgemm},
     {.name = "com.microsoft.QLinearAdd", .inputs = {2, 8}, .expand = expand_qlinear_binary},
     {.name = "com.microsoft.QLinearAveragePool", .inputs = {2, 5}, .expand = expand_qlinear_unary},

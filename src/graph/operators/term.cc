@@ -103,6 +103,24 @@ Term operator-(const Term& left, double right) { return right == 0 ? left : left
 Term operator*(const Term& left, double right) { return right == 1 ? left : left * left.scalar(right); }
 Term operator/(const Term& left, double right) { return right == 1 ? left : left / left.scalar(right); }
 
+Values expand_to_default_domain(Builder& builder, const Node& node) {
+  return builder.op(node.op().substr(node.op().rfind('.') + 1), node.inputs, node.attributes,
+                    node.outputs.size());
+}
+
+void refuse_inputs_from(const Node& node, size_t first) {
+  for (size_t index = first; index < node.inputs.size(); ++index) {
+    if (node.input(index) != nullptr) fail(Fault::kUnsupported, "input {} is not supported", index);
+  }
+}
+
+void refuse_flags(const Node& node, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (node.attributes.integer(name, 0) > 0)
+      fail(Fault::kUnsupported, "attribute \"{}\" is not supported", name);
+  }
+}
+
 Values outputs_for(const Node& node, Values values) {
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     const bool is_missing = index >= values.size() || values[index] == nullptr;

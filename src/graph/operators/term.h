@@ -92,6 +92,13 @@ Term operator-(const Term& left, double right);
 Term operator*(const Term& left, double right);
 Term operator/(const Term& left, double right);
 
+// The expansion of an operator that is another domain's name for one of ONNX's.
+Values expand_to_default_domain(Builder& builder, const Node& node);
+
+// These fail if the node has an input from that position on, or a positive attribute of one of those names.
+void refuse_inputs_from(const Node& node, size_t first);
+void refuse_flags(const Node& node, std::initializer_list<const char*> names);
+
 // Cuts or pads `values` to one for each of the node's outputs.
 Values outputs_for(const Node& node, Values values);
 

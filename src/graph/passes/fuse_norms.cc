@@ -64,6 +64,24 @@ Values fuse_norm(Builder& builder, const Node& node) {
   return {};
 }
 
+// With d = x - max(x): d - log(sum(exp(d))). The sum is just above 1 where one class is nearly certain, and
+// the operator keeps the digits that rounding it would lose.
+Values fuse_log_softmax(Builder& builder, const Node& node) {
+  const Node* shifted = node.is("Sub") ? made_by(node.input(0), "Sub") : nullptr;
+  if (shifted == nullptr) return {};
+  Value* x = shifted->input(0);
+  const Node* largest = made_by(shifted->input(1), "ReduceMax");
+  const Node* sum = made_by(argument_of(node.input(1), "Log"), "ReduceSum");
+  if (largest == nullptr || sum == nullptr || largest->input(0) != x ||
+      argument_of(sum->input(0), "Exp") != node.input(0) || !largest->attributes.flag("keepdims", true) ||
+      !sum->attributes.flag("keepdims", true)) {
+    return {};
+  }
+  const std::optional<Integers> axes = constant_axes(*largest, 1, x->rank());
+  if (!axes || axes->size() != 1 || axes != constant_axes(*sum, 1, x->rank())) return {};
+  return {builder.op("LogSoftmax", {x}, {{"axis", axes->front()}})};
+}
+
 Values absorb_norm_weights(Builder& builder, const Node& node) {
   if ((!node.is("Mul") && !node.is("Add")) || !is_fusable(node.outputs[0])) return {};
   for (size_t side = 0; side < 2; ++side) {

@@ -20,11 +20,13 @@ Values fuse_linear(Builder& builder, const Node& node) {
 void fuse_operators(Graph& graph, const Folding& folding) {
   const Rule rules[] = {
       fusions::fuse_norm,
+      fusions::fuse_log_softmax,
       fusions::absorb_norm_weights,
       fusions::fuse_activation,
       fusions::fuse_attention,
       fusions::absorb_attention_layouts,
       fusions::lift_integer_product,
+      fusions::lift_integer_bias,
       fusions::lift_integer_pool,
       fuse_linear,
   };

@@ -9,8 +9,10 @@ Values fuse_activation(Builder& builder, const Node& node);
 Values fuse_attention(Builder& builder, const Node& node);
 Values absorb_attention_layouts(Builder& builder, const Node& node);
 Values fuse_norm(Builder& builder, const Node& node);
+Values fuse_log_softmax(Builder& builder, const Node& node);
 Values absorb_norm_weights(Builder& builder, const Node& node);
 Values lift_integer_product(Builder& builder, const Node& node);
+Values lift_integer_bias(Builder& builder, const Node& node);
 Values lift_integer_pool(Builder& builder, const Node& node);
 Values convert_transposed_convolution(Builder& builder, const Node& node);
 

@@ -3,6 +3,7 @@
 // kernels then absorbs the conversions around them.
 #include <cmath>
 
+#include "core/function_ref.h"
 #include "graph/operators/fused.h"
 #include "graph/passes/fusions.h"
 
@@ -96,44 +97,82 @@ Values gather_before_dequantizing(Builder& builder, const Node& node) {
   return {builder.op("DequantizeLinear", {rows, table->input(1), table->input(2)})};
 }
 
+// `value` as a vector, if beside an integer product's result it has one number for each channel. Otherwise
+// null.
+Value* as_channels(Builder& builder, Value* value, const Node& product) {
+  const bool is_conv = product.is("ConvInteger");
+  const Value* weight = product.input(1);
+  const Dim channels = weight->dim(is_conv ? 0 : 1);
+  const int axis = is_conv ? 1 - weight->rank() : -1;
+  const int rank = is_conv ? weight->rank() : std::max(product.outputs[0]->rank(), 1);
+  const bool suits = value->shape && value->rank() <= rank && channels.is_known() &&
+                     value->dim(axis) == channels && doppio::product(*value->shape) == channels;
+  return suits ? builder.reshape(value, {channels.value()}) : nullptr;
+}
+
+// float(sums) * scale + bias as a float product of dequantised bytes, if `sums` is an integer product. The
+// bias is null, or has one number for each output channel.
+Value* as_float_product(Builder& builder, const Value* sums, Value* scale, Value* bias) {
+  const Node* product = made_only_for_this(sums, "MatMulInteger");
+  const bool is_conv = product == nullptr;
+  if (is_conv) product = made_only_for_this(sums, "ConvInteger");
+  if (product == nullptr) return nullptr;
+
+  Value* weight = product->input(1);
+  Value* input_scale = scale;
+  Value* weight_scale = builder.scalar(1, DType::kFloat32);
+  if (!weight->constant || (!is_conv && weight->rank() != 2) || scale->rank() > std::max(sums->rank(), 1) ||
+      (product->input(2) != nullptr && !has_one_element(product->input(2)))) {
+    return nullptr;
+  }
+  const Dim columns = weight->dim(is_conv ? 0 : 1);
+  if (const Node* scales = made_by(scale, "Mul"); scales != nullptr && !has_one_element(scale)) {
+    const size_t fixed = scales->input(0)->constant && !has_one_element(scales->input(0)) ? 0 : 1;
+    input_scale = scales->input(1 - fixed);
+    weight_scale = as_channels(builder, scales->input(fixed), *product);
+  }
+  Value* weight_zero = product->input(3) != nullptr ? product->input(3) : builder.scalar(0, weight->dtype);
+  weight_scale = per_channel(builder, weight_scale, builder.scalar(0, DType::kFloat32), columns);
+  weight_zero = per_channel(builder, weight_zero, weight, columns);
+  if (!has_one_element(input_scale) || weight_scale == nullptr || weight_zero == nullptr) return nullptr;
+
+  Value* input = builder.op("DequantizeLinear", {product->input(0), input_scale, product->input(2)});
+  weight = builder.op("DequantizeLinear", {weight, weight_scale, weight_zero}, {{"axis", is_conv ? 0 : 1}});
+  if (bias != nullptr)
+    bias = builder.op("Mul", {bias, builder.op("Mul", {builder.reshape(input_scale, {}), weight_scale})});
+  return builder.op(is_conv ? "Conv" : "doppio.Linear", {input, weight, bias}, product->attributes);
+}
+
+// Tries `lift` on each operand of a float32 Mul that is a cast, with what it casts and the other operand.
+Values lift_scaled_cast(const Node& node, FunctionRef<Value*(const Value* integers, Value* scale)> lift) {
+  for (size_t side = 0; node.is("Mul") && node.outputs[0]->dtype == DType::kFloat32 && side < 2; ++side) {
+    const Node* cast = made_only_for_this(node.input(side), "Cast");
+    if (Value* lifted = cast != nullptr ? lift(cast->input(0), node.input(1 - side)) : nullptr)
+      return {lifted};
+  }
+  return {};
+}
+
 }  // namespace
 
 // Dynamic quantisation writes float(integer product) * (input scale * weight scale).
 Values fusions::lift_integer_product(Builder& builder, const Node& node) {
-  for (size_t side = 0; node.is("Mul") && node.outputs[0]->dtype == DType::kFloat32 && side < 2; ++side) {
-    const Node* cast = made_only_for_this(node.input(side), "Cast");
-    const Value* sums = cast != nullptr ? cast->input(0) : nullptr;
-    const Node* product = made_only_for_this(sums, "MatMulInteger");
-    const bool is_conv = product == nullptr;
-    if (is_conv) product = made_only_for_this(sums, "ConvInteger");
-    if (product == nullptr) continue;
+  return lift_scaled_cast(
+      node, [&](const Value* sums, Value* scale) { return as_float_product(builder, sums, scale, nullptr); });
+}
 
-    Value* weight = product->input(1);
-    Value* input_scale = node.input(1 - side);
-    Value* weight_scale = builder.scalar(1, DType::kFloat32);
-    if (!weight->constant || (!is_conv && weight->rank() != 2) ||
-        input_scale->rank() > std::max(sums->rank(), 1) ||
-        (product->input(2) != nullptr && !has_one_element(product->input(2)))) {
-      continue;
+// Older quantisers add the bias before the cast, as integers that they compute on each run.
+Values fusions::lift_integer_bias(Builder& builder, const Node& node) {
+  return lift_scaled_cast(node, [&](const Value* integers, Value* scale) -> Value* {
+    const Node* sum = made_only_for_this(integers, "Add");
+    for (size_t side = 0; sum != nullptr && side < 2; ++side) {
+      const Node* product = sum->input(side)->producer;
+      if (product == nullptr || !is_one_of(*product, {"ConvInteger", "MatMulInteger"})) continue;
+      if (Value* bias = as_channels(builder, sum->input(1 - side), *product))
+        return as_float_product(builder, sum->input(side), scale, builder.cast(bias, DType::kFloat32));
     }
-    const Node* scales = made_by(input_scale, "Mul");
-    if (scales != nullptr && !is_conv && !has_one_element(input_scale)) {
-      const size_t fixed = scales->input(0)->constant && !has_one_element(scales->input(0)) ? 0 : 1;
-      input_scale = scales->input(1 - fixed);
-      weight_scale = scales->input(fixed);
-    }
-
-    const Dim columns = weight->dim(is_conv ? 0 : 1);
-    Value* weight_zero = product->input(3) != nullptr ? product->input(3) : builder.scalar(0, weight->dtype);
-    weight_scale = per_channel(builder, weight_scale, node.outputs[0], columns);
-    weight_zero = per_channel(builder, weight_zero, weight, columns);
-    if (!has_one_element(input_scale) || weight_scale == nullptr || weight_zero == nullptr) continue;
-
-    Value* input = builder.op("DequantizeLinear", {product->input(0), input_scale, product->input(2)});
-    weight = builder.op("DequantizeLinear", {weight, weight_scale, weight_zero}, {{"axis", is_conv ? 0 : 1}});
-    return {builder.op(is_conv ? "Conv" : "doppio.Linear", {input, weight}, product->attributes)};
-  }
-  return {};
+    return nullptr;
+  });
 }
 
 // The largest of some bytes is the largest of them as floats, and the float operator can be channels-last.

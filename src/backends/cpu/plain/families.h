@@ -16,13 +16,16 @@ struct Entry {
 
 using Family = std::span<const Entry>;
 
+Family classical();
 Family elementwise();
 Family experts();
 Family generators();
 Family indexing();
 Family language();
 Family linear_attention();
+Family lookup();
 Family movement();
+Family patterns();
 Family pooling();
 Family products();
 Family recurrent();

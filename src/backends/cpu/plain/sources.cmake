@@ -1,5 +1,6 @@
 set(plain_sources
   plain/binary.cc
+  plain/classical.cc
   plain/elementwise.cc
   plain/experts.cc
   plain/generators.cc
@@ -7,7 +8,9 @@ set(plain_sources
   plain/language.cc
   plain/logit_edits.cc
   plain/linear_attention.cc
+  plain/lookup.cc
   plain/movement.cc
+  plain/patterns.cc
   plain/plain.cc
   plain/pooling.cc
   plain/products.cc

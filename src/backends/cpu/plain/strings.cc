@@ -1,14 +1,11 @@
 // Operators on strings, which are UTF-8.
-#define PCRE2_CODE_UNIT_WIDTH 8
 #include <locale.h>
-#include <pcre2.h>
 #include <wctype.h>
 
 #include <charconv>
 #include <climits>
 #include <cmath>
 #include <cwchar>
-#include <map>
 #include <utility>
 
 #include "backends/cpu/plain/families.h"
@@ -140,71 +137,6 @@ Strings tokens_of(const Integers& numbers) {
   return tokens;
 }
 
-// Each n-gram in the pool, and its column in the output.
-std::map<Strings, int64_t> read_grams(const Attributes& attributes) {
-  const Strings pool = attributes.has("pool_strings") ? attributes.strings("pool_strings")
-                                                      : tokens_of(attributes.integers("pool_int64s"));
-  const Integers& starts = attributes.integers("ngram_counts");
-  const Integers& columns = attributes.integers("ngram_indexes");
-  std::map<Strings, int64_t> grams;
-  size_t count = 0;
-  for (int64_t length = 1; length <= std::ssize(starts); ++length) {
-    const int64_t end = length < std::ssize(starts) ? starts[length] : std::ssize(pool);
-    if (starts[length - 1] < 0 || starts[length - 1] > end || end > std::ssize(pool))
-      reject("ngram_counts does not suit the pool");
-    for (int64_t first = starts[length - 1]; first + length <= end; first += length) {
-      if (count == columns.size() || columns[count] < 0) reject("ngram_indexes does not suit the pool");
-      grams[Strings(pool.begin() + first, pool.begin() + first + length)] = columns[count++];
-    }
-  }
-  return grams;
-}
-
-void count_grams(const Attributes& attributes, const std::map<Strings, int64_t>& grams,
-                 std::span<const std::string> tokens, float* counts) {
-  const int64_t shortest = attributes.integer("min_gram_length");
-  const int64_t longest = attributes.integer("max_gram_length");
-  const int64_t most_skipped = std::min<int64_t>(attributes.integer("max_skip_count"), std::ssize(tokens));
-  for (int64_t step = 1; step <= most_skipped + 1; ++step) {
-    for (size_t first = 0; first < tokens.size(); ++first) {
-      Strings gram;
-      for (size_t next = first; next < tokens.size() && std::ssize(gram) < longest; next += step) {
-        gram.push_back(tokens[next]);
-        const auto match = grams.find(gram);
-        if (match != grams.end() && std::ssize(gram) >= shortest && (step == 1 || gram.size() > 1))
-          ++counts[match->second];
-      }
-    }
-  }
-}
-
-Tensors vectorize(const DynamicCall& call) {
-  const Attributes& attributes = call.attributes();
-  const Tensor& input = call.input(0);
-  if (input.rank() != 1 && input.rank() != 2) reject("the input must have 1 or 2 dimensions");
-  const Strings tokens = input.dtype() == DType::kString ? strings_of(input) : tokens_of(input.to_integers());
-  const std::map<Strings, int64_t> grams = read_grams(attributes);
-  int64_t width = 1;
-  for (const int64_t column : attributes.integers("ngram_indexes"))
-    width = std::max(width, checked_add(column, 1));
-  const Attribute::Floats weights = attributes.reals("weights");
-  const int mode = attributes.choice("mode", {"TF", "IDF", "TFIDF"});
-
-  Shape shape = input.shape();
-  const int64_t length = std::exchange(shape.back(), width);
-  const Tensor result = call.allocate(DType::kFloat32, shape);
-  std::fill_n(result.data<float>(), result.size(), 0.0F);
-  for (int64_t row = 0; row < result.size() / width; ++row) {
-    float* counts = result.data<float>() + row * width;
-    count_grams(attributes, grams, std::span(tokens).subspan(row * length, length), counts);
-    for (int64_t column = 0; column < width && mode != 0; ++column) {
-      counts[column] = (mode == 1 ? std::min(counts[column], 1.0F) : counts[column]) *
-                       (column < std::ssize(weights) ? weights[column] : 1);
-    }
-  }
-  return {result};
-}
-
 template <typename T>
 bool parse_number(std::string_view string, T& number) {
   if (string.starts_with('+')) string.remove_prefix(1);
@@ -256,46 +188,11 @@ Tensors cast(const DynamicCall& call) {
   return {Tensor::from_strings(format_numbers(input), input.shape())};
 }
 
-std::string explain_pcre2(int code) {
-  PCRE2_UCHAR message[128] = {};
-  pcre2_get_error_message(code, message, sizeof message);
-  return reinterpret_cast<const char*>(message);
-}
-
-// The patterns are RE2's. PCRE2's automaton, like RE2, never backtracks, and refuses back-references.
-Tensors match_fully(const DynamicCall& call) {
-  constexpr uint32_t kOptions =
-      PCRE2_UTF | PCRE2_ANCHORED | PCRE2_ENDANCHORED | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C;
-  constexpr size_t kWorkspace = 1 << 16;
-  const std::string pattern(call.attributes().string("pattern", ""));
-  int status = 0;
-  PCRE2_SIZE offset = 0;
-  const std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code(
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), kOptions, &status, &offset,
-                    nullptr),
-      pcre2_code_free);
-  if (code == nullptr) reject("the pattern \"{}\" is wrong: {}", pattern, explain_pcre2(status));
-  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  if (match == nullptr) throw std::bad_alloc();
-
-  std::vector<int> workspace(kWorkspace);
-  const Tensor result = call.allocate(DType::kBool, call.input(0).shape());
-  bool* matches = result.data<bool>();
-  for (const std::string& subject : strings_of(call.input(0))) {
-    status = pcre2_dfa_match(code.get(), reinterpret_cast<PCRE2_SPTR>(subject.data()), subject.size(), 0, 0,
-                             match.get(), nullptr, workspace.data(), workspace.size());
-    if (status < PCRE2_ERROR_NOMATCH)
-      reject("the pattern \"{}\" cannot be matched: {}", pattern, explain_pcre2(status));
-    *matches++ = status != PCRE2_ERROR_NOMATCH;
-  }
-  return {result};
-}
-
 constexpr Entry kStringsEntries[] = {
-    {"RegexFullMatch", nullptr, match_fully}, {"StringConcat", nullptr, concatenate_strings},
-    {"StringNormalizer", nullptr, normalize}, {"StringSplit", nullptr, split_strings},
-    {"TfIdfVectorizer", nullptr, vectorize},  {"doppio.CastString", nullptr, cast},
+    {"StringConcat", nullptr, concatenate_strings},
+    {"StringNormalizer", nullptr, normalize},
+    {"StringSplit", nullptr, split_strings},
+    {"doppio.CastString", nullptr, cast},
 };
 
 }  // namespace

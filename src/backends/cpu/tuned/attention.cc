@@ -137,8 +137,34 @@ class Attention {
     Products::pack(matrix, packed);
   }
 
+  void weigh(const Frame& frame, const Task& task, int64_t first, int64_t rows, float* scores) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* mask =
+          has_mask_ ? frame.input<float>(3) + mask_.offset(task.batch, task.head, first + row) : nullptr;
+      float* weights = scores + row * score_stride();
+      table().softmax({keys_, weights, weights, scale_, mask, zero_nan_});
+    }
+  }
+
+  bool has_few_queries() const {
+    return output_.shape[2] <= kernels::FewRows::kMost && key_.has_dense_rows() && value_.has_dense_rows();
+  }
+
+  // As a decoder's step does.
+  void attend_unpacked(const Frame& frame, const Task& task, float* scores) const {
+    [[maybe_unused]] const FlushSubnormals flush;
+    const int64_t rows = output_.shape[2];
+    const auto head_of = [&](const View& view) { return view.offset(task.batch, task.head, 0); };
+    table().dot_rows({rows, keys_, key_.shape[3], frame.input<float>(0) + head_of(query_), query_.strides[2],
+                      frame.input<float>(1) + head_of(key_), key_.strides[2], scores, score_stride()});
+    weigh(frame, task, 0, rows, scores);
+    table().mix_rows({rows, keys_, value_.shape[3], scores, score_stride(),
+                      frame.input<float>(2) + head_of(value_), value_.strides[2],
+                      frame.output<float>() + head_of(output_), output_.strides[2]});
+  }
+
   void attend(const Frame& frame, const Task& task, float* packed_keys) const {
-    const kernels::Table& kernels = table();
+    if (has_few_queries()) return attend_unpacked(frame, task, packed_keys);
     const int64_t depth = key_.shape[3];
     const int64_t value_depth = value_.shape[3];
     float* packed_values = packed_keys + key_floats();
@@ -157,12 +183,7 @@ class Attention {
           {rows, padded_keys(), depth, queries, query_.strides[2], packed_keys, 0, 0, scores, score_stride()},
           buffer);
 
-      for (int64_t row = 0; row < rows; ++row) {
-        const float* mask =
-            has_mask_ ? frame.input<float>(3) + mask_.offset(task.batch, task.head, first + row) : nullptr;
-        float* weights = scores + row * score_stride();
-        kernels.softmax({keys_, weights, weights, scale_, mask, zero_nan_});
-      }
+      weigh(frame, task, first, rows, scores);
 
       float* output = frame.output<float>() + output_.offset(task.batch, task.head, first);
       Products::multiply(

@@ -1,10 +1,11 @@
-// doppio.Experts, doppio.GroupedLinear and GroupedMatMul. Each choice of an expert by a token is a row. The
+// doppio.Experts and the grouped products. Each choice of an expert by a token is a row. The
 // rows are sorted by expert, so that an expert's weights are read once for all its tokens.
 #include "graph/operators/experts.h"
 
 #include <numeric>
 
 #include "backends/cpu/tuned/language.h"
+#include "backends/cpu/tuned/n_bits.h"
 #include "backends/cpu/tuned/panel_product.h"
 
 namespace doppio::cpu::tuned {
@@ -187,6 +188,39 @@ void read_choices(const Index* given, int64_t choices, int64_t count, int32_t* e
   }
 }
 
+// Where a grouped product's inputs are. Its rows are input 0.
+struct GroupedInputs {
+  size_t groups;
+  size_t bias;
+  unsigned captured;
+};
+
+Kernel bind_groups(const Binding& binding, const PanelProduct& product, int64_t count,
+                   const GroupedInputs& inputs) {
+  const Shape& shape = binding.output().shape;
+  ScratchLayout scratch = product.scratch();
+  const SortedChoices choices(shape[0], shape[1], count, scratch);
+  const Scratch<float> results = scratch.reserve<float>(binding.output().size());
+  const auto run = [=, columns = shape[2],
+                    is_wide = binding.input(inputs.groups).dtype == DType::kInt64](const Frame& frame) {
+    is_wide
+        ? read_choices(frame.input<int64_t>(inputs.groups), choices.rows(), count, choices.experts(frame))
+        : read_choices(frame.input<int32_t>(inputs.groups), choices.rows(), count, choices.experts(frame));
+    choices.sort(frame);
+    product.run(
+        frame,
+        {.x = frame.input<float>(0), .bias = frame.input<float>(inputs.bias), .output = results.in(frame)},
+        choices.groups(frame, product), choices.sources(frame));
+    frame.threads.for_ranges(choices.rows(), columns, [&](int64_t begin, int64_t end) {
+      for (int64_t choice = begin; choice < end; ++choice) {
+        std::copy_n(results.in(frame) + choices.row_of(frame, choice) * columns, columns,
+                    frame.output<float>() + choice * columns);
+      }
+    });
+  };
+  return {"grouped_linear", run, scratch.bytes(), inputs.captured};
+}
+
 }  // namespace
 
 Kernel bind_experts(const Binding& binding, bool rounds) {
@@ -215,26 +249,18 @@ Kernel bind_grouped_linear(const Binding& binding, bool rounds) {
                              {pack_stack(binding, Op::kWeights, op->count, op->stored.encoding,
                                          [&](int64_t group) { return op->rows_of(group); })},
                              {{}, {op->stored.scale}}, rounds);
-  ScratchLayout scratch = product.scratch();
-  const SortedChoices choices(shape[0], shape[1], op->count, scratch);
-  const Scratch<float> results = scratch.reserve<float>(binding.output().size());
-  const auto run = [=, count = op->count, columns = shape[2],
-                    is_wide = binding.input(Op::kGroups).dtype == DType::kInt64](const Frame& frame) {
-    is_wide ? read_choices(frame.input<int64_t>(Op::kGroups), choices.rows(), count, choices.experts(frame))
-            : read_choices(frame.input<int32_t>(Op::kGroups), choices.rows(), count, choices.experts(frame));
-    choices.sort(frame);
-    product.run(
-        frame,
-        {.x = frame.input<float>(Op::kX), .bias = frame.input<float>(Op::kBias), .output = results.in(frame)},
-        choices.groups(frame, product), choices.sources(frame));
-    frame.threads.for_ranges(choices.rows(), columns, [&](int64_t begin, int64_t end) {
-      for (int64_t choice = begin; choice < end; ++choice) {
-        std::copy_n(results.in(frame) + choices.row_of(frame, choice) * columns, columns,
-                    frame.output<float>() + choice * columns);
-      }
-    });
-  };
-  return {"grouped_linear", run, scratch.bytes(), inputs_at(Op::kWeights)};
+  return bind_groups(binding, product, op->count, {Op::kGroups, Op::kBias, inputs_at(Op::kWeights)});
+}
+
+Kernel bind_grouped_n_bits(const Binding& binding, bool rounds) {
+  const NBits node(binding);
+  if (!node.is_supported()) return {};
+  const int64_t rows = binding.input(NBits::kGroups).size();
+  const PanelProduct product(binding.threads(), {rows, node.count(), rows}, {node.pack()}, {{}, {1}},
+                             rounds && node.may_round());
+  return bind_groups(
+      binding, product, node.count(),
+      {NBits::kGroups, NBits::kBias, inputs_at(NBits::kCodes, NBits::kScales, NBits::kZeroPoints)});
 }
 
 }  // namespace doppio::cpu::tuned

@@ -10,6 +10,7 @@ namespace doppio::cpu::tuned {
 Kernel bind_block_linear(const Binding& binding, bool rounds);
 Kernel bind_experts(const Binding& binding, bool rounds);
 Kernel bind_grouped_linear(const Binding& binding, bool rounds);
+Kernel bind_grouped_n_bits(const Binding& binding, bool rounds);
 Kernel bind_n_bits(const Binding& binding, bool rounds);
 
 // The weights that the first two multiply by. Empty if they would decline.

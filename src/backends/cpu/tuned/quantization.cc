@@ -14,9 +14,11 @@ void for_lines(const Threads& threads, int64_t size, FunctionRef<void(int64_t fi
   });
 }
 
-void quantize(const Frame& frame, const kernels::Quantization& type, int64_t size) {
+void quantize(const Frame& frame, const kernels::Quantization& type, int64_t size, bool is_wide = false) {
   for_lines(frame.threads, size, [&](int64_t first, int64_t count) {
-    table().quantize(type, frame.input<float>(0) + first, frame.output<uint8_t>() + first, count);
+    const float* input = frame.input<float>(0) + first;
+    is_wide ? table().quantize_16(type, input, frame.output<uint16_t>() + first, count)
+            : table().quantize(type, input, frame.output<uint8_t>() + first, count);
   });
 }
 
@@ -29,7 +31,7 @@ Kernel bind_quantize(const Binding& binding) {
     return {};
   }
   return {"quantize", [type = TensorQuantization(1, dtype), size = binding.output().size()](
-                          const Frame& frame) { quantize(frame, type.read(frame), size); }};
+                          const Frame& frame) { quantize(frame, type.read(frame), size, type.is_wide()); }};
 }
 
 Kernel bind_dequantize(const Binding& binding) {
@@ -38,8 +40,10 @@ Kernel bind_dequantize(const Binding& binding) {
   return {"dequantize",
           [type = TensorQuantization(1, dtype), size = binding.output().size()](const Frame& frame) {
             for_lines(frame.threads, size, [&](int64_t first, int64_t count) {
-              table().dequantize(type.read(frame), frame.input<uint8_t>(0) + first,
-                                 frame.output<float>() + first, count);
+              float* output = frame.output<float>() + first;
+              type.is_wide()
+                  ? table().dequantize_16(type.read(frame), frame.input<uint16_t>(0) + first, output, count)
+                  : table().dequantize(type.read(frame), frame.input<uint8_t>(0) + first, output, count);
             });
           }};
 }

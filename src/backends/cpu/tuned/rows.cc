@@ -29,6 +29,7 @@ struct Sums {
   int64_t length;
   int64_t inner;
   float divisor;
+  bool takes_largest;  // In place of the sum.
   int64_t blocks =
       inner == 1 ? 1 : std::min<int64_t>(ceil_div(length, kLeastBlockRows), std::llround(std::sqrt(length)));
 
@@ -56,10 +57,11 @@ struct Sums {
         const int64_t columns = std::min(kColumns, inner - column);
         float* sums = output + part * inner + column;
         if (inner == 1) {
-          *sums = table().sum(input + row, count) / divisor;
+          *sums = (takes_largest ? table().largest : table().sum)(input + row, count) / divisor;
           continue;
         }
-        table().sum_rows(input + row * inner + column, count, inner, sums, columns);
+        (takes_largest ? table().largest_of_rows : table().sum_rows)(input + row * inner + column, count,
+                                                                     inner, sums, columns);
         if (parts == 1) table().binary(kernels::Binary::kDiv, {sums, false}, {&divisor, true}, sums, columns);
       }
     });
@@ -107,11 +109,14 @@ Kernel bind_reduction(const Binding& binding) {
   const auto [first, last] = std::minmax_element(axes.begin(), axes.end());
 
   const int64_t length = element_count(shape, *first, *last + 1);
-  const Sums sums = {element_count(shape, 0, *first), length,
-                     element_count(shape, *last + 1, std::ssize(shape)),
-                     binding.node().is("ReduceMean") ? static_cast<float>(length) : 1};
+  const Sums sums = {
+      element_count(shape, 0, *first), length, element_count(shape, *last + 1, std::ssize(shape)),
+      binding.node().is("ReduceMean") ? static_cast<float>(length) : 1, binding.node().is("ReduceMax")};
   if (sums.outer * sums.inner != binding.output().size()) return {};
-  return {.name = "sum", .run = sums, .scratch_bytes = sums.scratch_bytes(), .captured = inputs_at(1)};
+  return {.name = sums.takes_largest ? "largest" : "sum",
+          .run = sums,
+          .scratch_bytes = sums.scratch_bytes(),
+          .captured = inputs_at(1)};
 }
 
 }  // namespace doppio::cpu::tuned

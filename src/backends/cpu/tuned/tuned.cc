@@ -38,6 +38,7 @@ constexpr Entry kEntries[] = {
     {"Mul", bind_binary},
     {"Pow", bind_power},
     {"RMSNormalization", bind_norm},
+    {"ReduceMax", bind_reduction},
     {"ReduceMean", bind_reduction},
     {"ReduceSum", bind_reduction},
     {"Relu", bind_activation},
@@ -99,9 +100,11 @@ constexpr Entry kMixedEntries[] = {
     {"DequantizeLinear", bind_dequantize},
     {"DynamicQuantizeLinear", bind_dynamic_quantize},
     {"QuantizeLinear", bind_quantize},
+    {"com.microsoft.GroupQueryAttention", bind_group_query},
     {"doppio.BlockRows", bind_block_rows},
     {"doppio.CrossEntropy", bind_cross_entropy},
     {"doppio.CrossEntropyGradient", bind_cross_entropy_gradient},
+    {"doppio.Forest", bind_forest},
     {"doppio.GatedRecurrence", bind_gated_recurrence},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.QuantizedAdd", bind_quantized_add},
@@ -125,6 +128,7 @@ Kernel bind_tuned(const Binding& binding, Precision precision) {
   if (binding.node().is("doppio.BlockLinear")) return tuned::bind_block_linear(binding, may_round);
   if (binding.node().is("doppio.GroupedLinear") || binding.node().is("GroupedMatMul"))
     return tuned::bind_grouped_linear(binding, may_round);
+  if (binding.node().is("doppio.GroupedNBits")) return tuned::bind_grouped_n_bits(binding, may_round);
   if (binding.node().is("doppio.Experts")) return tuned::bind_experts(binding, may_round);
   if (binding.node().is("com.microsoft.MatMulNBits")) return tuned::bind_n_bits(binding, may_round);
   for (const tuned::Entry& entry : tuned::kMixedEntries) {

@@ -35,5 +35,9 @@ Kernel bind_softmax(const Binding& binding);
 Kernel bind_transpose(const Binding& binding);
 Kernel bind_unary(const Binding& binding);
 
+// These check their operands' types themselves.
+Kernel bind_forest(const Binding& binding);
+Kernel bind_group_query(const Binding& binding);
+
 }  // namespace tuned
 }  // namespace doppio::cpu
