@@ -14,14 +14,33 @@ if(NOT pybind11_FOUND)
 endif()
 
 set(package "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/python/doppio")
-set(python_files __init__.py _conversation.py _dtypes.py _native.pyi _options.py backend.py compat.py detection.py
-  errors.py generation.py hub.py language.py machine.py media.py model.py network.py py.typed quantization.py tasks.py
-  tensor.py tokenizer.py training.py transcription.py)
-file(MAKE_DIRECTORY "${package}")
+file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/doppio"
+  doppio/*.py doppio/*.pyi doppio/py.typed)
 foreach(name IN LISTS python_files)
+  cmake_path(GET name PARENT_PATH folder)
+  file(MAKE_DIRECTORY "${package}/${folder}")
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/doppio/${name}" "${package}/${name}" SYMBOLIC)
 endforeach()
-list(TRANSFORM python_files PREPEND doppio/)
+
+# The package `onnxruntime`, with the record by which pip and programs find its version. onnxruntime-genai looks
+# for the C library inside it.
+function(doppio_install_stand_in site_packages)
+  set(source "${PROJECT_SOURCE_DIR}/src/onnxruntime/python")
+  file(STRINGS "${source}/pyproject.toml" facts REGEX "^(version|description) = ")
+  list(TRANSFORM facts REPLACE "^[a-z]+ = \"(.*)\"$" "\\1")
+  list(POP_FRONT facts version summary)
+  string(MD5 staging "${site_packages}")
+  set(staging "${CMAKE_CURRENT_BINARY_DIR}/${staging}")
+  file(CONFIGURE OUTPUT "${staging}/METADATA"
+    CONTENT "Metadata-Version: 2.1\nName: onnxruntime\nVersion: ${version}\nSummary: ${summary}\n")
+  cmake_path(ABSOLUTE_PATH site_packages BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE full)
+  file(RELATIVE_PATH library "${full}/onnxruntime/capi" "${CMAKE_INSTALL_FULL_LIBDIR}/libonnxruntime.so.1")
+  file(CREATE_LINK "${library}" "${staging}/libonnxruntime.so.1" SYMBOLIC)
+
+  install(FILES "${source}/onnxruntime/__init__.py" DESTINATION "${site_packages}/onnxruntime")
+  install(FILES "${staging}/libonnxruntime.so.1" DESTINATION "${site_packages}/onnxruntime/capi")
+  install(FILES "${staging}/METADATA" DESTINATION "${site_packages}/onnxruntime-${version}.dist-info")
+endfunction()
 
 function(doppio_python_extension interpreter)
   execute_process(COMMAND "${interpreter}" "${CMAKE_CURRENT_SOURCE_DIR}/describe_python.py" "${CMAKE_INSTALL_PREFIX}"
@@ -32,7 +51,7 @@ function(doppio_python_extension interpreter)
   list(POP_FRONT facts abi suffix headers site_packages)
 
   set(target doppio_python_${abi})
-  add_library(${target} MODULE language.cc media.cc module.cc tasks.cc tensor.cc training.cc transcription.cc)
+  add_library(${target} MODULE arrays.cc language.cc media.cc module.cc tasks.cc tensor.cc training.cc transcription.cc)
   doppio_join_sources(${target})
   add_dependencies(doppio_python ${target})
   target_compile_definitions(${target} PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
@@ -53,7 +72,10 @@ function(doppio_python_extension interpreter)
     doppio_find_libraries_from(${target} "${CMAKE_INSTALL_PREFIX}/${destination}")
   endif()
   install(TARGETS ${target} DESTINATION "${destination}" COMPONENT python)
-  install(FILES ${python_files} DESTINATION "${destination}" COMPONENT python)
+  install(DIRECTORY doppio/ DESTINATION "${destination}" COMPONENT python PATTERN __pycache__ EXCLUDE)
+  if(USE_ONNXRUNTIME_API AND NOT SKBUILD)
+    doppio_install_stand_in("${site_packages}")
+  endif()
 endfunction()
 
 add_custom_target(doppio_python)

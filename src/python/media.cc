@@ -45,7 +45,10 @@ struct PortFields {
              shape ? shape->data() : nullptr,
              nullptr,
              0,
-             text_of(fields[3])} {}
+             text_of(fields[3]),
+             {},
+             {},
+             {}} {}
 
   std::optional<std::vector<int64_t>> shape;
   doppio_port port;

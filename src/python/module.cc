@@ -5,6 +5,7 @@
 #include <doppio/quantize.h>
 #include <pybind11/stl.h>
 
+#include "arrays.h"
 #include "language.h"
 #include "options.h"
 #include "tasks.h"
@@ -24,10 +25,44 @@ class Model {
     handle_.create([&](doppio_model** model) { return doppio_model_load(path.c_str(), &options, model); });
   }
 
+  // `parts` has the members of doppio_source, with dicts for its two lists.
+  Model(const py::dict& parts, const py::dict& settings) {
+    const doppio_model_options options = read_model_options(settings);
+    const std::vector<doppio_input> weights = view_named<doppio_input>(parts["weights"]);
+    std::vector<doppio_data_file> files;
+    for (const auto [location, contents] : parts["files"].cast<py::dict>()) {
+      const doppio_tensor* bytes = contents.cast<const Tensor&>().get();
+      files.push_back({text_of(location), doppio_tensor_data(bytes), doppio_tensor_byte_count(bytes)});
+    }
+    const char* data = find_text(parts, "data");
+    const doppio_source source = {sizeof source,
+                                  find_text(parts, "path"),
+                                  data,
+                                  data != nullptr ? py::len(parts["data"]) : 0,
+                                  files.data(),
+                                  files.size(),
+                                  find_text(parts, "folder"),
+                                  weights.data(),
+                                  weights.size()};
+    handle_.create([&](doppio_model** model) { return doppio_model_load_from(&source, &options, model); });
+  }
+
+  py::tuple metadata() const {
+    const doppio_metadata& found = *doppio_model_metadata(handle_.get());
+    const auto str_of = [](const doppio_string& text) { return to_str(text.data, text.size); };
+    const py::dict properties;
+    for (size_t index = 0; index < found.property_count; ++index)
+      properties[str_of(found.properties[index].key)] = str_of(found.properties[index].value);
+    return py::make_tuple(str_of(found.producer_name), str_of(found.producer_version), str_of(found.domain),
+                          str_of(found.description), str_of(found.graph_name),
+                          str_of(found.graph_description), found.version, properties);
+  }
+
   py::tuple describe() const {
     const char* engine = doppio_model_engine(handle_.get());
     return py::make_tuple(list_ports(doppio_model_input), list_ports(doppio_model_output),
-                          doppio_model_device(handle_.get()), doppio_model_threads(handle_.get()),
+                          list_ports(doppio_model_default), doppio_model_device(handle_.get()),
+                          doppio_model_threads(handle_.get()),
                           engine != nullptr ? py::object(py::bytes(engine)) : py::none());
   }
 
@@ -42,26 +77,42 @@ class Model {
     return inputs;
   }
 
-  // `outputs` has a tensor to write to, or None, for each output. The new tensors replace the Nones.
-  void run(const py::dict& inputs, const py::list& outputs, uintptr_t stream, bool on_device,
-           py::handle cancelled) const {
-    const std::vector<doppio_input> given = view_named<doppio_input>(inputs);
-    std::vector<doppio_tensor*> results;
-    for (const py::handle output : outputs) {
-      results.push_back(output.is_none() ? nullptr : output.cast<const Tensor&>().get());
-    }
+  // `names` is empty, or has the bytes of those wanted. `targets` is empty, or has for each output a tensor
+  // to write to, or None. The result has a Tensor for each output or, without `as_tensors`, Python's value;
+  // but None for one that had a target.
+  py::list run(const py::dict& inputs, py::handle convert, const py::tuple& names, const py::tuple& targets,
+               uintptr_t stream, bool as_tensors, py::handle cancelled) const {
+    const Arrays::Inputs given(arrays_, inputs, convert);
+    std::vector<const char*> wanted;
+    for (const py::handle name : names) wanted.push_back(text_of(name));
+    std::vector<doppio_tensor*> results(wanted.empty() ? doppio_model_output_count(handle_.get())
+                                                       : wanted.size());
+    const auto has_target = [&](size_t index) { return index < targets.size() && !targets[index].is_none(); };
+    for (size_t index = 0; index < results.size(); ++index)
+      results[index] = has_target(index) ? targets[index].cast<const Tensor&>().get() : nullptr;
 
     Call call(cancelled);
     doppio_run_options options = call.run_options();
     options.stream = reinterpret_cast<void*>(stream);
-    options.outputs_on_device = on_device ? 1 : 0;
+    options.outputs_on_device = as_tensors && stream != 0 ? 1 : 0;
+    options.output_names = wanted.data();
+    options.output_name_count = wanted.size();
     call([&] {
-      return doppio_model_run(handle_.get(), given.data(), given.size(), results.data(), results.size(),
-                              &options);
+      return doppio_model_run(handle_.get(), given.list().data(), given.list().size(), results.data(),
+                              results.size(), &options);
     });
-    for (size_t index = 0; index < results.size(); ++index) {
-      if (outputs[index].is_none()) outputs[index] = Tensor(results[index]);
+
+    std::vector<Tensor> made;
+    made.reserve(results.size());
+    for (size_t index = 0; index < results.size(); ++index)
+      made.emplace_back(has_target(index) ? nullptr : results[index]);
+    py::list values(made.size());
+    for (size_t index = 0; index < made.size(); ++index) {
+      values[index] = has_target(index) ? py::none()
+                      : as_tensors      ? py::cast(std::move(made[index]))
+                                        : arrays_.to_python(std::move(made[index]));
     }
+    return values;
   }
 
   void check_rows(const py::dict& inputs) const {
@@ -76,6 +127,7 @@ class Model {
     return ports;
   }
 
+  Arrays arrays_;
   Handle<doppio_model, doppio_model_release> handle_;
 };
 
@@ -240,6 +292,8 @@ PYBIND11_MODULE(_native, module) {
   bind_transcription(module);
   py::class_<Model>(module, "Model", py::module_local())
       .def(py::init<const std::string&, const py::dict&>())
+      .def(py::init<const py::dict&, const py::dict&>())
+      .def("metadata", &Model::metadata)
       .def("describe", &Model::describe)
       .def("load_inputs", &Model::load_inputs)
       .def("run", &Model::run)

@@ -60,6 +60,13 @@ Tensor create_sequence(const py::tuple& items) {
   return sequence;
 }
 
+Tensor create_map(const py::object& keys, const py::object& values) {
+  Tensor map = Tensor::make(doppio_tensor_create_map, keys.cast<const Tensor&>().get(),
+                            values.cast<const Tensor&>().get());
+  map.keep(py::make_tuple(keys, values));
+  return map;
+}
+
 py::list read_strings(const Tensor& tensor) {
   if (doppio_tensor_dtype(tensor.get()) != DOPPIO_STRING) throw py::type_error("the tensor holds no strings");
   const auto* elements = static_cast<const doppio_string* const*>(doppio_tensor_data(tensor.get()));
@@ -194,13 +201,13 @@ Tensor copy_to(const Tensor& tensor, const std::string& device) {
   return Tensor(copy);
 }
 
+}  // namespace
+
 py::tuple shape_of(const Tensor& tensor) {
   py::tuple shape(doppio_tensor_rank(tensor.get()));
   for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = doppio_tensor_shape(tensor.get())[axis];
   return shape;
 }
-
-}  // namespace
 
 std::vector<doppio_string> view_strings(const py::list& strings) {
   std::vector<doppio_string> views;
@@ -222,7 +229,8 @@ py::object describe_port(const doppio_port& port) {
   }
   return py::make_tuple(to_str(port.name), static_cast<int>(port.dtype),
                         port.rank >= 0 ? py::object(py::tuple(shape)) : py::none(), port.is_optional != 0,
-                        to_str(port.description));
+                        to_str(port.description), static_cast<int>(port.item_dtype),
+                        static_cast<int>(port.key_dtype), static_cast<int>(port.value_dtype));
 }
 
 void bind_tensor(py::module_& module) {
@@ -244,6 +252,7 @@ void bind_tensor(py::module_& module) {
       .def("from_dlpack", from_dlpack)
       .def("create_strings", create_strings)
       .def("create_sequence", create_sequence)
+      .def("create_map", create_map)
       .def("create_none", [] { return Tensor::make(doppio_tensor_create, DOPPIO_NONE, nullptr, size_t{0}); });
 }
 

@@ -38,6 +38,8 @@ std::vector<Entry> view_named(const py::dict& tensors) {
   return views;
 }
 
+py::tuple shape_of(const Tensor& tensor);
+
 // The fields of a doppio.Port.
 py::object describe_port(const doppio_port& port);
 

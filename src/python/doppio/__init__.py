@@ -29,7 +29,7 @@ from .media import (
     save_audio,
     save_image,
 )
-from .model import Model, build, load
+from .model import Metadata, Model, build, load
 from .network import Network, Value
 from .quantization import QuantizeProgress, quantize, write_imatrix
 from .tasks import Classifier, Embedder, TruncationWarning, load_classifier, load_embedder
@@ -62,6 +62,7 @@ __all__ = [
     "LanguageModel",
     "LimitError",
     "MemoryUse",
+    "Metadata",
     "Model",
     "Network",
     "Perplexity",

@@ -10,6 +10,7 @@ from .errors import InvalidArgumentError, UnsupportedError
 STRING = 8
 SEQUENCE = 1000
 NONE = 1001
+MAP = 1002
 
 # The names are NumPy's, or those of ml_dtypes for the types that NumPy lacks.
 NAMES = {

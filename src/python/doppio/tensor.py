@@ -1,6 +1,7 @@
 """Python's values as doppio's tensors, and back."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,10 +29,13 @@ class Port:
     """A dynamic dimension is its name, or None. The whole is None if any rank will do."""
     is_optional: bool = field(repr=False)
     description: str
+    _item_number: int = field(default=0, repr=False)
+    _key_number: int = field(default=0, repr=False)
+    _value_number: int = field(default=0, repr=False)
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
-        """None for a sequence, or if the file does not say."""
+        """None for a sequence or a map, or if the file does not say."""
         return _dtypes.to_numpy(self._number) if self._number in _dtypes.NAMES else None
 
 
@@ -111,6 +115,18 @@ def to_native(value: Any, wanted: int = 0) -> _native.Tensor:
     return _from_array(to_array_of(value, _dtypes.to_numpy(wanted)))
 
 
+def to_input(value: Any, port: Port) -> _native.Tensor:
+    """As `to_native`, with the types that the port declares for a map or a sequence."""
+    if port._number == _dtypes.MAP and isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if port._key_number and isinstance(value, Mapping):
+        keys, values = list(value), list(value.values())
+        return _native.create_map(to_native(keys, port._key_number), to_native(values, port._value_number))
+    if port._item_number == _dtypes.MAP and isinstance(value, list | tuple):
+        return _native.create_sequence(tuple(to_input(item, port) for item in value))
+    return to_native(value, port._number)
+
+
 def to_target(value: Any) -> _native.Tensor:
     """The value's own memory, for a run to write to."""
     if isinstance(value, np.ndarray):
@@ -125,12 +141,14 @@ def to_target(value: Any) -> _native.Tensor:
     raise InvalidArgumentError("it must be a writable, contiguous array of numbers")
 
 
-def from_native(native: _native.Tensor, *, as_tensor: bool) -> Any:
+def from_native(native: _native.Tensor, as_tensor: bool) -> Any:
     number = native.dtype()
     if number == _dtypes.NONE:
         return None
     if number == _dtypes.SEQUENCE:
         return [from_native(native.item(index), as_tensor=as_tensor) for index in range(native.shape()[0])]
+    if number == _dtypes.MAP:
+        return dict(zip(to_numpy(native.item(0)).tolist(), to_numpy(native.item(1)).tolist(), strict=True))
     return Tensor(native) if as_tensor else to_numpy(native)
 
 
