@@ -7,9 +7,10 @@ namespace {
 
 bool overlaps(const Tensor& left, const Tensor& right) {
   const std::less<const std::byte*> is_before;
-  return left && right && left.byte_count() > 0 && right.byte_count() > 0 &&
-         is_before(left.bytes(), right.bytes() + right.byte_count()) &&
-         is_before(right.bytes(), left.bytes() + left.byte_count());
+  if (!left || !right || left.size() == 0 || right.size() == 0) return false;
+  const Tensor& first = is_before(left.bytes(), right.bytes()) ? left : right;
+  const Tensor& second = &first == &left ? right : left;
+  return second.bytes() != nullptr && is_before(second.bytes(), first.bytes() + first.byte_count());
 }
 
 bool is_same_memory(const Tensor& left, const Tensor& right) {

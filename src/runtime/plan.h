@@ -28,7 +28,7 @@ struct Step {
 
   // For errors and profiles. A copy between memories, or a wait for one, has no node.
   const Node* node = nullptr;
-  std::vector<Operand> types;
+  std::span<const Operand> types;         // The plan retains them.
   std::vector<const std::string*> names;  // Null for a constant.
 };
 
@@ -50,9 +50,9 @@ struct Plan {
   std::vector<const Transfer*> transfers;  // Of all its kernels.
   std::shared_ptr<const void> identity =
       std::make_shared<char>();                       // For others to see when the plan is gone.
-  std::vector<std::shared_ptr<const void>> retained;  // The constants and expansions that steps point into.
+  std::vector<std::shared_ptr<const void>> retained;  // The constants that steps point into.
   std::vector<size_t> shared_inputs;                  // For each output, the input whose memory it may have.
-  Decisions decisions;
+  Decisions decisions;                                // Its steps point into them too.
 };
 
 // `earlier` is null, or another plan of this stage.

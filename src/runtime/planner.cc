@@ -14,14 +14,15 @@ struct Decision {
   Kernel kernel = {};
   const Backend* backend = nullptr;
   std::shared_ptr<Graph> parts = nullptr;
-  Values results = {};  // Of the parts.
-  std::vector<Operand> inputs = {};
+  Values results = {};                 // Of the parts.
+  std::vector<Operand> operands = {};  // The inputs that it was made for, and then a kernel's outputs.
 };
 
 namespace {
 
 using Item = Schedule::Item;
 using Items = std::vector<Item>;
+using Inputs = std::span<const Item>;
 
 // Results that depend only on shapes are computed once for the plan, unless keeping them costs more than
 // this.
@@ -42,9 +43,11 @@ class Planner {
       : environment_(environment),
         stage_(stage),
         preferred_(environment.preferred(stage.device)),
-        earlier_(earlier != nullptr ? &earlier->decisions : nullptr),
+        // Another back end's kernels may belong to their plan, as a workspace does.
+        earlier_(earlier != nullptr && &preferred_ == &environment.cpu() ? &earlier->decisions : nullptr),
         schedule_(environment, stage) {
-    items_.reserve(2 * stage.nodes.size());
+    items_.reserve(4 * stage.nodes.size());
+    decisions_.reserve(stage.nodes.size());
   }
 
   Plan plan(std::span<const Tensor> inputs) {
@@ -64,7 +67,7 @@ class Planner {
         schedule_.add_step(node, environment_.cpu(), action->second, {}, {});
     }
     for (const Value* output : stage_.outputs) {
-      const Item item = item_of(output);
+      const Item& item = item_of(output);
       if (item.operand.constant) item.operand.constant.verify(&environment_.threads());
       schedule_.add_output(item);
     }
@@ -74,10 +77,9 @@ class Planner {
   }
 
  private:
-  Item item_of(const Value* value) {
-    if (value == nullptr) return {};
+  const Item& item_of(const Value* value) {
     const auto [entry, is_new] = items_.try_emplace(value);
-    if (is_new) {
+    if (is_new && value != nullptr) {
       entry->second = value->is_state ? schedule_.add_state(*value)
                                       : schedule_.add_constant(value->constant, expansion_depth_ == 0);
     }
@@ -115,17 +117,19 @@ class Planner {
   }
 
   void add(const Node& node) {
-    Items inputs;
-    inputs.reserve(node.inputs.size());
-    for (const Value* value : node.inputs) inputs.push_back(item_of(value));
+    // Assigning to the last node's items reuses their memory.
+    if (std::ssize(spare_items_) == expansion_depth_) spare_items_.emplace_back();
+    Items& items = spare_items_[expansion_depth_];
+    items.resize(std::max(items.size(), node.inputs.size()));
+    for (size_t index = 0; index < node.inputs.size(); ++index) items[index] = item_of(node.inputs[index]);
+    const Inputs inputs = std::span(items).first(node.inputs.size());
 
     Items results;
     try {
       std::shared_ptr<const Decision> decision = recall(node, inputs);
       if (!decision) decision = decide(node, inputs);
       results = carry_out(node, *decision, inputs);
-      // Another back end's kernels may belong to their plan, as a recording or a workspace does.
-      if (&preferred_ == &environment_.cpu()) decisions_.emplace(&node, std::move(decision));
+      decisions_.emplace(&node, std::move(decision));
     } catch (const Error& error) {
       if (expansion_depth_ > 0) throw;
       rethrow_at(error, node, present(facts_about(inputs)));
@@ -134,7 +138,7 @@ class Planner {
       items_[node.outputs[index]] = std::move(results[index]);
   }
 
-  static std::vector<Facts> facts_about(const Items& inputs) {
+  static std::vector<Facts> facts_about(Inputs inputs) {
     std::vector<Facts> facts;
     facts.reserve(inputs.size());
     for (const auto& [operand, storage] : inputs)
@@ -143,28 +147,31 @@ class Planner {
     return facts;
   }
 
-  std::shared_ptr<const Decision> recall(const Node& node, const Items& inputs) const {
+  std::shared_ptr<const Decision> recall(const Node& node, Inputs inputs) const {
     if (earlier_ == nullptr) return nullptr;
     const auto match = earlier_->find(&node);
     if (match == earlier_->end()) return nullptr;
-    return std::ranges::equal(match->second->inputs, inputs, is_unchanged) ? match->second : nullptr;
+    const auto before = std::span(match->second->operands).first(inputs.size());
+    return std::ranges::equal(before, inputs, is_unchanged) ? match->second : nullptr;
   }
 
-  std::shared_ptr<const Decision> decide(const Node& node, const Items& inputs) const {
+  std::shared_ptr<const Decision> decide(const Node& node, Inputs inputs) const {
     std::vector<Operand> operands;
     operands.reserve(inputs.size());
     for (const Item& input : inputs) operands.push_back(input.operand);
     const std::vector<Facts> facts = facts_about(inputs);
     const auto decision = std::make_shared<Decision>(place(node, operands, present(facts)));
-    decision->inputs = std::move(operands);
+    if (decision->kind == Decision::kKernel)
+      operands.insert(operands.end(), decision->outputs.begin(), decision->outputs.end());
+    decision->operands = std::move(operands);
     return decision;
   }
 
-  Items carry_out(const Node& node, const Decision& decision, const Items& inputs) {
+  Items carry_out(const Node& node, const Decision& decision, Inputs inputs) {
     if (decision.kind == Decision::kView) return {view(inputs[0], decision.outputs[0].shape)};
     if (decision.kind == Decision::kExpansion) return add_parts(decision, inputs);
     if (decision.kind == Decision::kKernel)
-      return schedule_.add_step(node, *decision.backend, decision.kernel, inputs, decision.outputs);
+      return schedule_.add_step(node, *decision.backend, decision.kernel, inputs, decision.operands);
     Items results;
     for (const Operand& output : decision.outputs)
       results.push_back(output.constant ? schedule_.add_constant(output.constant, false) : Item());
@@ -247,8 +254,7 @@ class Planner {
     }
   }
 
-  Items add_parts(const Decision& expansion, const Items& inputs) {
-    schedule_.retain(expansion.parts);
+  Items add_parts(const Decision& expansion, Inputs inputs) {
     auto formal = expansion.parts->inputs().begin();
     for (const Item& input : inputs) {
       if (input.storage != nullptr) items_[*formal++] = input;
@@ -311,6 +317,7 @@ class Planner {
   Decisions decisions_;
   Schedule schedule_;
   std::unordered_map<const Value*, Item> items_;
+  std::deque<Items> spare_items_;  // For each depth of expansion.
   int expansion_depth_ = 0;
   ptrdiff_t next_on_host_ = -1;
   bool is_awaited_ = false;  // Whether that node still lacks an input.

@@ -97,7 +97,7 @@ Buffer* Schedule::on_host(const Item& item, bool may_be_unaligned) {
     return storage.host;
   }
   if (constant.is_aligned() || may_be_unaligned) {
-    retain(std::make_shared<Tensor>(constant));
+    if (!item.operand.is_weight) retain(std::make_shared<Tensor>(constant));
     return new_buffer(absolute(constant.bytes()), bytes);
   }
   const auto copy = derive_from_constant(item.operand, "aligned",
@@ -127,6 +127,12 @@ Buffer* Schedule::on_device(const Item& item) {
   return storage.device;
 }
 
+std::span<const Operand> Schedule::keep(std::vector<Operand> types) {
+  const auto kept = std::make_shared<std::vector<Operand>>(std::move(types));
+  retain(kept);
+  return *kept;
+}
+
 void Schedule::add_copy(const Item& item, Buffer* source, Buffer* target) {
   if (target->bytes == 0) return;
   const bool crosses = is_on_device(*source) || is_on_device(*target);
@@ -134,7 +140,7 @@ void Schedule::add_copy(const Item& item, Buffer* source, Buffer* target) {
   step.kernel = copy_kernel(*source, *target);
   step.backend = crosses ? &preferred_ : &environment_.cpu();
   step.input_count = 1;
-  step.types.assign(2, {item.operand.dtype, item.operand.shape});
+  step.types = keep(std::vector(2, Operand{item.operand.dtype, item.operand.shape}));
   step.names.assign(2, item.storage->name);
   append(std::move(step), {source, target, nullptr});
 }
@@ -169,16 +175,19 @@ void Schedule::append(Step step, std::vector<Buffer*> buffers) {
   plan_.uses_device |= step.backend->device() != nullptr;
   plan_.steps.push_back(std::move(step));
   step_buffers_.push_back(std::move(buffers));
-  outlines_.emplace_back();
+  if (preferred_.device() != nullptr) outlines_.emplace_back();
 }
 
 std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& backend, Kernel kernel,
-                                               std::span<const Item> inputs,
-                                               std::span<const Operand> outputs) {
+                                               std::span<const Item> inputs, std::span<const Operand> types) {
+  const std::span<const Operand> outputs = types.subspan(inputs.size());
   const bool uses_device = backend.device() != nullptr;
   const Address arena = {uses_device ? Address::kDeviceArena : Address::kHostArena};
   Step step;
+  step.types = types;
+  step.names.reserve(types.size());
   std::vector<Buffer*> buffers;
+  buffers.reserve(types.size() + 1);
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Item& input = inputs[index];
     const bool is_passed = input.storage != nullptr && !contains(kernel.captured, index);
@@ -191,7 +200,6 @@ std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& 
     } else {
       buffers.push_back(uses_device ? on_device(input) : on_host(input, contains(kernel.unaligned, index)));
     }
-    step.types.push_back({input.operand.dtype, input.operand.shape});
     step.names.push_back(input.storage != nullptr ? input.storage->name : nullptr);
   }
   if (!uses_device) await_downloads();
@@ -202,7 +210,6 @@ std::vector<Schedule::Item> Schedule::add_step(const Node& node, const Backend& 
     buffers.push_back(new_buffer(arena, outputs[index].byte_count()));
     (uses_device ? storage.device : storage.host) = buffers.back();
     results.push_back({outputs[index], &storage});
-    step.types.push_back(outputs[index]);
     step.names.push_back(storage.name);
   }
   if (uses_device) {
@@ -272,15 +279,17 @@ void Schedule::replace_step(FusedStep fused, const std::vector<Step>& steps,
     return;
   }
 
+  std::vector<Operand> types;
   for (const auto& [source, position] : fused.inputs) {
     Buffer* input = operands.emplace_back(buffers[source][position]);
     input->last_step = std::max(input->last_step, fused.step);
-    step.types.push_back(steps[source].types[position]);
+    types.push_back(steps[source].types[position]);
     step.names.push_back(steps[source].names[position]);
   }
   const Buffer scratch = {{fused.kernel.scratch_bytes, fused.step, fused.step}, output->address};
   operands.insert(operands.end(), {output, scratch.bytes > 0 ? &buffers_.emplace_back(scratch) : nullptr});
-  step.types.push_back(old.types.back());
+  types.push_back(old.types.back());
+  step.types = keep(std::move(types));
   step.names.push_back(old.names.back());
   step.kernel = std::move(fused.kernel);
   step.backend = old.backend;
@@ -365,6 +374,7 @@ Plan Schedule::finish() {
                "the plan");
 
   for (size_t index = 0; index < plan_.steps.size(); ++index) {
+    plan_.steps[index].operands.reserve(step_buffers_[index].size());
     for (Buffer* buffer : step_buffers_[index]) {
       const Buffer* owner = owner_of(buffer);
       Address address = owner != nullptr ? owner->address : Address();

@@ -36,15 +36,16 @@ class Schedule {
         preferred_(environment.preferred(stage.device)),
         first_output_(Address::kFirstInput + stage.inputs.size()) {
     plan_.device = stage.device;
+    plan_.steps.reserve(stage.nodes.size());
   }
 
   Item add_input(size_t index, const Operand& operand, const std::string& name);
   Item add_constant(const Tensor& tensor, bool is_weight);
   Item add_state(const Value& value);
 
-  // Returns the step's outputs.
+  // `types` has the inputs' operands and then the outputs', and the plan must retain it. Returns the outputs.
   std::vector<Item> add_step(const Node& node, const Backend& backend, Kernel kernel,
-                             std::span<const Item> inputs, std::span<const Operand> outputs);
+                             std::span<const Item> inputs, std::span<const Operand> types);
 
   // Queues the downloads of a later step on the host, so that the device's steps until then run beside it.
   void download_early(std::span<const Item> inputs);
@@ -60,6 +61,7 @@ class Schedule {
   Buffer* on_device(const Item& item);
   std::shared_ptr<const void> derive_from_constant(const Operand& operand, std::string_view layout,
                                                    FunctionRef<std::shared_ptr<const void>()> make);
+  std::span<const Operand> keep(std::vector<Operand> types);
   void add_copy(const Item& item, Buffer* source, Buffer* target);
   void await_downloads();
   void add_stream_step(Kernel kernel);

@@ -3,6 +3,7 @@
 // doppio.Recurrence(projected [steps,batch,directions x gates x hidden], R, B?, lengths?, h?, c?, P?) -> (Y,
 // h, c)
 //   The loop over steps, with the ONNX operator's inputs, outputs and attributes; "gates" is 1, 3 or 4.
+//   "row_scales" is a hint: each row of R, or of a direction's R, was dequantised with that scale.
 #include "graph/operators/families.h"
 #include "graph/operators/rules.h"
 #include "graph/operators/term.h"
@@ -58,15 +59,43 @@ Values expand_recurrent(Builder& builder, const Node& node) {
   return outputs;
 }
 
+// The same as the expansion below. Folding leaves a weight alone if it would grow fourfold, and it would then
+// be converted on each run.
+Tensor dequantize_gates(const Tensor& codes, const Tensor& scale, const Tensor& zero_point) {
+  const int64_t directions = codes.shape()[0];
+  const int64_t inputs = codes.shape()[1];
+  const int64_t gates = codes.shape()[2];
+  if ((scale.size() != directions && scale.size() != directions * gates) || zero_point.size() != scale.size())
+    reject("there must be a scale and a zero point for each direction, or for each of its columns");
+  const std::vector<float> stored = codes.to_floats();
+  const std::vector<float> scales = scale.to_floats();
+  const std::vector<float> zeros = zero_point.to_floats();
+  const Tensor weights = Tensor::allocate(DType::kFloat32, {directions, gates, inputs});
+  float* next = weights.data<float>();
+  for (int64_t row = 0; row < directions * gates; ++row) {
+    const int64_t parameter = scale.size() == directions ? row / gates : row;
+    for (int64_t input = 0; input < inputs; ++input)
+      *next++ = (stored[(row / gates * inputs + input) * gates + row % gates] - zeros[parameter]) *
+                scales[parameter];
+  }
+  return weights;
+}
+
 // Its weights are int8 [directions,inputs,gates x hidden]. The activations are not quantised here.
 Values expand_quantized_lstm(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   const auto weight = [&](size_t codes, size_t scale) {
     const auto spread = [&](size_t index) { return in[index].cast_like(in[0]).reshape_keeping({0, -1, 1}); };
-    return (in[codes].transpose({0, 2, 1}).cast_like(in[0]) - spread(scale + 1)) * spread(scale);
+    const Term stored = in[codes];
+    if (stored->constant && stored->rank() == 3 && in[scale]->constant && in[scale + 1]->constant)
+      return stored.constant(
+          dequantize_gates(stored->constant, in[scale]->constant, in[scale + 1]->constant));
+    return (stored.transpose({0, 2, 1}).cast_like(in[0]) - spread(scale + 1)) * spread(scale);
   };
+  Attributes attributes = node.attributes;
+  if (in[10]->constant) attributes.set({"row_scales", in[10]->constant.to_floats()});
   return builder.op("LSTM", {in[0], weight(1, 8), weight(2, 10), in[3], in[4], in[5], in[6], in[7]},
-                    node.attributes, node.outputs.size());
+                    attributes, node.outputs.size());
 }
 
 constexpr Schema kRecurrentSchemas[] = {

@@ -115,8 +115,8 @@ class Model:
     ) -> dict[str, Any]:
         """Gives each output by name: a NumPy array or, with `on_device`, a Tensor that stays on a CUDA GPU.
 
-        `outputs` names the only ones to compute. `into` has arrays that outputs are written to. `cancelled` is
-        asked now and then whether to stop.
+        `outputs` names the only ones to compute. `into` has arrays that outputs are written to. `cancelled`
+        is asked now and then whether to stop.
         """
         if isinstance(outputs, str):
             raise TypeError("outputs must be a list of names")

@@ -1,7 +1,10 @@
 // doppio.Recurrence, for an LSTM or a GRU as PyTorch and Keras export them. The hidden units go in blocks of
 // a panel's width, and a block has a panel of R for each gate, so a task takes its units through a whole
 // step.
+#include <cmath>
+
 #include "backends/cpu/tuned/flush_subnormals.h"
+#include "backends/cpu/tuned/panel_matrix.h"
 #include "backends/cpu/tuned/product.h"
 
 namespace doppio::cpu::tuned {
@@ -20,7 +23,8 @@ class Recurrence {
         width_(table().panel_width),
         blocks_(ceil_div(units_, width_)),
         is_reversed_(binding.attributes().string("direction", "") == "reverse"),
-        weights_(pack_weights(binding)) {}
+        bytes_(batch_ <= kernels::kShortNarrowRows ? pack_bytes(binding) : nullptr),
+        weights_(bytes_ ? nullptr : pack_weights(binding)) {}
 
   // The cells, the first hidden state, and each block's products.
   size_t scratch_bytes() const {
@@ -45,6 +49,13 @@ class Recurrence {
   // A smaller step is over before the threads could have met.
   static constexpr int64_t kLeastSharedWork = int64_t{1} << 17;
 
+  // The same panels in 8 bits, with a scale for each column. A step of few sequences only waits for its
+  // weights.
+  struct BytePanels {
+    std::vector<int8_t> codes;
+    std::vector<float> scales;
+  };
+
   int64_t state_size() const { return directions_ * batch_ * units_; }
   static float* cells(const Frame& frame) { return reinterpret_cast<float*>(frame.scratch); }
   float* first_hidden(const Frame& frame) const { return cells(frame) + state_size(); }
@@ -58,13 +69,63 @@ class Recurrence {
     return frame.output<float>() + (time_of(direction, step) * directions_ + direction) * batch_ * units_;
   }
 
+  int64_t first_unit_of(int64_t panel) const { return panel / gates_ % blocks_ * width_; }
+  int64_t first_row_of(int64_t panel) const {
+    return (panel / gates_ / blocks_ * gates_ + panel % gates_) * units_ + first_unit_of(panel);
+  }
+
+  // Null unless that holds every weight exactly.
+  std::shared_ptr<const BytePanels> pack_bytes(const Binding& binding) const {
+    const Attribute::Floats scales = binding.attributes().reals("row_scales");
+    const int64_t rows = directions_ * gates_ * units_;
+    if (scales.empty() || rows % std::ssize(scales) != 0) return nullptr;
+    const auto packed = binding.pack<BytePanels>(kWeights, "gates in bytes", [&] {
+      const int64_t columns = directions_ * blocks_ * gates_ * width_;
+      const std::vector<float> weights = binding.input(kWeights).constant.to_floats();
+      BytePanels panels = {std::vector<int8_t>(columns * units_), std::vector<float>(columns)};
+      for (int64_t column = 0; column < columns; ++column) {
+        const int64_t panel = column / width_;
+        if (first_unit_of(panel) + column % width_ >= units_) continue;
+        const int64_t row = first_row_of(panel) + column % width_;
+        const float scale = panels.scales[column] = scales[row / (rows / std::ssize(scales))];
+        for (int64_t unit = 0; unit < units_; ++unit) {
+          const float code = std::nearbyint(weights[row * units_ + unit] / scale);
+          if (!(code >= INT8_MIN && code <= INT8_MAX) || code * scale != weights[row * units_ + unit])
+            return std::make_shared<BytePanels>();
+          panels.codes[(panel * units_ + unit) * width_ + column % width_] = static_cast<int8_t>(code);
+        }
+      }
+      return std::make_shared<BytePanels>(std::move(panels));
+    });
+    return packed->codes.empty() ? nullptr : packed;
+  }
+
+  // The state times one block's panels.
+  void multiply(int64_t block, const float* state, float* products) const {
+    const int64_t columns = gates_ * width_;
+    if (!bytes_) {
+      return table().gemm({batch_, columns, units_, state, units_, weights_.get() + block * columns * units_,
+                           width_, units_ * width_, products, columns});
+    }
+    for (int64_t column = 0; column < columns; column += block_table().panel_width) {
+      const int8_t* codes =
+          &bytes_->codes[(block * columns + column / width_ * width_) * units_ + column % width_];
+      language_table().multiply_narrow({kernels::Element::kInt8, batch_, units_, state, units_,
+                                        reinterpret_cast<const std::byte*>(codes), width_, products + column,
+                                        columns, false});
+    }
+    for (float* row = products; row < products + batch_ * columns; row += columns)
+      table().binary(kernels::Binary::kMul, {row, false}, {&bytes_->scales[block * columns], false}, row,
+                     columns);
+  }
+
   std::shared_ptr<const float> pack_weights(const Binding& binding) const {
     const int64_t panels = directions_ * blocks_ * gates_;
     return binding.pack_floats(kWeights, "gates", panels * units_ * width_, [&](float* packed) {
       binding.threads().for_each(panels, [&](int64_t panel, int) {
-        const int64_t unit = panel / gates_ % blocks_ * width_;
-        const int64_t row = (panel / gates_ / blocks_ * gates_ + panel % gates_) * units_ + unit;
-        const std::byte* first = binding.input(kWeights).constant.bytes() + row * units_ * sizeof(float);
+        const int64_t unit = first_unit_of(panel);
+        const std::byte* first =
+            binding.input(kWeights).constant.bytes() + first_row_of(panel) * units_ * sizeof(float);
         table().pack_panel({first, units_, std::min(width_, units_ - unit), 1, units_},
                            packed + panel * units_ * width_, width_);
       });
@@ -95,8 +156,7 @@ class Recurrence {
     const int64_t index = direction * blocks_ + block;
     const float* previous = hidden_after(frame, direction, step - 1);
     float* products = cells(frame) + 2 * state_size() + index * batch_ * columns;
-    table().gemm({batch_, columns, units_, previous, units_, weights_.get() + index * columns * units_,
-                  width_, units_ * width_, products, columns});
+    multiply(index, previous, products);
 
     const int64_t unit = block * width_;
     const int64_t all_gates = gates_ * units_;
@@ -126,7 +186,8 @@ class Recurrence {
   int64_t width_;
   int64_t blocks_;
   bool is_reversed_;
-  std::shared_ptr<const float> weights_;
+  std::shared_ptr<const BytePanels> bytes_;
+  std::shared_ptr<const float> weights_;  // Null if there are bytes.
 };
 
 bool has_usual_activations(const Attributes& attributes, int64_t gates, int64_t directions) {

@@ -3,4 +3,4 @@
 from doppio import compat as _compat
 from doppio.compat import *  # noqa: F403
 
-__path__.extend(_compat.__path__)
+__path__.extend(_compat.__path__)  # noqa: F405

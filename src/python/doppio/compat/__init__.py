@@ -1,7 +1,7 @@
 """ONNX Runtime's interface, so that a script can start with `import doppio.compat as ort`.
 
-The package `onnxruntime` in src/onnxruntime/python is this one under that name. The modules in the folders here are
-imported under both names, so they hold nothing of their own that a program could compare.
+The package `onnxruntime` is this one under that name. The public modules here are imported under both names,
+so they define nothing that a program could compare or catch.
 """
 
 from doppio.compat._binding import IOBinding
