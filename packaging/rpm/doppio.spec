@@ -6,6 +6,9 @@
 %bcond_with nccl
 %bcond_without xnnpack
 
+# The stand-in must not be chosen to satisfy a dependency on the real ONNX Runtime.
+%global __provides_exclude ^(libonnxruntime\\.so|python[0-9.]*dist\\(onnxruntime\\))
+
 Name:           doppio
 Version:        0.1.0
 Release:        1%{?dist}
@@ -91,6 +94,15 @@ Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
 %description mpi
 The module that lets the processes of an Open MPI job train one model together.
 
+%package onnxruntime
+Summary:        Stand-in for the library of ONNX Runtime
+Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+Conflicts:      onnxruntime
+Conflicts:      onnxruntime-devel
+
+%description onnxruntime
+A library with the C ABI of ONNX Runtime, which runs models with doppio.
+
 %package opencl
 Summary:        OpenCL back end for doppio
 Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
@@ -119,6 +131,16 @@ Requires:       python3-numpy
 
 %description -n python3-doppio
 The Python module, which runs models on NumPy's arrays and generates text.
+
+%package -n python3-doppio-onnxruntime
+Summary:        Stand-in for the Python package of ONNX Runtime
+Requires:       %{name}-onnxruntime%{?_isa} = %{version}-%{release}
+Requires:       python3-doppio%{?_isa} = %{version}-%{release}
+Conflicts:      python3-onnxruntime
+
+%description -n python3-doppio-onnxruntime
+A Python package with the name and API of ONNX Runtime's, which runs models
+with doppio.
 
 %if %{with xnnpack}
 %package xnnpack
@@ -164,6 +186,7 @@ The module that sums gradients between GPUs with NCCL.
   -DUSE_MPI=ON \
   -DUSE_NCCL=%{with nccl} \
   -DUSE_NUMPY=ON \
+  -DUSE_ONNXRUNTIME_API=ON \
   -DUSE_OPENCL=ON \
   -DUSE_OPENCV=ON \
   -DUSE_OPENMP=ON \
@@ -222,6 +245,10 @@ install -Dm600 packaging/service/doppio.env %{buildroot}%{_sysconfdir}/doppio/se
 %files mpi
 %{_libdir}/doppio/mpi.so
 
+%files onnxruntime
+%{_libdir}/libonnxruntime.so
+%{_libdir}/libonnxruntime.so.1
+
 %files opencl
 %{_libdir}/doppio/opencl.so
 
@@ -237,6 +264,10 @@ install -Dm600 packaging/service/doppio.env %{buildroot}%{_sysconfdir}/doppio/se
 
 %files -n python3-doppio
 %{python3_sitearch}/doppio
+
+%files -n python3-doppio-onnxruntime
+%{python3_sitearch}/onnxruntime
+%{python3_sitearch}/onnxruntime-*.dist-info
 
 %if %{with xnnpack}
 %files xnnpack

@@ -82,6 +82,17 @@ def test_python_module_runs_from_any_prefix(doppio, prefix, source_dir):
     assert output_of(sys.executable, script, PYTHONPATH=marker.parents[1]).startswith(str(prefix))
 
 
+def test_stand_in_for_onnx_runtime_loads_from_any_prefix(doppio, prefix, libdir):
+    if not doppio.json("info")["use"]["onnxruntime"]:
+        assert not list(prefix.rglob("*onnxruntime.so*"))
+        return
+    script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).OrtGetApiBase(); print(open(sys.argv[2]).read())"
+    maps = output_of(sys.executable, "-c", script, libdir / "libonnxruntime.so", "/proc/self/maps")
+    assert f"{libdir}/libdoppio" in maps or not (libdir / "libdoppio.so").exists()
+    found = {link.resolve() for link in prefix.rglob("libonnxruntime.so*")}
+    assert found == {libdir / "libonnxruntime.so.1"}
+
+
 def test_manuals_and_completions_are_installed(prefix):
     for file in ("man/man1/doppio-run.1", "bash-completion/completions/doppio", "zsh/site-functions/_doppio"):
         assert "precision" in (prefix / "share" / file).read_text()

@@ -21,7 +21,7 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda +cudnn +curl ffmpeg heif +libedit mpi nccl +nnpack numpy opencl opencv openmp +qnnpack server test xnnpack"
+IUSE="cuda +cudnn +curl ffmpeg heif +libedit mpi nccl +nnpack numpy onnxruntime opencl opencv openmp +qnnpack server test xnnpack"
 # CLBlast and XNNPACK have no arm64 keyword.
 REQUIRED_USE="
 	arm64? ( !opencl !xnnpack )
@@ -73,11 +73,13 @@ COMMON_DEPEND="
 		!arm64? ( sci-ml/XNNPACK )
 	)
 "
+# sci-libs/onnxruntime is GURU's, and installs the same library and Python package.
 # The toolkit does not pull in a driver. CUDA 13 needs the 580 series, which also runs Pascal and Volta.
 RDEPEND="
 	${COMMON_DEPEND}
 	cuda? ( >=x11-drivers/nvidia-drivers-580 )
 	numpy? ( dev-python/numpy[${PYTHON_USEDEP}] )
+	onnxruntime? ( !sci-libs/onnxruntime )
 	server? (
 		acct-group/doppio
 		acct-user/doppio
@@ -213,6 +215,7 @@ src_configure() {
 		-DUSE_NCCL=$(usex nccl)
 		-DUSE_NNPACK=$(usex nnpack)
 		-DUSE_NUMPY=$(usex numpy)
+		-DUSE_ONNXRUNTIME_API=$(usex onnxruntime)
 		-DUSE_OPENCL=$(usex opencl)
 		-DUSE_OPENCV=$(usex opencv)
 		-DUSE_OPENMP=$(usex openmp)

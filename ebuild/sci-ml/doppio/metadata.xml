@@ -21,6 +21,7 @@
 		<flag name="nccl">Sum gradients between GPUs with NVIDIA's NCCL, which you must install yourself</flag>
 		<flag name="nnpack">Build doppio's own Winograd convolution kernels</flag>
 		<flag name="numpy">Build the Python module, for each of PYTHON_TARGETS</flag>
+		<flag name="onnxruntime">Stand in for ONNX Runtime: install libonnxruntime.so and, with numpy, the Python package onnxruntime</flag>
 		<flag name="opencl">Build the OpenCL back end, with <pkg>sci-libs/clblast</pkg></flag>
 		<flag name="opencv">Read and write images with <pkg>media-libs/opencv</pkg></flag>
 		<flag name="qnnpack">Build doppio's own integer kernels; without them int8 models run in floating point</flag>

@@ -42,10 +42,11 @@ new_system amd64/23.0/no-multilib
 step "The tarball and the Manifest"
 check_tarball
 
-# The stubs have only these two keywords, and GENTOO_REPO may lack most licences.
+# The stubs have only these two keywords, and GENTOO_REPO may lack most licences. The package that
+# onnxruntime blocks is in GURU.
 step "pkgcheck"
 pkgcheck --config "$configuration" scan --cache-dir "$scratch/tmp/pkgcheck" --cache=-git --exit error,warning,style \
-  --arches amd64,arm64 --keywords=-UnknownLicenses --repo doppio
+  --arches amd64,arm64 --keywords=-UnknownLicenses,-NonexistentBlocker --repo doppio
 
 step "The live ebuild fetches and patches the clone that holds it"
 expect "Source prepared" "$(ebuild "$package/doppio-9999.ebuild" clean prepare clean 2>&1)"

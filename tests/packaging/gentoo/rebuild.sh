@@ -12,6 +12,18 @@ check_python_module() {
   done
 }
 
+check_stand_in() {
+  local python site
+  expect 'libonnxruntime\.so\.1' "$(scanelf --soname "$prefix/usr/lib64/libonnxruntime.so.1")"
+  [[ -f $prefix/usr/lib64/libonnxruntime.so ]] || fail "libonnxruntime.so is not installed"
+  for python in "${pythons[@]}"; do
+    site=$prefix/usr/lib/${python##*/}/site-packages
+    expect '\+doppio' "$(PYTHONPATH=$site "$python" -Bc 'import importlib.metadata as m, onnxruntime; print(m.version("onnxruntime"))')"
+    [[ $site/onnxruntime/capi/libonnxruntime.so.1 -ef $prefix/usr/lib64/libonnxruntime.so.1 ]] ||
+      fail "The Python package's link does not lead to libonnxruntime.so.1"
+  done
+}
+
 check_service() {
   [[ -x $prefix/etc/init.d/doppio ]] || fail "OpenRC's service is not installed"
   expect 'doppio\.service' "$(find "$prefix" -path '*/systemd/system/*')"
@@ -36,6 +48,7 @@ for module in curl ffmpeg heif mpi opencl opencv server xnnpack; do
 done
 expect libgomp "$(scanelf --needed "$prefix"/usr/lib64/libdoppio-core*)"
 check_python_module
+check_stand_in
 check_service
 train
 
@@ -46,7 +59,7 @@ add_flags "${flags[@]/#/-}"
 check_installation
 expect libpthreadpool "$(scanelf --needed "$prefix"/usr/lib64/libdoppio-core*)"
 [[ $(ls "$prefix/usr/lib64/doppio") == zip.so ]] || fail "The flags' modules are still installed"
-refuse . "$(find "$prefix/usr" -path '*/site-packages/*')"
+refuse . "$(find "$prefix/usr" -path '*/site-packages/*' -o -name 'libonnxruntime*')"
 
 step "Unmerge"
 CLEAN_DELAY=0 emerge --unmerge sci-ml/doppio acct-{user,group}/doppio >/dev/null
