@@ -1,6 +1,7 @@
 """The node tests of the installed onnx package, which builds them in memory."""
 
 import json
+import re
 import subprocess
 import warnings
 from pathlib import Path
@@ -9,21 +10,48 @@ import pytest
 
 pytest.importorskip("onnxruntime")
 
+import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 from onnx.backend.test.loader import load_model_tests
 
+import onnxruntime
 from folders import write_case
 
 HERE = Path(__file__).parent
+
+
+def leave_out_undefined_casts(case):
+    """ONNX does not define the cast of a float that is outside an integer type's range, yet 24 tests expect
+    whatever ml_dtypes gives for one: zero, as doppio does, or in version 0.5 the low bits."""
+    for inputs, outputs in case.data_sets:
+        x, y = as_array(inputs[0]), as_array(outputs[0])
+        limits = ml_dtypes.iinfo(y.dtype)
+        is_defined = (x >= limits.min) & (x <= limits.max)
+        inputs[0] = np.where(is_defined, x, 0).astype(x.dtype)
+        outputs[0] = np.where(is_defined, y.astype(int), 0).astype(y.dtype)
 
 
 @pytest.fixture(scope="module")
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return load_model_tests(kind="node")
+        loaded = load_model_tests(kind="node")
+        casts_wrap = np.float32([9]).astype(ml_dtypes.int4)[0] != 0
+    for case in loaded:
+        if casts_wrap and re.match(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]", case.name):
+            leave_out_undefined_casts(case)
+    return loaded
+
+
+@pytest.fixture
+def known_failures(doppio, cases, tmp_path):
+    """The file of them, with ImageDecoder's if the build has no codecs."""
+    path = tmp_path / "known_failures.txt"
+    lacks_codecs = not doppio.json("info")["use"]["opencv"]
+    images = [f"{case.name}\n" for case in cases if lacks_codecs and "image_decoder" in case.name]
+    path.write_text((HERE / "known_failures.txt").read_text() + "".join(images))
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -35,15 +63,19 @@ def suite(cases, tmp_path_factory):
     return root
 
 
-def test_only_the_known_failures_fail(doppio, suite):
-    command = [HERE / "verify_suite.sh", doppio.path, HERE / "known_failures.txt", suite]
+def test_only_the_known_failures_fail(doppio, suite, known_failures):
+    command = [HERE / "verify_suite.sh", doppio.path, known_failures, suite]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_the_reference_path_has_no_failure_of_its_own(doppio, suite):
-    known = (HERE / "known_failures.txt").read_text().replace("?", "").splitlines()
-    assert set(doppio.json("verify", "--reference", *suite.iterdir(), status=1)["failed"]) <= set(known)
+def test_the_reference_path_has_no_failure_of_its_own(doppio, suite, known_failures):
+    known = known_failures.read_text().replace("?", "").splitlines()
+    failed = set(doppio.json("verify", "--reference", *suite.iterdir(), status=1)["failed"])
+    # These graphs round a sum that is just above 1 before taking its logarithm, so they give the expected
+    # value only when they are fused.
+    unfused = {name for name in failed if re.match(r"test_logsoftmax_small_log_probability.*_expanded", name)}
+    assert failed - unfused <= set(known)
 
 
 def test_cuda_has_no_failure_of_its_own(doppio, suite):
@@ -94,9 +126,9 @@ def peer_passes(case):
         return False
 
 
-def test_at_least_97_percent_pass_and_more_than_in_onnx_runtime(doppio, cases, suite):
+def test_at_least_99_percent_pass_and_more_than_in_onnx_runtime(doppio, cases, suite):
     ours = len(doppio.json("verify", *suite.iterdir(), status=1)["passed"])
     theirs = sum(peer_passes(case) for case in cases)
     print(f"of {len(cases)} node tests, doppio passes {ours} and ONNX Runtime {theirs}")
-    assert ours >= 0.97 * len(cases)
+    assert ours >= 0.99 * len(cases)
     assert ours > theirs > len(cases) / 2

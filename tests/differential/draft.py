@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as peer_errors
+
+import onnxruntime
 
 OPSET = 23
 IR_VERSION = 11
@@ -44,7 +45,10 @@ class Value:
 
 def make_model(nodes, inputs, outputs, initializers=(), opset=OPSET):
     graph = helper.make_graph(nodes, "case", inputs, outputs, list(initializers))
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    versions = {"": opset, "com.microsoft": 1}
+    if any(node.domain == "ai.onnx.ml" for node in nodes):
+        versions["ai.onnx.ml"] = 5 if any(node.op_type == "TreeEnsemble" for node in nodes) else 4
+    opsets = [helper.make_opsetid(*version) for version in versions.items()]
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
 
@@ -120,6 +124,13 @@ class Draft:
 
     def op(self, op, *operands, **attributes):
         return self.ops(op, 1, *operands, **attributes)[0]
+
+    def replace_last(self, op, inputs, **attributes):
+        """Makes the last node one that must give the same results, for which there is no peer."""
+        node = self.nodes[-1]
+        node.domain, _, node.op_type = op.rpartition(".")
+        node.input[:] = [x.name if x else "" for x in inputs]
+        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
 
     def aside(self, compute):
         """The data of the value that `compute` returns, whose nodes stay out of the graph."""

@@ -39,6 +39,12 @@ def small_codes(g, shape):
         (MS + "FastGelu", [(3, 20), (20,)], {}),
         (MS + "BiasGelu", [(3, 20), (20,)], {}),
         (MS + "QuickGelu", [(3, 20)], {}),
+        (MS + "ScaledSiLU", [(3, 20)], {"alpha": 0.3}),
+        (MS + "ScaledSiLU", [(3, 20), ()], {"alpha": 0.3}),
+        (MS + "GatedAdd", [(2, 3, 20), (2, 3, 20), (2, 3, 1)], {}),
+        (MS + "GatedRMSNorm", [(2, 3, 20), (5,), (2, 3, 20)], {"epsilon": 0.1}),
+        (MS + "GatedRMSNorm", [(3, 20), (20,), (3, 20)], {"activation": "sigmoid"}),
+        (MS + "TransposeMatMul", [(2, 5, 3), (5, 4)], {"transA": 1, "alpha": 0.5}),
         ("SimplifiedLayerNormalization", [(2, 3, 20), (20,)], {"epsilon": 0.1}),
         (MS + "FusedMatMul", [(2, 5, 3), (2, 4, 5)], {"transA": 1, "transB": 1, "alpha": 0.5}),
         (MS + "FusedMatMul", [(3, 2, 5), (5, 2, 4)], {"transBatchA": 1, "transBatchB": 1}),
@@ -152,30 +158,6 @@ def test_cross_attention_on_keys_that_are_split_already(g, agree):
     )
 
 
-@pytest.mark.parametrize(
-    "attributes",
-    [
-        {},
-        {"do_rotary": 1},
-        {"do_rotary": 1, "rotary_interleaved": 1},
-        {"local_window_size": 3},
-        {"softcap": 0.5},
-    ],
-)
-@pytest.mark.parametrize(("tokens", "past", "lengths"), [(5, 0, [5, 5]), (1, 6, [7, 4]), (3, 4, [7])])
-@pytest.mark.parametrize("is_packed", [False, True])
-def test_group_query_attention(g, agree, attributes, tokens, past, lengths, is_packed):
-    batch = len(lengths)
-    widths = (128, None, None) if is_packed else (64, 32, 32)
-    inputs = randoms(g, *(width and (batch, tokens, width) for width in widths))
-    is_filled = np.arange(past)[:, None] < np.array(lengths)[:, None, None, None] - tokens
-    history = [g.input(g.normal((batch, 2, past, 16)) * is_filled) for _ in range(2)]
-    sizes = g.input(np.array(lengths, np.int32) - 1), g.input(np.array(max(lengths), np.int32))
-    caches = [g.normal((10, 8)) for _ in range(2)] if "do_rotary" in attributes else []
-    operands = (*inputs, *history, *sizes, *caches)
-    agree(g, *g.ops(MS + "GroupQueryAttention", 3, *operands, num_heads=4, kv_num_heads=2, **attributes))
-
-
 @pytest.mark.parametrize("shape", [(2, 3, 32), (2, 4, 3, 8)])
 @pytest.mark.parametrize("positions", [[2], [[0, 5, 1], [3, 3, 9]]])
 @pytest.mark.parametrize("interleaved", [0, 1])
@@ -269,3 +251,81 @@ def test_contrib_quantize_and_dequantize(g, agree):
             *parameters,
         ),
     )
+
+
+@pytest.mark.parametrize("has_segments", [False, True])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_quantized_embed_layer_norm(g, same, has_segments, dtype):
+    tokens, segments = (g.input(g.random.integers(0, n, (2, 5)).astype(np.int32)) for n in (30, 2))
+    mask = g.input(np.array([[1, 1, 1, 0, 0], [1] * 5], np.int32))
+    shapes = ((30, 16), (9, 16), (2, 16) if has_segments else None, (16,), (16,))
+    tables = [shape and codes(g, shape, dtype) for shape in shapes]
+    scales = [shape and np.float32(0.01 * g.between(1, 9)) for shape in shapes]
+    zero_points = [shape and dtype(g.between(0, 99)) for shape in shapes]
+    operands = (tokens, segments if has_segments else None, *tables, mask, *scales, *zero_points)
+    same(g, *g.ops(MS + "QEmbedLayerNormalization", 2, *operands, epsilon=0.01))
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_bitsandbytes_weights(g, same, kind):
+    weights = [g.constant(codes(g, (74,), np.uint8)), g.constant(g.normal(10))]
+    attributes = {"K": 21, "N": 7, "block_size": 16, "quant_type": kind}
+    matrix = g.op(MS + "MatMulBnb4", g.input(np.eye(21, dtype=np.float32)), *weights, **attributes)
+    # ONNX Runtime's CPU kernel transposes the weights whatever transB says, unlike its schema.
+    (x,) = randoms(g, (2, 3, 7))
+    y = g.op("MatMul", x, matrix.data.T)
+    g.replace_last(MS + "MatMulBnb4", [x, *weights], transB=0, **attributes)
+    same(g, matrix, y)
+
+
+def test_product_of_16_bit_integers(g, same):
+    a, b = (g.random.integers(-9999, 9999, shape).astype(np.int16) for shape in ((2, 3, 9), (9, 4)))
+    same(g, g.op(MS + "MatMulInteger16", g.input(a), b))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_quantized_operators_with_channels_last(g, agree, dtype):
+    x, output = quantized(g, (2, 7, 6, 4), dtype), (np.float32(0.03), dtype(9))
+    weight = small_codes(g, (6, 2, 3, 3)), np.abs(g.normal(6, 0.003)), np.zeros(6, np.int8)
+    bias, window = np.arange(0, 600, 100, np.int32), {"strides": [2, 1], "pads": [1, 0, 1, 1]}
+    results = [
+        g.op(MS + "QLinearConv", *x, *weight, *output, bias, group=2, channels_last=1, **window),
+        g.op(MS + "NhwcMaxPool", x[0], kernel_shape=[3, 2], **window),
+        g.op(MS + "QLinearAveragePool", *x, *output, kernel_shape=[3, 2], channels_last=1, **window),
+    ]
+    agree(g, *(g.op("Cast", y, to=1) for y in results), tolerance=ONE_STEP)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes"),
+    [
+        ("Affine", [], {"alpha": 2.0, "beta": -1.0}),
+        ("Scale", [], {"scale": 3.0}),
+        ("ImageScaler", [], {"scale": 0.5, "bias": [1.0, 2.0, 3.0]}),
+        ("ScaledTanh", [], {"alpha": 2.0, "beta": 0.3}),
+        ("ParametricSoftplus", [], {"alpha": 2.0, "beta": 0.3}),
+        ("Crop", [], {"border": [1, 2, 3, 0]}),
+        ("Crop", [], {"border": [1, 2, 0, 0], "scale": [2, 4]}),
+        ("DynamicSlice", [[1, -3], [9, -1], [2, 3]], {}),
+        ("MeanVarianceNormalization", [], {"across_channels": 0, "normalize_variance": 1}),
+        ("MeanVarianceNormalization", [], {"across_channels": 1, "normalize_variance": 1}),
+        ("MeanVarianceNormalization", [], {"across_channels": 0, "normalize_variance": 0}),
+        (MS + "ExpandDims", [np.int32(-2)], {}),
+        (MS + "GatherND", [np.array([[1, 2], [0, 1]], np.int32)], {}),
+        (MS + "GridSample", [np.linspace(-1.2, 1.2, 24, dtype=np.float32).reshape(2, 2, 3, 2)], {}),
+        (
+            MS + "GridSample",
+            [np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 1, 2, 2)],
+            {"mode": "bicubic"},
+        ),
+        (MS + "Trilu", [1], {"upper": 0}),
+    ],
+)
+def test_retired_operators(same, op, operands, attributes):
+    g = Draft(0, opset=8)
+    same(g, g.op(op, *randoms(g, (2, 3, 5, 6)), *operands, **attributes))
+
+
+@pytest.mark.parametrize("bounds", [(2, 7), (1.0, -1.0, -0.5)])
+def test_contrib_range(g, same, bounds):
+    same(g, g.op(MS + "Range", g.input(g.constant(bounds[0]).data), *bounds[1:]))

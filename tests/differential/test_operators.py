@@ -167,7 +167,7 @@ def test_a_pattern_must_match_the_whole_string(agree, pattern):
     agree(g, g.op("RegexFullMatch", g.input(np.array(subjects, object).reshape(3, 4)), pattern=pattern))
 
 
-BLOCK_BYTES = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "iq4_nl": 18}
+BLOCK_BYTES = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "iq4_nl": 18, "mxfp4": 17}
 SUPER_BLOCK_BYTES = {"q2_k": 84, "q3_k": 110, "q4_k": 144, "q5_k": 176, "q6_k": 210, "iq4_xs": 136}
 SUPER_BLOCK_BYTES |= {"tq1_0": 54, "tq2_0": 66}
 
@@ -177,6 +177,8 @@ def test_packed_blocks_decode_as_in_onnxs_reference(doppio, tmp_path, name):
     g = Draft(0)
     data = g.random.integers(0, 256, 6 * SUPER_BLOCK_BYTES.get(name, 8 * BLOCK_BYTES.get(name, 0)), np.uint8)
     data[1::2] &= 0xBF  # Wherever the float16 scales are, they are finite.
+    if name == "mxfp4":
+        data[::17] = g.random.integers(120, 130, data.size // 17)
     x = g.input(data)
     node = onnx.helper.make_node(
         "DequantizePacked", [x.name], ["y"], format=f"gguf:{name}", shape=[3, 1, 512]

@@ -21,8 +21,9 @@ inline void read_and_release(doppio_tensor* tensor) {
     if (size > 0) static_cast<void>(bytes[0] + bytes[size - 1]);
   };
   const doppio_dtype dtype = doppio_tensor_dtype(tensor);
-  const bool owns_objects = dtype == DOPPIO_SEQUENCE || dtype == DOPPIO_STRING;
-  for (size_t index = 0; owns_objects && index < doppio_tensor_element_count(tensor); ++index) {
+  const bool owns_objects = dtype == DOPPIO_SEQUENCE || dtype == DOPPIO_STRING || dtype == DOPPIO_MAP;
+  const size_t count = dtype == DOPPIO_MAP ? 2 : doppio_tensor_element_count(tensor);
+  for (size_t index = 0; owns_objects && index < count; ++index) {
     if (dtype == DOPPIO_STRING) {
       const doppio_string* string =
           static_cast<const doppio_string* const*>(doppio_tensor_data(tensor))[index];

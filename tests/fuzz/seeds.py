@@ -20,6 +20,8 @@ from onnx.backend.test.loader import load_model_tests
 
 sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("", "differential", "hub")]
 import cases
+import test_decoder_operators as decoders
+import test_ml_nodes as ml
 from draft import Draft
 from mock_hub import entry_of
 
@@ -48,11 +50,14 @@ def embed_small_inputs(model, values):
 def change_attribute(graph, generator):
     node = generator.choice(graph.node)
     if generator.random() < 0.3 or not node.attribute:
-        name, schema = generator.choice(sorted(onnx.defs.get_schema(node.op_type).attributes.items()))
+        attributes = onnx.defs.get_schema(node.op_type, node.domain).attributes
+        name, schema = generator.choice(sorted(attributes.items()))
         node.attribute.insert(0, onnx.AttributeProto(name=name, type=int(schema.type), ints=[1, 1]))
     attribute = generator.choice(node.attribute)
     if attribute.type == attribute.INTS:
         attribute.ints[generator.randrange(len(attribute.ints))] = generator.choice(INTEGERS)
+    elif attribute.type == attribute.FLOATS:
+        attribute.floats.pop()
     elif attribute.type == attribute.FLOAT:
         attribute.f = generator.choice(REALS)
     else:
@@ -121,6 +126,53 @@ def random_graphs(count):
     for seed in range(count):
         draft = Draft(seed)
         yield draft.finish(cases.KINDS[seed % len(cases.KINDS)](draft)[0])[0]
+
+
+def classical_and_contrib_graphs():
+    """The node tests have few of ai.onnx.ml's operators, and none of com.microsoft's."""
+    vectors = {"kernel_type": "RBF", "kernel_params": [1.0, 0.0, 3.0], "support_vectors": [0.5] * 12}
+    pairs = {"coefficients": [1.0] * 6, "rho": [0.0] * 3, "prob_a": [-1.0] * 3, "prob_b": [0.0] * 3}
+    labels = {"classlabels_int64s": [1, 2, 3]}
+
+    def tree_classifier(g):
+        trees = ml.forest(g, "class", ml.MODES, 3, 2, 2)
+        return g.ops(ml.ML + "TreeEnsembleClassifier", 2, ml.odd_rows(g, 9), **trees, **labels)
+
+    def support_vectors(g):
+        classes = {"vectors_per_class": [1] * 3, "classlabels_ints": [1, 2, 3]}
+        return g.ops(ml.ML + "SVMClassifier", 2, ml.odd_rows(g, 2), **vectors, **pairs, **classes)
+
+    makers = [
+        tree_classifier,
+        support_vectors,
+        lambda g: [
+            g.op(
+                ml.ML + "TreeEnsembleRegressor",
+                ml.odd_rows(g, 9),
+                **ml.forest(g, "target", count=2),
+                n_targets=1,
+            )
+        ],
+        lambda g: [decoders.quantized_experts(g, 2, 2, 0, True, activation_type="silu")],
+        lambda g: decoders.group_query(g, (1, 4, [1]), 8, local_window_size=2, sliding_window_cache=1),
+        lambda g: decoders.group_query(g, (9, 4, [13]), 8, sinks=True),
+        *(lambda g, c=case: [g.op(c[0], g.input(c[1]), **c[2])] for case in ml.ONE_INPUT),
+    ]
+    for make in makers:
+        draft = Draft(0)
+        model, (inputs, _) = draft.finish(make(draft))
+        yield embed_small_inputs(model, inputs)
+    yield ml.one_node("ZipMap", onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [2, 3]), **labels)
+
+
+def map_files():
+    values = numpy_helper.from_list([np.array(value, np.float32) for value in (1, 2)])
+    for proto in (
+        onnx.MapProto(key_type=onnx.TensorProto.INT64, keys=[3, -1], values=values),
+        onnx.MapProto(key_type=onnx.TensorProto.STRING, string_keys=[b"a", b""], values=values),
+    ):
+        yield proto.SerializeToString()
+        yield onnx.SequenceProto(elem_type=onnx.SequenceProto.MAP, map_values=[proto] * 2).SerializeToString()
 
 
 def npy_files():
@@ -240,11 +292,12 @@ def main():
     ]
     models = [embed_small_inputs(case.model, case.data_sets[0][0]) for case in tests]
     models += [model for model in random_graphs(600) if model.ByteSize() <= 8 * MOST_BYTES]
+    models += classical_and_contrib_graphs()
     models += [mutant(model, generator) for model in models for _ in range(arguments.mutants)]
     write_all(arguments.folder / "model", (model.SerializeToString() for model in models), 8 * MOST_BYTES)
     write_all(arguments.folder / "npy", [*npy_files(), *npz_files()])
     write_all(arguments.folder / "hub", hub_answers())
-    write_all(arguments.folder / "pb", values)
+    write_all(arguments.folder / "pb", [*values, *map_files()])
     write_all(arguments.folder / "data_url", [b"data:image/png;base64,iVBORw0K\r\nGgo="])
     write_all(arguments.folder / "form", [FORM])
     write_all(arguments.folder / "request", requests())

@@ -66,10 +66,10 @@ void hamming_window(NodeDraft& draft, Graph& /*graph*/) {
   draft.attributes.set({"beta", 21.0F / 46});
 }
 
-// Each image is normalised alone.
+// ONNX Runtime takes the statistics of the whole batch, as the later versions do.
 void mean_variance_norm(NodeDraft& draft, Graph& /*graph*/) {
   draft.attributes.set(
-      {"axes", draft.attributes.flag("across_channels") ? Integers{1, 2, 3} : Integers{2, 3}});
+      {"axes", draft.attributes.flag("across_channels") ? Integers{0, 1, 2, 3} : Integers{0, 2, 3}});
 }
 
 void pad(NodeDraft& draft, Graph& graph) {
@@ -227,6 +227,12 @@ constexpr Change kChanges[] = {
 }  // namespace
 
 void upgrade(NodeDraft& draft, int64_t opset, Graph& graph) {
+  if (draft.op.starts_with("com.microsoft.nchwc.")) {
+    fail(Fault::kUnsupported,
+         "ONNX Runtime optimised this file for one CPU, in blocks of 8 or 16 channels (com.microsoft.nchwc), "
+         "and "
+         "the file does not record which: use the original model, or save it at ORT_ENABLE_EXTENDED");
+  }
   for (const Change& change : kChanges) {
     if (opset < change.changed_in && change.op == draft.op) return change.lift(draft, graph);
   }

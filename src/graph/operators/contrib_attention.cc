@@ -123,10 +123,9 @@ Values expand_multimodal_rotary(Builder& builder, const Node& node) {
   const Terms in(builder, node);
   refuse_flags(node, {"is_packed_batching"});
   const Integers& sections = node.attributes.integers("mrope_section");
-  const int64_t pairs = in[2]->dim(-1).value();
-  if (sections.size() != 3 || std::ranges::min(sections) < 0 || std::ranges::max(sections) > pairs)
-    reject("mrope_section must be three sizes that the tables hold");
-  const Term pair = in[1].positions(pairs);
+  if (sections.size() != 3 || std::ranges::min(sections) < 0) reject("mrope_section must be three sizes");
+  const int64_t pairs = checked_add(checked_add(sections[0], sections[1]), sections[2]);
+  const Term pair = in[1].integer(0).op("Range", {in[1].integer(pairs), in[1].integer(1)});
   const auto follows = [&](int64_t axis) {
     if (!node.attributes.flag("mrope_layout"))
       return pair.op("GreaterOrEqual", {pair.integer(sections[0] + (axis == 2 ? sections[1] : 0))});
@@ -139,10 +138,7 @@ Values expand_multimodal_rotary(Builder& builder, const Node& node) {
     return follows(2).where(along(2), follows(1).where(along(1), along(0))) *
            node.attributes.real("scale", 1);
   };
-  Attributes attributes = node.attributes;
-  if (attributes.integer("num_heads", 0) == 0 && in[0]->rank() == 3)
-    attributes.set({"num_heads", (in[0]->dim(2) / (Dim(pairs) * 2)).value()});
-  return {in[0].op("RotaryEmbedding", {rows_of(in[2]), rows_of(in[3])}, attributes)};
+  return {in[0].op("RotaryEmbedding", {rows_of(in[2]), rows_of(in[3])}, node.attributes)};
 }
 
 constexpr Schema kContribAttentionSchemas[] = {

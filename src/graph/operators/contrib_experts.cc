@@ -36,9 +36,11 @@ Term activate_experts(const Term& first, const Term& third, const Attributes& at
                                              : first.op(kind == kRelu ? "Relu" : "Swish");
     return third != nullptr ? activated * third : activated;
   }
+  const int64_t fusion = attributes.integer("swiglu_fusion", kApart);
+  if (fusion < kApart || fusion > kInHalves) reject("swiglu_fusion must be 0, 1 or 2");
   if (third != nullptr) return swiglu(first, third, attributes);
   const int64_t width = first->dim(-1).value();
-  if (attributes.integer("swiglu_fusion", kApart) == kInHalves)
+  if (fusion == kInHalves)
     return swiglu(first.slice(-1, 0, width / 2), first.slice(-1, width / 2, width), attributes);
   return swiglu(first.slice(-1, 0, width, 2), first.slice(-1, 1, width, 2), attributes);
 }
@@ -126,8 +128,9 @@ Values expand_quantized_mixture(Builder& builder, const Node& node) {
                     {"block_size", (scales->rank() == 3 ? depth / scales.size(2) : depth).value()},
                     {"accuracy_level", attributes.integer("accuracy_level", 0)}});
   };
-  return mix_experts(builder, node,
-                     {in.has(8), attributes.flag("normalize_routing_weights"), in[kRouterWeights]}, multiply);
+  // Without weights of the router's, ONNX Runtime's CPU kernel takes the softmax of the chosen logits alone.
+  const bool normalizes = !in.has(kRouterWeights) || attributes.flag("normalize_routing_weights");
+  return mix_experts(builder, node, {in.has(8), normalizes, in[kRouterWeights]}, multiply);
 }
 
 constexpr Schema kContribExpertSchemas[] = {

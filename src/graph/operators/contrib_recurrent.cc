@@ -7,11 +7,27 @@ namespace doppio::operators {
 namespace {
 
 Values expand_contrib_causal_conv(Builder& builder, const Node& node) {
-  refuse_flags(node, {"channels_last", "input_channel_offset", "input_channels", "state_channels_last",
-                      "state_length", "state_update_capacity", "state_window"});
+  refuse_flags(node, {"input_channel_offset", "input_channels", "state_length", "state_update_capacity",
+                      "state_window"});
   if (node.attributes.integer("ndim", 1) != 1)
     fail(Fault::kUnsupported, "only one spatial dimension is supported");
-  return expand_to_default_domain(builder, node);
+  const bool is_last = node.attributes.flag("channels_last");
+  if (const int64_t own = node.attributes.integer("state_channels_last", -1);
+      own >= 0 && (own > 0) != is_last)
+    fail(Fault::kUnsupported, "attribute \"state_channels_last\" is not supported");
+  if (!is_last) return expand_to_default_domain(builder, node);
+
+  // The channels may be several axes.
+  const Terms in(builder, node);
+  const auto to_first = [&](const Term& x) {
+    return x.op("Reshape", {x.integers({0, 0}).concat(in[1].dimension(0), 0)}).transpose({0, 2, 1});
+  };
+  Values outputs =
+      builder.op("CausalConvWithState", {to_first(in[0]), in[1], in[2], in.has(3) ? to_first(in[3]) : in[3]},
+                 node.attributes, node.outputs.size());
+  const Term shape = in[0].integers({0, 0}).concat(in[0].op("Shape", {}, {{"start", 2}}), 0);
+  for (Value*& output : outputs) output = shape.with(output).transpose({0, 2, 1}).op("Reshape", {shape});
+  return outputs;
 }
 
 // [batch,tokens,heads x depth] with each head repeated, if it has fewer than `wanted`.
@@ -22,6 +38,19 @@ Term with_heads(const Term& packed, int64_t depth, int64_t wanted) {
   return packed.reshape_keeping({0, 0, heads, depth})
       .gather(packed.positions(wanted) / packed.integer(wanted / heads), 2)
       .reshape_keeping({0, 0, wanted * depth});
+}
+
+void type_contrib_linear_attention(Inference& node) { node.set_dtype(node.dtype(node.has(3) ? 3 : 0), 1); }
+
+void infer_contrib_linear_attention(Inference& node) {
+  const int64_t query_heads = positive_attribute(node.attributes(), "q_num_heads");
+  const int64_t heads = positive_attribute(node.attributes(), "kv_num_heads");
+  const Dims& query = node.shape(0, 3);
+  const Dim key_depth = query[2] / query_heads;
+  const Dim value_depth = node.shape(2, 3)[2] / heads;
+  if (key_depth.is(0)) reject("a head cannot be empty");
+  node.set_shape({query[0], query[1], value_depth * std::max(query_heads, heads)});
+  node.set_shape({query[0], heads, key_depth, value_depth}, 1);
 }
 
 // Here the queries and the keys may have fewer heads than the state.
@@ -128,6 +157,8 @@ constexpr Schema kContribRecurrentSchemas[] = {
     {.name = "com.microsoft.LinearAttention",
      .inputs = {3, 6},
      .outputs = {1, 2},
+     .types = type_contrib_linear_attention,
+     .shapes = infer_contrib_linear_attention,
      .expand = expand_contrib_linear_attention},
     {.name = "com.microsoft.LinearAttentionGate",
      .inputs = {3, 4},

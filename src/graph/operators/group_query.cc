@@ -18,7 +18,7 @@ void type_cached_attention(Inference& node) {
     node.set_dtype(node.dtype(node.has(kPastKey) ? kPastKey : kQuery), present);
 }
 
-// The present is as long as the sequence or, if the past is a buffer with room to spare, as that.
+// The present is as long as the sequence or, if the past is a sliding cache or has room to spare, as that.
 template <size_t kTotal>
 void infer_cached_attention(Inference& node) {
   const Dim heads = positive_attribute(node.attributes(), "num_heads");
@@ -27,7 +27,12 @@ void infer_cached_attention(Inference& node) {
   const Dims& query = node.shape(kQuery, 3);
   const Dim depth = query[2] / (node.has(kKey) ? heads : heads + shared * 2);
   Dim length = single_integer(node, kTotal);
-  if (node.has(kPastKey)) {
+  if (node.attributes().flag("sliding_window_cache")) {
+    length = node.shape(kPastKey, 4)[2];
+    const int64_t window = positive_attribute(node.attributes(), "local_window_size");
+    if (length.is_known() && length.value() < window)
+      reject("a sliding cache must hold the window of {} positions, but holds {}", window, length.value());
+  } else if (node.has(kPastKey)) {
     const Dim& past = node.shape(kPastKey, 4)[2];
     length = length.is_known() && past.is_known() ? std::max(length.value(), past.value()) : Dim::unknown();
   }
@@ -53,7 +58,8 @@ class Expansion {
         depth_(shape_of(node.outputs[0])[2] / heads_),
         total_(in_[kTotalLength]->constant.to_integers()[0]),
         counts_(in_[kLastPositions].cast(DType::kInt64).reshape({in_[kQuery].size(0)}) + 1.0),
-        starts_(first_positions(counts_, tokens_, total_)) {}
+        starts_(first_positions(counts_, tokens_, total_)),
+        is_sliding_(attributes_.flag("sliding_window_cache")) {}
 
   Values outputs() const {
     Values parts = {in_[kQuery], in_[kKey], in_[kValue]};
@@ -62,11 +68,13 @@ class Expansion {
       parts = counts_.builder().op("Split", {in_[kQuery], widths}, {{"axis", 2}}, 3);
     }
     const Term query = split_heads(rotated(normalized(parts[0], kQueryNorm), heads_), heads_);
-    const Term keys = appended(kPastKey, rotated(normalized(parts[1], kKeyNorm), shared_));
-    const Term values = appended(kPastValue, counts_.with(parts[2]));
+    const bool is_borrowed = borrows_cache();
+    const Term keys =
+        is_borrowed ? in_[kPastKey] : appended(kPastKey, rotated(normalized(parts[1], kKeyNorm), shared_));
+    const Term values = is_borrowed ? in_[kPastValue] : appended(kPastValue, counts_.with(parts[2]));
 
     const int64_t window = attributes_.integer("local_window_size", -1);
-    const Visibility visibility{starts_, counts_, window > 0 ? window - 1 : -1,
+    const Visibility visibility{in_cache(starts_), in_cache(counts_), window > 0 ? window - 1 : -1,
                                 attributes_.flag("causal", true) ? 0 : -1};
     Value* bias = in_.has(kBias) ? in_[kBias].op("doppio.PadMask", {keys.dimension(2)}) : in_[kBias];
     const bool is_smooth = attributes_.integer("smooth_softmax", 0) == 1;
@@ -77,10 +85,40 @@ class Expansion {
         .merges_heads = true,
         .sinks = in_.has(kSinks) || !is_smooth ? in_[kSinks] : query.scalar(0)};
     const Attended attended = attend(query, widened(keys, kPastKey), widened(values, kPastValue), options);
-    return outputs_for(node_, {attended.result, keys, values});
+    return outputs_for(node_, {attended.result, retained(keys), retained(values)});
   }
 
  private:
+  // With no new keys, the past is another layer's present, and has these tokens already.
+  bool borrows_cache() const {
+    if (!in_.has(kKey) || in_[kKey].size(1) == tokens_) return false;
+    if (in_[kKey].size(1) != 0 || in_[kValue].size(1) != 0 || is_sliding_ || in_[kPastKey].size(2) < total_)
+      fail(Fault::kUnsupported, "there must be a key for each query, or none and a past of the total length");
+    return true;
+  }
+
+  // A sliding cache starts at row 0 with its oldest position. Whenever it is full, it drops all but the
+  // window. This is how many positions it has dropped once it has been given `count`.
+  Term dropped(const Term& count) const {
+    const int64_t capacity = in_[kPastKey].size(2);
+    const int64_t window = attributes_.integer("local_window_size");
+    const Term step = count.integer(capacity - window + 1);
+    return (count - count.integer(window)).op("Max", {count.integer(0)}) / step * step;
+  }
+
+  Term in_cache(const Term& positions) const {
+    return is_sliding_ ? positions - dropped(starts_) : positions;
+  }
+
+  // The rows of an extended cache that the present has. Those after a sliding cache's last are unspecified.
+  Term retained(const Term& cache) const {
+    if (!is_sliding_) return cache;
+    const Shape shape = in_[kPastKey].shape();
+    const Term rows = (dropped(counts_) - dropped(starts_)).unsqueeze({1}) + cache.positions(shape[2]);
+    const Term inside = rows.op("Min", {rows.integer(cache.size(2) - 1)});
+    return cache.op("GatherElements", {inside.unsqueeze({1, 3}).expand(shape)}, {{"axis", 2}});
+  }
+
   Term normalized(Value* part, Input norm) const {
     const Term x = counts_.with(part);
     if (!in_.has(norm)) return x;
@@ -118,10 +156,10 @@ class Expansion {
       fresh = steps.op("QuantizeLinear", {steps.scalar(1), in_[past].scalar(0)});
     }
     const Term kept = in_.has(past) ? in_[past] : fresh.slice(2, 0, 0);
-    const int64_t length = std::max(total_, kept.size(2));
+    const int64_t length = is_sliding_ ? kept.size(2) + tokens_ : std::max(total_, kept.size(2));
     if (length == tokens_) return fresh;
     return kept.op("Pad", {kept.integers({0, 0, 0, 0, 0, 0, length - kept.size(2), 0})})
-        .op("TensorScatter", {fresh, starts_});
+        .op("TensorScatter", {fresh, in_cache(starts_)});
   }
 
   const Node& node_;
@@ -134,11 +172,14 @@ class Expansion {
   int64_t total_;
   Term counts_;
   Term starts_;
+  bool is_sliding_;
 };
 
 Values expand_group_query(Builder& builder, const Node& node) {
   refuse_inputs_from(node, kUnsupported);
-  refuse_flags(node, {"qk_output", "sliding_window_cache"});
+  refuse_flags(node, {"qk_output"});
+  if (node.attributes.flag("sliding_window_cache") && node.input(kBias) != nullptr)
+    fail(Fault::kUnsupported, "attention_bias is not supported with sliding_window_cache");
   const Value* past = node.input(kPastKey);
   if (past != nullptr && past->dtype != node.input(kQuery)->dtype &&
       (past->dtype != DType::kInt8 || node.attributes.integer("kv_cache_bit_width", 8) != 8)) {

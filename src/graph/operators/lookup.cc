@@ -101,8 +101,18 @@ Values expand_tf_idf(Builder& builder, const Node& node) {
   if (mode == kWeights) counts = counts.op("Min", {counts.scalar(1)});
   const Attribute::Floats weights = attributes.reals("weights");
   if (mode == kCounts || weights.empty()) return {counts};
-  const Term pads = counts.integers({0, width - std::ssize(weights)});
-  return {counts * counts.constant(Tensor::from(weights)).op("Pad", {pads, counts.scalar(1)})};
+
+  // The weights are in the pool's order.
+  const Integers& columns = attributes.integers("ngram_indexes");
+  if (weights.size() != columns.size()) reject("there must be a weight for each of ngram_indexes");
+  std::map<int64_t, float> by_column;
+  for (size_t gram = 0; gram < columns.size(); ++gram) {
+    if (by_column.emplace(columns[gram], weights[gram]).first->second != weights[gram])
+      fail(Fault::kUnsupported, "n-grams that share a column must have one weight");
+  }
+  const Term zeros = counts.scalar(0).expand({width});
+  return {counts *
+          zeros.op("ScatterElements", {zeros.integers(columns), zeros.constant(Tensor::from(weights))})};
 }
 
 void infer_count_grams(Inference& node) {

@@ -244,10 +244,10 @@ Values expand_gather_quantized(Builder& builder, const Node& node) {
                    {{"axis", -1}, {"block_size", positive_attribute(node.attributes, "block_size", 128)}})};
 }
 
-// ONNX names only some of GGUF's block encodings, all of them numbered up to this one.
+// ONNX names only some of GGUF's block encodings, all of them numbered up to MXFP4.
 Encoding packed_encoding(const Attributes& attributes) {
   const std::string format(attributes.string("format", ""));
-  for (int number = 0; number <= static_cast<int>(Encoding::kTq2_0); ++number) {
+  for (int number = 0; number <= static_cast<int>(Encoding::kMxfp4); ++number) {
     const std::optional<Encoding> encoding = find_encoding(number);
     if (encoding && !info_of(*encoding).is_float() && format == text("gguf:{}", info_of(*encoding).name))
       return *encoding;

@@ -1,8 +1,12 @@
 // com.microsoft.GroupQueryAttention. It first extends each head's cache, and copies nothing if the present is
 // the past's own memory. Then it attends to the positions that are in use, however long the buffer is.
+//
+// A sliding cache drops old rows to make room for one token. Several tokens may need rows that the present
+// no longer has, so they attend to a longer copy in scratch memory.
 #include "graph/operators/group_query.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "backends/cpu/tuned/flush_subnormals.h"
 #include "backends/cpu/tuned/panel_matrix.h"
@@ -26,6 +30,9 @@ class GroupQuery {
         past_length_(binding.has(cached::kPastKey) ? binding.input(cached::kPastKey).shape[2] : 0),
         total_(binding.input(cached::kTotalLength).constant.to_integers()[0]),
         window_(binding.attributes().integer("local_window_size", -1)),
+        new_keys_(binding.has(cached::kKey) && binding.input(cached::kKey).size() == 0 ? 0 : tokens_),
+        workers_(binding.threads().count()),
+        is_sliding_(binding.attributes().flag("sliding_window_cache")),
         is_packed_(!binding.has(cached::kKey)),
         is_causal_(binding.attributes().flag("causal", true)),
         is_smooth_(binding.attributes().integer("smooth_softmax", 0) == 1),
@@ -39,9 +46,8 @@ class GroupQuery {
     }
     // Threads that would be left over share a head's queries.
     const int64_t most_parts = has_few_queries() ? group() : ceil_div(tokens_, kBlockQueries) * group();
-    const int64_t threads = binding.threads().count();
-    while (parts_ < most_parts && batch_ * shared_ * parts_ % threads != 0 &&
-           batch_ * shared_ * parts_ < 2 * threads)
+    while (parts_ < most_parts && batch_ * shared_ * parts_ % workers_ != 0 &&
+           batch_ * shared_ * parts_ < 2 * workers_)
       ++parts_;
   }
 
@@ -50,12 +56,13 @@ class GroupQuery {
     const auto is = [&](size_t index, const Shape& shape, DType dtype = DType::kFloat32) {
       return binding.has(index) && binding.input(index).dtype == dtype && binding.input(index).shape == shape;
     };
-    const Shape fresh = {batch_, tokens_, shared_ * depth_};
+    const Shape added = {batch_, new_keys_, shared_ * depth_};
     const Shape past = {batch_, shared_, past_length_, depth_};
     const Operand& last_positions = binding.input(cached::kLastPositions);
     bool suits = is(cached::kQuery, {batch_, tokens_, row_stride(cached::kQuery)}) && total_ >= tokens_ &&
                  last_positions.dtype == DType::kInt32 && last_positions.size() == batch_;
-    suits &= is_packed_ || (is(cached::kKey, fresh) && is(cached::kValue, fresh));
+    suits &= new_keys_ > 0 || (past_length_ >= total_ && !is_sliding_);
+    suits &= is_packed_ || (is(cached::kKey, added) && is(cached::kValue, added));
     suits &= binding.has(cached::kPastKey) ? is(cached::kPastKey, past) && is(cached::kPastValue, past)
                                            : !binding.has(cached::kPastValue);
     suits &= !binding.attributes().flag("do_rotary") ||
@@ -66,9 +73,8 @@ class GroupQuery {
     return suits && !binding.has(cached::kBias) && binding.inputs().size() <= cached::kKeyScale;
   }
 
-  int64_t worker_floats() const {
-    const int64_t packed = has_few_queries() ? 0 : packed_size(depth_, total_) + packed_size(total_, depth_);
-    return round_up(block_rows() * (depth_ + score_stride()) + packed + kLineFloats, kLineFloats);
+  int64_t scratch_floats() const {
+    return workers_ * worker_floats() + (is_staged() ? 2 * batch_ * shared_ * cache_rows() * depth_ : 0);
   }
 
   void operator()(const Frame& frame) const {
@@ -106,20 +112,45 @@ class GroupQuery {
   int64_t block_rows() const { return has_few_queries() ? group() : kBlockQueries; }
   int64_t score_stride() const { return (ceil_div(total_ + 1, kLineFloats) | 1) * kLineFloats; }
 
+  bool is_staged() const { return is_sliding_ && tokens_ > 1; }
+  int64_t cache_rows() const { return is_staged() ? length_ + tokens_ : length_; }
+
+  int64_t worker_floats() const {
+    const int64_t packed = has_few_queries() ? 0 : packed_size(depth_, total_) + packed_size(total_, depth_);
+    return round_up(block_rows() * (depth_ + score_stride()) + packed + kLineFloats, kLineFloats);
+  }
+
+  // The positions of a sequence's new tokens.
+  Span fresh(const Frame& frame, int64_t sequence) const {
+    const int64_t count = frame.input<int32_t>(cached::kLastPositions)[sequence] + int64_t{1};
+    return {total_ == tokens_ ? 0 : count - tokens_, count};
+  }
+
+  // How many positions the cache has dropped once it has been given `count`.
+  int64_t dropped(int64_t count) const {
+    if (!is_sliding_ || count <= length_) return 0;
+    const int64_t step = length_ - window_ + 1;
+    return (count - window_) / step * step;
+  }
+
+  // The position in row 0 of the cache that is attended to. The next two count from it.
+  int64_t origin_of(const Frame& frame, int64_t sequence) const {
+    return dropped(is_staged() ? fresh(frame, sequence).begin : fresh(frame, sequence).end);
+  }
   int64_t count_of(const Frame& frame, int64_t sequence) const {
-    return frame.input<int32_t>(cached::kLastPositions)[sequence] + int64_t{1};
+    return fresh(frame, sequence).end - origin_of(frame, sequence);
   }
   int64_t start_of(const Frame& frame, int64_t sequence) const {
-    return total_ == tokens_ ? 0 : count_of(frame, sequence) - tokens_;
+    return fresh(frame, sequence).begin - origin_of(frame, sequence);
   }
   int64_t turn_of(const Frame& frame, int64_t sequence, int64_t token) const {
     const int64_t* given = frame.input<int64_t>(cached::kPositions);
-    return given != nullptr ? given[sequence * tokens_ + token] : start_of(frame, sequence) + token;
+    return given != nullptr ? given[sequence * tokens_ + token] : fresh(frame, sequence).begin + token;
   }
 
   void check_positions(const Frame& frame, int64_t sequence) const {
-    const int64_t count = count_of(frame, sequence);
-    if (count < 0 || count > total_ || start_of(frame, sequence) < 0)
+    const auto [start, count] = fresh(frame, sequence);
+    if (count < 0 || count > total_ || start < 0)
       reject("a sequence of {} tokens, {} of them new, does not suit the total length of {}", count, tokens_,
              total_);
     for (int64_t token = 0; pairs_ > 0 && token < tokens_; ++token) {
@@ -154,18 +185,31 @@ class GroupQuery {
            head * length_ * depth_;
   }
 
+  float* cache_of(const Frame& frame, int64_t head, bool is_key) const {
+    if (!is_staged()) return present(frame, head, is_key);
+    return reinterpret_cast<float*>(frame.scratch) + workers_ * worker_floats() +
+           (2 * head + (is_key ? 0 : 1)) * cache_rows() * depth_;
+  }
+
   // `head` counts through the batch.
   void extend(const Frame& frame, int64_t head, bool is_key) const {
-    float* cache = present(frame, head, is_key);
-    const float* past = frame.input<float>(is_key ? cached::kPastKey : cached::kPastValue);
-    if (past_length_ > 0 && past + head * past_length_ * depth_ != cache)
-      std::copy_n(past + head * past_length_ * depth_, past_length_ * depth_, cache);
-    std::fill(cache + past_length_ * depth_, cache + length_ * depth_, 0.0F);
+    float* cache = cache_of(frame, head, is_key);
     const int64_t sequence = head / shared_;
-    for (int64_t token = 0; token < tokens_; ++token) {
+    const int64_t gone = origin_of(frame, sequence) - dropped(fresh(frame, sequence).begin);
+    const int64_t kept = past_length_ - gone;
+    const float* past = frame.input<float>(is_key ? cached::kPastKey : cached::kPastValue);
+    if (kept > 0 && past + (head * past_length_ + gone) * depth_ != cache)
+      std::memmove(cache, past + (head * past_length_ + gone) * depth_, kept * depth_ * sizeof(float));
+    std::fill(cache + kept * depth_, cache + cache_rows() * depth_, 0.0F);
+    for (int64_t token = 0; token < new_keys_; ++token) {
       read(frame, is_key ? cached::kKey : cached::kValue, sequence, token, head % shared_,
            cache + (start_of(frame, sequence) + token) * depth_);
     }
+    if (!is_staged()) return;
+    const int64_t first = dropped(fresh(frame, sequence).end) - origin_of(frame, sequence);
+    const int64_t rows = count_of(frame, sequence) - first;
+    float* target = present(frame, head, is_key);
+    std::fill(std::copy_n(cache + first * depth_, rows * depth_, target), target + length_ * depth_, 0.0F);
   }
 
   Span visible(const Frame& frame, int64_t sequence, int64_t token) const {
@@ -211,11 +255,11 @@ class GroupQuery {
       for (int64_t row = 0; row < rows; ++row)
         read(frame, cached::kQuery, sequence, token, first + row, queries + row * depth_);
       table().dot_rows({rows, end - begin, depth_, queries, depth_,
-                        present(frame, head, true) + begin * depth_, depth_, scores, score_stride()});
+                        cache_of(frame, head, true) + begin * depth_, depth_, scores, score_stride()});
       for (int64_t row = 0; row < rows; ++row)
         weigh(frame, first + row, {0, end - begin}, scores + row * score_stride());
       table().mix_rows({rows, end - begin, depth_, scores, score_stride(),
-                        present(frame, head, false) + begin * depth_, depth_, output, depth_});
+                        cache_of(frame, head, false) + begin * depth_, depth_, output, depth_});
     }
   }
 
@@ -232,8 +276,8 @@ class GroupQuery {
     float* scores = queries + round_up(block_rows() * depth_, kLineFloats);
     float* keys = scores + block_rows() * score_stride();
     float* values = keys + packed_size(depth_, total_);
-    pack({reinterpret_cast<std::byte*>(present(frame, head, true)), depth_, count, 1, depth_}, keys);
-    pack({reinterpret_cast<std::byte*>(present(frame, head, false)), count, depth_, depth_, 1}, values);
+    pack({reinterpret_cast<std::byte*>(cache_of(frame, head, true)), depth_, count, 1, depth_}, keys);
+    pack({reinterpret_cast<std::byte*>(cache_of(frame, head, false)), count, depth_, depth_, 1}, values);
     const int64_t key_width = panel_width(count);
     const int64_t value_width = panel_width(depth_);
 
@@ -269,6 +313,9 @@ class GroupQuery {
   int64_t past_length_;
   int64_t total_;
   int64_t window_;
+  int64_t new_keys_;  // Zero if the past is another layer's present.
+  int64_t workers_;
+  bool is_sliding_;
   bool is_packed_;
   bool is_causal_;
   bool is_smooth_;
@@ -285,13 +332,12 @@ class GroupQuery {
 Kernel bind_group_query(const Binding& binding) {
   const Attributes& attributes = binding.attributes();
   if (binding.outputs().size() <= cached::kPresentValue || binding.output().size() == 0 ||
-      attributes.flag("qk_output") || attributes.flag("sliding_window_cache")) {
+      attributes.flag("qk_output")) {
     return {};
   }
   const GroupQuery attention(binding);
   if (!attention.suits(binding)) return {};
-  Kernel kernel = {"group_query", attention,
-                   binding.threads().count() * attention.worker_floats() * sizeof(float)};
+  Kernel kernel = {"group_query", attention, attention.scratch_floats() * sizeof(float)};
   if (binding.has(cached::kPastKey))
     kernel.updates_in_place = {{cached::kPastKey, cached::kPresentKey},
                                {cached::kPastValue, cached::kPresentValue}};

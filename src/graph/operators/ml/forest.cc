@@ -193,9 +193,8 @@ Mode mode_named(std::string_view name) {
 }
 
 // The older operators list nodes under (tree, node) ids, and a tree's root first. The weights' attributes
-// start with `prefix`. With `has_one_target`, they all go to target 0.
-ForestBuilder read_listed_trees(const Attributes& attributes, const std::string& prefix,
-                                bool has_one_target) {
+// start with `prefix`. With `keeps_first`, a leaf's later weights do not count.
+ForestBuilder read_listed_trees(const Attributes& attributes, const std::string& prefix, bool keeps_first) {
   const Attribute::Strings modes = attributes.strings("nodes_modes");
   const size_t count = modes.size();
   const Integers trees = sized_list(attributes, "nodes_treeids", count);
@@ -236,44 +235,47 @@ ForestBuilder read_listed_trees(const Attributes& attributes, const std::string&
   std::vector<std::vector<size_t>> leaves(leaf_count);
   for (size_t index = 0; index < weights.size(); ++index) {
     // Exporters give weights to branches too, which count for nothing.
-    if (const int32_t link = link_to(weight_trees[index], weight_nodes[index]); link < 0)
-      leaves[~link].push_back(index);
+    const int32_t link = link_to(weight_trees[index], weight_nodes[index]);
+    if (link < 0 && (!keeps_first || leaves[~link].empty())) leaves[~link].push_back(index);
   }
   for (const std::vector<size_t>& leaf : leaves) {
-    for (const size_t index : leaf) forest.add_weight(has_one_target ? 0 : targets[index], weights[index]);
+    for (const size_t index : leaf) forest.add_weight(targets[index], weights[index]);
     forest.end_leaf();
   }
   return forest;
 }
 
 Term plus_base(const Term& scores, const std::vector<double>& base) {
-  return base.empty() ? scores : scores + scores.constant(Tensor::from(base)).cast_like(scores);
+  if (base.empty()) return scores;
+  if (!scores->dim(1).is(std::ssize(base))) reject("base_values must have an entry for each score");
+  return scores + scores.constant(Tensor::from(base)).cast_like(scores);
 }
 
+// With one target, ONNX Runtime reads only a leaf's first weight, and skl2onnx's decision paths rely on that.
 Values expand_tree_regressor(Builder& builder, const Node& node) {
   const Attributes& attributes = node.attributes;
   const int chosen = attributes.choice("aggregate_function", {"SUM", "AVERAGE", "MIN", "MAX"});
+  const int64_t target_count = positive_attribute(attributes, "n_targets", 1);
   const Term scores =
-      read_listed_trees(attributes, "target", false)
-          .apply_to(rows_to_compare(builder, node), positive_attribute(attributes, "n_targets", 1),
-                    chosen < 2 ? 1 - chosen : chosen);
+      read_listed_trees(attributes, "target", target_count == 1)
+          .apply_to(rows_to_compare(builder, node), target_count, chosen < 2 ? 1 - chosen : chosen);
   return {transform(plus_base(scores, real_list(attributes, "base_values")), named_transform(attributes))
               .cast(DType::kFloat32)};
 }
 
-// With two classes and weights for only one, the score is the second's: a probability, or else a margin.
+// With two classes and weights only for class 0, the score is class 1's: a probability, or else a margin.
 Values expand_tree_classifier(Builder& builder, const Node& node) {
   const Attributes& attributes = node.attributes;
   const int64_t classes = class_labels(attributes).size();
   const Integers targets = attributes.integers("class_ids", {});
   const bool is_binary =
-      classes == 2 && !targets.empty() && std::ranges::count(targets, targets[0]) == std::ssize(targets);
-  const Term scores = read_listed_trees(attributes, "class", is_binary)
+      classes == 2 && !targets.empty() && std::ranges::count(targets, 0) == std::ssize(targets);
+  const Term scores = read_listed_trees(attributes, "class", false)
                           .apply_to(rows_to_compare(builder, node), is_binary ? 1 : classes, 1);
   std::vector<double> base = real_list(attributes, "base_values");
   if (!is_binary) return classify(node, plus_base(scores, base));
 
-  if (base.size() == 2) base = {base[targets[0] == 0 ? 0 : 1]};
+  if (base.size() == 2) base.pop_back();
   const Transform kind = named_transform(attributes);
   const bool is_probability =
       (kind == Transform::kNone || kind == Transform::kProbit) &&
