@@ -45,12 +45,11 @@ def cases():
 
 
 @pytest.fixture
-def known_failures(doppio, cases, tmp_path):
-    """The file of them, with ImageDecoder's if the build has no codecs."""
-    path = tmp_path / "known_failures.txt"
-    lacks_codecs = not doppio.json("info")["use"]["opencv"]
-    images = [f"{case.name}\n" for case in cases if lacks_codecs and "image_decoder" in case.name]
-    path.write_text((HERE / "known_failures.txt").read_text() + "".join(images))
+def known_failures(doppio, tmp_path):
+    """The file of them, with ImageDecoder's only if the build has no codecs."""
+    path, listed = tmp_path / "known_failures.txt", (HERE / "known_failures.txt").read_text()
+    has_codecs = doppio.json("info")["use"]["opencv"]
+    path.write_text(re.sub(r"\?(test_image_decoder.*\n)", "" if has_codecs else r"\1", listed))
     return path
 
 
