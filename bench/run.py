@@ -2,6 +2,7 @@
 """Runs every benchmark that this machine can, and prints one table. Their own tables go to stderr."""
 
 import argparse
+import importlib.util
 import json
 import os
 import shlex
@@ -20,6 +21,7 @@ SUITES = [
     "cpu",
     "cpu-bf16",
     "cpu-int8",
+    "stand-in",
     "language",
     "server",
     "embed",
@@ -50,6 +52,8 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         return "--llama-cpp-cuda was not given"
     if suite == "transcribe" and arguments.whisper_cpp is None:
         return "--whisper-cpp was not given"
+    if suite == "stand-in" and not all(map(importlib.util.find_spec, ("doppio", "magika"))):
+        return "doppio's Python module or requirements/programs.txt is not installed"
     if suite == "server" and not info["use"]["server"]:
         return "the build has no server"
 
@@ -64,6 +68,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "cpu": [[*export, "benchmark", "general"], cpu],
         "cpu-bf16": [[*export, "benchmark", "general"], [*cpu, *BFLOAT16_FLAGS]],
         "cpu-int8": [[*export, *INT8_MODELS], [*cpu, *INT8_MODELS, "--quick", "--peers", ""]],
+        "stand-in": [["stand_in.py", "--threads", arguments.threads, "--rounds", arguments.rounds]],
         "language": [["language.py", *llama, *models]],
         "server": [["server.py", *llama, arguments.models / "smollm2-q8_0.gguf"]],
         "embed": [["embedding.py", *ours, *most]],

@@ -1,7 +1,6 @@
 """The models inside Python packages that run on ONNX Runtime, with the work that those packages give them."""
 
 import importlib.util
-import json
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -15,9 +14,9 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from .published import KOKORO, PHONEMES, PIPER, PIPER_VOICE, kokoro_feeds, piper_feeds
 from .recipe import Feeds
 
-PHONEMES = "ðə fˈɛɹi lˈɛft ðə hˈɑːɹbɚ bɪfˌoːɹ dˈɔːn."  # noqa: RUF001 (IPA, not look-alikes)
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS = 512
 NEW_TOKENS = 64
@@ -31,9 +30,8 @@ Prepare = Callable[[Any, Any], Callable[[], NDArray[Any]]]
 class Workload:
     model: Path
     prepare: Prepare
-    tolerance: float | None = (
-        1e-3  # Over the result's largest magnitude. None if rounding changes its length.
-    )
+    # Over the result's largest magnitude. None if rounding changes its length.
+    tolerance: float | None = 1e-3
 
 
 def each_of(feeds: Sequence[Feeds], output: int = 0) -> Prepare:
@@ -69,19 +67,13 @@ def minilm(file: str, tolerance: float, _scratch: Path) -> Workload:
 
 
 def piper(_scratch: Path) -> Workload:
-    repository, file = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    table = json.loads(published(repository, f"{file}.json").read_text())["phoneme_id_map"]
-    ids = np.array([[table[symbol][0] for symbol in "_".join(f"^{PHONEMES}$")]], np.int64)
-    feeds = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
-    return Workload(published(repository, file), each_of([feeds]))
+    feeds = piper_feeds(published(PIPER, f"{PIPER_VOICE}.json"))
+    return Workload(published(PIPER, PIPER_VOICE), each_of([feeds]))
 
 
 def kokoro(_scratch: Path) -> Workload:
-    repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
-    table = json.loads(published(repository, "tokenizer.json").read_text())["model"]["vocab"]
-    ids = np.array([[table[symbol] for symbol in f"${PHONEMES[:17]}$"]], np.int64)
-    feeds = {"input_ids": ids, "style": uniform(1, 256) / 10, "speed": np.ones(1, np.float32)}
-    return Workload(published(repository, "onnx/model_quantized.onnx"), each_of([feeds]), None)
+    feeds = kokoro_feeds(published(KOKORO, "tokenizer.json"), PHONEMES[:17])
+    return Workload(published(KOKORO, "onnx/model_quantized.onnx"), each_of([feeds]), None)
 
 
 def with_16_bit_activations(scratch: Path) -> Workload:

@@ -9,6 +9,7 @@ set(kernel_sources
   paged_attention.cc
   quantized.cc
   recurrent.cc
+  row_by_bytes.cc
   rows.cc
   sliding.cc
   slot_layers.cc

@@ -65,7 +65,7 @@ struct IntegerTable {
   void (*multiply)(const IntegerGemm&);
 
   // A faster pair for rows that are mostly near their centre, or null. The first always writes the rows'
-  // sums, and returns false if the outliers do not fit.
+  // sums, and returns false if the outliers do not fit, or are unlikely to.
   bool (*prepare_small)(const IntegerRows&, Outliers&) = nullptr;
   void (*multiply_small)(const IntegerGemm&, const int32_t* row_sums, const Outliers&) = nullptr;
 };

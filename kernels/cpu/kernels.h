@@ -33,6 +33,7 @@ void largest_of_rows(const float* input, int64_t rows, int64_t stride, float* ou
 
 void dot_rows(const FewRows& product);
 void mix_rows(const FewRows& product);
+void multiply_by_bytes(const RowByBytes& product);
 
 void lstm_step(const RecurrentRow& row);
 void gru_step(const RecurrentRow& row);

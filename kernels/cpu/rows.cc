@@ -42,7 +42,7 @@ HWY_FLATTEN float write_scores(const SoftmaxRow row) {
 }
 
 HWY_INLINE Vector larger_or_nan(Vector known, Vector next) {
-  return hn::IfThenElse(hn::Or(hn::Gt(next, known), hn::Ne(next, next)), next, known);
+  return hn::IfThenElse(hn::Or(hn::Gt(next, known), hn::IsNaN(next)), next, known);
 }
 
 }  // namespace

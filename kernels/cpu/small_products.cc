@@ -206,6 +206,8 @@ bool prepare_small(const IntegerRows& block, Outliers& outliers) {
       }
     }
     rows.sums[row] = sum_of_lanes(sums) - static_cast<int32_t>(step) * rows.centre;
+    // Well ahead of their share of the list, the outliers would fill it later, with more work lost.
+    if (count * rows.rows > outliers.capacity * (row + 1 + rows.rows / 8)) return false;
   }
   outliers.count = count;
   return true;

@@ -28,6 +28,7 @@ constexpr Table make_table() {
   table.largest_of_rows = largest_of_rows;
   table.dot_rows = dot_rows;
   table.mix_rows = mix_rows;
+  table.multiply_by_bytes = multiply_by_bytes;
   table.lstm_step = lstm_step;
   table.gru_step = gru_step;
   table.quantize = quantize;

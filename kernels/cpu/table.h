@@ -157,6 +157,17 @@ struct FewRows {
   int64_t output_stride;
 };
 
+// One row times signed bytes, in panels of [depth/2][panel_width][2] whose depth is padded with a zero. The
+// row is rounded to 16 bits, which doubles the products that an instruction does.
+struct RowByBytes {
+  int64_t depth;
+  int64_t columns;  // Whole panels.
+  const float* row;
+  const int8_t* codes;
+  const float* scales;  // One for each column.
+  float* output;
+};
+
 // (x - mean) / sqrt(variance + epsilon) scale + bias; uncentred, the mean counts as zero.
 struct NormRow {
   int64_t length;
@@ -282,6 +293,7 @@ struct Table {
 
   void (*dot_rows)(const FewRows&);  // left [rows,depth] x matrix^T
   void (*mix_rows)(const FewRows&);  // left [rows,count] x matrix
+  void (*multiply_by_bytes)(const RowByBytes&);
 
   // With the usual activations. The GRU resets after its product.
   void (*lstm_step)(const RecurrentRow&);

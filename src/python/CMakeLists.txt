@@ -36,6 +36,7 @@ function(doppio_install_stand_in site_packages)
   cmake_path(ABSOLUTE_PATH site_packages BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE full)
   file(RELATIVE_PATH library "${full}/onnxruntime/capi" "${CMAKE_INSTALL_FULL_LIBDIR}/libonnxruntime.so.1")
   file(CREATE_LINK "${library}" "${staging}/libonnxruntime.so.1" SYMBOLIC)
+  doppio_find_libraries_from(doppio_onnxruntime "${full}/onnxruntime/capi") # $ORIGIN is the link's folder.
 
   install(FILES "${source}/onnxruntime/__init__.py" DESTINATION "${site_packages}/onnxruntime")
   install(FILES "${staging}/libonnxruntime.so.1" DESTINATION "${site_packages}/onnxruntime/capi")

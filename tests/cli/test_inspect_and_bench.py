@@ -86,6 +86,14 @@ def test_profile_writes_a_chrome_trace_and_sums_it(doppio, model, tmp_path):
     assert re.search(r"% +1  Softmax +cpu", doppio(*arguments).stdout)
 
 
+def test_profile_names_the_nodes_that_had_no_tuned_kernel(doppio, write_model):
+    model = write_model("(float[4,8] x) => (float[4,8] y) { soft = Softmax(x) y = Atan(soft) }")
+    arguments = ["bench", model, "--runs=1", "--profile", "trace.json"]
+    named = {kernel["op"]: kernel["reference_nodes"] for kernel in doppio.json(*arguments)["profile"]}
+    assert named == {"Softmax": [], "Atan": ["y"]}
+    assert re.search(r"reference kernels:\n.*%  Atan: y\n$", doppio(*arguments).stdout)
+
+
 def test_one_allowed_core_means_one_thread_and_no_message(doppio, model):
     core = max(os.sched_getaffinity(0))
     result = doppio("bench", model, "--runs=1", "--json", preexec_fn=lambda: os.sched_setaffinity(0, {core}))

@@ -13,9 +13,9 @@ pytest.importorskip("onnxruntime")
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 from onnx.backend.test.loader import load_model_tests
 
-import onnxruntime
 from folders import write_case
 
 HERE = Path(__file__).parent

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as peer_errors
-
-import onnxruntime
 
 OPSET = 23
 IR_VERSION = 11

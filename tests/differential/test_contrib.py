@@ -228,6 +228,25 @@ def test_quantized_lstm_is_within_the_error_of_quantising_its_activations(g, agr
     )
 
 
+@pytest.mark.parametrize(("batch", "units"), [(1, 531), (3, 70), (20, 70)])
+@pytest.mark.parametrize(("dtype", "zero"), [(np.int8, 0), (np.uint8, 128), (np.uint8, 40)])
+@pytest.mark.parametrize("per_column", [False, True])
+def test_quantized_lstm_equals_one_with_float_weights(g, gives, batch, units, dtype, zero, per_column):
+    """Few sequences keep the weights in 8 bits, unless the zero point takes them out of that range."""
+    settings = {"hidden_size": units, "direction": "bidirectional"}
+    scale_shape = (2, 4 * units if per_column else 1)
+    scale = np.abs(g.normal(scale_shape, 0.002))
+    stored = [codes(g, (2, width, 4 * units), dtype) for width in (9, units)]
+    x = g.normal((6, batch, 9))
+    plain = Draft(0)
+    floats = [((each - np.float32(zero)) * scale[:, None]).transpose(0, 2, 1) for each in stored]
+    expected = plain.op("LSTM", plain.input(x), *floats, **settings).data
+
+    parameters = [scale.squeeze(), np.full(scale_shape, zero, dtype).squeeze()] * 2
+    output = g.op(MS + "DynamicQuantizeLSTM", g.input(x), *stored, *[None] * 5, *parameters, **settings)
+    gives(g.finish([output])[0], [x], [expected])
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("has_zero_points", [False, True])
 def test_gather_block_quantized(g, agree, bits, has_zero_points):

@@ -7,12 +7,11 @@ pytest.importorskip("onnxruntime")
 pytest.importorskip("onnx_ir")
 
 import onnx
+import onnxruntime
 from draft import Draft, make_model, run_peer
 from onnx import numpy_helper
-from onnxruntime.quantization import matmul_bnb4_quantizer, matmul_nbits_quantizer
-
-import onnxruntime
 from onnxruntime import quantization
+from onnxruntime.quantization import matmul_bnb4_quantizer, matmul_nbits_quantizer
 
 QuantType = quantization.QuantType
 

@@ -153,3 +153,12 @@ def test_a_newer_version_number_alone_is_no_reason_to_refuse(g, doppio, tmp_path
     model.opset_import[0].version = onnx.defs.onnx_opset_version() + opset_step
     write_case(tmp_path / "newer", model, [data_set])
     assert doppio.json("verify", "newer")["passed"] == ["newer"]
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 5), (2, 37, 71), (70, 2, 16)])
+@pytest.mark.parametrize("axes", [[0], [1], [2], [1, 2]])
+def test_the_largest_value_may_be_nan_or_infinite(g, gives, shape, axes):
+    x = g.normal(shape) - 9
+    model, _ = g.finish([g.op("ReduceMax", g.input(x), np.array(axes), keepdims=0)])
+    x[0, 0], x[1, -1, -1], x[-1, 0, 2] = -np.inf, np.nan, np.inf
+    gives(model, [x], [x.max(tuple(axes))], 0)

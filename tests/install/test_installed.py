@@ -87,10 +87,11 @@ def test_stand_in_for_onnx_runtime_loads_from_any_prefix(doppio, prefix, libdir)
         assert not list(prefix.rglob("*onnxruntime.so*"))
         return
     script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).OrtGetApiBase(); print(open(sys.argv[2]).read())"
-    maps = output_of(sys.executable, "-c", script, libdir / "libonnxruntime.so", "/proc/self/maps")
-    assert f"{libdir}/libdoppio" in maps or not (libdir / "libdoppio.so").exists()
-    found = {link.resolve() for link in prefix.rglob("libonnxruntime.so*")}
-    assert found == {libdir / "libonnxruntime.so.1"}
+    links = list(prefix.rglob("libonnxruntime.so*"))
+    assert {link.resolve() for link in links} == {libdir / "libonnxruntime.so.1"}
+    for link in links:
+        maps = output_of(sys.executable, "-c", script, link, "/proc/self/maps")
+        assert f"{libdir}/libdoppio" in maps or not (libdir / "libdoppio.so").exists()
 
 
 def test_manuals_and_completions_are_installed(prefix):

@@ -85,6 +85,32 @@ TEST(Plan, AValueIsOverwrittenOnlyAfterItsLastReader) {
   EXPECT_EQ(model.feeds[0].to_floats(), (std::vector<float>{2, 3}));
 }
 
+TEST(Plan, TheNextOneDecidesAgainOnlyWhereTheInputsChanged) {
+  const TestModel model = load([](TestGraph& graph) -> Values {
+    Value* steady = graph.op("Tanh", {graph.input({1, 4})});
+    return {graph.op("Concat", {graph.input({2, 4}), steady}, {{"axis", 0}})};
+  });
+  const Environment& environment = model.session->environment();
+  const Stage stage = stages_of(model).at(0);
+  const Plan first = make_plan(environment, stage, model.feeds, nullptr);
+  const Plan second = make_plan(environment, stage, Tensors{model.feeds[0], random_tensor({3, 4})}, &first);
+  for (const Node* node : stage.nodes)
+    EXPECT_EQ(first.decisions.at(node) == second.decisions.at(node), node->is("Tanh")) << node->op();
+  EXPECT_EQ(second.outputs[0].shape, (Shape{4, 4}));
+}
+
+TEST(Plan, ANodeIsDecidedAgainWhenOnlyAComputedConstantChanged) {
+  const TestModel model = load([](TestGraph& graph) -> Values {
+    Value* x = graph.input(Tensor::from(std::vector<float>{1, 2}));
+    Value* rows = graph.cast(graph.op("Shape", {graph.input({2, 4})}, {{"end", 1}}), DType::kFloat32);
+    return {graph.op("Pow", {x, rows})};
+  });
+  for (const int64_t rows : {2, 3, 4}) {
+    EXPECT_EQ(model.session->run({model.feeds[0], random_tensor({rows, 4})})[0].to_floats(),
+              (std::vector<float>{1, static_cast<float>(1 << rows)}));
+  }
+}
+
 TEST(Plan, AResultPastTheMemoryLimitIsRefusedBeforeItIsAllocated) {
   const auto recipe = [](TestGraph& graph) -> Values {
     return {graph.op("Expand", {graph.input({1}), graph.integers({int64_t{1} << 40})})};

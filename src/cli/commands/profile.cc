@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
@@ -115,11 +114,11 @@ void print_kernels(const std::vector<KernelTime>& kernels) {
             kernel.calls, kernel.op, kernel.device, kernel.kernel);
   }
 
-  const char* heading = "\nThese nodes ran on reference kernels:\n";
+  if (std::ranges::any_of(kernels, [](const KernelTime& kernel) { return !kernel.reference_nodes.empty(); }))
+    display("\nThese nodes ran on reference kernels:\n");
   for (const KernelTime& kernel : kernels) {
     if (kernel.reference_nodes.empty()) continue;
-    display("{}{:9.3f} {:5.1f}%  {}: {}\n", std::exchange(heading, ""), kernel.total_ms,
-            100 * kernel.total_ms / total_ms, kernel.op,
+    display("{:9.3f} {:5.1f}%  {}: {}\n", kernel.total_ms, 100 * kernel.total_ms / total_ms, kernel.op,
             fmt::format("{}", fmt::join(kernel.reference_nodes, ", ")));
   }
 }

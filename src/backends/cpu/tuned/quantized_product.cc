@@ -66,7 +66,9 @@ class QuantizedProduct {
   static constexpr int64_t kSumStride = kStripColumns + kLine / sizeof(int32_t);
 
   // With more than one outlier in this many octets, the 16-bit products are faster than the small ones.
+  // Listing an outlier costs as much as adding it to kListingColumns columns.
   static constexpr int64_t kOctetsForEachOutlier = 6;
+  static constexpr int64_t kListingColumns = 96;
 
   struct Columns {
     int32_t* offsets;
@@ -92,7 +94,8 @@ class QuantizedProduct {
     return std::clamp(input.zero, kernels_.least_centre, kernels_.most_centre);
   }
   int64_t most_outliers(int64_t rows) const {
-    return rows * (weights_->padded_depth / kernels::kOctetDepth) / kOctetsForEachOutlier;
+    const int64_t octets = rows * (weights_->padded_depth / kernels::kOctetDepth);
+    return octets / kOctetsForEachOutlier * layout_.columns / (layout_.columns + kListingColumns);
   }
 
   // An odd number of lines keeps rows from sharing a cache set.

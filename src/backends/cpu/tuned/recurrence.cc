@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "backends/cpu/tuned/flush_subnormals.h"
-#include "backends/cpu/tuned/panel_matrix.h"
 #include "backends/cpu/tuned/product.h"
 
 namespace doppio::cpu::tuned {
@@ -23,7 +22,7 @@ class Recurrence {
         width_(table().panel_width),
         blocks_(ceil_div(units_, width_)),
         is_reversed_(binding.attributes().string("direction", "") == "reverse"),
-        bytes_(batch_ <= kernels::kShortNarrowRows ? pack_bytes(binding) : nullptr),
+        bytes_(batch_ <= kMostSequencesForBytes ? pack_bytes(binding) : nullptr),
         weights_(bytes_ ? nullptr : pack_weights(binding)) {}
 
   // The cells, the first hidden state, and each block's products.
@@ -51,6 +50,7 @@ class Recurrence {
 
   // The same panels in 8 bits, with a scale for each column. A step of few sequences only waits for its
   // weights.
+  static constexpr int64_t kMostSequencesForBytes = 3;
   struct BytePanels {
     std::vector<int8_t> codes;
     std::vector<float> scales;
@@ -81,8 +81,9 @@ class Recurrence {
     if (scales.empty() || rows % std::ssize(scales) != 0) return nullptr;
     const auto packed = binding.pack<BytePanels>(kWeights, "gates in bytes", [&] {
       const int64_t columns = directions_ * blocks_ * gates_ * width_;
+      const int64_t depth = round_up(units_, 2);
       const std::vector<float> weights = binding.input(kWeights).constant.to_floats();
-      BytePanels panels = {std::vector<int8_t>(columns * units_), std::vector<float>(columns)};
+      BytePanels panels = {std::vector<int8_t>(columns * depth), std::vector<float>(columns)};
       for (int64_t column = 0; column < columns; ++column) {
         const int64_t panel = column / width_;
         if (first_unit_of(panel) + column % width_ >= units_) continue;
@@ -92,7 +93,8 @@ class Recurrence {
           const float code = std::nearbyint(weights[row * units_ + unit] / scale);
           if (!(code >= INT8_MIN && code <= INT8_MAX) || code * scale != weights[row * units_ + unit])
             return std::make_shared<BytePanels>();
-          panels.codes[(panel * units_ + unit) * width_ + column % width_] = static_cast<int8_t>(code);
+          panels.codes[(panel * depth + unit / 2 * 2) * width_ + column % width_ * 2 + unit % 2] =
+              static_cast<int8_t>(code);
         }
       }
       return std::make_shared<BytePanels>(std::move(panels));
@@ -107,16 +109,11 @@ class Recurrence {
       return table().gemm({batch_, columns, units_, state, units_, weights_.get() + block * columns * units_,
                            width_, units_ * width_, products, columns});
     }
-    for (int64_t column = 0; column < columns; column += block_table().panel_width) {
-      const int8_t* codes =
-          &bytes_->codes[(block * columns + column / width_ * width_) * units_ + column % width_];
-      language_table().multiply_narrow({kernels::Element::kInt8, batch_, units_, state, units_,
-                                        reinterpret_cast<const std::byte*>(codes), width_, products + column,
-                                        columns, false});
+    for (int64_t row = 0; row < batch_; ++row) {
+      table().multiply_by_bytes({units_, columns, state + row * units_,
+                                 &bytes_->codes[block * columns * round_up(units_, 2)],
+                                 &bytes_->scales[block * columns], products + row * columns});
     }
-    for (float* row = products; row < products + batch_ * columns; row += columns)
-      table().binary(kernels::Binary::kMul, {row, false}, {&bytes_->scales[block * columns], false}, row,
-                     columns);
   }
 
   std::shared_ptr<const float> pack_weights(const Binding& binding) const {
