@@ -122,7 +122,7 @@ struct TokenTerms {
   float query_scale;
 };
 
-// One head of doppio.GatedRecurrence, over some tokens of a sequence.
+// One head of a linear recurrence, over some tokens.
 struct HeadRecurrence {
   bool is_delta;
   int64_t tokens;
@@ -131,13 +131,16 @@ struct HeadRecurrence {
   const float* queries;
   const float* keys;
   const float* values;
-  int64_t stride;  // Of those three, from one token to the next.
+  int64_t query_stride;  // From one token to the next.
+  int64_t key_stride;
+  int64_t value_stride;
   const TokenTerms* terms;
   float skip;
   const float* source;  // The state before; null for zeros.
   float* target;
   float* output;
   int64_t output_stride;
+  bool is_row_major = false;  // The state is [key depth,value depth], and not in the kernel's panels.
 };
 
 struct SampleSettings {

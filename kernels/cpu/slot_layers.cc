@@ -15,19 +15,22 @@ class StatePanel {
       : head_(head),
         column_(column),
         width_(kIsWhole ? kPanelWidth : head.value_depth - column),
-        target_(head.target + column * head.key_depth) {}
+        pitch_(head.is_row_major ? head.value_depth : width_),
+        first_(head.is_row_major ? column : column * head.key_depth),
+        target_(head.target + first_) {}
 
   HWY_FLATTEN void run() {
-    const float* source = head_.source != nullptr ? head_.source + column_ * head_.key_depth : nullptr;
+    const float* source = head_.source != nullptr ? head_.source + first_ : nullptr;
     if (source == nullptr) {
-      for (int64_t index = 0; index < head_.key_depth * width_; ++index) target_[index] = 0;
+      for (int64_t row = 0; row < head_.key_depth; ++row)
+        for_each([&](int vector) { put(splat(0), target_ + row * pitch_, vector); });
       source = target_;
     }
     for_each([&](int vector) { known_[vector] = splat(0); });
     for (int64_t row = 0; kIsDelta && row < head_.key_depth; ++row) {
       const Vector key = splat(head_.keys[row]);
       for_each([&](int vector) {
-        known_[vector] = hn::MulAdd(key, get(source + row * width_, vector), known_[vector]);
+        known_[vector] = hn::MulAdd(key, get(source + row * pitch_, vector), known_[vector]);
       });
     }
     for (int64_t token = 0; token < head_.tokens; ++token, source = target_) advance(token, source);
@@ -53,10 +56,10 @@ class StatePanel {
 
   HWY_INLINE void advance(int64_t token, const float* source) {
     const TokenTerms& terms = head_.terms[token];
-    const float* keys = head_.keys + token * head_.stride;
-    const float* next_keys = token + 1 < head_.tokens ? keys + head_.stride : keys;
-    const float* queries = head_.queries + token * head_.stride;
-    const float* values = head_.values + token * head_.stride + column_;
+    const float* keys = head_.keys + token * head_.key_stride;
+    const float* next_keys = token + 1 < head_.tokens ? keys + head_.key_stride : keys;
+    const float* queries = head_.queries + token * head_.query_stride;
+    const float* values = head_.values + token * head_.value_stride + column_;
     const Vector decay = splat(terms.decay);
     Vector updates[kTileVectors];
     Vector results[kTileVectors];
@@ -73,8 +76,8 @@ class StatePanel {
       const Vector query = splat(queries[row]);
       for_each([&](int vector) {
         const Vector state =
-            hn::MulAdd(key, updates[vector], hn::Mul(decay, get(source + row * width_, vector)));
-        put(state, target_ + row * width_, vector);
+            hn::MulAdd(key, updates[vector], hn::Mul(decay, get(source + row * pitch_, vector)));
+        put(state, target_ + row * pitch_, vector);
         results[vector] = hn::MulAdd(query, state, results[vector]);
         if (kIsDelta) known_[vector] = hn::MulAdd(next_key, state, known_[vector]);
       });
@@ -90,6 +93,8 @@ class StatePanel {
   const HeadRecurrence head_;
   const int64_t column_;
   const int64_t width_;
+  const int64_t pitch_;
+  const int64_t first_;
   float* const target_;
   Vector known_[kTileVectors];  // What the state gives for the coming token's key, before either is scaled.
 };

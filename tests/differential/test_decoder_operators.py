@@ -279,6 +279,22 @@ def test_causal_convolution(g, same, tokens, has_past, attributes):
     same(g, *g.ops(MS + "CausalConvWithState", 2, *inputs, **attributes))
 
 
+@pytest.mark.parametrize("tokens", [1, 3, 45])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_causal_convolution_of_many_channels(g, same, tokens, has_bias):
+    inputs = randoms(g, (2, 700, tokens), (700, 1, 3), (700,) if has_bias else None, (2, 700, 2))
+    same(g, *g.ops(MS + "CausalConvWithState", 2, *inputs, activation="silu"), threads=2)
+
+
+@pytest.mark.parametrize("tokens", [1, 7])
+@pytest.mark.parametrize("decays", [3, 3 * 20])
+def test_linear_attention_with_wide_heads(g, same, tokens, decays):
+    inputs = [g.input(g.normal((2, tokens, width), 0.2)) for width in (6 * 20, 3 * 20, 3 * 150)]
+    inputs += [*randoms(g, (2, 3, 20, 150)), g.input(-np.abs(g.normal((2, tokens, decays), 0.3)))]
+    inputs += randoms(g, (2, tokens, 3))
+    same(g, *g.ops(MS + "LinearAttention", 2, *inputs, q_num_heads=6, kv_num_heads=3), threads=2)
+
+
 @pytest.mark.parametrize("rule", ["linear", "gated", "delta", "gated_delta"])
 @pytest.mark.parametrize(
     ("queries", "keys", "values"), [(2, 2, 2), (4, 2, 2), (2, 2, 4), (4, 2, 4), (2, 4, 4)]

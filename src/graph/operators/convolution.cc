@@ -141,6 +141,7 @@ void infer_causal_conv(Inference& node) {
   const Dims& input = node.shape(0, 3);
   const Dims state = {input[0], input[1], history_length(node.attributes(), node.shape(1, 3)[2])};
   expect_shape(node, 1, {input[1], 1, Dim::unknown()});
+  expect_shape(node, 2, {input[1]});
   expect_shape(node, 3, state);
   same_shape(node);
   node.set_shape(state, 1);

@@ -2,8 +2,9 @@
 //
 // doppio.LinearRecurrence(query, key, value, state, decay, beta) -> (output, state, states?)
 //   LinearAttention's loop over tokens, in float32. The state is [batch,heads,key depth,value depth]; the
-//   query [batch,tokens,heads,group,key depth]; key and decay (a factor) [batch,tokens,heads,key depth];
-//   the value [batch,tokens,heads,value depth]; beta [batch,tokens,heads,1], and "delta" says if it is used.
+//   query [batch,tokens,heads,group,key depth]; the key [batch,tokens,heads,key depth]; the value
+//   [batch,tokens,heads,value depth]; beta [batch,tokens,heads,1], and "delta" says if it is used. The decay
+//   is a factor, with the key's shape or beta's.
 #include <cmath>
 
 #include "graph/operators/families.h"
@@ -67,10 +68,9 @@ Values expand_linear_attention(Builder& builder, const Node& node) {
   const Term one = key.scalar(1);
   const Term query =
       by_head(0, heads.key).reshape({batch, tokens, heads.state, heads.output / heads.state, key_depth});
-  const Term decay =
-      (rule.starts_with("gated") ? by_head(4, heads.state).op("Exp") : one).expand(key.shape());
-  const Term beta =
-      (is_delta ? in[5].cast(DType::kFloat32).unsqueeze({3}) : one).expand({batch, tokens, heads.state, 1});
+  const Shape lanes = {batch, tokens, heads.state, 1};
+  const Term decay = (rule.starts_with("gated") ? by_head(4, heads.state).op("Exp") : one).expand(lanes);
+  const Term beta = (is_delta ? in[5].cast(DType::kFloat32).unsqueeze({3}) : one).expand(lanes);
   const Term state = in.has(3) ? in[3].cast(DType::kFloat32)
                                : key.scalar(0).expand({batch, heads.state, key_depth, value_depth});
   Values outputs =
@@ -90,8 +90,9 @@ void infer_linear_recurrence(Inference& node) {
   const Dims lanes = part(query, 0, 3);
   const Dim value_depth = node.shape(2, 4)[3];
   const Dims state = {query[0], query[2], query[4], value_depth};
+  const Dim decays = node.shape(4, 4)[3].is(1) ? Dim(1) : query[4];
   const Dims wanted[] = {query, join(lanes, {query[4]}), join(lanes, {value_depth}),
-                         state, join(lanes, {query[4]}), join(lanes, {1})};
+                         state, join(lanes, {decays}),   join(lanes, {1})};
   for (size_t index = 1; index < std::size(wanted); ++index) expect_shape(node, index, wanted[index]);
   node.set_shape(join(lanes, {query[3], value_depth}));
   node.set_shape(state, 1);

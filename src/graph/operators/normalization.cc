@@ -1,4 +1,6 @@
 // Normalisations. Their statistics are never computed in less than float32.
+#include <cmath>
+
 #include "graph/operators/families.h"
 #include "graph/operators/rules.h"
 #include "graph/operators/term.h"
@@ -142,7 +144,8 @@ Values expand_lp_norm(Builder& builder, const Node& node) {
   if (order != 1 && order != 2) reject("p must be 1 or 2, but is {}", order);
   const Term x = Term(builder, node.input(0)).widened();
   const Term norm = x.reduce(order == 1 ? "ReduceL1" : "ReduceL2", {node.attributes.integer("axis", -1)});
-  return {norm.op("Equal", {x.scalar(0)}).where(x.scalar(0), x / norm).cast_like(node.input(0))};
+  const Term divisor = norm.op("Equal", {x.scalar(0)}).where(x.scalar(HUGE_VAL), norm);
+  return {(x / divisor).cast_like(node.input(0))};
 }
 
 void infer_lrn(Inference& node) { node.set_shape(shape_at_least(node, 0, 2)); }

@@ -12,6 +12,7 @@ struct LinearRecurrence {
   int64_t group;
   int64_t key_depth;
   int64_t value_depth;
+  int64_t decays;  // For each head: one, or the key's depth.
   bool is_delta;
 };
 
@@ -33,9 +34,10 @@ void run_head(const LinearRecurrence& loop, const Frame& frame, int64_t head, fl
   for (int64_t token = 0; token < loop.tokens; ++token) {
     const int64_t lane = (head / loop.heads * loop.tokens + token) * loop.heads + head % loop.heads;
     const float* key = frame.input<float>(kKey) + lane * loop.key_depth;
-    const float* decay = frame.input<float>(kDecay) + lane * loop.key_depth;
+    const float* decay = frame.input<float>(kDecay) + lane * loop.decays;
     for (int64_t row = 0; row < loop.key_depth; ++row) {
-      for (int64_t column = 0; column < depth; ++column) state[row * depth + column] *= decay[row];
+      const float factor = decay[row % loop.decays];
+      for (int64_t column = 0; column < depth; ++column) state[row * depth + column] *= factor;
     }
     std::copy_n(frame.input<float>(kValue) + lane * depth, depth, update);
     if (loop.is_delta) read_state(loop, state, key, -1, update);
@@ -57,8 +59,13 @@ void run_head(const LinearRecurrence& loop, const Frame& frame, int64_t head, fl
 Kernel bind_linear_recurrence(const Binding& binding) {
   binding.expect_dtype(DType::kFloat32);
   const Shape& query = binding.input(0).shape;
-  const LinearRecurrence loop{
-      query[1], query[2], query[3], query[4], binding.output().shape[4], binding.attributes().flag("delta")};
+  const LinearRecurrence loop{query[1],
+                              query[2],
+                              query[3],
+                              query[4],
+                              binding.output().shape[4],
+                              binding.input(4).shape[3],
+                              binding.attributes().flag("delta")};
   const int64_t scratch_size = (loop.key_depth + 1) * loop.value_depth;
   const auto run = [=, heads = query[0] * query[2]](const Frame& frame) {
     frame.threads.for_each(heads, [&](int64_t head, int worker) {

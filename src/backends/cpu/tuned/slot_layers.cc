@@ -52,7 +52,7 @@ void recur_head(const GatedRecurrence& op, const Frame& frame, const SlotSequenc
   [[maybe_unused]] const FlushSubnormals flush;
   language_table().recur(
       {op.is_delta, tokens, op.key_depth, op.value_depth, queries, keys,
-       x + op.first_value() + head * op.value_depth, op.width(), terms,
+       x + op.first_value() + head * op.value_depth, op.width(), op.width(), op.width(), terms,
        frame.input(op.kSkip) != nullptr ? frame.input<float>(op.kSkip)[head] : 0,
        sequence.source != nullptr ? sequence.source + offset : nullptr, sequence.target + offset,
        frame.output<float>() + sequence.begin * output_stride + head * op.value_depth, output_stride});

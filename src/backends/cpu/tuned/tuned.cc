@@ -23,6 +23,7 @@ struct Entry {
 
 constexpr Entry kEntries[] = {
     {"Add", bind_binary},
+    {"CausalConvWithState", bind_causal_conv},
     {"Clip", bind_activation},
     {"Cos", bind_unary},
     {"Div", bind_binary},
@@ -60,6 +61,7 @@ constexpr Entry kEntries[] = {
     {"doppio.Conv", bind_conv},
     {"doppio.ConvWeightGradient", bind_conv_weight_gradient},
     {"doppio.Linear", bind_linear},
+    {"doppio.LinearRecurrence", bind_linear_recurrence},
     {"doppio.MaxPool", bind_pool},
     {"doppio.MaxPoolGradient", bind_max_pool_gradient},
     {"doppio.Moments", bind_moments},
