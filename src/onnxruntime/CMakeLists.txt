@@ -12,6 +12,7 @@ file(CONFIGURE OUTPUT "${version_script}" CONTENT "${nodes}")
 add_library(doppio_onnxruntime SHARED
   binding.cc
   containers.cc
+  device_blocks.cc
   entry_names.cc
   environment.cc
   key_values.cc

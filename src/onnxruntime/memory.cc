@@ -2,13 +2,12 @@
 
 #include <malloc.h>
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
-#include <doppio/tensor.hpp>
-#include <list>
-#include <map>
-#include <mutex>
 
+#include "onnxruntime/device_blocks.h"
 #include "onnxruntime/entry.h"
 #include "onnxruntime/session.h"
 
@@ -19,7 +18,7 @@ constexpr uint32_t kNvidiaVendor = 0x10de;
 constexpr int kHostAccessibleMemory = 5;
 
 // Keeps large blocks that were freed. A decoder asks for nearly the same sizes at each token, and the system
-// would clear fresh pages more slowly than a kernel fills them. No thread waits for the lock, so a fork is
+// would clear fresh pages more slowly than a kernel fills them. No thread waits for another, so a fork is
 // safe.
 class HostBlocks {
  public:
@@ -34,12 +33,12 @@ class HostBlocks {
 
   void give(void* block) {
     const size_t size = malloc_usable_size(block);
-    std::unique_lock lock(mutex_, std::defer_lock);
-    if (size < kLarge || size > kByteLimit || !lock.try_lock()) return std::free(block);
+    if (size < kLarge || size > kByteLimit || is_busy_.test_and_set()) return std::free(block);
 
     while (count_ == kept_.size() || bytes_ + size > kByteLimit) std::free(remove(0));
     kept_[count_++] = {block, size};
     bytes_ += size;
+    is_busy_.clear();
   }
 
  private:
@@ -53,11 +52,13 @@ class HostBlocks {
   };
 
   void* reuse(size_t size) {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    for (size_t index = lock ? count_ : 0; index-- > 0;) {
-      if (kept_[index].size >= size && kept_[index].size / 2 < size) return remove(index);
+    if (is_busy_.test_and_set()) return nullptr;
+    void* found = nullptr;
+    for (size_t index = count_; found == nullptr && index-- > 0;) {
+      if (kept_[index].size >= size && kept_[index].size / 2 < size) found = remove(index);
     }
-    return nullptr;
+    is_busy_.clear();
+    return found;
   }
 
   void* remove(size_t index) {
@@ -67,7 +68,7 @@ class HostBlocks {
     return block.memory;
   }
 
-  std::mutex mutex_;
+  std::atomic_flag is_busy_;
   std::array<Block, 256> kept_{};  // The oldest first.
   size_t count_ = 0;
   size_t bytes_ = 0;
@@ -86,22 +87,13 @@ class OwnAllocator : public Allocator {
   static void* take(Allocator* base, size_t size) noexcept {
     auto& self = *static_cast<OwnAllocator*>(base);
     if (size == 0 || !self.memory_.is_on_gpu()) return host_blocks.take(size);
-    try {
-      const std::unique_ptr<void, void (*)(void*)> zeros(std::calloc(size, 1), std::free);
-      const Tensor block = Tensor::wrap(DOPPIO_UINT8, zeros.get(), {static_cast<int64_t>(size)})
-                               .copy_to(self.memory_.device());
-      const std::lock_guard lock(self.mutex_);
-      return self.device_blocks_.emplace(block.bytes(), block).first->first;
-    } catch (const std::exception&) {
-      return nullptr;
-    }
+    return take_device_block(self.memory_.device(), size);
   }
 
   static void give(Allocator* base, void* block) noexcept {
     auto& self = *static_cast<OwnAllocator*>(base);
     if (!self.memory_.is_on_gpu()) return host_blocks.give(block);
-    const std::lock_guard lock(self.mutex_);
-    self.device_blocks_.erase(block);
+    give_device_block(block);
   }
 
   static const MemoryInfo* describe(const Allocator* base) noexcept {
@@ -110,8 +102,6 @@ class OwnAllocator : public Allocator {
 
   [[maybe_unused]] void* later_functions_[8] = {};  // Those of later versions, which may be null.
   MemoryInfo memory_;
-  std::mutex mutex_;
-  std::map<void*, Tensor> device_blocks_;
 };
 
 void default_allocator(Allocator*& result) {
@@ -123,12 +113,19 @@ void session_allocator(const Session& session, const MemoryInfo& memory, Allocat
   if (memory.is_on_gpu() && memory.device() != session.memory.device())
     reject("the session is on " + session.model.device() + ", and has no allocator for " + memory.device());
 
-  static std::mutex mutex;
-  static auto* const allocators = new std::list<OwnAllocator>();
-  const std::lock_guard lock(mutex);
-  const auto is_wanted = [&](const OwnAllocator& allocator) { return allocator.memory() == memory; };
-  const auto found = std::find_if(allocators->begin(), allocators->end(), is_wanted);
-  result = found != allocators->end() ? &*found : &allocators->emplace_back(memory);
+  // A list that only grows needs no lock. Two threads may each add the same one.
+  struct Link {
+    OwnAllocator allocator;
+    Link* next;
+  };
+  static constinit std::atomic<Link*> first = nullptr;
+  Link* link = first.load();
+  while (link != nullptr && !(link->allocator.memory() == memory)) link = link->next;
+  if (link == nullptr) {
+    link = new Link{OwnAllocator(memory), first.load()};
+    while (!first.compare_exchange_weak(link->next, link)) continue;
+  }
+  result = &link->allocator;
 }
 
 void create_memory_info(std::string_view name, int allocator_type, int id, int memory_type,

@@ -178,7 +178,8 @@ for action in (lambda: model.run({"x": X}), lambda: doppio.load("dense.onnx", de
 
 def test_the_library_has_no_lock_that_a_fork_does_not_wait_for(source_dir):
     # The programs do not fork, and a device does not survive one.
-    exempt = ("src/cli/", "src/serve/", "src/backends/cuda/", "src/backends/opencl/", "src/core/fork.h")
+    devices = ("src/backends/cuda/", "src/backends/opencl/", "src/onnxruntime/device_blocks.cc")
+    exempt = ("src/cli/", "src/serve/", "src/core/fork.h", *devices)
     sources = [str(path.relative_to(source_dir)) for path in (source_dir / "src").rglob("*.[ch]*")]
     lock = re.compile(r"std::(\w*mutex|condition_variable)")
     found = [name for name in sources if lock.search((source_dir / name).read_text(errors="replace"))]
