@@ -91,7 +91,7 @@ def error_of(output: Any, data_set: Path) -> float:
     return float(np.abs(np.array(output).reshape(expected.shape) - expected).max() / np.abs(expected).max())
 
 
-def take_turn(run: Run, seconds: float) -> list[float]:
+def take_turn(run: Callable[[], object], seconds: float) -> list[float]:
     run()
     times: list[float] = []
     while len(times) < FEWEST_RUNS or sum(times) < seconds:
