@@ -103,6 +103,31 @@ auto count(Range&& range, const Value& value) {
   return std::count(std::begin(range), std::end(range), value);
 }
 
+template <typename Range, typename Test>
+auto count_if(Range&& range, Test test) {
+  return std::count_if(std::begin(range), std::end(range), test);
+}
+
+template <typename Range>
+auto min(Range&& range) {
+  return *std::min_element(std::begin(range), std::end(range));
+}
+
+template <typename Range>
+bool is_sorted(Range&& range) {
+  return std::is_sorted(std::begin(range), std::end(range));
+}
+
+template <typename Left, typename Right, typename Test>
+bool equal(Left&& left, Right&& right, Test test) {
+  return std::equal(std::begin(left), std::end(left), std::begin(right), std::end(right), test);
+}
+
+template <typename Range, typename Visit>
+void for_each(Range&& range, Visit visit) {
+  std::for_each(std::begin(range), std::end(range), visit);
+}
+
 template <typename Range, typename Output>
 void copy(Range&& range, Output output) {
   std::copy(std::begin(range), std::end(range), output);
