@@ -113,8 +113,7 @@ class Call {
         continue;
       }
       const Device* place = is_boxed(result.dtype()) ? nullptr : wanted;
-      const bool is_ready =
-          (program().is_private(index) && result.device() == place) || holds_new_maps(index);
+      const bool is_ready = program().is_private(index) && result.device() == place;
       created.push_back(
           std::make_unique<doppio_tensor>(doppio_tensor{is_ready ? result : copy_to(place, result)}));
     }
@@ -126,12 +125,6 @@ class Call {
     for (doppio_tensor*& output : outputs_) {
       if (output == nullptr) output = (next++)->release();
     }
-  }
-
-  // A classifier gives a map for each row, and copying them would take longer than the model.
-  bool holds_new_maps(size_t output) const {
-    const Node* producer = session_.graph().outputs()[output]->producer;
-    return producer != nullptr && producer->is("doppio.ZipMap");
   }
 
   static void write_into(const Tensor& target, const Tensor& result, const std::string& name) {

@@ -30,6 +30,8 @@ enum Trait : unsigned {
   kControlFlow = 1U << 6,
   // It has subgraphs, which its expansion copies in.
   kInlinesSubgraphs = 1U << 7,
+  // It is dynamic, but its outputs are always new, so a caller can have them without a copy.
+  kMakesNewOutputs = 1U << 8,
 };
 
 constexpr size_t kVariadic = SIZE_MAX;

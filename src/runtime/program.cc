@@ -49,7 +49,10 @@ void Program::assign_slots() {
     }
     for (const Value* output : unit.stage.outputs) {
       unit.output_slots.push_back(slot_of(output));
-      if (unit.stage.is_planned && output->dtype != DType::kUndefined) fresh.insert(unit.output_slots.back());
+      const bool is_new = unit.stage.is_planned ? output->dtype != DType::kUndefined
+                                                : output->producer != nullptr &&
+                                                      output->producer->schema->has(kMakesNewOutputs);
+      if (is_new) fresh.insert(unit.output_slots.back());
     }
   }
 

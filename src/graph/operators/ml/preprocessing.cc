@@ -194,7 +194,7 @@ constexpr Schema kPreprocessingSchemas[] = {
     {.name = "doppio.MapItems", .outputs = {2}, .traits = kDynamic, .types = type_map_items},
     {.name = "doppio.OneHotRows", .types = gives<DType::kFloat32>, .shapes = infer_one_hot_rows},
     {.name = "doppio.Rows", .traits = kView, .shapes = infer_rows},
-    {.name = "doppio.ZipMap", .inputs = {2}, .traits = kDynamic, .types = type_zip_map},
+    {.name = "doppio.ZipMap", .inputs = {2}, .traits = kDynamic | kMakesNewOutputs, .types = type_zip_map},
 };
 
 }  // namespace
