@@ -11,6 +11,7 @@ doppio_component(runtime
     plan_cache.cc
     planner.cc
     program.cc
+    program_cache.cc
     recycler.cc
     replays.cc
     schedule.cc

@@ -83,9 +83,13 @@ struct Backends {
 };
 
 struct DeviceInfo {
+  enum Kind { kProcessor, kIntegrated, kDiscrete };  // The first includes software renderers.
+
   std::string name;
   std::string description;
   bool is_available = false;
+  Kind kind = kProcessor;
+  uint64_t memory_bytes = 0;
 };
 
 // What a back end's module gives the library: it is the result of its one entry point:

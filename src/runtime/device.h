@@ -68,6 +68,7 @@ class Device {
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) const = 0;
   virtual std::shared_ptr<std::byte> allocate_zeros(size_t bytes) const = 0;
   virtual uint64_t free_bytes() const = 0;
+  virtual uint64_t largest_allocation() const { return UINT64_MAX; }
 
   // Between the host's memory and its own, either way. It has finished when this returns.
   virtual void copy(void* target, const void* source, size_t bytes) const = 0;

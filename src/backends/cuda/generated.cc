@@ -7,15 +7,16 @@
 #include <mutex>
 
 #include "backends/cuda/layout.h"
-#include "backends/generator/generator.h"
+#include "backends/generator/printer.h"
 #include "core/trace.h"
 #include "runtime/tuning.h"
 
 namespace doppio::cuda {
 namespace {
 
-static_assert(int{generator::kIndexOutOfRange} == Complaint::kIndexOutOfRange &&
-              int{generator::kDivisionByZero} == Complaint::kDivisionByZero);
+static_assert(static_cast<int>(generator::DataError::kIndexOutOfRange) == Complaint::kIndexOutOfRange &&
+              static_cast<int>(generator::DataError::kDivisionByZero) == Complaint::kDivisionByZero &&
+              static_cast<int>(generator::DataError::kBadLength) == Complaint::kBadLength);
 
 // It includes no header, which would take longer to compile than a kernel does.
 constexpr const char* kPrelude = R"(
@@ -30,7 +31,7 @@ struct Complaint { int kind; i64 index, extent; Address node; };
 #define BLOCK blockIdx.x
 #define BARRIER __syncthreads()
 #define TENSOR(number) arguments.tensors[number]
-#define COMPLAIN(kind, index, extent, name) complain((Complaint*)arguments.complaint, kind, index, extent, arguments.names + name)
+#define REPORT(kind, index, extent, name) complain((Complaint*)arguments.report, kind, index, extent, arguments.names + name)
 #define SHUFFLE(value, distance) __shfl_xor_sync(0xffffffff, value, distance)
 #define multiply_high __umulhi
 #define from_bits __uint_as_float
@@ -51,10 +52,14 @@ constexpr const char* kPrologue = R"(#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif)";
 
-std::string declare(size_t /*tensor_count*/, int threads) {
-  return text("extern \"C\" __global__ void __launch_bounds__({}) generated(const Arguments arguments)",
-              threads);
-}
+class CudaPrinter final : public generator::CPrinter {
+  const char* prelude() const override { return kPrelude; }
+  std::string head(const generator::Program& program) const override {
+    return text(
+        "extern \"C\" __global__ void __launch_bounds__({}) generated(const Arguments arguments) {{\n{}",
+        program.threads, kPrologue);
+  }
+};
 
 void check(nvrtcResult result, const char* action) {
   if (result == NVRTC_SUCCESS) return;
@@ -110,31 +115,29 @@ class Programs {
 
   explicit Programs(const Gpu& gpu) : gpu_(gpu) {}
 
-  void load(const std::vector<generator::Fusion>& fusions, const Threads& threads, Tuning& tuning) {
+  void load(const std::vector<std::string>& sources, const Threads& threads, Tuning& tuning) {
     const std::lock_guard lock(mutex_);
     std::vector<std::pair<const std::string, Entry>*> missing;
-    for (const generator::Fusion& fusion : fusions) {
-      for (const generator::Program& program : fusion.programs) {
-        auto& entry = *entries_.try_emplace(program.source).first;
-        if (entry.second.image.empty()) entry.second.image = tuning.find_program(program.source);
-        if (entry.second.image.empty() && std::ranges::count(missing, &entry) == 0) missing.push_back(&entry);
-      }
+    for (const std::string& source : sources) {
+      auto& entry = *entries_.try_emplace(source).first;
+      if (entry.second.image.empty()) entry.second.image = tuning.find_program(source);
+      if (entry.second.image.empty() && std::ranges::count(missing, &entry) == 0) missing.push_back(&entry);
     }
     threads.for_each(std::ssize(missing), [&](int64_t index, int) {
       missing[index]->second.image = compile(gpu_, missing[index]->first);
     });
   }
 
-  Launch launch_of(const generator::Program& program, Tuning& tuning) {
+  Launch launch_of(const generator::Program& program, const std::string& source, Tuning& tuning) {
     const std::lock_guard lock(mutex_);
-    Entry& entry = entries_.at(program.source);
+    Entry& entry = entries_.at(source);
     if (entry.function == nullptr) {
       CUmodule module = nullptr;
       cuda::check(driver().cuModuleLoadData(&module, entry.image.data()), "load a generated kernel");
       cuda::check(driver().cuModuleGetFunction(&entry.function, module, "generated"),
                   "load a generated kernel");
     }
-    tuning.keep_program(program.source, entry.image);
+    tuning.keep_program(source, entry.image);
     return overlapping(
         {entry.function, static_cast<unsigned>(program.blocks), static_cast<unsigned>(program.threads)});
   }
@@ -174,19 +177,23 @@ std::vector<FusedStep> generate_kernels(const Gpu& gpu, std::span<const StepOutl
   constexpr int kMostThreads = 1024;
   // Generated kernels are the faster, but below this size that is not worth a compilation in each process.
   constexpr int64_t kLeastAlone = 1 << 20;
-  const generator::Dialect dialect = {kPrelude,  declare,      kPrologue,
-                                      kWarpSize, kMostThreads, int64_t{gpu.multiprocessors()} * kMostThreads};
+  const generator::Machine machine = {kWarpSize, kMostThreads, int64_t{gpu.multiprocessors()} * kMostThreads};
   std::vector<generator::Fusion> fusions =
-      generator::fuse(steps, dialect, tuning.is_for_engine() ? 0 : kLeastAlone);
+      generator::fuse(steps, machine, tuning.is_for_engine() ? 0 : kLeastAlone);
+  std::vector<std::string> sources;
+  for (const generator::Fusion& fusion : fusions) {
+    for (const generator::Program& program : fusion.programs) sources.push_back(CudaPrinter().print(program));
+  }
   Programs& programs = Programs::of(gpu);
-  programs.load(fusions, threads, tuning);
+  programs.load(sources, threads, tuning);
 
   const ContextScope scope(gpu.context());
   std::vector<FusedStep> fused;
+  auto source = sources.begin();
   for (generator::Fusion& fusion : fusions) {
     std::vector<Call> calls;
     for (const generator::Program& program : fusion.programs)
-      calls.push_back({programs.launch_of(program, tuning), program.numbers});
+      calls.push_back({programs.launch_of(program, *source++, tuning), program.numbers});
     if (!calls.empty()) {
       fusion.step.kernel.run = [calls, names = fusion.names](const Frame& frame) {
         for (const Call& call : calls) call.run(frame, names);

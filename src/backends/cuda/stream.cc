@@ -57,12 +57,10 @@ class CudaEvent final : public Event {
   OwnedEvent event_;
 };
 
-[[noreturn]] void raise(const Complaint& complaint) {
-  if (complaint.kind == Complaint::kBadLength)
-    reject("{}: a sequence has length {}, but there are {} steps", complaint.node, complaint.index,
-           complaint.extent);
-  generator::reject_data(static_cast<generator::Grievance>(complaint.kind), complaint.node, complaint.index,
-                         complaint.extent);
+void raise(const Complaint& complaint) {
+  generator::Report{static_cast<generator::DataError>(complaint.kind), complaint.index, complaint.extent,
+                    reinterpret_cast<uintptr_t>(complaint.node)}
+      .raise();
 }
 
 }  // namespace

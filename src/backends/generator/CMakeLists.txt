@@ -1,11 +1,14 @@
 # It is part of each module that uses it, so a build for the CPU alone does not compile it.
 add_library(doppio_generator STATIC
   arithmetic.cc
+  c_printer.cc
   emitter.cc
+  expression.cc
   generator.cc
   grouping.cc
   index.cc
   movement.cc
+  printer.cc
   recipes.cc
   reductions.cc
   source.cc

@@ -1,6 +1,7 @@
 // Element-wise operators. Floats of every width are computed in float, and rounded when they are stored or
 // cast.
 #include <array>
+#include <cmath>
 
 #include "backends/generator/recipes.h"
 
@@ -12,96 +13,142 @@ struct Parameter {
   float fallback = 0;
 };
 
-// In a pattern, the inputs are followed by the parameters. A null pattern means that the type is not taken.
+using Function = Expression (*)(Operands);
+
+// A function's operands are the inputs and then the parameters. A null one means that the type is not taken.
 struct Formula {
   std::string_view op;
-  const char* floats;
-  const char* integers = nullptr;
-  const char* bools = nullptr;
+  Function floats;
+  Function integers = nullptr;
+  Function bools = nullptr;
   std::array<Parameter, 2> parameters = {};
 };
 
-constexpr const char* kLarger = "{0} > {1} || {0} != {0} ? {0} : {1}";
-constexpr const char* kSmaller = "{0} < {1} || {0} != {0} ? {0} : {1}";
-
 // Integers wrap, so their arithmetic is unsigned.
+Expression wide(const Expression& x) {
+  return x.as(x->type == Type::kLong ? Type::kUnsignedLong : Type::kUnsigned);
+}
+
+Expression unit_clip(const Expression& x) { return select(x < 0, 0, select(x > 1, 1, x)); }
+Expression sigmoid(const Expression& x) { return 1 / (1 + call("exp", {-x})); }
+Expression rectified(Operands x) { return select(x[0] < 0, 0, x[0]); }
+Expression softplus(Operands x) { return rectified(x) + call("log1p", {call("exp", {-call("fabs", x)})}); }
+Expression sign_of(Operands x) { return select(x[0] > 0, 1, select(x[0] < 0, -1, x[0])); }
+Expression is_equal(Operands x) { return x[0] == x[1]; }
+Expression larger_of(Operands x) { return larger(x[0], x[1]); }
+Expression smaller_of(Operands x) { return smaller(x[0], x[1]); }
+Expression truncated_mod(Operands x) { return select(x[1] == 0 || x[1] == -1, 0, x[0] % x[1]); }
+
+Expression floored_mod(Operands x) {
+  return truncated_mod(x) + select(truncated_mod(x) != 0 && (x[0] < 0) != (x[1] < 0), x[1], 0);
+}
+
+Expression shift_left(Operands x) { return select(wide(x[1]) > 63, 0, x[0].as(Type::kUnsignedLong) << x[1]); }
+Expression shift_right(Operands x) { return x[0].as(Type::kLong) >> select(wide(x[1]) > 63, 63, x[1]); }
+Expression gelu_tanh(Operands x) {
+  return x[0] * sigmoid(1.59576912F * (x[0] + 0.044715F * x[0] * x[0] * x[0]));
+}
+
 constexpr Formula kFormulas[] = {
-    {"Abs", "fabs({0})", "{0} < 0 ? -(u64){0} : {0}"},
-    {"Acos", "acos({0})"},
-    {"Acosh", "acosh({0})"},
-    {"Add", "{0} + {1}", "(u64){0} + {1}"},
-    {"And", nullptr, nullptr, "{0} && {1}"},
-    {"Asin", "asin({0})"},
-    {"Asinh", "asinh({0})"},
-    {"Atan", "atan({0})"},
-    {"Atanh", "atanh({0})"},
-    {"BitwiseAnd", nullptr, "{0} & {1}"},
-    {"BitwiseNot", nullptr, "~{0}"},
-    {"BitwiseOr", nullptr, "{0} | {1}"},
-    {"BitwiseXor", nullptr, "{0} ^ {1}"},
-    {"Ceil", "ceil({0})"},
-    {"Celu", "{0} > 0 ? {0} : {1} * expm1({0} / {1})", nullptr, nullptr, {{{"alpha", 1}}}},
-    {"Cos", "cos({0})"},
-    {"Cosh", "cosh({0})"},
-    {"Div", "{0} / {1}", "{1} == 0 ? 0 : {1} == -1 ? -(u64){0} : {0} / {1}"},
-    {"Elu", "{0} < 0 ? {1} * expm1({0}) : {0}", nullptr, nullptr, {{{"alpha", 1}}}},
-    {"Equal", "{0} == {1}", "{0} == {1}", "{0} == {1}"},
-    {"Erf", "erf({0})"},
-    {"Exp", "exp({0})"},
-    {"Expm1", "expm1({0})"},
-    {"Floor", "floor({0})"},
-    {"Gelu", "0.5f * {0} * (1 + erf({0} * 0.70710678f))"},
-    {"Greater", "{0} > {1}", "{0} > {1}"},
-    {"GreaterOrEqual", "{0} >= {1}", "{0} >= {1}"},
-    {"HardSigmoid", "unit_clip({1} * {0} + {2})", nullptr, nullptr, {{{"alpha", 0.2F}, {"beta", 0.5F}}}},
-    {"HardSwish", "{0} * unit_clip({0} * (1.0f / 6) + 0.5f)"},
-    {"IsNaN", "{0} != {0}"},
-    {"LeakyRelu", "{0} < 0 ? {1} * {0} : {0}", nullptr, nullptr, {{{"alpha", 0.01F}}}},
-    {"Less", "{0} < {1}", "{0} < {1}"},
-    {"LessOrEqual", "{0} <= {1}", "{0} <= {1}"},
-    {"Log", "log({0})"},
-    {"Log1p", "log1p({0})"},
-    {"Max", kLarger, kLarger},
-    {"Min", kSmaller, kSmaller},
-    {"Mish", "{0} * tanh(softplus({0}))"},
-    {"Mul", "{0} * {1}", "(u64){0} * {1}"},
-    {"Neg", "-{0}", "-(u64){0}"},
-    {"Not", nullptr, nullptr, "!{0}"},
-    {"Or", nullptr, nullptr, "{0} || {1}"},
-    {"PRelu", "{0} < 0 ? {0} * {1} : {0}", "{0} < 0 ? (u64){0} * {1} : {0}"},
-    {"Pow", "{1} == 2 ? {0} * {0} : pow({0}, (float){1})"},
-    {"Reciprocal", "1 / {0}"},
-    {"Relu", "{0} < 0 ? 0 : {0}", "{0} < 0 ? 0 : {0}"},
-    {"Round", "rint({0})"},
+    {"Abs", [](Operands x) { return call("fabs", x); },
+     [](Operands x) { return select(x[0] < 0, -wide(x[0]), x[0]); }},
+    {"Acos", [](Operands x) { return call("acos", x); }},
+    {"Acosh", [](Operands x) { return call("acosh", x); }},
+    {"Add", [](Operands x) { return x[0] + x[1]; }, [](Operands x) { return wide(x[0]) + x[1]; }},
+    {"And", nullptr, nullptr, [](Operands x) { return x[0] && x[1]; }},
+    {"Asin", [](Operands x) { return call("asin", x); }},
+    {"Asinh", [](Operands x) { return call("asinh", x); }},
+    {"Atan", [](Operands x) { return call("atan", x); }},
+    {"Atanh", [](Operands x) { return call("atanh", x); }},
+    {"BitwiseAnd", nullptr, [](Operands x) { return x[0] & x[1]; }},
+    {"BitwiseNot", nullptr, [](Operands x) { return ~x[0]; }},
+    {"BitwiseOr", nullptr, [](Operands x) { return x[0] | x[1]; }},
+    {"BitwiseXor", nullptr, [](Operands x) { return x[0] ^ x[1]; }},
+    {"Ceil", [](Operands x) { return call("ceil", x); }},
+    {"Celu",
+     [](Operands x) { return select(x[0] > 0, x[0], x[1] * call("expm1", {x[0] / x[1]})); },
+     nullptr,
+     nullptr,
+     {{{"alpha", 1}}}},
+    {"Cos", [](Operands x) { return call("cos", x); }},
+    {"Cosh", [](Operands x) { return call("cosh", x); }},
+    {"Div", [](Operands x) { return call("divide", x); },
+     [](Operands x) { return select(x[1] == 0, 0, select(x[1] == -1, -wide(x[0]), x[0] / x[1])); }},
+    {"Elu",
+     [](Operands x) { return select(x[0] < 0, x[1] * call("expm1", {x[0]}), x[0]); },
+     nullptr,
+     nullptr,
+     {{{"alpha", 1}}}},
+    {"Equal", is_equal, is_equal, is_equal},
+    {"Erf", [](Operands x) { return call("erf", x); }},
+    {"Exp", [](Operands x) { return call("exp", x); }},
+    {"Expm1", [](Operands x) { return call("expm1", x); }},
+    {"Floor", [](Operands x) { return call("floor", x); }},
+    {"Gelu", [](Operands x) { return 0.5F * x[0] * (1 + call("erf", {x[0] * 0.70710678F})); }},
+    {"Greater", [](Operands x) { return x[0] > x[1]; }, [](Operands x) { return x[0] > x[1]; }},
+    {"GreaterOrEqual", [](Operands x) { return x[0] >= x[1]; }, [](Operands x) { return x[0] >= x[1]; }},
+    {"HardSigmoid",
+     [](Operands x) { return unit_clip(x[1] * x[0] + x[2]); },
+     nullptr,
+     nullptr,
+     {{{"alpha", 0.2F}, {"beta", 0.5F}}}},
+    {"HardSwish", [](Operands x) { return x[0] * unit_clip(x[0] * (1.0F / 6) + 0.5F); }},
+    {"IsNaN", [](Operands x) { return is_nan(x[0]); }},
+    {"LeakyRelu",
+     [](Operands x) { return select(x[0] < 0, x[1] * x[0], x[0]); },
+     nullptr,
+     nullptr,
+     {{{"alpha", 0.01F}}}},
+    {"Less", [](Operands x) { return x[0] < x[1]; }, [](Operands x) { return x[0] < x[1]; }},
+    {"LessOrEqual", [](Operands x) { return x[0] <= x[1]; }, [](Operands x) { return x[0] <= x[1]; }},
+    {"Log", [](Operands x) { return call("log", x); }},
+    {"Log1p", [](Operands x) { return call("log1p", x); }},
+    {"Max", larger_of, larger_of},
+    {"Min", smaller_of, smaller_of},
+    {"Mish", [](Operands x) { return x[0] * call("tanh", {softplus(x)}); }},
+    {"Mul", [](Operands x) { return x[0] * x[1]; }, [](Operands x) { return wide(x[0]) * x[1]; }},
+    {"Neg", [](Operands x) { return -x[0]; }, [](Operands x) { return -wide(x[0]); }},
+    {"Not", nullptr, nullptr, [](Operands x) { return !x[0]; }},
+    {"Or", nullptr, nullptr, [](Operands x) { return x[0] || x[1]; }},
+    {"PRelu", [](Operands x) { return select(x[0] < 0, x[0] * x[1], x[0]); },
+     [](Operands x) { return select(x[0] < 0, wide(x[0]) * x[1], x[0]); }},
+    {"Pow", [](Operands x) { return select(x[1] == 2, x[0] * x[0], call("pow", x)); }},
+    {"Reciprocal",
+     [](Operands x) {
+       return call("divide", {1, x[0]});
+     }},
+    {"Relu", rectified, rectified},
+    {"Round", [](Operands x) { return call("rint", x); }},
     {"Selu",
-     "{2} * ({0} < 0 ? {1} * expm1({0}) : {0})",
+     [](Operands x) { return x[2] * select(x[0] < 0, x[1] * call("expm1", {x[0]}), x[0]); },
      nullptr,
      nullptr,
      {{{"alpha", 1.6732632F}, {"gamma", 1.050701F}}}},
-    {"Sigmoid", "sigmoid({0})"},
-    {"Sign", "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}", "{0} > 0 ? 1 : {0} < 0 ? -1 : 0"},
-    {"Sin", "sin({0})"},
-    {"Sinh", "sinh({0})"},
-    {"Softplus", "softplus({0})"},
-    {"Softsign", "{0} / (1 + fabs({0}))"},
-    {"Sqrt", "sqrt({0})"},
-    {"Sub", "{0} - {1}", "(u64){0} - {1}"},
-    {"Swish", "{0} * sigmoid({1} * {0})", nullptr, nullptr, {{{"alpha", 1}}}},
-    {"Tan", "tan({0})"},
-    {"Tanh", "tanh({0})"},
-    {"ThresholdedRelu", "{0} > {1} ? {0} : 0", nullptr, nullptr, {{{"alpha", 1}}}},
-    {"Xor", nullptr, nullptr, "{0} != {1}"},
+    {"Sigmoid", [](Operands x) { return sigmoid(x[0]); }},
+    {"Sign", sign_of, sign_of},
+    {"Sin", [](Operands x) { return call("sin", x); }},
+    {"Sinh", [](Operands x) { return call("sinh", x); }},
+    {"Softplus", softplus},
+    {"Softsign", [](Operands x) { return x[0] / (1 + call("fabs", x)); }},
+    {"Sqrt", [](Operands x) { return call("sqrt", x); }},
+    {"Sub", [](Operands x) { return x[0] - x[1]; }, [](Operands x) { return wide(x[0]) - x[1]; }},
+    {"Swish", [](Operands x) { return x[0] * sigmoid(x[1] * x[0]); }, nullptr, nullptr, {{{"alpha", 1}}}},
+    {"Tan", [](Operands x) { return call("tan", x); }},
+    {"Tanh", [](Operands x) { return call("tanh", x); }},
+    {"ThresholdedRelu",
+     [](Operands x) { return select(x[0] > x[1], x[0], 0); },
+     nullptr,
+     nullptr,
+     {{{"alpha", 1}}}},
+    {"Xor", nullptr, nullptr, [](Operands x) { return x[0] != x[1]; }},
 };
 
-// Those whose attributes choose the pattern.
-constexpr Formula kGeluTanh = {"Gelu", "{0} * sigmoid(1.59576912f * ({0} + 0.044715f * {0} * {0} * {0}))"};
-constexpr Formula kTruncatedMod = {"Mod", "fmod({0}, {1})", "{1} == 0 || {1} == -1 ? 0 : {0} % {1}"};
-constexpr Formula kFlooredMod = {
-    "Mod", nullptr,
-    "{1} == 0 || {1} == -1 ? 0 : {0} % {1} + ({0} % {1} != 0 && ({0} < 0) != ({1} < 0) ? {1} : 0)"};
-
-constexpr Formula kShiftLeft = {"BitShift", nullptr, "(u64){1} > 63 ? 0 : (u64){0} << {1}"};
-constexpr Formula kShiftRight = {"BitShift", nullptr, "(i64){0} >> ((u64){1} > 63 ? 63 : {1})"};
+// Those whose attributes choose the function.
+constexpr Formula kGeluTanh = {"Gelu", gelu_tanh};
+constexpr Formula kTruncatedMod = {"Mod", [](Operands x) { return call("fmod", x); }, truncated_mod};
+constexpr Formula kFlooredMod = {"Mod", nullptr, floored_mod};
+constexpr Formula kShiftLeft = {"BitShift", nullptr, shift_left};
+constexpr Formula kShiftRight = {"BitShift", nullptr, shift_right};
 
 const Formula& formula_of(const Node& node) {
   if (node.is("BitShift"))
@@ -111,7 +158,7 @@ const Formula& formula_of(const Node& node) {
   return *std::ranges::find(kFormulas, node.op(), &Formula::op);
 }
 
-const char* pattern_of(const StepOutline& step) {
+Function function_of(const StepOutline& step) {
   const Formula& formula = formula_of(*step.node);
   const DType dtype = step.inputs[0].dtype;
   return is_floating(dtype) ? formula.floats : dtype == DType::kBool ? formula.bools : formula.integers;
@@ -121,7 +168,7 @@ bool accepts_formula(const StepOutline& step) {
   const bool is_extremum = step.node->is("Max") || step.node->is("Min");
   // An exponent has a type of its own.
   const auto is_alike = [&](const Operand& input) { return input.dtype == step.inputs[0].dtype; };
-  return pattern_of(step) != nullptr && (!is_extremum || step.inputs.size() == 2) &&
+  return function_of(step) != nullptr && (!is_extremum || step.inputs.size() == 2) &&
          (step.node->is("Pow") || std::ranges::all_of(step.inputs, is_alike));
 }
 
@@ -142,23 +189,26 @@ Results emit_formula(Emitter& emitter, const StepOutline& step, const Places& pl
   }
 
   const DType dtype = step.output.dtype;
-  if (!is_integer(dtype)) return apply(emitter, register_type(dtype), pattern_of(step), operands);
-  for (size_t lane = 0; (step.node->is("Div") || step.node->is("Mod")) && lane < places.size(); ++lane) {
-    emitter.complain(step, both(places[lane].guard, operands[1][lane] + " == 0"), kDivisionByZero);
-  }
-  return apply(emitter, register_type(dtype), text("({})({})", storage_type(dtype), pattern_of(step)),
-               operands);
+  const bool divides = is_integer(dtype) && (step.node->is("Div") || step.node->is("Mod"));
+  for (size_t lane = 0; divides && lane < places.size(); ++lane)
+    emitter.report(step, both(places[lane].guard, operands[1][lane] == 0), DataError::kDivisionByZero);
+  return apply(emitter, operands, [&](Operands x) {
+    const Expression result = function_of(step)(x);
+    return is_integer(dtype) ? wrap(result, dtype) : result.as(register_type(dtype));
+  });
+}
+
+Expression cast(const Expression& x, DType to) {
+  if (to == DType::kBool) return (x != 0).as(Type::kInt);
+  if (to == DType::kFloat16) return call("round_f16", {x});
+  if (to == DType::kBfloat16) return call("round_bf16", {x});
+  if (to == DType::kFloat32) return x.as(Type::kFloat);
+  return wrap(x->type == Type::kFloat ? select(is_nan(x), 0, x.as(Type::kLong)) : x, to);
 }
 
 Results emit_cast(Emitter& emitter, const StepOutline& step, const Places& places) {
-  const DType to = step.output.dtype;
-  std::string pattern = text("({}){{0}}", storage_type(to));
-  if (to == DType::kBool) pattern = "{0} != 0";
-  if (to == DType::kFloat16) pattern = "from_f16(to_f16({0}))";
-  if (to == DType::kBfloat16) pattern = "from_bf16(to_bf16({0}))";
-  if (is_integer(to) && is_floating(step.inputs[0].dtype))
-    pattern = text("({})({{0}} != {{0}} ? 0 : (i64){{0}})", storage_type(to));
-  return apply(emitter, register_type(to), pattern, {emitter.input(step, 0, places)});
+  return apply(emitter, {emitter.input(step, 0, places)},
+               [&](Operands x) { return cast(x[0], step.output.dtype); });
 }
 
 bool accepts_where(const StepOutline& step) {
@@ -166,8 +216,8 @@ bool accepts_where(const StepOutline& step) {
 }
 
 Results emit_where(Emitter& emitter, const StepOutline& step, const Places& places) {
-  return apply(emitter, register_type(step.output.dtype), "{0} ? {1} : {2}",
-               all_inputs(emitter, step, places));
+  return apply(emitter, all_inputs(emitter, step, places),
+               [](Operands x) { return select(x[0], x[1], x[2]); });
 }
 
 Results emit_clip(Emitter& emitter, const StepOutline& step, const Places& places) {
@@ -175,18 +225,18 @@ Results emit_clip(Emitter& emitter, const StepOutline& step, const Places& place
   for (size_t bound = 1; bound <= 2; ++bound) {
     if (!has_input(step, bound)) continue;
     const Results limit = emitter.input(step, bound, Places(places.size()));
-    values =
-        apply(emitter, register_type(step.output.dtype), bound == 1 ? kLarger : kSmaller, {values, limit});
+    values = apply(emitter, {values, limit},
+                   [&](Operands x) { return bound == 1 ? larger_of(x) : smaller_of(x); });
   }
   return values;
 }
 
 Results emit_is_infinite(Emitter& emitter, const StepOutline& step, const Places& places) {
   const Attributes& attributes = step.node->attributes;
-  const std::string pattern =
-      text("isinf({{0}}) && ({{0}} < 0 ? {:d} : {:d})", attributes.flag("detect_negative", true),
-           attributes.flag("detect_positive", true));
-  return apply(emitter, "int", pattern, {emitter.input(step, 0, places)});
+  return apply(emitter, {emitter.input(step, 0, places)}, [&](Operands x) {
+    return select(x[0] == -HUGE_VALF, int{attributes.flag("detect_negative", true)},
+                  select(x[0] == HUGE_VALF, int{attributes.flag("detect_positive", true)}, 0));
+  });
 }
 
 bool has_float_input(const StepOutline& step) { return is_floating(step.inputs[0].dtype); }

@@ -1,7 +1,6 @@
 #include "backends/generator/emitter.h"
 
 #include <bit>
-#include <cmath>
 #include <utility>
 
 #include "backends/generator/recipes.h"
@@ -12,19 +11,8 @@ namespace {
 // A thread with no more stretches than this keeps its row in registers between the passes over it.
 constexpr int64_t kMostUnrolled = 4;
 
-constexpr size_t kWidestLoad = 16;
-
-std::string widened(DType dtype, const std::string& stored) {
-  if (dtype == DType::kFloat16) return text("from_f16({})", stored);
-  if (dtype == DType::kBfloat16) return text("from_bf16({})", stored);
-  return dtype == DType::kBool ? stored + " != 0" : stored;
-}
-
-std::string narrowed(DType dtype, const std::string& value) {
-  if (dtype == DType::kFloat16) return text("to_f16({})", value);
-  if (dtype == DType::kBfloat16) return text("to_bf16({})", value);
-  return text("({}){}", storage_type(dtype), value);
-}
+const Expression kThread({Expression::kThread, Type::kUnsigned});
+const Expression kBlock({Expression::kBlock, Type::kUnsigned});
 
 std::string describe(const Index& index) {
   std::string key = std::to_string(index.constant);
@@ -32,50 +20,11 @@ std::string describe(const Index& index) {
   return key;
 }
 
-std::string key_of(BufferId buffer, const Index& index, const Guard& guard) {
-  return text("@{} {} {}", buffer, describe(index), guard);
+std::string key_of(BufferId buffer, const Index& index, const Guard& guard = {}) {
+  return text("@{} {} {}", buffer, describe(index), guard.key());
 }
 
 }  // namespace
-
-const char* register_type(DType dtype) {
-  return is_floating(dtype) ? "float" : dtype == DType::kInt64 ? "i64" : "int";
-}
-
-const char* storage_type(DType dtype) {
-  constexpr std::pair<DType, const char*> kTypes[] = {
-      {DType::kFloat32, "float"}, {DType::kFloat16, "u16"}, {DType::kBfloat16, "u16"}, {DType::kInt64, "i64"},
-      {DType::kInt32, "int"},     {DType::kInt16, "short"}, {DType::kUint16, "u16"},   {DType::kInt8, "i8"},
-      {DType::kUint8, "u8"},      {DType::kBool, "u8"}};
-  for (const auto& [known, name] : kTypes) {
-    if (known == dtype) return name;
-  }
-  return nullptr;
-}
-
-std::string literal(double value, DType dtype) {
-  if (!is_floating(dtype)) return text("({})", static_cast<int64_t>(value));
-  const auto single = static_cast<float>(value);
-  return std::isfinite(single) ? text("({:a}f)", static_cast<double>(single))
-                               : text("from_bits({}u)", std::bit_cast<uint32_t>(single));
-}
-
-std::string fill(std::string pattern, const std::vector<std::string>& operands) {
-  for (size_t at = pattern.find('{'); at != std::string::npos; at = pattern.find('{', at)) {
-    const std::string& operand = operands.at(pattern[at + 1] - '0');
-    pattern.replace(at, 3, operand);
-    at += operand.size();
-  }
-  return pattern;
-}
-
-std::string Emitter::pack_type(DType dtype, size_t count) {
-  std::string name = text("{}x{}", storage_type(dtype), count);
-  declarations_.insert(text("typedef struct __attribute__((aligned({}))) {{ {} at[{}]; }} {};",
-                            std::min(kWidestLoad, count * element_size(dtype)), storage_type(dtype), count,
-                            name));
-  return name;
-}
 
 bool Emitter::are_neighbors(const Places& places) const {
   const auto count = std::ssize(places);
@@ -86,62 +35,56 @@ bool Emitter::are_neighbors(const Places& places) const {
     return false;
   }
   for (int64_t lane = 1; lane < count; ++lane) {
-    if (places[lane].index != first.index + lane || places[lane].guard != first.guard) return false;
+    if (places[lane].index != first.index + lane || !places[lane].guard.is(first.guard)) return false;
   }
   return true;
 }
 
-Results Emitter::load(size_t tensor, DType dtype, const Places& places) {
-  const auto read = [&](const std::string& type, const Place& place, const std::string& nothing) {
-    const std::string element = text("*(GLOBAL const {}*)((GLOBAL const {}*)TENSOR({}) + {})", type,
-                                     storage_type(dtype), tensor, indices.spell(place.index));
-    if (const std::string* unguarded = source.recall(type + ' ' + element)) return *unguarded;
-    return source.let(type,
-                      place.guard.empty() ? element : text("{} ? {} : {}", place.guard, element, nothing));
+Results Emitter::load_neighbors(size_t tensor, DType dtype, const Place& first, size_t count) {
+  const Expression index = indices.spell(first.index);
+  const auto key = [&](size_t lane, const Guard& guard) {
+    return text("load {} {}+{} {}", tensor, index.key(), lane, guard.key());
   };
+  Results values;
+  for (const Guard& guard : {Guard(), first.guard}) {
+    if (source.recall(key(count - 1, guard)) == nullptr) continue;
+    for (size_t lane = 0; lane < count; ++lane) values.push_back(*source.recall(key(lane, guard)));
+    return values;
+  }
+  for (size_t lane = 0; lane < count; ++lane)
+    source.remember(key(lane, first.guard), values.emplace_back(source.new_name(register_type(dtype))));
+  source.add({Statement::kLoad, values, {index}, first.guard, tensor, dtype});
+  return values;
+}
+
+Results Emitter::load(size_t tensor, DType dtype, const Places& places) {
   for (const Place& place : places) {
     if (!own_elements_.contains(place.index)) read_elsewhere_.insert(tensor);
   }
-
-  std::string pack;
-  if (are_neighbors(places)) {
-    const std::string type = pack_type(dtype, places.size());
-    pack = read(type, places.front(), places.front().guard.empty() ? "" : source.let(type, "{{0}}"));
-  }
+  if (are_neighbors(places)) return load_neighbors(tensor, dtype, places.front(), places.size());
   Results values;
-  for (const Place& place : places) {
-    const std::string stored =
-        pack.empty() ? read(storage_type(dtype), place, "0") : text("{}.at[{}]", pack, values.size());
-    values.push_back(source.let(register_type(dtype), widened(dtype, stored)));
-  }
+  for (const Place& place : places) values.push_back(load_neighbors(tensor, dtype, place, 1).front());
   return values;
 }
 
 void Emitter::store(size_t tensor, DType dtype, const Places& places, const Results& values) {
-  const auto write = [&](const std::string& type, const Place& place, const std::string& value) {
-    stores_.push_back(text("{}*(GLOBAL {}*)((GLOBAL {}*)TENSOR({}) + {}) = {};",
-                           place.guard.empty() ? "" : text("if ({}) ", place.guard), type,
-                           storage_type(dtype), tensor, indices.spell(place.index), value));
-  };
-  if (!are_neighbors(places)) {
-    for (size_t lane = 0; lane < places.size(); ++lane)
-      write(storage_type(dtype), places[lane], narrowed(dtype, values[lane]));
-    return;
+  const size_t width = are_neighbors(places) ? places.size() : 1;
+  for (size_t first = 0; first < places.size(); first += width) {
+    Statement& store = stores_.emplace_back(Statement{
+        Statement::kStore, {}, {indices.spell(places[first].index)}, places[first].guard, tensor, dtype});
+    for (const Expression& value : std::span(values).subspan(first, width))
+      store.targets.push_back(value.as(register_type(dtype)));
   }
-  std::string list;
-  for (const std::string& value : values) list += narrowed(dtype, value) + ", ";
-  const std::string type = pack_type(dtype, places.size());
-  write(type, places.front(), source.let(type, "{{" + list + "}}"));
 }
 
 void Emitter::flush() {
-  for (const std::string& statement : std::exchange(stores_, {})) source.add(statement);
+  for (Statement& statement : std::exchange(stores_, {})) source.add(std::move(statement));
 }
 
 Results Emitter::output(const StepOutline& step, const Places& places) {
   Results values;
   for (const Place& place : places) {
-    const std::string* known = source.recall(key_of(step.output_buffer, place.index, {}));
+    const Expression* known = source.recall(key_of(step.output_buffer, place.index));
     if (known == nullptr) known = source.recall(key_of(step.output_buffer, place.index, place.guard));
     if (known != nullptr) values.push_back(*known);
   }
@@ -149,7 +92,7 @@ Results Emitter::output(const StepOutline& step, const Places& places) {
 
   // A broadcast asks for one element several times.
   const auto is_first = [&](const Place& place) {
-    return place.index == places[0].index && place.guard == places[0].guard;
+    return place.index == places[0].index && place.guard.is(places[0].guard);
   };
   const bool is_repeated = std::ranges::all_of(places, is_first);
   values = find_recipe(step)->emit(*this, step, is_repeated ? Places{places[0]} : places);
@@ -183,52 +126,53 @@ Results Emitter::broadcast_input(const StepOutline& step, size_t position, const
 
 Results Emitter::loop(const Fold& fold, int64_t length, const Places& places, Terms terms) {
   Results totals;
-  for (size_t lane = 0; lane < places.size(); ++lane)
-    totals.push_back(source.variable(fold.type, fold.identity));
-  const std::string counter = source.variable("u32", "0");
+  for (size_t lane = 0; lane < places.size(); ++lane) totals.push_back(source.variable(fold.identity));
+  const Expression counter = source.variable(integer(0));
 
   // A short loop is one that the compiler should unroll.
-  constexpr int64_t kMostSpelled = 16;
-  source.open(text("for (; {0} < {1}; ++{0})", counter,
-                   length <= kMostSpelled ? text("{}u", length) : source.number(length)));
+  source.open_loop(counter, length <= kLongestLoop ? integer(length) : source.number(length));
   const Results values = terms(places, std::vector<Index>(places.size(), indices.unknown(counter, length)));
-  for (size_t lane = 0; lane < places.size(); ++lane) {
-    source.add(text("{} = {};", totals[lane], fill(fold.pattern, {totals[lane], values[lane]})));
-  }
-  source.close();
+  for (size_t lane = 0; lane < places.size(); ++lane)
+    source.assign(totals[lane], fold.combine(totals[lane], values[lane]));
+  source.close_loop();
   return totals;
 }
 
 // Within a warp by its registers, and then through the block's memory.
-std::string Emitter::combine_lanes(const Fold& fold, std::string value) {
-  const int together = layout_.lanes_adjacent ? std::min(layout_.lanes, dialect_.warp_size) : 1;
+Expression Emitter::combine_lanes(const Fold& fold, Expression value) {
+  const Type type = fold.identity->type;
+  const int together = layout_.lanes_adjacent ? std::min(layout_.lanes, machine_.warp_size) : 1;
   for (int distance = together / 2; distance > 0; distance /= 2) {
-    const std::string other = source.let(fold.type, text("SHUFFLE({}, {})", value, distance));
-    value = source.let(fold.type, fill(fold.pattern, {value, other}));
+    const Expression other = source.let(Expression({Expression::kShuffle, type, distance, {}, {value}}));
+    value = source.let(fold.combine(value, other));
   }
   if (together == layout_.lanes) return value;
 
-  std::string total = source.variable(fold.type, fold.identity);
+  const auto part_at = [type, array = source.new_name(type)->number](const Expression& index) {
+    return Expression({Expression::kElement, type, array, {}, {index}});
+  };
+  source.add({Statement::kDeclareArray, {part_at(layout_.threads / together - 1)}});
+  source.assign(part_at(kThread / together), value, kThread % together == 0);
+  source.add({Statement::kBarrier});
+
   const int pitch = layout_.lanes_adjacent ? 1 : layout_.threads / layout_.lanes;
-  source.add(text("SHARED {} {}_parts[{}];", fold.type, total, layout_.threads / together));
-  source.add(text("if (THREAD % {0} == 0) {1}_parts[THREAD / {0}] = {2};", together, total, value));
-  source.add("BARRIER;");
-  source.open(text("for (u32 part = 0; part < {}; ++part)", layout_.lanes / together));
-  const std::string part = source.let(
-      fold.type, text("{}_parts[(THREAD - lane * {}) / {} + part * {}]", total, pitch, together, pitch));
-  source.add(text("{} = {};", total, fill(fold.pattern, {total, part})));
-  source.close();
+  Expression total = source.variable(fold.identity);
+  const Expression part = source.variable(integer(0));
+  source.open_loop(part, layout_.lanes / together);
+  source.assign(
+      total, fold.combine(total, source.let(part_at((kThread - lane_ * pitch) / together + part * pitch))));
+  source.close_loop();
   return total;
 }
 
 Results Emitter::reduce(const StepOutline& step, int serial, const Fold& fold, int64_t length,
                         const Places& rows, Terms terms) {
   const auto key = [&](const Index& row) {
-    return key_of(step.output_buffer, row, text("reduction {}", serial));
+    return text("{} reduction {}", key_of(step.output_buffer, row), serial);
   };
   Results totals;
   for (const Place& row : rows) {
-    if (const std::string* known = source.recall(key(row.index))) totals.push_back(*known);
+    if (const Expression* known = source.recall(key(row.index))) totals.push_back(*known);
   }
   if (totals.size() == rows.size()) return totals;
 
@@ -246,7 +190,7 @@ Results Emitter::reduce(const StepOutline& step, int serial, const Fold& fold, i
     return loop(fold, length, rows, terms);
 
   totals.clear();
-  for (size_t row = 0; row < rows.size(); ++row) totals.push_back(source.variable(fold.type, fold.identity));
+  for (size_t row = 0; row < rows.size(); ++row) totals.push_back(source.variable(fold.identity));
   for_columns([&](std::vector<Index> columns, const Guard& guard) {
     Places places;
     for (size_t lane = 0; lane < std::max(rows.size(), columns.size()); ++lane)
@@ -254,9 +198,8 @@ Results Emitter::reduce(const StepOutline& step, int serial, const Fold& fold, i
     columns.resize(places.size(), columns.front());
     const Results values = terms(places, columns);
     for (size_t lane = 0; lane < values.size(); ++lane) {
-      const std::string& total = totals[lane % rows.size()];
-      source.add(text("{}{} = {};", guard.empty() ? "" : text("if ({}) ", guard), total,
-                      fill(fold.pattern, {total, values[lane]})));
+      const Expression& total = totals[lane % rows.size()];
+      source.assign(total, fold.combine(total, values[lane]), guard);
     }
   });
   for (size_t row = 0; row < rows.size(); ++row) {
@@ -269,10 +212,10 @@ Results Emitter::reduce(const StepOutline& step, int serial, const Fold& fold, i
 
 void Emitter::for_columns(FunctionRef<void(const std::vector<Index>&, const Guard&)> visit) {
   const int64_t stretches = layout_.columns / layout_.column_width;
-  const auto visit_stretch = [&](const std::string& name, const Guard& guard) {
+  const auto visit_stretch = [&](const Expression& stretch, const Guard& guard) {
     std::vector<Index> columns;
     for (int lane = 0; lane < layout_.column_width; ++lane) {
-      columns.push_back(indices.unknown(name, stretches) * layout_.column_width + lane);
+      columns.push_back(indices.unknown(stretch, stretches) * layout_.column_width + lane);
       own_elements_.insert(own_rows_.front() * layout_.columns + columns.back());
     }
     visit(columns, guard);
@@ -280,38 +223,36 @@ void Emitter::for_columns(FunctionRef<void(const std::vector<Index>&, const Guar
 
   if (layout_.splits == 1 && stretches <= kMostUnrolled * layout_.lanes) {
     for (int64_t first = 0; first < stretches; first += layout_.lanes) {
-      const std::string name = source.let("u32", text("lane + {}u", first));
-      visit_stretch(name, first + layout_.lanes <= stretches
-                              ? ""
-                              : source.let("bool", text("{} < {}", name, source.number(stretches))));
+      const Expression stretch = source.let(lane_ + integer(first));
+      const bool is_whole = first + layout_.lanes <= stretches;
+      visit_stretch(stretch, is_whole ? Guard() : source.let(stretch < source.number(stretches)));
     }
     return;
   }
-  const std::string name = source.variable("u32", text("split * {}u + lane", layout_.lanes));
-  source.open(text("for (; {0} < {1}; {0} += {2})", name, source.number(stretches),
-                   source.number(layout_.splits * layout_.lanes)));
-  visit_stretch(name, {});
+  const Expression stretch = source.variable(split_ * layout_.lanes + lane_);
+  const Expression end = source.number(stretches);
+  source.open_loop(stretch, end, source.number(layout_.splits * layout_.lanes));
+  visit_stretch(stretch, {});
   flush();
-  source.close();
+  source.close_loop();
 }
 
 Places Emitter::begin() {
   const int teams = layout_.threads / layout_.lanes;
   const int64_t stretches = layout_.rows / layout_.row_width;
-  const std::string block = source.quotient("BLOCK", layout_.splits);
-  source.add(text("const u32 split = BLOCK - {} * {};", block, source.number(layout_.splits)));
-  source.add(text("const u32 lane = THREAD {};",
-                  layout_.lanes_adjacent ? text("% {}", layout_.lanes) : text("/ {}", teams)));
-  source.add(text("const u32 team = {} * {} + THREAD {};", block, teams,
-                  layout_.lanes_adjacent ? text("/ {}", layout_.lanes) : text("% {}", teams)));
-  source.add(text("const bool is_active = team < {};", source.argument(stretches)));
+  const Expression block = source.quotient(kBlock, layout_.splits);
+  split_ = source.let(kBlock - block * source.number(layout_.splits));
+  lane_ = source.let(layout_.lanes_adjacent ? kThread % layout_.lanes : kThread / teams);
+  const Expression team =
+      source.let(block * teams + (layout_.lanes_adjacent ? kThread / layout_.lanes : kThread % teams));
+  is_active_ = source.let(team < source.argument(stretches));
   // Every thread must reach a barrier, so a spare one repeats the first row, and stores nothing.
-  source.add(layout_.lanes == 1 ? "if (!is_active) return;" : "");
-  source.add("const u32 row = is_active ? team : 0;");
+  if (layout_.lanes == 1) source.add({.kind = Statement::kReturn, .guard = !is_active_});
+  const Expression row = source.let(select(is_active_, team, 0));
 
   Places places;
   for (int lane = 0; lane < layout_.row_width; ++lane) {
-    own_rows_.push_back(indices.unknown("row", stretches) * layout_.row_width + lane);
+    own_rows_.push_back(indices.unknown(row, stretches) * layout_.row_width + lane);
     if (layout_.columns == 1) own_elements_.insert(own_rows_.back());
     places.push_back({own_rows_.back()});
   }
@@ -319,17 +260,19 @@ Places Emitter::begin() {
 }
 
 Places Emitter::partial_places(Places rows) {
-  for (Place& row : rows) row.index = row.index + indices.unknown("split", layout_.splits) * layout_.rows;
+  for (Place& row : rows) row.index = row.index + indices.unknown(split_, layout_.splits) * layout_.rows;
   return rows;
 }
 
-void Emitter::complain(const StepOutline& step, const Guard& condition, Grievance kind,
-                       const std::string& index, int64_t extent) {
+void Emitter::report(const StepOutline& step, const Guard& condition, DataError error,
+                     const Expression& index, int64_t extent) {
   const std::string name = doppio::describe(*step.node) + '\0';
   if (names_.find(name) == std::string::npos) names_ += name;
-  const std::string offset = source.argument(static_cast<int64_t>(names_.find(name)));
-  source.add(text("if ({}) COMPLAIN({}, {}, {}, {});", both("is_active", condition), static_cast<int>(kind),
-                  index, source.number(extent), offset));
+  source.add({Statement::kReport,
+              {},
+              {static_cast<int>(error), index.as(Type::kLong), source.number(extent).as(Type::kLong),
+               source.argument(static_cast<int64_t>(names_.find(name)))},
+              both(is_active_, condition)});
 }
 
 }  // namespace doppio::generator

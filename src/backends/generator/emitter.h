@@ -1,4 +1,4 @@
-// Writes the code for elements of a group's values, on demand: an element of a step's output asks for
+// Builds the code for elements of a group's values, on demand: an element of a step's output asks for
 // elements of its inputs, until it reaches memory.
 #pragma once
 
@@ -14,7 +14,7 @@ namespace doppio::generator {
 using Places = std::vector<Place>;
 
 // An expression for each place.
-using Results = std::vector<std::string>;
+using Results = std::vector<Expression>;
 
 // How a kernel's threads share its work. Without a reduction, every element is a row.
 struct Layout {
@@ -28,23 +28,11 @@ struct Layout {
   int64_t splits = 1;  // Blocks that share a row. Then a second kernel combines their results.
 };
 
-// An associative way to combine numbers. The pattern has {0} and {1} for the operands.
+// An associative way to combine numbers of the identity's type.
 struct Fold {
-  std::string type;
-  std::string identity;
-  std::string pattern;
+  Expression identity;
+  Expression (*combine)(const Expression&, const Expression&);
 };
-
-// "float", "int" or "i64". Narrower types are computed in these.
-const char* register_type(DType dtype);
-
-// Null if no generated kernel takes it.
-const char* storage_type(DType dtype);
-
-std::string literal(double value, DType dtype);
-
-// Replaces {0}, {1} and so on.
-std::string fill(std::string pattern, const std::vector<std::string>& operands);
 
 class Emitter {
  public:
@@ -52,9 +40,9 @@ class Emitter {
   using Terms = FunctionRef<Results(const Places& rows, const std::vector<Index>& columns)>;
 
   // `members` are the steps that are computed, and `tensors` the buffers that are read from memory.
-  Emitter(const Dialect& dialect, const Layout& layout, std::map<BufferId, const StepOutline*> members,
+  Emitter(const Machine& machine, const Layout& layout, std::map<BufferId, const StepOutline*> members,
           std::map<BufferId, size_t> tensors)
-      : dialect_(dialect), layout_(layout), members_(std::move(members)), tensors_(std::move(tensors)) {}
+      : machine_(machine), layout_(layout), members_(std::move(members)), tensors_(std::move(tensors)) {}
 
   Results output(const StepOutline& step, const Places& places);
   Results input(const StepOutline& step, size_t position, const Places& places);
@@ -71,13 +59,17 @@ class Emitter {
                  Terms terms);
 
   // Reports bad data where `condition` holds.
-  void complain(const StepOutline& step, const Guard& condition, Grievance kind,
-                const std::string& index = "0", int64_t extent = 0);
+  void report(const StepOutline& step, const Guard& condition, DataError error, const Expression& index = 0,
+              int64_t extent = 0);
 
   // ---- For the kernel's frame ----
 
   // Declares the thread's rows, and gives the places of their results.
   Places begin();
+
+  // A spare thread must not store. Of those that share a row, one stores its result.
+  const Guard& is_active() const { return is_active_; }
+  Guard is_first_lane() const { return is_active_ && lane_ == 0; }
 
   // Calls `visit` with each of the thread's stretches of columns.
   void for_columns(FunctionRef<void(const std::vector<Index>& columns, const Guard&)> visit);
@@ -99,7 +91,6 @@ class Emitter {
   bool is_read_in_place(size_t tensor) const { return !read_elsewhere_.contains(tensor); }
 
   const std::string& names() const { return names_; }
-  const std::set<std::string>& declarations() const { return declarations_; }
 
   Source source;
   Indices indices{source};
@@ -107,18 +98,20 @@ class Emitter {
  private:
   Results load(size_t tensor, DType dtype, const Places& places);
   bool are_neighbors(const Places& places) const;
-  std::string pack_type(DType dtype, size_t count);
-  std::string combine_lanes(const Fold& fold, std::string value);
+  Results load_neighbors(size_t tensor, DType dtype, const Place& first, size_t count);
+  Expression combine_lanes(const Fold& fold, Expression value);
 
-  const Dialect& dialect_;
+  const Machine& machine_;
   Layout layout_;
   std::map<BufferId, const StepOutline*> members_;
   std::map<BufferId, size_t> tensors_;
   std::vector<Index> own_rows_;
   std::set<Index> own_elements_;
   std::set<size_t> read_elsewhere_;
-  std::set<std::string> declarations_;
-  std::vector<std::string> stores_;
+  Expression split_;
+  Expression lane_;
+  Guard is_active_;
+  std::vector<Statement> stores_;
   std::string names_;
   std::optional<std::pair<size_t, int64_t>> partials_;
   Results reduced_;

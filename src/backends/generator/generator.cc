@@ -1,4 +1,4 @@
-// Lays a group's work out over threads, and writes the kernel around its steps' code.
+// Lays a group's work out over threads, and builds the kernel around its steps' code.
 #include "backends/generator/generator.h"
 
 #include <bit>
@@ -8,22 +8,6 @@
 
 namespace doppio::generator {
 namespace {
-
-constexpr const char* kTypes = R"(
-typedef signed char i8;
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned u32;
-)";
-
-constexpr const char* kFunctions = R"(
-FUNCTION u32 divide(u32 x, u32 multiplier, u32 shift) { return (multiply_high(x, multiplier) + x) >> shift; }
-FUNCTION float from_bf16(u16 x) { return from_bits((u32)x << 16); }
-FUNCTION u16 to_bf16(float x) { return x != x ? 0x7fc0 : (to_bits(x) + 0x7fff + (to_bits(x) >> 16 & 1)) >> 16; }
-FUNCTION float unit_clip(float x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
-FUNCTION float sigmoid(float x) { return 1 / (1 + exp(-x)); }
-FUNCTION float softplus(float x) { return (x < 0 ? 0 : x) + log1p(exp(-fabs(x))); }
-)";
 
 constexpr int kUsualThreads = 128;
 
@@ -40,10 +24,14 @@ int power_of_two_for(int64_t count, int most) {
 
 class Writer {
  public:
-  Writer(std::span<const StepOutline> steps, const Group& group, const Dialect& dialect)
-      : steps_(steps), group_(group), dialect_(dialect), root_(steps[group.members.front()]) {
+  Writer(std::span<const StepOutline> steps, const Group& group, const Machine& machine)
+      : steps_(steps), group_(group), machine_(machine), root_(steps[group.members.front()]) {
     for (const size_t member : group.members) members_[steps[member].output_buffer] = &steps[member];
     for (const size_t member : group.members) {
+      const auto extent = find_recipe(steps[member])->extent;
+      const bool loops = extent != nullptr && find_recipe(steps[member])->role != Role::kRows;
+      fusion_.terms +=
+          static_cast<double>(steps[member].output.size() * (loops ? extent(steps[member]).length : 1));
       for (size_t position = 0; position < steps[member].inputs.size(); ++position) {
         const BufferId buffer = steps[member].input_buffers[position];
         if (!is_read(steps[member], position) || members_.contains(buffer)) continue;
@@ -87,8 +75,8 @@ class Writer {
   Layout plain_layout(int64_t count) const {
     int width = width_for(count);
     // A small tensor is done sooner by more threads.
-    while (width > 2 && count / width < dialect_.busy_threads / 16) width /= 2;
-    return {.rows = count, .row_width = width, .threads = std::min(kUsualThreads, dialect_.most_threads)};
+    while (width > 2 && count / width < machine_.busy_threads / 16) width /= 2;
+    return {.rows = count, .row_width = width, .threads = std::min(kUsualThreads, machine_.most_threads)};
   }
 
   Layout shared_layout() const {
@@ -99,17 +87,17 @@ class Writer {
       layout.column_width = width_for(layout.columns);
       const int64_t stretches = layout.columns / layout.column_width;
       const int64_t wanted = std::max(ceil_div(stretches, kStretchesInRegisters),
-                                      std::min(stretches, dialect_.busy_threads / layout.rows));
+                                      std::min(stretches, machine_.busy_threads / layout.rows));
       layout.lanes =
-          power_of_two_for(wanted, std::min(dialect_.most_threads, kMostParts * dialect_.warp_size));
-      layout.threads = std::max(layout.lanes, std::min(kUsualThreads, dialect_.most_threads));
+          power_of_two_for(wanted, std::min(machine_.most_threads, kMostParts * machine_.warp_size));
+      layout.threads = std::max(layout.lanes, std::min(kUsualThreads, machine_.most_threads));
     } else {
       constexpr int kMostTeams = 32;
       layout.row_width = width_for(group_.extent.stride);
       const int teams = power_of_two_for(layout.rows / layout.row_width, kMostTeams);
       layout.lanes =
           power_of_two_for(layout.columns / kLeastSplitTerms,
-                           std::min({kMostParts, 2 * kUsualThreads / teams, dialect_.most_threads / teams}));
+                           std::min({kMostParts, 2 * kUsualThreads / teams, machine_.most_threads / teams}));
       layout.threads = teams * layout.lanes;
     }
 
@@ -118,7 +106,7 @@ class Writer {
         first.node->op().starts_with("Reduce") && is_floating(first.output.dtype)) {
       const int64_t busy = layout.rows / layout.row_width * layout.lanes;
       const int64_t terms = layout.columns / layout.column_width / layout.lanes;
-      layout.splits = std::clamp<int64_t>(std::min(dialect_.busy_threads / busy, terms / kLeastSplitTerms), 1,
+      layout.splits = std::clamp<int64_t>(std::min(machine_.busy_threads / busy, terms / kLeastSplitTerms), 1,
                                           kMostSplits);
     }
     return layout;
@@ -142,16 +130,16 @@ class Writer {
   }
 
   void write_partial(const Layout& layout) {
-    Emitter emitter(dialect_, layout, members_, tensors_);
+    Emitter emitter(machine_, layout, members_, tensors_);
     const Places rows = emitter.begin();
     share_loops(emitter, rows);
     emitter.store(scratch_tensor(), DType::kFloat32,
-                  guarded(emitter.partial_places(rows), "is_active && lane == 0"), emitter.reduced());
+                  guarded(emitter.partial_places(rows), emitter.is_first_lane()), emitter.reduced());
     finish(emitter, layout);
   }
 
   void write_whole(const Layout& layout, int64_t splits = 1) {
-    Emitter emitter(dialect_, layout, members_, tensors_);
+    Emitter emitter(machine_, layout, members_, tensors_);
     const Places rows = emitter.begin();
     if (splits > 1) {
       emitter.gather_partials(scratch_tensor(), splits);
@@ -162,14 +150,16 @@ class Writer {
     const DType dtype = root_.output.dtype;
     const bool stores_rows = root_.output.size() == layout.rows;
     if (stores_rows) {
-      emitter.store(output_tensor(), dtype, guarded(rows, layout.lanes > 1 ? "is_active && lane == 0" : ""),
+      emitter.store(output_tensor(), dtype,
+                    guarded(rows, layout.lanes > 1 ? emitter.is_first_lane() : Guard()),
                     emitter.output(root_, rows));
     } else {
       emitter.for_columns([&](const std::vector<Index>& columns, const Guard& guard) {
         Places places;
         for (const Index& column : columns)
           places.push_back({rows.front().index * layout.columns + column, guard});
-        emitter.store(output_tensor(), dtype, guarded(places, "is_active"), emitter.output(root_, places));
+        emitter.store(output_tensor(), dtype, guarded(places, emitter.is_active()),
+                      emitter.output(root_, places));
       });
     }
     for (size_t tensor = 0; tensor < tensors_.size() && (group_.shared.empty() || !stores_rows); ++tensor) {
@@ -180,24 +170,16 @@ class Writer {
 
   void finish(Emitter& emitter, const Layout& layout) {
     emitter.flush();
-    const std::vector<uint32_t>& numbers = emitter.source.arguments();
-    const size_t tensor_count = scratch_tensor() + 1;
-    std::string source = text(
-        "{}{}{}typedef struct {{ Address tensors[{}], complaint, names; u32 numbers[{}]; }} Arguments;\n",
-        kTypes, dialect_.prelude, kFunctions, tensor_count, round_up(std::ssize(numbers), 2));
-    for (const std::string& declaration : emitter.declarations()) source += declaration + '\n';
-    source += text("{} {{\n{}\n{}}}\n", dialect_.declare(tensor_count, layout.threads), dialect_.prologue,
-                   emitter.source.body());
-
     const int64_t teams = layout.threads / layout.lanes;
-    fusion_.programs.push_back(
-        {source, numbers, ceil_div(layout.rows / layout.row_width, teams) * layout.splits, layout.threads});
+    fusion_.programs.push_back({emitter.source.body(), scratch_tensor() + 1, emitter.source.arguments(),
+                                ceil_div(layout.rows / layout.row_width, teams) * layout.splits,
+                                layout.threads});
     if (fusion_.names.empty()) fusion_.names = emitter.names();
   }
 
   std::span<const StepOutline> steps_;
   const Group& group_;
-  const Dialect& dialect_;
+  const Machine& machine_;
   const StepOutline& root_;
   std::map<BufferId, const StepOutline*> members_;
   std::map<BufferId, size_t> tensors_;
@@ -206,7 +188,17 @@ class Writer {
 
 }  // namespace
 
-std::vector<Fusion> fuse(std::span<const StepOutline> steps, const Dialect& dialect, int64_t least_alone) {
+void Report::raise() const {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel only handed it back.
+  const auto* name = reinterpret_cast<const char*>(static_cast<uintptr_t>(node));
+  if (error == DataError::kDivisionByZero) reject("{}: integer division by zero", name);
+  if (error == DataError::kBadLength)
+    reject("{}: a sequence has length {}, but there are {} steps", name, index, extent);
+  if (error != DataError::kNone)
+    reject("{}: index {} is out of range for an axis of {}", name, index, extent);
+}
+
+std::vector<Fusion> fuse(std::span<const StepOutline> steps, const Machine& machine, int64_t least_alone) {
   std::vector<Fusion> fusions;
   std::vector<bool> is_stored(steps.size());
   for (const Group& group : find_groups(steps)) {
@@ -214,7 +206,7 @@ std::vector<Fusion> fuse(std::span<const StepOutline> steps, const Dialect& dial
     is_stored[group.members.front()] = true;
     const bool is_small = std::max(root.output.size(), root.inputs[0].size()) < least_alone;
     if (group.members.size() > 1 || !root.has_kernel || !is_small)
-      fusions.push_back(Writer(steps, group, dialect).write());
+      fusions.push_back(Writer(steps, group, machine).write());
   }
   for (size_t index = 0; index < steps.size(); ++index) {
     if (steps[index].node != nullptr && !is_stored[index]) fusions.push_back({{index}, {}, {}});

@@ -39,11 +39,6 @@ Index operator*(Index left, int64_t factor) {
   return left;
 }
 
-Guard both(const Guard& left, const Guard& right) {
-  if (left.empty() || left == right) return right;
-  return right.empty() ? left : left + " && " + right;
-}
-
 Index Indices::add(const Unknown& unknown) {
   if (unknown.range <= 1) return {};
   const auto [entry, is_new] = numbers_.try_emplace(unknown, unknowns_.size());
@@ -53,7 +48,10 @@ Index Indices::add(const Unknown& unknown) {
   return index;
 }
 
-Index Indices::unknown(const std::string& name, int64_t range) { return add({range, name}); }
+Index Indices::unknown(const Expression& variable, int64_t range) {
+  variables_[variable.key()] = variable;
+  return add({range, variable.key()});
+}
 
 std::pair<int64_t, int64_t> Indices::bounds(const Index& index) const {
   std::pair<int64_t, int64_t> result = {index.constant, index.constant};
@@ -160,35 +158,34 @@ Place Indices::within(const Index& index, int64_t size) {
 
   // Neighbours then share one test, and stay neighbours.
   const Factored parts(index, size);
-  const std::string name = spell(parts.scaled);
-  return {unknown(name, size / parts.factor) * parts.factor + parts.rest,
-          source_.let("bool", text("{} < {}", name, source_.number(size / parts.factor)))};
+  const Expression scaled = spell(parts.scaled);
+  return {unknown(scaled, size / parts.factor) * parts.factor + parts.rest,
+          source_.let(scaled < source_.number(size / parts.factor))};
 }
 
-std::string Indices::spell(const Unknown& unknown) {
-  if (!unknown.name.empty()) return unknown.name;
-  std::string digits = source_.quotient(spell(unknown.source), unknown.divisor);
+Expression Indices::spell(const Unknown& unknown) {
+  if (!unknown.name.empty()) return variables_.at(unknown.name);
+  Expression digits = source_.quotient(spell(unknown.source), unknown.divisor);
   if (unknown.modulus == 0) return digits;
-  const std::string higher = source_.quotient(digits, unknown.modulus);
-  return source_.let("u32", text("{} - {} * {}", digits, higher, source_.number(unknown.modulus)));
+  const Expression higher = source_.quotient(digits, unknown.modulus);
+  return source_.let(digits - higher * source_.number(unknown.modulus));
 }
 
-std::string Indices::spell(const Index& index) {
-  std::string sum;
+Expression Indices::spell(const Index& index) {
+  Expression sum;
   for (const auto& [unknown, coefficient] : index.terms) {
-    sum += (sum.empty() ? "" : " + ") + spell(Unknown(unknowns_[unknown]));
-    if (coefficient != 1) sum += " * " + source_.number(coefficient);
+    Expression term = spell(Unknown(unknowns_[unknown]));
+    if (coefficient != 1) term = term * source_.number(coefficient);
+    sum = sum.empty() ? term : sum + term;
   }
   if (sum.empty()) return source_.number(index.constant);
-  if (sum.find(' ') != std::string::npos) sum = source_.let("u32", sum);
-  if (index.constant == 0) return sum;
+  if (!sum->operands.empty()) sum = source_.let(sum);
 
   // Neighbours differ in their last bits, which should not take an argument each.
   constexpr int64_t kLowBits = 7;
   const int64_t low = index.constant & kLowBits;
-  if (index.constant != low)
-    sum = source_.let("u32", text("{} + {}", sum, source_.number(index.constant - low)));
-  return low == 0 ? sum : source_.let("u32", text("{} + {}u", sum, low));
+  if (index.constant != low) sum = source_.let(sum + source_.number(index.constant - low));
+  return low == 0 ? sum : source_.let(sum + integer(low));
 }
 
 }  // namespace doppio::generator

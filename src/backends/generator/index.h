@@ -22,11 +22,6 @@ struct Index {
 Index operator+(Index left, const Index& right);
 Index operator*(Index left, int64_t factor);
 
-// A condition, or empty for "always".
-using Guard = std::string;
-
-Guard both(const Guard& left, const Guard& right);
-
 // An element that is wanted where its guard holds. Elsewhere the index may be anything, and must not be read.
 struct Place {
   Index index;
@@ -38,7 +33,7 @@ class Indices {
   explicit Indices(Source& source) : source_(source) {}
 
   // An unsigned variable of the kernel, which is below `range`.
-  Index unknown(const std::string& name, int64_t range);
+  Index unknown(const Expression& variable, int64_t range);
 
   struct Division {
     Index quotient;
@@ -55,7 +50,7 @@ class Indices {
   Place within(const Index& index, int64_t size);
 
   // As an unsigned expression.
-  std::string spell(const Index& index);
+  Expression spell(const Index& index);
 
  private:
   // A variable, or else (source / divisor) % modulus, where a modulus of zero is none.
@@ -64,7 +59,7 @@ class Indices {
     friend auto operator<=>(const Unknown&, const Unknown&) = default;
 
     int64_t range;
-    std::string name = {};
+    std::string name = {};  // The key of a variable.
     Index source = {};
     int64_t divisor = 1;
     int64_t modulus = 0;
@@ -74,11 +69,12 @@ class Indices {
   Division split(int unknown, int64_t divisor);
   Division divide_opaquely(const Index& index, int64_t divisor);
   std::pair<int64_t, int64_t> bounds(const Index& index) const;
-  std::string spell(const Unknown& unknown);
+  Expression spell(const Unknown& unknown);
 
   Source& source_;
   std::vector<Unknown> unknowns_;
   std::map<Unknown, int> numbers_;
+  std::map<std::string, Expression> variables_;
 };
 
 }  // namespace doppio::generator

@@ -50,22 +50,10 @@ Results emit_slice(Emitter& emitter, const StepOutline& step, const Places& plac
   return read_strided(emitter, step, places, step.output.shape, strides, first);
 }
 
-// `chosen` where a place's own test passes, and `otherwise` elsewhere.
-Results select(Emitter& emitter, const StepOutline& step, const std::vector<Guard>& tests,
-               const Results& chosen, const Results& otherwise) {
-  Results results = chosen;
-  for (size_t lane = 0; lane < tests.size(); ++lane) {
-    if (tests[lane].empty()) continue;
-    results[lane] = emitter.source.let(register_type(step.output.dtype),
-                                       text("{} ? {} : {}", tests[lane], chosen[lane], otherwise[lane]));
-  }
-  return results;
-}
-
 Results emit_concat(Emitter& emitter, const StepOutline& step, const Places& places) {
   const int axis = normalize_axis(step.node->attributes.integer("axis"), step.output.rank());
   const int64_t outer = element_count(step.output.shape, 0, axis);
-  Results results(places.size(), "0");
+  Results results(places.size(), literal(0, step.output.dtype));
   int64_t first = 0;
   for (size_t position = 0; position < step.inputs.size(); ++position) {
     const int64_t length = step.inputs[position].size() / outer;
@@ -79,7 +67,7 @@ Results emit_concat(Emitter& emitter, const StepOutline& step, const Places& pla
       sources.push_back({parts[0] * length + inside.index, both(place.guard, inside.guard)});
       tests.push_back(inside.guard);
     }
-    results = select(emitter, step, tests, emitter.input(step, position, sources), results);
+    results = masked(emitter, tests, emitter.input(step, position, sources), results);
     first += length;
   }
   return results;
@@ -111,10 +99,14 @@ bool accepts_pad(const StepOutline& step) {
   return is_uniform(step);
 }
 
+// The position that stands for one which may be outside [0, size).
+Expression folded(int mode, const Expression& at, const Expression& size) {
+  if (mode == kReflect) return select(at < 0, -at, select(at < size, at, 2 * size - 2 - at));
+  if (mode == kEdge) return select(at < 0, 0, select(at < size, at, size - 1));
+  return select(at < 0, at + size, select(at < size, at, at - size));
+}
+
 Results emit_pad(Emitter& emitter, const StepOutline& step, const Places& places) {
-  constexpr const char* kFoldings[] = {nullptr, "{0} < 0 ? -{0} : {0} < {1} ? {0} : 2 * {1} - 2 - {0}",
-                                       "{0} < 0 ? 0 : {0} < {1} ? {0} : {1} - 1",
-                                       "{0} < 0 ? {0} + {1} : {0} < {1} ? {0} : {0} - {1}"};
   const Shape& shape = step.inputs[0].shape;
   const Integers strides = strides_of(shape);
   const Integers pads = pads_of(step);
@@ -127,19 +119,19 @@ Results emit_pad(Emitter& emitter, const StepOutline& step, const Places& places
       const Index shifted = position[axis] + -pads[axis];
       Place inside = emitter.indices.within(shifted, shape[axis]);
       if (!inside.guard.empty() && pad_mode(step) != kConstant) {
-        const std::string folded =
-            fill(kFoldings[pad_mode(step)],
-                 {"(int)" + emitter.indices.spell(shifted), "(int)" + emitter.source.number(shape[axis])});
-        inside = {emitter.indices.unknown(emitter.source.let("u32", folded), shape[axis])};
+        const Expression at = emitter.indices.spell(shifted).as(Type::kInt);
+        const Expression inner =
+            folded(pad_mode(step), at, emitter.source.number(shape[axis]).as(Type::kInt));
+        inside = {emitter.indices.unknown(emitter.source.let(inner.as(Type::kUnsigned)), shape[axis])};
       }
       source = {source.index + inside.index * strides[axis], both(source.guard, inside.guard)};
     }
     tests.push_back(source.guard);
     sources.push_back({source.index, both(place.guard, source.guard)});
   }
-  const Results filler =
-      has_input(step, 2) ? emitter.input(step, 2, Places(places.size())) : Results(places.size(), "0");
-  return select(emitter, step, tests, emitter.input(step, 0, sources), filler);
+  const Results filler = has_input(step, 2) ? emitter.input(step, 2, Places(places.size()))
+                                            : Results(places.size(), literal(0, step.output.dtype));
+  return masked(emitter, tests, emitter.input(step, 0, sources), filler);
 }
 
 bool has_indices(const StepOutline& step) {
@@ -151,17 +143,17 @@ void follow_indices(Emitter& emitter, const StepOutline& step, const Places& loo
                     Places& targets) {
   const Shape& shape = step.inputs[0].shape;
   const Results given = emitter.input(step, 1, lookups);
-  const std::string extent = "(i64)" + emitter.source.number(shape[axis]);
+  const Expression extent = emitter.source.number(shape[axis]).as(Type::kLong);
   for (size_t lane = 0; lane < targets.size(); ++lane) {
-    const std::string position =
-        emitter.source.let("i64", fill("{0} < 0 ? {0} + {1} : {0}", {given[lane], extent}));
-    const Guard is_valid = emitter.source.let("bool", fill("{0} >= 0 && {0} < {1}", {position, extent}));
-    if (lane == 0 || given[lane] != given[0]) {
-      emitter.complain(step, both(lookups[lane].guard, "!" + is_valid), kIndexOutOfRange, given[lane],
-                       shape[axis]);
-    }
+    const Expression position =
+        emitter.source.let(select(given[lane] < 0, given[lane] + extent, given[lane]));
+    const Guard is_valid = emitter.source.let(position >= 0 && position < extent);
+    if (lane == 0 || !given[lane].is(given[0]))
+      emitter.report(step, both(lookups[lane].guard, !is_valid), DataError::kIndexOutOfRange, given[lane],
+                     shape[axis]);
     const Index moved =
-        emitter.indices.unknown(emitter.source.let("u32", position), shape[axis]) * strides_of(shape)[axis];
+        emitter.indices.unknown(emitter.source.let(position.as(Type::kUnsigned)), shape[axis]) *
+        strides_of(shape)[axis];
     targets[lane] = {targets[lane].index + moved, both(targets[lane].guard, is_valid)};
   }
 }
@@ -258,8 +250,8 @@ Results emit_range(Emitter& emitter, const StepOutline& step, const Places& plac
   };
   Results positions;
   for (const Place& place : places) positions.push_back(emitter.indices.spell(place.index));
-  return apply(emitter, register_type(dtype), text("{} + (i64){{0}} * {}", number(0), number(2)),
-               {positions});
+  return apply(emitter, {positions},
+               [&](Operands x) { return number(0) + x[0].as(register_type(dtype)) * number(2); });
 }
 
 constexpr Recipe kMovementRecipes[] = {

@@ -32,28 +32,37 @@ bool is_uniform(const StepOutline& step) {
 
 bool is_uniform_float(const StepOutline& step) { return is_floating(step.output.dtype) && is_uniform(step); }
 
-Results apply(Emitter& emitter, const char* type, const std::string& pattern,
-              const std::vector<Results>& operands) {
+Results apply(Emitter& emitter, const std::vector<Results>& operands,
+              FunctionRef<Expression(Operands)> formula) {
   Results results;
   for (size_t lane = 0; lane < operands.front().size(); ++lane) {
-    std::vector<std::string> own;
+    std::vector<Expression> own;
     own.reserve(operands.size());
     for (const Results& operand : operands) own.push_back(operand[lane]);
-    results.push_back(emitter.source.let(type, fill(pattern, own)));
+    results.push_back(emitter.source.let(formula(own)));
   }
   return results;
 }
 
-Fold sum_of(DType dtype) { return {register_type(dtype), "0", "{0} + {1}"}; }
+Results masked(Emitter& emitter, const std::vector<Guard>& tests, Results chosen, const Results& otherwise) {
+  for (size_t lane = 0; lane < tests.size(); ++lane) {
+    if (!tests[lane].empty())
+      chosen[lane] = emitter.source.let(select(tests[lane], chosen[lane], otherwise[lane]));
+  }
+  return chosen;
+}
 
-// Unlike fmax() and fmin(), it keeps a NaN.
+Results multiply(Emitter& emitter, const Results& left, const Results& right) {
+  return apply(emitter, {left, right}, [](Operands x) { return x[0] * x[1]; });
+}
+
+Fold sum_of(DType dtype) { return {literal(0, dtype), operator+ }; }
+
 Fold extremum_of(DType dtype, bool is_largest) {
-  const std::string type = register_type(dtype);
-  std::string identity = literal(is_largest ? -HUGE_VAL : HUGE_VAL, DType::kFloat32);
-  if (!is_floating(dtype))
-    identity = text("({})({}((u64)1 << {}))", type, is_largest ? "" : "~", type == "i64" ? 63 : 31);
-  return {type, identity,
-          is_largest ? "{0} > {1} || {0} != {0} ? {0} : {1}" : "{0} < {1} || {0} != {0} ? {0} : {1}"};
+  const int64_t most = dtype == DType::kInt64 ? INT64_MAX : INT32_MAX;
+  return {is_floating(dtype) ? Expression(is_largest ? -HUGE_VALF : HUGE_VALF)
+                             : integer(is_largest ? ~most : most, register_type(dtype)),
+          is_largest ? larger : smaller};
 }
 
 bool can_generate(const Binding& binding, unsigned& captured) {
@@ -63,7 +72,7 @@ bool can_generate(const Binding& binding, unsigned& captured) {
                             .output = binding.output()};
   const Recipe* recipe = find_recipe(step);
   const auto fits = [](const Operand& operand) {
-    return storage_type(operand.dtype) != nullptr && operand.size() <= kMostElements;
+    return is_storable(operand.dtype) && operand.size() <= kMostElements;
   };
   if (recipe == nullptr || binding.outputs().size() != 1 || !fits(step.output) ||
       step.inputs.size() > kMostTensors / 2)

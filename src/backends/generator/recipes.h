@@ -1,4 +1,4 @@
-// How each operator's elements are written as code.
+// How each operator's elements are computed.
 #pragma once
 
 #include "backends/generator/emitter.h"
@@ -61,9 +61,17 @@ inline Tensor constant_input(const StepOutline& step, size_t position) {
 bool is_uniform(const StepOutline& step);
 bool is_uniform_float(const StepOutline& step);
 
-// A constant for each lane: `pattern` with that lane of each operand.
-Results apply(Emitter& emitter, const char* type, const std::string& pattern,
-              const std::vector<Results>& operands);
+// One lane of each operand.
+using Operands = const std::vector<Expression>&;
+
+// A variable for each lane, which holds the formula's result.
+Results apply(Emitter& emitter, const std::vector<Results>& operands,
+              FunctionRef<Expression(Operands)> formula);
+
+// `chosen` where a lane's own test passes, and `otherwise` elsewhere.
+Results masked(Emitter& emitter, const std::vector<Guard>& tests, Results chosen, const Results& otherwise);
+
+Results multiply(Emitter& emitter, const Results& left, const Results& right);
 
 Fold sum_of(DType dtype);
 Fold extremum_of(DType dtype, bool is_largest);

@@ -71,26 +71,28 @@ Parting parting_of(const StepOutline& step) {
 
 Extent extent_of(const StepOutline& step) { return parting_of(step).extent(); }
 
-// Combines `pattern` over each row, where {0} is the input's element, {1} its column, and the rest `earlier`.
+Expression element(Operands x) { return x[0]; }
+
+// Combines a term over each row. Its operands are the input's element, that one's column, and `earlier`.
 Results reduce(Emitter& emitter, const StepOutline& step, int serial, const Fold& fold, const Places& rows,
-               const std::string& pattern, const std::vector<Results>& earlier = {}) {
+               const std::function<Expression(Operands)>& term = element,
+               const std::vector<Results>& earlier = {}) {
   const Parting parting = parting_of(step);
-  return emitter.reduce(step, serial, fold, parting.extent().length, rows,
-                        [&](const Places& places, const std::vector<Index>& columns) {
-                          std::vector<Results> operands = {
-                              emitter.input(step, 0, parting.locate(emitter, places, columns)), {}};
-                          for (const Index& column : columns)
-                            operands[1].push_back(emitter.indices.spell(column));
-                          for (Results values : earlier) {
-                            values.resize(places.size(), values.front());
-                            operands.push_back(std::move(values));
-                          }
-                          return apply(emitter, fold.type.c_str(), pattern, operands);
-                        });
+  const auto terms = [&](const Places& places, const std::vector<Index>& columns) {
+    std::vector<Results> operands = {emitter.input(step, 0, parting.locate(emitter, places, columns)), {}};
+    for (const Index& column : columns) operands[1].push_back(emitter.indices.spell(column));
+    for (Results values : earlier) {
+      values.resize(places.size(), values.front());
+      operands.push_back(std::move(values));
+    }
+    return apply(emitter, operands, [&](Operands x) { return term(x).as(fold.identity->type); });
+  };
+  return emitter.reduce(step, serial, fold, parting.extent().length, rows, terms);
 }
 
-std::string length_of(Emitter& emitter, const StepOutline& step) {
-  return emitter.source.number(extent_of(step).length);
+Results averaged(Emitter& emitter, const StepOutline& step, const Results& sums) {
+  return apply(emitter, {sums},
+               [&](Operands x) { return x[0] / emitter.source.number(extent_of(step).length); });
 }
 
 bool accepts_reduction(const StepOutline& step) {
@@ -102,35 +104,35 @@ Results emit_reduction(Emitter& emitter, const StepOutline& step, const Places& 
   const Node& node = *step.node;
   const DType dtype = step.output.dtype;
   Fold fold = sum_of(is_floating(dtype) ? dtype : DType::kInt64);
-  if (node.is("ReduceProd")) fold = {fold.type, "1", "{0} * {1}"};
+  if (node.is("ReduceProd")) fold = {Expression(1).as(fold.identity->type), operator* };
   if (node.is("ReduceMax") || node.is("ReduceMin")) fold = extremum_of(dtype, node.is("ReduceMax"));
 
-  std::string finish =
-      node.is("ReduceMean") ? text("{{0}} / ({}){}", fold.type, length_of(emitter, step)) : "{0}";
-  if (is_integer(dtype)) finish = text("({})({})", storage_type(dtype), finish);
-  return apply(emitter, register_type(dtype), finish, {reduce(emitter, step, 0, fold, places, "{0}")});
+  Results totals = reduce(emitter, step, 0, fold, places);
+  if (node.is("ReduceMean")) totals = averaged(emitter, step, totals);
+  return is_integer(dtype) ? apply(emitter, {totals}, [&](Operands x) { return wrap(x[0], dtype); }) : totals;
 }
 
 Results emit_arg_extremum(Emitter& emitter, const StepOutline& step, const Places& places) {
   const Results best =
-      reduce(emitter, step, 0, extremum_of(step.inputs[0].dtype, step.node->is("ArgMax")), places, "{0}");
-  const bool takes_last = step.node->attributes.flag("select_last_index");
-  const Fold fold = extremum_of(DType::kInt32, takes_last);
-  const std::string pattern = "{0} == {2} || {0} != {0} ? (int){1} : " + fold.identity;
-  return apply(emitter, "i64", "{0}", {reduce(emitter, step, 1, fold, places, pattern, {best})});
+      reduce(emitter, step, 0, extremum_of(step.inputs[0].dtype, step.node->is("ArgMax")), places);
+  const Fold fold = extremum_of(DType::kInt32, step.node->attributes.flag("select_last_index"));
+  const auto column = [&](Operands x) {
+    return select(x[0] == x[2] || is_nan(x[0]), x[1].as(Type::kInt), fold.identity);
+  };
+  return apply(emitter, {reduce(emitter, step, 1, fold, places, column, {best})},
+               [](Operands x) { return x[0].as(Type::kLong); });
 }
 
 // The variance is taken about the mean: E[x^2] - E[x]^2 cancels badly when the mean is large.
 std::vector<Results> norm_statistics(Emitter& emitter, const StepOutline& step, const Places& rows) {
   const Fold sum = sum_of(DType::kFloat32);
-  const std::string average = "{0} / " + length_of(emitter, step);
-  Results mean(rows.size(), "0");
+  Results mean(rows.size(), 0.0F);
   if (step.node->is("LayerNormalization"))
-    mean = apply(emitter, "float", average, {reduce(emitter, step, 0, sum, rows, "{0}")});
-  const Results squares = reduce(emitter, step, 1, sum, rows, "({0} - {2}) * ({0} - {2})", {mean});
-  const std::string epsilon =
-      literal(step.node->attributes.real("epsilon", kDefaultEpsilon), DType::kFloat32);
-  return {mean, apply(emitter, "float", text("rsqrt({} + {})", average, epsilon), {squares})};
+    mean = averaged(emitter, step, reduce(emitter, step, 0, sum, rows));
+  const auto square = [](Operands x) { return (x[0] - x[2]) * (x[0] - x[2]); };
+  const Results variance = averaged(emitter, step, reduce(emitter, step, 1, sum, rows, square, {mean}));
+  const float epsilon = step.node->attributes.real("epsilon", kDefaultEpsilon);
+  return {mean, apply(emitter, {variance}, [&](Operands x) { return call("rsqrt", {x[0] + epsilon}); })};
 }
 
 Results emit_norm(Emitter& emitter, const StepOutline& step, const Places& places) {
@@ -138,29 +140,35 @@ Results emit_norm(Emitter& emitter, const StepOutline& step, const Places& place
   operands.push_back(emitter.input(step, 0, places));
   operands.push_back(emitter.broadcast_input(step, 1, places));
   if (has_input(step, 2)) operands.push_back(emitter.broadcast_input(step, 2, places));
-  return apply(emitter, "float",
-               has_input(step, 2) ? "({2} - {0}) * {1} * {3} + {4}" : "({2} - {0}) * {1} * {3}", operands);
+  return apply(emitter, operands, [&](Operands x) {
+    const Expression scaled = (x[2] - x[0]) * x[1] * x[3];
+    return has_input(step, 2) ? scaled + x[4] : scaled;
+  });
 }
 
 // A logarithm near zero is made of the small terms, which the peak's own 1 would swallow.
 std::vector<Results> softmax_statistics(Emitter& emitter, const StepOutline& step, const Places& rows) {
-  const Fold sum = sum_of(DType::kFloat32);
-  const Results peak = reduce(emitter, step, 0, extremum_of(DType::kFloat32, true), rows, "{0}");
+  const Results peak = reduce(emitter, step, 0, extremum_of(DType::kFloat32, true), rows);
+  const auto sum = [&](int serial, const auto& term) {
+    return reduce(emitter, step, serial, sum_of(DType::kFloat32), rows, term, {peak});
+  };
+  const auto weight = [](Operands x) { return call("exp", {x[0] - x[2]}); };
   if (step.node->is("Softmax"))
-    return {peak, apply(emitter, "float", "1 / {0}",
-                        {reduce(emitter, step, 1, sum, rows, "exp({0} - {2})", {peak})})};
+    return {peak, apply(emitter, {sum(1, weight)}, [](Operands x) { return 1 / x[0]; })};
 
-  const Results others = reduce(emitter, step, 1, sum, rows, "{0} - {2} == 0 ? 0 : exp({0} - {2})", {peak});
-  const Results peaks = reduce(emitter, step, 2, sum, rows, "{0} - {2} == 0", {peak});
-  return {peak, apply(emitter, "float", "log1p({1} - 1 + {0})", {others, peaks})};
+  const auto is_peak = [](Operands x) { return x[0] - x[2] == 0; };
+  const Results others = sum(1, [&](Operands x) { return select(is_peak(x), 0, weight(x)); });
+  return {peak, apply(emitter, {others, sum(2, is_peak)},
+                      [](Operands x) { return call("log1p", {x[1] - 1 + x[0]}); })};
 }
 
 Results emit_softmax(Emitter& emitter, const StepOutline& step, const Places& places) {
   std::vector<Results> operands =
       softmax_statistics(emitter, step, parting_of(step).rows_of(emitter, places));
   operands.push_back(emitter.input(step, 0, places));
-  return apply(emitter, "float", step.node->is("Softmax") ? "exp({2} - {0}) * {1}" : "{2} - {0} - {1}",
-               operands);
+  return apply(emitter, operands, [&](Operands x) {
+    return step.node->is("Softmax") ? call("exp", {x[2] - x[0]}) * x[1] : x[2] - x[0] - x[1];
+  });
 }
 
 template <auto kStatistics>

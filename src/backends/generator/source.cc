@@ -11,68 +11,73 @@ bool is_power_of_two(int64_t value) { return value > 0 && std::has_single_bit(st
 
 }  // namespace
 
-std::string Source::let(const std::string& type, const std::string& expression) {
-  const std::string key = type + ' ' + expression;
-  if (const std::string* known = recall(key)) return *known;
-  std::string name = variable("const " + type, expression);
-  remember(key, name);
+Divisor::Divisor(int64_t value)
+    : shift(static_cast<int>(std::bit_width(static_cast<uint64_t>(value - 1)))),
+      multiplier((((int64_t{1} << shift) - value) << 32) / value + 1) {}
+
+Expression Source::let(const Expression& expression) {
+  if (const Expression* known = recall(expression.key())) return *known;
+  if (expression->operands.empty() && expression->kind != Expression::kVariable) return expression;
+  Expression name = variable(expression);
+  remember(expression.key(), name);
+  remember(name.key(), name);
   return name;
 }
 
-std::string Source::variable(const std::string& type, const std::string& initial) {
-  std::string name = text("v{}", names_++);
-  add(text("{} {} = {};", type, name, initial));
+Expression Source::variable(const Expression& initial) {
+  Expression name = new_name(initial->type);
+  add({Statement::kDeclare, {name}, {initial}});
   return name;
 }
 
-void Source::add(const std::string& statement) {
-  body_.append(2 * scopes_.size(), ' ').append(statement) += '\n';
+void Source::assign(const Expression& target, const Expression& value, const Guard& guard) {
+  add({Statement::kAssign, {target}, {value.as(target->type)}, guard});
 }
 
-void Source::open(const std::string& header) {
-  add(header + " {");
-  scopes_.emplace_back();
+void Source::open_loop(const Expression& counter, const Expression& end, const Expression& step) {
+  add({Statement::kLoop, {}, {counter < end}});
+  scopes_.push_back({counter, step});
 }
 
-void Source::close() {
+void Source::close_loop() {
+  const Scope& loop = scopes_.back();
+  assign(loop.counter, loop.counter + loop.step);
+  add({Statement::kEnd});
   scopes_.pop_back();
-  add("}");
 }
 
-const std::string* Source::recall(const std::string& key) const {
-  for (const auto& scope : scopes_) {
-    if (const auto match = scope.find(key); match != scope.end()) return &match->second;
+const Expression* Source::recall(const std::string& key) const {
+  for (const Scope& scope : scopes_) {
+    if (const auto match = scope.known.find(key); match != scope.known.end()) return &match->second;
   }
   return nullptr;
 }
 
-std::string Source::argument(int64_t value) {
-  if (arguments_.size() == kMostNumbers) return text("{}u", static_cast<uint32_t>(value));
+Expression Source::argument(int64_t value) {
+  if (arguments_.size() == kMostNumbers) return integer(value);
   arguments_.push_back(static_cast<uint32_t>(value));
-  return text("arguments.numbers[{}]", arguments_.size() - 1);
+  return Expression({Expression::kArgument, Type::kUnsigned, std::ssize(arguments_) - 1});
 }
 
-std::string Source::number(int64_t value) {
+Expression Source::number(int64_t value) {
   constexpr int64_t kMostSpelled = 8;
-  if (std::abs(value) <= kMostSpelled || is_power_of_two(value))
-    return text("{}u", static_cast<uint32_t>(value));
-  std::string& name = numbers_[value];
+  if (std::abs(value) <= kMostSpelled || is_power_of_two(value)) return integer(value);
+  Expression& name = numbers_[value];
   if (name.empty()) name = argument(value);
   return name;
 }
 
-// Division by multiplication, after Granlund and Montgomery.
-std::string Source::quotient(const std::string& dividend, int64_t divisor) {
+Expression Source::quotient(const Expression& dividend, int64_t divisor) {
   if (divisor == 1) return dividend;
-  if (is_power_of_two(divisor)) return let("u32", text("{} / {}u", dividend, divisor));
+  if (is_power_of_two(divisor)) return let(dividend / integer(divisor));
 
-  std::string& magic = divisors_[divisor];
-  if (magic.empty()) {
-    const auto shift = static_cast<int>(std::bit_width(static_cast<uint64_t>(divisor - 1)));
-    magic = argument((((int64_t{1} << shift) - divisor) << 32) / divisor + 1);
-    magic += ", " + argument(shift);
+  auto& [multiplier, shift] = divisors_[divisor];
+  if (multiplier.empty()) {
+    const Divisor magic(divisor);
+    multiplier = argument(magic.multiplier);
+    shift = argument(magic.shift);
   }
-  return let("u32", text("divide({}, {})", dividend, magic));
+  return let((multiply_high(dividend, multiplier) + dividend) >> shift);
 }
 
 }  // namespace doppio::generator

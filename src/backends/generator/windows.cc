@@ -10,16 +10,6 @@ namespace {
 
 using Columns = std::vector<Index>;
 
-// `value` where a place's own test passes, and `otherwise` elsewhere.
-Results masked(Emitter& emitter, const char* type, const std::vector<Guard>& tests, Results values,
-               const std::string& otherwise) {
-  for (size_t lane = 0; lane < tests.size(); ++lane) {
-    if (!tests[lane].empty())
-      values[lane] = emitter.source.let(type, text("{} ? {} : {}", tests[lane], values[lane], otherwise));
-  }
-  return values;
-}
-
 // ---- Channels-last windows ----
 
 Window window_of(const StepOutline& step) {
@@ -69,7 +59,7 @@ struct Tap {
 };
 
 Results read_taps(Emitter& emitter, const StepOutline& step, const Places& places,
-                  const std::vector<Tap>& taps, const std::string& padding) {
+                  const std::vector<Tap>& taps, const Expression& padding) {
   const Shape& shape = step.inputs[0].shape;
   const Window window = window_of(step);
   Places sources;
@@ -80,7 +70,7 @@ Results read_taps(Emitter& emitter, const StepOutline& step, const Places& place
         {pixel.index * shape.back() + taps[lane].channel, both(places[lane].guard, pixel.guard)});
     tests.push_back(pixel.guard);
   }
-  return masked(emitter, register_type(step.output.dtype), tests, emitter.input(step, 0, sources), padding);
+  return masked(emitter, tests, emitter.input(step, 0, sources), Results(places.size(), padding));
 }
 
 bool accepts_window(const StepOutline& step) {
@@ -114,9 +104,9 @@ Results emit_pool(Emitter& emitter, const StepOutline& step, const Places& place
           tests.push_back(
               tap_of(emitter, window_of(step), tap.pixel, tap.tap, step.output.shape[0], counts_padding)
                   .guard);
-        return masked(emitter, "float", tests, Results(places.size(), "1"), "0");
+        return masked(emitter, tests, Results(places.size(), 1.0F), Results(places.size(), 0));
       });
-  return apply(emitter, "float", "{0} / {1}", {totals, counts});
+  return apply(emitter, {totals, counts}, [](Operands x) { return x[0] / x[1]; });
 }
 
 Results emit_unfold(Emitter& emitter, const StepOutline& step, const Places& places) {
@@ -128,7 +118,7 @@ Results emit_unfold(Emitter& emitter, const StepOutline& step, const Places& pla
         emitter.indices.coordinates(place.index, {step.output.size() / row, row / channels, channels});
     taps.push_back({parts[0], parts[1], parts[2]});
   }
-  return read_taps(emitter, step, places, taps, "0");
+  return read_taps(emitter, step, places, taps, 0);
 }
 
 // Its epilogue is left to the expansion, whose parts join this step again.
@@ -157,11 +147,12 @@ Results emit_convolution(Emitter& emitter, const StepOutline& step, const Places
                           emitter.indices.divide(filter, weight[0] / groups).quotient * weight[1] + term[0]});
           weights.push_back({filter * length + columns[lane], places[lane].guard});
         }
-        return apply(emitter, "float", "{0} * {1}",
-                     {read_taps(emitter, step, places, taps, "0"), emitter.input(step, 1, weights)});
+        const Results inputs = read_taps(emitter, step, places, taps, 0);
+        return multiply(emitter, inputs, emitter.input(step, 1, weights));
       });
   if (!has_input(step, fused::kBias)) return sums;
-  return apply(emitter, "float", "{0} + {1}", {sums, emitter.broadcast_input(step, fused::kBias, places)});
+  return apply(emitter, {sums, emitter.broadcast_input(step, fused::kBias, places)},
+               [](Operands x) { return x[0] + x[1]; });
 }
 
 // ---- Col2Im, which is channels-first ----
@@ -193,13 +184,13 @@ Results emit_col2im(Emitter& emitter, const StepOutline& step, const Places& pla
         const Index start = position[axis] + window.pads_begin[axis] + taps[axis] * -window.dilations[axis];
         const Place inside = emitter.indices.within(start, window.output[axis] * window.strides[axis]);
         const auto [block, rest] = emitter.indices.divide(inside.index, window.strides[axis]);
-        const Guard lands = rest == Index() ? "" : emitter.indices.spell(rest) + " == 0";
+        const Guard lands = rest == Index() ? Guard() : emitter.indices.spell(rest) == 0;
         source = {source.index * window.output[axis] + block, both(source.guard, both(inside.guard, lands))};
       }
       tests.push_back(source.guard);
       sources.push_back({source.index, both(places[lane].guard, source.guard)});
     }
-    return masked(emitter, "float", tests, emitter.input(step, 0, sources), "0");
+    return masked(emitter, tests, emitter.input(step, 0, sources), Results(places.size(), 0));
   });
 }
 
@@ -232,12 +223,13 @@ Results emit_resample(Emitter& emitter, const StepOutline& step, const Places& p
     Places sources;
     for (size_t lane = 0; lane < places.size(); ++lane) {
       const std::vector<Index> parts = split_at(emitter, step, places[lane], axis);
-      const Index along = emitter.indices.unknown(emitter.source.let("u32", positions[lane]), shape[axis]);
+      const Index along =
+          emitter.indices.unknown(emitter.source.let(positions[lane].as(Type::kUnsigned)), shape[axis]);
       sources.push_back(
           {(parts[0] * shape[axis] + along) * strides_of(shape)[axis] + parts[2], places[lane].guard});
     }
-    return apply(emitter, "float", "{0} * {1}",
-                 {emitter.input(step, 0, sources), emitter.input(step, 2, entries)});
+    const Results inputs = emitter.input(step, 0, sources);
+    return multiply(emitter, inputs, emitter.input(step, 2, entries));
   });
 }
 
@@ -259,7 +251,7 @@ Results emit_scan(Emitter& emitter, const StepOutline& step, const Places& place
   const int64_t stride = strides_of(step.output.shape)[axis];
   const DType dtype = step.output.dtype;
   const bool is_reversed = step.node->attributes.flag("reverse");
-  const char* comparison = step.node->attributes.flag("exclusive") ? "<" : "<=";
+  const bool is_exclusive = step.node->attributes.flag("exclusive");
   const Results sums =
       emitter.loop(sum_of(dtype), length, places, [&](const Places&, const Columns& columns) {
         Places sources;
@@ -267,17 +259,15 @@ Results emit_scan(Emitter& emitter, const StepOutline& step, const Places& place
         for (size_t lane = 0; lane < places.size(); ++lane) {
           const std::vector<Index> parts = split_at(emitter, step, places[lane], axis);
           const Index along = is_reversed ? columns[lane] * -1 + (length - 1) : columns[lane];
-          const std::string earlier = emitter.indices.spell(is_reversed ? parts[1] : along);
-          tests.push_back(
-              text("{} {} {}", earlier, comparison, emitter.indices.spell(is_reversed ? along : parts[1])));
+          const Expression earlier = emitter.indices.spell(is_reversed ? parts[1] : along);
+          const Expression later = emitter.indices.spell(is_reversed ? along : parts[1]);
+          tests.push_back(is_exclusive ? earlier < later : earlier <= later);
           sources.push_back(
               {(parts[0] * length + along) * stride + parts[2], both(places[lane].guard, tests.back())});
         }
-        return masked(emitter, register_type(dtype), tests, emitter.input(step, 0, sources), "0");
+        return masked(emitter, tests, emitter.input(step, 0, sources), Results(places.size(), 0));
       });
-  return is_floating(dtype)
-             ? sums
-             : apply(emitter, register_type(dtype), text("({}){{0}}", storage_type(dtype)), {sums});
+  return is_floating(dtype) ? sums : apply(emitter, {sums}, [&](Operands x) { return wrap(x[0], dtype); });
 }
 
 // ---- Integer products ----
@@ -310,7 +300,7 @@ Results emit_product(Emitter& emitter, const StepOutline& step, const Places& pl
                           }
                           factors.push_back(emitter.input(step, side, sources));
                         }
-                        return apply(emitter, register_type(step.output.dtype), "{0} * {1}", factors);
+                        return multiply(emitter, factors[0], factors[1]);
                       });
 }
 

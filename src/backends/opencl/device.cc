@@ -1,7 +1,5 @@
 #include "backends/opencl/device.h"
 
-#include <sys/mman.h>
-
 #include <bit>
 
 #include "backends/opencl/queue.h"
@@ -35,6 +33,13 @@ std::string describe_device(cl_device_id device) {
       text_of(clGetDeviceInfo, device, CL_DRIVER_VERSION));
 }
 
+DeviceInfo::Kind kind_of(cl_device_id device) {
+  if ((number_of<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) == 0)
+    return DeviceInfo::kProcessor;
+  return number_of<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0 ? DeviceInfo::kIntegrated
+                                                                        : DeviceInfo::kDiscrete;
+}
+
 std::vector<cl_device_id> find_devices() {
   // With no driver installed, this fails and leaves the count alone.
   cl_uint count = 0;
@@ -52,9 +57,8 @@ std::vector<cl_device_id> find_devices() {
   }
   if (devices.empty())
     fail(Fault::kDevice, "no OpenCL device was found: is the GPU's OpenCL driver installed?");
-  std::stable_partition(devices.begin(), devices.end(), [](cl_device_id device) {
-    return (number_of<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
-  });
+  std::stable_partition(devices.begin(), devices.end(),
+                        [](cl_device_id device) { return kind_of(device) != DeviceInfo::kProcessor; });
   return devices;
 }
 
@@ -85,7 +89,8 @@ std::vector<DeviceInfo> ClDevice::list() {
   std::vector<DeviceInfo> devices;
   try {
     for (cl_device_id device : find_devices())
-      devices.push_back({text("opencl:{}", devices.size()), describe_device(device), true});
+      devices.push_back({text("opencl:{}", devices.size()), describe_device(device), true, kind_of(device),
+                         number_of<cl_ulong>(device, CL_DEVICE_GLOBAL_MEM_SIZE)});
   } catch (const Error& error) {
     devices.push_back({"opencl", error.what(), false});
   }
@@ -106,35 +111,16 @@ ClDevice::ClDevice(int index, cl_device_id id)
   check(status, "create a queue");
 }
 
-Location ClDevice::locate(const void* address) const {
-  const auto* byte = static_cast<const std::byte*>(address);
-  const std::lock_guard lock(mutex_);
-  const auto block = blocks_.lower_bound(byte);
-  if (block == blocks_.end()) return {};
-  const size_t offset = reinterpret_cast<uintptr_t>(byte) - reinterpret_cast<uintptr_t>(block->first);
-  return offset < block->second.bytes ? Location{block->second.buffer, offset} : Location();
-}
-
 std::shared_ptr<std::byte> ClDevice::allocate(size_t bytes) const {
   bytes = std::max<size_t>(bytes, 1);
   if (const auto most = number_of<cl_ulong>(id_, CL_DEVICE_MAX_MEM_ALLOC_SIZE); bytes > most) {
     fail(Fault::kLimit, "{} MiB are needed in one block, but {} allows {} MiB", bytes / kMebibyte + 1, name_,
          most / kMebibyte);
   }
-  void* range = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (range == MAP_FAILED) throw std::bad_alloc();
-  std::shared_ptr<std::byte> addresses(static_cast<std::byte*>(range), [this, bytes](std::byte* first) {
-    const std::lock_guard lock(mutex_);
-    if (const auto block = blocks_.extract(first)) clReleaseMemObject(block.mapped().buffer);
-    munmap(first, bytes);
-  });
-
   cl_int status = CL_SUCCESS;
   cl_mem buffer = clCreateBuffer(context_, CL_MEM_READ_WRITE, bytes, nullptr, &status);
   check(status, "allocate memory");
-  const std::lock_guard lock(mutex_);
-  blocks_[addresses.get()] = {buffer, bytes};
-  return addresses;
+  return addresses_.add({buffer, clReleaseMemObject}, bytes);
 }
 
 std::shared_ptr<std::byte> ClDevice::allocate_zeros(size_t bytes) const {
@@ -143,10 +129,8 @@ std::shared_ptr<std::byte> ClDevice::allocate_zeros(size_t bytes) const {
 
 // OpenCL does not tell what other programs use.
 uint64_t ClDevice::free_bytes() const {
-  auto bytes = number_of<cl_ulong>(id_, CL_DEVICE_GLOBAL_MEM_SIZE);
-  const std::lock_guard lock(mutex_);
-  for (const auto& [first, block] : blocks_) bytes -= std::min<uint64_t>(bytes, block.bytes);
-  return bytes;
+  const auto bytes = number_of<cl_ulong>(id_, CL_DEVICE_GLOBAL_MEM_SIZE);
+  return bytes - std::min<uint64_t>(bytes, addresses_.total_bytes());
 }
 
 void ClDevice::enqueue_copy(cl_command_queue queue, void* target, const void* source, size_t bytes) const {

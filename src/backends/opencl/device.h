@@ -3,9 +3,7 @@
 
 #include <CL/cl.h>
 
-#include <map>
-
-#include "core/fork.h"
+#include "runtime/address_space.h"
 #include "runtime/backend.h"
 
 namespace doppio::opencl {
@@ -13,12 +11,7 @@ namespace doppio::opencl {
 // Fails with "OpenCL could not <action>: <reason>".
 void check(cl_int status, const char* action);
 
-// OpenCL has buffers where plans have addresses. So each buffer gets a range of addresses that nothing else
-// has.
-struct Location {
-  cl_mem buffer = nullptr;
-  size_t offset = 0;
-};
+using Location = AddressSpace<_cl_mem>::Location;
 
 class ClDevice final : public Device {
  public:
@@ -38,7 +31,7 @@ class ClDevice final : public Device {
   int most_threads() const { return most_threads_; }
 
   // No buffer for an address of the host's, or for null.
-  Location locate(const void* address) const;
+  Location locate(const void* address) const { return addresses_.locate(address); }
 
   const std::string& name() const override { return name_; }
   std::shared_ptr<std::byte> allocate(size_t bytes) const override;
@@ -51,11 +44,6 @@ class ClDevice final : public Device {
   void enqueue_copy(cl_command_queue queue, void* target, const void* source, size_t bytes) const;
 
  private:
-  struct Block {
-    cl_mem buffer;
-    size_t bytes;
-  };
-
   ClDevice(int index, cl_device_id id);
 
   std::string name_;
@@ -65,8 +53,7 @@ class ClDevice final : public Device {
   int most_threads_;
   cl_context context_ = nullptr;
   cl_command_queue queue_ = nullptr;
-  mutable Mutex mutex_;
-  mutable std::map<const std::byte*, Block, std::greater<>> blocks_;
+  mutable AddressSpace<_cl_mem> addresses_;
 };
 
 }  // namespace doppio::opencl

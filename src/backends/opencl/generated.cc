@@ -1,13 +1,10 @@
 // The kernels of backends/generator, compiled by the driver. Their binaries are kept in the user's cache.
 #include <cstring>
-#include <filesystem>
 
-#include "backends/generator/generator.h"
+#include "backends/generator/printer.h"
 #include "backends/opencl/bindings.h"
-#include "core/file_ledger.h"
-#include "core/pending_file.h"
 #include "core/trace.h"
-#include "runtime/cache_folder.h"
+#include "runtime/program_cache.h"
 #include "runtime/tuning.h"
 
 namespace doppio::opencl {
@@ -25,7 +22,7 @@ typedef struct { int kind, unused; i64 index, extent; Address node; } Complaint;
 #define BLOCK ((u32)get_group_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define TENSOR(number) (memory##number + arguments.tensors[number])
-#define COMPLAIN(kind, index, extent, name) complain(complaint, kind, index, extent, arguments.names + name)
+#define REPORT(kind, index, extent, name) complain(complaint, kind, index, extent, arguments.names + name)
 #define multiply_high mul_hi
 #define from_bits as_float
 #define to_bits as_uint
@@ -39,56 +36,18 @@ FUNCTION void complain(GLOBAL Complaint* complaint, int kind, i64 index, i64 ext
 }
 )";
 
-std::string declare(size_t tensor_count, int threads) {
-  std::string declaration =
-      text("__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void generated(", threads);
-  for (size_t tensor = 0; tensor < tensor_count; ++tensor)
-    declaration += text("GLOBAL char* memory{}, ", tensor);
-  return declaration + "GLOBAL Complaint* complaint, const Arguments arguments)";
-}
+class OpenClPrinter final : public generator::CPrinter {
+  const char* prelude() const override { return kPrelude; }
+  std::string head(const generator::Program& program) const override {
+    std::string head =
+        text("__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void generated(", program.threads);
+    for (size_t tensor = 0; tensor < program.tensor_count; ++tensor)
+      head += text("GLOBAL char* memory{}, ", tensor);
+    return head + "GLOBAL Complaint* complaint, const Arguments arguments) {";
+  }
+};
 
 using ProgramHandle = std::unique_ptr<_cl_program, decltype(&clReleaseProgram)>;
-
-// A file holds its key, a hash of its binary, and the binary. One that is missing or wrong is made again.
-class CachedBinary {
- public:
-  CachedBinary(const ClDevice& device, const std::string& source)
-      : folder_(cache_folder("opencl")),
-        key_(device.description() + '\n' + source),
-        path_(text("{}/{}.bin", folder_, hash_of(key_))) {}
-
-  std::string read() const {
-    try {
-      const FileLedger::OwnState cache;
-      const auto file = MappedFile::open(path_);
-      const std::string_view contents = characters_of(file->bytes());
-      const std::string_view binary =
-          contents.substr(std::min(contents.size(), key_.size() + hash_of("").size()));
-      return !folder_.empty() && contents.starts_with(key_ + hash_of(binary)) ? std::string(binary) : "";
-    } catch (const Error&) {
-      return {};
-    }
-  }
-
-  void write(const std::string& binary) const {
-    if (folder_.empty() || binary.empty()) return;
-    try {
-      std::filesystem::create_directories(folder_);
-      write_file(path_, {bytes_of(key_), bytes_of(hash_of(binary)), bytes_of(binary)});
-    } catch (const std::runtime_error& error) {
-      trace("a program is not cached: {}", error.what());
-    }
-  }
-
- private:
-  static std::string hash_of(std::string_view bytes) {
-    return text("{:016x}", std::hash<std::string_view>()(bytes));
-  }
-
-  std::string folder_;
-  std::string key_;
-  std::string path_;
-};
 
 bool build(const ClDevice& device, cl_program program) {
   cl_device_id id = device.id();
@@ -148,7 +107,7 @@ LoadedKernel& find_kernel(const ClDevice& device, const std::string& source, Tun
   const std::lock_guard lock(mutex);
   LoadedKernel& entry = loaded[{&device, source}];
   if (entry.kernel == nullptr) {
-    const CachedBinary cached(device, source);
+    const CachedProgram cached("opencl", device.description() + '\n' + source);
     entry.binary = tuning.find_program(source);
     if (entry.binary.empty()) entry.binary = cached.read();
     ProgramHandle program = load_binary(device, entry.binary);
@@ -202,13 +161,12 @@ struct Call {
 std::vector<FusedStep> generate_kernels(const ClDevice& device, std::span<const StepOutline> steps,
                                         Tuning& tuning) {
   constexpr int64_t kThreadsForUnit = 1024;
-  const generator::Dialect dialect = {
-      kPrelude, declare, "", 1, device.most_threads(), device.compute_units() * kThreadsForUnit};
+  const generator::Machine machine = {1, device.most_threads(), device.compute_units() * kThreadsForUnit};
   std::vector<FusedStep> fused;
-  for (generator::Fusion& fusion : generator::fuse(steps, dialect, 0)) {
+  for (generator::Fusion& fusion : generator::fuse(steps, machine, 0)) {
     std::vector<Call> calls;
     for (const generator::Program& program : fusion.programs) {
-      calls.push_back({&find_kernel(device, program.source, tuning), program.numbers,
+      calls.push_back({&find_kernel(device, OpenClPrinter().print(program), tuning), program.numbers,
                        static_cast<size_t>(program.threads),
                        static_cast<size_t>(program.threads * program.blocks)});
     }

@@ -2,23 +2,21 @@
 
 #include <utility>
 
-#include "backends/generator/generator.h"
-
 namespace doppio::opencl {
 
 Queue::Queue(const ClDevice& device)
     : device_(device),
-      complaint_(device.allocate_zeros(sizeof(Complaint))),
+      complaint_(device.allocate_zeros(sizeof(generator::Report))),
       queue_(nullptr, clReleaseCommandQueue) {
   cl_int status = CL_SUCCESS;
   queue_.reset(clCreateCommandQueue(device.context(), device.id(), 0, &status));
   check(status, "create a queue");
 }
 
-Queue::Complaint Queue::take_complaint() {
-  Complaint complaint = {};
+generator::Report Queue::take_complaint() {
+  generator::Report complaint = {};
   if (std::exchange(may_complain_, false)) device_.copy(&complaint, complaint_.get(), sizeof complaint);
-  if (const Complaint none = {}; complaint.kind != generator::kNoGrievance)
+  if (const generator::Report none = {}; complaint.error != generator::DataError::kNone)
     device_.copy(complaint_.get(), &none, sizeof none);
   return complaint;
 }
@@ -34,12 +32,7 @@ void Queue::leave() noexcept {
 
 void Queue::synchronize() {
   check(clFinish(handle()), "finish the run");
-  const Complaint complaint = take_complaint();
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel only handed it back.
-  const auto* node = reinterpret_cast<const char*>(static_cast<uintptr_t>(complaint.node));
-  if (complaint.kind != generator::kNoGrievance)
-    generator::reject_data(static_cast<generator::Grievance>(complaint.kind), node, complaint.index,
-                           complaint.extent);
+  take_complaint().raise();
 }
 
 }  // namespace doppio::opencl

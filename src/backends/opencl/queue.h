@@ -1,6 +1,7 @@
 // An OpenCL command queue, which runs in order.
 #pragma once
 
+#include "backends/generator/generator.h"
 #include "backends/opencl/device.h"
 
 namespace doppio::opencl {
@@ -29,16 +30,7 @@ class Queue final : public Stream {
   void expect_complaints() { may_complain_ = true; }
 
  private:
-  // As the generated kernels' prelude declares it.
-  struct Complaint {
-    int32_t kind;
-    int32_t unused;
-    int64_t index;
-    int64_t extent;
-    uint64_t node;  // An address of the host's.
-  };
-
-  Complaint take_complaint();
+  generator::Report take_complaint();
 
   const ClDevice& device_;
   std::shared_ptr<std::byte> complaint_;
