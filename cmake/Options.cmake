@@ -30,6 +30,7 @@ doppio_switch(openmp USE_OPENMP OFF "OpenMP threads instead of pthreadpool's")
 doppio_switch(qnnpack USE_QNNPACK ON "Integer kernels for int8 models")
 doppio_switch(server USE_SERVER OFF "The HTTP server")
 doppio_switch(test BUILD_TESTING OFF "The tests that need no network")
+doppio_switch(vulkan USE_VULKAN OFF "The Vulkan back end")
 doppio_switch(xnnpack USE_XNNPACK OFF "The XNNPACK back end")
 
 option(BUILD_SHARED_LIBS "Build shared libraries" ON)

@@ -98,7 +98,8 @@ DOPPIO_API doppio_status doppio_tensor_wrap(doppio_dtype dtype, const int64_t* s
 /* The same over memory of a device: "cuda" or "cuda:N". Only a model on that device takes it. */
 DOPPIO_API doppio_status doppio_tensor_wrap_device(doppio_dtype dtype, const int64_t* shape, size_t rank,
                                                    void* data, const char* device, doppio_tensor** tensor);
-/* A copy in the memory of "cpu", "cuda" or "cuda:N". Whatever writes the source must have finished. */
+/* A copy in the memory of "cpu", "cuda[:N]" or "vulkan[:N]". Whatever writes the source must have finished.
+ */
 DOPPIO_API doppio_status doppio_tensor_copy_to(const doppio_tensor* source, const char* device,
                                                doppio_tensor** tensor);
 /* A tensor of copies of `strings`, one for each element of the shape. */
@@ -125,7 +126,7 @@ DOPPIO_API const int64_t* doppio_tensor_shape(const doppio_tensor* tensor);
 DOPPIO_API size_t doppio_tensor_element_count(const doppio_tensor* tensor);
 DOPPIO_API size_t doppio_tensor_byte_count(const doppio_tensor* tensor);
 DOPPIO_API void* doppio_tensor_data(const doppio_tensor* tensor);
-/* Where the data is: "cpu" or "cuda:N". */
+/* Where the data is: "cpu", "cuda:N" or "vulkan:N". */
 DOPPIO_API const char* doppio_tensor_device(const doppio_tensor* tensor);
 /* A new handle to one item of a sequence or a map. */
 DOPPIO_API doppio_status doppio_tensor_item(const doppio_tensor* sequence, size_t index,
@@ -224,8 +225,9 @@ typedef struct doppio_download {
 
 typedef struct doppio_model_options {
   size_t struct_size;
-  /* "cpu", "cuda", "cuda:N", "opencl", "opencl:N" or "xnnpack". NULL: the CPU or, for an engine that is
-   * named, the device that it was built for. */
+  /* "cpu", "xnnpack", or "cuda", "vulkan" or "opencl", perhaps with ":N". "auto": the best real GPU that can
+   * do the work, or else the CPU. NULL: the CPU. With those two, an engine that is named runs where it was
+   * built. */
   const char* device;
   int threads; /* 0: the cores that affinity and cgroup allow. */
   doppio_precision precision;
@@ -420,6 +422,7 @@ typedef struct doppio_device {
   const char* name;        /* As doppio_model_options takes it. */
   const char* description; /* What it is, or why it cannot be used. */
   int is_available;
+  int is_best; /* Whether "auto" tries it first. */
 } doppio_device;
 
 /* Calls `visit` for each device of each back end in this build. */

@@ -34,6 +34,7 @@ struct Device {
   std::string name;
   std::string description;
   bool is_available = false;
+  bool is_best = false;  // Whether "auto" tries it first.
 };
 
 // Those of each back end in this build.
@@ -41,7 +42,7 @@ inline std::vector<Device> devices() {
   std::vector<Device> result;
   const auto visit = [](void* user, const doppio_device* device) {
     static_cast<std::vector<Device>*>(user)->push_back(
-        {device->name, device->description, device->is_available != 0});
+        {device->name, device->description, device->is_available != 0, device->is_best != 0});
   };
   detail::check(doppio_list_devices(visit, &result));
   return result;

@@ -130,7 +130,7 @@ class Tensor {
   // A copy with another numeric type; throws if a value would change by more than rounding.
   Tensor convert(DType dtype) const { return make(doppio_tensor_convert, handle(), dtype); }
 
-  // A copy in the memory of "cpu", "cuda" or "cuda:N".
+  // A copy in the memory of "cpu", "cuda[:N]" or "vulkan[:N]".
   Tensor copy_to(const std::string& device) const {
     return make(doppio_tensor_copy_to, handle(), device.c_str());
   }

@@ -32,6 +32,7 @@ add_library(doppio
   conversation.cc
   custom_operators.cc
   detector.cc
+  device_choice.cc
   engine.cc
   generation.cc
   hub.cc

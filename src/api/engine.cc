@@ -33,11 +33,13 @@ Loader loader_for(const engine::Description& built, const doppio_model_options& 
       options.precision = static_cast<doppio_precision>(engine::precision_on(device, built));
     return Loader(options);
   };
-  if (given.device != nullptr) return loader_on(given.device);
+  if (given.device != nullptr && given.device != kAutomaticDevice) return loader_on(given.device);
   try {
     if (built.backend != "cpu") return loader_on(built.backend.c_str());
   } catch (const Error& error) {
-    if (const auto notice = resolve(given).notice)
+    doppio_model_options on_host = given;
+    on_host.device = nullptr;
+    if (const auto notice = resolve(on_host, Workload::kGraph).notice)
       notice(text("the engine runs on the CPU, since {}", error.what()));
   }
   return loader_on("cpu");

@@ -1,5 +1,6 @@
 // doppio_get_info() and doppio_list_devices().
 #include "api/configuration.h"
+#include "api/device_choice.h"
 #include "api/handles.h"
 #include "api/modules.h"
 #include "backends/cpu/processor.h"
@@ -29,10 +30,12 @@ doppio_status doppio_list_devices(void (*visit)(void* user, const doppio_device*
   return guard([&] {
     if (visit == nullptr) doppio::reject("the callback is null");
     std::vector<doppio::DeviceInfo> devices = doppio::api::list_module_devices();
+    const auto ranked = doppio::api::rank_devices(devices, doppio::api::Workload::kGraph);
+    const std::string best = ranked.empty() ? "cpu" : ranked.front().name;
     devices.insert(devices.begin(), {"cpu", doppio::cpu::processor().name, true});
     for (const doppio::DeviceInfo& device : devices) {
       const doppio_device view = {device.name.c_str(), device.description.c_str(),
-                                  device.is_available ? 1 : 0};
+                                  device.is_available ? 1 : 0, device.name == best ? 1 : 0};
       visit(user, &view);
     }
   });

@@ -40,7 +40,7 @@ tasks::AdapterTraining read_adapter_training(const std::string& model, std::stri
           .text = characters,
           .has_conversations = given.has_conversations != 0,
           .context = given.context,
-          .notice = resolve(options).notice};
+          .notice = resolve(options, Workload::kTraining).notice};
 }
 
 tasks::LabelledTexts read_labelled_texts(const doppio_classifier_data& data) {

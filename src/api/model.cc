@@ -43,7 +43,7 @@ std::unique_ptr<doppio_model> load_source(const doppio_source& source, const dop
 }  // namespace
 
 Loader::Loader(const doppio_model_options& given)
-    : options(resolve(given)),
+    : options(resolve(given, Workload::kGraph)),
       allows_unsupported(given.allow_unsupported != 0),
       custom(std::make_unique<CustomOperators>(given)),
       cpu(custom->add_to(cpu::create_backend(options))),

@@ -15,7 +15,7 @@ namespace doppio::api {
 namespace {
 
 // The back ends that some build has, which are also their USE flags.
-constexpr std::string_view kKnownBackends[] = {"cuda", "opencl", "xnnpack"};
+constexpr std::string_view kKnownBackends[] = {"cuda", "opencl", "vulkan", "xnnpack"};
 
 std::string find_library_folder() {
   Dl_info library{};

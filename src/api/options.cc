@@ -7,7 +7,7 @@
 
 namespace doppio::api {
 
-ModelOptions resolve(const doppio_model_options& given) {
+ModelOptions resolve(const doppio_model_options& given, Workload workload) {
   if (static_cast<unsigned>(given.precision) > DOPPIO_PRECISION_TF32) {
     reject("there is no precision {}", static_cast<int>(given.precision));
   }
@@ -22,6 +22,7 @@ ModelOptions resolve(const doppio_model_options& given) {
       notice(user, printable(message).c_str());
     };
   }
+  if (options.device == kAutomaticDevice) options.device = choose_device(options, workload);
   return options;
 }
 

@@ -3,11 +3,12 @@
 
 #include <doppio/doppio.h>
 
-#include "runtime/options.h"
+#include "api/device_choice.h"
 
 namespace doppio::api {
 
-ModelOptions resolve(const doppio_model_options& given);
+// The workload matters only if the device is "auto".
+ModelOptions resolve(const doppio_model_options& given, Workload workload);
 
 // The result refers to `given`.
 RunOptions resolve(const doppio_run_options& given);

@@ -26,7 +26,10 @@ tasks::Runner runner_of(const std::shared_ptr<const doppio_model>& model) {
 
 TaskLoader::TaskLoader(const doppio_model_options* given, const doppio_preprocessor_options* images,
                        const doppio_model* loaded)
-    : given_(read_options(given)), options_(resolve(given_)), images_(images), loaded_(loaded) {}
+    : given_(read_options(given)),
+      options_(resolve(given_, Workload::kLanguage)),
+      images_(images),
+      loaded_(loaded) {}
 
 hub::Resolved TaskLoader::locate(const std::string& model, hub::Need need) const {
   return api::locate(model, need, given_);

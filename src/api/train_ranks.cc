@@ -5,6 +5,7 @@
 
 #include "api/handles.h"
 #include "api/modules.h"
+#include "api/options.h"
 #include "api/train.h"
 #include "core/build_hints.h"
 
@@ -46,7 +47,10 @@ std::unique_ptr<parallel::Transport> join_launched() {
 
 doppio_model_options place_rank(doppio_model_options given, const parallel::Seat& seat, std::string& device) {
   if (given.threads == 0) given.threads = std::max(available_cores() / seat.ranks_on_its_cpus, 1);
-  if (seat.local_index == 0 || given.device == nullptr || std::string_view(given.device) != "cuda")
+  if (given.device == nullptr) return given;
+  const bool is_automatic = given.device == kAutomaticDevice;
+  if (is_automatic) given.device = (device = resolve(given, Workload::kTraining).device).c_str();
+  if (seat.local_index == 0 || (is_automatic ? device == "cpu" : std::string_view(given.device) != "cuda"))
     return given;
   if (const auto* cuda = static_cast<const Module*>(open_entry("cuda"))) {
     device = text("cuda:{}", seat.local_index % cuda->list_devices().size());

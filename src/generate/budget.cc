@@ -17,7 +17,9 @@ struct StateBytes {
   int64_t page = 0;
   int64_t window_page = 0;
   int64_t slot = 0;
-  int64_t window = 0;  // The longest, in tokens.
+  int64_t window = 0;        // The longest, in tokens.
+  int64_t largest_page = 1;  // In one layer.
+  int64_t largest_slot = 1;
 
   explicit StateBytes(std::span<const nn::LayerState> states) {
     for (const nn::LayerState& state : states) {
@@ -25,6 +27,8 @@ struct StateBytes {
       bytes = checked_add(bytes, state.page_bytes);
       slot = checked_add(slot, state.slot_bytes);
       window = std::max(window, state.window);
+      largest_page = std::max(largest_page, state.page_bytes);
+      largest_slot = std::max(largest_slot, state.slot_bytes);
     }
     page = std::max<int64_t>(page, 1);  // Without attention, pages still name prefixes.
   }
@@ -112,12 +116,15 @@ Budget make_budget(const models::Dimensions& dimensions, std::span<const nn::Lay
   const int64_t sequences =
       std::min(kSequencesInContext * std::clamp<int64_t>(options.batch, 1, limits.rows), 2 * limits.rows);
   const int64_t beyond_least = std::max<int64_t>(spare - static_cast<int64_t>(least_cache), 0);
-  const int64_t slots = bytes.slot == 0 ? 0 : std::min(2 * sequences, 2 + beyond_least / 2 / bytes.slot);
+  const auto in_layer = static_cast<int64_t>(std::min<uint64_t>(supply.most_layer_bytes, INT64_MAX / 2));
+  const int64_t most_slots = std::clamp<int64_t>(in_layer / bytes.largest_slot, 2, 2 * sequences);
+  const int64_t slots = bytes.slot == 0 ? 0 : std::min(most_slots, 2 + beyond_least / 2 / bytes.slot);
   const int64_t window_pages = std::min(
       sequences * pages_in_window(bytes.window) + 2 * pages_in_step(limits),
       fewest_window_pages + beyond_least / (slots == 0 ? 2 : 4) / std::max<int64_t>(bytes.window_page, 1));
-  const auto most_pages = std::clamp<int64_t>(bytes.pages_within(spare - slots * bytes.slot, window_pages),
-                                              fewest_pages, INT32_MAX);
+  const auto most_pages = std::clamp<int64_t>(
+      std::min(bytes.pages_within(spare - slots * bytes.slot, window_pages), in_layer / bytes.largest_page),
+      fewest_pages, INT32_MAX);
   const int64_t context =
       options.context != 0 ? options.context : std::min(dimensions.usual_context, most_pages * kPageSize);
   const int64_t pages = std::min(

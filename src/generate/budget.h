@@ -50,6 +50,7 @@ struct Supply {
   uint64_t free_bytes;
   std::string owner;  // As it goes before "has".
   uint64_t most_cache_bytes = UINT64_MAX;
+  uint64_t most_layer_bytes = UINT64_MAX;  // A layer's state is one allocation.
 };
 
 uint64_t mebibytes(uint64_t bytes);  // Rounded up.

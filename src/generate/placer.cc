@@ -181,7 +181,8 @@ Budget Placer::make_budget(const models::BuiltDecoder& smallest, StepLimits& lim
     names += (device > 0 ? " and " : "") + backends_.at(device).name();
   return generate::make_budget(
       dimensions_, smallest.states, options_, limits, demand,
-      {room + options_.reserved_bytes + available_memory(), text("this machine with {}", names), most_cache});
+      {room + options_.reserved_bytes + available_memory(), text("this machine with {}", names), most_cache,
+       backends_.at(0).device()->largest_allocation()});
 }
 
 Division Placer::divide(const Graph& graph, const StepLimits& limits) const {

@@ -269,10 +269,10 @@ py::tuple describe_build() {
 }
 
 auto list_devices() {
-  std::vector<std::tuple<std::string, std::string, bool>> devices;
+  std::vector<std::tuple<std::string, std::string, bool, bool>> devices;
   const auto visit = [](void* user, const doppio_device* device) {
     static_cast<decltype(devices)*>(user)->emplace_back(device->name, device->description,
-                                                        device->is_available != 0);
+                                                        device->is_available != 0, device->is_best != 0);
   };
   Call()([&] { return doppio_list_devices(visit, &devices); });
   return devices;

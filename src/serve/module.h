@@ -2,7 +2,7 @@
 #pragma once
 
 #include <chrono>
-#include <doppio/language.hpp>
+#include <doppio/doppio.hpp>
 #include <functional>
 #include <string>
 #include <vector>
@@ -16,7 +16,11 @@ struct Source {
 
 struct Settings {
   bool is_on_gpu() const {
-    return options.model.device.starts_with("cuda") || options.model.device.starts_with("opencl");
+    std::string device = options.model.device;
+    for (const Device& known : device == "auto" ? devices() : std::vector<Device>()) {
+      if (known.is_best) device = known.name;
+    }
+    return !device.empty() && device != "cpu" && device != "xnnpack";
   }
 
   std::vector<Source> models;

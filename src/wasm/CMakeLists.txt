@@ -4,7 +4,7 @@ set(module_count 0)
 set(switch_rows "{}")
 configure_file(../api/configuration.cc.in configuration.cc @ONLY)
 
-set(api_sources custom_operators engine hub model modules options overrides run signature status tensor tensor_files)
+set(api_sources custom_operators device_choice engine hub model modules options overrides run signature status tensor tensor_files)
 list(TRANSFORM api_sources REPLACE ".+" "../api/\\0.cc")
 add_executable(doppio_wasm "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc" omissions.cc ${api_sources})
 target_include_directories(doppio_wasm PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")

@@ -16,22 +16,31 @@ add_test(NAME cuda_architectures
   COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/cmake/cuda_architectures_test.cmake")
 add_test(NAME cuda_ptx COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/cmake/cuda_ptx_test.cmake")
 
+set(gpu_tests backend block_linear experts kernels language products slot_layers)
+list(TRANSFORM gpu_tests REPLACE ".+" "backends/gpu/\\0_test.cc")
+list(APPEND gpu_tests backends/generator/generator_test.cc generate/placement_test.cc)
+
 if(USE_CUDA)
-  doppio_module_test(cuda backends/cuda/backend_test.cc backends/cuda/block_linear_test.cc
-    backends/cuda/experts_test.cc backends/cuda/kernels_test.cc backends/cuda/language_test.cc
-    backends/cuda/products_test.cc backends/cuda/slot_layers_test.cc backends/cuda/streaming_test.cc
-    backends/generator/generator_test.cc generate/placement_test.cc)
+  doppio_module_test(cuda ${gpu_tests} backends/cuda/libraries_test.cc backends/cuda/module_test.cc
+    backends/cuda/streaming_test.cc)
   doppio_use_headers(cuda_test doppio_generate)
   set_property(TEST cuda PROPERTY WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-  set_property(SOURCE backends/cuda/backend_test.cc PROPERTY COMPILE_DEFINITIONS
+  set_property(SOURCE backends/cuda/module_test.cc PROPERTY COMPILE_DEFINITIONS
     "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"" DOPPIO_CUDA_USES_PTX=$<BOOL:${DOPPIO_CUDA_USES_PTX}>)
-  set_property(SOURCE backends/cuda/products_test.cc PROPERTY COMPILE_DEFINITIONS
+  set_property(SOURCE backends/cuda/libraries_test.cc PROPERTY COMPILE_DEFINITIONS
     DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)
 endif()
 
 if(USE_OPENCL)
   doppio_module_test(opencl backends/generator/generator_test.cc)
   set_property(TEST opencl PROPERTY ENVIRONMENT "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache")
+endif()
+
+if(USE_VULKAN)
+  doppio_module_test(vulkan ${gpu_tests} backends/vulkan/math_test.cc backends/vulkan/products_test.cc)
+  doppio_use_headers(vulkan_test doppio_generate)
+  set_property(TEST vulkan PROPERTY WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_property(TEST vulkan PROPERTY ENVIRONMENT "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache")
 endif()
 
 if(USE_XNNPACK)

@@ -1,4 +1,4 @@
-// What the tests of placement run on: simulated GPUs, or in the CUDA back end's tests a real one.
+// What the tests of placement run on: simulated GPUs, or in a back end's tests its own device.
 #pragma once
 
 #include "runtime/backend.h"

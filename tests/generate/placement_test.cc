@@ -175,6 +175,7 @@ TEST_F(Dividing, ExpertsLeaveBeforeAttentionAndTheCache) {
 }
 
 TEST_F(Dividing, ALongPromptStreamsTheWeightsThatAShortOneLeavesToTheCpu) {
+  if (open_gpu(kExact, 0)->name().starts_with("vulkan")) GTEST_SKIP() << "Vulkan streams no weights";
   DividedModel model("llama", {.cpu_layers = 99}, {});
   const std::vector<std::string> few = model.steps(Tokens(3, 5), "ffn_");
   const std::vector<std::string> many = model.steps(Tokens(100, 5), "ffn_");

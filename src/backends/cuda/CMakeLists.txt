@@ -30,7 +30,7 @@ doppio_module(cuda
     tile_product.cc
     updates.cc
     weight_ring.cc
-  USES cuda_kernels generator
+  USES cuda_kernels generator gpu
   LINKS system::cublasLt system::nvrtc ${CMAKE_DL_LIBS})
 set_property(SOURCE gpu.cc PROPERTY COMPILE_DEFINITIONS "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")
 target_compile_definitions(doppio_module_cuda PRIVATE DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)

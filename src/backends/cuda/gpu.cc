@@ -70,8 +70,10 @@ std::vector<DeviceInfo> Gpu::list() {
       const CUdevice device = device_at(index);
       size_t bytes = 0;
       check(driver().cuDeviceTotalMem(&bytes, device), "query the GPU");
-      devices.push_back(
-          {text("cuda:{}", index), text("{}, {} MiB", describe_device(device), bytes / kMebibyte), true});
+      const bool is_integrated = attribute_of(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
+      devices.push_back({text("cuda:{}", index),
+                         text("{}, {} MiB", describe_device(device), bytes / kMebibyte), true,
+                         is_integrated ? DeviceInfo::kIntegrated : DeviceInfo::kDiscrete, bytes});
     }
   } catch (const Error& error) {
     devices.push_back({"cuda", error.what(), false});

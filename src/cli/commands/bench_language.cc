@@ -21,7 +21,6 @@ constexpr double kMillisecondsPerSecond = 1000;
 
 struct LanguageBenchOptions {
   LanguageOptions model;  // Its batch is how many sequences run.
-  std::string device;
   uint32_t prompt_tokens;
   uint32_t gen_tokens;
   int runs;
@@ -41,13 +40,8 @@ LanguageBenchOptions read_language_bench_flags() {
   const uint64_t needed =
       uint64_t{FLAGS_prompt_tokens} + std::max(FLAGS_gen_tokens, kWarmUpTokens) + FLAGS_batch / 8;
   if (model.context == 0) model.context = std::min<uint64_t>(needed, UINT32_MAX);
-  return {model,
-          FLAGS_device,
-          FLAGS_prompt_tokens,
-          FLAGS_gen_tokens,
-          FLAGS_runs > 0 ? FLAGS_runs : kDefaultRuns,
-          FLAGS_profile,
-          FLAGS_json};
+  return {model,         FLAGS_prompt_tokens, FLAGS_gen_tokens, FLAGS_runs > 0 ? FLAGS_runs : kDefaultRuns,
+          FLAGS_profile, FLAGS_json};
 }
 
 // Every prompt is new, so none is found in the cache.
@@ -140,7 +134,7 @@ LanguageMeasurement measure_rates(const LanguageModel& model, const LanguageBenc
 void print_rates(const doppio_language_info& info, const LanguageMeasurement& result,
                  const LanguageBenchOptions& options) {
   if (options.json) {
-    print_json(Json::object({{"device", options.device},
+    print_json(Json::object({{"device", info.memories[0].device},
                              {"threads", info.threads},
                              {"batch", options.model.batch},
                              {"runs", options.runs},
@@ -152,7 +146,7 @@ void print_rates(const doppio_language_info& info, const LanguageMeasurement& re
                              {"profile", to_json(result.kernels)}}));
     return;
   }
-  display("Device        {}\nThreads       {}\nBatch         {}\n", options.device, info.threads,
+  display("Device        {}\nThreads       {}\nBatch         {}\n", info.memories[0].device, info.threads,
           options.model.batch);
   display("First token   {:.1f} ms, with the load\n", result.load_ms);
   display("Prefill       {:.1f} tokens/s ({} tokens, median of {} runs)\n", result.prefill_rate,

@@ -19,8 +19,10 @@ void print_build_json(const doppio_info& build) {
   }
   Json device_list = Json::array();
   for (const Device& device : devices()) {
-    device_list.append(Json::object(
-        {{"name", device.name}, {"description", device.description}, {"available", device.is_available}}));
+    device_list.append(Json::object({{"name", device.name},
+                                     {"description", device.description},
+                                     {"available", device.is_available},
+                                     {"best", device.is_best}}));
   }
   const Json cpu = Json::object({{"name", build.cpu_name},
                                  {"features", split(build.cpu_features, ' ')},
@@ -52,8 +54,8 @@ void print_build_text(const doppio_info& build) {
   print_row("CPU floor", build.cpu_floor);
   print_row("Threads", std::to_string(build.default_threads));
   for (const Device& device : devices()) {
-    print_row("Device",
-              device.name + (device.is_available ? ": " : " is unavailable: ") + device.description);
+    print_row("Device", device.name + (device.is_best ? " (auto)" : "") +
+                            (device.is_available ? ": " : " is unavailable: ") + device.description);
   }
 }
 

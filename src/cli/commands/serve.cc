@@ -14,6 +14,7 @@
 #include "cli/commands.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/language_flags.h"
+#include "cli/flags/model_flags.h"
 #include "cli/output/display.h"
 #include "cli/output/download.h"
 #include "cli/usage_error.h"
@@ -206,6 +207,7 @@ serve::Settings read_serve_flags(Operands operands) {
   const std::vector<serve::Source> in_folder = read_folder(operands);
   const std::vector<serve::Source> sources = in_folder.empty() ? read_sources(operands) : in_folder;
   LanguageOptions options = language_options_from_flags();
+  prefer_gpu(options.model);
   if (FLAGS_max_batch == 1) refuse_flags({"batch-axis"}, "--max-batch 1");
   options.batch = within("cache-contexts", FLAGS_cache_contexts);
   return {.models = sources,

@@ -64,7 +64,9 @@ struct TranscribeFlags {
 TranscribeFlags read_transcribe_flags() {
   const std::optional<TranscriptFormat> format = format_from_flags();
   const bool is_subtitles = format == DOPPIO_TRANSCRIPT_SRT || format == DOPPIO_TRANSCRIPT_VTT;
-  return {{model_options_from_flags(), FLAGS_weights},
+  ModelOptions model = model_options_from_flags();
+  prefer_gpu(model);
+  return {{model, FLAGS_weights},
           {FLAGS_language, FLAGS_translate, FLAGS_timestamps || is_subtitles, FLAGS_prompt},
           format,
           FLAGS_output,

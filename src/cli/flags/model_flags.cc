@@ -1,5 +1,6 @@
 #include "cli/flags/model_flags.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -44,6 +45,12 @@ ModelOptions model_options_from_flags() {
   options.notice = print_note;
   options.download = show_download;
   return options;
+}
+
+void prefer_gpu(ModelOptions& options) {
+  if (was_given("device")) return;
+  const auto is_best_gpu = [](const Device& device) { return device.is_best && device.name != "cpu"; };
+  if (std::ranges::any_of(devices(), is_best_gpu)) options.device = "auto";
 }
 
 }  // namespace doppio::cli

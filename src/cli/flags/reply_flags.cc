@@ -8,6 +8,7 @@
 
 #include "cli/flags/flags.h"
 #include "cli/flags/language_flags.h"
+#include "cli/flags/model_flags.h"
 #include "cli/inputs/text.h"
 #include "cli/inputs/tools.h"
 #include "cli/usage_error.h"
@@ -121,6 +122,7 @@ void ReplyRequest::ask(Conversation& messages, const std::string& text) const {
 
 ReplyRequest reply_request_from_flags() {
   ReplyRequest request = {language_options_from_flags(), read_generation(), {}, {}, {"user"}, FLAGS_json};
+  prefer_gpu(request.model.model);
   read_reasoning_flags(request.prompt);
   read_tool_flags(request.prompt);
   request.prompt.template_arguments = FLAGS_template_arguments;

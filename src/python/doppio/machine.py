@@ -25,6 +25,8 @@ class Device:
     description: str
     """What it is, or why it cannot be used."""
     is_available: bool
+    is_best: bool
+    """Whether "auto" tries it first."""
 
 
 def info() -> Info:

@@ -1,16 +1,10 @@
 // Products whose weights are streamed from the CPU's packed copy.
+#include "../gpu/expert_matrices.h"
+#include "../gpu/gpu_test.h"
 #include "backends/cpu/backend.h"
-#include "cuda_test.h"
-#include "expert_matrices.h"
-#include "generate/gpus.h"
 #include "graph/operators/experts.h"
 #include "graph/operators/language.h"
 #include "random_weights.h"
-
-std::unique_ptr<doppio::Backend> doppio::generate::open_gpu(const ModelOptions& options, int /*number*/) {
-  return agreement::module().list_devices().front().is_available ? agreement::module().create(options)
-                                                                 : nullptr;
-}
 
 namespace doppio::agreement {
 namespace {
@@ -19,7 +13,7 @@ using enum Encoding;
 
 constexpr Activation kSwish = {Activation::Kind::kSwish, 1};
 
-class CudaStreaming : public Cuda {
+class CudaStreaming : public Gpu {
  protected:
   // The second run is recorded, and the third replayed.
   void expect_streamed(const Network& network, const Inputs& inputs, const Tensor& expected,

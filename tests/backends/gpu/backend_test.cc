@@ -1,12 +1,8 @@
-// The back end as a whole: its errors, its threads, its replayed graphs and its embedded code.
-#include <dlfcn.h>
-
-#include <set>
-#include <sstream>
+// The back end as a whole: its errors, its threads and its replayed runs.
 #include <thread>
 
-#include "core/file.h"
-#include "cuda_test.h"
+#include "generate/gpus.h"
+#include "gpu_test.h"
 
 namespace doppio::agreement {
 namespace {
@@ -33,7 +29,7 @@ struct Sampler {
 
 constexpr double kChainTolerance = 1e-5;
 
-TEST_F(Cuda, ReplayedRunsSeeNewInputsAndAGrownArena) {
+TEST_F(Gpu, ReplayedRunsSeeNewInputsAndAGrownArena) {
   for (const bool has_cpu_step : {false, true}) {
     const Sampler sampler = {.has_cpu_step = has_cpu_step};
     const auto session = load(sampler, sampler.inputs(1), options_);
@@ -44,7 +40,7 @@ TEST_F(Cuda, ReplayedRunsSeeNewInputsAndAGrownArena) {
   }
 }
 
-TEST_F(Cuda, EveryInputIsUploadedBeforeTheFirstKernelSoThatOneGraphHoldsThemAll) {
+TEST_F(Gpu, EveryInputIsUploadedBeforeTheFirstKernelSoThatOneGraphHoldsThemAll) {
   const Sampler sampler;
   const Inputs inputs = sampler.inputs(1);
   std::vector<std::string> kernels;
@@ -54,8 +50,8 @@ TEST_F(Cuda, EveryInputIsUploadedBeforeTheFirstKernelSoThatOneGraphHoldsThemAll)
   EXPECT_EQ(std::count(kernels.begin(), kernels.begin() + 2, "upload"), 2);
 }
 
-TEST_F(Cuda, TensorsOnTheGpuGoInAndOutWhereverTheirStepsRun) {
-  const Device& gpu = module().open_device("cuda");
+TEST_F(Gpu, TensorsOnTheGpuGoInAndOutWhereverTheirStepsRun) {
+  const Device& gpu = module().open_device(options_.device);
   // The first output is computed on the GPU from its shape input, the second on the CPU, and the last
   // nowhere.
   const Network network = [](Builder& builder, const Values& in) {
@@ -73,10 +69,10 @@ TEST_F(Cuda, TensorsOnTheGpuGoInAndOutWhereverTheirStepsRun) {
       expect_close(on_host(outputs[index]), expected[index], kChainTolerance);
   }
   EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { gpu.check_range(expected[0].bytes(), 4); }),
-                  "are not in the memory of cuda:0");
+                  text("are not in the memory of {}:0", options_.device));
 }
 
-TEST_F(Cuda, LargeTensorsPassThroughPinnedMemoryInPieces) {
+TEST_F(Gpu, LargeTensorsPassThroughPinnedMemoryInPieces) {
   options_.threads = 3;
   const Network network = single("Neg");
   const auto session = load(network, {random(kFloat, {1})}, options_);
@@ -86,7 +82,7 @@ TEST_F(Cuda, LargeTensorsPassThroughPinnedMemoryInPieces) {
   }
 }
 
-TEST_F(Cuda, WhatNoKernelOrExpansionTakesRunsOnTheCpuWithANotice) {
+TEST_F(Gpu, WhatNoKernelOrExpansionTakesRunsOnTheCpuWithANotice) {
   std::string notices;
   options_.notice = [&](const std::string& message) { notices += message; };
   const Network network = single("Cast", {{"to", static_cast<int>(kFloat)}});
@@ -95,7 +91,7 @@ TEST_F(Cuda, WhatNoKernelOrExpansionTakesRunsOnTheCpuWithANotice) {
   EXPECT_MENTIONS(notices, "Cast to the CPU");
 }
 
-TEST_F(Cuda, ThreadsShareAModel) {
+TEST_F(Gpu, ThreadsShareAModel) {
   const Sampler sampler;
   const auto session = load(sampler, sampler.inputs(1), options_);
   std::vector<std::jthread> threads;
@@ -108,7 +104,7 @@ TEST_F(Cuda, ThreadsShareAModel) {
   }
 }
 
-TEST_F(Cuda, AnIndexOutOfRangeIsAnErrorThatLeavesTheModelUsable) {
+TEST_F(Gpu, AnIndexOutOfRangeIsAnErrorThatLeavesTheModelUsable) {
   const Sampler sampler;
   const Inputs good = sampler.inputs(1);
   const auto session = load(sampler, good, options_);
@@ -121,25 +117,26 @@ TEST_F(Cuda, AnIndexOutOfRangeIsAnErrorThatLeavesTheModelUsable) {
   }
 }
 
-TEST_F(Cuda, IntegerDivisionByZeroIsAnError) {
+TEST_F(Gpu, IntegerDivisionByZeroIsAnError) {
   const Inputs inputs = {Tensor::from(Integers{4, 5}), Tensor::from(Integers{2, 0})};
   EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { run(single("Div"), inputs); }),
                   "division by zero");
 }
 
-TEST_F(Cuda, RunningOutOfMemoryLeavesTheGpuUsable) {
+TEST_F(Gpu, RunningOutOfMemoryLeavesTheGpuUsable) {
   const std::unique_ptr<Backend> backend = module().create(options_);
   EXPECT_MENTIONS(failure_of(Fault::kLimit, [&] { backend->device()->allocate(size_t{1} << 42); }),
-                  "cuda:0 is out of memory: 4194304 MiB");
+                  "4194304 MiB");
   expect_agreement("Relu", {random(kFloat, {5})});
 }
 
-TEST_F(Cuda, AnAbsentGpuIsAnError) {
-  options_.device = "cuda:99";
-  EXPECT_MENTIONS(failure_of(Fault::kDevice, [&] { module().create(options_); }), "there is no cuda:99");
+TEST_F(Gpu, AnAbsentGpuIsAnError) {
+  options_.device += ":99";
+  EXPECT_MENTIONS(failure_of(Fault::kDevice, [&] { module().create(options_); }),
+                  "there is no " + options_.device);
 }
 
-TEST_F(Cuda, NarrowPrecisionsStayCloseToFloat32) {
+TEST_F(Gpu, NarrowPrecisionsStayCloseToFloat32) {
   const Sampler sampler;
   const Inputs inputs = sampler.inputs(3);
   const Tensor expected = reference(sampler, inputs)[0];
@@ -154,71 +151,10 @@ TEST_F(Cuda, NarrowPrecisionsStayCloseToFloat32) {
   }
 }
 
-TEST(CudaModule, AMalformedDeviceIsRejected) {
-  for (const char* device : {"cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999"}) {
-    EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { module().create({.device = device}); }),
-                    "is not a device");
-  }
-}
-
-TEST(CudaModule, WithoutAGpuItSaysWhy) {
-  const DeviceInfo device = module().list_devices().front();
-  if (device.is_available) GTEST_SKIP() << "there is a GPU";
-  EXPECT_MENTIONS(device.description, "driver");
-  EXPECT_EQ(failure_of(Fault::kDevice, [] { module().create({.device = "cuda"}); }), device.description);
-}
-
-template <typename T>
-T read_at(std::string_view bytes, size_t offset) {
-  T value = {};
-  bytes.copy(reinterpret_cast<char*>(&value), sizeof value, offset);
-  return value;
-}
-
-// What a fatbin holds, such as "9.0a" and "9.0 PTX". It is a header of 16 bytes, and then entries.
-std::multiset<std::string> code_in(std::string_view fatbin) {
-  constexpr uint16_t kPtx = 1;
-  constexpr uint64_t kThisChipOnly = 1 << 20;
-  constexpr uint64_t kThisFamilyOnly = 1 << 21;
-  std::multiset<std::string> code;
-  for (std::string_view rest = fatbin.substr(16, read_at<uint64_t>(fatbin, 8)); !rest.empty();) {
-    const auto number = read_at<uint32_t>(rest, 28);
-    const auto flags = read_at<uint64_t>(rest, 40);
-    const char* suffix = (flags & kThisChipOnly) != 0 ? "a" : (flags & kThisFamilyOnly) != 0 ? "f" : "";
-    code.insert(text("{}.{}{}{}", number / 10, number % 10, suffix,
-                     read_at<uint16_t>(rest, 0) == kPtx ? " PTX" : ""));
-    rest = rest.substr(read_at<uint32_t>(rest, 4) + read_at<uint64_t>(rest, 8));
-  }
-  return code;
-}
-
-TEST(CudaModule, HoldsExactlyTheRequestedCode) {
-  std::multiset<std::string> requested;
-  std::istringstream words(DOPPIO_CUDA_ARCHS);
-  for (std::string word; words >> word;) {
-    const std::string number = word.substr(0, word.find('+'));
-    requested.insert(number);
-    if (number != word) requested.insert(number + " PTX");
-  }
-
-  Dl_info library = {};
-  ASSERT_NE(dladdr(&module(), &library), 0);
-  const auto file = MappedFile::open(library.dli_fname);
-  const std::string_view bytes = characters_of(file->bytes());
-
-  constexpr std::string_view kMagic = "\x50\xed\x55\xba";
-  constexpr uint32_t kVersionAndHeaderSize = 0x100001;
-  int fatbins = 0;
-  for (size_t start = bytes.find(kMagic); start != bytes.npos; start = bytes.find(kMagic, start + 1)) {
-    if (read_at<uint32_t>(bytes, start + kMagic.size()) != kVersionAndHeaderSize) continue;
-    EXPECT_EQ(code_in(bytes.substr(start)), requested);
-    ++fatbins;
-  }
-  EXPECT_EQ(fatbins == 0, DOPPIO_CUDA_USES_PTX);
-  if (fatbins == 0) {
-    EXPECT_NE(bytes.find("\n.target sm_80\n"), bytes.npos);
-  }
-}
-
 }  // namespace
 }  // namespace doppio::agreement
+
+std::unique_ptr<doppio::Backend> doppio::generate::open_gpu(const ModelOptions& options, int /*number*/) {
+  return agreement::module().list_devices().front().is_available ? agreement::module().create(options)
+                                                                 : nullptr;
+}

@@ -1,4 +1,4 @@
-// The fixture of the tests that need a GPU.
+// The fixture of the tests that CUDA and Vulkan share.
 #pragma once
 
 #include "../agreement.h"
@@ -11,11 +11,13 @@ constexpr DType kHalf = DType::kFloat16;
 // Of the largest result: four roundings to float16, as of a scale, a minimum, a weight and an activation.
 constexpr double kHalfTolerance = 0x1p-9;
 
-class Cuda : public AgreementTest {
+class Gpu : public AgreementTest {
  protected:
-  Cuda() : AgreementTest("cuda") {}
+  Gpu() : AgreementTest(DOPPIO_DEVICE) {}
 
-  // Before compute capability 8.0, there is no bfloat16 and no TF32.
+  bool is_cuda() const { return options_.device == "cuda"; }
+
+  // Only CUDA, from compute capability 8.0, has the precisions bf16 and tf32.
   bool is_ampere() const {
     ModelOptions options = options_;
     options.precision = Precision::kBf16;
@@ -27,7 +29,8 @@ class Cuda : public AgreementTest {
   }
 
   std::vector<DType> float_types() const {
-    return is_ampere() ? std::vector{kFloat, kHalf, DType::kBfloat16} : std::vector{kFloat, kHalf};
+    return is_ampere() || !is_cuda() ? std::vector{kFloat, kHalf, DType::kBfloat16}
+                                     : std::vector{kFloat, kHalf};
   }
 };
 

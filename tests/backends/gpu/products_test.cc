@@ -1,9 +1,7 @@
 // Matrix products, convolution and attention.
 #include <cmath>
 
-#include <set>
-
-#include "cuda_test.h"
+#include "products.h"
 
 namespace doppio::agreement {
 namespace {
@@ -11,7 +9,7 @@ namespace {
 const Activation kActivations[] = {
     {}, kRelu, {Activation::Kind::kClip, 0, 1}, {Activation::Kind::kGelu}, {Activation::Kind::kGeluTanh}};
 
-TEST_F(Cuda, MatMulBroadcastsItsBatches) {
+TEST_F(Gpu, MatMulBroadcastsItsBatches) {
   const std::pair<Shape, Shape> cases[] = {{{33, 17}, {17, 5}},
                                            {{64, 256}, {256, 72}},
                                            {{2, 3, 5, 8}, {8, 6}},
@@ -30,13 +28,13 @@ TEST_F(Cuda, MatMulBroadcastsItsBatches) {
   }
 }
 
-TEST_F(Cuda, AProductOverNothingIsZero) {
+TEST_F(Gpu, AProductOverNothingIsZero) {
   const Tensors result = run(single("MatMul"), {random(kFloat, {16, 0}), random(kFloat, {0, 16})});
   EXPECT_TRUE(is_identical(result[0], Tensor::zeros(kFloat, {16, 16})));
   expect_agreement("doppio.Linear", {random(kFloat, {3, 0}), random(kFloat, {0, 5}), random(kFloat, {5})});
 }
 
-TEST_F(Cuda, LinearAppliesItsEpilogue) {
+TEST_F(Gpu, LinearAppliesItsEpilogue) {
   for (const DType dtype : float_types()) {
     for (const auto& [rows, depth, columns] :
          {std::array<int64_t, 3>{1, 64, 1000}, {37, 96, 40}, {5, 13, 7}}) {
@@ -57,7 +55,7 @@ TEST_F(Cuda, LinearAppliesItsEpilogue) {
   }
 }
 
-TEST_F(Cuda, ConvolutionsAgreeOnEveryPath) {
+TEST_F(Gpu, ConvolutionsAgreeOnEveryPath) {
   struct Case {
     Shape input;
     Shape weight;
@@ -92,49 +90,22 @@ TEST_F(Cuda, ConvolutionsAgreeOnEveryPath) {
   }
 }
 
-TEST_F(Cuda, ConvolutionIsCudnnsIfItIsBuiltIn) {
-  run(single("doppio.Conv"), {random(kHalf, {1, 16, 16, 64}), constant(random(kHalf, {64, 64, 3, 3}))});
-  EXPECT_MENTIONS(kernels_.at(0), DOPPIO_USE_CUDNN ? "cudnn" : "unfold");
-}
-
-TEST_F(Cuda, ALargeFloat32ConvolutionAgrees) {
+TEST_F(Gpu, ALargeFloat32ConvolutionAgrees) {
   const Attributes attributes = with({{"pads", Integers{1, 1, 1, 1}}}, kRelu);
   expect_agreement("doppio.Conv",
                    {random(kFloat, {4, 90, 90, 16}), constant(random(kFloat, {4, 16, 3, 3})),
                     constant(random(kFloat, {4})), random(kFloat, {4, 90, 90, 4})},
                    attributes);
-  EXPECT_MENTIONS(kernels_.at(0), DOPPIO_USE_CUDNN ? "cudnn" : "unfold");
+  EXPECT_EQ(kernels_.size(), 1U);
 }
 
-TEST_F(Cuda, DilatedSamePaddingIsRight) {
+TEST_F(Gpu, DilatedSamePaddingIsRight) {
   const Tensors result = run(single("doppio.Conv", {{"dilations", Integers{3}}, {"auto_pad", "SAME_UPPER"}}),
                              {floats({1, 2, 3, 4, 5}, {1, 5, 1}), constant(floats({1, 10}, {1, 1, 2}))});
   EXPECT_EQ(result[0].to_floats(), (std::vector<float>{30, 41, 52, 3, 4}));
 }
 
-// TF32 keeps 10 bits of each factor, so it takes 1 + 2^-12 for 1.
-TEST_F(Cuda, Tf32IsUsedOnlyWhenAskedFor) {
-  const auto filled = [](const Shape& shape) {
-    return floats(std::vector<float>(element_count(shape), 1 + 0x1p-12F), shape);
-  };
-  const auto excess = [&](const char* op, const Shape& input, const Shape& weight, float terms) {
-    return run(single(op), {filled(input), constant(filled(weight))})[0].to_floats()[0] / terms - 1;
-  };
-  EXPECT_NEAR(excess("doppio.Linear", {512, 512}, {512, 512}, 512), 0x1p-11, 0x1p-14);
-  EXPECT_NEAR(excess("doppio.Conv", {12, 30, 30, 64}, {64, 64, 3, 3}, 576), 0x1p-11, 0x1p-14);
-
-  if (!is_ampere()) return;
-  options_.precision = Precision::kTf32;
-  EXPECT_NEAR(excess("doppio.Linear", {512, 512}, {512, 512}, 512), 0, 0x1p-14);
-  EXPECT_NEAR(excess("doppio.Conv", {12, 30, 30, 64}, {64, 64, 3, 3}, 576), 0, 0x1p-14);
-}
-
-Attributes attention(const Integers& permutation, bool zero_nan = false) {
-  return {{"query_perm", permutation},  {"key_perm", permutation}, {"value_perm", permutation},
-          {"output_perm", permutation}, {"scale", 0.25F},          {"zero_nan", int{zero_nan}}};
-}
-
-TEST_F(Cuda, AttentionTakesAnyLengthsAndMasks) {
+TEST_F(Gpu, AttentionTakesAnyLengthsAndMasks) {
   const Attributes projections = attention({0, 2, 1, 3});
   for (const DType dtype : float_types()) {
     for (const auto& [queries, keys, depth, value_depth] : {std::array<int64_t, 4>{1, 1, 32, 32},
@@ -160,7 +131,7 @@ TEST_F(Cuda, AttentionTakesAnyLengthsAndMasks) {
   }
 }
 
-TEST_F(Cuda, AttentionSkipsOnlyTheMasksThatAreZero) {
+TEST_F(Gpu, AttentionSkipsOnlyTheMasksThatAreZero) {
   constexpr int64_t kKeys = 200;
   for (const int64_t hidden : {0, 63, 64, 130, 199}) {
     std::vector<float> mask(kKeys * 2 * 5);
@@ -172,7 +143,7 @@ TEST_F(Cuda, AttentionSkipsOnlyTheMasksThatAreZero) {
   }
 }
 
-TEST_F(Cuda, ProjectionsOfOneInputAreOneProductThatAttentionReadsInPlace) {
+TEST_F(Gpu, ProjectionsOfOneInputAreOneProductThatAttentionReadsInPlace) {
   const Network network = [](Builder& builder, const Values& in) {
     Values heads;
     for (size_t index = 1; index <= 3; ++index) {
@@ -184,52 +155,10 @@ TEST_F(Cuda, ProjectionsOfOneInputAreOneProductThatAttentionReadsInPlace) {
   const auto weight = [] { return constant(random(kFloat, {24, 64}, -0.3, 0.3)); };
   expect_agreement(
       network, {random(kFloat, {2, 9, 24}), weight(), weight(), weight(), constant(random(kFloat, {64}))});
-  EXPECT_EQ(kernels_, (std::vector<std::string>{"cublaslt", "attention"}));
+  EXPECT_EQ(kernels_, (std::vector<std::string>{is_cuda() ? "cublaslt" : "product", "attention"}));
 }
 
-// The names of the kernels that an engine might choose for one node, each of which is held to the plain one.
-std::set<std::string> check_variants(const Network& network, const Inputs& inputs,
-                                     const ModelOptions& options) {
-  constexpr int kMoreThanAnyHas = 20;
-  const auto timed = load(network, inputs, options);
-  timed->environment().tuning().start_timing([](double) {});
-  timed->run(variables(inputs));
-  Tuning::Findings findings = timed->environment().tuning().findings();
-  EXPECT_EQ(findings.choices.size(), 1U);
-
-  const Tensor expected = reference(network, inputs)[0];
-  std::set<std::string> names;
-  for (int variant = 0; variant < kMoreThanAnyHas; ++variant) {
-    SCOPED_TRACE(variant);
-    for (auto& [kind, sizes] : findings.choices) sizes.begin()->second.variant = variant;
-    const auto session = load(network, inputs, options);
-    session->environment().tuning().adopt(findings);
-    const auto observe = [&](const StepReport& step) { names.insert(step.kernel); };
-    expect_close(session->run(variables(inputs), {.observe = observe})[0], expected, kHalfTolerance);
-  }
-  return names;
-}
-
-TEST_F(Cuda, EveryVariantThatAnEngineMayChooseAgrees) {
-  check_variants(single("doppio.Linear", with({}, kRelu)),
-                 {random(kHalf, {130, 512}), constant(random(kHalf, {512, 96})),
-                  constant(random(kHalf, {96})), random(kHalf, {130, 96})},
-                 options_);
-  const auto convolutions =
-      check_variants(single("doppio.Conv", with({{"pads", Integers{1, 1, 1, 1}}}, kRelu)),
-                     {random(kHalf, {2, 14, 14, 64}), constant(random(kHalf, {32, 64, 3, 3})),
-                      constant(random(kHalf, {32})), random(kHalf, {2, 14, 14, 32})},
-                     options_);
-  EXPECT_TRUE(convolutions.contains("unfold+cublaslt"));
-  EXPECT_EQ(convolutions.contains("cudnn fused"), DOPPIO_USE_CUDNN != 0);
-  const auto attentions = check_variants(
-      single("doppio.Attention", attention({0, 2, 1, 3})),
-      {random(kHalf, {2, 150, 3, 64}), random(kHalf, {2, 197, 3, 64}), random(kHalf, {2, 197, 3, 64}, 0)},
-      options_);
-  EXPECT_EQ(attentions.contains("cudnn attention"), DOPPIO_USE_CUDNN != 0 && is_ampere());
-}
-
-TEST_F(Cuda, AttentionOfAnOddDepthIsExpandedOnTheGpu) {
+TEST_F(Gpu, AttentionOfAnOddDepthIsExpandedOnTheGpu) {
   for (const DType dtype : {kFloat, kHalf}) {
     expect_agreement("doppio.Attention",
                      {random(dtype, {1, 2, 5, 7}), random(dtype, {1, 2, 30, 7}),
@@ -238,7 +167,7 @@ TEST_F(Cuda, AttentionOfAnOddDepthIsExpandedOnTheGpu) {
   }
 }
 
-TEST_F(Cuda, AttentionTreatsMaskedRowsAsSoftmaxDoes) {
+TEST_F(Gpu, AttentionTreatsMaskedRowsAsSoftmaxDoes) {
   // The first row sees only its last key, which is in a later tile. The others see none.
   constexpr int64_t kKeys = 100;
   std::vector<float> mask(3 * kKeys, -INFINITY);

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "cuda_test.h"
+#include "gpu_test.h"
 
 namespace doppio::agreement {
 namespace {
@@ -21,7 +21,7 @@ const Steps kMixedSteps = {{37, 1, 0, 5, 21}, {1, 1, 1, 1, 0},  {1, 2, 0, 1, 0},
                            {0, 0, 0, 0, 1},   {1, 70, 2, 1, 6}, {1, 1, 1, 1, 0}, {0, 1, 1, 1, 1},
                            {1, 0, 0, 0, 0},   {0, 0, 1, 0, 0}};
 
-class CudaAttention : public Cuda {
+class GpuAttention : public Gpu {
  protected:
   // Runs the steps on the GPU and on the CPU, each with a cache of its own, whose pages are in no order.
   void expect_steps(PagedAttention op, const Steps& steps, double tolerance = kHalfTolerance) {
@@ -123,7 +123,7 @@ class CudaAttention : public Cuda {
   Numbers table_;
 };
 
-TEST_F(CudaAttention, ASequenceMayGoOnWhereTheOneBeforeItEnds) {
+TEST_F(GpuAttention, ASequenceMayGoOnWhereTheOneBeforeItEnds) {
   const Steps steps = {{70, 33, 0}, {8, 0, 0}, {3, 4, 1}, {1, 1, 0}, {0, 5, 3}};
   has_drafts_ = true;
   for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {
@@ -132,7 +132,7 @@ TEST_F(CudaAttention, ASequenceMayGoOnWhereTheOneBeforeItEnds) {
   }
 }
 
-TEST_F(CudaAttention, TheUsualDepthsRunOnTensorCoresWithEitherNarrowCache) {
+TEST_F(GpuAttention, TheUsualDepthsRunOnTensorCoresWithEitherNarrowCache) {
   for (const DType dtype : {kHalf, DType::kInt8}) {
     for (const int64_t depth : {64, 96, 128, 256, 512}) {
       expect_steps({.heads = 6, .kv_heads = 2, .depth = depth, .cache_dtype = dtype}, kMixedSteps);
@@ -141,7 +141,7 @@ TEST_F(CudaAttention, TheUsualDepthsRunOnTensorCoresWithEitherNarrowCache) {
   }
 }
 
-TEST_F(CudaAttention, ALatentCacheHoldsEachKeyOnce) {
+TEST_F(GpuAttention, ALatentCacheHoldsEachKeyOnce) {
   rotated_share_ = 1.0 / 8;
   for (const DType dtype : {kHalf, DType::kInt8}) {
     expect_steps({.heads = 5, .depth = 48, .cache_dtype = dtype, .is_latent = true}, kMixedSteps);
@@ -152,7 +152,7 @@ TEST_F(CudaAttention, ALatentCacheHoldsEachKeyOnce) {
   expect_steps({.heads = 3, .depth = 576, .is_latent = true}, {{700, 0}, {1, 0}, {1, 0}});
 }
 
-TEST_F(CudaAttention, TakesSinksAValueNormAndTokensThatSeeAhead) {
+TEST_F(GpuAttention, TakesSinksAValueNormAndTokensThatSeeAhead) {
   has_norms_ = has_extras_ = true;
   for (const int64_t depth : {40, 64}) {
     for (const int64_t window : {0, 9})
@@ -161,7 +161,7 @@ TEST_F(CudaAttention, TakesSinksAValueNormAndTokensThatSeeAhead) {
   }
 }
 
-TEST_F(CudaAttention, SeesOnlyTheSelectedPositions) {
+TEST_F(GpuAttention, SeesOnlyTheSelectedPositions) {
   has_selection_ = true;
   for (const int64_t depth : {40, 64, 256})
     expect_steps({.heads = 6, .kv_heads = 2, .depth = depth}, kMixedSteps);
@@ -170,7 +170,7 @@ TEST_F(CudaAttention, SeesOnlyTheSelectedPositions) {
 }
 
 // Small integers make the scores exact, and many of them equal.
-TEST_F(Cuda, SelectsThePositionsThatTheCpuSelects) {
+TEST_F(Gpu, SelectsThePositionsThatTheCpuSelects) {
   constexpr int64_t kDepth = 24;
   constexpr int32_t kPages = 40;
   const auto integers = [&](const Shape& shape) {
@@ -214,13 +214,13 @@ TEST_F(Cuda, SelectsThePositionsThatTheCpuSelects) {
   }
 }
 
-TEST_F(CudaAttention, AnyNumberOfHeadsMayShareAKeyHead) {
+TEST_F(GpuAttention, AnyNumberOfHeadsMayShareAKeyHead) {
   for (const int64_t group : {1, 7, 8, 9, 20}) {
     expect_steps({.heads = 2 * group, .kv_heads = 2, .depth = 64}, kMixedSteps);
   }
 }
 
-TEST_F(CudaAttention, AnyOtherDepthIsRight) {
+TEST_F(GpuAttention, AnyOtherDepthIsRight) {
   for (const DType dtype : {kFloat, kHalf, DType::kInt8}) {
     for (const int64_t depth : {7, 80, 300}) {
       expect_steps({.heads = 4, .kv_heads = 2, .depth = depth, .cache_dtype = dtype}, kMixedSteps);
@@ -228,13 +228,13 @@ TEST_F(CudaAttention, AnyOtherDepthIsRight) {
   }
 }
 
-TEST_F(CudaAttention, AFloat32CacheRoundsNothing) {
+TEST_F(GpuAttention, AFloat32CacheRoundsNothing) {
   has_norms_ = true;
   expect_steps({.heads = 4, .kv_heads = 2, .depth = 64, .window = 40, .soft_cap = 3, .cache_dtype = kFloat},
                kMixedSteps, 4e-6);
 }
 
-TEST_F(CudaAttention, HeadsAreNormalisedAndPartlyRotatedInEitherPairing) {
+TEST_F(GpuAttention, HeadsAreNormalisedAndPartlyRotatedInEitherPairing) {
   has_norms_ = true;
   for (const bool is_interleaved : {false, true}) {
     for (const double share : {0.0, 0.4, 1.0}) {
@@ -246,20 +246,20 @@ TEST_F(CudaAttention, HeadsAreNormalisedAndPartlyRotatedInEitherPairing) {
   }
 }
 
-TEST_F(CudaAttention, AWindowHidesOldKeysAndASoftCapBoundsScores) {
+TEST_F(GpuAttention, AWindowHidesOldKeysAndASoftCapBoundsScores) {
   for (const int64_t window : {1, 5, 32, 50}) {
     expect_steps({.heads = 4, .kv_heads = 1, .depth = 64, .window = window, .soft_cap = 1.5}, kMixedSteps);
   }
 }
 
-TEST_F(CudaAttention, ALongContextIsSplitAndMerged) {
+TEST_F(GpuAttention, ALongContextIsSplitAndMerged) {
   table_width_ = 40;
   const Steps steps = {{1100, 255, 0}, {1, 1, 0}, {1, 1, 0}, {1, 1, 0}, {1, 1, 0}, {1, 0, 0}, {3, 1, 0}};
   expect_steps({.heads = 2, .kv_heads = 2, .depth = 64}, steps);
   expect_steps({.heads = 2, .kv_heads = 1, .depth = 128, .window = 700, .cache_dtype = DType::kInt8}, steps);
 }
 
-TEST_F(CudaAttention, OneNodeMayWriteWhatAnotherReads) {
+TEST_F(GpuAttention, OneNodeMayWriteWhatAnotherReads) {
   constexpr int32_t kLength = 1500;
   constexpr int64_t kPages = 47;
   Numbers each(kLength);
@@ -291,7 +291,7 @@ TEST_F(CudaAttention, OneNodeMayWriteWhatAnotherReads) {
   }
 }
 
-TEST_F(CudaAttention, AValueBeyondFloat16Saturates) {
+TEST_F(GpuAttention, AValueBeyondFloat16Saturates) {
   largest_value_ = 1e5;
   expect_steps({.heads = 2, .kv_heads = 2, .depth = 64}, kMixedSteps);
 }
@@ -319,7 +319,7 @@ Inputs sampling_inputs(const Tensor& logits, Sample settings, const Numbers& his
   return inputs;
 }
 
-TEST_F(Cuda, SamplingChoosesTheTokenThatTheCpuDoes) {
+TEST_F(Gpu, SamplingChoosesTheTokenThatTheCpuDoes) {
   const Sample cases[] = {{},
                           {.temperature = 1},
                           {.temperature = 0.7F, .top_k = 1},
@@ -341,7 +341,7 @@ TEST_F(Cuda, SamplingChoosesTheTokenThatTheCpuDoes) {
   }
 }
 
-TEST_F(Cuda, SamplingKeepsTiesAndPenalisesEachRepeat) {
+TEST_F(Gpu, SamplingKeepsTiesAndPenalisesEachRepeat) {
   const Tensor logits = floats({1, 3, -0.0F, 3, 0, -INFINITY, 2.5, -1}, {8});
   for (const Sample& settings :
        {Sample{}, Sample{.temperature = 1, .top_k = 1}, Sample{.temperature = 9, .top_k = 5},
@@ -352,7 +352,7 @@ TEST_F(Cuda, SamplingKeepsTiesAndPenalisesEachRepeat) {
   }
 }
 
-TEST_F(Cuda, SamplingKeepsToTheAllowedTokensAndAddsBiases) {
+TEST_F(Gpu, SamplingKeepsToTheAllowedTokensAndAddsBiases) {
   constexpr int64_t kVocabulary = 50257;
   const Tensor logits = random(kFloat, {kVocabulary}, -4, 4);
   Numbers many(ceil_div(kVocabulary, Sample::kTokensInWord), static_cast<int32_t>(0x90F30A11));
@@ -369,7 +369,7 @@ TEST_F(Cuda, SamplingKeepsToTheAllowedTokensAndAddsBiases) {
   }
 }
 
-TEST_F(Cuda, SamplingFromLogitsThatAreNotNumbersGivesNoToken) {
+TEST_F(Gpu, SamplingFromLogitsThatAreNotNumbersGivesNoToken) {
   for (const float bad : {NAN, INFINITY}) {
     const Tensor tokens = run(single("doppio.Sample"), sampling_inputs(floats({1, bad, 2}, {3}), {}))[0];
     EXPECT_EQ(tokens.to_integers(), Integers(tokens.size(), -1));

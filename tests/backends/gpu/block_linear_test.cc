@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "cuda_test.h"
+#include "gpu_test.h"
 #include "graph/operators/language.h"
 #include "random_weights.h"
 
@@ -25,7 +25,7 @@ Network linear(std::vector<Encoding> encodings, BlockLinear op = {}) {
   return single("doppio.BlockLinear", op.write());
 }
 
-class CudaBlocks : public Cuda {
+class GpuBlocks : public Gpu {
  protected:
   void expect_product(const Network& network, const Inputs& inputs) {
     SCOPED_TRACE(describe(inputs[0].tensor));
@@ -36,7 +36,7 @@ class CudaBlocks : public Cuda {
   }
 };
 
-TEST_F(CudaBlocks, AOneHotVectorPicksItsWeightInEveryEncodingAndKernel) {
+TEST_F(GpuBlocks, AOneHotVectorPicksItsWeightInEveryEncodingAndKernel) {
   constexpr int64_t kDepth = 256;
   const Tensor identity = Tensor::zeros(kFloat, {kDepth, kDepth});
   for (int64_t index = 0; index < kDepth; ++index) identity.data<float>()[index * (kDepth + 1)] = 1;
@@ -56,7 +56,7 @@ TEST_F(CudaBlocks, AOneHotVectorPicksItsWeightInEveryEncodingAndKernel) {
   }
 }
 
-TEST_F(CudaBlocks, EveryEncodingMultipliesRaggedSizes) {
+TEST_F(GpuBlocks, EveryEncodingMultipliesRaggedSizes) {
   for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
     const int64_t depth = round_up(2309, info_of(encoding).block_size);
@@ -68,7 +68,7 @@ TEST_F(CudaBlocks, EveryEncodingMultipliesRaggedSizes) {
 }
 
 // Random bytes have the fourth code too, which no quantiser writes, and which takes the general kernel.
-TEST_F(CudaBlocks, WeightsThatAreTrulyTernaryAgreeToo) {
+TEST_F(GpuBlocks, WeightsThatAreTrulyTernaryAgreeToo) {
   const Input weight = random_weight(kI2S, 37, 1280);
   for (uint8_t& codes : std::span(weight.tensor.data<uint8_t>(), weight.tensor.size()))
     codes &= ~((codes & 0x55) << 1);
@@ -78,7 +78,7 @@ TEST_F(CudaBlocks, WeightsThatAreTrulyTernaryAgreeToo) {
   expect_agreement("doppio.BlockRows", {weight, random(DType::kInt32, {60}, 0, 37)}, BlockRows{kI2S}.write());
 }
 
-TEST_F(CudaBlocks, StackedWeightsMayDifferInEncodingAndShareANormABiasAndAResidual) {
+TEST_F(GpuBlocks, StackedWeightsMayDifferInEncodingAndShareANormABiasAndAResidual) {
   for (const auto& [first, second, third] :
        {std::array<int64_t, 3>{64, 16, 32}, std::array<int64_t, 3>{21, 3, 40}}) {
     const int64_t columns = first + second + third;
@@ -93,7 +93,7 @@ TEST_F(CudaBlocks, StackedWeightsMayDifferInEncodingAndShareANormABiasAndAResidu
   }
 }
 
-TEST_F(CudaBlocks, AGateIsActivatedAndMultipliesTheOtherProduct) {
+TEST_F(GpuBlocks, AGateIsActivatedAndMultipliesTheOtherProduct) {
   const BlockLinear gates[] = {{{}, {0.2F, 0.1F}, 0, {Activation::Kind::kSwish, 1}, false, true},
                                {{}, {0.2F, 0.1F}, 0, {Activation::Kind::kGeluTanh}, false, true},
                                {{}, {0.2F, 0.1F}, 0, kRelu, true, true}};
@@ -111,7 +111,7 @@ TEST_F(CudaBlocks, AGateIsActivatedAndMultipliesTheOtherProduct) {
   }
 }
 
-TEST_F(CudaBlocks, AMatrixMayNeedSeveralWavesOfBlocksOrSeveralSlabs) {
+TEST_F(GpuBlocks, AMatrixMayNeedSeveralWavesOfBlocksOrSeveralSlabs) {
   for (const int64_t rows : {5000, 40001}) {
     const Input weight = random_weight(kQ4_0, rows, 256);
     for (const int64_t tokens : {1, 33})
@@ -124,11 +124,11 @@ TEST_F(CudaBlocks, AMatrixMayNeedSeveralWavesOfBlocksOrSeveralSlabs) {
                reference(gated, {x.rows(5490, 5500), {}, {}, {}, half, half})[0], kHalfTolerance);
 }
 
-TEST_F(CudaBlocks, ATokenThatIsTooLongForSharedMemoryIsRoundedApart) {
+TEST_F(GpuBlocks, ATokenThatIsTooLongForSharedMemoryIsRoundedApart) {
   expect_product(linear({kQ4_0}), {random(kFloat, {1, 28672}), {}, {}, {}, random_weight(kQ4_0, 20, 28672)});
 }
 
-TEST_F(CudaBlocks, ActivationsAndWeightsBeyondTheRangeOfFloat16KeepTheirPrecision) {
+TEST_F(GpuBlocks, ActivationsAndWeightsBeyondTheRangeOfFloat16KeepTheirPrecision) {
   for (const int64_t tokens : kTokenCounts) {
     for (const float size : {1e-12F, 1e12F}) {
       expect_product(linear({kQ4_0}),
@@ -145,7 +145,7 @@ TEST_F(CudaBlocks, ActivationsAndWeightsBeyondTheRangeOfFloat16KeepTheirPrecisio
   }
 }
 
-TEST_F(CudaBlocks, Fp32RoundsNeitherWeightsNorActivations) {
+TEST_F(GpuBlocks, Fp32RoundsNeitherWeightsNorActivations) {
   options_.precision = Precision::kFp32;
   for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
@@ -157,7 +157,7 @@ TEST_F(CudaBlocks, Fp32RoundsNeitherWeightsNorActivations) {
   }
 }
 
-TEST_F(CudaBlocks, RowsAreDecodedExactly) {
+TEST_F(GpuBlocks, RowsAreDecodedExactly) {
   options_.precision = Precision::kFp32;
   for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
@@ -167,13 +167,13 @@ TEST_F(CudaBlocks, RowsAreDecodedExactly) {
   }
 }
 
-TEST_F(CudaBlocks, ARowOutOfRangeIsAnError) {
+TEST_F(GpuBlocks, ARowOutOfRangeIsAnError) {
   const Inputs inputs = {random_weight(kQ4_0, 5, 32), Tensor::from(std::vector<int32_t>{0, 5})};
   const Network rows = single("doppio.BlockRows", BlockRows{kQ4_0}.write());
   EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { run(rows, inputs); }), "index 5 is out of range");
 }
 
-TEST_F(CudaBlocks, AChainOfOverlappingProductsIsReplayedWithNewInputs) {
+TEST_F(GpuBlocks, AChainOfOverlappingProductsIsReplayedWithNewInputs) {
   const Network chain = [](Builder& builder, const Values& in) {
     Value* x = in[0];
     for (int layer = 0; layer < 4; ++layer) {
@@ -191,7 +191,7 @@ TEST_F(CudaBlocks, AChainOfOverlappingProductsIsReplayedWithNewInputs) {
   }
 }
 
-TEST_F(CudaBlocks, MatMulNBitsUsesTheSameKernelsUnlessItAsksForFloat32) {
+TEST_F(GpuBlocks, MatMulNBitsUsesTheSameKernelsUnlessItAsksForFloat32) {
   constexpr int64_t kRows = 41;
   constexpr int64_t kDepth = 330;
   for (const auto& [block, dtype] : {std::pair(32, kFloat), std::pair(64, kHalf), std::pair(256, kFloat)}) {
@@ -210,7 +210,9 @@ TEST_F(CudaBlocks, MatMulNBitsUsesTheSameKernelsUnlessItAsksForFloat32) {
                        constant(random(dtype, {kRows}, -9, 9))};
       for (const int64_t tokens : kTokenCounts) {
         inputs[0] = random(dtype, {1, tokens, kDepth});
-        expect_product(network(4), inputs);
+        // Vulkan leaves zero points that are fractions to the expansion.
+        if (is_cuda() || !zeros.tensor || zeros.tensor.dtype() == DType::kUint8)
+          expect_product(network(4), inputs);
       }
       if (dtype != kFloat) continue;
       expect_close(load(network(0), inputs, options_)->run(variables(inputs))[0],

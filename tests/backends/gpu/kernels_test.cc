@@ -1,9 +1,9 @@
-// Our own kernels, but for attention and convolution.
+// Every kernel but the products and attention.
 #include <cmath>
 #include <numeric>
 #include <set>
 
-#include "cuda_test.h"
+#include "gpu_test.h"
 
 namespace doppio::agreement {
 namespace {
@@ -15,7 +15,7 @@ const std::pair<Shape, Shape> kBroadcasts[] = {
     {{0, 4}, {4}}};
 constexpr DType kWidths[] = {DType::kUint8, kHalf, kFloat, DType::kInt64};
 
-TEST_F(Cuda, BinaryOperatorsBroadcast) {
+TEST_F(Gpu, BinaryOperatorsBroadcast) {
   for (const DType dtype : {kFloat, kHalf, DType::kInt64, DType::kInt32}) {
     for (const auto& [left, right] : kBroadcasts) {
       for (const char* op : {"Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Less", "LessOrEqual",
@@ -28,7 +28,7 @@ TEST_F(Cuda, BinaryOperatorsBroadcast) {
   }
 }
 
-TEST_F(Cuda, LogicalOperatorsBroadcast) {
+TEST_F(Gpu, LogicalOperatorsBroadcast) {
   for (const auto& [left, right] : kBroadcasts) {
     for (const char* op : {"And", "Or", "Xor", "Equal"}) {
       expect_agreement(op, {random(DType::kBool, left, 0, 2), random(DType::kBool, right, 0, 2)});
@@ -37,7 +37,7 @@ TEST_F(Cuda, LogicalOperatorsBroadcast) {
   }
 }
 
-TEST_F(Cuda, UnaryOperatorsAgree) {
+TEST_F(Gpu, UnaryOperatorsAgree) {
   for (const DType dtype : float_types()) {
     for (const Shape& shape : {Shape{3, 101}, Shape{2, 600}}) {
       for (const char* op : {"Abs", "Neg", "Ceil", "Floor", "Round", "Sin", "Cos", "Erf", "Exp", "Relu",
@@ -57,14 +57,14 @@ TEST_F(Cuda, UnaryOperatorsAgree) {
   }
 }
 
-TEST_F(Cuda, NanAndInfinityPassThrough) {
+TEST_F(Gpu, NanAndInfinityPassThrough) {
   const Tensor special = floats({NAN, INFINITY, -INFINITY, 1}, {4});
   for (const char* op : {"Relu", "Sigmoid", "Tanh", "IsNaN"}) expect_agreement(op, {special});
   for (const char* op : {"Max", "Min", "Equal", "Less"})
     expect_agreement(op, {special, special.reshaped({4, 1})});
 }
 
-TEST_F(Cuda, CastsBetweenEveryPairOfTypes) {
+TEST_F(Gpu, CastsBetweenEveryPairOfTypes) {
   constexpr DType kTypes[] = {kFloat,        kHalf,        DType::kBfloat16, DType::kInt64,
                               DType::kInt32, DType::kInt8, DType::kUint8,    DType::kBool};
   for (const DType from : kTypes) {
@@ -76,7 +76,7 @@ TEST_F(Cuda, CastsBetweenEveryPairOfTypes) {
   expect_agreement("Add", {Tensor::from(Integers{(int64_t{1} << 60) + 1}), Tensor::from(Integers{2})});
 }
 
-TEST_F(Cuda, CopiesAgreeForEveryElementWidth) {
+TEST_F(Gpu, CopiesAgreeForEveryElementWidth) {
   for (const DType dtype : kWidths) {
     const auto data = [&](const Shape& shape) { return random(dtype, shape, 0, 200); };
     expect_agreement("Transpose", {data({2, 3, 5, 16})}, {{"perm", Integers{0, 2, 1, 3}}});
@@ -96,7 +96,7 @@ TEST_F(Cuda, CopiesAgreeForEveryElementWidth) {
   }
 }
 
-TEST_F(Cuda, GathersAgreeForEveryElementWidth) {
+TEST_F(Gpu, GathersAgreeForEveryElementWidth) {
   for (const DType dtype : kWidths) {
     const auto data = [&](const Shape& shape) { return random(dtype, shape, 0, 200); };
     const auto indices = [](const Shape& shape, int extent) {
@@ -111,7 +111,7 @@ TEST_F(Cuda, GathersAgreeForEveryElementWidth) {
   }
 }
 
-TEST_F(Cuda, ScatterReplacesTheRowsThatItNames) {
+TEST_F(Gpu, ScatterReplacesTheRowsThatItNames) {
   for (const DType dtype : kWidths) {
     expect_agreement("ScatterND",
                      {random(dtype, {4, 3, 8}, 0, 9), Tensor::from(Integers{3, -1, 0, 1}, {2, 2}),
@@ -121,7 +121,7 @@ TEST_F(Cuda, ScatterReplacesTheRowsThatItNames) {
   }
 }
 
-TEST_F(Cuda, RecurrencesRunBothWaysToEachSequencesLength) {
+TEST_F(Gpu, RecurrencesRunBothWaysToEachSequencesLength) {
   constexpr int64_t kHidden = 37;
   for (const int64_t gates : {1, 3, 4}) {
     const auto state = [&] { return random(kFloat, {2, 3, kHidden}); };
@@ -138,7 +138,7 @@ TEST_F(Cuda, RecurrencesRunBothWaysToEachSequencesLength) {
   }
 }
 
-TEST_F(Cuda, NoiseHasItsMomentsAndDiffersInEveryReplay) {
+TEST_F(Gpu, NoiseHasItsMomentsAndDiffersInEveryReplay) {
   const Inputs inputs = {random(kFloat, {200'000})};
   const Network network = [](Builder& builder, const Values& in) {
     return Values{builder.op("RandomNormalLike", in, {{"mean", 1.0F}, {"scale", 2.0F}}),
@@ -160,12 +160,12 @@ TEST_F(Cuda, NoiseHasItsMomentsAndDiffersInEveryReplay) {
   EXPECT_EQ(firsts.size(), 4U);
 }
 
-TEST_F(Cuda, AShortFourierTransformIsAProduct) {
+TEST_F(Gpu, AShortFourierTransformIsAProduct) {
   for (const int64_t parts : {1, 2})
     expect_agreement("DFT", {random(kFloat, {3, 20, parts})}, {{"onesided", parts == 1 ? 1 : 0}});
 }
 
-TEST_F(Cuda, ReductionsTakeAnyAxes) {
+TEST_F(Gpu, ReductionsTakeAnyAxes) {
   const std::pair<Shape, Integers> cases[] = {
       {{2, 7, 7, 70}, {1, 2}}, {{5, 1000}, {-1}}, {{3, 4, 5, 6}, {0, 2}}, {{3, 4, 5, 6}, {1, 3}},
       {{700, 3}, {0}},         {{6, 1}, {1}},     {{9, 11}, {}}};
@@ -181,7 +181,7 @@ TEST_F(Cuda, ReductionsTakeAnyAxes) {
   expect_agreement("ReduceProd", {random(kFloat, {4, 9}, 0.5, 2), integers({1})});
 }
 
-TEST_F(Cuda, NormsAndSoftmaxTakeAnyLength) {
+TEST_F(Gpu, NormsAndSoftmaxTakeAnyLength) {
   for (const DType dtype : float_types()) {
     for (const int64_t length : {1, 7, 32, 197, 768, 5000}) {
       const Tensor rows = random(dtype, {2, 3, length}, -3, 5);
@@ -195,18 +195,18 @@ TEST_F(Cuda, NormsAndSoftmaxTakeAnyLength) {
   }
 }
 
-TEST_F(Cuda, LogSoftmaxKeepsASmallLoss) {
+TEST_F(Gpu, LogSoftmaxKeepsASmallLoss) {
   const float loss = -run(single("LogSoftmax"), {floats({20, 0, 0}, {3})})[0].to_floats()[0];
   EXPECT_FLOAT_EQ(loss, 2 * std::exp(-20.0F));
 }
 
-TEST_F(Cuda, LayerNormDoesNotOverflowFloat16) {
+TEST_F(Gpu, LayerNormDoesNotOverflowFloat16) {
   const Tensors result = run(single("LayerNormalization"), {floats({300, -300, 300, -300}, {1, 4}, kHalf),
                                                             floats({1, 1, 1, 1}, {4}, kHalf)});
   EXPECT_EQ(result[0].to_floats(), (std::vector<float>{1, -1, 1, -1}));
 }
 
-TEST_F(Cuda, PoolsAgreeAtTheEdges) {
+TEST_F(Gpu, PoolsAgreeAtTheEdges) {
   const Attributes windows[] = {
       {{"kernel_shape", Integers{3, 3}}, {"strides", Integers{2, 2}}, {"pads", Integers{1, 1, 1, 1}}},
       {{"kernel_shape", Integers{3, 2}},

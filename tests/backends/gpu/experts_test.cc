@@ -1,8 +1,8 @@
 // Mixtures of experts.
 #include "graph/operators/experts.h"
 
-#include "cuda_test.h"
 #include "expert_matrices.h"
+#include "gpu_test.h"
 #include "graph/operators/language.h"
 #include "random_weights.h"
 
@@ -11,7 +11,7 @@ namespace {
 
 constexpr Activation kSilu = {Activation::Kind::kSwish, 1};
 
-class CudaExperts : public Cuda {
+class GpuExperts : public Gpu {
  protected:
   // There are two products, each with its roundings.
   void expect_mixture(const Experts& op, int64_t tokens, int64_t width, int64_t hidden,
@@ -34,7 +34,7 @@ class CudaExperts : public Cuda {
   }
 };
 
-TEST_F(CudaExperts, AgreeInEveryEncodingAndSizeOfGroup) {
+TEST_F(GpuExperts, AgreeInEveryEncodingAndSizeOfGroup) {
   for (const Encoding encoding : every_encoding()) {
     for (const int64_t tokens : {1, 5, 25, 170}) {
       expect_mixture({{.count = 4, .used = 2}, {encoding, encoding, Encoding::kQ6K}, kSilu}, tokens, 256,
@@ -44,7 +44,7 @@ TEST_F(CudaExperts, AgreeInEveryEncodingAndSizeOfGroup) {
   }
 }
 
-TEST_F(CudaExperts, FollowEveryRoutingRuleWithRaggedSizes) {
+TEST_F(GpuExperts, FollowEveryRoutingRuleWithRaggedSizes) {
   const std::vector encodings(3, Encoding::kF16);
   for (const Routing& routing :
        {Routing{.count = 70, .used = 10}, Routing{.count = 5, .used = 5, .normalizes = false, .scale = 2},
@@ -54,7 +54,7 @@ TEST_F(CudaExperts, FollowEveryRoutingRuleWithRaggedSizes) {
   }
 }
 
-TEST_F(CudaExperts, TakeANormScalesBiasesAndALimit) {
+TEST_F(GpuExperts, TakeANormScalesBiasesAndALimit) {
   const Experts op = {{.count = 8, .used = 2},
                       std::vector(3, Encoding::kMxfp4),
                       {Activation::Kind::kSwish, 1.702F},
@@ -66,7 +66,7 @@ TEST_F(CudaExperts, TakeANormScalesBiasesAndALimit) {
   expect_mixture(op, 9, 288, 160, 1e-5);
 }
 
-TEST_F(CudaExperts, MultiplyGivenGroups) {
+TEST_F(GpuExperts, MultiplyGivenGroups) {
   constexpr int64_t kCount = 6;
   const Input weights = constant(random_weights(Encoding::kQ8_0, kCount * 40, 128));
   Attributes attributes = BlockRows{Encoding::kQ8_0, 0.5}.write();
@@ -83,13 +83,13 @@ TEST_F(CudaExperts, MultiplyGivenGroups) {
   }
 }
 
-TEST_F(CudaExperts, NeedNoGatesAndCanBeExact) {
+TEST_F(GpuExperts, NeedNoGatesAndCanBeExact) {
   const Experts op = {{.count = 6, .used = 2}, {Encoding::kF32, Encoding::kQ4_0}, kRelu, true};
   expect_mixture(op, 9, 40, 64);
   expect_mixture(op, 9, 32, 32);
   options_.precision = Precision::kFp32;
   expect_mixture(op, 9, 32, 64, 1e-5);
-  EXPECT_EQ(kernels_, std::vector<std::string>{"experts_f32"});
+  EXPECT_EQ(kernels_, std::vector<std::string>{is_cuda() ? "experts_f32" : "experts"});
 }
 
 }  // namespace

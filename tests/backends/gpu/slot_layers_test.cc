@@ -1,5 +1,5 @@
 // Short convolutions and linear recurrences.
-#include "cuda_test.h"
+#include "gpu_test.h"
 #include "graph/operators/slots.h"
 
 namespace doppio::agreement {
@@ -7,7 +7,7 @@ namespace {
 
 using Counts = std::vector<int32_t>;
 
-class CudaSlots : public Cuda {
+class GpuSlots : public Gpu {
  protected:
   // Three sequences take turns with two slots each, on the GPU and on the CPU. A step's last count is
   // padding.
@@ -45,7 +45,7 @@ class CudaSlots : public Cuda {
   }
 };
 
-TEST_F(CudaSlots, AConvolutionContinuesEachSequence) {
+TEST_F(GpuSlots, AConvolutionContinuesEachSequence) {
   for (const int64_t taps : {2, 4}) {
     expect_steps(single("doppio.ShortConvolution", {{"silu", int{taps == 4}}}), 45, (taps - 1) * 45,
                  [&](int64_t) -> Inputs {
@@ -54,7 +54,7 @@ TEST_F(CudaSlots, AConvolutionContinuesEachSequence) {
   }
 }
 
-TEST_F(CudaSlots, BothRecurrencesContinueEachSequence) {
+TEST_F(GpuSlots, BothRecurrencesContinueEachSequence) {
   for (const GatedRecurrence& op :
        {GatedRecurrence{true, 4, 2, 128, 128, true}, GatedRecurrence{true, 6, 2, 20, 12},
         GatedRecurrence{false, 8, 2, 128, 64}}) {
