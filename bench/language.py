@@ -27,7 +27,7 @@ NAMES += ["mixture-1b-q4_k_m", "hybrid-800m-q4_k_m"]
 NAMES += [f"llama-1b-{mix}" for mix in random_gguf.IQ_MIXES]
 GPU_NAMES = ["llama-8b-q4_k_m", "gpt-oss-20b-mxfp4", "mixture-30b-q4_k_m", "hybrid-9b-q4_k_m"]
 PEER = "llama.cpp"
-PROMPT_TOKENS = {"cpu": 512, "cuda": 2048}
+PROMPT_TOKENS = {"cpu": 512, "cuda": 2048, "vulkan": 2048}
 GEN_TOKENS = 128
 
 
@@ -72,7 +72,7 @@ def run_measured(*command: object) -> tuple[str, float]:
 def time_peer(path: Path, arguments: argparse.Namespace) -> Result:
     prompt = PROMPT_TOKENS[arguments.device]
     flags = ["-m", path, "-t", arguments.threads, "-p", prompt, "-n", GEN_TOKENS, "-r", 1, "-o", "json"]
-    if arguments.device == "cuda":
+    if arguments.device != "cpu":
         flags += ["-ngl", 999, "-fa", 1, "-ub", prompt]
     output, peak_mb = run_measured(arguments.llama_cpp / "llama-bench", *flags)
     prefill, decode = json.loads(output)

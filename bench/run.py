@@ -31,6 +31,7 @@ SUITES = [
     "gpu-language",
     "gpu-llama-cpp",
     "gpu-train",
+    "gpu-vulkan",
 ]
 INT8_MODELS = ["resnet50-qdq", "mobilenetv2-qdq", "bert_base-qdq"]
 BFLOAT16_FLAGS = ["--precision", "bf16", "--peers", "openvino", "--quick"]
@@ -44,6 +45,8 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
     devices = [device["name"] for device in info["devices"] if device["available"]]
     if suite.startswith("gpu") and not any(name.startswith("cuda") for name in devices):
         return "there is no GPU"
+    if suite == "gpu-vulkan" and not any(name.startswith("vulkan") for name in devices):
+        return "there is no Vulkan device"
     if suite == "cpu-bf16" and info["cpu"]["isa"] != "amx":
         return "the CPU has no AMX"
     if suite in ("language", "server") and arguments.llama_cpp is None:
@@ -91,6 +94,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "gpu-train": [
             ["train.py", *ours, "--device", "cuda", "--images", 128, "--sequences", 8, "--length", 512]
         ],
+        "gpu-vulkan": [[*export, "resnet50", "bert_base"], ["backends.py", *ours, *models]],
     }
     return suites[suite]
 

@@ -11,6 +11,8 @@ import huggingface_hub.constants
 import onnx
 import pytest
 
+from lavapipe import Lavapipe
+
 SOURCE_DIR = Path(__file__).resolve().parent.parent
 BUILD_DIR = Path(os.environ.get("DOPPIO_BUILD_DIR", SOURCE_DIR / "build")).resolve()
 
@@ -34,7 +36,7 @@ class Doppio:
     def __call__(self, *arguments, status=0, **options):
         command = [str(part) for part in (self.path, *arguments)]
         result = subprocess.run(command, cwd=self.cwd, capture_output=True, text=True, check=False, **options)
-        assert result.returncode == status, f"{command}\n{result.stdout}{result.stderr}"
+        assert status in (None, result.returncode), f"{command}\n{result.stdout}{result.stderr}"
         return result
 
     def json(self, *arguments, **options):
@@ -64,6 +66,11 @@ def build_dir():
 @pytest.fixture
 def doppio(build_dir, tmp_path):
     return Doppio(build_dir / "bin" / "doppio", tmp_path)
+
+
+@pytest.fixture
+def lavapipe(doppio, tmp_path_factory):
+    return Lavapipe(doppio, tmp_path_factory.getbasetemp() / "vulkan-cache")
 
 
 @pytest.fixture

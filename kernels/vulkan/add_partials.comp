@@ -9,5 +9,5 @@ void main() {
   UNROLL for (uint split = 0; split < SPLITS; ++split) sum += load_unit(given.partials, split * count + first, F32);
   const uint column = first % given.columns;
   const uint index = first / given.columns * given.result_pitch + column;
-  store_result(activated(sum, index, 0, column), index);
+  finish(sum, fetch_column(0, column), fetch_element(index), index);
 }

@@ -11,6 +11,8 @@
 #define KEYS (THREADS / 4)
 #define QUADS ((DEPTH + 3) / 4)
 #define TEAMS min(THREADS / QUADS, KEYS)
+#define TURNS ((KEYS + TEAMS - 1) / TEAMS)
+#define EARLY_TURNS min(TURNS, IS_SOFTWARE != 0 ? 1 : 8)
 #define DEPTH_UNIT (DEPTH % 4 == 0 ? 4 : 1)
 
 shared vec4 queries[HEADS][QUADS];
@@ -18,12 +20,30 @@ shared float scores[HEADS][KEYS];
 shared float weights[HEADS][KEYS];
 shared vec2 peaks[HEADS];  // The peak so far, and what the earlier sums shrink by.
 shared float earlier_peaks[HEADS];
-shared uint pages[KEYS / PAGE];
 shared vec4 team_sums[THREADS];
 shared float team_totals[TEAMS];
 
+vec4 sums[HEADS];
+float totals[HEADS];
+
 vec4 read_quad(uint64_t head, uint position, uint quad) {
   return load_in_row(head, position % PAGE * DEPTH, 4 * quad, DEPTH, CACHE_TYPE, DEPTH_UNIT);
+}
+
+// The thread's part of a step's values. `pages` are the step's two.
+vec4 read_value(uvec2 pages, uint key_head, uint turn) {
+  const uint key = min(turn * TEAMS + THREAD / QUADS, KEYS - 1);
+  const uint64_t head = head_in_page(key < PAGE ? pages.x : pages.y, value_head_of(key_head));
+  return read_quad(head, key, THREAD % QUADS) * scale_in(head, key);
+}
+
+void add_value(vec4 value, uint turn) {
+  const uint key = turn * TEAMS + THREAD / QUADS;
+  if (THREAD / QUADS >= TEAMS || key >= KEYS) return;
+  UNROLL for (uint own = 0; own < HEADS; ++own) {
+    sums[own] += weights[own][key] * value;
+    totals[own] += weights[own][key];
+  }
 }
 
 void score_key(uint token, uint page, uint key_head, int position, ivec2 seen) {
@@ -76,16 +96,14 @@ void main() {
   if (THREAD < HEADS) earlier_peaks[THREAD] = -INFINITY;
   const uint team = THREAD / QUADS;
   const uint quad = THREAD % QUADS;
-  vec4 sums[HEADS];
-  float totals[HEADS];
   UNROLL for (uint own = 0; own < HEADS; ++own) sums[own] = vec4(totals[own] = 0);
 
   for (int first = begin; first < end; first += KEYS) {
-    const int position = first + int(THREAD / 4);
-    const uint page = page_of(sequence, min(position, end - 1));
+    const uvec2 pages = uvec2(page_of(sequence, first), page_of(sequence, min(first + PAGE, end - 1)));
+    vec4 values[EARLY_TURNS];
+    UNROLL for (uint turn = 0; turn < EARLY_TURNS; ++turn) values[turn] = read_value(pages, key_head, turn);
     barrier();
-    if (THREAD % (4 * PAGE) == 0) pages[THREAD / (4 * PAGE)] = page;
-    score_key(token, page, key_head, position, seen);
+    score_key(token, THREAD / 4 < PAGE ? pages.x : pages.y, key_head, first + int(THREAD / 4), seen);
     barrier();
     weigh_scores();
     barrier();
@@ -94,16 +112,8 @@ void main() {
       sums[own] *= peaks[own].y;
       totals[own] *= peaks[own].y;
     }
-    UNROLL_ON_GPU for (uint turn = 0; turn < KEYS; turn += TEAMS) {
-      const uint key = turn + team;
-      if (team >= TEAMS || key >= KEYS) continue;
-      const uint64_t head = head_in_page(pages[key / PAGE], value_head_of(key_head));
-      const vec4 value = read_quad(head, key, quad) * scale_in(head, key);
-      UNROLL for (uint own = 0; own < HEADS; ++own) {
-        sums[own] += weights[own][key] * value;
-        totals[own] += weights[own][key];
-      }
-    }
+    UNROLL for (uint turn = 0; turn < EARLY_TURNS; ++turn) add_value(values[turn], turn);
+    UNROLL_ON_GPU for (uint turn = EARLY_TURNS; turn < TURNS; ++turn) add_value(read_value(pages, key_head, turn), turn);
   }
 
   UNROLL for (uint own = 0; own < HEADS; ++own) {

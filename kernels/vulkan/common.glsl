@@ -88,16 +88,17 @@ uint take(inout uint x, Divisor by) {
   return whole - x * by.value;
 }
 
-// To the nearest. packHalf2x16() may round towards zero, and does on AMD's GPUs.
-#if HAS_FLOAT16
-uint to_halves(vec2 x) { return packFloat2x16(f16vec2(x)); }
-#else
 uint to_half(float x) {
   const uint size = floatBitsToUint(x) & 0x7fffffffu;
   const uint normal = min((size - 0x38000000u + 0xfffu + (size >> 13 & 1)) >> 13, 0x7c00u);
   const uint bits = is_nan(x) ? 0x7e00u : size < 0x38800000u ? uint(roundEven(abs(x) * 16777216.0)) : normal;
   return floatBitsToUint(x) >> 16 & 0x8000u | bits;
 }
+
+// To the nearest. packHalf2x16() may round towards zero.
+#if HAS_FLOAT16
+uint to_halves(vec2 x) { return packFloat2x16(f16vec2(x)); }
+#else
 uint to_halves(vec2 x) { return to_half(x.x) | to_half(x.y) << 16; }
 #endif
 

@@ -21,5 +21,5 @@ void main() {
              load_unit(given.right, (row * KERNEL_WIDTH + column) * given.columns + channel, RESULT_TYPE);
     }
   }
-  store_result(activated(sum, index, 0, channel), index);
+  finish(sum, fetch_column(0, channel), fetch_element(index), index);
 }

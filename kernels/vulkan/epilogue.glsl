@@ -27,24 +27,39 @@ vec4 load_unit(uint64_t tensor, uint index, const int type) {
   return RESULT_UNIT == 4 ? load4(tensor, index, type) : vec4(load(tensor, index, type));
 }
 
-// `group` chooses the scale and the biases. The result has no gate and no last residual yet.
-vec4 activated(vec4 x, uint index, uint group, uint column) {
-  x *= given.scale;
-  if (HAS_GROUP_SCALES != 0) x *= Floats(given.group_scales).at[group];
-  if (HAS_BIAS != 0) x += load_unit(given.bias, group * given.columns + column, RESULT_TYPE);
-  if (HAS_RESIDUAL != 0 && RESIDUAL_IS_LAST == 0) x += load_unit(given.residual, index, RESULT_TYPE);
+// What is read for a result. A kernel asks for these early, so that it does not wait for each in turn.
+struct Column {
+  vec4 bias;
+  float scale;
+};
+
+struct Element {
+  vec4 residual;
+  vec4 gate;
+};
+
+// `group` chooses the scale and the biases.
+Column fetch_column(uint group, uint column) {
+  return Column(HAS_BIAS != 0 ? load_unit(given.bias, group * given.columns + column, RESULT_TYPE) : vec4(0),
+                HAS_GROUP_SCALES != 0 ? Floats(given.group_scales).at[group] * given.scale : given.scale);
+}
+
+Element fetch_element(uint index) {
+  return Element(HAS_RESIDUAL != 0 ? load_unit(given.residual, index, RESULT_TYPE) : vec4(0),
+                 IS_GATED != 0 ? load_unit(given.result, index, RESULT_TYPE) : vec4(1));
+}
+
+void finish(vec4 x, Column column, Element element, uint index) {
+  x = HAS_BIAS != 0 ? x * column.scale + column.bias : x * column.scale;
+  if (HAS_RESIDUAL != 0 && RESIDUAL_IS_LAST == 0) x += element.residual;
   UNROLL for (uint at = 0; at < RESULT_UNIT; ++at) {
 #if HAS_LIMITS
     x[at] = clip(x[at], given.low, given.high) + given.shift;
 #endif
     x[at] = activate(x[at]);
   }
-  return IS_SQUARED != 0 ? x * x : x;
-}
-
-void store_result(vec4 x, uint index) {
-  if (IS_GATED != 0) x *= load_unit(given.result, index, RESULT_TYPE);
-  if (HAS_RESIDUAL != 0 && RESIDUAL_IS_LAST != 0) x += load_unit(given.residual, index, RESULT_TYPE);
+  x = (IS_SQUARED != 0 ? x * x : x) * element.gate;
+  if (HAS_RESIDUAL != 0 && RESIDUAL_IS_LAST != 0) x += element.residual;
   if (RESULT_UNIT == 4) {
     store4(given.result, index, RESULT_TYPE, x);
   } else {

@@ -14,6 +14,6 @@ float shuffle(float x, uint distance) { return subgroupShuffleXor(x, distance); 
 int shuffle(int x, uint distance) { return subgroupShuffleXor(x, distance); }
 i64 shuffle(i64 x, uint distance) { return packInt2x32(subgroupShuffleXor(unpackInt2x32(x), distance)); }
 
-// A driver may drop a conversion that is undone at once, but not one whose bits are used.
-float round_f16(float x) { return widen(narrow(vec2(0, x), F16) >> 16, F16).x; }
+// NVIDIA's driver drops a conversion of its own that is undone at once.
+float round_f16(float x) { return widen(to_half(x), F16).x; }
 float round_bf16(float x) { return widen(to_bfloat(x), BF16).x; }

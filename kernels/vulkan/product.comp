@@ -22,18 +22,17 @@
 #endif
 #define STRIP_ROWS (TILE_ROWS / OWN_ROWS)
 #define STRIP_PITCH (TILE_COLUMNS / 4 + 1)
-#define STAGE_SIZE ((TILE_ROWS + TILE_COLUMNS) * (TILE_DEPTH / PIECE + 1))
 
-shared uvec4 tiles[max(STAGES * STAGE_SIZE, STRIP_ROWS * STRIP_PITCH)];
+shared uvec4 tiles[max((TILE_ROWS + TILE_COLUMNS) * (TILE_DEPTH / PIECE + 1), STRIP_ROWS * STRIP_PITCH)];
 
 #include "product_operands.glsl"
 
 #if USES_MATRICES
 Sums sums[OWN_ROWS][OWN_COLUMNS];
 
-void multiply(uint stage) {
-  const uint left = stage + WARP / WARP_COLUMNS * MATRIX_M * PITCH;
-  const uint right = stage + (TILE_ROWS + WARP % WARP_COLUMNS * OWN_COLUMNS * MATRIX_N) * PITCH;
+void multiply() {
+  const uint left = WARP / WARP_COLUMNS * MATRIX_M * PITCH;
+  const uint right = (TILE_ROWS + WARP % WARP_COLUMNS * OWN_COLUMNS * MATRIX_N) * PITCH;
   UNROLL_ON_GPU for (uint piece = 0; piece < ROW_PIECES; piece += MATRIX_K / PIECE) {
     Right rights[OWN_COLUMNS];
     UNROLL for (uint column = 0; column < OWN_COLUMNS; ++column)
@@ -56,13 +55,13 @@ void put_strip(const uint row) {
 #define Sums float
 float sums[OWN_ROWS][OWN_COLUMNS];
 
-void multiply(uint stage) {
+void multiply() {
   UNROLL_ON_GPU for (uint piece = 0; piece < ROW_PIECES; ++piece) {
     vec4 rights[OWN_COLUMNS];
     UNROLL for (uint column = 0; column < OWN_COLUMNS; ++column)
-      rights[column] = uintBitsToFloat(tiles[stage + (TILE_ROWS + 16 * column + THREAD % 16) * PITCH + piece]);
+      rights[column] = uintBitsToFloat(tiles[(TILE_ROWS + 16 * column + THREAD % 16) * PITCH + piece]);
     UNROLL for (uint row = 0; row < OWN_ROWS; ++row) {
-      const vec4 own = uintBitsToFloat(tiles[stage + (row * STRIP_ROWS + THREAD / 16) * PITCH + piece]);
+      const vec4 own = uintBitsToFloat(tiles[(row * STRIP_ROWS + THREAD / 16) * PITCH + piece]);
       UNROLL for (uint column = 0; column < OWN_COLUMNS; ++column) {
         const vec4 other = rights[column];
         sums[row][column] =
@@ -115,24 +114,44 @@ void find_tile() {
 uint result_row_of(uint row) { return HAS_ORDER != 0 ? Words(given.order).at[row] : row; }
 uint source_row_of(uint result_row) { return HAS_ORDER != 0 ? result_row / given.choices : result_row; }
 
-void finish_strip(uint strip_row) {
-  const uint kUnits = TILE_COLUMNS / RESULT_UNIT;
-  for (uint item = THREAD; item < STRIP_ROWS * kUnits; item += THREADS) {
-    const uint offset = item % kUnits * RESULT_UNIT;
-    const uint column = first_column + offset;
-    if (strip_row + item / kUnits >= end_row || column >= given.columns) continue;
-    const uint row = result_row_of(strip_row + item / kUnits);
-    vec4 x = uintBitsToFloat(tiles[item / kUnits * STRIP_PITCH + offset / 4]);
-    if (RESULT_UNIT == 1) x = vec4(x[offset % 4]);
-    if (HAS_ROW_FACTORS != 0) x *= Floats(given.row_factors).at[source_row_of(row)];
-#if HAS_PARTIALS
-    const uint index = (split * given.rows + row) * given.columns + column;
-    if (RESULT_UNIT == 4) store4(given.partials, index, F32, x);
-    if (RESULT_UNIT == 1) store(given.partials, index, F32, x.x);
-#else
-    const uint index = starts.z + row * given.result_pitch + column;
-    store_result(activated(x, index, group, column), index);
-#endif
+// A thread finishes the same columns in every strip, and every ROW_STEP-th row.
+#define UNITS (TILE_COLUMNS / RESULT_UNIT)
+#define UNIT_STEP min(UNITS, THREADS)
+#define ROW_STEP (THREADS / UNIT_STEP)
+#define STRIP_TURNS ((STRIP_ROWS + ROW_STEP - 1) / ROW_STEP)
+
+struct Place {
+  uint index;
+  float factor;
+  Element element;
+};
+
+Place fetch_place(uint tile_row, uint column) {
+  const uint row = result_row_of(min(first_row + tile_row, end_row - 1));
+  const uint index = HAS_PARTIALS != 0 ? (split * given.rows + row) * given.columns + column
+                                       : starts.z + row * given.result_pitch + column;
+  return Place(index, HAS_ROW_FACTORS != 0 ? Floats(given.row_factors).at[source_row_of(row)] : 1, fetch_element(index));
+}
+
+// One copy of this code serves every strip, which keeps it in the instruction cache.
+void finish_tile(uint offset) {
+  const uint column = min(first_column + offset, given.columns - RESULT_UNIT);
+  const Column terms = fetch_column(group, column);
+  [[dont_unroll]] for (uint strip = 0; strip < OWN_ROWS; ++strip) {
+    const uint first = strip * STRIP_ROWS + THREAD / UNIT_STEP;
+    Place places[STRIP_TURNS];
+    UNROLL_ON_GPU for (uint turn = 0; turn < STRIP_TURNS; ++turn) places[turn] = fetch_place(first + turn * ROW_STEP, column);
+    barrier();
+    UNROLL for (uint known = 0; known < OWN_ROWS; ++known) {
+      if (known == strip) put_strip(known);
+    }
+    barrier();
+    UNROLL_ON_GPU for (uint turn = 0; turn < STRIP_TURNS; ++turn) {
+      const uint row = THREAD / UNIT_STEP + turn * ROW_STEP;
+      if (row >= STRIP_ROWS || first_row + first + turn * ROW_STEP >= end_row || column != first_column + offset) continue;
+      const vec4 sums = uintBitsToFloat(tiles[row * STRIP_PITCH + offset / 4]);
+      finish((RESULT_UNIT == 1 ? vec4(sums[offset % 4]) : sums) * places[turn].factor, terms, places[turn].element, places[turn].index);
+    }
   }
 }
 
@@ -154,27 +173,17 @@ void main() {
   const uint end = min(begin + given.split_depth, given.depth);
   fetch_left(begin);
   fetch_right(begin);
-  uint stage = 0;
   for (uint depth = begin; depth < end; depth += TILE_DEPTH) {
-    if (STAGES == 1) barrier();
-    put_left(stage);
-    put_right(stage + TILE_ROWS * PITCH);
+    barrier();
+    put_left();
+    put_right();
     barrier();
     if (depth + TILE_DEPTH < end) {
       fetch_left(depth + TILE_DEPTH);
       fetch_right(depth + TILE_DEPTH);
     }
-    multiply(stage);
-    if (STAGES == 2) stage = STAGE_SIZE - stage;
+    multiply();
   }
 
-  // One copy of the epilogue serves every strip, which keeps the code in the instruction cache.
-  [[dont_unroll]] for (uint row = 0; row < OWN_ROWS; ++row) {
-    barrier();
-    UNROLL for (uint known = 0; known < OWN_ROWS; ++known) {
-      if (known == row) put_strip(known);
-    }
-    barrier();
-    finish_strip(first_row + row * STRIP_ROWS);
-  }
+  for (uint unit = 0; unit < UNITS; unit += UNIT_STEP) finish_tile((unit + THREAD % UNIT_STEP) * RESULT_UNIT);
 }

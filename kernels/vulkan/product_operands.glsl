@@ -4,6 +4,7 @@
 
 #define ROW_PIECES (TILE_DEPTH / PIECE)
 #define PITCH (ROW_PIECES + 1)
+#define FIRST_RIGHT (TILE_ROWS * PITCH)
 #define LEFT_SLOTS (TILE_ROWS * ROW_PIECES / THREADS)
 
 uint left_row_of(uint slot) { return (slot * THREADS + THREAD) / ROW_PIECES; }
@@ -76,9 +77,9 @@ void fetch_left(uint depth) {
     left_pieces[slot] = fetch_left_piece(slot, depth + THREAD % ROW_PIECES * PIECE);
 }
 
-void put_left(uint first) {
+void put_left() {
   UNROLL for (uint slot = 0; slot < LEFT_SLOTS; ++slot)
-    tiles[first + left_row_of(slot) * PITCH + THREAD % ROW_PIECES] = left_pieces[slot];
+    tiles[left_row_of(slot) * PITCH + THREAD % ROW_PIECES] = left_pieces[slot];
 }
 
 // ---- The right, whose rows here are the result's columns ----
@@ -124,12 +125,12 @@ uvec4 decode_piece(const uint slot, const uint piece) {
 #endif
 }
 
-void put_right(uint first) {
+void put_right() {
   UNROLL for (uint slot = 0; slot < RIGHT_SLOTS; ++slot) {
     const uint item = slot * THREADS + THREAD;
     if (RIGHT_RUNS < THREADS && item >= RIGHT_RUNS) continue;
     UNROLL for (uint piece = 0; piece < RUN / PIECE; ++piece)
-      tiles[first + item % TILE_COLUMNS * PITCH + item / TILE_COLUMNS * (RUN / PIECE) + piece] = decode_piece(slot, piece);
+      tiles[FIRST_RIGHT + item % TILE_COLUMNS * PITCH + item / TILE_COLUMNS * (RUN / PIECE) + piece] = decode_piece(slot, piece);
   }
 }
 #else
@@ -159,8 +160,8 @@ void fetch_right(uint depth) {
     right_pieces[slot] = fetch_right_piece(slot, depth + right_item_of(slot).y * PIECE);
 }
 
-void put_right(uint first) {
+void put_right() {
   UNROLL for (uint slot = 0; slot < RIGHT_SLOTS; ++slot)
-    tiles[first + right_item_of(slot).x * PITCH + right_item_of(slot).y] = right_pieces[slot];
+    tiles[FIRST_RIGHT + right_item_of(slot).x * PITCH + right_item_of(slot).y] = right_pieces[slot];
 }
 #endif

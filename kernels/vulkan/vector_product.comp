@@ -108,45 +108,45 @@ void main() {
   left_row /= given.choices;
 #endif
 
-  // Each run is fetched AHEAD turns before it is used.
-  Run held[AHEAD][PLANES];
-  UNROLL for (uint turn = 0; turn < AHEAD; ++turn) {
-    UNROLL for (uint plane = 0; plane < PLANES; ++plane)
-      held[turn][plane] = fetch_run(matrix, column, min(turn * SLICES + slice, given.runs - 1), plane);
-  }
-  UNROLL for (uint token = 0; token < TOKENS; ++token) squares[token] = sums[token] = 0;
+  const uint token = THREAD / TILE;
+  const bool finishes = token < TOKENS && first_row + token < given.rows && column < given.columns;
+  const uint index = finishes ? (first_row + token) * given.result_pitch + column : 0;
+  const Column terms = fetch_column(group, finishes ? column : 0);
+  Element element = fetch_element(index);
 
+  // Past the end, the last run meets zeros.
+  Run held[AHEAD][PLANES];
+  UNROLL for (uint own = 0; own < TOKENS; ++own) squares[own] = sums[own] = 0;
   for (uint first = 0; first < given.runs; first += AHEAD * SLICES) {
+    UNROLL for (uint turn = 0; turn < AHEAD; ++turn) {
+      UNROLL for (uint plane = 0; plane < PLANES; ++plane)
+        held[turn][plane] = fetch_run(matrix, column, min(first + turn * SLICES + slice, given.runs - 1), plane);
+    }
     if (first % (CHUNK / RUN) == 0) {
       if (first != 0) barrier();
-      UNROLL_ON_GPU for (uint token = 0; token < TOKENS; ++token) {
-        if (THREAD < HALVES) stage_half(token, min(left_row + token, given.rows - 1), first * RUN, THREAD);
+      UNROLL_ON_GPU for (uint own = 0; own < TOKENS; ++own) {
+        if (THREAD < HALVES) stage_half(own, min(left_row + own, given.rows - 1), first * RUN, THREAD);
       }
       barrier();
     }
+    const uint first_half = 2 * (first % (CHUNK / RUN) + slice);
     UNROLL for (uint turn = 0; turn < AHEAD; ++turn) {
-      const uint run = first + turn * SLICES + slice;
-      if (run >= given.runs) continue;
       UNROLL for (uint plane = 0; plane < PLANES; ++plane) {
-        multiply_half(held[turn][plane], 0, 2 * run % HALVES);
-        multiply_half(held[turn][plane], 1, 2 * run % HALVES + 1);
-        if (run + AHEAD * SLICES < given.runs) held[turn][plane] = fetch_run(matrix, column, run + AHEAD * SLICES, plane);
+        multiply_half(held[turn][plane], 0, first_half + 2 * turn * SLICES);
+        multiply_half(held[turn][plane], 1, first_half + 2 * turn * SLICES + 1);
       }
     }
   }
 
-  UNROLL for (uint token = 0; token < TOKENS; ++token) {
-    const float factor = HAS_NORM != 0 ? inversesqrt(block_sum(squares[token]) / given.depth + given.epsilon) : 1;
-    slice_sums[token][THREAD] = sums[token] * factor;
+  UNROLL for (uint own = 0; own < TOKENS; ++own) {
+    const float factor = HAS_NORM != 0 ? inversesqrt(block_sum(squares[own]) / given.depth + given.epsilon) : 1;
+    slice_sums[own][THREAD] = sums[own] * factor;
   }
   barrier();
-  const uint token = THREAD / TILE;
-  if (token >= TOKENS || first_row + token >= given.rows || column >= given.columns) return;
+  if (!finishes) return;
   vec2 totals = vec2(0);
   UNROLL_ON_GPU for (uint part = 0; part < MATRICES * SLICES; ++part)
     totals[part / SLICES] += slice_sums[token][part * TILE + THREAD % TILE];
-  const uint index = (first_row + token) * given.result_pitch + column;
-  vec4 result = activated(vec4(totals.x), index, group, column);
-  if (HAS_PARTNER != 0) result *= totals.y * given.partner_scale;
-  store_result(result, index);
+  if (HAS_PARTNER != 0) element.gate = vec4(totals.y * given.partner_scale);
+  finish(vec4(totals.x), terms, element, index);
 }

@@ -14,8 +14,8 @@ struct Run {
 };
 
 // The `index`th item of the field at `offset`, for one of a tile's rows.
-uvec2 field_item(uint64_t matrix, uint offset, const uint bytes, uint index, uint row) {
-  const uint at = offset / max(bytes, 1) + index * TILE + row;
+uvec2 field_item(uint64_t matrix, uint block, const uint offset, const uint bytes, uint index, uint row) {
+  const uint at = block * (BLOCK_BYTES / max(bytes, 1)) + offset / max(bytes, 1) + index * TILE + row;
   if (bytes == 8) return Words2(matrix).at[at];
   if (bytes == 4) return uvec2(Words(matrix).at[at], 0);
   if (bytes == 2) return uvec2(uint(Shorts(matrix).at[at]), 0);
@@ -23,16 +23,16 @@ uvec2 field_item(uint64_t matrix, uint offset, const uint bytes, uint index, uin
 }
 
 Run fetch_run(uint64_t matrix, uint row, uint run, uint plane) {
-  const uint block = (row / TILE * (given.runs / BLOCK_RUNS) + run / BLOCK_RUNS) * BLOCK_BYTES;
+  const uint block = row / TILE * (given.runs / BLOCK_RUNS) + run / BLOCK_RUNS;
   const uint index = plane * BLOCK_RUNS + run % BLOCK_RUNS;
   row %= TILE;
   Run fetched;
   UNROLL for (int word = 0; word < WIDE_WORDS; ++word)
-    fetched.wide[word] = Words4(matrix).at[block / 16 + (index * WIDE_WORDS + word) * TILE + row];
-  fetched.pairs = field_item(matrix, block + PAIRS_OFFSET, PAIRS_BYTES, index, row);
-  fetched.singles = field_item(matrix, block + SINGLES_OFFSET, SINGLES_BYTES, index, row).x;
-  fetched.subs = field_item(matrix, block + SUBS_OFFSET, SUBS_BYTES, index, row).x;
-  fetched.terms = field_item(matrix, block + TERMS_OFFSET, TERMS_BYTES, plane, row);
+    fetched.wide[word] = Words4(matrix).at[block * (BLOCK_BYTES / 16) + (index * WIDE_WORDS + word) * TILE + row];
+  fetched.pairs = field_item(matrix, block, PAIRS_OFFSET, PAIRS_BYTES, index, row);
+  fetched.singles = field_item(matrix, block, SINGLES_OFFSET, SINGLES_BYTES, index, row).x;
+  fetched.subs = field_item(matrix, block, SUBS_OFFSET, SUBS_BYTES, index, row).x;
+  fetched.terms = field_item(matrix, block, TERMS_OFFSET, TERMS_BYTES, plane, row);
   return fetched;
 }
 

@@ -34,6 +34,7 @@ BuildRequires:  json-devel
 BuildRequires:  libcurl-devel
 BuildRequires:  libedit-devel
 BuildRequires:  libheif-devel
+BuildRequires:  libshaderc-devel
 BuildRequires:  libzip-devel
 BuildRequires:  ocl-icd-devel
 BuildRequires:  onnx-devel
@@ -48,6 +49,8 @@ BuildRequires:  python3-numpy
 BuildRequires:  sleef-devel
 BuildRequires:  systemd-rpm-macros
 BuildRequires:  utf8proc-devel
+BuildRequires:  vulkan-headers
+BuildRequires:  vulkan-loader-devel
 BuildRequires:  xxhash-devel
 BuildRequires:  zlib-devel
 %if %{with xnnpack}
@@ -124,6 +127,13 @@ Requires:       %{name}%{?_isa} = %{version}-%{release}
 %description server
 The module behind "doppio serve", and a service that runs it as its own user.
 
+%package vulkan
+Summary:        Vulkan back end for doppio
+Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+
+%description vulkan
+The module that runs models on GPUs of any maker.
+
 %package -n python3-doppio
 Summary:        Python module of doppio
 Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
@@ -191,6 +201,7 @@ The module that sums gradients between GPUs with NCCL.
   -DUSE_OPENCV=ON \
   -DUSE_OPENMP=ON \
   -DUSE_SERVER=ON \
+  -DUSE_VULKAN=ON \
   -DUSE_XNNPACK=%{with xnnpack}
 %cmake_build
 
@@ -261,6 +272,9 @@ install -Dm600 packaging/service/doppio.env %{buildroot}%{_sysconfdir}/doppio/se
 %{_libdir}/doppio/server.so
 %{_sysusersdir}/doppio.conf
 %{_unitdir}/doppio.service
+
+%files vulkan
+%{_libdir}/doppio/vulkan.so
 
 %files -n python3-doppio
 %{python3_sitearch}/doppio

@@ -40,7 +40,9 @@ if(USE_VULKAN)
   doppio_module_test(vulkan ${gpu_tests} backends/vulkan/math_test.cc backends/vulkan/products_test.cc)
   doppio_use_headers(vulkan_test doppio_generate)
   set_property(TEST vulkan PROPERTY WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-  set_property(TEST vulkan PROPERTY ENVIRONMENT "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache")
+  # The validation layers are used if they are installed. Lavapipe compiles twice as fast without optimising.
+  set_tests_properties(vulkan PROPERTIES FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)" TIMEOUT 3600 ENVIRONMENT
+    "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache;VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation;GALLIVM_PERF=nopt")
 endif()
 
 if(USE_XNNPACK)

@@ -77,18 +77,34 @@ def test_the_reference_path_has_no_failure_of_its_own(doppio, suite, known_failu
     assert failed - unfused <= set(known)
 
 
-def test_cuda_has_no_failure_of_its_own(doppio, suite):
-    if not doppio.has_device("cuda"):
-        pytest.skip("there is no GPU")
-    failed = {
-        device: set(doppio.json("verify", "--device", device, *suite.iterdir(), status=1)["failed"])
-        for device in ("cpu", "cuda")
-    }
+def assert_no_failure_of_its_own(doppio, suite, results):
     by_chance = {
         line[1:] for line in (HERE / "known_failures.txt").read_text().splitlines() if line[:1] == "?"
     }
-    # Tensor cores take the softmax's weights in float16, which leaves two values two units off.
-    assert failed["cuda"] - failed["cpu"] - by_chance <= {"test_attention_4d_fp16"}
+    on_the_cpu = set(doppio.json("verify", *suite.iterdir(), status=1)["failed"])
+    for result in results:
+        # Matrix units take the softmax's weights in float16, which leaves two values two units off.
+        assert set(result["failed"]) - on_the_cpu - by_chance <= {"test_attention_4d_fp16"}
+
+
+def test_a_gpu_has_no_failure_of_its_own(doppio, suite):
+    devices = doppio.json("info")["devices"]
+    gpus = [
+        device["name"]
+        for device in devices
+        if device["available"]
+        and device["name"] in ("cuda:0", "vulkan:0")
+        and "software" not in device["description"]
+    ]
+    if not gpus:
+        pytest.skip("there is no GPU")
+    results = [doppio.json("verify", "--device", gpu, *suite.iterdir(), status=1) for gpu in gpus]
+    assert_no_failure_of_its_own(doppio, suite, results)
+
+
+def test_nor_has_vulkan_on_a_software_renderer(doppio, lavapipe, suite):
+    results = lavapipe.at_each_subgroup_size(lambda env: lavapipe.verify(suite.iterdir(), env, status=1))
+    assert_no_failure_of_its_own(doppio, suite, results)
 
 
 def agrees(actual, expected, case):

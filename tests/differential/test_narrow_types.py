@@ -28,7 +28,7 @@ def as_float64(write_model, nodes):
     return onnxruntime.InferenceSession(path).run(None, {"x": X.astype("d")})[0]
 
 
-@pytest.mark.parametrize("device", ["cpu", "cpu --reference", "cuda", "opencl", "xnnpack"])
+@pytest.mark.parametrize("device", ["cpu", "cpu --reference", "cuda", "opencl", "vulkan", "xnnpack"])
 @pytest.mark.parametrize(
     "nodes",
     [

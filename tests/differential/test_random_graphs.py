@@ -46,6 +46,13 @@ def test_random_graphs_agree_with_onnx_runtime(doppio, folders, path):
     assert len(doppio.json("verify", *flags, *folders, env=environment)["passed"]) == len(SEEDS) > 0
 
 
+def test_random_graphs_agree_on_a_software_renderer(lavapipe, folders):
+    """Nearly every graph needs kernels of its own, so it takes a share of them."""
+    chosen = folders[: len(folders) // 8]
+    for result in lavapipe.at_each_subgroup_size(lambda env: lavapipe.verify(chosen, env)):
+        assert len(result["passed"]) == len(chosen) > 0
+
+
 def test_the_graphs_reach_the_tuned_kernels(doppio, folders, tmp_path):
     switches = doppio.json("info")["use"]
     missing = {

@@ -23,7 +23,7 @@ def test_inspect_predicts_what_loading_gives(doppio):
     assert doppio.json("inspect", MODEL)["placement"] == []
 
 
-@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+@pytest.mark.parametrize("kind", ["opencl", "cuda", "vulkan"])
 def test_a_divided_model_says_so_and_gives_the_same_logits(doppio, kind):
     needs(kind)
     device = f"{kind}:0,{kind}:0"

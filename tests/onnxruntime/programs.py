@@ -23,12 +23,16 @@ def picture(text, size):
     return image
 
 
+def download_voice():
+    """The model and its settings."""
+    return [huggingface_hub.hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")]
+
+
 def speak(text):
     import piper
 
-    files = [huggingface_hub.hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")]
     settings = piper.SynthesisConfig(noise_scale=0, noise_w_scale=0)
-    chunks = piper.PiperVoice.load(*files).synthesize(text, settings)
+    chunks = piper.PiperVoice.load(*download_voice()).synthesize(text, settings)
     return np.concatenate([chunk.audio_float_array for chunk in chunks])
 
 

@@ -32,14 +32,6 @@ GRAPHS = {
 
 
 @pytest.fixture(scope="module")
-def library(build_dir):
-    path = build_dir / "lib/libonnxruntime.so.1"
-    if not path.exists():
-        pytest.skip("the build has no USE_ONNXRUNTIME_API")
-    return path
-
-
-@pytest.fixture(scope="module")
 def real_prefix(source_dir):
     prefix = Path(os.environ.get("ONNXRUNTIME_PREFIX", source_dir / ".venv/onnxruntime")).resolve()
     if not (prefix / "include/onnxruntime").is_dir():

@@ -8,12 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import onnx
 import pytest
+from programs import download_voice
 
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PHONEMES = "ðə fˈɛɹi lˈɛft ðə hˈɑːɹbɚ bɪfˌoːɹ dˈɔːn."  # noqa: RUF001 (IPA, not look-alikes)
 
 # Each program ends with this, which says whose library it loaded.
@@ -52,14 +51,6 @@ result = generator.get_sequence(0).tolist()
 """
 
 
-@pytest.fixture
-def library(build_dir):
-    path = build_dir / "lib/libonnxruntime.so.1"
-    if not path.exists():
-        pytest.skip("the build has no USE_ONNXRUNTIME_API")
-    return path
-
-
 def folder_of(package):
     """Importing it would load the real library into this process."""
     found = importlib.util.find_spec(package)
@@ -81,9 +72,7 @@ def run_program(script, arguments, folder, **swap):
 
 def write_voice(folder):
     """sherpa-onnx wants Piper's settings in the model's metadata, and its phonemes in a list."""
-    model, settings = (
-        huggingface_hub.hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")
-    )
+    model, settings = download_voice()
     settings = json.loads(Path(settings).read_text())
     tokens = "".join(f"{phoneme} {ids[0]}\n" for phoneme, ids in settings["phoneme_id_map"].items())
     (folder / "tokens.txt").write_text(tokens)

@@ -31,6 +31,7 @@ expect mpi 'mpi|mpich' mpi.so
 expect nccl nccl nccl.so
 expect opencl 'OpenCL|clblast' opencl.so
 expect opencv 'opencv_\w+' opencv.so
+expect vulkan vulkan vulkan.so
 expect xnnpack XNNPACK xnnpack.so
 expect always zip zip.so
 expect openmp 'gomp|omp' libdoppio-core.so

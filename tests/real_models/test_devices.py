@@ -1,6 +1,7 @@
 """Real models run wholly on a device, and give the CPU's answers there.
 
 An OpenCL driver for the CPU takes minutes over them, so only MiniLM runs unless DOPPIO_ALL_OPENCL is set.
+So does a software renderer, and DOPPIO_ALL_VULKAN is for that.
 """
 
 import os
@@ -23,9 +24,9 @@ BOOKKEEPING = {
 OPENCL_MODELS = (
     ["resnet50", "mobilenetv2", "bert_base"] if os.environ.get("DOPPIO_ALL_OPENCL") else ["minilm"]
 )
-CASES = [("cuda", name) for name in EXPORTED] + [
-    ("opencl", name) for name in OPENCL_MODELS if name in EXPORTED
-]
+VULKAN_MODELS = EXPORTED if os.environ.get("DOPPIO_ALL_VULKAN") else ["minilm"]
+MODELS_BY_DEVICE = {"cuda": EXPORTED, "opencl": OPENCL_MODELS, "vulkan": VULKAN_MODELS}
+CASES = [(device, name) for device, names in MODELS_BY_DEVICE.items() for name in names if name in EXPORTED]
 
 
 @pytest.mark.parametrize(("device", "name"), CASES)
@@ -33,7 +34,7 @@ def test_a_model_leaves_no_arithmetic_to_the_cpu(doppio, tmp_path, device, name)
     if not doppio.has_device(device):
         pytest.skip(f"there is no {device} device")
     folder = MODELS / name
-    if device == "opencl":
+    if device != "cuda":
         # Each other data set has other shapes, and so more to compile.
         folder = tmp_path / name
         folder.mkdir()

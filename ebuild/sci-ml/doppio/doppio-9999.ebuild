@@ -21,7 +21,7 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda +cudnn +curl ffmpeg heif +libedit mpi nccl +nnpack numpy onnxruntime opencl opencv openmp +qnnpack server test xnnpack"
+IUSE="cuda +cudnn +curl ffmpeg heif +libedit mpi nccl +nnpack numpy onnxruntime opencl opencv openmp +qnnpack server test vulkan xnnpack"
 # CLBlast and XNNPACK have no arm64 keyword.
 REQUIRED_USE="
 	arm64? ( !opencl !xnnpack )
@@ -68,6 +68,10 @@ COMMON_DEPEND="
 	opencv? ( >=media-libs/opencv-4:=[jpeg,jpeg2k,png,tiff,webp] )
 	!openmp? ( dev-libs/pthreadpool )
 	server? ( virtual/zlib:= )
+	vulkan? (
+		media-libs/shaderc
+		media-libs/vulkan-loader
+	)
 	xnnpack? (
 		dev-libs/pthreadpool
 		!arm64? ( sci-ml/XNNPACK )
@@ -93,6 +97,7 @@ DEPEND="
 	opencl? ( dev-util/opencl-headers )
 	server? ( >=dev-libs/boost-1.74 )
 	test? ( dev-cpp/gtest )
+	vulkan? ( dev-util/vulkan-headers )
 "
 BDEPEND="
 	virtual/pkgconfig
@@ -221,6 +226,7 @@ src_configure() {
 		-DUSE_OPENMP=$(usex openmp)
 		-DUSE_QNNPACK=$(usex qnnpack)
 		-DUSE_SERVER=$(usex server)
+		-DUSE_VULKAN=$(usex vulkan)
 		-DUSE_XNNPACK=$(usex xnnpack)
 	)
 
@@ -239,12 +245,12 @@ src_configure() {
 src_test() {
 	# The drivers look for GPUs, and must find none without breaking the sandbox's rules.
 	# The tests that need one then skip themselves.
-	if use cuda || use opencl; then
+	if use cuda || use opencl || use vulkan; then
 		cuda_add_sandbox
 		addpredict /dev/dri
 		addpredict /dev/kfd
 	fi
-	local -x CUDA_VISIBLE_DEVICES=""
+	local -x CUDA_VISIBLE_DEVICES="" VK_ICD_FILENAMES=/dev/null
 	cmake_src_test
 }
 

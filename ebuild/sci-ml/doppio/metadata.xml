@@ -27,6 +27,7 @@
 		<flag name="qnnpack">Build doppio's own integer kernels; without them int8 models run in floating point</flag>
 		<flag name="openmp">Use OpenMP's threads instead of <pkg>dev-libs/pthreadpool</pkg></flag>
 		<flag name="server">Build doppio serve, and install a service that runs it as its own user</flag>
+		<flag name="vulkan">Build the Vulkan back end, for GPUs of any maker</flag>
 		<flag name="xnnpack">Build the back end on <pkg>sci-ml/XNNPACK</pkg></flag>
 	</use>
 </pkgmetadata>

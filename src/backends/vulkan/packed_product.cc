@@ -55,8 +55,8 @@ void PackedProducts::multiply_vectors(const PackedWeights& weights, const Part& 
       may_round_ && can_.has_dots && !info.is_float() && info.float_type != DType::kFloat8E4m3fn;
   const int64_t tokens = choices_ != nullptr ? 1 : input_.count > 2 ? kMostVectorRows : input_.count;
   const int64_t tiles = ceil_div(part.columns, kTileRows);
-  int threads = kUsualThreads;
-  int most_ahead = can_.kind == DeviceInfo::kProcessor ? 1 : 4;
+  const int threads = kUsualThreads;
+  const int most_ahead = can_.kind == DeviceInfo::kProcessor ? 1 : 4;
   // The activations take at most 20 KiB, and the runs that a thread holds about 32 registers.
   const int64_t chunk = std::min<int64_t>(int64_t{16} * threads, (uses_dots ? 8192 : 4096) / tokens);
   const int64_t turns = std::min<int64_t>(chunk / kRunLength / (threads / kTileRows), most_ahead);

@@ -34,7 +34,7 @@ class PagedLaunches {
                                             target.may_round() && op_.cache_dtype != DType::kFloat32);
     const bool has_prompts = tiles && tokens_ >= kFewestForTiles && tokens_ >= 4 * sequences_;
     if (op_.role != Op::kWrite) has_prompts ? attend_prompts(*tiles) : attend_tokens();
-    return std::move(launches_).finish(has_prompts ? "paged_attention_tiles" : "paged_attention");
+    return std::move(launches_).finish("paged_attention");
   }
 
  private:

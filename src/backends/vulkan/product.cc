@@ -1,5 +1,6 @@
 #include "backends/vulkan/product.h"
 
+#include <cmath>
 #include <cstring>
 
 namespace doppio::vulkan {
@@ -9,17 +10,16 @@ constexpr int64_t kPieceBytes = 16;
 constexpr int64_t kPieceHalves = 8;
 
 // Here `threads` counts subgroups.
-constexpr Tiling kMatrixTilings[] = {
-    {128, 128, 64, 8, 2}, {128, 128, 32, 4, 2, 2}, {128, 128, 64, 4, 2}, {128, 128, 32, 8, 2, 2},
-    {256, 128, 32, 8, 4}, {128, 256, 32, 8, 2},    {128, 64, 64, 4, 2},  {128, 64, 64, 8, 4},
-    {64, 128, 64, 8, 2},  {64, 64, 64, 4, 2, 2},   {64, 64, 128, 8, 4},  {64, 32, 128, 4, 2},
-    {32, 64, 128, 4, 2},  {32, 32, 128, 4, 2},     {32, 32, 256, 4, 2},  {16, 64, 128, 4, 1}};
+constexpr Tiling kMatrixTilings[] = {{128, 128, 64, 4, 2}, {128, 128, 64, 8, 2}, {128, 64, 64, 8, 4},
+                                     {64, 128, 64, 8, 2},  {64, 64, 64, 4, 2},   {64, 32, 128, 4, 2},
+                                     {32, 64, 128, 4, 2},  {32, 32, 128, 4, 2},  {32, 32, 256, 4, 2},
+                                     {16, 64, 128, 4, 1}};
 
 constexpr Tiling kPlainTilings[] = {
     {128, 128, 16, 256}, {128, 64, 32, 256}, {64, 64, 32, 256}, {32, 64, 32, 128}, {16, 32, 32, 128}};
 
 // A software renderer takes seconds to compile a larger one.
-constexpr Tiling kSoftwareMatrixTilings[] = {{32, 16, 32, 4, 2, 2}, {16, 16, 32, 2, 1}};
+constexpr Tiling kSoftwareMatrixTilings[] = {{32, 16, 32, 4, 2}, {16, 16, 32, 2, 1}};
 constexpr Tiling kSoftwarePlainTilings[] = {{32, 32, 32, 256}, {16, 32, 32, 128}};
 
 std::span<const Tiling> tilings_of(const Capabilities& can, bool uses_matrices) {
@@ -31,13 +31,14 @@ std::span<const Tiling> tilings_of(const Capabilities& can, bool uses_matrices) 
 
 int64_t shared_bytes_of(const Tiling& tiling) {
   const int64_t piece = tiling.warp_rows != 0 ? kPieceHalves : kPieceHalves / 2;
-  return kPieceBytes * tiling.stages * (tiling.rows + tiling.columns) * (tiling.depth / piece + 1);
+  return kPieceBytes * (tiling.rows + tiling.columns) * (tiling.depth / piece + 1);
 }
 
 bool suits(const Capabilities& can, const Product& product, const Tiling& tiling) {
   const int64_t row_pieces = tiling.depth / (tiling.warp_rows != 0 ? kPieceHalves : kPieceHalves / 2);
-  return tiling.threads <= can.most_threads && shared_bytes_of(tiling) <= can.shared_bytes &&
-         tiling.threads % row_pieces == 0 &&
+  constexpr int kMostSums = 128;  // In a thread's registers.
+  return tiling.rows * tiling.columns <= kMostSums * tiling.threads && tiling.threads <= can.most_threads &&
+         shared_bytes_of(tiling) <= can.shared_bytes && tiling.threads % row_pieces == 0 &&
          std::min(tiling.rows, tiling.columns) * row_pieces >= tiling.threads &&
          (product.packed == nullptr || tiling.depth % kRunLength == 0) &&
          (!product.sorted || product.sorted->tile_rows == tiling.rows);
@@ -52,29 +53,43 @@ int64_t block_count(const Product& product, const Tiling& tiling) {
          product.outer_batch.count * tiling.splits;
 }
 
-// In nanoseconds, by figures that were fitted on an H100. Only their ratios matter.
+// In nanoseconds, as they were fitted to an H200's times for ResNet-50 and BERT. Only their ratios matter.
+struct Costs {
+  double multiply_add;
+  double staged_element;
+  double step_latency;
+  double fetch_latency;  // For each element that a thread fetches in a step.
+  int element_bytes;
+};
+constexpr Costs kMatrixCosts = {0.00066, 0.028, 350, 3, 2};
+constexpr Costs kPlainCosts = {0.0061, 0.1, 500, 1.6, 4};
+
+// A unit's blocks are bound either by its throughput or, a wave of them at a time, by their latency.
 double estimate_time(const Capabilities& can, const Product& product, const Tiling& tiling) {
-  constexpr double kStepLatency = 500;
-  constexpr double kLaunch = 3000;
-  constexpr double kStagedElement = 0.028;
   constexpr double kStoredElement = 0.12;
-  constexpr int kRegistersForSums = 32768;
-  const double multiply_add = tiling.warp_rows != 0 ? 0.0004 : 0.007;
+  constexpr double kWave = 600;
+  constexpr double kLaunch = 2200;
+  constexpr int kRegistersInUnit = 65536;
+  constexpr int kOtherRegisters = 56;
+  const Costs& costs = tiling.warp_rows != 0 ? kMatrixCosts : kPlainCosts;
   const int area = tiling.rows * tiling.columns;
+  const int staged = tiling.depth * (tiling.rows + tiling.columns);
   int64_t blocks = block_count(product, tiling);
   if (product.choices != 0 && !product.sorted) {
     const int64_t groups = std::min(product.packed->count, product.rows);
     blocks = groups * ceil_div(product.rows * 5 / 4 / groups, tiling.rows) *
              ceil_div(product.columns, tiling.columns);
   }
-  const int64_t in_unit = ceil_div(blocks, can.units);
-  const int64_t waves = ceil_div(in_unit, std::clamp(kRegistersForSums / area, 1, 4));
-  const double step = tiling.depth * (multiply_add * area + kStagedElement * (tiling.rows + tiling.columns));
-  const auto steps = static_cast<double>(ceil_div(ceil_div(product.depth, tiling.depth), tiling.splits));
-  return steps * std::max(step * static_cast<double>(in_unit),
-                          (kStepLatency + step / 2) * static_cast<double>(waves)) +
-         kStoredElement * area * static_cast<double>(in_unit) * (tiling.splits > 1 ? 2 : 1) +
-         (tiling.splits > 1 ? kLaunch : 0);
+
+  const int registers = area + staged * costs.element_bytes / 4 + kOtherRegisters * tiling.threads;
+  const auto in_unit = static_cast<double>(ceil_div(blocks, can.units));
+  const double waves = std::ceil(in_unit / std::max(kRegistersInUnit / registers, 1));
+  const double step =
+      std::hypot((costs.multiply_add * area * tiling.depth + costs.staged_element * staged) * in_unit,
+                 (costs.step_latency + costs.fetch_latency * staged / tiling.threads) * waves);
+  const double stores = kStoredElement * area * in_unit;
+  return static_cast<double>(ceil_div(product.depth, int64_t{tiling.depth} * tiling.splits)) * step + stores +
+         kWave * waves + (tiling.splits > 1 ? kLaunch + stores : 0);
 }
 
 // The most neighbours that every row of an operand has aligned. `sizes` has the bits of all its sizes and
@@ -191,16 +206,16 @@ void add_product(Launches& launches, const Product& product, const Tiling& tilin
       .define("TILE_COLUMNS", tiling.columns)
       .define("TILE_DEPTH", tiling.depth)
       .define("WARP_ROWS", tiling.warp_rows)
-      .define("STAGES", tiling.stages)
-      .pointer("partials", partials)
+      .define("HAS_PARTIALS", tiling.splits > 1)
       .number("rows", product.rows)
       .number("split_depth", round_up(ceil_div(product.depth, tiling.splits), tiling.depth))
       .number("rows_are_inner", rows_are_inner)
       .divisor("inner_tiles", rows_are_inner ? row_tiles : column_tiles)
       .divisor("outer_tiles", rows_are_inner ? column_tiles : row_tiles);
   pass_operands(shader, product, tiling);
-  static const Epilogue none = {};
-  (partials ? none : epilogue).pass(shader, product.columns, unit);
+  Epilogue bare = {};
+  bare.result = partials;
+  (partials ? bare : epilogue).pass(shader, product.columns, unit);
   const int64_t blocks = block_count(product, tiling);
   launches.add(shader, blocks,
                static_cast<double>(blocks) * std::max(tiling.rows, 64) * tiling.columns *
@@ -214,7 +229,7 @@ void add_product(Launches& launches, const Product& product, const Tiling& tilin
 }
 
 Kernel bind_product(const Target& target, const Binding& binding, const Product& product, unsigned captured) {
-  constexpr int kMostVariants = 60;
+  constexpr int kMostVariants = 8;
   const std::vector<Tiling> tilings = find_tilings(target.can, product);
   if (binding.variant() >= std::ssize(tilings)) return {};
   const Tiling& tiling = tilings[binding.variant()];

@@ -58,8 +58,7 @@ struct Tiling {
   int depth;
   int threads;
   int warp_rows = 0;  // Zero for the plain path.
-  int stages = 1;
-  int splits = 1;  // Of the depth.
+  int splits = 1;     // Of the depth.
 };
 
 // Those that suit it, from the one that should be the fastest. There is at least one.

@@ -22,12 +22,11 @@ DEFINE_uint32(chunks, 0, "N: use only the first N chunks");
 DEFINE_uint32(context, 0, "N: most tokens in a sequence");
 DEFINE_uint32(cpu_layers, 0, "N: keep the experts or feed-forward weights of at least N layers off the GPU");
 DEFINE_double(crop, 0, "X: crop each image, keeping X of its shorter side");
-DEFINE_string(device, "",
-              "NAME (auto cpu cuda vulkan opencl xnnpack): where to run: auto, cpu, cuda[:N], vulkan[:N], "
-              "opencl[:N] or "
-              "xnnpack; by default auto for generate, chat, transcribe and serve, and else cpu; a language "
-              "model may list "
-              "several GPUs, and an engine runs where it was built");
+DEFINE_string(
+    device, "",
+    "NAME (auto cpu cuda vulkan opencl xnnpack): where to run: auto, cpu, cuda[:N], vulkan[:N], "
+    "opencl[:N] or xnnpack; by default auto for generate, chat, transcribe and serve, and else cpu; "
+    "a language model may list several GPUs, and an engine runs where it was built");
 DEFINE_bool(dot, false, "run once, and print the plan as a Graphviz graph");
 DEFINE_string(draft, "ngram",
               "SOURCE (ngram head none): where guesses at the next tokens come from: ngram, head, none, or a "

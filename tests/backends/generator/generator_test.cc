@@ -17,8 +17,6 @@ class Generated : public AgreementTest {
  protected:
   Generated() : AgreementTest(DOPPIO_DEVICE) {}
 
-  bool is_cuda() const { return options_.device == "cuda"; }
-
   void expect_kernels(size_t count, const Inputs& inputs,
                       const std::function<Term(const std::vector<Term>&)>& formula) {
     expect_agreement(
@@ -169,7 +167,7 @@ class RandomChain {
 
 TEST_F(Generated, RandomChainsAgree) {
   constexpr int64_t kSizes[] = {1, 2, 3, 8, 17, 24, 40, 64};
-  for (unsigned seed = 0; seed < (is_cuda() ? 200U : 8U); ++seed) {
+  for (unsigned seed = 0; seed < (options_.device == "opencl" ? 8U : 200U); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 engine(seed);
     const Shape shape = {kSizes[engine() % 5], kSizes[engine() % 8], kSizes[engine() % 8]};

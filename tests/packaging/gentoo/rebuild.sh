@@ -43,7 +43,7 @@ configure package.env "sci-ml/doppio test"
 "${rebuild[@]}"
 expect '100% tests passed' "$(build_logs | grep -F 'tests passed')"
 check_installation
-for module in curl ffmpeg heif mpi opencl opencv server xnnpack; do
+for module in curl ffmpeg heif mpi opencl opencv server vulkan xnnpack; do
   [[ -f $prefix/usr/lib64/doppio/$module.so ]] || fail "$module.so is not installed"
 done
 expect libgomp "$(scanelf --needed "$prefix"/usr/lib64/libdoppio-core*)"
