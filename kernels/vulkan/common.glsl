@@ -5,10 +5,10 @@ layout(local_size_x = THREADS) in;
 
 #if SPILLS_ARGUMENTS
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Spilled { Arguments at; };
-layout(push_constant) uniform Pushed { uint first_block; Spilled spilled; };
+layout(push_constant) uniform Pushed { uint first_block; uint hidden_zero; Spilled spilled; };
 #define given spilled.at
 #else
-layout(push_constant) uniform Pushed { uint first_block; Arguments given; };
+layout(push_constant) uniform Pushed { uint first_block; uint hidden_zero; Arguments given; };
 #endif
 
 // A long launch is cut into several dispatches.

@@ -8,7 +8,9 @@
 #define NUMBER(index) given.number##index
 #define REPORT report
 #define SHUFFLE shuffle
-#define from_bits uintBitsToFloat
+
+// For literals. Mesa's LLVM back end takes a product with a known zero for zero, even if it is precise.
+#define from_bits(bits) uintBitsToFloat((bits) == 0u ? hidden_zero : (bits))
 
 float shuffle(float x, uint distance) { return subgroupShuffleXor(x, distance); }
 int shuffle(int x, uint distance) { return subgroupShuffleXor(x, distance); }

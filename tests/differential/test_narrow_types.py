@@ -46,8 +46,8 @@ def as_float64(write_model, nodes):
 def test_float16_is_rounded_only_at_the_end(doppio, write_model, tmp_path, nodes, device):
     if not doppio.has_device(device.split()[0]):
         pytest.skip("there is no such device")
-    if device == "cuda" and "MatMul" in nodes:
-        device += " --precision=fp32"  # Tensor cores' products are stored as the file says.
+    if device in ("cuda", "vulkan") and "MatMul" in nodes:
+        device += " --precision=fp32"  # Matrix units' products are stored as the file says.
     wanted = as_float64(write_model, nodes)
     write_model(f"(float16[3,512] x) => (y) {{ {nodes} }}", weights=CONSTANTS)
     np.save(tmp_path / "x.npy", X)

@@ -131,6 +131,18 @@ def test_fourier_transforms_of_any_length(agree, length):
     agree(g, g.op("STFT", x, np.int64(7), g.normal(length)), g.op("DFT", x, np.int64(length), np.int64(1)))
 
 
+def test_a_smooth_signals_faintest_bins_do_not_cancel_to_zero(load):
+    """Kokoro takes their phases by division."""
+    signal = (0.14 + 0.01 * np.sin(np.arange(20000) / 300)).astype(np.float32)
+    window = np.hanning(21)[:-1].astype(np.float32)
+    g = Draft(0)
+    model, _ = g.finish([g.op("STFT", g.input(signal.reshape(1, -1, 1)), np.int64(5), window)])
+    loaded = load(model)
+    (bins,) = loaded.run({loaded.inputs[0].name: signal.reshape(1, -1, 1)}).values()
+    expected = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(signal.astype("d"), 20)[::5] * window)
+    np.testing.assert_allclose(bins[0] @ [1, 1j], expected, rtol=1e-3, atol=1e-14)
+
+
 def test_strings_move_like_numbers_and_cast_to_them(agree):
     g = Draft(0)
     words = g.input(np.array([["1.5", "-2e3", "7"], ["INF", "0", "7"]], object))

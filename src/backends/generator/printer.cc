@@ -65,7 +65,7 @@ void Printer::print(const Statement& statement) {
   const Expression target = statement.targets.empty() ? Expression() : statement.targets.front();
   switch (statement.kind) {
     case Statement::kDeclare:
-      return add(text("{} {} = {};", spell(target->type), spell(target), operand(0)));
+      return add(text("{} {} = {};", variable_type(target->type), spell(target), operand(0)));
     case Statement::kDeclareArray:
       return declare_shared(
           text("{} v{}[{}];", spell(target->type), target->number, target->operands[0]->number + 1));

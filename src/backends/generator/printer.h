@@ -26,6 +26,7 @@ class Printer {
 
   virtual std::string convert(const std::string& type, const std::string& value) = 0;
   virtual std::string function(std::string_view name) { return std::string(name); }
+  virtual std::string variable_type(Type type) { return spell(type); }
   virtual void declare_shared(const std::string& array) = 0;
   virtual void load(const Statement& statement) = 0;
   virtual void store(const Statement& statement) = 0;

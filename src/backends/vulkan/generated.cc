@@ -34,6 +34,11 @@ class GlslPrinter final : public generator::Printer {
     return other != std::end(kOthers) ? std::string(other->second) : text("full_{}", name);
   }
 
+  // Otherwise a compiler may take x - x for 0, and x + c - c for x.
+  std::string variable_type(generator::Type type) override {
+    return (type == generator::Type::kFloat ? "precise " : "") + spell(type);
+  }
+
   void declare_shared(const std::string& array) override { declare("shared " + array); }
 
   // How a statement's bytes are moved: as `parts` of an array's items, each of so many words.
@@ -78,7 +83,7 @@ class GlslPrinter final : public generator::Printer {
       if (statement.dtype == DType::kInt64) {
         value = text("packUint2x32(uvec2({}, {}))", value, word(first / 4 + 1));
       } else if (statement.dtype == DType::kFloat32) {
-        value = text("from_bits({})", value);
+        value = text("uintBitsToFloat({})", value);
       } else if (is_floating(statement.dtype)) {
         value = text("widen({}, {})[{}]", value, static_cast<int>(statement.dtype), first % 4 / 2);
       } else if (access.element_bytes < 4) {

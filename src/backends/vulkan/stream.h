@@ -8,7 +8,7 @@
 
 namespace doppio::vulkan {
 
-// A launch's first block and some padding come before its arguments.
+// A launch's first block and a zero come before its arguments.
 constexpr size_t kPushHeaderBytes = 8;
 
 struct Dispatch {

@@ -40,38 +40,44 @@ void infer_dft(Inference& node) {
 }
 
 // For a device, which has no FFT: a short forward transform is a product with a table of sines and cosines.
-Values expand_dft(Builder& builder, const Node& node) {
-  constexpr int64_t kLongest = 2048;
-  const Term signal = Term(builder, node.input(0)).widened();
-  const Shape input = signal.shape();
-  const Shape output = shape_of(node.outputs[0]);
-  const int axis = signal->rank() - 2;
-  const int64_t length = input[axis];
-  const auto given = [&](size_t index, int64_t fallback) {
-    return node.input(index) != nullptr ? node.input(index)->constant.to_integers()[0] : fallback;
-  };
-  if (node.attributes.flag("inverse") || length > kLongest || given(1, length) != length ||
-      normalize_axis(given(2, axis), signal->rank()) != axis || signal->dtype != DType::kFloat32) {
-    fail(Fault::kUnsupported, "this transform is not supported");
-  }
+constexpr int64_t kLongestProduct = 2048;
 
+// `signal` is [..., length, parts], `output` is [..., bins, 2], and `window` has `length` weights.
+Term multiply_by_waves(const Term& signal, std::span<const float> window, const Shape& output) {
+  const int64_t length = std::ssize(window);
+  const int64_t parts = signal.shape().back();
+  const int64_t bins = output[output.size() - 2];
   std::vector<float> table;
-  for (int64_t row = 0; row < length * input.back(); ++row) {
-    for (int64_t bin = 0; bin < output[axis]; ++bin) {
-      const double angle = 2 * std::numbers::pi * static_cast<double>(row / input.back() * bin % length) /
-                           static_cast<double>(length);
-      const auto cosine = static_cast<float>(std::cos(angle));
+  for (int64_t row = 0; row < length * parts; ++row) {
+    const int64_t time = row / parts;
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      const double angle =
+          2 * std::numbers::pi * static_cast<double>(time * bin % length) / static_cast<double>(length);
+      const auto cosine = static_cast<float>(std::cos(angle) * window[time]);
       // The phase of a real result must not depend on the rounding of sin(pi).
-      const auto sine =
-          2 * (row / input.back() * bin) % length == 0 ? 0 : static_cast<float>(std::sin(angle));
-      const bool is_real = row % input.back() == 0;
+      const auto sine = 2 * time * bin % length == 0 ? 0 : static_cast<float>(std::sin(angle) * window[time]);
+      const bool is_real = row % parts == 0;
       table.insert(table.end(), {is_real ? cosine : sine, is_real ? -sine : cosine});
     }
   }
-  const Shape matrix = {length * input.back(), 2 * output[axis]};
-  return {signal.reshape({-1, matrix[0]})
-              .op("MatMul", {signal.constant(Tensor::from(table, matrix))})
-              .reshape(output)
+  const Shape matrix = {length * parts, 2 * bins};
+  return signal.reshape({-1, matrix[0]})
+      .op("MatMul", {signal.constant(Tensor::from(table, matrix))})
+      .reshape(output);
+}
+
+Values expand_dft(Builder& builder, const Node& node) {
+  const Term signal = Term(builder, node.input(0)).widened();
+  const int axis = signal->rank() - 2;
+  const int64_t length = signal.size(axis);
+  const auto given = [&](size_t index, int64_t fallback) {
+    return node.input(index) != nullptr ? node.input(index)->constant.to_integers()[0] : fallback;
+  };
+  if (node.attributes.flag("inverse") || length > kLongestProduct || given(1, length) != length ||
+      normalize_axis(given(2, axis), signal->rank()) != axis || signal->dtype != DType::kFloat32) {
+    fail(Fault::kUnsupported, "this transform is not supported");
+  }
+  return {multiply_by_waves(signal, std::vector<float>(length, 1), shape_of(node.outputs[0]))
               .cast_like(node.input(0))};
 }
 
@@ -95,6 +101,10 @@ Values expand_stft(Builder& builder, const Node& node) {
   const int64_t length = in.has(3) ? integer_in(in[3]) : in.has(2) ? in[2].size(0) : signal.size(1);
   const Term starts = signal.positions(shape_of(node.outputs[0])[1]) * signal.integer(integer_in(in[1]));
   Term frames = signal.gather(starts.unsqueeze({1}) + signal.positions(length), 1);
+  // With the window in the table, no windowed sample is rounded. The CPU's kernel says why that matters.
+  if (in.has(2) && in[2]->constant && length <= kLongestProduct && frames->dtype == DType::kFloat32)
+    return {
+        multiply_by_waves(frames, in[2]->constant.to_floats(), shape_of(node.outputs[0])).cast_like(in[0])};
   if (in.has(2)) frames = frames * in[2].widened().unsqueeze({1});
   return {frames.op("DFT", {}, {{"onesided", node.attributes.integer("onesided", 1)}}).cast_like(in[0])};
 }

@@ -44,6 +44,15 @@ TEST_F(Generated, AFusedNormKeepsItsSumsInFloat) {
                  [](const auto& in) { return in[0].op("Neg").op("LayerNormalization", {in[1]}); });
 }
 
+TEST_F(Generated, ConstantsAreNotFoldedAsIfFloatsWereRealNumbers) {
+  const Inputs inputs = {floats({0.25, 1.75, -3.5, 0, INFINITY, NAN}, {6})};
+  expect_kernels(1, inputs, [](const auto& in) { return in[0] * 0.0; });
+  expect_kernels(1, inputs, [](const auto& in) { return in[0].scalar(0) / in[0]; });
+  expect_kernels(1, inputs, [](const auto& in) { return in[0] - in[0]; });
+  expect_kernels(1, inputs, [](const auto& in) { return (in[0] + 0x1.8p23) - 0x1.8p23; });
+  expect_kernels(1, inputs, [](const auto& in) { return in[0] * 0x1p127 * 0x1p-126; });
+}
+
 TEST_F(Generated, ARotaryEmbeddingIsOneKernel) {
   expect_kernels(
       1, {random(kHalf, {2, 5, 96}), random(kHalf, {5, 32}), random(kHalf, {5, 32})}, [](const auto& in) {

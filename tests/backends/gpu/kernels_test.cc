@@ -161,8 +161,14 @@ TEST_F(Gpu, NoiseHasItsMomentsAndDiffersInEveryReplay) {
 }
 
 TEST_F(Gpu, AShortFourierTransformIsAProduct) {
-  for (const int64_t parts : {1, 2})
-    expect_agreement("DFT", {random(kFloat, {3, 20, parts})}, {{"onesided", parts == 1 ? 1 : 0}});
+  for (const int64_t parts : {1, 2}) {
+    const Attributes sides = {{"onesided", parts == 1 ? 1 : 0}};
+    const Input step = constant(Tensor::from(Integers{7}, {}));
+    expect_agreement("DFT", {random(kFloat, {3, 20, parts})}, sides);
+    for (const bool is_constant : {false, true})
+      expect_agreement("STFT", {random(kFloat, {2, 99, parts}), step, {random(kFloat, {20}), is_constant}},
+                       sides);
+  }
 }
 
 TEST_F(Gpu, ReductionsTakeAnyAxes) {
