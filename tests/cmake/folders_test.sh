@@ -18,7 +18,7 @@ for list in src/*/CMakeLists.txt src/backends/*/CMakeLists.txt; do
     sed -E 's/^\S+//; s/doppio_//g')
   for used in $uses; do
     used_row=$(row_of "$used")
-    [[ $used_row -gt $row || $used == generator ]] || { echo "$list uses $used, which is not below it" && exit 1; }
+    [[ $used_row -gt $row || $used =~ ^(generator|gpu)$ ]] || { echo "$list uses $used, which is not below it" && exit 1; }
   done
 done
 

@@ -25,7 +25,8 @@ static int log_line(const char* word, uint32_t count) {
 
 static void disguise(VkPhysicalDeviceProperties* properties) {
   if (setting("MOCK_DISCRETE")) properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-  if (setting("MOCK_MOST_BLOCKS")) properties->limits.maxComputeWorkGroupCount[0] = setting("MOCK_MOST_BLOCKS");
+  if (setting("MOCK_MOST_BLOCKS"))
+    properties->limits.maxComputeWorkGroupCount[0] = setting("MOCK_MOST_BLOCKS");
 }
 
 void vkGetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalDeviceProperties* properties) {
