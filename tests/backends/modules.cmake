@@ -40,9 +40,14 @@ if(USE_VULKAN)
   doppio_module_test(vulkan ${gpu_tests} backends/vulkan/math_test.cc backends/vulkan/products_test.cc)
   doppio_use_headers(vulkan_test doppio_generate)
   set_property(TEST vulkan PROPERTY WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  # These need hundreds of shaders, which take lavapipe minutes to compile. `ctest -C sweeps` adds them.
+  string(JOIN : sweeps *InEveryEncoding* *SeveralWavesOfBlocks* Gpu.ConvolutionsAgreeOnEveryPath
+    Gpu.AttentionTakesAnyLengthsAndMasks)
+  add_test(NAME vulkan_sweeps COMMAND vulkan_test "--gtest_filter=${sweeps}" CONFIGURATIONS sweeps)
   # The validation layers are used if they are installed. Lavapipe compiles twice as fast without optimising.
-  set_tests_properties(vulkan PROPERTIES FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)" TIMEOUT 3600 ENVIRONMENT
+  set_tests_properties(vulkan vulkan_sweeps PROPERTIES FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)" COST 1000 ENVIRONMENT
     "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache;VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation;GALLIVM_PERF=nopt")
+  set_property(TEST vulkan APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-${sweeps}")
 endif()
 
 if(USE_XNNPACK)
