@@ -40,6 +40,15 @@ def test_models_are_named_after_their_files(client, served):
     assert caught.value.code == "model_not_found"
 
 
+def test_requests_at_once_on_vulkan_get_what_the_command_generates(start, served, generate, lavapipe):
+    prompts = ["Once", "Once upon a time there was", "b" * 70]
+    running = start(served["llama"], "--device", lavapipe.device, environment=lavapipe.environment)
+    with running, running.openai() as client, ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda prompt: complete(client, prompt=prompt, max_tokens=12), prompts))
+    for prompt, reply in zip(prompts, replies, strict=True):
+        assert reply.choices[0].text == generate(prompt, "--raw", "--max-tokens", 12)["text"]
+
+
 def test_a_chat_is_what_the_command_generates(client, generate):
     expected = generate("Café?", "--system", "Be\nbrief", "--max-tokens", 20)
     parts = [{"type": "text", "text": "Be"}, {"type": "text", "text": "brief"}]
