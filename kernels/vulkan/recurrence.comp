@@ -22,11 +22,14 @@ void main() {
 
   const bool goes_back = given.is_reversed != 0 || direction == 1;
   const uint step = goes_back ? length - 1 - given.done : given.done;
-  const uint64_t before = given.done == 0 ? given.first_hidden : given.result + uint64_t(goes_back ? step + 1 : step - 1) * states * 4;
+  // No address is null, since lavapipe loads from one that all threads share even in a branch that none takes.
+  const bool has_before = given.done != 0 || HAS_FIRST_HIDDEN != 0;
+  const uint64_t first_hidden = HAS_FIRST_HIDDEN != 0 ? given.first_hidden : given.result;
+  const uint64_t before = given.done == 0 ? first_hidden : given.result + uint64_t(goes_back ? step + 1 : step - 1) * states * 4;
   const uint width = GATES * given.hidden;
   vec4 projected = vec4(0);
   vec4 recurred = vec4(0);
-  for (uint column = LANE; before != 0 && column < given.hidden; column += SUBGROUP) {
+  for (uint column = LANE; has_before && column < given.hidden; column += SUBGROUP) {
     UNROLL for (uint gate = 0; gate < GATES; ++gate) {
       const uint row = direction * width + gate * given.hidden + unit;
       recurred[gate] += Floats(given.weights).at[row * given.hidden + column] * Floats(before).at[state - unit + column];
@@ -46,11 +49,11 @@ void main() {
   float hidden = full_tanh(sums.x);
   if (GATES == 3) {
     hidden = (1 - sigmoid(sums.x)) * full_tanh(projected.z + sigmoid(sums.y) * recurred.z) +
-             sigmoid(sums.x) * (before != 0 ? Floats(before).at[state] : 0);
+             sigmoid(sums.x) * (has_before ? Floats(before).at[state] : 0);
   }
   if (GATES == 4) {
-    const uint64_t cells = given.done == 0 ? given.first_cell : given.cells;
-    const float cell = sigmoid(sums.z) * (cells != 0 ? Floats(cells).at[state] : 0) + sigmoid(sums.x) * full_tanh(sums.w);
+    const float kept = given.done != 0 ? Floats(given.cells).at[state] : HAS_FIRST_CELL != 0 ? Floats(given.first_cell).at[state] : 0;
+    const float cell = sigmoid(sums.z) * kept + sigmoid(sums.x) * full_tanh(sums.w);
     Floats(given.cells).at[state] = cell;
     if (HAS_LAST_CELL != 0) Floats(given.last_cell).at[state] = cell;
     hidden = sigmoid(sums.y) * full_tanh(cell);
