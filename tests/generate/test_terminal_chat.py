@@ -81,7 +81,8 @@ def start(doppio):
 
 @pytest.fixture
 def editing(start):
-    terminal = start("--max-tokens", "1")
+    # A GPU's driver makes a cache in the home folder as soon as it is asked for its devices.
+    terminal = start("--max-tokens", "1", "--device", "cpu")
     if not terminal.edits:
         pytest.skip("needs USE_LIBEDIT")
     return terminal
