@@ -26,6 +26,7 @@ SUITES = [
     "server",
     "embed",
     "transcribe",
+    "speak",
     "train",
     "gpu",
     "gpu-language",
@@ -57,6 +58,8 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         return "--whisper-cpp was not given"
     if suite == "stand-in" and not all(map(importlib.util.find_spec, ("doppio", "magika"))):
         return "doppio's Python module or requirements/programs.txt is not installed"
+    if suite == "speak" and not all(map(importlib.util.find_spec, ("doppio", "piper"))):
+        return "doppio's Python module or piper-tts is not installed"
     if suite == "server" and not info["use"]["server"]:
         return "the build has no server"
 
@@ -76,6 +79,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "server": [["server.py", *llama, arguments.models / "smollm2-q8_0.gguf"]],
         "embed": [["embedding.py", *ours, *most]],
         "transcribe": [["transcription.py", *ours, *most, *models, "--whisper-cpp", arguments.whisper_cpp]],
+        "speak": [["speech.py", *most, "--rounds", arguments.rounds]],
         "train": [["train.py", *ours, *most]],
         "gpu": [["gpu.py", *ours, *offline]],
         "gpu-language": [["gpu_language.py", *ours, *models]],

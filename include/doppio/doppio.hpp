@@ -16,6 +16,7 @@
 #include <doppio/tokenizer.hpp>
 #include <doppio/train.hpp>
 #include <doppio/transcription.hpp>
+#include <doppio/voice.hpp>
 
 #include <string>
 #include <vector>

@@ -65,6 +65,7 @@ runs, inspects, checks and times models.
 
 %package libs
 Summary:        The doppio library
+Recommends:     espeak-ng
 
 %description libs
 The shared library of doppio, with the CPU back end.
@@ -190,6 +191,7 @@ The module that sums gradients between GPUs with NCCL.
   -DUSE_CUDA=%{with cuda} \
   -DUSE_CUDNN=%{with cudnn} \
   -DUSE_CURL=ON \
+  -DUSE_ESPEAK=ON \
   -DUSE_FFMPEG=ON \
   -DUSE_HEIF=ON \
   -DUSE_LIBEDIT=ON \

@@ -57,7 +57,8 @@ add_library(doppio
   tokenizer.cc
   train.cc
   train_ranks.cc
-  transcription.cc)
+  transcription.cc
+  voice.cc)
 add_library(doppio::doppio ALIAS doppio)
 set_target_properties(doppio PROPERTIES
   VERSION ${DOPPIO_SOVERSION}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}

@@ -25,6 +25,7 @@ doppio_component(commands
     commands/run_images.cc
     commands/serve.cc
     commands/similarity.cc
+    commands/speak.cc
     commands/tokenize.cc
     commands/train.cc
     commands/transcribe.cc
@@ -55,7 +56,8 @@ doppio_component(commands
     output/reply.cc
     output/report.cc
     output/sound_output.cc
-    output/vector_output.cc)
+    output/vector_output.cc
+    output/wav_stream.cc)
 target_link_libraries(doppio_commands PUBLIC doppio doppio_private fmt::fmt gflags)
 doppio_use_headers(doppio_commands doppio_formats)
 if(USE_LIBEDIT)

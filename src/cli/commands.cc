@@ -75,6 +75,7 @@ const std::vector<Command>& commands() {
       rerank_command(),
       classify_command(),
       transcribe_command(),
+      speak_command(),
       {.name = "tokenize",
        .run = tokenize,
        .operands = "MODEL [FILE]",

@@ -44,6 +44,7 @@ Command pull_command();
 Command serve_command();
 Command train_command();
 Command transcribe_command();
+Command speak_command();
 
 int bench(Operands operands);
 int bench_language(Operands operands);

@@ -36,13 +36,14 @@ bool is_special(const std::string& path) {
 
 }  // namespace
 
-PendingFile::PendingFile(std::string path) : path_(std::move(path)), target_(real_target(path_)) {
+PendingFile::PendingFile(std::string path, Access readers)
+    : path_(std::move(path)), target_(real_target(path_)), access_(readers) {
   if (is_special(path_)) fail(Fault::kIo, "cannot write {}: it is not a regular file", path_);
   // This also fails for a link that Linux refuses to follow, such as another user's in /tmp.
   const bool replaces = access(path_.c_str(), F_OK) == 0;
   if (!replaces && errno != ENOENT) fail_to_write(path_);
   FileLedger::expect_no_input(path_);
-  const mode_t mode = replaces ? 0600 : 0666;
+  const mode_t mode = replaces || access_ == Access::kPrivate ? 0600 : 0666;
   static std::atomic<unsigned> serial{0};
   temporary_ = text("{}.{}-{}.part", target_, getpid(), serial++);
 
@@ -98,7 +99,7 @@ void PendingFile::inherit_permissions() const {
 void PendingFile::commit() {
   FileLedger::expect_inputs_unchanged();
   FileLedger::expect_no_input(path_);
-  inherit_permissions();
+  if (access_ == Access::kUsual) inherit_permissions();
   if (fsync(descriptor_) != 0) fail_to_write(path_);
   if (!has_temporary_name_) {
     // A link cannot replace a file; only a rename can.

@@ -15,7 +15,10 @@ namespace doppio {
 // FileLedger's inputs.
 class PendingFile {
  public:
-  explicit PendingFile(std::string path);
+  // A private file is for its owner alone, whatever the one that it replaces allowed.
+  enum class Access { kUsual, kPrivate };
+
+  explicit PendingFile(std::string path, Access readers = Access::kUsual);
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
   ~PendingFile();
@@ -36,6 +39,7 @@ class PendingFile {
   std::string path_;
   std::string target_;
   std::string temporary_;
+  Access access_;
   bool has_temporary_name_ = false;
   int descriptor_ = -1;
 };

@@ -30,6 +30,7 @@ doppio_component(formats
     signature.cc
     tensor_file.cc
     utf8.cc
+    wav_writer.cc
   USES graph
   LINKS nlohmann_json::nlohmann_json ONNX::onnx_proto protobuf::libprotobuf)
 

@@ -34,7 +34,9 @@ constexpr std::string_view kConfigKeys[] = {"function_to_apply",
                                             "pretrained_cfg",
                                             "problem_type",
                                             "sampling_rate"};
-constexpr std::string_view kVoiceKeys[] = {"audio"};
+constexpr std::string_view kVoiceKeys[] = {
+    "audio",          "default_speaker_id", "espeak",       "inference",      "num_speakers",
+    "phoneme_id_map", "phoneme_map",        "phoneme_type", "speaker_id_map", "vowel_clusters"};
 
 // The members of an object that `is_kept` accepts, without the braces.
 std::string members_of(const Json& object, FunctionRef<bool(std::string_view)> is_kept) {

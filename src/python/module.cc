@@ -12,6 +12,7 @@
 #include "tensor.h"
 #include "training.h"
 #include "transcription.h"
+#include "voice.h"
 
 namespace doppio::python {
 namespace {
@@ -290,6 +291,7 @@ PYBIND11_MODULE(_native, module) {
   bind_tasks(module);
   bind_training(module);
   bind_transcription(module);
+  bind_voice(module);
   py::class_<Model>(module, "Model", py::module_local())
       .def(py::init<const std::string&, const py::dict&>())
       .def(py::init<const py::dict&, const py::dict&>())

@@ -15,6 +15,15 @@ std::byte* Environment::state(const Value& value, const Device* device) const {
   return state.memory.get();
 }
 
+Tensor Environment::find_state(const Value& value) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = states_.find(&value);
+  if (found == states_.end() || !found->second.memory) return {};
+  const auto& [memory, device] = found->second;
+  return device != nullptr ? Tensor::wrap_on(*device, value.dtype, shape_of(&value), memory.get(), memory)
+                           : Tensor::wrap(value.dtype, shape_of(&value), memory.get(), memory);
+}
+
 void Environment::lend_state(const Value& value, const Tensor& tensor) {
   const std::lock_guard lock(mutex_);
   states_[&value] = {{std::shared_ptr<void>(), tensor.bytes()}, tensor.device()};

@@ -33,6 +33,9 @@ class Environment {
   // A state tensor's memory, on `device` or, if that is null, on the host. It cannot be on both.
   std::byte* state(const Value& value, const Device* device) const;
 
+  // The same memory, wherever it is. Null until a plan has needed it.
+  Tensor find_state(const Value& value) const;
+
   // Makes a state tensor this one, which must outlast the graph's runs. Other graphs may share it.
   void lend_state(const Value& value, const Tensor& tensor);
 

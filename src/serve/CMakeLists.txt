@@ -59,6 +59,7 @@ doppio_component(protocols
     openai/response_writer.cc
     openai/responses.cc
     openai/scores.cc
+    openai/speech.cc
     tasks/blocks.cc
     tasks/chat.cc
     tasks/embedding.cc

@@ -19,6 +19,8 @@ const char* describe_suitable(Capability capability) {
       return "a model that scores text";
     case kTranscribes:
       return "a Whisper model";
+    case kSpeaks:
+      return "a voice that can speak";
     default:
       return "a language model";
   }

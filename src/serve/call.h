@@ -37,6 +37,7 @@ Response count_input_tokens(const Call& call);
 Response embed(const Call& call);
 Response rerank(const Call& call);
 Response classify(const Call& call);
+Response speak(const Call& call);
 Response transcribe(const Call& call);
 Response translate(const Call& call);
 

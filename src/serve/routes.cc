@@ -68,6 +68,7 @@ struct Route {
 
 // The first that matches a path is taken.
 constexpr Route kRoutes[] = {
+    {"POST", "/v1/audio/speech", speak},
     {"POST", "/v1/audio/transcriptions", transcribe},
     {"POST", "/v1/audio/translations", translate},
     {"POST", "/v1/chat/completions", complete_chat},

@@ -1,3 +1,10 @@
+# espeak-ng is a program that is run, so the build does not need it.
+if(USE_ESPEAK)
+  set(phoneme_sources voice/espeak.cc voice/subprocess.cc)
+else()
+  set(phoneme_sources voice/no_espeak.cc)
+endif()
+
 doppio_component(tasks
   SOURCES
     adapter_training.cc
@@ -33,5 +40,10 @@ doppio_component(tasks
     text_settings.cc
     towers.cc
     training_conversations.cc
+    voice/clauses.cc
+    voice/script.cc
+    voice/voice.cc
+    voice/voice_config.cc
+    ${phoneme_sources}
   USES chat generate media quantize train
-  LINKS system::xxhash)
+  LINKS system::utf8proc system::xxhash)

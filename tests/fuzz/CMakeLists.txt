@@ -9,7 +9,7 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   endforeach()
   target_compile_definitions(fuzz_task PRIVATE DOPPIO_CASES="${PROJECT_SOURCE_DIR}/tests/expected/cases")
   # These go below the API, so that a fault in one part does not keep them from the next.
-  foreach(format checkpoint data_url engine hub importance media reply resume samples template)
+  foreach(format checkpoint data_url engine hub importance media reply resume samples template voice)
     add_executable(fuzz_${format} ${format}.cc)
     doppio_use_headers(fuzz_${format} doppio_engine doppio_generate doppio_hub
       doppio_media doppio_quantize doppio_tasks doppio_train doppio_cpu_backend)

@@ -33,6 +33,15 @@ TABLES = [
     "sep=;\nId;Review;Class\n1; é ;x\n",
     'label\ttext\n0\t"a" b',
 ]
+VOICE = {
+    "audio": {"sample_rate": 16000},
+    "espeak": {"voice": "en"},
+    "inference": {"noise_w": 0.5},
+    "num_speakers": 2,
+    "speaker_id_map": {"a": 1},
+    "phoneme_id_map": {"^": [1], "_": [0], "$": [2], "a": [3], "ai": [4, 5]},
+    "vowel_clusters": [["a", "i"]],
+}
 
 
 def main():
@@ -49,6 +58,7 @@ def main():
         "regex": patterns,
         "gbnf": GBNF,
         "samples": samples,
+        "voice": [f'{json.dumps(VOICE)}\n--\nAi, e.g. a... "B?!"\n\nç。{"a " * 400}'],
     }.items():
         write_all(folder / name, (text.encode() for text in texts))
 

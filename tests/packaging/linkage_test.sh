@@ -38,5 +38,7 @@ expect openmp 'gomp|omp' libdoppio-core.so
 expect -openmp pthreadpool libdoppio-core.so
 # The driver is opened at run time, so that a CUDA build starts on a machine without one.
 expect never 'cuda|cudart' ''
+# eSpeak NG is under the GPL, so it is only ever run as a program.
+expect never 'espeak|espeak-ng' ''
 # The stand-in for ONNX Runtime is for other programs, and the real one is never linked.
 expect never onnxruntime ''

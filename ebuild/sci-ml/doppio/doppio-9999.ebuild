@@ -21,7 +21,7 @@ fi
 
 LICENSE="BSD"
 SLOT="0/0" # The subslot is libdoppio.so's SONAME version.
-IUSE="cuda +cudnn +curl ffmpeg heif +libedit mpi nccl +nnpack numpy onnxruntime opencl opencv openmp +qnnpack server test vulkan xnnpack"
+IUSE="cuda +cudnn +curl +espeak ffmpeg heif +libedit mpi nccl +nnpack numpy onnxruntime opencl opencv openmp +qnnpack server test vulkan xnnpack"
 # CLBlast and XNNPACK have no arm64 keyword.
 REQUIRED_USE="
 	arm64? ( !opencl !xnnpack )
@@ -82,6 +82,7 @@ COMMON_DEPEND="
 RDEPEND="
 	${COMMON_DEPEND}
 	cuda? ( >=x11-drivers/nvidia-drivers-580 )
+	espeak? ( app-accessibility/espeak-ng )
 	numpy? ( dev-python/numpy[${PYTHON_USEDEP}] )
 	onnxruntime? ( !sci-libs/onnxruntime )
 	server? (
@@ -213,6 +214,7 @@ src_configure() {
 		-DUSE_CUDA=$(usex cuda)
 		-DUSE_CUDNN=$(usex cudnn)
 		-DUSE_CURL=$(usex curl)
+		-DUSE_ESPEAK=$(usex espeak)
 		-DUSE_FFMPEG=$(usex ffmpeg)
 		-DUSE_HEIF=$(usex heif)
 		-DUSE_LIBEDIT=$(usex libedit)

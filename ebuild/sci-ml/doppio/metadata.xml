@@ -14,6 +14,7 @@
 		<flag name="cuda">Build the CUDA back end, for the GPUs in TORCH_CUDA_ARCH_LIST</flag>
 		<flag name="cudnn">With cuda, convolve with <pkg>dev-libs/cudnn</pkg>; turn it off for Pascal and Volta</flag>
 		<flag name="curl">Download models by their name on Hugging Face's hub, with <pkg>net-misc/curl</pkg></flag>
+		<flag name="espeak">Turn text into phonemes for doppio speak, by running <pkg>app-accessibility/espeak-ng</pkg></flag>
 		<flag name="ffmpeg">Read audio and video with <pkg>media-video/ffmpeg</pkg></flag>
 		<flag name="heif">Read HEIC and AVIF photos with <pkg>media-libs/libheif</pkg></flag>
 		<flag name="libedit">Edit lines and recall earlier ones in doppio chat, with <pkg>dev-libs/libedit</pkg></flag>

@@ -81,7 +81,8 @@ DEFINE_bool(resident, false,
             "keep the inputs and outputs on the GPU, so that no copy to or from the host is timed");
 DEFINE_double(rtol, 1e-3, "X: tolerance relative to each expected value; overrides a folder's data.json");
 DEFINE_int32(runs, 0, "N: timed runs; by default, as many as take two seconds");
-DEFINE_uint32(sample_rate, 0, "HZ: the model's sample rate, if its files do not say");
+DEFINE_uint32(sample_rate, 0,
+              "HZ: the model's sample rate, if its files do not say; for speak, the result's");
 DEFINE_double(scaled_tol, 0,
               "X: tolerance relative to each output's largest magnitude, instead of the others");
 DEFINE_uint64(seed, 0,

@@ -8,7 +8,8 @@
 #include "cli/usage_error.h"
 
 DEFINE_string(file, "",
-              "FILE: more texts, one a line, from FILE or from standard input for -; a .jsonl file has JSON");
+              "FILE: more texts, one a line, from FILE or from standard input for -; a .jsonl file has JSON; "
+              "for speak, the whole text");
 DEFINE_string(prompt_name, "", "NAME (query document): put the model's prompt of that name before each text");
 
 namespace doppio::cli {

@@ -37,6 +37,7 @@ from .tensor import Port, Tensor
 from .tokenizer import EncodedText, Tokenizer, load_tokenizer
 from .training import Epoch, Ranks, TrainReport, train, train_adapter, train_classifier
 from .transcription import Segment, Transcriber, Transcript, load_transcriber
+from .voice import Sentence, Voice, load_voice
 
 __version__ = _native.version
 
@@ -73,6 +74,7 @@ __all__ = [
     "QuantizeProgress",
     "Ranks",
     "Segment",
+    "Sentence",
     "Tensor",
     "TokenScore",
     "Tokenizer",
@@ -83,6 +85,7 @@ __all__ = [
     "TruncationWarning",
     "UnsupportedError",
     "Value",
+    "Voice",
     "build",
     "devices",
     "info",
@@ -96,6 +99,7 @@ __all__ = [
     "load_preprocessor",
     "load_tokenizer",
     "load_transcriber",
+    "load_voice",
     "pull",
     "quantize",
     "read_video",

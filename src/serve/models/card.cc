@@ -5,6 +5,7 @@
 #include <doppio/hub.hpp>
 #include <doppio/tasks.hpp>
 #include <doppio/transcription.hpp>
+#include <doppio/voice.hpp>
 
 #include "serve/metrics.h"
 #include "serve/models/folder.h"
@@ -67,6 +68,8 @@ void ModelCard::outline() {
     capabilities = kTranscribes;
   } else if (is_embedding_model(source.path)) {
     capabilities = kEmbeds;
+  } else if (is_voice(source.path)) {
+    capabilities = kSpeaks;
   }
   unknown_capabilities = kind == ModelKind::kGraph ? kEmbeds | kScores | kRunsTensors : 0;
 }

@@ -19,6 +19,7 @@ enum Capability : unsigned {
   kScores = 1U << 7,
   kTranscribes = 1U << 8,
   kRunsTensors = 1U << 9,
+  kSpeaks = 1U << 10,
 };
 
 struct CapabilityName {

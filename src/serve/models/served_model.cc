@@ -48,6 +48,8 @@ void load_onnx_model(const Settings& settings, ServedModel& served) {
       std::make_unique<Joiner>(model, settings.max_batch, settings.batch_axis, note), settings.run_timeout);
   try {
     if (reads_text(model)) load_text_task(model, settings, served);
+    if (is_voice(served.card.source.path))
+      served.voice = Voice::load(served.card.source.path, {settings.options.model, model});
   } catch (const std::runtime_error& error) {
     note(fmt::format("it takes no text: {}", error.what()));
   }
@@ -85,7 +87,7 @@ void ServedModel::update(ModelCard& own) const {
     return;
   }
   own.capabilities = (transcriber ? kTranscribes : 0U) | (batcher ? kRunsTensors : 0U) |
-                     (embedder ? kEmbeds : 0U) | (classifier ? kScores : 0U);
+                     (embedder ? kEmbeds : 0U) | (classifier ? kScores : 0U) | (voice ? kSpeaks : 0U);
 }
 
 }  // namespace doppio::serve

@@ -3,6 +3,7 @@
 
 #include <doppio/tasks.hpp>
 #include <doppio/transcription.hpp>
+#include <doppio/voice.hpp>
 #include <optional>
 
 #include "serve/inference/batcher.h"
@@ -10,7 +11,7 @@
 
 namespace doppio::serve {
 
-// A language model, a transcriber, or a graph with its batcher, which may embed or score text too.
+// A language model, a transcriber, or a graph with its batcher, which may embed, score or speak text too.
 struct ServedModel {
   // `options` replace the settings' own. Returns how much memory it may come to take.
   uint64_t open(const Settings& settings, const LanguageOptions& options);
@@ -30,6 +31,7 @@ struct ServedModel {
   std::optional<Classifier> classifier = {};
   bool shares_runs = false;  // Whether those two run on the batcher.
   int64_t dimensions = 0;    // The embedder's.
+  std::optional<Voice> voice = {};
 };
 
 // The model stays in memory while one of these lives.

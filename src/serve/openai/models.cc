@@ -4,11 +4,10 @@
 namespace doppio::serve {
 namespace {
 
-constexpr CapabilityName kCapabilityNames[] = {{kCompletes, "completion"},      {kChats, "chat"},
-                                               {kSeesImages, "images"},         {kCallsTools, "tools"},
-                                               {kReasons, "reasoning"},         {kFillsIn, "infill"},
-                                               {kEmbeds, "embeddings"},         {kScores, "scores"},
-                                               {kTranscribes, "transcription"}, {kRunsTensors, "tensors"}};
+constexpr CapabilityName kCapabilityNames[] = {
+    {kCompletes, "completion"},      {kChats, "chat"},     {kSeesImages, "images"},  {kCallsTools, "tools"},
+    {kReasons, "reasoning"},         {kFillsIn, "infill"}, {kEmbeds, "embeddings"},  {kScores, "scores"},
+    {kTranscribes, "transcription"}, {kSpeaks, "speech"},  {kRunsTensors, "tensors"}};
 
 Json model_entry(const ModelCard& card) {
   return Json::object({{"id", card.source.name},
