@@ -28,6 +28,7 @@ SUITES = [
     "transcribe",
     "speak",
     "train",
+    "ttt",
     "gpu",
     "gpu-language",
     "gpu-llama-cpp",
@@ -81,6 +82,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "transcribe": [["transcription.py", *ours, *most, *models, "--whisper-cpp", arguments.whisper_cpp]],
         "speak": [["speech.py", *most, "--rounds", arguments.rounds]],
         "train": [["train.py", *ours, *most]],
+        "ttt": [["ttt.py", *ours, *most]],
         "gpu": [["gpu.py", *ours, *offline]],
         "gpu-language": [["gpu_language.py", *ours, *models]],
         "gpu-llama-cpp": [

@@ -4,6 +4,7 @@
 
 #include <doppio/adapter.h>
 #include <doppio/doppio.h>
+#include <doppio/language_training.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -41,6 +42,8 @@ typedef struct doppio_language_options {
   size_t gpu_memory_count;
   /* The host has the experts, or else the feed-forward networks, of at least so many layers. */
   uint32_t cpu_layers;
+  /* Not zero: layers that learn as they read keep their first weights. A model with none is an error. */
+  int no_ttt;
 } doppio_language_options;
 
 /* Not zero if `path` is a GGUF file or a Hugging Face folder. For a name, it may ask the hub. */

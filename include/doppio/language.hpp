@@ -5,6 +5,7 @@
 #include <doppio/language.h>
 #include <doppio/adapter.hpp>
 #include <doppio/conversation.hpp>
+#include <doppio/language_training.hpp>
 #include <doppio/model.hpp>
 
 #include <cstdint>
@@ -34,6 +35,7 @@ struct LanguageOptions {
   std::string draft = {};
   std::vector<std::uint64_t> gpu_memory = {};
   std::uint32_t cpu_layers = 0;
+  bool no_ttt = false;
 };
 
 // See doppio_generation_options.
@@ -264,6 +266,7 @@ class LanguageModel {
     raw.gpu_memory = options.gpu_memory.data();
     raw.gpu_memory_count = options.gpu_memory.size();
     raw.cpu_layers = options.cpu_layers;
+    raw.no_ttt = options.no_ttt ? 1 : 0;
 
     doppio_language_model* handle = nullptr;
     detail::check(doppio_language_model_load(path.c_str(), &raw, &handle));

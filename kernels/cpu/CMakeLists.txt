@@ -16,6 +16,7 @@ set(kernel_sources
   sparse_gemm.cc
   table.cc
   training.cc
+  ttt.cc
   windows.cc)
 if(USE_NNPACK)
   list(APPEND kernel_sources winograd.cc)

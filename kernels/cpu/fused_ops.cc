@@ -1,6 +1,7 @@
 // The small steps of a language model, each done in one pass over a row that is in the cache.
 #include "kernels/cpu/language_table.h"
 #include "kernels/cpu/polynomials.h"
+#include "kernels/cpu/ttt_table.h"
 
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {
@@ -153,8 +154,8 @@ int32_t sample(const SampleSettings& settings, const float* logits, float* weigh
   return chosen;
 }
 
-constexpr LanguageTable kTable = {multiply_narrow, widen,  finish_row,     turn,           write_cache,
-                                  attend,          sample, convolve_token, sum_of_squares, recur};
+constexpr LanguageTable kTable = {multiply_narrow, widen,          finish_row,     turn,  write_cache, attend,
+                                  sample,          convolve_token, sum_of_squares, recur, ttt_table};
 
 }  // namespace
 

@@ -151,6 +151,8 @@ struct SampleSettings {
   float draw;
 };
 
+struct TttTable;
+
 struct LanguageTable {
   void (*multiply_narrow)(const NarrowProduct&);
   // `count` is a whole number of panel rows.
@@ -166,6 +168,7 @@ struct LanguageTable {
   void (*convolve_token)(const TokenConvolution&);
   float (*sum_of_squares)(const float* x, int64_t count);
   void (*recur)(const HeadRecurrence&);
+  const TttTable& (*ttt)();
 };
 
 #if defined(DOPPIO_ISA)

@@ -25,19 +25,22 @@ extern const DoppioImageUnit doppio_retile_image[];
 extern const DoppioImageUnit doppio_sample_image[];
 extern const DoppioImageUnit doppio_select_positions_image[];
 extern const DoppioImageUnit doppio_slot_layers_image[];
+extern const DoppioImageUnit doppio_ttt_image[];
 extern const DoppioImageUnit doppio_updates_image[];
 extern const DoppioImageUnit doppio_window_image[];
 }
 
 namespace doppio::cuda {
 
-constexpr const void* kImages[] = {
-    doppio_attention_image,      doppio_elementwise_image,   doppio_fused_ops_image,
-    doppio_half_attention_image, doppio_random_image,        doppio_matmul_4bit_image,
-    doppio_movement_image,       doppio_normalization_image, doppio_paged_attention_image,
-    doppio_recurrence_image,     doppio_reduction_image,     doppio_sample_image,
-    doppio_updates_image,        doppio_window_image,        doppio_experts_image,
-    doppio_slot_layers_image,    doppio_expert_blocks_image, doppio_select_positions_image,
-    doppio_retile_image};
+constexpr const void* kImages[] = {doppio_attention_image,       doppio_elementwise_image,
+                                   doppio_fused_ops_image,       doppio_half_attention_image,
+                                   doppio_random_image,          doppio_matmul_4bit_image,
+                                   doppio_movement_image,        doppio_normalization_image,
+                                   doppio_paged_attention_image, doppio_recurrence_image,
+                                   doppio_reduction_image,       doppio_sample_image,
+                                   doppio_updates_image,         doppio_window_image,
+                                   doppio_experts_image,         doppio_slot_layers_image,
+                                   doppio_expert_blocks_image,   doppio_select_positions_image,
+                                   doppio_retile_image,          doppio_ttt_image};
 
 }  // namespace doppio::cuda

@@ -1,25 +1,10 @@
 // The layers whose state has a fixed size: short convolutions, gated delta nets and Mamba-2.
 #include "activation.cuh"
 #include "indexing.cuh"
-#include "language_arguments.h"
 #include "overlap.cuh"
+#include "slots.cuh"
 
 namespace doppio::cuda {
-
-// One sequence's part in a step.
-struct SlotSequence {
-  __device__ SlotSequence(const SlotInputs& inputs, int index)
-      : begin(inputs.starts[index]), end(inputs.starts[index + 1]) {
-    const int64_t from = inputs.slots[2 * index];
-    source = from >= 0 ? inputs.state + from * inputs.state_size : nullptr;
-    target = inputs.state + static_cast<int64_t>(inputs.slots[2 * index + 1]) * inputs.state_size;
-  }
-
-  int begin;
-  int end;
-  const float* source;  // Null for zeros.
-  float* target;
-};
 
 // A thread for each token and channel. A slot is the latest rows of the input, the oldest first.
 __device__ inline void convolve(const ShortConvolutionArguments& arguments) {

@@ -92,6 +92,7 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
     backends.further.push_back(create_backend(further));
   const std::string found = loader.locate(path, hub::Need::kCheckpoint).path;
   models::Checkpoint checkpoint = models::open_checkpoint(found, drafts.part());
+  if (given.no_ttt != 0) models::stop_test_time_training(checkpoint);
 
   std::unique_ptr<doppio_language_model> model(
       new doppio_language_model{path, models::Settings(checkpoint).architecture(), {checkpoint, options}});

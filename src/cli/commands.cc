@@ -47,7 +47,7 @@ const std::vector<Command>& commands() {
            "--device, it says what would go where, without reading the weights.",
        .example = "doppio inspect resnet50.onnx --dot | dot -Tsvg -o plan.svg",
        .flags = with_model_flags(
-           {"dot", "shape", "context", "cache", "adapter", "draft", "gpu-memory", "cpu-layers"})},
+           {"dot", "shape", "context", "cache", "adapter", "draft", "gpu-memory", "cpu-layers", "no-ttt"})},
       {.name = "run",
        .run = run,
        .operands = "MODEL [[NAME=]FILE]...",
@@ -109,8 +109,9 @@ const std::vector<Command>& commands() {
            "A dynamic dimension that no file or --shape settles is 1. For a language model, it prints the "
            "tokens a second over random prompts, and over the tokens generated after them.",
        .example = "doppio bench bert.onnx --shape input_ids=1x128 --threads 2 --profile trace.json",
-       .flags = with_model_flags({"shape", "runs", "resident", "profile", "prompt-tokens", "gen-tokens",
-                                  "batch", "context", "cache", "adapter", "gpu-memory", "cpu-layers"})},
+       .flags =
+           with_model_flags({"shape", "runs", "resident", "profile", "prompt-tokens", "gen-tokens", "batch",
+                             "context", "cache", "adapter", "gpu-memory", "cpu-layers", "no-ttt"})},
       build_command(),
       serve_command(),
       train_command(),

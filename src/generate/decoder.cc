@@ -109,9 +109,12 @@ Decoder::Traffic Decoder::traffic(int64_t tokens) const {
 void Decoder::describe_tokens(std::span<const Run> runs, Tensors& inputs) const {
   int64_t count = 0;
   int64_t width = kNarrowestTable;
+  const auto pages_of = [is_paged = has_pages()](int64_t end) {
+    return is_paged ? ceil_div(end, kPageSize) : 0;
+  };
   for (const Run& run : runs) {
     count += run.end - run.begin;
-    width = std::max(width, power_of_two_from(ceil_div(run.end, kPageSize)));
+    width = std::max(width, power_of_two_from(pages_of(run.end)));
   }
   const int64_t sequence_count = padded(std::ssize(runs));
   int32_t* tokens = fill(inputs, nn::kTokens, {padded(count)}, 0);
@@ -124,7 +127,7 @@ void Decoder::describe_tokens(std::span<const Run> runs, Tensors& inputs) const 
   for (int32_t sequence = 0; sequence < std::ssize(runs); ++sequence) {
     const auto& [work, begin, end] = runs[sequence];
     starts[sequence] = next;
-    std::copy_n(work.pages.begin(), ceil_div(end, kPageSize), table + sequence * width);
+    std::copy_n(work.pages.begin(), pages_of(end), table + sequence * width);
     for (auto position = static_cast<int32_t>(begin); position < end; ++position, ++next) {
       tokens[next] = work.tokens[position];
       positions[next] = position;

@@ -88,6 +88,7 @@ class Decoder {
   bool multiplies_on_host() const {
     return !is_on_device_ || division_.host_weights + division_.host_experts > 0;
   }
+  bool has_pages() const { return std::ranges::any_of(states_, &nn::LayerState::page_bytes); }
   bool has_draft_head() const { return takes(nn::kFollowing); }
 
   // The bytes that a step reads for one token after so many. Beside a GPU, the host's count several times.

@@ -28,6 +28,10 @@ double cost_of_step(const Decoder& decoder, const Sequence& sequence) {
   return decoder.traffic(sequence.size()).total() + launches;
 }
 
+// A search of the whole text costs far less than attending to it. But without attention, a token's time must
+// not grow with the text.
+constexpr int64_t kReachWithoutPages = 1024;
+
 // A draft model that has stopped paying is tried again after so many steps.
 constexpr int64_t kStepsBetweenTrials = 24;
 
@@ -121,7 +125,8 @@ std::vector<DraftToken> Drafter::ask_model(const Sequence& sequence, int64_t cou
 
 std::vector<DraftToken> Drafter::propose(Sequence& sequence, int64_t count, const Prices& prices,
                                          const RunOptions& options) {
-  std::vector<DraftToken> draft = sequence.drafter.propose(sequence.tokens, count);
+  std::vector<DraftToken> draft =
+      sequence.drafter.propose(sequence.tokens, count, decoder_.has_pages() ? INT64_MAX : kReachWithoutPages);
   const float chance = draft.empty() ? 0 : draft[0].chance;
   if (count < 1) return draft;
   if (model_ && prices.sequences == 1 && chance < model_->usual_chance()) {
@@ -151,13 +156,16 @@ void Drafter::add_drafts(StepPlan& plan, const RunOptions& options) {
     const int64_t best_length = prices.best_length(draft);
     if (best_length == 0) continue;
 
-    sequence.guessed = sequence.tokens;
+    // Only its last draft can differ from the tokens.
+    std::vector<int32_t>& guessed = sequence.guessed;
+    guessed.resize(std::max<int64_t>(std::ssize(guessed) - kMostDraftRows, 0));
+    guessed.insert(guessed.end(), sequence.tokens.begin() + std::ssize(guessed), sequence.tokens.end());
     Work& work = plan.work[index];
     for (int64_t place = 0; place < best_length; ++place) {
-      sequence.guessed.push_back(draft[place].token);
+      guessed.push_back(draft[place].token);
       work.samples.push_back(sequence.sample_for(sequence.generated() + 1 + place));
     }
-    work.tokens = sequence.guessed;
+    work.tokens = guessed;
     work.sample_after = sequence.sample_for(sequence.generated() + 1 + best_length);
     if (work.logit_rows > 0) work.logit_rows += best_length;
     rows += best_length;

@@ -22,11 +22,11 @@ void NgramDrafter::learn(std::span<const int32_t> tokens) {
   }
 }
 
-// The longest, and of those the latest. A search of the whole text costs far less than attending to it.
-void NgramDrafter::find_match(std::span<const int32_t> tokens) {
+// The longest, and of those the latest.
+void NgramDrafter::find_match(std::span<const int32_t> tokens, int64_t reach) {
   known_ = std::ssize(tokens);
   length_ = 0;
-  for (int64_t end = known_ - 1; end > length_ && length_ < kLongestMatch; --end) {
+  for (int64_t end = known_ - 1; end > std::max(length_, known_ - reach) && length_ < kLongestMatch; --end) {
     if (tokens[end - 1] != tokens.back()) continue;
     int64_t length = 1;
     while (length < std::min(end, kLongestMatch) && tokens[end - 1 - length] == tokens[known_ - 1 - length])
@@ -37,10 +37,10 @@ void NgramDrafter::find_match(std::span<const int32_t> tokens) {
   }
 }
 
-std::vector<DraftToken> NgramDrafter::propose(std::span<const int32_t> tokens, int64_t count) {
+std::vector<DraftToken> NgramDrafter::propose(std::span<const int32_t> tokens, int64_t count, int64_t reach) {
   if (known_ != std::ssize(tokens)) {
     learn(tokens);
-    find_match(tokens);
+    find_match(tokens, reach);
   }
   std::vector<DraftToken> draft;
   for (int64_t index = 0; length_ >= kShortestMatch && index < count; ++index)

@@ -27,8 +27,8 @@ class NgramDrafter {
  public:
   NgramDrafter();
 
-  // At most `count`; none if the text's end has not occurred before.
-  std::vector<DraftToken> propose(std::span<const int32_t> tokens, int64_t count);
+  // At most `count`; none if the text's end has not occurred before, within `reach` tokens.
+  std::vector<DraftToken> propose(std::span<const int32_t> tokens, int64_t count, int64_t reach = INT64_MAX);
 
  private:
   static constexpr int64_t kShortestMatch = 2;
@@ -37,7 +37,7 @@ class NgramDrafter {
 
   HitRate& hit_rate(int64_t match_length);
   void learn(std::span<const int32_t> tokens);
-  void find_match(std::span<const int32_t> tokens);
+  void find_match(std::span<const int32_t> tokens, int64_t reach);
 
   // A guess is judged against what came even if no step verified it, so the rates are known at no cost.
   std::array<HitRate, kLengthClasses> hit_rates_;

@@ -43,6 +43,7 @@ doppio_component(graph
     operators/slots.cc
     operators/term.cc
     operators/training.cc
+    operators/ttt.cc
     operators/updates.cc
     activation.cc
     attributes.cc

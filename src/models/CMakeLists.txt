@@ -1,5 +1,5 @@
 set(families bert bitnet clip deepseek gemma gemma4 glm gpt2 gpt_oss granite lfm2 llama mistral3 modernbert
-  muse_glimmer nemotron olmo phi3 qwen qwen35 qwen4 resnet smollm3 smolvlm vit whisper)
+  muse_glimmer nemotron olmo phi3 qwen qwen35 qwen4 resnet smollm3 smolvlm ttt vit whisper)
 
 set(family_declarations "")
 set(family_calls "")
@@ -32,6 +32,7 @@ doppio_component(models
     gguf/dialect.cc
     gguf/i2s_blocks.cc
     model_graph.cc
+    new_model.cc
     ngram_table.cc
     projectors/gemma3.cc
     projectors/gemma4.cc
@@ -43,6 +44,7 @@ doppio_component(models
     projectors/siglip.cc
     rotary.cc
     text_encoder.cc
+    trained_weights.cc
     vision_transformer.cc
     ${families}
     "${CMAKE_CURRENT_BINARY_DIR}/families.cc"

@@ -98,7 +98,9 @@ bool is_from_later_transformers(const Json& root) {
 
 void refuse_unknown_keys(const Json& root, std::span<const Json* const> parts) {
   if (!is_from_later_transformers(root) && !has_own_code(root)) return;
-  for (const Json* part : parts) part->refuse_unread(kHarmlessConfigKeys);
+  for (const Json* part : parts) refuse_unread_keys(*part);
 }
+
+void refuse_unread_keys(const Json& part) { part.refuse_unread(kHarmlessConfigKeys); }
 
 }  // namespace doppio::models

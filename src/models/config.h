@@ -66,4 +66,7 @@ bool is_from_later_transformers(const Json& root);
 // unless it cannot change a result.
 void refuse_unknown_keys(const Json& root, std::span<const Json* const> parts);
 
+// The same for any file.
+void refuse_unread_keys(const Json& part);
+
 }  // namespace doppio::models

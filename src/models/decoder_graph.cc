@@ -131,18 +131,19 @@ const Family& decoder_family_of(const Checkpoint& checkpoint) {
 }
 
 template <typename Tokens>
-DecoderGraph::DecoderGraph(const Checkpoint& checkpoint, const Adapter& adapter, const Tokens& tokens)
+DecoderGraph::DecoderGraph(const Checkpoint& checkpoint, nn::StoredWeights& weights, const Tokens& tokens)
     : checkpoint_(checkpoint),
       family_(decoder_family_of(checkpoint)),
       settings_(checkpoint),
       dimensions_(Dimensions::read(checkpoint)),
-      weights_(checkpoint.tensors, nn::Blocks::kAll, adapter.updates),
+      weights_(weights),
       graph_(std::make_shared<Graph>()),
       step_(*graph_, builder_, tokens) {}
 
 BuiltDecoder DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& adapter,
                                  const nn::CacheShape& cache, Part part, bool fuses) {
-  DecoderGraph model(checkpoint, adapter, cache);
+  nn::StoredWeights weights(checkpoint.tensors, nn::Blocks::kAll, adapter.updates);
+  DecoderGraph model(checkpoint, weights, cache);
   const Head head = model.family_.decoder(model);
   nn::Step& step = model.step_;
   const Term rows = model.apply_head({step.wanted_rows(head.rows), head.soft_cap, head.scale}, part);
@@ -162,9 +163,9 @@ BuiltDecoder DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& ad
   return {model.graph_, model.step_.states(), row_width, model.step_.inputs(), model.step_.all_host_rows()};
 }
 
-std::shared_ptr<Graph> DecoderGraph::build(const Checkpoint& checkpoint, const Adapter& adapter,
+std::shared_ptr<Graph> DecoderGraph::build(const Checkpoint& checkpoint, nn::StoredWeights& weights,
                                            nn::WholeSequences sequences) {
-  DecoderGraph model(checkpoint, adapter, sequences);
+  DecoderGraph model(checkpoint, weights, sequences);
   const Term logits = model.apply_head(model.family_.decoder(model), Part::kWhole);
   model.graph_->add_output(logits.reshape({-1, sequences.length, model.dimensions_.vocabulary}));
   model.finish();

@@ -96,7 +96,7 @@ class DecoderGraph {
                             Part part, bool fuses);
 
   // From whole sequences to their logits.
-  static std::shared_ptr<Graph> build(const Checkpoint& checkpoint, const Adapter& adapter,
+  static std::shared_ptr<Graph> build(const Checkpoint& checkpoint, nn::StoredWeights& weights,
                                       nn::WholeSequences sequences);
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
@@ -147,7 +147,7 @@ class DecoderGraph {
   friend class Block;
 
   template <typename Tokens>
-  DecoderGraph(const Checkpoint& checkpoint, const Adapter& adapter, const Tokens& tokens);
+  DecoderGraph(const Checkpoint& checkpoint, nn::StoredWeights& weights, const Tokens& tokens);
 
   Term look_up(const Term& tokens, float scale) const;
   Term apply_head(const Head& head, Part part);
@@ -161,7 +161,7 @@ class DecoderGraph {
   const Family& family_;
   Settings settings_;
   Dimensions dimensions_;
-  nn::StoredWeights weights_;
+  nn::StoredWeights& weights_;
   std::shared_ptr<Graph> graph_;
   Folding no_folding_;
   Builder builder_{*graph_, graph_->nodes().end(), no_folding_, "step"};

@@ -92,6 +92,15 @@ void Settings::refuse_unread() const {
   for (const char* prefix : {"adapter.", "prism.", "xielu."}) metadata_.refuse_unread(prefix, {});
 }
 
+void stop_test_time_training(Checkpoint& checkpoint) {
+  const Settings settings(checkpoint);
+  if (std::ranges::none_of(kTttRates, [&](std::string_view key) { return settings.has(key); }))
+    reject("test-time training cannot be turned off, since no layer of it learns as it reads");
+  for (const std::string_view key : kTttRates) {
+    if (settings.has(key)) checkpoint.metadata.set_real(settings.full(key), 0);
+  }
+}
+
 GatedRecurrence read_recurrence(const Settings& settings, GatedRecurrence kind) {
   kind.heads = settings.size("ssm.time_step_rank");
   kind.groups = settings.size("ssm.group_count");
@@ -145,7 +154,7 @@ Dimensions Dimensions::read(const Checkpoint& checkpoint) {
         {hidden[layer], heads[layer], kv_heads[layer], slides[layer] ? local_depth : sizes.head_depth});
   sizes.mixer_floats = settings.count("expert_used_count") *
                            (2 * width + (expert_width != 0 ? expert_width : sizes.feed_forward_width)) +
-                       4 * settings.count("ssm.inner_size") +
+                       4 * settings.count("ssm.inner_size") + 3 * settings.count("ttt.bit_state_size") +
                        3 * sizes.heads * settings.count("attention.kv_lora_rank") +
                        6 * width * settings.count("hyper_connection.count") +
                        2 * layers * settings.count("embedding_length_per_layer_input");

@@ -12,6 +12,12 @@ namespace doppio::models {
 constexpr int64_t kSoftmaxGating = 1;
 constexpr int64_t kSigmoidGating = 2;
 
+// The keys of the rates at which TTT-Linear's and Bit-TTT's layers learn.
+constexpr std::string_view kTttRates[] = {"ttt.linear_rate", "ttt.bit_rate"};
+
+// Sets those to zero. Fails if the model has no such layers.
+void stop_test_time_training(Checkpoint& checkpoint);
+
 // A checkpoint's keys that start with its architecture's name.
 class Settings {
  public:

@@ -21,6 +21,7 @@ struct Storage {
   bool norms_omit_one = false;         // They multiply by one more than they store.
   bool has_whole_final_norm = false;   // But for that one.
   bool has_interleaved_heads = false;  // GGUF's rotates neighbours, and transformers' the halves of a head.
+  bool has_matrices_by_head = false;   // [heads,rows,columns]. GGUF has all their rows in one matrix.
 };
 
 // How the family is meant to be used, which holds for its ONNX exports too.
@@ -40,6 +41,10 @@ struct Family {
   Names names = {};
   Storage storage = {};
   Usage usage = {};
+
+  // Of the modules whose presence its layers ask about, those that a new model has. With none, it cannot be
+  // trained from nothing.
+  std::vector<std::string_view> new_modules = {};
 
   // From config.json to GGUF's keys. A family that GGUF does not have reads config.json in its graph.
   void (*convert)(Conversion&) = nullptr;

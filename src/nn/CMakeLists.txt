@@ -14,5 +14,7 @@ doppio_component(nn
     scope.cc
     step.cc
     stored_weights.cc
+    ttt.cc
+    ttt_sequences.cc
   USES formats
   LINKS system::xxhash)

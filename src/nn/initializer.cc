@@ -18,6 +18,14 @@ float next_normal(Random& random) {
 
 }  // namespace
 
+Tensor draw_weights(uint64_t seed, const std::string& name, const Shape& shape, Start start) {
+  Random random(seed, Random::kLayer, XXH3_64bits(name.data(), name.size()));
+  Tensor tensor = Tensor::allocate(DType::kFloat32, shape);
+  for (float& value : std::span(tensor.data<float>(), tensor.size()))
+    value = start.offset + start.spread * (start.is_normal ? next_normal(random) : random.next_signed());
+  return tensor;
+}
+
 Value* Initializer::floats(Builder&, const std::string& name, const Shape& shape, Start start) {
   if (Value* shared = definition_.find_parameter(name)) {
     if (shared->shape != to_dims(shape))
@@ -26,13 +34,7 @@ Value* Initializer::floats(Builder&, const std::string& name, const Shape& shape
   }
   if (byte_count(DType::kFloat32, shape) > INT32_MAX)
     fail(Fault::kLimit, "\"{}\" would be {}, past ONNX's 2 GiB for one file", name, describe(shape));
-
-  // Each has a stream of its own, so that a change to one layer leaves the others' numbers alone.
-  Random random(definition_.seed(), Random::kLayer, XXH3_64bits(name.data(), name.size()));
-  const Tensor tensor = Tensor::allocate(DType::kFloat32, shape);
-  for (float& value : std::span(tensor.data<float>(), tensor.size()))
-    value = start.offset + start.spread * (start.is_normal ? next_normal(random) : random.next_signed());
-  return definition_.add_parameter(name, tensor);
+  return definition_.add_parameter(name, draw_weights(definition_.seed(), name, shape, start));
 }
 
 }  // namespace doppio::nn

@@ -6,6 +6,9 @@
 
 namespace doppio::nn {
 
+// Each name has a stream of its own, so that a change to one layer leaves the others' numbers alone.
+Tensor draw_weights(uint64_t seed, const std::string& name, const Shape& shape, Start start);
+
 // A parameter that the definition has already is shared.
 class Initializer : public Weights {
  public:

@@ -52,7 +52,9 @@ class Product {
   }
 
   Value* view(Value* whole, int64_t begin, int64_t end) const {
-    return end - begin == features_ ? whole : x_.constant(whole->constant.rows(begin, end));
+    if (end - begin == features_) return whole;
+    return whole->constant ? x_.constant(whole->constant.rows(begin, end))
+                           : x_.with(whole).slice(0, begin, end);
   }
 
   Term multiply_blocks(int64_t begin, int64_t end, Value* bias) const {

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "nn/activation.h"
+
 namespace doppio::nn {
 namespace {
 
@@ -37,6 +39,18 @@ Term attend_without_cache(const Heads& parts, const PagedAttention& attention, i
            {"scale", attention.scale},
            {"softcap", attention.soft_cap}})
       .reshape({-1, attention.heads * attention.depth});
+}
+
+Term convolve_without_cache(const Term& x, const Term& weights, Value* bias, int64_t length) {
+  const int64_t taps = weights->dim(0).value();
+  const int64_t channels = x->dim(1).value();
+  const Term padded = x.reshape({-1, length, channels}).op("Pad", {x.integers({0, taps - 1, 0, 0, 0, 0})});
+  Value* sums = bias;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    const Term term = padded.slice(1, tap, tap + length) * weights.slice(0, tap, tap + 1);
+    sums = sums != nullptr ? term + sums : term;
+  }
+  return x.with(sums).reshape({-1, channels});
 }
 
 }  // namespace
@@ -195,7 +209,7 @@ Term Step::attend_across(const Scope& layer, const Heads& parts, int64_t depth, 
 
 Term Step::with_slot(const Scope& module, std::string_view op, const Term& x, int64_t state_size,
                      const Values& own, Attributes attributes) {
-  if (!cache_) fail(Fault::kUnsupported, "a model with recurrent layers cannot be trained");
+  if (!cache_) fail(Fault::kUnsupported, "a model with delta nets or Mamba layers cannot be trained");
   states_.push_back({.slot_bytes = checked_multiply(state_size, sizeof(float))});
   Value* state = graph_.add_state((module / "state").path(), DType::kFloat32, {cache_->slots, state_size});
   Values inputs = {x, state, input(kSlotSequences), input(kSlotStarts), input(kSlots)};
@@ -206,7 +220,8 @@ Term Step::with_slot(const Scope& module, std::string_view op, const Term& x, in
 }
 
 Term Step::convolve(const Scope& module, const Term& x, int64_t taps, bool has_silu, int64_t dilation) {
-  const Term weights = module.parameter("weight", {x->dim(1).value(), taps}).transpose({1, 0});
+  const Term weights =
+      module.parameter("weight", {x->dim(1).value(), taps}, Start::for_product(taps)).transpose({1, 0});
   if (dilation == 1) return convolve(module, x, weights, has_silu);
   const Term spaced = weights.unsqueeze({1}).op("Pad", {x.integers({0, 0, 0, 0, dilation - 1, 0})});
   return convolve(module, x,
@@ -216,6 +231,10 @@ Term Step::convolve(const Scope& module, const Term& x, int64_t taps, bool has_s
 
 Term Step::convolve(const Scope& module, const Term& x, const Term& weights, bool has_silu) {
   const int64_t channels = x->dim(1).value();
+  if (!cache_) {
+    const Term sums = convolve_without_cache(x, weights, module.bias(channels), context_);
+    return has_silu ? activate(sums, "silu") : sums;
+  }
   return with_slot(module, "doppio.ShortConvolution", x,
                    checked_multiply(weights->dim(0).value() - 1, channels), {weights, module.bias(channels)},
                    {{"silu", int{has_silu}}});
@@ -225,6 +244,22 @@ Term Step::recur(const Scope& layer, const Term& x, const GatedRecurrence& sizes
                  const RecurrenceTerms& terms) {
   return with_slot(layer / "recurrence", "doppio.GatedRecurrence", x, sizes.state_size(),
                    {terms.gates, terms.rates, terms.step_bias, terms.skip}, sizes.write());
+}
+
+Term Step::learn(const Scope& layer, const TttLinear& rule, const TttLinearTerms& terms) {
+  (layer / "ttt").enter();
+  if (!cache_) return learn_sequences(rule, terms, context_);
+  const Term x = terms.views.queries.op("Concat", {terms.views.keys, terms.views.values}, {{"axis", 1}});
+  return with_slot(layer / "ttt", "doppio.TttLinear", x, rule.state_size(),
+                   {positions_, terms.hidden, terms.rate_weights, terms.rate_biases, terms.initial,
+                    terms.norm, terms.steps, terms.turns},
+                   rule.write());
+}
+
+Term Step::learn(const Scope& layer, const BitTtt& rule, const Term& x) {
+  (layer / "ttt").enter();
+  if (!cache_) return learn_sequences(rule, x, context_);
+  return with_slot(layer / "ttt", "doppio.BitTtt", x, rule.state_size(), {}, rule.write());
 }
 
 Term Step::wanted_rows(const Term& x, StepInput rows) {

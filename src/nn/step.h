@@ -5,8 +5,7 @@
 #include <map>
 
 #include "graph/operators/language.h"
-#include "graph/operators/slots.h"
-#include "nn/attention.h"
+#include "nn/ttt_sequences.h"
 
 namespace doppio::nn {
 
@@ -140,6 +139,10 @@ class Step {
   Term convolve(const Scope& module, const Term& x, const Term& weights, bool has_silu = false);
 
   Term recur(const Scope& layer, const Term& x, const GatedRecurrence& sizes, const RecurrenceTerms& terms);
+
+  // Test-time training.
+  Term learn(const Scope& layer, const TttLinear& rule, const TttLinearTerms& terms);
+  Term learn(const Scope& layer, const BitTtt& rule, const Term& x);
 
   // The wanted rows of `x`, which is the latest result. What follows the last layer that keeps state works
   // row by row, so it is computed for those rows alone.

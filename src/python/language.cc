@@ -149,6 +149,7 @@ class LanguageModel {
     read(settings, "batch", options.batch);
     read(settings, "memory_share", options.memory_share);
     read(settings, "cpu_layers", options.cpu_layers);
+    read(settings, "no_ttt", options.no_ttt);
     std::vector<uint64_t> gpu_memory;
     for (const py::handle size : settings.attr("get")("gpu_memory", py::tuple()))
       gpu_memory.push_back(size.cast<uint64_t>());

@@ -237,6 +237,17 @@ void train_adapter(const std::string& path, const std::string& output_path, std:
            &adapter);
 }
 
+void train_language_model(const std::string& path, const std::string& output_path, std::string_view text,
+                          const py::dict& settings, py::handle observer, bool follows) {
+  auto language = zeroed<doppio_language_training_options>();
+  read(settings, "context", language.context);
+  read(settings, "has_conversations", language.has_conversations);
+  read(settings, "ternary", language.ternary);
+  Training(settings, observer, follows)
+      .run(doppio_train_language_model, path.c_str(), output_path.c_str(),
+           doppio_string{text.data(), text.size()}, &language);
+}
+
 void train_classifier(const std::string& path, const std::string& output_path, const py::dict& settings,
                       py::handle observer, bool follows) {
   std::vector<doppio_string> texts;
@@ -283,6 +294,7 @@ void bind_training(py::module_& module) {
   py::class_<Ranks>(module, "Ranks", py::module_local()).def(py::init()).def("describe", &Ranks::describe);
   module.def("train", train)
       .def("train_adapter", train_adapter)
+      .def("train_language_model", train_language_model)
       .def("train_classifier", train_classifier)
       .def("map_tensor", map_tensor);
 }

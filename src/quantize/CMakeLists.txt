@@ -12,5 +12,6 @@ doppio_component(quantize
     mixes.cc
     packing.cc
     products.cc
+    trained.cc
     while_loading.cc
   USES formats models)

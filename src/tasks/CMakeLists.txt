@@ -22,6 +22,7 @@ doppio_component(tasks
     image_model.cc
     importance.cc
     labelled_texts.cc
+    language_training.cc
     model_source.cc
     perplexity.cc
     probabilities.cc
@@ -40,6 +41,7 @@ doppio_component(tasks
     text_settings.cc
     towers.cc
     training_conversations.cc
+    training_text.cc
     voice/clauses.cc
     voice/script.cc
     voice/voice.cc

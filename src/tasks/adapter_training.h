@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/decoder_graph.h"
-#include "train/fit.h"
+#include "tasks/training_text.h"
 
 namespace doppio::tasks {
 
@@ -14,11 +14,7 @@ struct AdapterTraining {
   int64_t rank;
   double alpha;
   std::vector<std::string> modules;
-
-  std::string_view text;
-  bool has_conversations;
-  int64_t context;  // The tokens in a sample.
-  std::function<void(const std::string&)> notice;
+  TrainingText samples;
 };
 
 // Fills in the job's inputs and targets. The result refers to the job.

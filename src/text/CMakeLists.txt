@@ -18,6 +18,7 @@ doppio_component(text
     text_stream.cc
     tokenizer/added_tokens.cc
     tokenizer/byte_pairs.cc
+    tokenizer/byte_tokens.cc
     tokenizer/character_map.cc
     tokenizer/conversion.cc
     tokenizer/families.cc

@@ -203,6 +203,7 @@ constexpr GradientRule kArithmeticRules[] = {
     {"Where", choose},
     // doppio.BatchNorm's rule covers it.
     {"doppio.Moments", flat},
+    {"doppio.Ternary", same},
 };
 
 }  // namespace

@@ -51,6 +51,32 @@ std::string fingerprint(const ModelFiles& files) {
   return text("{:016x}", hash);
 }
 
+std::string fingerprint_files(const std::vector<std::string>& paths) {
+  ModelFiles files;
+  for (const std::string& path : paths) files[path] = MappedFile::open(path);
+  return fingerprint(files);
+}
+
+Weights find_weights(const Graph& graph, const std::map<std::string, Tensor>& named) {
+  std::map<std::string, std::vector<Weight::Use>> uses;
+  size_t position = 0;
+  for (const Node& node : graph.nodes()) {
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      const Value* input = node.input(index);
+      if (input != nullptr && input->constant) uses[input->name].push_back({position, index});
+    }
+    ++position;
+  }
+  Weights weights;
+  for (const auto& [name, tensor] : named) weights.list.push_back({name, tensor, uses[name]});
+  return weights;
+}
+
+void check_output_file(const std::string& path) {
+  FileLedger::claim_output(path);
+  const PendingFile probe(path);
+}
+
 Subject open_onnx(Job& job) {
   const ModelFile file = import_trainable(job);
   const onnx_format::Document document(job.model_path, /*is_outline=*/true);
@@ -64,11 +90,7 @@ Subject open_onnx(Job& job) {
             return unused ? std::exchange(unused, nullptr) : import_trainable(job).graph;
           },
       .fingerprint = [files = file.files] { return fingerprint(files); },
-      .check_output =
-          [&job] {
-            FileLedger::claim_output(job.output_path);
-            const PendingFile probe(job.output_path);
-          },
+      .check_output = [&job] { check_output_file(job.output_path); },
       .write = [&job, files = file.files, weights](
                    auto value_of, int64_t classes) { write_model(job, files, weights, value_of, classes); }};
 }

@@ -28,6 +28,13 @@ struct Subject {
 };
 
 std::string fingerprint(const ModelFiles& files);
+std::string fingerprint_files(const std::vector<std::string>& paths);
+
+// The constants of a built graph that have these names.
+Weights find_weights(const Graph& graph, const std::map<std::string, Tensor>& named);
+
+// The `check_output` of a subject that writes one file.
+void check_output_file(const std::string& path);
 
 // The ONNX file at the job's `model_path`. The result refers to the job.
 Subject open_onnx(Job& job);

@@ -34,6 +34,7 @@ doppio_component(cpu_backend
     tuned/sample.cc
     tuned/sliding_conv.cc
     tuned/slot_layers.cc
+    tuned/ttt.cc
     tuned/state_layers.cc
     tuned/transpose.cc
     tuned/tuned.cc

@@ -51,6 +51,8 @@ constexpr Entry kEntries[] = {
     {"doppio.GroupedLinear", bind_grouped_linear},
     {"doppio.Linear", bind_linear},
     {"doppio.GatedRecurrence", bind_gated_recurrence},
+    {"doppio.TttLinear", bind_ttt_linear},
+    {"doppio.BitTtt", bind_bit_ttt},
     {"doppio.MaxPool", bind_pool},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.Product", bind_product},

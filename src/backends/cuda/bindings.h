@@ -64,6 +64,8 @@ Kernel bind_select_positions(const Target& target, const Binding& binding);
 Kernel bind_grouped_linear(const Target& target, const Binding& binding);
 Kernel bind_short_convolution(const Target& target, const Binding& binding);
 Kernel bind_gated_recurrence(const Target& target, const Binding& binding);
+Kernel bind_ttt_linear(const Target& target, const Binding& binding);
+Kernel bind_bit_ttt(const Target& target, const Binding& binding);
 Kernel bind_sample(const Target& target, const Binding& binding);
 
 // Without `host`, these are the same as those above.

@@ -1,7 +1,7 @@
-// The operators of graph/operators/slots.h.
+// The operators of graph/operators/slots.h and ttt.h.
 #include "backends/cuda/bindings.h"
-#include "graph/operators/slots.h"
-#include "kernels/cuda/language_arguments.h"
+#include "graph/operators/ttt.h"
+#include "kernels/cuda/ttt_arguments.h"
 
 namespace doppio::cuda {
 namespace {
@@ -79,6 +79,51 @@ Kernel bind_gated_recurrence(const Target& target, const Binding& binding) {
     CudaStream::of(frame).launch(recur, &arguments);
   };
   return {.name = "gated_recurrence", .run = run, .scratch_bytes = term_count * sizeof(TokenTerms)};
+}
+
+Kernel bind_ttt_linear(const Target& target, const Binding& binding) {
+  using Op = TttLinear;
+  static_assert(Op::kDeepest == kDeepestTttHead);
+  const Op op = Op::read(binding.attributes());
+  TttLinearArguments planned = {};
+  planned.inputs = describe_slots(binding);
+  planned.heads = static_cast<int>(op.heads);
+  planned.depth = static_cast<int>(op.depth);
+  planned.batch = static_cast<int>(op.batch);
+  planned.rate = op.rate;
+  planned.epsilon = Op::kEpsilon;
+
+  const Launch launch = overlapping_launch(target.gpu, "ttt_linear",
+                                           (planned.inputs.sequence_count + 1) * op.heads, kTttThreads);
+  const auto run = [=](const Frame& frame) {
+    TttLinearArguments arguments = planned;
+    point_into(frame, arguments.inputs);
+    arguments.positions = frame.input<int>(Op::kPositions);
+    arguments.hidden = frame.input<float>(Op::kHidden);
+    arguments.rate_weights = frame.input<float>(Op::kRateWeights);
+    arguments.rate_biases = frame.input<float>(Op::kRateBiases);
+    arguments.initial = frame.input<float>(Op::kInitial);
+    arguments.norm = frame.input<float>(Op::kNorm);
+    arguments.steps = frame.input<float>(Op::kSteps);
+    arguments.turns = frame.input<float>(Op::kTurns);
+    CudaStream::of(frame).launch(launch, &arguments);
+  };
+  return {.name = "ttt_linear", .run = run};
+}
+
+Kernel bind_bit_ttt(const Target& target, const Binding& binding) {
+  constexpr int64_t kShortRow = 256;
+  const BitTtt op = BitTtt::read(binding.attributes());
+  const BitTttArguments planned = {describe_slots(binding), op.rate, BitTtt::kEpsilon};
+  const std::string name = text("bit_ttt_{}", op.depth <= kShortRow ? kShortRow : BitTtt::kDeepest);
+  const Launch launch =
+      overlapping(launch_for(target.gpu, name, (planned.inputs.sequence_count + 1) * op.depth * kWarpSize));
+  const auto run = [=](const Frame& frame) {
+    BitTttArguments arguments = planned;
+    point_into(frame, arguments.inputs);
+    CudaStream::of(frame).launch(launch, &arguments);
+  };
+  return {.name = "bit_ttt", .run = run};
 }
 
 }  // namespace doppio::cuda

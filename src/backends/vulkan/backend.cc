@@ -29,6 +29,8 @@ constexpr Entry kEntries[] = {
     {"doppio.Conv", bind_convolution},
     {"doppio.Experts", bind_experts},
     {"doppio.GatedRecurrence", bind_gated_recurrence},
+    {"doppio.TttLinear", bind_ttt_linear},
+    {"doppio.BitTtt", bind_bit_ttt},
     {"doppio.GroupedLinear", bind_grouped_linear},
     {"doppio.Linear", bind_linear},
     {"doppio.PagedAttention", bind_paged_attention},

@@ -22,6 +22,8 @@ Kernel bind_random(const Target& target, const Binding& binding);
 
 Kernel bind_short_convolution(const Target& target, const Binding& binding);
 Kernel bind_gated_recurrence(const Target& target, const Binding& binding);
+Kernel bind_ttt_linear(const Target& target, const Binding& binding);
+Kernel bind_bit_ttt(const Target& target, const Binding& binding);
 Kernel bind_recurrence(const Target& target, const Binding& binding);
 
 Kernel bind_long_concat(const Target& target, const Binding& binding);

@@ -1,7 +1,7 @@
 // The layers that keep a state in slots, and doppio.Recurrence.
 #include "backends/gpu/recurrent_cell.h"
 #include "backends/vulkan/bindings.h"
-#include "graph/operators/slots.h"
+#include "graph/operators/ttt.h"
 
 namespace doppio::vulkan {
 namespace {
@@ -69,6 +69,53 @@ Kernel bind_gated_recurrence(const Target& target, const Binding& binding) {
   launches.add(shader, blocks * (binding.input(SlotOperator::kSlots).shape[0] + 1),
                16 * static_cast<double>(binding.output().size() * op.key_depth));
   return std::move(launches).finish("gated_recurrence");
+}
+
+Kernel bind_ttt_linear(const Target& target, const Binding& binding) {
+  using Op = TttLinear;
+  constexpr int kThreads = 128;
+  const Op op = Op::read(binding.attributes());
+  const int lanes = std::min(target.can.subgroup_size, 8);
+  // A token has four rows in shared memory, and a row of scores. One more is left for block.glsl.
+  const int64_t token_bytes = (4 * (op.depth + 1) + kThreads / lanes) * int64_t{sizeof(float)};
+  Shader shader = slot_shader("ttt_linear", kThreads, binding);
+  shader.define("LANES", lanes)
+      .define("DEPTH", op.depth)
+      .define("PIECE", std::min<int64_t>(kThreads / lanes, target.can.shared_bytes / token_bytes - 1))
+      .pointer("positions", Pointer::input(binding, Op::kPositions))
+      .pointer("hidden", Pointer::input(binding, Op::kHidden))
+      .pointer("rate_weights", Pointer::input(binding, Op::kRateWeights))
+      .pointer("rate_biases", Pointer::input(binding, Op::kRateBiases))
+      .pointer("initial", Pointer::input(binding, Op::kInitial))
+      .pointer("norm", Pointer::input(binding, Op::kNorm))
+      .pointer("steps", Pointer::input(binding, Op::kSteps))
+      .pointer("turns", Pointer::input(binding, Op::kTurns))
+      .number("width", op.width())
+      .number("batch", op.batch)
+      .real("rate", op.rate)
+      .real("epsilon", Op::kEpsilon)
+      .divisor("heads", op.heads);
+  Launches launches(target);
+  launches.add(shader, op.heads * (binding.input(SlotOperator::kSlots).shape[0] + 1),
+               64 * static_cast<double>(binding.output().size() * op.depth));
+  return std::move(launches).finish("ttt_linear");
+}
+
+Kernel bind_bit_ttt(const Target& target, const Binding& binding) {
+  constexpr int kThreads = 128;
+  const BitTtt op = BitTtt::read(binding.attributes());
+  const int lanes = std::min(target.can.subgroup_size, 32);
+  const int64_t blocks = ceil_div(op.depth * lanes, kThreads);
+  Shader shader = slot_shader("bit_ttt", kThreads, binding);
+  shader.define("LANES", lanes)
+      .define("DEPTH", op.depth)
+      .real("rate", op.rate)
+      .real("epsilon", BitTtt::kEpsilon)
+      .divisor("blocks", blocks);
+  Launches launches(target);
+  launches.add(shader, blocks * (binding.input(SlotOperator::kSlots).shape[0] + 1),
+               16 * static_cast<double>(binding.output().size() * op.depth));
+  return std::move(launches).finish("bit_ttt");
 }
 
 // It has a launch for each step.

@@ -33,9 +33,9 @@ struct BenchOptions {
 };
 
 BenchOptions read_bench_flags() {
-  refuse_flags(
-      {"prompt-tokens", "gen-tokens", "batch", "context", "cache", "adapter", "gpu-memory", "cpu-layers"},
-      "an ONNX model");
+  refuse_flags({"prompt-tokens", "gen-tokens", "batch", "context", "cache", "adapter", "gpu-memory",
+                "cpu-layers", "no-ttt"},
+               "an ONNX model");
   return {model_options_from_flags(), FLAGS_shape, FLAGS_runs, FLAGS_resident, FLAGS_profile, FLAGS_json};
 }
 

@@ -109,7 +109,7 @@ void print_plan(const Model& model, const std::string& path, const std::string& 
 }
 
 void refuse_placement_flags(std::string_view subject) {
-  refuse_flags({"context", "cache", "adapter", "draft", "gpu-memory", "cpu-layers"}, subject);
+  refuse_flags({"context", "cache", "adapter", "draft", "gpu-memory", "cpu-layers", "no-ttt"}, subject);
 }
 
 void print_language_model(const doppio_language_info& info, bool json) {

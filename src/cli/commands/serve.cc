@@ -118,7 +118,7 @@ std::vector<serve::Source> read_sources(Operands operands) {
   }
   if (language_count == 0)
     refuse_flags({"context", "cache", "cache-contexts", "share-cache", "adapter", "projector", "draft",
-                  "gpu-memory", "cpu-layers"},
+                  "gpu-memory", "cpu-layers", "no-ttt"},
                  speech_count == 0 ? "an ONNX model" : "a Whisper model");
   if (speech_count == 0) refuse_flags({"weights"}, "any but a Whisper model");
   if (language_count > 1) refuse_flags({"adapter", "projector"}, "several language models");
@@ -266,7 +266,7 @@ Command serve_command() {
                     "cache",      "cache-contexts", "share-cache",    "adapter",      "projector",
                     "draft",      "max-batch",      "batch-axis",     "device",       "threads",
                     "precision",  "reference",      "memory-limit",   "engine-dir",   "no-engine",
-                    "weights",    "gpu-memory",     "cpu-layers",     "json"}};
+                    "weights",    "gpu-memory",     "cpu-layers",     "no-ttt",       "json"}};
 }
 
 }  // namespace doppio::cli

@@ -32,7 +32,7 @@ DEFINE_string(loss, "auto",
               "binary-cross-entropy or squared-error");
 DEFINE_string(optimizer, "adamw", "NAME (adamw sgd): adamw or sgd");
 DEFINE_double(learning_rate, 0,
-              "X: by default, 0.01 for sgd and 0.001 for adamw, or 0.00005 on all of a text encoder");
+              "X: by default, 0.01 for sgd and 0.001 for adamw, or 0.00005 on all of a trained text model");
 DEFINE_double(momentum, 0, "X: by default, none for sgd; for adamw it is beta1, by default 0.9");
 DEFINE_double(weight_decay, 0, "X: how strongly every trained weight is drawn to zero");
 DEFINE_double(clip, 0, "X: the most that the gradients' norm may be");
@@ -53,6 +53,8 @@ DEFINE_uint32(rank, 8, "N: the rank of a new adapter");
 DEFINE_double(alpha, 0, "X: a new adapter's updates are multiplied by X / rank; by default, X is the rank");
 DEFINE_string(modules, "",
               "NAMES: the matrices to adapt, such as q_proj,v_proj; by default, all in the layers");
+DEFINE_bool(full, false, "train all of a language model's weights, and write a GGUF file");
+DEFINE_bool(ternary, false, "the same, with ternary matrices in its layers");
 DEFINE_string(text_column, "", "NAME: the table's column of texts; by default one with a usual name");
 DEFINE_string(label_column, "", "NAME: the table's column of labels; by default one with a usual name");
 
@@ -121,20 +123,26 @@ TrainFlags read_train_flags() {
 }
 
 // What a language model learns from, as the flags and the operands after the model say.
-struct AdapterJob {
+struct LanguageData {
   std::string text;
-  AdapterOptions options;
+  bool has_conversations;
 };
 
-AdapterJob read_adapter_job(Operands files) {
+LanguageData read_language_data(Operands files) {
   refuse_preprocessing_flags("a language model");
-  refuse_flags({"targets", "loss", "freeze", "head-only", "classes", "nesting-limit"}, "a language model");
-  if (was_given("adapter")) refuse_flags({"rank", "alpha", "modules"}, "--adapter, which has its own");
+  refuse_flags({"targets", "loss", "head-only", "classes", "nesting-limit"}, "a language model");
   refuse_zero("context", FLAGS_context);
+  if (files.size() != 1) throw UsageError("train takes one text file with a language model");
+  std::string contents = read_document(files[0]);
+  const bool has_conversations = holds_conversations(files[0], contents);
+  return {std::move(contents), has_conversations};
+}
+
+AdapterOptions read_adapter_options() {
+  refuse_flags({"freeze"}, "an adapter");
+  if (was_given("adapter")) refuse_flags({"rank", "alpha", "modules"}, "--adapter, which has its own");
   refuse_zero("rank", FLAGS_rank);
   refuse_zero("alpha", FLAGS_alpha);
-  if (files.size() != 1) throw UsageError("train takes one text file with a language model");
-
   AdapterOptions options = {.context = FLAGS_context,
                             .rank = was_given("rank") ? FLAGS_rank : 0,
                             .alpha = FLAGS_alpha,
@@ -142,15 +150,14 @@ AdapterJob read_adapter_job(Operands files) {
   for (const std::string& list : every_value("modules")) {
     for (const std::string& name : split(list, ',')) options.modules.push_back(name);
   }
-  std::string contents = read_document(files[0]);
-  options.has_conversations = holds_conversations(files[0], contents);
-  return {std::move(contents), options};
+  return options;
 }
 
 // The same for a text encoder.
 ClassifierData read_classifier_data(Operands files) {
   refuse_preprocessing_flags("a table of texts");
-  refuse_flags({"targets", "loss", "classes", "rank", "alpha", "modules", "adapter"}, "a table of texts");
+  refuse_flags({"targets", "loss", "classes", "rank", "alpha", "modules", "adapter", "full", "ternary"},
+               "a table of texts");
   refuse_zero("context", FLAGS_context);
   if (files.size() != 1) throw UsageError("train takes one table of texts");
   return {.table = files[0],
@@ -161,7 +168,7 @@ ClassifierData read_classifier_data(Operands files) {
 
 // The same for an ONNX model.
 TrainingData read_training_data(const std::string& path, Operands files) {
-  refuse_flags({"rank", "alpha", "modules", "context", "adapter"}, "an ONNX model");
+  refuse_flags({"rank", "alpha", "modules", "context", "adapter", "full", "ternary"}, "an ONNX model");
   const bool is_folder = files.size() == 1 && std::filesystem::is_directory(files[0]);
   if (is_folder != FLAGS_targets.empty()) {
     throw UsageError(is_folder ? "a folder's sub-folders are its targets, so --targets has no use"
@@ -170,6 +177,53 @@ TrainingData read_training_data(const std::string& path, Operands files) {
   if (is_folder) return read_image_folder(path, files[0], preprocessor_options_from_flags());
   refuse_preprocessing_flags("tensor files");
   return read_tensor_files(path, files, FLAGS_targets, memory_limit_from_flag());
+}
+
+// One of the library's ways to train, with its model and its data.
+struct Lesson {
+  std::function<TrainResult(const TrainOptions&)> run;
+  std::vector<std::string> classes = {};
+};
+
+// An adapter records its base model, which others will find by its name.
+Lesson read_adapter_lesson(const std::string& name, Operands files) {
+  AdapterOptions adapter = read_adapter_options();
+  LanguageData data = read_language_data(files);
+  adapter.has_conversations = data.has_conversations;
+  return {[name, adapter, output = FLAGS_output, text = std::move(data.text)](const TrainOptions& options) {
+    return train_adapter(name, output, text, adapter, options);
+  }};
+}
+
+Lesson read_language_lesson(const std::string& path, Operands files) {
+  refuse_flags({"rank", "alpha", "modules", "adapter"}, "a model whose weights are all trained");
+  LanguageData data = read_language_data(files);
+  const LanguageTrainingOptions language = {FLAGS_context, data.has_conversations, FLAGS_ternary};
+  return {[path, language, output = FLAGS_output, text = std::move(data.text)](const TrainOptions& options) {
+    return train_language_model(path, output, text, language, options);
+  }};
+}
+
+Lesson read_lesson(Operands operands, bool leads) {
+  const Operands files = operands.subspan(1);
+  if (operands[0].ends_with(".json")) return read_language_lesson(operands[0], files);
+  const std::string path = resolve_model(operands[0], leads ? shown_pull() : PullOptions()).path;
+  if (is_table(files[0]) || was_given("text-column") || was_given("label-column")) {
+    return {[path, output = FLAGS_output, table = read_classifier_data(files)](const TrainOptions& options) {
+      return train_classifier(path, output, table, options);
+    }};
+  }
+  if (is_language_model(path))
+    return FLAGS_full || FLAGS_ternary ? read_language_lesson(path, files)
+                                       : read_adapter_lesson(operands[0], files);
+
+  const auto data = std::make_shared<const TrainingData>(read_training_data(path, files));
+  const auto run = [path, data, output = FLAGS_output](TrainOptions options) {
+    options.labels = data->classes;
+    options.preprocessor = data->preprocessor;
+    return doppio::train(path, output, data->samples, options);
+  };
+  return {run, data->classes};
 }
 
 std::string describe_figures(double loss, double accuracy) {
@@ -252,19 +306,9 @@ class Reported : public std::exception {};
 void train_and_report(Operands operands, const TrainFlags& flags) {
   TrainOptions options = flags.training;
   const bool leads = options.ranks.index() == 0;
-  const LocalModel model = resolve_model(operands[0], leads ? shown_pull() : PullOptions());
-  const bool classifies = is_table(operands[1]) || was_given("text-column") || was_given("label-column");
-  const bool adapts = !classifies && is_language_model(model.path);
-  // An adapter records its base model, which others will find by its name.
-  const std::string path = adapts ? operands[0] : model.path;
-  const AdapterJob job = adapts ? read_adapter_job(operands.subspan(1)) : AdapterJob();
-  const ClassifierData table = classifies ? read_classifier_data(operands.subspan(1)) : ClassifierData();
-  const TrainingData data =
-      adapts || classifies ? TrainingData() : read_training_data(path, operands.subspan(1));
-  options.labels = data.classes;
-  options.preprocessor = data.preprocessor;
+  const Lesson lesson = read_lesson(operands, leads);
   if (!flags.curve.empty()) FileLedger::claim_output(flags.curve);
-  if (!data.classes.empty()) FileLedger::claim_output(flags.output + ".labels");
+  if (!lesson.classes.empty()) FileLedger::claim_output(flags.output + ".labels");
 
   Watcher watcher(flags);
   options.progress = [&](const TrainReport& progress) {
@@ -276,9 +320,7 @@ void train_and_report(Operands operands, const TrainFlags& flags) {
   TrainResult result;
   try {
     const Interruption interruption;
-    result = adapts       ? train_adapter(path, flags.output, job.text, job.options, options)
-             : classifies ? train_classifier(path, flags.output, table, options)
-                          : doppio::train(path, flags.output, data.samples, options);
+    result = lesson.run(options);
   } catch (const Error& error) {
     watcher.wipe();
     if (!leads) throw Reported();
@@ -290,10 +332,10 @@ void train_and_report(Operands operands, const TrainFlags& flags) {
 
   watcher.wipe();
   if (!flags.curve.empty()) write_text(flags.curve, draw_loss_curve(result));
-  if (!data.classes.empty())
-    write_text(flags.output + ".labels", fmt::format("{}\n", fmt::join(data.classes, "\n")));
+  if (!lesson.classes.empty())
+    write_text(flags.output + ".labels", fmt::format("{}\n", fmt::join(lesson.classes, "\n")));
   if (!flags.keeps_checkpoint) std::filesystem::remove(options.checkpoint);
-  report(result, data.classes, watcher, flags);
+  report(result, lesson.classes, watcher, flags);
 }
 
 // A launcher ends every rank once one has failed. So errors are printed here, before the ranks part.
@@ -328,15 +370,16 @@ Command train_command() {
       .operands = "MODEL [NAME=]FILE...",
       .fewest_operands = 2,
       .most_operands = SIZE_MAX,
-      .summary = "train an ONNX model, a classifier of texts, or a language model's LoRA adapter",
+      .summary = "train an ONNX model, a classifier of texts, a language model or its LoRA adapter",
       .description =
           "Trains a model's weights so that its first output predicts --targets, and writes it as ONNX. Each "
           "FILE has a row for each sample. In their place, a folder may hold a sub-folder of images for each "
           "class; the classes' names then go to OUT.labels. With a CSV file of texts and labels, a text "
           "encoder becomes a classifier. For a language model, FILE is a text or conversations in JSON "
-          "lines, and OUT "
-          "becomes a folder with a LoRA adapter. Ctrl-C saves a checkpoint. Under mpirun, each "
-          "rank takes its own --batch samples in every step.",
+          "lines, and OUT becomes a folder with a LoRA adapter, or with --full a GGUF file. If MODEL is a "
+          "config that ends in .json, a new language model is trained from nothing. Ctrl-C saves a "
+          "checkpoint. "
+          "Under mpirun, each rank takes its own --batch samples in every step.",
       .example =
           "doppio train resnet18.onnx photos --classes 3 --epochs 5 --validation 0.1 --output tuned.onnx",
       .flags = {"targets",       "output",        "epochs",
@@ -354,7 +397,7 @@ Command train_command() {
                 "nesting-limit", "profile",       "json",
                 "rank",          "alpha",         "modules",
                 "context",       "adapter",       "text-column",
-                "label-column"}};
+                "label-column",  "full",          "ternary"}};
 }
 
 }  // namespace doppio::cli

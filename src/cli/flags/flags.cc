@@ -20,6 +20,7 @@ DEFINE_string(
     "TYPE (fp16 int8 fp32): type of the key-value cache; by default, fp16 unless the precision is fp32");
 DEFINE_uint32(chunks, 0, "N: use only the first N chunks");
 DEFINE_uint32(context, 0, "N: most tokens in a sequence");
+DEFINE_bool(no_ttt, false, "turn off the test-time updates of layers that learn as they read");
 DEFINE_uint32(cpu_layers, 0, "N: keep the experts or feed-forward weights of at least N layers off the GPU");
 DEFINE_double(crop, 0, "X: crop each image, keeping X of its shorter side");
 DEFINE_string(

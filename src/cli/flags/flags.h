@@ -15,6 +15,7 @@ DECLARE_string(cache);
 DECLARE_uint32(chunks);
 DECLARE_uint32(context);
 DECLARE_uint32(cpu_layers);
+DECLARE_bool(no_ttt);
 DECLARE_double(crop);
 DECLARE_string(device);
 DECLARE_bool(dot);

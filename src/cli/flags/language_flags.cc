@@ -50,12 +50,13 @@ LanguageOptions language_options_from_flags() {
           FLAGS_projector,
           FLAGS_draft,
           gpu_memory_from_flag(),
-          FLAGS_cpu_layers};
+          FLAGS_cpu_layers,
+          FLAGS_no_ttt};
 }
 
 std::vector<std::string_view> with_language_flags(std::vector<std::string_view> flags) {
   flags.insert(flags.end(), {"adapter", "context", "cache", "device", "threads", "precision", "reference",
-                             "memory-limit", "gpu-memory", "cpu-layers", "json"});
+                             "memory-limit", "gpu-memory", "cpu-layers", "no-ttt", "json"});
   return flags;
 }
 

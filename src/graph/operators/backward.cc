@@ -291,6 +291,16 @@ Values expand_seeded_dropout(Builder& builder, const Node& node) {
   return {is_kept.where((in[0].widened() * (1 / (1 - ratio))).cast_like(in[0]), in[0].scalar(0))};
 }
 
+// doppio.Ternary(weights): BitNet's rounding, to the nearest of -1, 0 and 1 times the mean magnitude. Its
+// gradient passes straight through.
+Values expand_ternary(Builder& builder, const Node& node) {
+  constexpr double kSmallestScale = 1e-5;
+  const Term weights(builder, node.input(0));
+  const Term mean = weights.op("Abs").op("ReduceMean");
+  const Term scale = mean.op("Max", {mean.scalar(kSmallestScale)});
+  return {(weights / scale).op("Round").op("Clip", {scale.scalar(-1), scale.scalar(1)}) * scale};
+}
+
 constexpr Schema kBackwardSchemas[] = {
     {.name = "doppio.ActivationGradient",
      .inputs = {2},
@@ -332,6 +342,7 @@ constexpr Schema kBackwardSchemas[] = {
      .inputs = {2},
      .shapes = expect_same_shapes,
      .expand = expand_softmax_gradient},
+    {.name = "doppio.Ternary", .shapes = same_shape, .expand = expand_ternary},
 };
 
 }  // namespace

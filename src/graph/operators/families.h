@@ -47,6 +47,7 @@ Family retired();
 Family sampling();
 Family signals();
 Family slots();
+Family ttt();
 Family training();
 Family updates();
 

@@ -44,6 +44,7 @@ constexpr operators::Family (*kFamilies[])() = {
     operators::sampling,
     operators::signals,
     operators::slots,
+    operators::ttt,
     operators::training,
     operators::updates,
 };

@@ -25,9 +25,7 @@ Attributes GatedRecurrence::write() const {
 }
 
 namespace operators {
-namespace {
 
-// Checks the inputs that they share, and gives the count of tokens.
 Dim expect_slots(const Inference& node, Dim width, Dim state_size) {
   using Op = SlotOperator;
   const Dim tokens = node.shape(Op::kX, 2)[0];
@@ -39,6 +37,8 @@ Dim expect_slots(const Inference& node, Dim width, Dim state_size) {
   expect_input(node, Op::kSlots, DType::kInt32, {sequences, 2}, "the slots");
   return tokens;
 }
+
+namespace {
 
 void infer_short_convolution(Inference& node) {
   const Dims& weight = node.shape(ShortConvolution::kWeight, 2);

@@ -48,6 +48,7 @@ Families families() {
            .defaults = R"({"max_position_embeddings":2048,"num_key_value_heads":5,"rms_norm_eps":1e-5,
                "rope_theta":500000,"attention_bias":false})",
            .names = names,
+           .new_modules = {"ffn_gate"},
            .convert = convert,
            .translate = translate,
            .decoder = build},

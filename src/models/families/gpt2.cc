@@ -54,6 +54,7 @@ Families families() {
            .tokenizer_class = {"GPT2Tokenizer"},
            .names = names,
            .storage = {.is_transposed = true},
+           .new_modules = {"attn_qkv"},
            .convert = convert,
            .decoder = build}};
 }

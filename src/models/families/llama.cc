@@ -47,7 +47,8 @@ Family family() {
 }
 
 Families families() {
-  const Family llama = family();
+  Family llama = family();
+  llama.new_modules = {"ffn_gate"};
   Family mistral = llama;
   mistral.model_type = "mistral";
   mistral.defaults =
@@ -55,6 +56,7 @@ Families families() {
   mistral.tokenizer_class.is_forced = true;
   Family mixtral = mistral;
   mixtral.model_type = "mixtral";
+  mixtral.new_modules = {};
   mixtral.defaults = R"({"max_position_embeddings":131072,"num_key_value_heads":8,"sliding_window":null,
       "rms_norm_eps":1e-5,"rope_theta":1000000,"num_local_experts":8,"num_experts_per_tok":2})";
   mixtral.names = Names::of_mixtures();

@@ -1,5 +1,7 @@
 #include "models/folder/conversion.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 
 #include "models/dimensions.h"
@@ -27,6 +29,11 @@ const Json& part_of(const Json& root, const Family& family) {
 }
 
 }  // namespace
+
+bool Layout::allows_bias(const std::string& name) const {
+  return std::ranges::any_of(
+      biases, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), name.c_str(), 0) == 0; });
+}
 
 Conversion::Conversion(const Json& root, const Family& family, CheckpointIndex& index)
     : family_(family), root_(root), config_(part_of(root, family), family.defaults), index_(index) {

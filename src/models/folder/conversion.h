@@ -30,6 +30,8 @@ struct Layout {
   Ternary ternary = Ternary::kNo;
   HubQuantization quantization;
   tokenizers::ModelTokens tokens;
+
+  bool allows_bias(const std::string& name) const;
 };
 
 struct Sizes {

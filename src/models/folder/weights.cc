@@ -1,6 +1,4 @@
 // safetensors' tensors under GGUF's names, and in its layouts.
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -62,6 +60,8 @@ PendingTensor convert_tensor(Entry entry, const Entry* scale, const std::string&
   const bool is_short_convolution = has_gguf_names && name.find("conv") != std::string::npos;
   if (is_short_convolution && entry.shape.size() == 3 && entry.shape[1] == 1)
     entry.shape = {entry.shape[0], entry.shape[2]};
+  if (family.storage.has_matrices_by_head && entry.shape.size() == 3)
+    entry.shape = {entry.shape[0] * entry.shape[1], entry.shape[2]};
   if (entry.shape.empty() && name.ends_with(".scale")) entry.shape = {1};
   const size_t most_axes = name.ends_with("_exps.weight") ? 3 : 2;
   const bool is_odd = has_gguf_names && (entry.shape.empty() || entry.shape.size() > most_axes);
@@ -85,10 +85,7 @@ PendingTensor in_gguf_order(const PendingTensor& tensor, const std::string& name
 
 // transformers would leave the bias out, though the model was trained with it.
 void expect_place_for_bias(const std::string& name, const Layout& layout) {
-  const auto allows = [&](const std::string& pattern) {
-    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-  };
-  if (name.ends_with(".bias") && std::ranges::none_of(layout.biases, allows)) {
+  if (name.ends_with(".bias") && !layout.allows_bias(name)) {
     fail(Fault::kInvalidFile,
          "config.json gives the model no such bias; see attention_bias and mlp_bias there");
   }

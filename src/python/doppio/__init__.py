@@ -35,7 +35,7 @@ from .quantization import QuantizeProgress, quantize, write_imatrix
 from .tasks import Classifier, Embedder, TruncationWarning, load_classifier, load_embedder
 from .tensor import Port, Tensor
 from .tokenizer import EncodedText, Tokenizer, load_tokenizer
-from .training import Epoch, Ranks, TrainReport, train, train_adapter, train_classifier
+from .training import Epoch, Ranks, TrainReport, train, train_adapter, train_classifier, train_language_model
 from .transcription import Segment, Transcriber, Transcript, load_transcriber
 from .voice import Sentence, Voice, load_voice
 
@@ -108,5 +108,6 @@ __all__ = [
     "train",
     "train_adapter",
     "train_classifier",
+    "train_language_model",
     "write_imatrix",
 ]

@@ -112,6 +112,15 @@ def train_adapter(
     follows: bool,
     /,
 ) -> None: ...
+def train_language_model(
+    path: bytes,
+    output_path: bytes,
+    text: bytes,
+    settings: dict[str, Any],
+    observer: _Observer,
+    follows: bool,
+    /,
+) -> None: ...
 
 _Results = tuple[Tensor, Tensor]
 _Progress = Callable[[int], object] | None

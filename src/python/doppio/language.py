@@ -221,6 +221,7 @@ def load_language_model(
     draft: FilePath = "ngram",
     gpu_memory: int | Sequence[int] = (),
     cpu_layers: int = 0,
+    ttt: bool = True,
     **options: Unpack[DeviceOptions],
 ) -> LanguageModel:
     """Loads a GGUF file or a Hugging Face folder. The cache has room for `batch` whole contexts.
@@ -229,6 +230,7 @@ def load_language_model(
     only until the model has `memory_share` of the free memory. `projector` is a GGUF model's image encoder;
     by default, the mmproj file beside it. `draft` is "ngram", "head", "none" or a smaller model. `gpu_memory`
     is the most bytes to take of each GPU. The host has at least `cpu_layers` layers' feed-forward weights.
+    Without `ttt`, layers that learn as they read keep their first weights.
     """
     refuse_unknown(options, DeviceOptions.__optional_keys__)
     settings = native_options(options)
@@ -238,7 +240,7 @@ def load_language_model(
     ]
     if not all(0 < size < 2**64 for size in sizes):
         raise InvalidArgumentError(f"gpu_memory must be a positive number of bytes, not {gpu_memory}")
-    settings.update(gpu_memory=sizes, cpu_layers=cpu_layers)
+    settings.update(gpu_memory=sizes, cpu_layers=cpu_layers, no_ttt=not ttt)
     refuse_zeros(settings, ("memory_share",))
     settings["cache_dtype"] = choose("cache_dtype", cache_dtype, _CACHE_DTYPES)
     if adapter is not None:

@@ -231,6 +231,30 @@ def train_adapter(
     return observer.report
 
 
+def train_language_model(
+    path: FilePath,
+    output_path: FilePath,
+    text: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
+    *,
+    context: int | None = None,
+    ternary: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[TrainOptions],
+) -> TrainReport:
+    """Trains all of a language model's weights to predict `text`, and writes it as a GGUF file.
+
+    If `path` is a config that ends in .json, the model starts from nothing. With `ternary`, its layers'
+    matrices are trained as ternary ones, and packed. The other arguments are as for `train_adapter`.
+    """
+    refuse_zeros({"context": context}, ["context"])
+    observer = _Observer(progress)
+    with _settings_for(output_path, options) as settings:
+        settings.update(context=context or 0, ternary=ternary, has_conversations=not isinstance(text, str))
+        paths = encode_path(path), encode_path(output_path)
+        _native.train_language_model(*paths, _encode_data(text), settings, observer, bool(progress))
+    return observer.report
+
+
 def train_classifier(
     path: FilePath,
     output_path: FilePath,

@@ -34,6 +34,7 @@ Family sampling();
 Family selection();
 Family sequences();
 Family slots();
+Family ttt();
 Family sparse_attention();
 Family strings();
 Family transforms();

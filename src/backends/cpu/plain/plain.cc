@@ -12,10 +12,10 @@ constexpr plain::Family (*kMovingFamilies[])() = {plain::generators, plain::inde
                                                   plain::movement};
 
 constexpr plain::Family (*kComputingFamilies[])() = {
-    plain::classical, plain::elementwise, plain::experts,   plain::language,  plain::linear_attention,
-    plain::patterns,  plain::pooling,     plain::products,  plain::recurrent, plain::reduction,
-    plain::sampling,  plain::selection,   plain::sequences, plain::slots,     plain::sparse_attention,
-    plain::strings,   plain::transforms,  plain::updates,
+    plain::classical, plain::elementwise, plain::experts,    plain::language,  plain::linear_attention,
+    plain::patterns,  plain::pooling,     plain::products,   plain::recurrent, plain::reduction,
+    plain::sampling,  plain::selection,   plain::sequences,  plain::slots,     plain::sparse_attention,
+    plain::ttt,       plain::strings,     plain::transforms, plain::updates,
 };
 
 struct Listed : plain::Entry {

@@ -23,6 +23,7 @@ set(plain_sources
   plain/sparse_attention.cc
   plain/strings.cc
   plain/transforms.cc
+  plain/ttt.cc
   plain/unary.cc
   plain/updates.cc
   plain/walk.cc)

@@ -21,6 +21,8 @@ Kernel bind_block_rows(const Binding& binding);
 Kernel bind_paged_attention(const Binding& binding);
 Kernel bind_short_convolution(const Binding& binding);
 Kernel bind_gated_recurrence(const Binding& binding);
+Kernel bind_ttt_linear(const Binding& binding);
+Kernel bind_bit_ttt(const Binding& binding);
 Kernel bind_causal_conv(const Binding& binding);
 Kernel bind_linear_recurrence(const Binding& binding);
 Kernel bind_sample(const Binding& binding);

@@ -108,6 +108,8 @@ constexpr Entry kMixedEntries[] = {
     {"doppio.CrossEntropyGradient", bind_cross_entropy_gradient},
     {"doppio.Forest", bind_forest},
     {"doppio.GatedRecurrence", bind_gated_recurrence},
+    {"doppio.TttLinear", bind_ttt_linear},
+    {"doppio.BitTtt", bind_bit_ttt},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.QuantizedAdd", bind_quantized_add},
     {"doppio.QuantizedConv", bind_quantized_conv},
