@@ -68,7 +68,7 @@ const std::vector<Command>& commands() {
        .flags = with_model_flags({"output-dir", "top",       "labels",      "text", "text-pair",
                                   "similarity", "size",      "fit",         "crop", "filter",
                                   "rescale",    "mean",      "std",         "bgr",  "batch",
-                                  "draw",       "min-score", "sample-rate", "wav",  "adapter"})},
+                                  "draw",       "min-score", "sample-rate", "wav",  "adapter", "no-ttt"})},
       generate_command(),
       chat_command(),
       embed_command(),

@@ -158,7 +158,7 @@ void Drafter::add_drafts(StepPlan& plan, const RunOptions& options) {
 
     // Only its last draft can differ from the tokens.
     std::vector<int32_t>& guessed = sequence.guessed;
-    guessed.resize(std::max<int64_t>(std::ssize(guessed) - kMostDraftRows, 0));
+    guessed.erase(guessed.end() - std::min(std::ssize(guessed), kMostDraftRows), guessed.end());
     guessed.insert(guessed.end(), sequence.tokens.begin() + std::ssize(guessed), sequence.tokens.end());
     Work& work = plan.work[index];
     for (int64_t place = 0; place < best_length; ++place) {

@@ -12,7 +12,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-import gguf  # noqa: E402
+from model_files import read_checkpoint  # noqa: E402
 from safetensors.torch import load_file  # noqa: E402
 from tiny_models import SIZES, write_model  # noqa: E402
 from tiny_ttt import CASES, ttt, write_ttt  # noqa: E402
@@ -53,15 +53,14 @@ def loss_of(doppio, model, folder="model"):
     return torch.nn.functional.cross_entropy(getattr(result, "logits", result).flatten(0, 1), tokens[1:])
 
 
-def read_gguf(path):
-    return {tensor.name: np.array(tensor.data) for tensor in gguf.GGUFReader(path).tensors}
+def read_weights(path):
+    return read_checkpoint(path, path.parent / "tensors")[2]
 
 
 def converted(doppio, model):
     """The model's weights under GGUF's names."""
     model.save_pretrained(doppio.cwd / "model")
-    doppio("quantize", "model", "converted.gguf", "--type=f32")
-    return read_gguf(doppio.cwd / "converted.gguf")
+    return read_weights(doppio.cwd / "model")
 
 
 def gradients_of(doppio, model):
@@ -103,7 +102,7 @@ def test_a_step_follows_pytorchs_gradients(doppio, tmp_path, device, case):
 
     loss.backward()
     start = converted(doppio, model)
-    expect_gradients(start, read_gguf(tmp_path / "out.gguf"), gradients_of(doppio, model))
+    expect_gradients(start, read_weights(tmp_path / "out.gguf"), gradients_of(doppio, model))
 
 
 @pytest.mark.parametrize("case", ["mixed", "llama"])
@@ -132,9 +131,8 @@ def test_the_packed_file_has_the_rounded_weights(doppio, tmp_path, width, packin
     )
     still = ["--optimizer=sgd", "--learning-rate=1e-30", f"--batch={SAMPLES}", FP32]
     train(doppio, "model", "--ternary", *still)
-    assert packing in doppio("inspect", "out.gguf").stdout
-    doppio("quantize", "out.gguf", "decoded.gguf", "--type=f32")
-    decoded = read_gguf(tmp_path / "decoded.gguf")
+    _, encodings, decoded = read_checkpoint(tmp_path / "out.gguf", tmp_path / "tensors")
+    assert encodings["blk.1.ffn_up.weight"] == packing
     expected = ttt.rounded(model.layers[1].mlp["up_proj"].weight).detach().numpy()
     np.testing.assert_allclose(decoded["blk.1.ffn_up.weight"], expected, rtol=5e-4, atol=1e-7)
 
@@ -153,7 +151,7 @@ def test_a_new_model_has_the_tensors_that_its_config_gives_in_pytorch(doppio, tm
     assert result["losses"][0] == pytest.approx(math.log(SIZES["vocab_size"]), rel=0.05)
     assert result["losses"][-1] < result["losses"][0]
     shapes = {name: tensor.shape for name, tensor in converted(doppio, model).items()}
-    assert {name: tensor.shape for name, tensor in read_gguf(tmp_path / "out.gguf").items()} == shapes
+    assert {name: tensor.shape for name, tensor in read_weights(tmp_path / "out.gguf").items()} == shapes
     assert doppio.json("tokenize", "out.gguf", "text.txt") == doppio.json("tokenize", "model", "text.txt")
 
 
@@ -222,7 +220,7 @@ def test_frozen_weights_stay(doppio, tmp_path):
     train(doppio, "model", "--full", "--freeze=blk.0.*", "--freeze=token_embd.weight")
     kept = {
         name
-        for name, weight in read_gguf(tmp_path / "out.gguf").items()
+        for name, weight in read_weights(tmp_path / "out.gguf").items()
         if np.array_equal(weight, start[name])
     }
     assert kept == {name for name in start if name.startswith(("blk.0.", "token_embd"))}

@@ -43,7 +43,7 @@ RunFlags read_run_flags() {
     throw UsageError("--text-pair must be given once for each --text");
   if (FLAGS_similarity) {
     if (texts.size() < 2) throw UsageError("--similarity needs --text at least twice");
-    refuse_flags({"top", "labels", "output-dir", "wav", "text-pair", "adapter", "sample-rate"},
+    refuse_flags({"top", "labels", "output-dir", "wav", "text-pair", "adapter", "no-ttt", "sample-rate"},
                  "--similarity");
     refuse_image_flags("--similarity");
   }
@@ -116,7 +116,7 @@ void add_media(const Model& model, const Preprocessor& preprocessor, const Media
 }
 
 int run_model(const std::string& path, Operands operands, const RunFlags& flags) {
-  refuse_flags({"adapter"}, "an ONNX model");
+  refuse_flags({"adapter", "no-ttt"}, "an ONNX model");
   const Model model = Model::load(path, flags.model);
   const Tensors texts = flags.texts.empty() ? Tensors() : read_texts(model, path, flags.texts, flags.seconds);
   const SortedOperands sorted = sort_operands(model, operands, texts);

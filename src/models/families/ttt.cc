@@ -53,16 +53,16 @@ Head build(DecoderGraph& model) {
 
 Integers read_kinds(const Conversion& conversion) {
   conversion.config().expect_default("ttt_layer_type");
-  Integers kinds;
+  Integers kinds(conversion.layout().layers, kLinear);
+  auto next = kinds.begin();
   for (const Json& type : conversion.layer_list("layer_types")) {
     const auto* found = std::ranges::find(kKindNames, type.as_string("layer_types"));
     if (found == std::end(kKindNames)) {
       fail(Fault::kUnsupported, R"(a layer's type must be "{}", "{}" or "{}", not "{:.40}")",
            kKindNames[kLinear], kKindNames[kBit], kKindNames[kAttention], type.as_string("layer_types"));
     }
-    kinds.push_back(found - kKindNames);
+    *next++ = found - kKindNames;
   }
-  kinds.resize(conversion.layout().layers, kLinear);
   return kinds;
 }
 
