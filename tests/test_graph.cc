@@ -81,15 +81,4 @@ KernelCounts check_against_reference(const Recipe& recipe, double tolerance, Pre
   return counts;
 }
 
-std::string message_of(Fault fault, const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    EXPECT_EQ(error.fault(), fault) << error.what();
-    return error.what();
-  }
-  ADD_FAILURE() << "nothing failed";
-  return {};
-}
-
 }  // namespace doppio::testing

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 
+#include "failures.h"
 #include "graph/builder.h"
 #include "runtime/session.h"
 
@@ -56,8 +57,5 @@ using KernelCounts = std::map<std::string, int>;
 KernelCounts check_against_reference(const Recipe& recipe, double tolerance = 2e-5,
                                      Precision precision = Precision::kModel);
 void expect_close(const Tensor& found, const Tensor& wanted, double tolerance);
-
-// The message of the Error that `action` throws, which must have this fault.
-std::string message_of(Fault fault, const std::function<void()>& action);
 
 }  // namespace doppio::testing

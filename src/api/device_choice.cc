@@ -10,10 +10,14 @@ namespace doppio::api {
 namespace {
 
 // A back end's place in the order of preference is the first workload that it can do.
-int preference_for(const DeviceInfo& device) {
+int preference_for(std::string_view device) {
   constexpr std::string_view kOrder[] = {"cuda", "vulkan", "opencl"};
-  const auto is_own = [&](std::string_view backend) { return device.name.starts_with(backend); };
+  const auto is_own = [&](std::string_view backend) { return device.starts_with(backend); };
   return static_cast<int>(std::find_if(std::begin(kOrder), std::end(kOrder), is_own) - std::begin(kOrder));
+}
+
+bool can_do(std::string_view device, Workload workload) {
+  return preference_for(device) <= static_cast<int>(workload);
 }
 
 // One load resolves its options several times.
@@ -28,12 +32,11 @@ bool is_news(const std::string& message) {
 
 std::vector<DeviceInfo> rank_devices(std::vector<DeviceInfo> devices, Workload workload) {
   std::erase_if(devices, [&](const DeviceInfo& device) {
-    return !device.is_available || device.kind == DeviceInfo::kProcessor ||
-           preference_for(device) > static_cast<int>(workload);
+    return !device.is_available || device.kind == DeviceInfo::kProcessor || !can_do(device.name, workload);
   });
   std::stable_sort(devices.begin(), devices.end(), [](const DeviceInfo& left, const DeviceInfo& right) {
-    return std::tuple(left.kind, -preference_for(left), left.memory_bytes) >
-           std::tuple(right.kind, -preference_for(right), right.memory_bytes);
+    return std::tuple(left.kind, -preference_for(left.name), left.memory_bytes) >
+           std::tuple(right.kind, -preference_for(right.name), right.memory_bytes);
   });
   return devices;
 }
@@ -41,7 +44,8 @@ std::vector<DeviceInfo> rank_devices(std::vector<DeviceInfo> devices, Workload w
 std::string choose_device(ModelOptions options, Workload workload) {
   std::string refusals;
   std::string description = "cpu";
-  for (const DeviceInfo& device : rank_devices(list_module_devices(), workload)) {
+  const auto is_able = [workload](std::string_view backend) { return can_do(backend, workload); };
+  for (const DeviceInfo& device : rank_devices(list_module_devices(is_able), workload)) {
     options.device = device.name;
     try {
       create_backend(options);

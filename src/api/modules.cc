@@ -97,10 +97,10 @@ const void* open_entry(std::string_view name) {
   return nullptr;
 }
 
-std::vector<DeviceInfo> list_module_devices() {
+std::vector<DeviceInfo> list_module_devices(const std::function<bool(std::string_view)>& asks) {
   std::vector<DeviceInfo> devices;
   for (const BuiltModule& built : built_modules()) {
-    if (!built.is_backend) continue;
+    if (!built.is_backend || (asks && !asks(built.name))) continue;
     try {
       for (DeviceInfo& device : load_backend(built).list_devices()) devices.push_back(std::move(device));
     } catch (const Error& error) {

@@ -15,7 +15,8 @@ const Device* open_device(const std::string& name);
 // the entry point returns must start with kBuildId, and is checked.
 const void* open_entry(std::string_view name);
 
-// The devices of every module in this build.
-std::vector<DeviceInfo> list_module_devices();
+// The devices of this build's modules, or of those that `asks` chooses by their names. A driver that is asked
+// may take a while to start, and leave files.
+std::vector<DeviceInfo> list_module_devices(const std::function<bool(std::string_view)>& asks = nullptr);
 
 }  // namespace doppio::api

@@ -81,8 +81,7 @@ def start(doppio):
 
 @pytest.fixture
 def editing(start):
-    # A GPU's driver makes a cache in the home folder as soon as it is asked for its devices.
-    terminal = start("--max-tokens", "1", "--device", "cpu")
+    terminal = start("--max-tokens", "1")
     if not terminal.edits:
         pytest.skip("needs USE_LIBEDIT")
     return terminal

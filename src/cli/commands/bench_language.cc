@@ -131,10 +131,19 @@ LanguageMeasurement measure_rates(const LanguageModel& model, const LanguageBenc
   return result;
 }
 
+// The host comes after any GPUs.
+std::string devices_of(const doppio_language_info& info) {
+  std::string names = info.memories[0].device;
+  for (const doppio_memory_use& memory : std::span(info.memories, info.memory_count).subspan(1)) {
+    if (std::string_view(memory.device) != "cpu") names.append(",").append(memory.device);
+  }
+  return names;
+}
+
 void print_rates(const doppio_language_info& info, const LanguageMeasurement& result,
                  const LanguageBenchOptions& options) {
   if (options.json) {
-    print_json(Json::object({{"device", info.memories[0].device},
+    print_json(Json::object({{"device", devices_of(info)},
                              {"threads", info.threads},
                              {"batch", options.model.batch},
                              {"runs", options.runs},
@@ -146,7 +155,7 @@ void print_rates(const doppio_language_info& info, const LanguageMeasurement& re
                              {"profile", to_json(result.kernels)}}));
     return;
   }
-  display("Device        {}\nThreads       {}\nBatch         {}\n", info.memories[0].device, info.threads,
+  display("Device        {}\nThreads       {}\nBatch         {}\n", devices_of(info), info.threads,
           options.model.batch);
   display("First token   {:.1f} ms, with the load\n", result.load_ms);
   display("Prefill       {:.1f} tokens/s ({} tokens, median of {} runs)\n", result.prefill_rate,

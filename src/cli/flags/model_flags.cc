@@ -49,8 +49,10 @@ ModelOptions model_options_from_flags() {
 
 void prefer_gpu(ModelOptions& options) {
   if (was_given("device")) return;
-  const auto is_best_gpu = [](const Device& device) { return device.is_best && device.name != "cpu"; };
-  if (std::ranges::any_of(devices(), is_best_gpu)) options.device = "auto";
+  options.device = "auto";
+  options.notice = [](const auto& message) {
+    if (std::string_view(message) != "the device is cpu") print_note(message);
+  };
 }
 
 }  // namespace doppio::cli

@@ -12,7 +12,7 @@ uint64_t memory_limit_from_flag();
 
 ModelOptions model_options_from_flags();
 
-// For the commands whose device is "auto" by default. With no GPU it stays the CPU, and nothing is said.
+// For the commands whose device is "auto" by default. With no GPU, nothing is said of the choice.
 void prefer_gpu(ModelOptions& options);
 
 }  // namespace doppio::cli

@@ -12,7 +12,7 @@ namespace {
 
 TEST(CudaModule, AMalformedDeviceIsRejected) {
   for (const char* device : {"cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999"}) {
-    EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { module().create({.device = device}); }),
+    EXPECT_MENTIONS(message_of(Fault::kInvalidArgument, [&] { module().create({.device = device}); }),
                     "is not a device");
   }
 }
@@ -21,7 +21,7 @@ TEST(CudaModule, WithoutAGpuItSaysWhy) {
   const DeviceInfo device = module().list_devices().front();
   if (device.is_available) GTEST_SKIP() << "there is a GPU";
   EXPECT_MENTIONS(device.description, "driver");
-  EXPECT_EQ(failure_of(Fault::kDevice, [] { module().create({.device = "cuda"}); }), device.description);
+  EXPECT_EQ(message_of(Fault::kDevice, [] { module().create({.device = "cuda"}); }), device.description);
 }
 
 template <typename T>

@@ -68,7 +68,7 @@ TEST_F(Gpu, TensorsOnTheGpuGoInAndOutWhereverTheirStepsRun) {
     for (size_t index = 0; index < outputs.size(); ++index)
       expect_close(on_host(outputs[index]), expected[index], kChainTolerance);
   }
-  EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { gpu.check_range(expected[0].bytes(), 4); }),
+  EXPECT_MENTIONS(message_of(Fault::kInvalidArgument, [&] { gpu.check_range(expected[0].bytes(), 4); }),
                   text("are not in the memory of {}:0", options_.device));
 }
 
@@ -109,7 +109,7 @@ TEST_F(Gpu, AnIndexOutOfRangeIsAnErrorThatLeavesTheModelUsable) {
   const Inputs good = sampler.inputs(1);
   const auto session = load(sampler, good, options_);
   for (const int64_t index : {int64_t{10}, int64_t{-11}, int64_t{1} << 32, int64_t{10}}) {
-    const std::string message = failure_of(Fault::kInvalidArgument, [&] {
+    const std::string message = message_of(Fault::kInvalidArgument, [&] {
       session->run({good[0].tensor, Tensor::from(Integers{0, index, 1, 2})});
     });
     EXPECT_MENTIONS(message, text("(Gather): index {} is out of range for an axis of 10", index));
@@ -119,20 +119,20 @@ TEST_F(Gpu, AnIndexOutOfRangeIsAnErrorThatLeavesTheModelUsable) {
 
 TEST_F(Gpu, IntegerDivisionByZeroIsAnError) {
   const Inputs inputs = {Tensor::from(Integers{4, 5}), Tensor::from(Integers{2, 0})};
-  EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { run(single("Div"), inputs); }),
+  EXPECT_MENTIONS(message_of(Fault::kInvalidArgument, [&] { run(single("Div"), inputs); }),
                   "division by zero");
 }
 
 TEST_F(Gpu, RunningOutOfMemoryLeavesTheGpuUsable) {
   const std::unique_ptr<Backend> backend = module().create(options_);
-  EXPECT_MENTIONS(failure_of(Fault::kLimit, [&] { backend->device()->allocate(size_t{1} << 42); }),
+  EXPECT_MENTIONS(message_of(Fault::kLimit, [&] { backend->device()->allocate(size_t{1} << 42); }),
                   "4194304 MiB");
   expect_agreement("Relu", {random(kFloat, {5})});
 }
 
 TEST_F(Gpu, AnAbsentGpuIsAnError) {
   options_.device += ":99";
-  EXPECT_MENTIONS(failure_of(Fault::kDevice, [&] { module().create(options_); }),
+  EXPECT_MENTIONS(message_of(Fault::kDevice, [&] { module().create(options_); }),
                   "there is no " + options_.device);
 }
 

@@ -170,7 +170,7 @@ TEST_F(GpuBlocks, RowsAreDecodedExactly) {
 TEST_F(GpuBlocks, ARowOutOfRangeIsAnError) {
   const Inputs inputs = {random_weight(kQ4_0, 5, 32), Tensor::from(std::vector<int32_t>{0, 5})};
   const Network rows = single("doppio.BlockRows", BlockRows{kQ4_0}.write());
-  EXPECT_MENTIONS(failure_of(Fault::kInvalidArgument, [&] { run(rows, inputs); }), "index 5 is out of range");
+  EXPECT_MENTIONS(message_of(Fault::kInvalidArgument, [&] { run(rows, inputs); }), "index 5 is out of range");
 }
 
 TEST_F(GpuBlocks, AChainOfOverlappingProductsIsReplayedWithNewInputs) {

@@ -1,6 +1,7 @@
 // The fixture of the tests that CUDA and Vulkan share.
 #pragma once
 
+#include "../../failures.h"
 #include "../agreement.h"
 
 namespace doppio::agreement {
@@ -33,18 +34,6 @@ class Gpu : public AgreementTest {
                                      : std::vector{kFloat, kHalf};
   }
 };
-
-// The message of the error that `action` ends in, which must have this fault.
-inline std::string failure_of(Fault fault, FunctionRef<void()> action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    EXPECT_EQ(error.fault(), fault) << error.what();
-    return error.what();
-  }
-  ADD_FAILURE() << "there was no error";
-  return "";
-}
 
 #define EXPECT_MENTIONS(message, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, message)
 
