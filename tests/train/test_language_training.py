@@ -73,6 +73,8 @@ def gradients_of(doppio, model):
 def expect_gradients(start, found, expected):
     assert found.keys() == expected.keys()
     for name, gradient in expected.items():
+        if name.startswith("rope_"):  # It is no weight.
+            gradient = 0 * gradient
         # The difference of two weights has their rounding.
         slack = 1e-4 * np.abs(gradient).max() + 2e-7 * np.abs(start[name]).max()
         assert np.abs(start[name] - found[name].reshape(gradient.shape) - gradient).max() <= slack, name
@@ -116,7 +118,7 @@ def test_ternary_gradients_pass_straight_through(doppio, tmp_path, device, case)
     saved = load_file(tmp_path / "run")
     start = converted(doppio, model)
     expect_gradients(
-        start, {name: saved[f"weights.{name}"].numpy() for name in start}, gradients_of(doppio, model)
+        start, {name: saved[f"weight.{name}"].numpy() for name in start}, gradients_of(doppio, model)
     )
 
 
