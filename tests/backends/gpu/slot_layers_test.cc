@@ -64,29 +64,36 @@ TEST_F(GpuSlots, BothRecurrencesContinueEachSequence) {
         GatedRecurrence{false, 8, 2, 128, 64}}) {
     expect_steps(single("doppio.GatedRecurrence", op.write()), op.width(), op.state_size(),
                  [&](const Counts& positions) -> Inputs {
-                   return {random(kFloat, {std::ssize(positions), op.gate_count()}), random(kFloat, {op.heads}, -1, 0),
-                           random(kFloat, {op.heads}),
+                   return {random(kFloat, {std::ssize(positions), op.gate_count()}),
+                           random(kFloat, {op.heads}, -1, 0), random(kFloat, {op.heads}),
                            op.is_delta ? Input() : Input(random(kFloat, {op.heads}))};
                  });
   }
 }
 
 TEST_F(GpuSlots, TttLinearContinuesEachSequence) {
-  for (const TttLinear& op : {TttLinear{2, 128, 16, 0.01F}, TttLinear{3, 22, 21, 0.05F}, TttLinear{1, 64, 1, 0.01F}}) {
-    const Inputs weights = {random(kFloat, {op.heads, op.width()}), random(kFloat, {op.heads}),
-                            random(kFloat, {op.heads, op.depth + 1, op.depth}), random(kFloat, {op.heads, 2, op.depth}),
-                            random(kFloat, {op.batch}, 0, 1), random(kFloat, {op.batch, op.depth})};
-    expect_steps(single("doppio.TttLinear", op.write()), 3 * op.width(), op.state_size(), [&](const Counts& positions) {
-      Inputs inputs = {Tensor::from(positions), random(kFloat, {std::ssize(positions), op.width()})};
-      inputs.insert(inputs.end(), weights.begin(), weights.end());
-      return inputs;
-    });
+  for (const TttLinear& op :
+       {TttLinear{2, 128, 16, 0.01F}, TttLinear{3, 22, 21, 0.05F}, TttLinear{1, 64, 1, 0.01F}}) {
+    const Inputs weights = {random(kFloat, {op.heads, op.width()}),
+                            random(kFloat, {op.heads}),
+                            random(kFloat, {op.heads, op.depth + 1, op.depth}),
+                            random(kFloat, {op.heads, 2, op.depth}),
+                            random(kFloat, {op.batch}, 0, 1),
+                            random(kFloat, {op.batch, op.depth})};
+    expect_steps(
+        single("doppio.TttLinear", op.write()), 3 * op.width(), op.state_size(),
+        [&](const Counts& positions) {
+          Inputs inputs = {Tensor::from(positions), random(kFloat, {std::ssize(positions), op.width()})};
+          inputs.insert(inputs.end(), weights.begin(), weights.end());
+          return inputs;
+        });
   }
 }
 
 TEST_F(GpuSlots, BitTttContinuesEachSequence) {
   for (const BitTtt& op : {BitTtt{37, 0.9F}, BitTtt{300, 0.1F}})
-    expect_steps(single("doppio.BitTtt", op.write()), op.depth, op.state_size(), [](const Counts&) { return Inputs(); });
+    expect_steps(single("doppio.BitTtt", op.write()), op.depth, op.state_size(),
+                 [](const Counts&) { return Inputs(); });
 }
 
 }  // namespace
