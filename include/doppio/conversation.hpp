@@ -75,8 +75,9 @@ inline void add_turn(doppio_conversation* conversation, const Turn& turn) {
   if (!turn.call_id.empty()) check(doppio_conversation_set_call_id(conversation, to_c(turn.call_id)));
 }
 
-inline doppio_prompt* create_prompt(const doppio_language_model* model, const Conversation& conversation,
-                                    const PromptOptions& options) {
+// `use` takes both as the C API has them, and returns a status.
+template <typename Use>
+void with_conversation(const Conversation& conversation, const PromptOptions& options, Use use) {
   doppio_conversation* handle = nullptr;
   check(doppio_conversation_create(&handle));
   const std::unique_ptr<doppio_conversation, void (*)(doppio_conversation*)> owner(
@@ -104,8 +105,16 @@ inline doppio_prompt* create_prompt(const doppio_language_model* model, const Co
   raw.reasoning_budget = options.reasoning_budget;
   raw.template_arguments = to_c(options.template_arguments);
   raw.continues = options.continues ? 1 : 0;
+  check(use(handle, &raw));
+}
+
+inline doppio_prompt* create_prompt(const doppio_language_model* model, const Conversation& conversation,
+                                    const PromptOptions& options) {
   doppio_prompt* prompt = nullptr;
-  check(doppio_prompt_create(model, handle, &raw, &prompt));
+  with_conversation(conversation, options,
+                    [&](const doppio_conversation* handle, const doppio_prompt_options* raw) {
+                      return doppio_prompt_create(model, handle, raw, &prompt);
+                    });
   return prompt;
 }
 

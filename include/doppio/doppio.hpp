@@ -11,6 +11,7 @@
 #include <doppio/network.hpp>
 #include <doppio/operator.hpp>
 #include <doppio/quantize.hpp>
+#include <doppio/state.hpp>
 #include <doppio/tasks.hpp>
 #include <doppio/tensor.hpp>
 #include <doppio/tokenizer.hpp>

@@ -49,6 +49,7 @@ add_library(doppio
   quantize.cc
   run.cc
   signature.cc
+  state.cc
   status.cc
   task_loader.cc
   tasks.cc

@@ -1,15 +1,10 @@
 // doppio_conversation and doppio_prompt.
-#include "tasks/conversation.h"
+#include "api/conversation.h"
 
 #include "api/language_model.h"
 #include "api/options.h"
 
-struct doppio_conversation {
-  doppio::tasks::Conversation value;
-};
-
 namespace doppio::api {
-namespace {
 
 chat::ReplyOptions resolve_reply(const doppio_prompt_options& given) {
   const int choice = given.tool_choice;
@@ -31,7 +26,6 @@ chat::ReplyOptions resolve_reply(const doppio_prompt_options& given) {
   return reply;
 }
 
-}  // namespace
 }  // namespace doppio::api
 
 using namespace doppio;

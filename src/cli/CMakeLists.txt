@@ -37,6 +37,7 @@ doppio_component(commands
     flags/model_flags.cc
     flags/reply_flags.cc
     flags/task_flags.cc
+    inputs/chat_state.cc
     inputs/corpus.cc
     inputs/inputs.cc
     inputs/labels.cc

@@ -12,6 +12,7 @@ struct Signature {
 constexpr Signature kSignatures[] = {
     {"version https://git-lfs", "a Git LFS pointer to it: `git lfs pull` fetches the real file"},
     {"DOPPIOEN", "a doppio engine"},
+    {"DOPPIOST", "a conversation's saved state"},
     {"GGUF", "a GGUF model"},
     {"{\"__metadata__\"", "a safetensors file", 8},
     {"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint or a NumPy .npz"},

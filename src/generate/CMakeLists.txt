@@ -8,6 +8,7 @@ doppio_component(generate
     overlap.cc
     pages.cc
     placer.cc
+    prefix_cache.cc
     scheduler.cc
     score.cc
     sequence.cc

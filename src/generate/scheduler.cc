@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <thread>
 
 namespace doppio::generate {
 namespace {
@@ -169,6 +170,37 @@ Scheduler::Activity Scheduler::activity() const {
           pages - pools_.pages.available(), preemptions_, drafts_};
 }
 
+void Scheduler::between_steps(const RunOptions& options, FunctionRef<void(Pools&, Mutex&)> work) {
+  Lock lock(mutex_);
+  try {
+    while (is_stepping()) {
+      next_in_line_ = this_thread_number();
+      await_step(lock, options);
+    }
+  } catch (...) {
+    lock.lock();
+    next_in_line_ = 0;
+    throw;
+  }
+  next_in_line_ = 0;
+
+  std::promise<void> ended;
+  step_ended_ = ended.get_future();
+  stepper_ = this_thread_number();
+  lock.unlock();
+  std::exception_ptr failure;
+  try {
+    work(pools_, mutex_);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  stepper_ = 0;
+  ended.set_value();
+  retire();
+  if (failure) std::rethrow_exception(failure);
+}
+
 void Scheduler::wait(Lock& lock, const Sequence& sequence, FunctionRef<bool()> is_ready,
                      const RunOptions& options) {
   while (!is_ready()) {
@@ -176,6 +208,10 @@ void Scheduler::wait(Lock& lock, const Sequence& sequence, FunctionRef<bool()> i
     if (sequence.is_over) reject("the generation has ended");
     if (is_stepping()) {
       await_step(lock, options);
+    } else if (next_in_line_ != 0 && !was_left_behind(next_in_line_)) {
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
     } else {
       run_step(lock, sequence, options);
     }

@@ -48,6 +48,10 @@ class Scheduler {
 
   Activity activity() const;
 
+  // Runs `work` in place of a step, so that it has the cache's memory to itself. It must hold the mutex to
+  // use the pools, and leave nothing held.
+  void between_steps(const RunOptions& options, FunctionRef<void(Pools&, Mutex&)> work);
+
  private:
   using Lock = std::unique_lock<Mutex>;
 
@@ -65,6 +69,7 @@ class Scheduler {
   std::unique_ptr<Drafter> drafter_;
   mutable Mutex mutex_;
   ThreadNumber stepper_ = 0;
+  ThreadNumber next_in_line_ = 0;  // It waits to work between steps, and goes before the next.
   std::shared_future<void>
       step_ended_;              // A condition variable would not survive a fork that it had waiters at.
   bool was_cancelled_ = false;  // The latest step.

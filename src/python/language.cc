@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "options.h"
+#include "state.h"
 
 namespace doppio::python {
 namespace {
@@ -81,6 +82,28 @@ void add_turn(doppio_conversation* conversation, const py::tuple& turn) {
   if (const doppio_string id = view_bytes(turn[4]); id.size != 0)
     check(doppio_conversation_set_call_id(conversation, id));
 }
+
+// A call that takes a conversation and a prompt's options. It points into `settings`.
+struct ConversationCall {
+  ConversationCall(const py::list& turns, const py::dict& settings)
+      : allowed_tools(find_texts(settings, "allowed_tools")), options(read_prompt_options(settings)) {
+    conversation.create(doppio_conversation_create);
+    for (const py::handle turn : turns) add_turn(conversation.get(), turn.cast<py::tuple>());
+    for (const py::handle tool : settings["tools"]) {
+      const std::vector<doppio_string> fields = view_strings(tool.cast<py::list>());
+      check(doppio_conversation_add_tool(conversation.get(), fields[0], fields[1], fields[2]));
+    }
+    options.run = &run;
+    options.allowed_tools = allowed_tools.data();
+    options.allowed_tool_count = allowed_tools.size();
+  }
+
+  Handle<doppio_conversation, doppio_conversation_release> conversation;
+  Call call;
+  doppio_run_options run = call.run_options();
+  std::vector<const char*> allowed_tools;
+  doppio_prompt_options options;
+};
 
 py::str str_of(doppio_string text) { return to_str(text.data, text.size); }
 
@@ -234,6 +257,25 @@ class LanguageModel {
     return fields(*result);
   }
 
+  void save_state(const std::string& path, const py::list& turns, const py::dict& settings) const {
+    ConversationCall given(turns, settings);
+    given.call(
+        [&] { return doppio_state_save(handle(), given.conversation.get(), &given.options, path.c_str()); });
+  }
+
+  void save_tokens(const std::string& path, const Tokens& tokens, const std::string& cache_key) const {
+    Call call;
+    const doppio_run_options run = call.run_options();
+    const doppio_state_options options = {sizeof options, &run, cache_key.c_str()};
+    call([&] {
+      return doppio_state_save_tokens(handle(), tokens.data(), tokens.size(), &options, path.c_str());
+    });
+  }
+
+  py::tuple load_state(const std::string& path, const std::string& cache_key) const {
+    return read_state(handle(), path, cache_key);
+  }
+
   static Generation start(const py::object& self, const Tokens& prompt, const py::dict& settings) {
     const doppio_language_model* model = self.cast<const LanguageModel&>().handle();
     return {self, settings, [&](const doppio_generation_options* options, doppio_generation** result) {
@@ -257,27 +299,13 @@ class LanguageModel {
 class Prompt {
  public:
   Prompt(py::object model, const py::list& turns, const py::dict& settings) : model_(std::move(model)) {
-    Handle<doppio_conversation, doppio_conversation_release> conversation;
-    conversation.create(doppio_conversation_create);
-    for (const py::handle turn : turns) add_turn(conversation.get(), turn.cast<py::tuple>());
-    for (const py::handle tool : settings["tools"]) {
-      const std::vector<doppio_string> fields = view_strings(tool.cast<py::list>());
-      check(doppio_conversation_add_tool(conversation.get(), fields[0], fields[1], fields[2]));
-    }
-
-    Call call;
-    const doppio_run_options run = call.run_options();
-    const std::vector<const char*> allowed_tools = find_texts(settings, "allowed_tools");
-    doppio_prompt_options options = read_prompt_options(settings);
-    options.run = &run;
-    options.allowed_tools = allowed_tools.data();
-    options.allowed_tool_count = allowed_tools.size();
+    ConversationCall given(turns, settings);
     const doppio_language_model* language = model_.cast<const LanguageModel&>().handle();
     handle_.create(
         [&](doppio_prompt** result) {
-          return doppio_prompt_create(language, conversation.get(), &options, result);
+          return doppio_prompt_create(language, given.conversation.get(), &given.options, result);
         },
-        call);
+        given.call);
   }
 
   Tensor tokens() const { return Tensor::make(doppio_prompt_tokens, handle_.get()); }
@@ -315,6 +343,9 @@ void bind_language(py::module_& module) {
       .def("decode", &LanguageModel::decode)
       .def("logits", &LanguageModel::logits)
       .def("perplexity", &LanguageModel::perplexity)
+      .def("save_state", &LanguageModel::save_state)
+      .def("save_tokens", &LanguageModel::save_tokens)
+      .def("load_state", &LanguageModel::load_state)
       .def("start", &LanguageModel::start);
   py::class_<Prompt>(module, "Prompt", py::module_local())
       .def(py::init<py::object, const py::list&, const py::dict&>())

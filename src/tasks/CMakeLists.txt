@@ -37,6 +37,11 @@ doppio_component(tasks
     speech/transcriber.cc
     speech/transcript.cc
     speech/vocabulary.cc
+    state/digest.cc
+    state/model_identity.cc
+    state/saved_conversation.cc
+    state/state.cc
+    state/state_file.cc
     text_model.cc
     text_settings.cc
     towers.cc

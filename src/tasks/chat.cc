@@ -75,6 +75,7 @@ std::unique_ptr<generate::Decoder> ChatModel::load_draft_model(const models::Che
 void ChatModel::start(const models::Checkpoint& checkpoint, const models::Adapter& adapter,
                       generate::CacheOptions cache, const ModelOptions& options, Backends backends,
                       DraftSource drafts) {
+  identity_ = std::make_unique<const state::ModelIdentity>(checkpoint, adapter);
   draft_model_ = std::move(drafts.model);
   if (draft_model_) cache.reserved_bytes = draft_model_->division().memories[0].total();
   decoder_ = std::make_unique<generate::Decoder>(checkpoint, cache, options, std::move(backends), adapter,
@@ -121,6 +122,11 @@ const generate::Decoder& ChatModel::decoder() const {
 generate::Scheduler& ChatModel::scheduler() const {
   expect_started();
   return *scheduler_;
+}
+
+const state::ModelIdentity& ChatModel::identity() const {
+  expect_started();
+  return *identity_;
 }
 
 Tensor ChatModel::logits(std::span<const int32_t> tokens, int64_t first, const RunOptions& options) const {

@@ -4,6 +4,7 @@
 #include "generate/scheduler.h"
 #include "models/suggested_sampling.h"
 #include "tasks/image_encoder.h"
+#include "tasks/state/model_identity.h"
 #include "text/chat/chat_template.h"
 #include "text/chat/grammar_cache.h"
 #include "text/infill.h"
@@ -71,6 +72,7 @@ class ChatModel {
   const ImageEncoder& image_encoder() const;
   const generate::Decoder& decoder() const;
   generate::Scheduler& scheduler() const;
+  const state::ModelIdentity& identity() const;
 
   // Row i scores the token after tokens[first + i].
   Tensor logits(std::span<const int32_t> tokens, int64_t first, const RunOptions& options) const;
@@ -90,6 +92,7 @@ class ChatModel {
   std::unique_ptr<generate::Decoder> draft_model_;
   std::unique_ptr<generate::Decoder> decoder_;
   std::unique_ptr<generate::Scheduler> scheduler_;
+  std::unique_ptr<const state::ModelIdentity> identity_;
 };
 
 // The token that the model wants before every text, if `tokens` start with it. A text that is cut into parts

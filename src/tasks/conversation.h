@@ -22,6 +22,7 @@ class Conversation {
 
   const std::vector<chat::Message>& messages() const { return messages_; }
   const std::vector<chat::Tool>& tools() const { return tools_; }
+  const Tensors& images() const { return images_; }
 
   // Those of the messages with these indices.
   Tensors images_of(std::span<const size_t> indices) const;

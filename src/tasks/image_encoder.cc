@@ -6,6 +6,7 @@
 
 #include "core/convert.h"
 #include "media/resize.h"
+#include "tasks/state/model_identity.h"
 
 namespace doppio::tasks {
 namespace {
@@ -110,6 +111,30 @@ void ImageEncoder::remember(const std::string& key, const Views& views) const {
   remembered_.resize(count);
 }
 
+void ImageEncoder::add_view(Views& views, const models::ImageView& view, Tensor rows,
+                            const std::string& digest) const {
+  views.push_back({0, std::move(rows), view.size.width / projector_.settings.token_side(),
+                   text("{}{:04x}", digest, views.size())});
+}
+
+ImageEncoder::Views ImageEncoder::adopt(const Tensor& image, const std::string& cache_key,
+                                        FunctionRef<Tensor(size_t, const Shape&)> find_rows) const {
+  const std::string digest = digest_of(image);
+  Views views = recall(digest + cache_key);
+  if (!views.empty()) return views;
+  for (const models::ImageView& view : lay_out(image).views)
+    add_view(views, view, find_rows(views.size(), {count_tokens(view), projector_.output_width}), digest);
+  remember(digest + cache_key, views);
+  return views;
+}
+
+std::string ImageEncoder::digest() const {
+  if (const std::lock_guard lock(mutex_); !digest_.empty()) return digest_;
+  const std::string made = state::digest_of_weights(*projector_.checkpoint);
+  const std::lock_guard lock(mutex_);
+  return digest_ = made;
+}
+
 ImageEncoder::Views ImageEncoder::encode(const Tensor& image, const std::string& cache_key,
                                          const RunOptions& options) const {
   const std::string digest = digest_of(image);
@@ -126,8 +151,7 @@ ImageEncoder::Views ImageEncoder::encode(const Tensor& image, const std::string&
   }
   for (const models::ImageView& view : layout.views) {
     const Tensor rows = on_host(session()->run(cut_patches(resized[view.resizing], view), options)[0]);
-    views.push_back({0, convert(rows, DType::kFloat32), view.size.width / settings.token_side(),
-                     text("{}{:04x}", digest, views.size())});
+    add_view(views, view, convert(rows, DType::kFloat32), digest);
   }
   remember(digest + cache_key, views);
   return views;

@@ -25,6 +25,13 @@ class ImageEncoder {
   using Views = std::vector<generate::PromptImage>;
   Views encode(const Tensor& image, const std::string& cache_key, const RunOptions& options) const;
 
+  // The same, with rows that were computed before. `find_rows` gives a view's, which must have that shape.
+  Views adopt(const Tensor& image, const std::string& cache_key,
+              FunctionRef<Tensor(size_t view, const Shape& shape)> find_rows) const;
+
+  // Of its weights, which the first call reads.
+  std::string digest() const;
+
  private:
   struct Remembered {
     std::string key;
@@ -35,6 +42,7 @@ class ImageEncoder {
   std::string digest_of(const Tensor& image) const;
   Tensors cut_patches(const Tensor& image, const models::ImageView& view) const;
   Views recall(const std::string& key) const;
+  void add_view(Views& views, const models::ImageView& view, Tensor rows, const std::string& digest) const;
   void remember(const std::string& key, const Views& views) const;
 
   models::Projector projector_;
@@ -43,6 +51,7 @@ class ImageEncoder {
   uint64_t seed_;  // It is secret, so that nobody can make two images with one digest.
   mutable Mutex mutex_;
   mutable std::shared_ptr<const Session> session_;
+  mutable std::string digest_;
   mutable std::list<Remembered> remembered_;  // The latest first.
 };
 

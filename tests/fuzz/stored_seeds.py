@@ -4,10 +4,12 @@
 import io
 import json
 import re
+import struct
 import sys
 import wave
 from pathlib import Path
 
+import xxhash
 from PIL import Image
 
 TESTS = Path(__file__).parent.parent
@@ -37,6 +39,39 @@ def engines():
             for name in ("description", "plan", "weights", "model", "data:classifier.data")
         ]
         yield from (data, b"\n--\n".join(data[offset : offset + size] for offset, size in places))
+
+
+def states():
+    """As tests/fuzz/state.cc takes them: files, and changes to an index."""
+    call = {"id": "1", "name": "f", "arguments": "{}"}
+    message = {
+        "role": "user",
+        "parts": ["a", {"height": 9, "width": 14, "pixels": 0}],
+        "reasoning": "",
+        "call_id": "",
+    }
+    changes = [
+        {},
+        {
+            "messages": [
+                message,
+                message | {"role": "assistant", "parts": [], "reasoning": "b", "calls": [call]},
+            ]
+        },
+        {"tools": [{"name": "f", "description": "", "parameters": "{}"}], "adapter": "", "projector": ""},
+        {"views": [[{"rows": 1, "places": [7, 40]}] * 8], "tokens": 1},
+        {"cache": {"tokens": 32, "tensors": [2, 3]}},
+    ]
+    yield from (json.dumps(change).encode() for change in changes)
+    for index in (
+        b"",
+        json.dumps({"sections": [{"size": 1, "checksum": xxhash.xxh3_128_hexdigest(b"a")}]}).encode(),
+    ):
+        yield (
+            struct.pack("<8s4Q", b"DOPPIOST", 1, 41, len(index), xxhash.xxh3_64_intdigest(index))
+            + b"a"
+            + index
+        )
 
 
 def media():
@@ -78,7 +113,13 @@ def task_folders():
 
 def main():
     checkpoints = (path.read_bytes() for path in TESTS.glob("release/*/classifier.checkpoint"))
-    kinds = {"engine": engines(), "resume": checkpoints, "media": media(), "task": task_folders()}
+    kinds = {
+        "engine": engines(),
+        "resume": checkpoints,
+        "media": media(),
+        "task": task_folders(),
+        "state": states(),
+    }
     for name, seeds in kinds.items():
         folder = Path(sys.argv[1], name)
         folder.mkdir(parents=True, exist_ok=True)

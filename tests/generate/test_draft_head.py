@@ -115,6 +115,24 @@ def test_a_folders_head_guesses_as_transformers_does(with_head):
     expect_right_guesses(with_head)
 
 
+def test_a_saved_state_has_the_head_s_cache_too(with_head, tmp_path):
+    def load(draft="head"):
+        return library.load_language_model(with_head, draft=draft, context=128, precision="fp32", threads=8)
+
+    def go_on(model):
+        reply = model.generate(text, **SAMPLING)
+        return list(reply.pieces())[-1].accepted_tokens, reply.scores
+
+    first, second = load(), load()
+    reply = first.generate(PROMPT, **SAMPLING)
+    reply.read()
+    text = PROMPT + list(reply.tokens)[:30]
+    first.save_state(tmp_path / "a.state", tokens=text)
+    assert second.load_state(tmp_path / "a.state").cached_tokens == 32
+    assert go_on(second) == go_on(first)
+    assert load("none").load_state(tmp_path / "a.state").cached_tokens == 0
+
+
 @pytest.mark.skipif("LLAMA_CPP_SOURCE" not in os.environ, reason="LLAMA_CPP_SOURCE is not set")
 def test_and_so_does_that_of_llama_cpps_conversion(with_head, source_dir):
     converter = source_dir / "tests/models/llama_cpp_conversion.py"

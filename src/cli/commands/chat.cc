@@ -1,11 +1,18 @@
 // doppio chat
 
+#include <gflags/gflags.h>
+
 #include "cli/commands.h"
+#include "cli/flags/flags.h"
 #include "cli/flags/reply_flags.h"
+#include "cli/inputs/chat_state.h"
 #include "cli/inputs/messages.h"
 #include "cli/interruption.h"
 #include "cli/output/display.h"
 #include "cli/output/reply.h"
+
+DEFINE_string(state, "",
+              "FILE: resume the conversation in FILE, if there is one, and save it after each reply");
 
 namespace doppio::cli {
 namespace {
@@ -44,6 +51,8 @@ Turn reply_to(const LanguageModel& model, const Conversation& messages, const Re
 
 int chat(Operands operands) {
   ReplyRequest request = reply_request_from_flags();
+  const std::string state = FLAGS_state;
+  if (was_given("state")) claim_state_file(state);
   const LanguageModel model = LanguageModel::load(operands[0], request.model);
   if (model.info().has_chat_template == 0)
     throw std::runtime_error(operands[0] +
@@ -55,13 +64,16 @@ int chat(Operands operands) {
   Conversation messages = request.opening;
   request.ask(messages, "?");
   model.prepare(messages, request.prompt).generate(request.generation);
-  messages.pop_back();
+  if (!state.empty()) resume_chat(state, model, request);
+  messages = request.opening;
 
   for (MessageReader reader;; ++request.generation.seed) {
-    const size_t kept = messages.size();
+    size_t kept = messages.size();
     if (!listen(reader, request, messages)) return kExitDone;
     try {
       messages.push_back(reply_to(model, messages, request, reader.is_interactive()));
+      kept = messages.size();
+      if (!state.empty()) save_state(state, model, messages, request.prompt);
     } catch (const Error& error) {
       // Someone at a terminal keeps the conversation, and can try a shorter message.
       if (!reader.is_interactive()) throw;
@@ -84,9 +96,10 @@ Command chat_command() {
               "Answers each line of standard input, with the conversation so far in mind. It samples as the "
               "model's files suggest, unless flags say otherwise. At a terminal, a backslash at a line's end "
               "goes on to another line, Ctrl-C stops a reply, and Ctrl-D ends. After a call of a tool, the "
-              "next line is its result. With --json, each reply is one object.",
+              "next line is its result. With --json, each reply is one object. With --state, a later run "
+              "goes on where this one ended, without reading the conversation again.",
           .example = "doppio chat model.gguf --temperature 0.7 --min-p 0.05",
-          .flags = with_reply_flags({})};
+          .flags = with_reply_flags({"state"})};
 }
 
 }  // namespace doppio::cli

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <gflags/gflags.h>
 
+#include <algorithm>
 #include <doppio/media.hpp>
 #include <random>
 
@@ -116,7 +117,9 @@ void read_reasoning_flags(PromptOptions& options) {
 }  // namespace
 
 void ReplyRequest::ask(Conversation& messages, const std::string& text) const {
-  messages.push_back(messages.size() == opening.size() ? question : Turn{"user"});
+  const auto is_users = [](const Turn& turn) { return turn.role == "user"; };
+  const bool is_first = std::none_of(messages.begin() + std::ssize(opening), messages.end(), is_users);
+  messages.push_back(is_first ? question : Turn{"user"});
   messages.back().parts.emplace_back(text);
 }
 

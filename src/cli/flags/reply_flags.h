@@ -9,7 +9,7 @@ struct ReplyRequest {
   LanguageOptions model;
   GenerationOptions generation;  // Without its sampling settings.
   PromptOptions prompt;
-  Conversation opening;  // The system message, if there is one.
+  Conversation opening;  // The system message, if there is one, or a conversation that is resumed.
   Turn question;         // The start of the user's first message: its images.
   bool is_json;
 

@@ -32,6 +32,7 @@ from .media import (
 from .model import Metadata, Model, build, load
 from .network import Network, Value
 from .quantization import QuantizeProgress, quantize, write_imatrix
+from .state import State
 from .tasks import Classifier, Embedder, TruncationWarning, load_classifier, load_embedder
 from .tensor import Port, Tensor
 from .tokenizer import EncodedText, Tokenizer, load_tokenizer
@@ -75,6 +76,7 @@ __all__ = [
     "Ranks",
     "Segment",
     "Sentence",
+    "State",
     "Tensor",
     "TokenScore",
     "Tokenizer",

@@ -24,6 +24,7 @@ from ._options import (
 )
 from .errors import InvalidArgumentError
 from .generation import Generation, Sampling, read_sampling
+from .state import State, describe_state
 from .tensor import to_numpy
 
 _CACHE_DTYPES = {None: 0, "fp32": 1, "int8": 3, "fp16": 10}
@@ -150,6 +151,34 @@ class LanguageModel:
         prompt = Prompt(_native.Prompt(self._native, read_messages(messages), settings))
         log_notices()
         return prompt
+
+    def save_state(
+        self,
+        path: FilePath,
+        messages: Messages | None = None,
+        *,
+        tokens: Iterable[int] | None = None,
+        cache_key: str = "",
+        **options: Unpack[PromptOptions],
+    ) -> None:
+        """Saves a conversation, or a plain text's `tokens`, with what the cache holds of it.
+
+        The options are those that its prompts have.
+        """
+        if messages is not None and tokens is None:
+            settings = read_prompt_options(options) | {"cache_key": encode_name(cache_key)}
+            self._native.save_state(encode_path(path), read_messages(messages), settings)
+        elif tokens is not None and messages is None and not options:
+            self._native.save_tokens(encode_path(path), list(tokens), encode_name(cache_key))
+        else:
+            raise InvalidArgumentError("a state has either messages, with their options, or tokens")
+
+    def load_state(self, path: FilePath, *, cache_key: str = "") -> State:
+        """Gives what save_state() saved, and puts its part of the cache back."""
+        try:
+            return describe_state(*self._native.load_state(encode_path(path), encode_name(cache_key)))
+        finally:
+            log_notices()
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text, without control tokens."""
