@@ -23,11 +23,7 @@ library = pytest.importorskip("doppio")
 
 CASES = Path(__file__).parents[1] / "expected/cases"
 IMAGES = CASES / "idefics3-images"
-FAMILIES = sorted(
-    path.parent.parent.name
-    for path in CASES.glob("*/model/generation_config.json")
-    if (path.parent.parent / "expected-0-logits.npy").exists()
-)
+FAMILIES = sorted(path.parent.name for path in CASES.glob("*/tokens.npy") if path.parent.name != "whisper")
 DEVICE = os.environ.get("DOPPIO_TEST_DEVICE", "cpu")
 PAGE = 32
 HEADER = struct.Struct("<8s4Q")
@@ -100,7 +96,7 @@ def test_every_family_goes_on_identically(family, tmp_path):
     expect_identical(CASES / family / "model", tmp_path / "a.state", **sizes)
 
 
-@pytest.mark.parametrize("cache", ["int8", "float32"])
+@pytest.mark.parametrize("cache", ["int8", "fp32"])
 def test_so_does_each_type_of_cache(cache, tmp_path):
     expect_identical(CASES / "qwen3-next/model", tmp_path / "a.state", cache_dtype=cache)
 
@@ -116,6 +112,21 @@ def test_of_layers_with_a_window_only_that_is_saved(family, tmp_path):
     expect_identical(path, tmp_path / "a.state", length=700, context=8192)
     index = index_of((tmp_path / "a.state").read_bytes())
     assert min(sizes) == min(index["sections"][number]["size"] for number in index["cache"]["tensors"])
+
+
+def test_a_model_of_slots_alone_saves_only_its_tokens_and_one_state(tmp_path):
+    pytest.importorskip("torch")
+    from tiny_ttt import write_ttt
+
+    path, file = tmp_path / "model", tmp_path / "a.state"
+    write_ttt("odd", path)
+    sizes = []
+    for length in 70, 100_000:
+        expect_identical(path, file, length, context=110_000)
+        sizes.append(file.stat().st_size - 4 * length)
+    assert sizes[1] == pytest.approx(sizes[0], abs=20)
+    assert load(path, context=110_000).load_state(file).cached_tokens > 100_000
+    assert load(path, context=110_000, ttt=False).load_state(file).cached_tokens == 0
 
 
 def test_it_is_saved_and_loaded_beside_other_generations(tmp_path):
@@ -205,7 +216,7 @@ def expect_same_replies(doppio, model, *flags, **options):
     return whole
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3-next", "lfm2-moe"])
+@pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3-next", "ttt"])
 def test_chat_goes_on_as_if_it_had_never_ended(doppio, with_template, family):
     first, second, third = expect_same_replies(
         doppio, with_template(family), "--system=be brief", "--context=512"

@@ -25,6 +25,12 @@ ModelIdentity::ModelIdentity(const models::Checkpoint& checkpoint, const models:
     add_tensor(digest, name, update.up, update.scale);
   }
   if (!adapter.updates.empty()) adapter_digest_ = digest.hex();
+
+  Digest settings;
+  for (const auto& [key, value] : checkpoint.metadata.entries()) {
+    if (value.rank() == 0 && value.dtype() != DType::kString) add_tensor(settings, key, value, 1);
+  }
+  settings_digest_ = settings.hex();
 }
 
 // The files' digests are sorted, so that the order in which a release reads them does not matter.

@@ -19,6 +19,9 @@ class ModelIdentity {
   // Empty without one.
   const std::string& adapter_digest() const { return adapter_digest_; }
 
+  // Of the numbers that the graph was built with, which a caller's options may have changed.
+  const std::string& settings_digest() const { return settings_digest_; }
+
   // So that nothing is saved over them.
   void add_to_ledger() const;
 
@@ -26,6 +29,7 @@ class ModelIdentity {
   std::vector<std::string> paths_;
   std::vector<std::shared_ptr<const MappedFile>> files_;
   std::string adapter_digest_;
+  std::string settings_digest_;
   mutable Mutex mutex_;
   mutable std::string digest_;
 };

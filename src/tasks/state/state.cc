@@ -9,9 +9,9 @@ namespace {
 using generate::PrefixCache;
 using generate::PromptImage;
 
-std::string digest_of_layout(const PrefixCache& cache) {
+std::string digest_of_layout(const ChatModel& model, const PrefixCache& cache) {
   Digest digest;
-  digest.add(bytes_of(cache.describe_layout()));
+  digest.add(bytes_of(model.identity().settings_digest() + cache.describe_layout()));
   return digest.hex();
 }
 
@@ -76,8 +76,9 @@ void write_state(const ChatModel& model, const Conversation& conversation, const
   while (cached > 0 && sections.size() < cache.tensors().size()) sections.push_back(file.add());
   const int64_t kept = conversation.messages().empty() ? std::ssize(prompt.tokens) : cached;
   index.set("tokens", file.add(std::as_bytes(std::span(prompt.tokens).first(kept))));
-  index.set("cache",
-            Json::object({{"tokens", cached}, {"layout", digest_of_layout(cache)}, {"tensors", sections}}));
+  index.set(
+      "cache",
+      Json::object({{"tokens", cached}, {"layout", digest_of_layout(model, cache)}, {"tensors", sections}}));
   file.commit(std::move(index));
 }
 
@@ -138,8 +139,8 @@ std::string_view restore_cache(const ChatModel& model, const FileReader& file, g
   const int64_t tokens = std::ssize(prefix.prompt);
   if (tokens > model.decoder().budget().cache.context) return "it is longer than the context";
   const PrefixCache cache(model.decoder(), model.scheduler(), options);
-  if (saved.string("layout") != digest_of_layout(cache))
-    return "it was saved on another device, by another build or with other settings for the cache";
+  if (saved.string("layout") != digest_of_layout(model, cache))
+    return "it was saved on another device, by another build or with other settings";
 
   const std::span<const Json> sections = saved.items("tensors");
   if (sections.size() != cache.tensors().size()) fail_as_damaged("its cache has the wrong number of tensors");
