@@ -33,7 +33,7 @@ Turn join_pair(const TrainingConversation& pair, const tokenizers::Tokenizer& to
   const std::vector<bool> controls = tokenizer.find_controls("");
   const auto encode = [&](const std::string& words) {
     TokenList tokens = tokenizer.encode("", true);
-    tokens.resize(std::min<size_t>(tokens.size(), 1));
+    if (!tokens.empty()) tokens.erase(tokens.begin() + 1, tokens.end());
     for (const int32_t token : tokenizer.encode_chat({words, true}, controls)) tokens.push_back(token);
     return tokens;
   };

@@ -74,7 +74,9 @@ void convert(Conversion& conversion) {
   convert_rotary(conversion);
   conversion.allow_biases("blk.*.ttt_post_norm.bias");
   conversion.allow_biases("blk.*_conv1d.bias");
-  config.ignore({"scan_checkpoint_group_size"});  // It saves memory in training.
+  // The first saves memory in training, and the others are read below if there are layers of their kind.
+  config.ignore({"scan_checkpoint_group_size", "mini_batch_size", "ttt_base_lr", "use_gate", "share_qk",
+                 "bit_ttt_size", "bit_ttt_lr"});
 
   const Integers kinds = read_kinds(conversion);
   const int64_t taps = config.size("conv_kernel", kMostTaps);
