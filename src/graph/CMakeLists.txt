@@ -45,6 +45,7 @@ doppio_component(graph
     operators/training.cc
     operators/ttt.cc
     operators/updates.cc
+    operators/window_attention.cc
     activation.cc
     attributes.cc
     builder.cc

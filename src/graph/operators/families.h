@@ -50,5 +50,6 @@ Family slots();
 Family ttt();
 Family training();
 Family updates();
+Family window_attention();
 
 }  // namespace doppio::operators

@@ -47,6 +47,7 @@ constexpr operators::Family (*kFamilies[])() = {
     operators::ttt,
     operators::training,
     operators::updates,
+    operators::window_attention,
 };
 
 std::vector<const Schema*> collect_schemas() {
