@@ -1,5 +1,6 @@
 // Kernels that move bytes without looking at them. A thread moves one unit, which the host makes as wide as
 // the strides allow.
+#include "copy_arguments.h"
 #include "indexing.cuh"
 #include "numbers.cuh"
 
@@ -38,6 +39,23 @@ __device__ inline void gather(const GatherArguments& arguments) {
   (arguments.scatters ? indexed : listed) = arguments.scatters ? listed : indexed;
 }
 
+__device__ inline void copy_listed(const CopyList& list) {
+  // The last copy that starts at or before this block.
+  int own = 0;
+  for (int step = CopyList::kCapacity / 2; step > 0; step /= 2) {
+    if (own + step < list.count && list.copies[own + step].first_block <= blockIdx.x) own += step;
+  }
+  const CopyList::Copy copy = list.copies[own];
+  const uint32_t first = (blockIdx.x - copy.first_block) * CopyList::kUnitsPerBlock + threadIdx.x;
+  const uint4* __restrict__ source = static_cast<const uint4*>(copy.source);
+  uint4* __restrict__ target = static_cast<uint4*>(copy.target);
+#pragma unroll
+  for (int offset = 0; offset < CopyList::kUnitsPerBlock; offset += kBlockSize) {
+    if (first + offset < copy.units) target[first + offset] = source[first + offset];
+  }
+}
+
+DOPPIO_KERNEL(copy_list, CopyList, copy_listed)
 DOPPIO_UNIT_KERNELS(copy, CopyArguments)
 DOPPIO_UNIT_KERNELS(gather, GatherArguments)
 

@@ -199,7 +199,8 @@ void Gpu::check_range(const void* first, size_t bytes) const {
 }
 
 std::unique_ptr<Stream> Gpu::create_stream(const Threads& threads) const {
-  return std::make_unique<CudaStream>(*this, context_, threads);
+  const ContextScope scope(context_);
+  return std::make_unique<CudaStream>(*this, context_, find("copy_list"), threads);
 }
 
 }  // namespace doppio::cuda

@@ -65,14 +65,15 @@ void raise(const Complaint& complaint) {
 
 }  // namespace
 
-CudaStream::CudaStream(const Device& device, CUcontext context, const Threads& threads)
+CudaStream::CudaStream(const Device& device, CUcontext context, CUfunction copy_list, const Threads& threads)
     : device_(device),
       context_(context),
       counters_(device.allocate_zeros(kCounters * sizeof(unsigned))),
       stream_(nullptr, driver().cuStreamDestroy),
       pinned_(nullptr, driver().cuMemFreeHost),
       event_(nullptr, driver().cuEventDestroy),
-      staging_(threads) {
+      staging_(threads),
+      copy_launch_{copy_list} {
   const ContextScope scope(context_);
   stream_ = create_stream();
   event_ = create_event();
@@ -99,6 +100,7 @@ CudaStream::~CudaStream() {
 void CudaStream::enter() { scope_.emplace(context_); }
 
 void CudaStream::leave() noexcept {
+  copies_.count = 0;
   if (std::exchange(is_busy_, false)) {
     driver().cuStreamSynchronize(stream_.get());
     *complaint_ = {};
@@ -108,15 +110,41 @@ void CudaStream::leave() noexcept {
   scope_.reset();
 }
 
+bool CudaStream::list_copy(void* target, const void* source, size_t bytes, bool is_upload) {
+  // A larger copy takes longer than its launch.
+  constexpr size_t kMostListedBytes = size_t{16} << 20;
+  if ((address_of(target) | address_of(source) | bytes) % CopyList::kUnitBytes != 0 ||
+      bytes > kMostListedBytes || place_of(is_upload ? source : target).type != CU_MEMORYTYPE_DEVICE)
+    return false;
+
+  // A download may read what an upload writes, or write what it reads.
+  if (copies_.count == CopyList::kCapacity || (copies_.count > 0 && is_upload != are_uploads_))
+    launch_copies();
+  if (copies_.count == 0) copy_launch_.blocks = 0;
+  are_uploads_ = is_upload;
+  last_ = {};
+  const auto units = static_cast<uint32_t>(bytes / CopyList::kUnitBytes);
+  copies_.copies[copies_.count++] = {source, target, units, copy_launch_.blocks};
+  copy_launch_.blocks += ceil_div(units, CopyList::kUnitsPerBlock);
+  return true;
+}
+
+void CudaStream::launch_copies() {
+  const CopyList list = copies_;
+  copies_.count = 0;
+  launch(copy_launch_, &list);
+}
+
 void CudaStream::upload(void* device, const void* host, size_t bytes) {
-  if (bytes > 0) staging_.upload(device, host, bytes, handle());
+  if (bytes > 0 && !list_copy(device, host, bytes, true)) staging_.upload(device, host, bytes, handle());
 }
 
 void CudaStream::download(void* host, const void* device, size_t bytes) {
-  if (bytes > 0) staging_.download(host, device, bytes, handle());
+  if (bytes > 0 && !list_copy(host, device, bytes, false)) staging_.download(host, device, bytes, handle());
 }
 
 void CudaStream::synchronize() {
+  if (copies_.count > 0) launch_copies();
   is_busy_ = false;
   check(driver().cuStreamSynchronize(stream_.get()), "finish the run");
   if (complaint_->kind != Complaint::kNone) raise(std::exchange(*complaint_, {}));

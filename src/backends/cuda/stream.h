@@ -6,6 +6,7 @@
 #include "backends/cuda/staging.h"
 #include "backends/cuda/weight_ring.h"
 #include "kernels/cuda/arguments.h"
+#include "kernels/cuda/copy_arguments.h"
 #include "runtime/backend.h"
 #include "runtime/native_stream.h"
 
@@ -30,7 +31,7 @@ class CudaStream final : public NativeStream {
  public:
   static constexpr int kCounters = 1024;
 
-  CudaStream(const Device& device, CUcontext context, const Threads& threads);
+  CudaStream(const Device& device, CUcontext context, CUfunction copy_list, const Threads& threads);
   ~CudaStream() override;
 
   static CudaStream& of(const Frame& frame) { return static_cast<CudaStream&>(*frame.stream); }
@@ -50,6 +51,7 @@ class CudaStream final : public NativeStream {
 
   // For a library to queue work on.
   CUstream handle() {
+    if (copies_.count > 0) launch_copies();
     is_busy_ = true;
     last_ = {};
     return stream_.get();
@@ -78,6 +80,11 @@ class CudaStream final : public NativeStream {
   std::shared_ptr<void>& cudnn() { return cudnn_; }
 
  private:
+  // A run's inputs, or its outputs, that are on the GPU wait in a list until other work is queued. One launch
+  // then copies them all. False if the list cannot take this one.
+  bool list_copy(void* target, const void* source, size_t bytes, bool is_upload);
+  void launch_copies();
+
   const Device& device_;
   CUcontext context_;
   std::shared_ptr<std::byte> counters_;
@@ -90,6 +97,9 @@ class CudaStream final : public NativeStream {
   Complaint* complaint_ = nullptr;
   Complaint* device_complaint_ = nullptr;
   std::shared_ptr<void> cudnn_;
+  Launch copy_launch_;
+  CopyList copies_ = {};
+  bool are_uploads_ = false;
   bool is_busy_ = false;
   Launch last_;  // Empty if other work has been queued since.
 };
