@@ -27,11 +27,13 @@ SUITES = [
     "embed",
     "transcribe",
     "speak",
+    "compose",
     "train",
     "ttt",
     "gpu",
     "gpu-language",
     "gpu-llama-cpp",
+    "gpu-compose",
     "gpu-train",
     "gpu-vulkan",
 ]
@@ -61,6 +63,8 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         return "doppio's Python module or requirements/programs.txt is not installed"
     if suite == "speak" and not all(map(importlib.util.find_spec, ("doppio", "piper"))):
         return "doppio's Python module or piper-tts is not installed"
+    if suite.endswith("compose") and not importlib.util.find_spec("doppio"):
+        return "doppio's Python module is not installed"
     if suite == "server" and not info["use"]["server"]:
         return "the build has no server"
 
@@ -71,6 +75,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
     cpu: Command = ["cpu.py", *ours, *models, "--threads", arguments.threads]
     most: Command = ["--threads", max(map(int, arguments.threads.split(",")))]
     llama: Command = [*ours, *most, "--llama-cpp", arguments.llama_cpp]
+    compose: Command = ["composition.py", *most, *models, "--rounds", arguments.rounds]
     suites: dict[str, list[Command]] = {
         "cpu": [[*export, "benchmark", "general"], cpu],
         "cpu-bf16": [[*export, "benchmark", "general"], [*cpu, *BFLOAT16_FLAGS]],
@@ -81,6 +86,8 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "embed": [["embedding.py", *ours, *most]],
         "transcribe": [["transcription.py", *ours, *most, *models, "--whisper-cpp", arguments.whisper_cpp]],
         "speak": [["speech.py", *most, "--rounds", arguments.rounds]],
+        "compose": [compose],
+        "gpu-compose": [[*compose, "float16", "--device", "cuda", "--precisions", "model,tf32,bf16"]],
         "train": [["train.py", *ours, *most]],
         "ttt": [["ttt.py", *ours, *most]],
         "gpu": [["gpu.py", *ours, *offline]],

@@ -2,6 +2,7 @@
 #ifndef DOPPIO_DOPPIO_HPP_
 #define DOPPIO_DOPPIO_HPP_
 
+#include <doppio/composition.hpp>
 #include <doppio/detect.hpp>
 #include <doppio/engine.hpp>
 #include <doppio/hub.hpp>

@@ -15,7 +15,7 @@ typedef enum doppio_format {
   DOPPIO_FORMAT_ENGINE = 2,
   DOPPIO_FORMAT_GGUF = 3,        /* The first file, if it is split. */
   DOPPIO_FORMAT_SAFETENSORS = 4, /* A folder. */
-  DOPPIO_FORMAT_ONNX_PARTS = 5   /* A folder with an encoder and a decoder, as Optimum exports Whisper. */
+  DOPPIO_FORMAT_ONNX_PARTS = 5   /* A folder with several graphs: Optimum's Whisper, or Stable Audio 3. */
 } doppio_format;
 
 /* Which of a repository's files are wanted. */
@@ -26,7 +26,8 @@ typedef enum doppio_need {
   DOPPIO_NEED_ADAPTER = 3,
   DOPPIO_NEED_SETTINGS = 4, /* The tokeniser and the preprocessing. */
   DOPPIO_NEED_GRAPH = 5,    /* Any model, but an ONNX file comes first, as for doppio_model_load(). */
-  DOPPIO_NEED_FORMAT = 6    /* As for any model, but no file is downloaded, so the path may not exist. */
+  DOPPIO_NEED_FORMAT = 6,   /* As for any model, but no file is downloaded, so the path may not exist. */
+  DOPPIO_NEED_PIPELINE = 7  /* The graphs and the tokeniser of doppio_composer_load(). */
 } doppio_need;
 
 typedef struct doppio_pull_options {

@@ -29,6 +29,7 @@ configure_file(configuration.cc.in configuration.cc @ONLY)
 add_library(doppio
   "${CMAKE_CURRENT_BINARY_DIR}/configuration.cc"
   checkpoint.cc
+  composition.cc
   conversation.cc
   custom_operators.cc
   detector.cc

@@ -16,7 +16,7 @@ namespace doppio::api {
 namespace {
 
 static_assert(static_cast<int>(hub::Format::kOnnxParts) == DOPPIO_FORMAT_ONNX_PARTS);
-static_assert(static_cast<int>(hub::Need::kFormat) == DOPPIO_NEED_FORMAT);
+static_assert(static_cast<int>(hub::Need::kPipeline) == DOPPIO_NEED_PIPELINE);
 
 const hub::DownloadModule& open_curl() {
   return *static_cast<const hub::DownloadModule*>(open_entry("curl"));
@@ -45,7 +45,7 @@ doppio_status give_local_model(decltype(&hub::pull) find, const char* model,
     thread_local doppio_local_model view;
     const doppio_local_model*& result = required(local, "result");
     const doppio_pull_options given = read_options(options);
-    if (static_cast<unsigned>(given.need) > DOPPIO_NEED_FORMAT)
+    if (static_cast<unsigned>(given.need) > DOPPIO_NEED_PIPELINE)
       reject("there is no need {}", static_cast<int>(given.need));
     found = find(&required(model, "name"), static_cast<hub::Need>(given.need), downloads_for(given));
     view = {found.path.c_str(), static_cast<doppio_format>(found.format)};

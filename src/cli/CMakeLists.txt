@@ -9,6 +9,7 @@ doppio_component(commands
     commands/chat.cc
     commands/classify.cc
     commands/compare.cc
+    commands/compose.cc
     commands/embed.cc
     commands/generate.cc
     commands/imatrix.cc

@@ -74,6 +74,7 @@ const std::vector<Command>& commands() {
       embed_command(),
       rerank_command(),
       classify_command(),
+      compose_command(),
       transcribe_command(),
       speak_command(),
       {.name = "tokenize",

@@ -36,6 +36,7 @@ const std::vector<Command>& commands();
 Command build_command();
 Command chat_command();
 Command classify_command();
+Command compose_command();
 Command embed_command();
 Command generate_command();
 Command rerank_command();

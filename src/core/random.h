@@ -9,7 +9,7 @@ namespace doppio {
 // SplitMix64.
 class Random {
  public:
-  enum Purpose : uint64_t { kHead = 1, kSplit, kOrder, kDropout, kAdapter, kLayer };
+  enum Purpose : uint64_t { kHead = 1, kSplit, kOrder, kDropout, kAdapter, kLayer, kNoise };
 
   Random(uint64_t seed, Purpose purpose, uint64_t number = 0) : state_(seed) {
     state_ = next() ^ purpose;

@@ -51,6 +51,7 @@ doppio_component(graph
     builder.cc
     dim.cc
     graph.cc
+    parts.cc
     passes/channels_last.cc
     passes/fuse_activations.cc
     passes/fuse_attention.cc

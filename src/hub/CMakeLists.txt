@@ -7,6 +7,7 @@ doppio_component(hub
     local.cc
     name.cc
     needed_files.cc
+    pipeline.cc
     pull.cc
     resolve.cc
     variables.cc

@@ -10,7 +10,7 @@ enum class Format {
   kEngine,
   kGguf,         // The first file, if it is split.
   kSafetensors,  // A folder, as transformers saves it.
-  kOnnxParts,    // A folder with an encoder and a decoder, as Optimum exports Whisper.
+  kOnnxParts,    // A folder with several graphs: Optimum's export of Whisper, or Stable Audio 3.
 };
 
 // What the caller can use, which decides between the forms that one folder holds. The numbers are
@@ -23,6 +23,7 @@ enum class Need {
   kSettings,  // The tokeniser and the preprocessing: no weights, unless they are inside the model's file.
   kGraph,     // As kAnyModel, but an ONNX file comes first.
   kFormat,    // As kAnyModel, but nothing is downloaded, so the path may not exist.
+  kPipeline,  // The parts that hub/pipeline.h lists.
 };
 
 }  // namespace doppio::hub

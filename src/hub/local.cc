@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "engine/container.h"
 #include "formats/gguf/layout.h"
+#include "hub/pipeline.h"
 #include "hub/variables.h"
 
 namespace doppio::hub {
@@ -78,6 +79,7 @@ std::string describe_missing() {
 }
 
 Resolved resolve_local(const std::string& path, std::string_view type, Need need) {
+  if (need == Need::kPipeline) return resolve_local_pipeline(path, type);
   std::error_code failure;
   if (!fs::is_directory(path, failure)) return {path, format_of_file(path)};
   if (need == Need::kAdapter) return {path, Format::kOther};

@@ -11,6 +11,7 @@
 #include "formats/onnx/external_locations.h"
 #include "hub/companions.h"
 #include "hub/local.h"
+#include "hub/pipeline.h"
 
 namespace doppio::hub {
 namespace {
@@ -151,6 +152,8 @@ class Needs {
 }  // namespace
 
 Choice choose_in_repository(const FileNames& files, std::string_view type, Need need) {
+  const bool names_no_file = need == Need::kAnyModel && !type.ends_with(".onnx");
+  if (need == Need::kPipeline || (names_no_file && has_pipeline(files))) return choose_pipeline(files, type);
   std::optional<Choice> choice;
   if (need == Need::kSettings) {
     choice = choose_settings(files, type);

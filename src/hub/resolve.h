@@ -14,7 +14,7 @@ struct Resolved {
   std::string path;
   Format format;
   // Of Format::kOnnxParts: the encoder's file, then the merged decoder's, or else those of the decoder
-  // without and with a cache.
+  // without and with a cache. Or, of a pipeline, as hub/pipeline.h says.
   std::vector<std::string> parts = {};
 
   bool is_checkpoint() const { return format == Format::kGguf || format == Format::kSafetensors; }

@@ -52,8 +52,8 @@ function(doppio_python_extension interpreter)
   list(POP_FRONT facts abi suffix headers site_packages)
 
   set(target doppio_python_${abi})
-  add_library(${target} MODULE arrays.cc language.cc media.cc module.cc state.cc tasks.cc tensor.cc training.cc
-    transcription.cc voice.cc)
+  add_library(${target} MODULE arrays.cc composition.cc language.cc media.cc module.cc state.cc tasks.cc
+    tensor.cc training.cc transcription.cc voice.cc)
   doppio_join_sources(${target})
   add_dependencies(doppio_python ${target})
   target_compile_definitions(${target} PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")

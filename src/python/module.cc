@@ -6,6 +6,7 @@
 #include <pybind11/stl.h>
 
 #include "arrays.h"
+#include "composition.h"
 #include "language.h"
 #include "options.h"
 #include "tasks.h"
@@ -290,6 +291,7 @@ PYBIND11_MODULE(_native, module) {
   bind_media(module);
   bind_tasks(module);
   bind_training(module);
+  bind_composition(module);
   bind_transcription(module);
   bind_voice(module);
   py::class_<Model>(module, "Model", py::module_local())

@@ -93,8 +93,8 @@ void Session::run(const Program& program, const RunOptions& options, Exchange fi
   if (environment_.preferred().device() != nullptr) process_.expect_own("its device");
   const Lease lease(*this);
   Context::Lists& lists = lease.lists();
-  lists.inputs.resize(graph_->inputs().size());
-  lists.outputs.resize(graph_->outputs().size());
+  lists.inputs.resize(program.graph().inputs().size());
+  lists.outputs.resize(program.graph().outputs().size());
   fill(lists.inputs, lists.outputs);
 
   expect_files_unchanged();

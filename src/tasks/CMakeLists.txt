@@ -13,6 +13,11 @@ doppio_component(tasks
     classifier.cc
     classifier_export.cc
     classifier_training.cc
+    compose/composer.cc
+    compose/derived_graph.cc
+    compose/noise.cc
+    compose/sampler.cc
+    compose/window_decoder.cc
     conversation.cc
     detections.cc
     detector.cc

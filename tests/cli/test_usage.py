@@ -14,6 +14,7 @@ COMMANDS = [
     "embed",
     "rerank",
     "classify",
+    "compose",
     "transcribe",
     "speak",
     "tokenize",
@@ -109,7 +110,7 @@ def test_manual_page_renders_cleanly_with_every_flag(doppio, build_dir, command)
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_docs_describe_every_flag(doppio, source_dir, command):
     names = ("cli.md", "language-models.md", "media.md", "server.md", "speech.md", "tasks.md", "training.md")
-    names += ("speak.md",)
+    names += ("compose.md", "speak.md")
     pages = [(source_dir / "docs" / name).read_text() for name in names]
     documented = re.findall(r"`(--[a-z-]+)", "".join(pages))
     assert set(flags_in_help(doppio, command)) <= set(documented)

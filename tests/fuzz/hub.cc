@@ -57,8 +57,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (names_in(parse_tree_record(serialize_tree_record(listing))) != files) std::abort();
 
   const std::string snapshot = snapshot_holding(input);
-  for (const Need need :
-       {Need::kAnyModel, Need::kOnnxFile, Need::kCheckpoint, Need::kAdapter, Need::kSettings}) {
+  for (const Need need : {Need::kAnyModel, Need::kOnnxFile, Need::kCheckpoint, Need::kAdapter,
+                          Need::kSettings, Need::kPipeline}) {
     attempt([&] {
       const Choice choice = choose_in_repository(files, name ? name->type : "", need);
       for (const std::string& needed : find_needed_files(files, choice, need, snapshot)) {

@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags/flags.h"
+#include "cli/flags/media_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/inputs/text.h"
 #include "cli/output/display.h"
@@ -30,16 +31,13 @@ struct SpeakFlags {
 
 SpeakFlags read_speak_flags(Operands operands) {
   if ((operands.size() == 2) != FLAGS_file.empty()) throw UsageError("speak needs either a TEXT or a --file");
-  if (FLAGS_output.empty()) throw UsageError("speak needs an --output, such as speech.wav, or - for a pipe");
-  if (FLAGS_output == "-") refuse_flags({"json"}, "sound on standard output");
-  if (has_extension(FLAGS_output, {".aac", ".flac", ".m4a", ".mp3", ".ogg", ".opus"}))
-    throw UsageError("speak writes only WAV, so --output should end in .wav");
+  const std::string output = sound_output_from_flags("speak");
   refuse_zero("speed", FLAGS_speed);
   refuse_zero("sample-rate", FLAGS_sample_rate);
   return {model_options_from_flags(),
           {FLAGS_speaker, FLAGS_speed, FLAGS_noise, FLAGS_sample_rate},
           FLAGS_file,
-          FLAGS_output,
+          output,
           FLAGS_json};
 }
 

@@ -63,8 +63,9 @@ DEFINE_double(min_p, 0, "X: drop tokens with under X of the likeliest one's prob
 DEFINE_double(min_score, 0.5, "X: print a detector's boxes that score at least X");
 DEFINE_uint32(nesting_limit, 0, "N: deepest nesting of subgraphs and functions; by default, 32");
 DEFINE_bool(no_engine, false, "do not look for an engine of the model");
-DEFINE_string(output, "",
-              "FILE: where to write the result: embeddings, a transcript, a trained model or an adapter");
+DEFINE_string(
+    output, "",
+    "FILE: where to write the result: embeddings, a transcript, sound, a trained model or an adapter");
 DEFINE_string(output_dir, "", "DIR: write each output to DIR/<name>.npy, or .pb if NumPy lacks its type");
 DEFINE_uint32(penalty_window, 64, "N: how many tokens count as recent");
 DEFINE_string(precision, "model", "TYPE (model fp32 fp16 bf16 tf32): model, fp32, fp16, bf16 or tf32");

@@ -99,4 +99,13 @@ void refuse_image_flags(std::string_view reason) {
   refuse_flags({"batch", "draw", "min-score"}, reason);
 }
 
+std::string sound_output_from_flags(std::string_view command) {
+  if (FLAGS_output.empty())
+    throw UsageError(fmt::format("{} needs an --output, such as sound.wav, or - for a pipe", command));
+  if (FLAGS_output == "-") refuse_flags({"json"}, "sound on standard output");
+  if (has_extension(FLAGS_output, {".aac", ".flac", ".m4a", ".mp3", ".ogg", ".opus"}))
+    throw UsageError(fmt::format("{} writes only WAV, so --output should end in .wav", command));
+  return FLAGS_output;
+}
+
 }  // namespace doppio::cli

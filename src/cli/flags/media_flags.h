@@ -11,4 +11,7 @@ PreprocessorOptions preprocessor_options_from_flags();
 void refuse_preprocessing_flags(std::string_view reason);
 void refuse_image_flags(std::string_view reason);
 
+// The --output of a command that makes sound, for a WavStream.
+std::string sound_output_from_flags(std::string_view command);
+
 }  // namespace doppio::cli

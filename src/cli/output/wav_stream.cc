@@ -43,10 +43,11 @@ void WavStream::write(const std::string& bytes) {
 
 void WavStream::append(const Tensor& sound, uint32_t sample_rate) {
   const bool is_first = header_.empty();
-  length_ += sound.size();
-  header_ = wav_header(1, sample_rate, file_ ? std::optional(length_) : std::nullopt);
+  const int64_t channels = sound.shape()[0];
+  length_ += sound.shape()[1];
+  header_ = wav_header(channels, sample_rate, file_ ? std::optional(length_) : std::nullopt);
   if (is_first) write(header_);
-  write(to_pcm16({sound.data<float>(), static_cast<size_t>(sound.size())}));
+  write(to_pcm16({sound.data<float>(), static_cast<size_t>(sound.size())}, channels));
 }
 
 void WavStream::finish() {

@@ -1,4 +1,4 @@
-// A WAV file of one channel that is written as its sound is made.
+// A WAV file that is written as its sound is made.
 #pragma once
 
 #include <cstdio>
@@ -14,7 +14,7 @@ class WavStream {
  public:
   explicit WavStream(std::string path);
 
-  // Every piece has the same rate.
+  // `sound` is [channels,samples]. Every piece has the same channels and rate.
   void append(const Tensor& sound, uint32_t sample_rate);
   void finish();
 

@@ -4,6 +4,7 @@ outputs = doppio.load("resnet50.onnx").run({"pixels": pixels})
 """
 
 from . import _native
+from .composition import Composer, load_composer
 from .detection import Detection, Detector, load_detector
 from .errors import (
     CancelledError,
@@ -45,6 +46,7 @@ __version__ = _native.version
 __all__ = [
     "CancelledError",
     "Classifier",
+    "Composer",
     "Detection",
     "Detector",
     "Device",
@@ -94,6 +96,7 @@ __all__ = [
     "load",
     "load_audio",
     "load_classifier",
+    "load_composer",
     "load_detector",
     "load_embedder",
     "load_image",

@@ -210,6 +210,17 @@ class Prompt:
     def logits(self, first: int, /) -> Tensor: ...
     def start(self, settings: dict[str, Any], /) -> Generation: ...
 
+class Composer:
+    def __init__(self, path: bytes, settings: dict[str, Any], /) -> None: ...
+    def compose(
+        self,
+        prompt: bytes,
+        settings: dict[str, Any],
+        progress: Callable[[float], object],
+        cancelled: Callable[[], object] | None,
+        /,
+    ) -> Tensor: ...
+
 _Segment = tuple[float, float, str, list[int]]
 
 class Transcriber:
