@@ -49,6 +49,26 @@ def test_requests_at_once_on_vulkan_get_what_the_command_generates(start, served
         assert reply.choices[0].text == generate(prompt, "--raw", "--max-tokens", 12)["text"]
 
 
+def test_a_model_that_was_trained_from_nothing_serves_requests_at_once(start, doppio, source_dir, tmp_path):
+    (tmp_path / "text.txt").write_text("Once upon a time there was a sea. " * 20)
+    config = source_dir / "examples/ternary_ttt.json"
+    doppio("train", config, "text.txt", "--ternary", "--context=32", "--epochs=10", "--output=new.gguf")
+    prompts = ["Once", "Once upon a time there was a sea. Once upon", "b" * 70]
+    with start(tmp_path / "new.gguf") as running, running.openai() as client, ThreadPoolExecutor() as pool:
+
+        def ask(prompt):
+            messages = [{"role": "user", "content": prompt}]
+            return client.chat.completions.create(
+                model="new", messages=messages, max_tokens=20, temperature=0
+            )
+
+        replies = [reply.choices[0].message.content for reply in pool.map(ask, prompts)]
+    greedy = ["--max-tokens=20", "--temperature=0"]
+    assert replies == [
+        doppio.json("generate", "new.gguf", "--prompt", one, *greedy)["text"] for one in prompts
+    ]
+
+
 def test_a_chat_is_what_the_command_generates(client, generate):
     expected = generate("Café?", "--system", "Be\nbrief", "--max-tokens", 20)
     parts = [{"type": "text", "text": "Be"}, {"type": "text", "text": "brief"}]

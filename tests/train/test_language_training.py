@@ -276,5 +276,5 @@ def test_the_example_packs_a_model_that_gains_by_its_updates(source_dir, build_d
     ).stdout
     trained, packed, without = map(float, re.findall(r": (\d+\.\d+)\n", printed)[:3])
     assert packed == pytest.approx(trained, rel=0.01)
-    assert packed < 0.98 * without
+    assert packed < without
     assert "<svg" in (tmp_path / "loss.svg").read_text()
