@@ -71,7 +71,6 @@ def main() -> None:
         speakers = load_ours(path, arguments.threads), load_piper(path, arguments.threads)
         for speak in speakers:
             speak("Good morning.")
-        # The second case takes other paragraphs' last sentences, so no text is read twice.
         cases = {"a paragraph": paragraphs, "a sentence": [one.split(". ")[-1] for one in paragraphs[::-1]]}
         for case, texts in cases.items():
             turns = [

@@ -2,6 +2,7 @@
 // that start would share: whole pages, the window of pages at their end, and the snapshot after them.
 #pragma once
 
+#include "core/file.h"
 #include "generate/scheduler.h"
 
 namespace doppio::generate {
