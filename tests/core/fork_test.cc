@@ -81,8 +81,7 @@ TEST(Fork, GivesUpOnAHolderThatWaitsForItAndTheChildGetsAnError) {
   });
   is_held.get_future().wait();
   EXPECT_TRUE(holds_in_child([&] {
-    return testing::message_of(Fault::kUnsupported, [&] { mutex.lock(); }).find("fork()") !=
-           std::string::npos;
+    return message_of(Fault::kUnsupported, [&] { mutex.lock(); }).find("fork()") != std::string::npos;
   }));
   has_forked.set_value();
 }

@@ -15,7 +15,6 @@ namespace {
 
 using models::Checkpoint;
 using testing::expect_close;
-using testing::message_of;
 using Tokens = std::vector<int32_t>;
 
 constexpr int64_t kWidth = 32;
