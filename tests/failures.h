@@ -3,13 +3,14 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
+
 #include "core/error.h"
-#include "core/function_ref.h"
 
 namespace doppio {
 
 // The message of the error that `action` must fail with.
-inline std::string message_of(Fault fault, FunctionRef<void()> action) {
+inline std::string message_of(Fault fault, const std::function<void()>& action) {
   try {
     action();
   } catch (const Error& error) {
