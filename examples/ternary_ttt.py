@@ -1,4 +1,7 @@
-"""Trains a ternary model that learns as it reads, on Python's manual: python ternary_ttt.py ttt.gguf loss.svg [EPOCHS]"""
+"""Trains a ternary model that learns as it reads, on Python's manual.
+
+python ternary_ttt.py ttt.gguf loss.svg [EPOCHS]
+"""
 
 import math
 import random

@@ -1,6 +1,7 @@
 """Five minutes of speech: talk.txt, read by one of Piper's voices."""
 
 import json
+import os
 import re
 import subprocess
 import wave
@@ -21,7 +22,8 @@ SECONDS = 300
 def phonemes_of(sentence: str, accent: str) -> str:
     """eSpeak leaves out the punctuation, which Piper wants."""
     command = ["espeak-ng", "-q", "--ipa", "-v", accent, sentence]
-    clauses = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    silent = os.environ | {"PULSE_SERVER": "{none}"}  # Or it would look for a sound server.
+    clauses = subprocess.run(command, env=silent, capture_output=True, text=True, check=True).stdout.strip()
     return ", ".join(clause.strip() for clause in clauses.splitlines()) + "."
 
 

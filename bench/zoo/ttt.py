@@ -1,6 +1,6 @@
-"""The models of docs/language-training.md in plain PyTorch, a token at a time, from the published equations.
+"""The models of docs/ttt.md in plain PyTorch, a token at a time, from the published equations.
 
-Its weights have the names of a hub folder. `state` is a dictionary that starts empty, in which each layer keeps its own.
+Its weights have a hub folder's names. `state` starts empty, and each layer keeps its own there.
 """
 
 import json

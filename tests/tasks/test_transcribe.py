@@ -389,7 +389,9 @@ def speak(tmp_path_factory):
     def run(name):
         path = folder / f"{name}.wav"
         subprocess.run(
-            ["espeak-ng", "-v", name.replace("long", "en"), "-s", "150", "-w", path, SPEECH[name]], check=True
+            ["espeak-ng", "-v", name.replace("long", "en"), "-s", "150", "-w", path, SPEECH[name]],
+            env=os.environ | {"PULSE_SERVER": "{none}"},
+            check=True,
         )
         with wave.open(str(path)) as file:
             assert file.getframerate() != 16000
