@@ -57,6 +57,7 @@ doppio_component(graph
     passes/fuse_attention.cc
     passes/fuse_blocks.cc
     passes/fuse_epilogues.cc
+    passes/fuse_gates.cc
     passes/fuse_norms.cc
     passes/fuse_operators.cc
     passes/fuse_prologues.cc

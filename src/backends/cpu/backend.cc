@@ -5,6 +5,7 @@
 #include "backends/cpu/tuned/language.h"
 #include "backends/cpu/tuned/tuned.h"
 #include "backends/cpu/widen.h"
+#include "graph/passes/fuse_gates.h"
 #include "graph/passes/passes.h"
 
 namespace doppio::cpu {
@@ -23,6 +24,7 @@ class CpuBackend final : public Backend {
     if (processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
     if (precision_ != Precision::kBf16) fuse_prologues(graph, folding);
     fuse_scales_and_shifts(graph, folding);
+    fuse_gates(graph, folding);
   }
 
   Kernel bind(const Binding& binding) const override {

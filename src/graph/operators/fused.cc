@@ -7,6 +7,8 @@
 //   Conv, with its attributes, on channels-last data; then the residual and the activation as above.
 // doppio.PointwiseConv(x [N,H,W,C], weight [M,all the C,1,1], bias?, residual?, scale?, shift?, more of x...)
 //   doppio.Conv of concat(x...) scale + shift, and with "rectifies" of that sum's Relu.
+// doppio.GatedHalves(x [...,2N]) = x[..., :N] activation(x[..., N:])
+//   With "gate_first", the halves change places.
 // doppio.MaxPool(x), doppio.AveragePool(x)
 //   The ONNX operators on channels-last data.
 // doppio.Unfold(x [N,spatial...,C]) -> [N,windows...,taps x C]
@@ -27,6 +29,7 @@
 
 #include "graph/activation.h"
 #include "graph/operators/families.h"
+#include "graph/operators/rules.h"
 #include "graph/operators/term.h"
 #include "graph/permutation.h"
 #include "graph/window.h"
@@ -134,6 +137,23 @@ Values expand_pointwise_conv(Builder& builder, const Node& node) {
   return {builder.op("doppio.Conv",
                      {x, node.input(fused::kWeight), node.input(fused::kBias), node.input(fused::kResidual)},
                      node.attributes)};
+}
+
+void infer_gated_halves(Inference& node) {
+  Dims shape = shape_at_least(node, 0, 1);
+  const Dim half = shape.back() / 2;
+  unify(shape.back(), half * 2, "the last axis and its two halves");
+  shape.back() = half;
+  node.set_shape(std::move(shape));
+}
+
+Values expand_gated_halves(Builder& builder, const Node& node) {
+  const Term x(builder, node.input(0));
+  const int64_t width = x.size(-1) / 2;
+  Term values = x.slice(-1, 0, width);
+  Term gates = x.slice(-1, width, 2 * width);
+  if (node.attributes.flag("gate_first")) std::swap(values, gates);
+  return {values * Activation::read(node.attributes).apply(builder, gates)};
 }
 
 void infer_fused_pool(Inference& node) {
@@ -267,6 +287,7 @@ constexpr Schema kFusedSchemas[] = {
      .expand = expand_fused_attention},
     {.name = "doppio.AveragePool", .shapes = infer_fused_pool, .expand = expand_pool},
     {.name = "doppio.Conv", .inputs = {2, 4}, .shapes = infer_fused_conv, .expand = expand_conv},
+    {.name = "doppio.GatedHalves", .shapes = infer_gated_halves, .expand = expand_gated_halves},
     {.name = "doppio.Linear", .inputs = {2, 4}, .shapes = infer_linear, .expand = expand_linear},
     {.name = "doppio.MaxPool", .shapes = infer_fused_pool, .expand = expand_pool},
     {.name = "doppio.PointwiseConv",

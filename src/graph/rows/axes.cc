@@ -274,7 +274,7 @@ std::map<std::string_view, Mapping> list_mappings() {
        "MaxPool", "STFT", "SpaceToDepth", "doppio.AveragePool", "doppio.MaxPool", "doppio.PaddingMask"});
   add({all_leading_axes}, {"GridSample"});
   add({first_input}, {"Clip", "Expand", "Tile"});
-  add({before_last<1>}, {"com.microsoft.MatMulNBits", "doppio.PadMask"});
+  add({before_last<1>}, {"com.microsoft.MatMulNBits", "doppio.GatedHalves", "doppio.PadMask"});
   add({before_last<2>}, {"Det", "Trilu"});
   add({beside_axis<-1>, false, kSameAxis}, {"Hardmax", "LogSoftmax", "Softmax", "TopK"});
   add({beside_axis<0>, false, kSameAxis}, {"Split"});

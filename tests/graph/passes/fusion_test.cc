@@ -148,6 +148,38 @@ TEST(Fusion, EachImagesGateJoinsThePointwiseConvolutionAfterIt) {
   }
 }
 
+// Of rows of 38. Each is a Slice's start, end and step.
+KernelCounts check_sliced_gate(const Integers& values, const Integers& gates) {
+  return check_against_reference([=](TestGraph& graph) -> Values {
+    Value* x = graph.input({2, 5, 38});
+    const auto cut = [&](const Integers& range) {
+      return graph.op("Slice", {x, graph.integers({range[0]}), graph.integers({range[1]}),
+                                graph.integers({-1}), graph.integers({range[2]})});
+    };
+    return {graph.op("Mul", {cut(values), graph.op("Swish", {cut(gates)})})};
+  });
+}
+
+TEST(Fusion, OneHalfTimesAnActivationOfTheOtherIsOneKernel) {
+  const KernelCounts fused = {{"gated_halves", 1}};
+  EXPECT_EQ(check_sliced_gate({0, 19, 1}, {19, INT64_MAX, 1}), fused);
+  EXPECT_EQ(check_sliced_gate({-19, 38, 1}, {0, -19, 1}), fused);
+  for (const size_t gate : {0, 1}) {
+    const auto recipe = [=](TestGraph& graph) -> Values {
+      const Values halves =
+          graph.op("Split", {graph.input({7, 38}), graph.integers({19, 19})}, {{"axis", 1}}, 2);
+      return {graph.op("Mul", {graph.op("Gelu", {halves[gate]}), halves[1 - gate]})};
+    };
+    EXPECT_EQ(check_against_reference(recipe), fused);
+  }
+}
+
+TEST(Fusion, AGateOfOtherPartsThanHalvesIsLeftAlone) {
+  for (const Integers& gates :
+       {Integers{18, 37, 1}, Integers{0, 38, 2}, Integers{19, 0, -1}, Integers{0, -19, 1}})
+    EXPECT_FALSE(check_sliced_gate({0, 19, 1}, gates).contains("gated_halves"));
+}
+
 TEST(Simplify, OnlyAPadOrASliceThatChangesNothingIsRemoved) {
   for (const int64_t change : {0, 1}) {
     const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {

@@ -35,6 +35,24 @@ Kernel bind_activation(const Binding& binding) {
                   });
 }
 
+Kernel bind_gated_halves(const Binding& binding) {
+  const int64_t width = binding.output().shape.back();
+  const int64_t gate_offset = binding.attributes().flag("gate_first") ? 0 : width;
+  const auto run = [=, size = binding.output().size(),
+                    function = to_kernel(Activation::read(binding.attributes()))](const Frame& frame) {
+    frame.threads.for_ranges(size / width, 3 * width, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const float* halves = frame.input<float>(0) + 2 * row * width;
+        float* output = frame.output<float>() + row * width;
+        table().activate(function, halves + gate_offset, output, width);
+        table().binary(kernels::Binary::kMul, {output, false}, {halves + width - gate_offset, false}, output,
+                       width);
+      }
+    });
+  };
+  return {"gated_halves", run};
+}
+
 Kernel bind_unary(const Binding& binding) {
   const auto function = function_of<kernels::Unary>(binding, {"Sqrt", "Exp", "Log", "Sin", "Cos", "Erf"});
   return map_rows(binding, "unary", 4, [function](const float* input, float* output, int64_t count) {

@@ -60,6 +60,7 @@ constexpr Entry kEntries[] = {
     {"doppio.BatchNormGradient", bind_batch_norm_gradient},
     {"doppio.Conv", bind_conv},
     {"doppio.ConvWeightGradient", bind_conv_weight_gradient},
+    {"doppio.GatedHalves", bind_gated_halves},
     {"doppio.Linear", bind_linear},
     {"doppio.LinearRecurrence", bind_linear_recurrence},
     {"doppio.MaxPool", bind_pool},

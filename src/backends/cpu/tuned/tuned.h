@@ -23,6 +23,7 @@ Kernel bind_activation(const Binding& binding);
 Kernel bind_attention(const Binding& binding);
 Kernel bind_binary(const Binding& binding);
 Kernel bind_conv(const Binding& binding);
+Kernel bind_gated_halves(const Binding& binding);
 Kernel bind_linear(const Binding& binding);
 Kernel bind_matmul(const Binding& binding);
 Kernel bind_norm(const Binding& binding);
