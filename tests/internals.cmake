@@ -6,7 +6,7 @@ target_link_libraries(doppio_test_graph PUBLIC doppio_private GTest::gtest)
 
 doppio_test(core core/core_test.cc core/fork_test.cc)
 target_compile_definitions(core_test PRIVATE DOPPIO_IS_SHARED=$<BOOL:${BUILD_SHARED_LIBS}>)
-doppio_test(graph graph/dim_test.cc graph/passes/fusion_test.cc)
+doppio_test(graph graph/dim_test.cc graph/parts_test.cc graph/passes/fusion_test.cc)
 doppio_test(runtime runtime/runtime_test.cc)
 doppio_test(allocation runtime/allocation_test.cc)
 doppio_test(polynomials kernels/cpu/polynomials_test.cc)

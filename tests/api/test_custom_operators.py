@@ -47,6 +47,11 @@ def test_an_operator_sees_its_inputs_and_attributes(run):
     assert result.stdout == "float32 undefined float32 1 7 2.5 crema 0\n"
 
 
+def test_a_program_may_define_a_plugin_that_doppio_has_too(run):
+    result = run('y = samel.diff_attn_swa<i=7, fs=[1.5, 2.5], s="crema">(x, "", x)', "samel.diff_attn_swa")
+    assert result.stdout == "float32 undefined float32 1 7 2.5 crema 0\n"
+
+
 def test_calls_are_neither_merged_nor_folded(run, tmp_path):
     assert run("a = example.org.Count() b = example.org.Count() y = Add(a, b)").stderr == ""
     assert np.load(tmp_path / "y.npy") == 3

@@ -55,7 +55,9 @@ def read_wav(path):
 def compose(doppio, tmp_path):
     def run(model, *flags, prompt=PROMPT, seconds=1, seed=5, device=DEVICE, **options):
         flags = "--seconds", seconds, "--seed", seed, "--device", device, *flags
-        assert doppio("compose", model, prompt, "--output", "a.wav", *flags, **options).stdout == ""
+        result = doppio("compose", model, prompt, "--output", "a.wav", *flags, **options)
+        # A GPU's back end would have a note for any node that it left to the CPU.
+        assert result.stdout + result.stderr == ""
         return read_wav(tmp_path / "a.wav")
 
     return run

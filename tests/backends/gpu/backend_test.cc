@@ -72,6 +72,25 @@ TEST_F(Gpu, TensorsOnTheGpuGoInAndOutWhereverTheirStepsRun) {
                   text("are not in the memory of {}:0", options_.device));
 }
 
+// CUDA copies them in lists of 128, but for those whose size is no multiple of 16 bytes.
+TEST_F(Gpu, ManyTensorsOnTheDeviceEachReachTheirPlace) {
+  const Device& gpu = module().open_device(options_.device);
+  const Network network = [](Builder& builder, Values values) {
+    for (Value*& value : values) value = builder.op("Neg", {value});
+    return values;
+  };
+  Inputs inputs;
+  Tensors resident;
+  for (int index = 0; index < 150; ++index) {
+    const int64_t size = index == 140 ? 7 : std::array{4, 4096, 9000}[index % 3];
+    resident.push_back(copy_to(&gpu, inputs.emplace_back(random(kFloat, {size})).tensor));
+  }
+  const Tensors outputs = load(network, inputs, options_)->run(resident, {.outputs_on_device = true});
+  const Tensors expected = reference(network, inputs);
+  for (size_t index = 0; index < inputs.size(); ++index)
+    expect_close(on_host(outputs[index]), expected[index], 0);
+}
+
 TEST_F(Gpu, LargeTensorsPassThroughPinnedMemoryInPieces) {
   options_.threads = 3;
   const Network network = single("Neg");
