@@ -70,7 +70,7 @@ def split_mix(state: int) -> int:
 def scramble(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:
     bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
     bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
-    return bits ^ bits >> 16
+    return (bits ^ bits >> 16).astype(np.uint32)
 
 
 def noise(seed: int, draw: int, shape: tuple[int, ...]) -> NDArray[np.float32]:
@@ -78,13 +78,13 @@ def noise(seed: int, draw: int, shape: tuple[int, ...]) -> NDArray[np.float32]:
     mixed = scramble(np.arange(math.prod(shape), dtype=np.uint32) ^ np.uint32(key % 2**32))
     first = scramble(mixed + np.uint32(key >> 32))
     radius, turn = (((bits >> 9) + 0.5) * 2.0**-23 for bits in (first, scramble(first + mixed)))
-    return (np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * turn)).astype(np.float32).reshape(shape)
+    return np.array(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * turn), np.float32).reshape(shape)
 
 
 def schedule(steps: int, latents: int) -> NDArray[np.float32]:
     shift = np.interp(latents, [256, 4096], [0.5, 1.15])
     with np.errstate(divide="ignore"):
-        return (1 / (1 + np.exp(-shift) * (1 / np.linspace(1, 0, steps + 1) - 1))).astype(np.float32)
+        return np.array(1 / (1 + np.exp(-shift) * (1 / np.linspace(1, 0, steps + 1) - 1)), np.float32)
 
 
 def windows(latents: int) -> list[range]:
