@@ -8,6 +8,7 @@ against transformers' Llama in bfloat16, in turns. The files take 11 GB, and are
 import argparse
 import json
 import math
+import random
 import statistics
 import sys
 import tempfile
@@ -21,6 +22,7 @@ import torch
 import transformers
 
 from harness import Comparison, output_of, print_heading, print_row
+from server import PROMPT_IDS, complete, running
 from zoo import random_gguf
 
 SHAPE = random_gguf.SHAPES["llama-8b"]
@@ -28,6 +30,11 @@ DECODE_CASES = [("q4_0", 1), ("q4_k_m", 1), ("tq2_0", 1), ("q4_0", 8), ("q4_0", 
 DECODE_PROMPT = 128
 DECODE_STEPS = 128
 PREFILL_PROMPTS = [512, 2048]
+SAMPLINGS = {
+    "Greedy": {},
+    "Temperature 1": {"temperature": 1.0},
+    "And top-p 0.9": {"temperature": 1.0, "top_p": 0.9},
+}
 LONG_CONTEXT = 8192
 LONG_BATCH = 32
 GIGA = 1e9
@@ -67,12 +74,16 @@ class Doppio:
         self.executable = executable
         self.models = models
 
-    def bench(self, mix: str, *flags: object, shape: random_gguf.Shape = SHAPE) -> Any:
+    def path_of(self, mix: str, shape: random_gguf.Shape = SHAPE) -> Path:
         suffix = "" if shape == SHAPE else "-cut"
         path = self.models / f"llama-8b{suffix}-{mix}.gguf"
         if not path.exists():
             self.models.mkdir(parents=True, exist_ok=True)
             random_gguf.write(path, shape, mix)
+        return path
+
+    def bench(self, mix: str, *flags: object, shape: random_gguf.Shape = SHAPE) -> Any:
+        path = self.path_of(mix, shape)
         return json.loads(output_of(self.executable, "bench", path, "--device", "cuda", "--json", *flags))
 
 
@@ -101,6 +112,28 @@ def compare_decoding(doppio: Doppio, bandwidth: float) -> None:
             f"{streamed / GIGA:.0f}",
             f"{streamed / bandwidth:.0%}",
         )
+
+
+def compare_serving(doppio: Doppio) -> None:
+    """One client's whole requests, against decode alone. Random weights leave top-p most tokens."""
+    print_heading("Through the server:", "Sampling", "Tokens/s", "Share of doppio bench")
+    flags = ["--prompt-tokens", DECODE_PROMPT, "--gen-tokens", DECODE_STEPS]
+    direct = doppio.bench("q4_k_m", *flags)["decode_tps"]
+    command: list[object] = [
+        doppio.executable,
+        "serve",
+        doppio.path_of("q4_k_m"),
+        "--device=cuda",
+        "--draft=none",
+    ]
+    with running(command) as (port, _):
+        for name, sampling in SAMPLINGS.items():
+
+            def ask(sampling: dict[str, float] = sampling) -> None:
+                complete(port, random.choices(PROMPT_IDS, k=DECODE_PROMPT), DECODE_STEPS, **sampling)
+
+            rate = DECODE_STEPS / median_seconds(ask, 5)
+            print_row(name, f"{rate:.0f}", f"{rate / direct:.0%}")
 
 
 def make_peer() -> Any:
@@ -179,6 +212,7 @@ def main() -> None:
     print(f"PyTorch {torch.__version__}, transformers {transformers.__version__}")
     doppio = Doppio(arguments.doppio, arguments.models)
     compare_decoding(doppio, bandwidth)
+    compare_serving(doppio)
     compare_attention(doppio, bandwidth)
     compare_prefill(doppio, arguments.rounds)
 

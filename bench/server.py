@@ -64,10 +64,10 @@ def running(command: list[object]) -> Iterator[tuple[int, int]]:
             process.terminate()
 
 
-def complete(port: int, prompt: list[int], tokens: int) -> float:
+def complete(port: int, prompt: list[int], tokens: int, **sampling: float) -> float:
     """The seconds to the first event."""
     body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
-    body["stream_options"] = {"include_usage": True}
+    body |= {"stream_options": {"include_usage": True}, **sampling}
     start = time.perf_counter()
     with contextlib.closing(http.client.HTTPConnection(HOST, port)) as connection:
         connection.request("POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"})

@@ -9,11 +9,16 @@ namespace doppio::cuda {
 
 using Mass = unsigned long long;
 
+constexpr uint32_t kSign = 0x80000000;
+
 // Integers in the order of the floats that they stand for. Adding zero makes the two zeros one.
 __device__ inline uint32_t rank_of(float logit) {
-  constexpr uint32_t kSign = 0x80000000;
   const uint32_t bits = __float_as_uint(__fadd_rn(logit, 0));
   return bits >= kSign ? ~bits : bits | kSign;
+}
+
+__device__ inline float logit_of(uint32_t rank) {
+  return __uint_as_float(rank >= kSign ? rank & ~kSign : ~rank);
 }
 
 // The highest rank for which `is_enough` holds. It holds for all lower ones.
@@ -88,8 +93,16 @@ class Sampler {
 #pragma unroll
       for (int index = 0; index < kBatch; ++index) visit(first + index * stride, batch[index]);
     }
-#pragma unroll 4
-    for (; first < end; first += stride) visit(first, values[first]);
+    if (first >= end) return;
+    float rest[kBatch];
+#pragma unroll
+    for (int index = 0; index < kBatch; ++index)
+      rest[index] = first + index * stride < end ? values[first + index * stride] : 0;
+#pragma unroll
+    for (int index = 0; index < kBatch; ++index) {
+      if (first + index * stride >= end) break;
+      visit(first + index * stride, rest[index]);
+    }
   }
 
   __device__ void copy_allowed(const SampleArguments& arguments) {
@@ -139,33 +152,26 @@ class Sampler {
     return __float2ull_rn(probability(logit) * (Mass{1} << kMassBits));
   }
 
+  // A thread's candidates are every so-manieth of the list, up to its own end. So it needs no atomics.
+  template <typename Visit>
+  __device__ void keep_from(const float* logits, int end, Visit is_kept) {
+    candidates_end_ = threadIdx.x;
+    for_each(logits, threadIdx.x, end, kSampleThreads, [&](int, float logit) {
+      if (!is_kept(logit)) return;
+      candidates_[candidates_end_] = logit;
+      candidates_end_ += kSampleThreads;
+    });
+  }
+
   // Of the candidates of this rank or above: their mass, or their number.
   __device__ Mass measure(uint32_t lowest, bool counts) const {
     Mass sum = 0;
 #pragma unroll 4
-    for (int index = threadIdx.x; index < candidate_count_; index += kSampleThreads) {
+    for (int index = threadIdx.x; index < candidates_end_; index += kSampleThreads) {
       const float logit = candidates_[index];
       if (rank_of(logit) >= lowest) sum += counts ? 1 : mass(logit);
     }
     return add_lanes(gather_warps(sum));
-  }
-
-  // Keeps the logits of at least this rank and probability, in any order. Returns the mass of all the others.
-  __device__ Mass collect(uint32_t lowest, float least) {
-    __shared__ int count;
-    if (threadIdx.x == 0) count = 0;
-    __syncthreads();
-    Mass rest = 0;
-    for_each(logits_, threadIdx.x, size_, kSampleThreads, [&](int, float logit) {
-      if (logit > -INFINITY && rank_of(logit) >= lowest && probability(logit) >= least) {
-        candidates_[atomicAdd(&count, 1)] = logit;
-      } else {
-        rest += mass(logit);
-      }
-    });
-    rest = add_lanes(gather_warps(rest));
-    candidate_count_ = count;
-    return rest;
   }
 
   // The rank below which top-k and top-p keep nothing.
@@ -182,13 +188,51 @@ class Sampler {
           [&](uint32_t rank) { return __syncthreads_count(rank_of(own_best) >= rank) >= top_k; });
     }
     // Tokens that are each under (1 - top_p) / size cannot together reach into top_p.
-    const Mass rest = collect(lowest, has_top_k ? 0 : fminf(1, (1 - settings_.top_p) / (2 * size_)));
+    const float least_probability = has_top_k ? 0 : fminf(1, (1 - settings_.top_p) / (2 * size_));
+    Mass own_mass = 0;
+    float own_least = best_;
+    keep_from(logits_, size_, [&](float logit) {
+      if (!has_top_k) own_mass += mass(logit);
+      const bool is_kept =
+          logit > -INFINITY && rank_of(logit) >= lowest && probability(logit) >= least_probability;
+      if (is_kept) own_least = fminf(own_least, logit);
+      return is_kept;
+    });
     if (has_top_k) lowest = highest_rank([&](uint32_t rank) { return measure(rank, true) >= top_k; });
     if (!has_top_p) return lowest;
 
-    const Mass total = measure(lowest, false) + (has_top_k ? 0 : rest);
+    const Mass total = has_top_k ? measure(lowest, false) : add_lanes(gather_warps(own_mass));
     const Mass enough = max(Mass{1}, __double2ull_ru(double{settings_.top_p} * total));
-    return max(lowest, highest_rank([&](uint32_t rank) { return measure(rank, false) >= enough; }));
+    return narrow_down(max(lowest, rank_of(-across_block<true>(-own_least))), enough);
+  }
+
+  // The highest rank from `low` on at which the candidates have so much mass. A flat distribution leaves
+  // the whole vocabulary as candidates, so each thread drops those of its own that the search has passed. The
+  // first rounds halve the logits' range, which drops more than halving their ranks' does.
+  __device__ uint32_t narrow_down(uint32_t low, Mass enough) {
+    constexpr int kRoundsByValue = 12;
+    uint32_t high = rank_of(best_);
+    Mass above = 0;
+#pragma unroll 1
+    for (int round = 0; low < high; ++round) {
+      const uint32_t halfway =
+          round < kRoundsByValue ? rank_of(logit_of(low) / 2 + logit_of(high) / 2) : high - (high - low) / 2;
+      const uint32_t middle = min(max(halfway, low + 1), high);
+      Mass own = 0;
+      keep_from(candidates_, candidates_end_, [&](float logit) {
+        const uint32_t rank = rank_of(logit);
+        if (rank >= middle && rank <= high) own += mass(logit);
+        return rank >= low && rank <= high;
+      });
+      const Mass sum = above + add_lanes(gather_warps(own));
+      if (sum >= enough) {
+        low = middle;
+      } else {
+        high = middle - 1;
+        above = sum;
+      }
+    }
+    return low;
   }
 
   // Each warp weighs a stretch of tokens; the search goes on in the stretch that the draw falls in.
@@ -226,7 +270,7 @@ class Sampler {
   const float* logits_;
   float* const edited_;
   float* const candidates_;
-  int candidate_count_ = 0;
+  int candidates_end_ = 0;
   float best_ = 0;
 };
 

@@ -107,7 +107,7 @@ def test_the_cache_does_not_grow_with_the_context(tmp_path):
         for context in (100, 100_000)
     )
     # The budget counts a byte for each page's name.
-    assert long - short <= 100_000 // 16
+    assert long - short <= 100_000 // 32
 
 
 def test_a_folder_converts_to_gguf(doppio, tmp_path):

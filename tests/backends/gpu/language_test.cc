@@ -341,6 +341,14 @@ TEST_F(Gpu, SamplingChoosesTheTokenThatTheCpuDoes) {
   }
 }
 
+TEST_F(Gpu, TopPCutsAFlatDistribution) {
+  for (const auto& [low, high] : {std::pair(-1.0, 1.0), std::pair(-1e-30, 1e-30), std::pair(7.0, 7.00001)}) {
+    for (const float top_p : {0.3F, 0.9F})
+      expect_agreement("doppio.Sample", sampling_inputs(random(kFloat, {50257}, low, high),
+                                                        {.temperature = 1, .top_p = top_p}));
+  }
+}
+
 TEST_F(Gpu, SamplingKeepsTiesAndPenalisesEachRepeat) {
   const Tensor logits = floats({1, 3, -0.0F, 3, 0, -INFINITY, 2.5, -1}, {8});
   for (const Sample& settings :
