@@ -7,6 +7,7 @@ doppio_component(commands
     commands/bench_language.cc
     commands/build.cc
     commands/chat.cc
+    commands/chat_state.cc
     commands/classify.cc
     commands/compare.cc
     commands/compose.cc
@@ -38,7 +39,6 @@ doppio_component(commands
     flags/model_flags.cc
     flags/reply_flags.cc
     flags/task_flags.cc
-    inputs/chat_state.cc
     inputs/corpus.cc
     inputs/inputs.cc
     inputs/labels.cc

@@ -3,9 +3,9 @@
 #include <gflags/gflags.h>
 
 #include "cli/commands.h"
+#include "cli/commands/chat_state.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/reply_flags.h"
-#include "cli/inputs/chat_state.h"
 #include "cli/inputs/messages.h"
 #include "cli/interruption.h"
 #include "cli/output/display.h"

@@ -1,4 +1,4 @@
-#include "cli/inputs/chat_state.h"
+#include "cli/commands/chat_state.h"
 
 #include <algorithm>
 #include <cstring>
