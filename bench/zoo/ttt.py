@@ -4,6 +4,7 @@ Its weights have a hub folder's names. `state` starts empty, and each layer keep
 """
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -162,7 +163,11 @@ class Attention(nn.Module):
         return result
 
 
-MIXERS = {"ttt_linear": TttLinear, "bit_ttt": BitTtt, "full_attention": Attention}
+MIXERS: dict[str, Callable[[Config], nn.Module]] = {
+    "ttt_linear": TttLinear,
+    "bit_ttt": BitTtt,
+    "full_attention": Attention,
+}
 
 
 class Layer(nn.Module):

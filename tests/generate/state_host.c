@@ -1,4 +1,5 @@
-/* state_host MODEL FILE TEXT: adds TEXT to the conversation in FILE, and prints what the reply shared and began with. */
+/* state_host MODEL FILE TEXT: adds TEXT to the conversation in FILE, and prints what the reply shared and
+ * began with. */
 #include <doppio/state.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,7 +25,8 @@ int main(int count, char** arguments) {
   MUST(doppio_prompt_create(model, conversation, NULL, &prompt));
   MUST(doppio_prompt_generate(prompt, NULL, &generation));
   MUST(doppio_generation_next(generation, NULL, &piece));
-  printf("%d %d %d\n", (int)doppio_state_get_info(state)->cached_tokens, (int)piece->reused_tokens, piece->token);
+  printf("%d %d %d\n", (int)doppio_state_get_info(state)->cached_tokens, (int)piece->reused_tokens,
+         piece->token);
   MUST(doppio_state_save(model, conversation, NULL, arguments[2]));
 
   doppio_generation_release(generation);

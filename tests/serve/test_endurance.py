@@ -196,10 +196,13 @@ def make_request(traffic, number):
     getattr(traffic, chance.choice([name for name in vars(Traffic) if not name.startswith("_")]))(chance)
 
 
-def settle(server):
+def count_descriptors(server):
+    return len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
+
+
+def settle(server, first_descriptors):
     """Its resident bytes, once it holds nothing for any client."""
-    process = Path(f"/proc/{server.process.pid}")
-    wait_until(lambda: len(list((process / "fd").iterdir())) < 10)
+    wait_until(lambda: count_descriptors(server) <= first_descriptors)
     for name in ("requests_in_progress", "held_cache_tokens", "running_sequences", "waiting_sequences"):
         wait_until(lambda name=name: server.metric(f"doppio_{name}") == 0)
     # After a pause, the next connection or two make it return what it has freed.
@@ -211,11 +214,12 @@ def settle(server):
 def test_mixed_requests_cause_no_crash_wrong_answer_or_growth(start, served, agent_path, generate):
     others = agent_path, f"ranker={RANKER}", f"whisper={CASE / 'model'}"
     with start(*served.values(), *others, "--body-limit=1") as server, ThreadPoolExecutor(CLIENTS) as pool:
+        descriptors = count_descriptors(server)
         request = functools.partial(make_request, Traffic(server, served, generate))
         sizes = []
         for part in np.array_split(np.arange(REQUESTS), 5):
             list(pool.map(request, part.tolist()))
-            sizes.append(settle(server))
+            sizes.append(settle(server, descriptors))
         print("resident KiB after each fifth:", [int(size) >> 10 for size in sizes])
         assert server.metric("doppio_requests_total", status="499") > REQUESTS / 20
         assert server.metric("doppio_requests_total", status="500") == 0

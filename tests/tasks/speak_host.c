@@ -15,7 +15,8 @@ int main(int count, char** arguments) {
   const doppio_string text = {arguments[2], strlen(arguments[2])};
 
   printf("%d Hz\n", (int)doppio_voice_get_info(voice)->sample_rate);
-  if (doppio_speak(voice, text, &fast, NULL, &sound) == DOPPIO_ERROR_INVALID_ARGUMENT) puts(doppio_last_error());
+  if (doppio_speak(voice, text, &fast, NULL, &sound) == DOPPIO_ERROR_INVALID_ARGUMENT)
+    puts(doppio_last_error());
   if (doppio_speech_start(voice, text, NULL, &speech) != DOPPIO_OK) return 1;
   doppio_voice_release(voice);
 
