@@ -6,10 +6,10 @@ import sys
 import traceback
 from pathlib import Path
 
-from zoo import architectures, diffusion, published, quantized, speech, text, vision
+from zoo import architectures, diffusion, published, quantized, recent, speech, text, vision
 from zoo.recipe import make
 
-FAMILIES = (vision, architectures, text, speech, diffusion, published, quantized)
+FAMILIES = (vision, architectures, recent, text, speech, diffusion, published, quantized)
 RECIPES = {recipe.name: recipe for family in FAMILIES for recipe in family.RECIPES}
 GROUPS = sorted({recipe.group for recipe in RECIPES.values()})
 

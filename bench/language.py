@@ -24,7 +24,7 @@ from zoo import random_gguf
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMES = [f"{model}-{mix}" for model in ("smollm2", "llama-1b") for mix in random_gguf.MIXES]
 NAMES += ["mixture-1b-q4_k_m", "hybrid-800m-q4_k_m"]
-NAMES += [f"llama-1b-{mix}" for mix in random_gguf.IQ_MIXES]
+NAMES += [f"llama-1b-{mix}" for mix in random_gguf.IQ_MIXES + random_gguf.FLOAT_MIXES]
 GPU_NAMES = ["llama-8b-q4_k_m", "gpt-oss-20b-mxfp4", "mixture-30b-q4_k_m", "hybrid-9b-q4_k_m"]
 PEER = "llama.cpp"
 PROMPT_TOKENS = {"cpu": 512, "cuda": 2048, "vulkan": 2048}

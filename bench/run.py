@@ -19,6 +19,7 @@ from harness import RESULTS_VARIABLE, Comparison, output_of, print_heading, prin
 HERE = Path(__file__).resolve().parent
 SUITES = [
     "cpu",
+    "cpu-recent",
     "cpu-bf16",
     "cpu-int8",
     "stand-in",
@@ -38,6 +39,20 @@ SUITES = [
     "gpu-vulkan",
 ]
 INT8_MODELS = ["resnet50-qdq", "mobilenetv2-qdq", "bert_base-qdq"]
+RECENT_MODELS = [
+    "mobilenetv4",
+    "efficientvit",
+    "fastvit",
+    "mobilevit",
+    "convnextv2",
+    "segformer",
+    "depth_anything",
+    "deberta",
+    "modernbert",
+    "conformer",
+    "hifigan",
+    "moonshine",
+]
 BFLOAT16_FLAGS = ["--precision", "bf16", "--peers", "openvino", "--quick"]
 
 Command = list[object]
@@ -51,8 +66,8 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         return "there is no GPU"
     if suite == "gpu-vulkan" and not any(name.startswith("vulkan") for name in devices):
         return "there is no Vulkan device"
-    if suite == "cpu-bf16" and info["cpu"]["isa"] != "amx":
-        return "the CPU has no AMX"
+    if suite == "cpu-bf16" and "avx512bf16" not in info["cpu"]["features"]:
+        return "the CPU has neither AVX-512 BF16 nor AMX"
     if suite in ("language", "server") and arguments.llama_cpp is None:
         return "--llama-cpp was not given"
     if suite == "gpu-llama-cpp" and arguments.llama_cpp_cuda is None:
@@ -78,6 +93,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
     compose: Command = ["composition.py", *most, *models, "--rounds", arguments.rounds]
     suites: dict[str, list[Command]] = {
         "cpu": [[*export, "benchmark", "general"], cpu],
+        "cpu-recent": [[*export, "recent"], [*cpu, *RECENT_MODELS, "--peers", ""]],
         "cpu-bf16": [[*export, "benchmark", "general"], [*cpu, *BFLOAT16_FLAGS]],
         "cpu-int8": [[*export, *INT8_MODELS], [*cpu, *INT8_MODELS, "--quick", "--peers", ""]],
         "stand-in": [["stand_in.py", "--threads", arguments.threads, "--rounds", arguments.rounds]],

@@ -70,6 +70,8 @@ SHAPES["even-mixture-30b"] = replace(SHAPES["mixture-30b"], embedding_gain=10000
 
 TYPES = {
     "f32": Type(0, 1, 4, {}),
+    "f16": Type(1, 1, 2, {}),
+    "bf16": Type(30, 1, 2, {}),
     "q4_0": Type(2, 32, 18, {0: 1 / 4.6}),
     "q8_0": Type(8, 32, 34, {0: 1 / 74}),
     "q4_k": Type(12, 256, 144, {0: 1 / 250, 2: 7.5 / 250}),
@@ -89,13 +91,16 @@ TYPES = {
 
 MIXES = ["q4_0", "q4_k_m", "q8_0", "tq2_0"]
 IQ_MIXES = [name for name in TYPES if name.startswith("iq")]
-EVERY_MIX = [*MIXES, *IQ_MIXES, "mxfp4"]
+FLOAT_MIXES = ["f16", "bf16"]
+EVERY_MIX = [*MIXES, *IQ_MIXES, *FLOAT_MIXES, "mxfp4"]
 
 
 def choose_type(mix: str, name: str, layer: int, shape: Shape) -> str:
     is_head = name == "output" or (name == "token_embd" and shape.is_tied)
     if name in ("ffn_gate_inp", "ssm_conv1d") or name.endswith(".bias"):
         return "f32"
+    if mix in FLOAT_MIXES:
+        return mix
     if mix == "mxfp4":
         return mix if name.endswith("_exps") else "q8_0"
     if mix in IQ_MIXES and is_head:
@@ -225,6 +230,11 @@ def random_blocks(
     kind = TYPES[type_name]
     size = count // kind.block_size * kind.block_bytes
     words = random.integers(0, 2**64, -(-size // 8), np.uint64)
+    if type_name in FLOAT_MIXES:  # Random signs and fractions, with magnitudes from 1/64 to 1/32.
+        kept, exponent = (0x83FF, 9 << 10) if type_name == "f16" else (0x807F, 121 << 7)
+        halves = words.view(np.uint16)
+        halves &= np.uint16(kept)
+        halves |= np.uint16(exponent)
     if type_name == "tq2_0":
         words &= ~((words & np.uint64(0x5555555555555555)) << np.uint64(1))  # There is no code 3.
     blocks = words.view(np.uint8)[:size].reshape(-1, kind.block_bytes)

@@ -1,0 +1,110 @@
+"""Recent vision, text and speech architectures, with random weights."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+import transformers
+
+from . import samples
+from .architectures import EXPORTER, image_network
+from .exporters import Exporter, Network, perturb, recipe
+from .recipe import Feeds, Job
+
+CLASSIFIERS = {
+    "mobilenetv4": ("MobileNetV4-Conv-M", "mobilenetv4_conv_medium"),
+    "efficientvit": ("EfficientViT-B1", "efficientvit_b1"),
+    "fastvit": ("FastViT-T8", "fastvit_t8"),
+    "mobilevit": ("MobileViT-S", "mobilevit_s"),
+    "convnextv2": ("ConvNeXt V2-Pico", "convnextv2_pico"),
+}
+DYNAMO = Exporter(dynamic=False)
+VOCABULARY = 30000
+SMALL_ENCODER = {"hidden_size": 384, "num_attention_heads": 6, "num_hidden_layers": 6}
+DEBERTA = SMALL_ENCODER | {
+    "intermediate_size": 1536,
+    "vocab_size": VOCABULARY,
+    "relative_attention": True,
+    "position_buckets": 256,
+    "position_biased_input": False,
+    "share_att_key": True,
+    "norm_rel_ebd": "layer_norm",
+    "pos_att_type": ["p2c", "c2p"],
+}
+MODERNBERT = SMALL_ENCODER | {"intermediate_size": 576}
+CONFORMER = {
+    "hidden_size": 256,
+    "num_attention_heads": 4,
+    "num_hidden_layers": 8,
+    "attn_implementation": "eager",
+    "intermediate_size": 1024,
+}
+
+
+def classifier(name: str, job: Job) -> Network:
+    return image_network(job, timm.create_model(name), 256)
+
+
+def from_transformers(
+    architecture: str, config: dict[str, Any], feeds: Callable[[Job], Feeds], job: Job
+) -> Network:
+    model_class = getattr(transformers, architecture)
+    module = perturb(model_class(model_class.config_class(**config)))
+
+    def forward(*inputs: torch.Tensor) -> Any:
+        result = module(*inputs)
+        return result if isinstance(result, torch.Tensor) else result[0]
+
+    return Network(module, forward, [feeds(job)], ["output"])
+
+
+def moonshine(_: Job) -> Network:
+    module = perturb(transformers.MoonshineModel(transformers.MoonshineConfig()).encoder)
+    return Network(module, lambda x: module(x)[0], [{"samples": samples.noise(1, 80000)}], ["output"])
+
+
+def picture(side: int) -> Callable[[Job], Feeds]:
+    return lambda job: {"pixels": samples.images(job, 1, side, side)}
+
+
+def noise(*shape: int) -> Callable[[Job], Feeds]:
+    return lambda _: {"features": samples.noise(*shape)}
+
+
+def tokens(_: Job) -> Feeds:
+    ids = np.random.default_rng(0).integers(10, VOCABULARY, (1, 256))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+OTHERS: dict[str, tuple[str, str, dict[str, Any], Callable[[Job], Feeds]]] = {
+    "segformer": (
+        "SegFormer-B0, 512x512",
+        "SegformerForSemanticSegmentation",
+        {"num_labels": 150},
+        picture(512),
+    ),
+    "depth_anything": ("Depth Anything-S, 280x280", "DepthAnythingForDepthEstimation", {}, picture(280)),
+    "deberta": ("Six DeBERTa-v3 layers, 256 tokens", "DebertaV2Model", DEBERTA, tokens),
+    "modernbert": ("Six ModernBERT layers, 256 tokens", "ModernBertModel", MODERNBERT, tokens),
+    "conformer": (
+        "Eight of Parakeet's Conformer layers, 10 s",
+        "ParakeetEncoder",
+        CONFORMER,
+        noise(1, 1000, 80),
+    ),
+    "hifigan": ("HiFi-GAN, 50 frames", "SpeechT5HifiGan", {"initializer_range": 0.03}, noise(1, 50, 80)),
+}
+RECIPES = [
+    *(
+        recipe(name, "recent", title, partial(classifier, model), EXPORTER)
+        for name, (title, model) in CLASSIFIERS.items()
+    ),
+    *(
+        recipe(name, "recent", title, partial(from_transformers, *rest), DYNAMO)
+        for name, (title, *rest) in OTHERS.items()
+    ),
+    recipe("moonshine", "recent", "Moonshine-tiny's encoder, 5 s", moonshine, DYNAMO),
+]
