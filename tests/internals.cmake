@@ -6,7 +6,7 @@ target_link_libraries(doppio_test_graph PUBLIC doppio_private GTest::gtest)
 
 doppio_test(core core/core_test.cc core/fork_test.cc)
 target_compile_definitions(core_test PRIVATE DOPPIO_IS_SHARED=$<BOOL:${BUILD_SHARED_LIBS}>)
-doppio_test(graph graph/dim_test.cc graph/parts_test.cc graph/passes/fusion_test.cc)
+doppio_test(graph graph/dim_test.cc graph/parts_test.cc graph/passes/channels_last_test.cc graph/passes/fusion_test.cc)
 doppio_test(runtime runtime/runtime_test.cc)
 doppio_test(allocation runtime/allocation_test.cc)
 doppio_test(polynomials kernels/cpu/polynomials_test.cc)
@@ -31,10 +31,13 @@ target_compile_definitions(tuned_test PRIVATE
 get_property(kernel_targets GLOBAL PROPERTY DOPPIO_KERNEL_TARGETS)
 foreach(target IN LISTS kernel_targets)
   string(REPLACE doppio_kernels_ "" isa ${target})
-  add_test(NAME tuned_${isa} COMMAND tuned_test)
-  set_tests_properties(tuned_${isa} PROPERTIES
-    ENVIRONMENT DOPPIO_CPU_ISA=${isa}
-    SKIP_REGULAR_EXPRESSION "this CPU lacks")
+  # The vnni set takes bf16's kernels where the CPU can run them.
+  if(NOT isa STREQUAL bf16)
+    add_test(NAME tuned_${isa} COMMAND tuned_test)
+    set_tests_properties(tuned_${isa} PROPERTIES
+      ENVIRONMENT DOPPIO_CPU_ISA=${isa}
+      SKIP_REGULAR_EXPRESSION "this CPU lacks")
+  endif()
   if(NOT isa STREQUAL baseline)
     add_test(NAME isolation_${isa}
       COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/kernels/cpu/isolation_test.sh" "${CMAKE_NM}" ${isa} $<TARGET_OBJECTS:${target}>

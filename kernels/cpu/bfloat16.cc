@@ -1,6 +1,6 @@
 // c [rows,columns] = a [rows,depth] x b [depth,columns], a block of 32x32 sums at a time, over the whole
-// depth. A 32-bit word of either operand holds two neighbours along the depth. AMX multiplies such pairs as
-// they are; other CPUs widen them, since a bfloat16 is the upper half of a float.
+// depth. A 32-bit word of either operand holds two neighbours along the depth. AMX and AVX-512 BF16 multiply
+// such pairs as they are; other CPUs widen them, since a bfloat16 is the upper half of a float.
 #include "kernels/cpu/bfloat16_table.h"
 #include "kernels/cpu/vector.h"
 
@@ -16,10 +16,10 @@ using Words = hn::Vec<hn::RebindToUnsigned<Floats>>;
 constexpr hn::RebindToUnsigned<Floats> kWords;
 constexpr int64_t kBlock = kBfloat16Block;
 constexpr int64_t kPair = 2;
-constexpr uint32_t kUpperHalf = 0xffff0000;
+[[maybe_unused]] constexpr uint32_t kUpperHalf = 0xffff0000;
 
 // The result is in each word's upper half. Rounding a NaN's bits could make an infinity or a zero of it.
-HWY_INLINE Words rounded(Vector value) {
+[[maybe_unused]] HWY_INLINE Words rounded(Vector value) {
   const Words bits = hn::BitCast(kWords, value);
   const Words is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
   const Vector nearest = hn::BitCast(kFloats, hn::Add(hn::Add(bits, is_odd), hn::Set(kWords, 0x7fff)));
@@ -29,7 +29,7 @@ HWY_INLINE Words rounded(Vector value) {
 HWY_FLATTEN void round_row(const float* input, uint16_t* output, int64_t count) {
   for_each_vector(count, [=](int64_t index, int64_t lanes) {
     const Vector value = load(input + index, lanes);
-#if DOPPIO_AMX
+#if DOPPIO_BF16
     const __m256bh halves = _mm512_cvtneps_pbh(value.raw);
 #else
     const hn::Rebind<uint16_t, Floats> narrow;
@@ -43,9 +43,17 @@ HWY_FLATTEN void round_row(const float* input, uint16_t* output, int64_t count) 
 
 void interleave(const float* even, const float* odd, uint16_t* pairs) {
   for (int64_t column = 0; column < kBlock; column += kLanes) {
+#if DOPPIO_BF16
+    const auto halves =
+        __builtin_bit_cast(__m512i, _mm512_cvtne2ps_pbh(load(odd + column).raw, load(even + column).raw));
+    const Words order =
+        hn::Add(hn::Mul(hn::Iota(kWords, 0), hn::Set(kWords, 0x10001)), hn::Set(kWords, kLanes << 16));
+    _mm512_storeu_si512(pairs + kPair * column, _mm512_permutexvar_epi16(order.raw, halves));
+#else
     const Words lower = hn::ShiftRight<16>(rounded(load(even + column)));
     const Words upper = hn::And(rounded(load(odd + column)), hn::Set(kWords, kUpperHalf));
     hn::StoreU(hn::Or(lower, upper), kWords, reinterpret_cast<uint32_t*>(pairs) + column);
+#endif
   }
 }
 
@@ -101,14 +109,23 @@ HWY_INLINE void multiply_block(const Block& block, float* sums) {
 
 #else
 
-HWY_INLINE Vector first_of(Words pairs) { return hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs)); }
-HWY_INLINE Vector second_of(Words pairs) {
-  return hn::BitCast(kFloats, hn::And(pairs, hn::Set(kWords, kUpperHalf)));
+// Adds the products of both numbers in each word.
+HWY_INLINE void accumulate(Vector& total, Words left, Words right) {
+#if DOPPIO_BF16
+  asm("vdpbf16ps %2, %1, %0" : "+v"(total.raw) : "v"(left.raw), "v"(right.raw));
+#else
+  const auto first_of = [](Words pairs) { return hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs)); };
+  const auto second_of = [](Words pairs) {
+    return hn::BitCast(kFloats, hn::And(pairs, hn::Set(kWords, kUpperHalf)));
+  };
+  total = hn::MulAdd(second_of(left), second_of(right), hn::MulAdd(first_of(left), first_of(right), total));
+#endif
 }
 
 // kRows x kVectors sums, from `row` and `column` on.
 template <int kRows, int kVectors>
-void multiply_part(const Block& block, int64_t row, int64_t column, float* sums) {
+HWY_FLATTEN void multiply_part(const Block& given, int64_t row, int64_t column, float* sums) {
+  const Block block = given;
   Vector totals[kRows * kVectors];
   DOPPIO_UNROLL for (Vector& total : totals) total = splat(0);
   uintptr_t prefetch = block.prefetch;
@@ -121,8 +138,7 @@ void multiply_part(const Block& block, int64_t row, int64_t column, float* sums)
       const uint16_t* weights = block.b + step * kBlock + kPair * (column + index % kVectors * kLanes);
       const Words left = hn::Set(kWords, pair);
       const Words right = hn::LoadU(kWords, reinterpret_cast<const uint32_t*>(weights));
-      totals[index] = hn::MulAdd(first_of(left), first_of(right), totals[index]);
-      totals[index] = hn::MulAdd(second_of(left), second_of(right), totals[index]);
+      accumulate(totals[index], left, right);
     }
   }
   DOPPIO_UNROLL for (int index = 0; index < kRows * kVectors; ++index) {
@@ -134,7 +150,12 @@ void multiply_block(const Block& block, float* sums) {
   constexpr int kRows = 4;
   constexpr int kVectors = 2;
   if (block.rows == 1) return multiply_part<1, kBlock / kLanes>(block, 0, 0, sums);
-  for (int64_t row = 0; row < block.rows; row += kRows) {
+  int64_t row = 0;
+#if DOPPIO_BF16
+  // The instruction's latency needs 12 sums.
+  for (; row + kRows < block.rows; row += 2 * kRows) multiply_part<2 * kRows, kVectors>(block, row, 0, sums);
+#endif
+  for (; row < block.rows; row += kRows) {
     for (int64_t column = 0; column < kBlock; column += kVectors * kLanes)
       multiply_part<kRows, kVectors>(block, row, column, sums);
   }
@@ -177,6 +198,8 @@ HWY_FLATTEN void gemm_bfloat16(const Bfloat16Gemm& given) {
 
 #if DOPPIO_AMX
 constexpr Bfloat16Table kTable = {"gemm_bf16_amx", 128, gemm_bfloat16, round_row, interleave};
+#elif DOPPIO_BF16
+constexpr Bfloat16Table kTable = {"gemm_bf16_avx512", 4 * kLanes, gemm_bfloat16, round_row, interleave};
 #else
 constexpr Bfloat16Table kTable = {"gemm_bf16", kLanes, gemm_bfloat16, round_row, interleave};
 #endif

@@ -42,6 +42,9 @@ const Bfloat16Table& bfloat16_table();
 namespace avx512 {
 const Bfloat16Table& bfloat16_table();
 }
+namespace bf16 {
+const Bfloat16Table& bfloat16_table();
+}
 namespace amx {
 const Bfloat16Table& bfloat16_table();
 }

@@ -41,6 +41,13 @@ class ByteReader {
   float origin_;
 };
 
+// Calls `action` with the quickest reader of such bytes.
+template <typename Action>
+HWY_INLINE void with_reader(const Quantization& type, Action action) {
+  if (type.zero == 0 && type.flip == 0) return action(RectifiedByteReader());
+  action(ByteReader(type));
+}
+
 // Writes numbers that are already divided by the scale: clipped, rounded to even, and moved by the zero
 // point.
 class ByteWriter {
@@ -66,8 +73,8 @@ class ByteWriter {
   template <typename Steps>
   HWY_INLINE void write_row(uint8_t* target, int64_t count, Steps steps) const {
     int64_t first = 0;
-#if HWY_TARGET == HWY_AVX2
     // Narrowing four vectors together takes half the instructions.
+#if HWY_TARGET == HWY_AVX2
     const __m256i zero = _mm256_set1_epi16(static_cast<int16_t>(zero_));
     const __m256i least =
         _mm256_set1_epi8(static_cast<char>(static_cast<int32_t>(low_ + kRounder - kRounder) + zero_));
@@ -83,6 +90,22 @@ class ByteWriter {
                                                         _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
       _mm256_storeu_si256(reinterpret_cast<__m256i*>(target + first),
                           _mm256_xor_si256(_mm256_max_epu8(bytes, least), flip));
+    }
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    const __m512i zero = _mm512_set1_epi16(static_cast<int16_t>(zero_));
+    const __m512i least =
+        _mm512_set1_epi8(static_cast<char>(static_cast<int32_t>(low_ + kRounder - kRounder) + zero_));
+    const __m512i flip = _mm512_set1_epi8(static_cast<char>(flip_));
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    for (; first + 4 * kLanes <= count; first += 4 * kLanes) {
+      const auto whole = [&](int vector) {
+        return _mm512_cvtps_epi32(hn::Min(steps(first + vector * kLanes, kLanes), splat(high_)).raw);
+      };
+      const auto halves = [&](int vector) {
+        return _mm512_adds_epi16(_mm512_packs_epi32(whole(vector), whole(vector + 1)), zero);
+      };
+      const __m512i bytes = _mm512_permutexvar_epi32(order, _mm512_packus_epi16(halves(0), halves(2)));
+      _mm512_storeu_si512(target + first, _mm512_xor_si512(_mm512_max_epu8(bytes, least), flip));
     }
 #endif
     for_each_vector(count - first, [&](int64_t index, int64_t lanes) {

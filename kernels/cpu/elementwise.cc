@@ -130,7 +130,7 @@ void unary(Unary function, const float* input, float* output, int64_t count) {
     case Unary::kCos:
       return map_with_sleef(input, output, count, DOPPIO_SLEEF(cos, u35));
     case Unary::kErf:
-      return map_with_sleef(input, output, count, DOPPIO_SLEEF(erf, u10));
+      return map_interleaved(input, output, count, [](Vector x) { return erf(x); });
   }
 }
 
@@ -144,6 +144,23 @@ void binary(Binary function, RowInput left, RowInput right, float* output, int64
       return combine(left, right, output, count, [](Vector x, Vector y) { return hn::Mul(x, y); });
     case Binary::kDiv:
       return combine(left, right, output, count, [](Vector x, Vector y) { return hn::Div(x, y); });
+  }
+}
+
+HWY_FLATTEN void blend_lines(const LineBlend& given) {
+  const LineBlend blend = given;
+  for (int64_t tap = 0; tap < blend.taps; tap += 2) {
+    const bool is_pair = tap + 1 < blend.taps;
+    const float* first = blend.source + blend.indices[tap] * blend.length;
+    const float* second = is_pair ? blend.source + blend.indices[tap + 1] * blend.length : nullptr;
+    const Vector first_weight = splat(blend.weights[tap]);
+    const Vector second_weight = splat(is_pair ? blend.weights[tap + 1] : 0);
+    for_each_vector(blend.length, [&](int64_t index, int64_t lanes) {
+      Vector sum = tap > 0 ? load(blend.output + index, lanes) : splat(0);
+      sum = hn::MulAdd(load(first + index, lanes), first_weight, sum);
+      if (is_pair) sum = hn::MulAdd(load(second + index, lanes), second_weight, sum);
+      store(sum, blend.output + index, lanes);
+    });
   }
 }
 

@@ -33,6 +33,10 @@ struct Strip {
   // between its own multiplications, so that memory is busy all the time and is never waited for.
   uintptr_t prefetch;
   int64_t prefetch_step;
+
+  // Once the fetching has passed the first, it goes on at the second.
+  uintptr_t prefetch_end = UINTPTR_MAX;
+  uintptr_t prefetch_later = 0;
 };
 
 template <int kRows, int kVectors>
@@ -140,6 +144,10 @@ HWY_FLATTEN void multiply_tiles(Strip& strip, int64_t count) {
     strip.c += kRows * strip.c_stride;
     if (addend != nullptr) strip.addend += kRows * strip.c_stride;
     strip.prefetch += strip.prefetch_step * product.depth;
+    if (strip.prefetch >= strip.prefetch_end) {
+      strip.prefetch = strip.prefetch_later;
+      strip.prefetch_end = UINTPTR_MAX;
+    }
   }
 }
 
@@ -172,6 +180,15 @@ void gemm(const Gemm& product) {
   const Epilogue& epilogue = product.epilogue;
   const Bounds bounds(epilogue.activation);
 
+  const Ahead(&ahead)[2] = product.ahead;
+  uintptr_t position = ahead[0].start;
+  uintptr_t end = ahead[1].bytes > 0 ? position + ahead[0].bytes : UINTPTR_MAX;
+  int64_t ahead_step = 0;
+  if (ahead[0].bytes > 0) {
+    const int64_t steps = tile_count * product.depth * ((product.columns - 1) / product.panel_width + 1);
+    ahead_step = smaller((ahead[0].bytes + ahead[1].bytes) / steps + 1, kCacheLine);
+  }
+
   // One row of one panel has too few sums to hide their latency.
   constexpr int kRowVectors = 8;
   for (int64_t column = 0; column < product.columns;) {
@@ -194,12 +211,20 @@ void gemm(const Gemm& product) {
                    epilogue.addend != nullptr ? epilogue.addend + column : nullptr,
                    reinterpret_cast<uintptr_t>(next),
                    prefetch_step};
+    if (ahead_step > 0) {
+      strip.prefetch = position;
+      strip.prefetch_step = ahead_step;
+      strip.prefetch_end = end;
+      strip.prefetch_later = ahead[1].start;
+    }
     if (is_wide) {
       multiply_tiles<1, kRowVectors>(strip, 1);
     } else {
       multiply_strip(strip, longer_tiles, least_rows + 1, width);
       multiply_strip(strip, tile_count - longer_tiles, least_rows, width);
     }
+    position = strip.prefetch;
+    end = strip.prefetch_end;
     column += width;
   }
 

@@ -85,7 +85,7 @@ template <typename T>
 constexpr int64_t smaller(int64_t left, int64_t right) { return left < right ? left : right; }
 
 void prepare(const IntegerRows& block) {
-  constexpr int kChunk = 16;
+  constexpr int kChunk = kWidens ? 16 : sizeof(Words);
   using Bytes = uint8_t __attribute__((vector_size(kChunk)));
   using Wide = uint16_t __attribute__((vector_size(2 * kChunk)));
   const IntegerRows rows = block;
@@ -129,6 +129,7 @@ void prepare(const IntegerRows& block) {
 
 constexpr int64_t kTileRows = 2 * kUnitRows;
 constexpr int64_t kDepthAlignment = 64;
+constexpr bool kReadsWholeTiles = true;
 
 // Registers 0 to 3 are a 2x2 block of sums, 4 and 5 its rows, 6 and 7 its columns.
 void multiply_block(const IntegerGemm& product, int64_t row, int64_t column, const int8_t* b,
@@ -182,6 +183,7 @@ void multiply(const IntegerGemm& product) {
 
 constexpr int64_t kTileRows = 6;
 constexpr int64_t kDepthAlignment = kQuadDepth;
+constexpr bool kReadsWholeTiles = false;
 
 // Adds to each lane of `sums` the products of the numbers in that lane's words.
 [[gnu::always_inline]] inline void accumulate(Words& sums, Words a, Words b) {
@@ -348,6 +350,7 @@ constexpr IntegerTable kTable = {
     .tile_rows = kHasSmallProducts ? 2 * kTileRows : kTileRows,
     .depth_alignment = kHasSmallProducts ? kOctetDepth : kDepthAlignment,
     .row_element_bytes = kWidens ? 2 : 1,
+    .reads_whole_tiles = kReadsWholeTiles,
     .least_centre = kLeastCentre,
     .most_centre = kMostCentre,
     .weight_flip = kWeightFlip,

@@ -56,6 +56,7 @@ struct IntegerTable {
   int64_t tile_rows;
   int64_t depth_alignment;
   int64_t row_element_bytes;
+  bool reads_whole_tiles;  // Otherwise multiply() needs no room after the last row of `a`.
   int32_t least_centre;
   int32_t most_centre;
   uint8_t weight_flip;         // Each signed weight is stored xor-ed with this.

@@ -15,6 +15,7 @@ void transpose(const Matrix& source, float* target, int64_t target_stride);
 void depthwise(const WindowRun& run, const float* weights, const Epilogue& epilogue);
 void slide(const SlidingRow& row);
 void max_pool(const WindowRun& run);
+void max_pool_bytes(const WindowRun& run, uint8_t flip);
 void sum_pool(const WindowRun& run, float scale);
 
 void winograd_weights(const float* taps, int64_t width, float* planes, int64_t plane_stride);
@@ -24,7 +25,9 @@ bool winograd_output(const WinogradTile& tile);
 void activate(const Activation& activation, const float* input, float* output, int64_t count);
 void unary(Unary function, const float* input, float* output, int64_t count);
 void binary(Binary function, RowInput left, RowInput right, float* output, int64_t count);
+void blend_lines(const LineBlend& blend);
 void softmax(const SoftmaxRow& row);
+void exponentiate(const ScoreRows& block);
 void normalize(const NormRow& row);
 float sum(const float* input, int64_t count);
 void sum_rows(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns);

@@ -64,6 +64,19 @@ HWY_INLINE Vector normal_distribution(Vector x) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
 }
 
+// Within 2 ulps: an odd polynomial up to 1, and then one for the logarithm of erfc, which is under 2^-25
+// at 4.
+HWY_INLINE Vector erf(Vector x) {
+  const Vector distance = hn::Abs(x);
+  const Vector series = polynomial(hn::Mul(x, x), 7.85378725e-05F, -0.000801017333F, 0.00518832542F,
+                                   -0.026853811F, 0.112835854F, -0.37612626F, 0.128379166F);
+  const PowerOfTwo tail(polynomial(hn::Sub(hn::Min(distance, splat(4)), splat(1)), 0.000217242705F,
+                                   -0.00244528335F, 0.0140228169F, -0.0597361252F, -1.21639395F, -3.80722189F,
+                                   -2.66841674F));
+  const Vector far = hn::CopySign(hn::NegMulAdd(tail.rest, tail.whole, splat(1)), x);
+  return hn::IfThenElse(hn::Gt(distance, splat(1)), far, hn::MulAdd(x, series, x));
+}
+
 HWY_INLINE Vector gelu(Vector x) { return hn::Mul(x, normal_distribution(x)); }
 
 constexpr float kGeluScale = 1.59576912F;

@@ -77,14 +77,16 @@ HWY_FLATTEN void dequantize_16(const Quantization& given, const uint16_t* input,
 
 HWY_FLATTEN void add_quantized(const Quantization (&types)[3], const uint8_t* left, const uint8_t* right,
                                uint8_t* output, int64_t count) {
-  const ByteReader left_reader(types[0]);
-  const ByteReader right_reader(types[1]);
   const ByteWriter writer(types[2]);
   const Vector left_scale = splat(types[0].scale / types[2].scale);
   const Vector right_scale = splat(types[1].scale / types[2].scale);
-  writer.write_row(output, count, [&](int64_t index, int64_t lanes) {
-    const Vector scaled = hn::Mul(left_reader.read(left + index, lanes), left_scale);
-    return hn::MulAdd(right_reader.read(right + index, lanes), right_scale, scaled);
+  with_reader(types[0], [&](auto left_reader) {
+    with_reader(types[1], [&](auto right_reader) {
+      writer.write_row(output, count, [=](int64_t index, int64_t lanes) {
+        const Vector scaled = hn::Mul(left_reader.read(left + index, lanes), left_scale);
+        return hn::MulAdd(right_reader.read(right + index, lanes), right_scale, scaled);
+      });
+    });
   });
 }
 

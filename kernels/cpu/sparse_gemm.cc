@@ -17,14 +17,20 @@
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {
 
-constexpr int64_t kStripPanels = 6;
-constexpr int64_t kLeastPanels = 4;  // Fewer have too few sums to hide their latency.
-constexpr int64_t kSliceDepth = 64;  // 24 KiB of a strip.
-constexpr int64_t kLeastRows = 12;
-
-// The lists pay when no more than this share of the elements is on them.
+// The lists pay when no more than kMostDensity of the elements is on them. CPUs load AVX-512's vectors more
+// slowly than they multiply them.
+#if HWY_TARGET == HWY_AVX2
+constexpr int kStripPanels = 6;
 constexpr float kMostDensity = 0.6F;
+#else
+constexpr int kStripPanels = 2;
+constexpr float kMostDensity = 0.35F;
+#endif
+constexpr int64_t kLeastPanels = 8 / kTileVectors;  // Fewer have too few sums to hide their latency.
+constexpr int64_t kSliceDepth = 64;                 // 24 or 32 KiB of a strip.
+constexpr int64_t kLeastRows = 12;
 constexpr int64_t kSampledRows = 4;
+constexpr int64_t kLineFloats = 16;
 
 constexpr int64_t parts(int64_t count, int64_t part) { return (count + part - 1) / part; }
 
@@ -49,6 +55,8 @@ struct Room {
   uint8_t* positions;  // Of the values, in their slice.
 };
 
+#if HWY_TARGET == HWY_AVX2
+
 // For each set of lanes, their numbers, one in a byte.
 struct LaneLists {
   constexpr LaneLists() {
@@ -67,6 +75,34 @@ constexpr LaneLists kLaneLists;
 HWY_INLINE unsigned nonzero_lanes(Vector elements) {
   return _mm256_movemask_ps(_mm256_cmp_ps(elements.raw, _mm256_setzero_ps(), _CMP_NEQ_UQ));
 }
+
+// Writes a whole vector to each list, which starts with the lanes in `set` and their positions.
+HWY_INLINE void list_lanes(Vector elements, unsigned set, int64_t position, float* values,
+                           uint8_t* positions) {
+  constexpr uint64_t kEachByte = 0x0101010101010101;
+  const __m256i order = _mm256_cvtepu8_epi32(_mm_loadu_si64(&kLaneLists.of[set]));
+  _mm256_storeu_ps(values, _mm256_permutevar8x32_ps(elements.raw, order));
+  const uint64_t listed = kLaneLists.of[set] + position * kEachByte;
+  __builtin_memcpy(positions, &listed, sizeof listed);
+}
+
+#else
+
+HWY_INLINE unsigned nonzero_lanes(Vector elements) {
+  return _mm512_cmp_ps_mask(elements.raw, _mm512_setzero_ps(), _CMP_NEQ_UQ);
+}
+
+HWY_INLINE void list_lanes(Vector elements, unsigned set, int64_t position, float* values,
+                           uint8_t* positions) {
+  const auto mask = static_cast<__mmask16>(set);
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  _mm512_storeu_ps(values, _mm512_mask_compress_ps(elements.raw, mask, elements.raw));
+  const __m128i listed = _mm512_maskz_cvtepi32_epi8(0xffff, _mm512_mask_compress_epi32(lanes, mask, lanes));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(positions),
+                   _mm_add_epi8(listed, _mm_set1_epi8(static_cast<char>(position))));
+}
+
+#endif
 
 // The elements of each row from `first` to `end`, as runs that lie together in memory.
 class Runs {
@@ -115,12 +151,14 @@ HWY_FLATTEN bool looks_sparse(const Gemm& product) {
                  });
                });
   }
-  return static_cast<float>(nonzero) < kMostDensity * static_cast<float>(seen);
+  // gemm() leaves out the last panel's empty vectors.
+  const int64_t vectors = parts(product.columns, kLanes);
+  return static_cast<float>(nonzero * parts(vectors, kTileVectors) * kTileVectors) <
+         kMostDensity * static_cast<float>(seen * vectors);
 }
 
 // The lists of one slice's rows follow each other, and then come the next slice's.
 HWY_FLATTEN void make_lists(const Gemm& given, int64_t slice_depth, const Room& room) {
-  constexpr uint64_t kEachByte = 0x0101010101010101;
   const Gemm product = given;  // So that the compiler knows that no store changes it.
   float* const values = room.values;
   uint8_t* const positions = room.positions;
@@ -130,16 +168,11 @@ HWY_FLATTEN void make_lists(const Gemm& given, int64_t slice_depth, const Room& 
     const Runs runs(product, first, smaller(first + slice_depth, product.depth));
     for (int64_t row = 0; row < product.rows; ++row) {
       runs.visit(row, [&](const float* elements, int64_t position, int64_t count) {
-        uint64_t base = position * kEachByte;
         for_each_vector(count, [&](int64_t index, int64_t lanes) {
           const Vector vector = load(elements + index, lanes);
           const unsigned set = nonzero_lanes(vector);
-          const __m256i order = _mm256_cvtepu8_epi32(_mm_loadu_si64(&kLaneLists.of[set]));
-          _mm256_storeu_ps(values + length, _mm256_permutevar8x32_ps(vector.raw, order));
-          const uint64_t listed = kLaneLists.of[set] + base;
-          __builtin_memcpy(positions + length, &listed, sizeof listed);
+          list_lanes(vector, set, position + index, values + length, positions + length);
           length += __builtin_popcount(set);
-          base += kLanes * kEachByte;
         });
       });
       *end++ = static_cast<int32_t>(length);
@@ -207,7 +240,7 @@ HWY_NOINLINE HWY_FLATTEN bool multiply_strip(const Gemm& given, int64_t slice_de
   const float* const values = room.values;
   const uint8_t* const positions = room.positions;
   const int32_t* end = room.ends;
-  const int64_t fetched_by_each_row = parts(slice_depth, strip.rows);
+  const int64_t fetched_by_each_row = parts(slice_depth * kPanelWidth / kLineFloats, strip.rows);
   int64_t index = 0;
   for (int64_t first = 0; first < strip.depth; first += slice_depth) {
     const bool is_last = first + slice_depth >= strip.depth;
@@ -219,7 +252,7 @@ HWY_NOINLINE HWY_FLATTEN bool multiply_strip(const Gemm& given, int64_t slice_de
     const float* next = is_last ? strip.next_b : panels[0] + slice_depth * kPanelWidth;
     const float* const next_end = next + slice_depth * kPanelWidth;
     for (int64_t number = 0; number < strip.rows; ++number) {
-      for (int64_t line = 0; line < fetched_by_each_row && next < next_end; ++line, next += kPanelWidth) {
+      for (int64_t line = 0; line < fetched_by_each_row && next < next_end; ++line, next += kLineFloats) {
         DOPPIO_UNROLL for (int panel = 0; panel < kPanels; ++panel)
             __builtin_prefetch(next + panel * strip.panel_stride, 0, 2);
       }
@@ -227,9 +260,9 @@ HWY_NOINLINE HWY_FLATTEN bool multiply_strip(const Gemm& given, int64_t slice_de
       const float* addend = strip.epilogue.addend;
       if (addend != nullptr) addend += number * strip.c_stride;
       if (is_last) {
-        DOPPIO_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
-          __builtin_prefetch(c + panel * kPanelWidth);
-          if (addend != nullptr) __builtin_prefetch(addend + panel * kPanelWidth);
+        DOPPIO_UNROLL for (int64_t column = 0; column < kPanels * kPanelWidth; column += kLineFloats) {
+          __builtin_prefetch(c + column);
+          if (addend != nullptr) __builtin_prefetch(addend + column);
         }
       }
 
@@ -256,6 +289,14 @@ HWY_NOINLINE HWY_FLATTEN bool multiply_strip(const Gemm& given, int64_t slice_de
   return true;
 }
 
+template <int kPanels>
+bool multiply_strip_of(int64_t panels, const Gemm& strip, int64_t slice_depth, const Room& room) {
+  if constexpr (2 * (kPanels - 1) >= kStripPanels) {
+    if (panels < kPanels) return multiply_strip_of<kPanels - 1>(panels, strip, slice_depth, room);
+  }
+  return multiply_strip<kPanels>(strip, slice_depth, room);
+}
+
 }  // namespace
 
 int64_t sparse_gemm_floats(int64_t rows, int64_t columns, int64_t depth) {
@@ -263,7 +304,8 @@ int64_t sparse_gemm_floats(int64_t rows, int64_t columns, int64_t depth) {
 }
 
 void sparse_gemm(const Gemm& product, float* scratch) {
-  if (sparse_gemm_floats(product.rows, product.columns, product.depth) == 0 || !looks_sparse(product))
+  if (sparse_gemm_floats(product.rows, product.columns, product.depth) == 0 ||
+      product.panel_width != kPanelWidth || !looks_sparse(product))
     return gemm(product);
 
   const Layout layout(product.rows, product.depth);
@@ -272,8 +314,6 @@ void sparse_gemm(const Gemm& product, float* scratch) {
   const int64_t slice_depth = parts(product.depth, parts(product.depth, kSliceDepth) * kLanes) * kLanes;
   make_lists(product, slice_depth, room);
 
-  static constexpr decltype(&multiply_strip<3>) kByPanels[] = {multiply_strip<3>, multiply_strip<4>,
-                                                               multiply_strip<5>, multiply_strip<6>};
   const int64_t panels = parts(product.columns, kPanelWidth);
   const int64_t strips = parts(panels, kStripPanels);
   for (int64_t index = 0; index < strips; ++index) {
@@ -287,7 +327,7 @@ void sparse_gemm(const Gemm& product, float* scratch) {
     if (strip.epilogue.bias != nullptr) strip.epilogue.bias += column;
     if (strip.epilogue.addend != nullptr) strip.epilogue.addend += column;
     if (end < panels || strip.next_b == nullptr) strip.next_b = product.b + end * product.panel_stride;
-    if (!kByPanels[end - first - 3](strip, slice_depth, room)) gemm(strip);
+    if (!multiply_strip_of<kStripPanels>(end - first, strip, slice_depth, room)) gemm(strip);
   }
 }
 

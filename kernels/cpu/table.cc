@@ -16,11 +16,14 @@ constexpr Table make_table() {
   table.depthwise = depthwise;
   table.slide = slide;
   table.max_pool = max_pool;
+  table.max_pool_bytes = max_pool_bytes;
   table.sum_pool = sum_pool;
   table.activate = activate;
   table.unary = unary;
   table.binary = binary;
+  table.blend_lines = blend_lines;
   table.softmax = softmax;
+  table.exponentiate = exponentiate;
   table.normalize = normalize;
   table.sum = sum;
   table.sum_rows = sum_rows;

@@ -31,6 +31,12 @@ struct RowPieces {
   const float* zeros = nullptr;  // A piece that starts here is padding.
 };
 
+// Memory that the caller wants next. It is only fetched, so it may lie past the end of anything.
+struct Ahead {
+  uintptr_t start = 0;
+  int64_t bytes = 0;
+};
+
 // c = epilogue(a b). `b` is packed in panels, each row-major and padded with zeros; `a` is read where it
 // lies.
 struct Gemm {
@@ -47,6 +53,7 @@ struct Gemm {
   Epilogue epilogue = {};
   const float* next_b = nullptr;  // The panel that the caller wants next, to be fetched meanwhile.
   RowPieces pieces = {};          // In place of `a`.
+  Ahead ahead[2] = {};  // If `b` is in the cache, these are fetched instead. The first is not empty then.
 };
 
 // A matrix with any strides, which may be unaligned.
@@ -142,6 +149,29 @@ struct SoftmaxRow {
   bool zero_nan = false;  // A row that would be NaN becomes zeros.
 };
 
+// The same for several rows in place, less its division: each row is to be multiplied by its factor.
+struct ScoreRows {
+  int64_t rows;
+  int64_t length;
+  float* scores;
+  int64_t stride;
+  float scale;
+  const float* mask;  // Or null.
+  int64_t mask_stride;
+  bool zero_nan;
+  float* factors;
+};
+
+// The weighted sum of some lines of a matrix, which are `length` long.
+struct LineBlend {
+  int64_t length;
+  int64_t taps;
+  const float* source;
+  const int64_t* indices;
+  const float* weights;
+  float* output;
+};
+
 // A few rows times a matrix [count,depth] that is read once, as it lies: a head's keys, or its values.
 struct FewRows {
   static constexpr int64_t kMost = 8;
@@ -177,6 +207,7 @@ struct NormRow {
   const float* bias;  // Or null.
   float epsilon;
   bool is_centered;
+  int64_t rows = 1;  // One after the other.
 };
 
 // Copies a matrix as max(x scale + shift, low), with a scale and a shift for each column.
@@ -258,7 +289,7 @@ struct Table {
   int64_t lanes;
 
   void (*gemm)(const Gemm&);
-  // The same result, sooner if enough of `a` is zero. Both are null except for AVX2.
+  // The same result, sooner if enough of `a` is zero. Both are null without AVX2.
   void (*sparse_gemm)(const Gemm&, float* scratch);
   // Its scratch memory for products up to this size, or 0 if they are too small to gain.
   int64_t (*sparse_gemm_floats)(int64_t rows, int64_t columns, int64_t depth);
@@ -271,6 +302,7 @@ struct Table {
   void (*depthwise)(const WindowRun&, const float* weights, const Epilogue&);
   void (*slide)(const SlidingRow&);
   void (*max_pool)(const WindowRun&);
+  void (*max_pool_bytes)(const WindowRun&, uint8_t flip);  // As Quantization has it.
   void (*sum_pool)(const WindowRun&, float scale);
 
   // Null without USE_NNPACK. The first transforms 9 panel rows, one for each tap; the second takes a pointer
@@ -283,7 +315,9 @@ struct Table {
   void (*activate)(const Activation&, const float* input, float* output, int64_t count);
   void (*unary)(Unary, const float* input, float* output, int64_t count);
   void (*binary)(Binary, RowInput left, RowInput right, float* output, int64_t count);
+  void (*blend_lines)(const LineBlend&);
   void (*softmax)(const SoftmaxRow&);
+  void (*exponentiate)(const ScoreRows&);
   void (*normalize)(const NormRow&);
   float (*sum)(const float* input, int64_t count);
   void (*sum_rows)(const float* input, int64_t rows, int64_t stride, float* output, int64_t columns);

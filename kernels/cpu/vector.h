@@ -18,8 +18,8 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/unroll.h"
 
-// sparse_gemm.cc needs AVX2's vectors and tile. A builder's flags can give them to any set, or to none.
-#if HWY_TARGET == HWY_AVX2 && !defined(__AVX512F__)
+// sparse_gemm.cc needs AVX2's or AVX-512's vectors and tile. A builder's flags can give them to any set.
+#if HWY_ARCH_X86 && (HWY_TARGET <= HWY_AVX3 || (HWY_TARGET == HWY_AVX2 && !defined(__AVX512F__)))
 #define DOPPIO_SPARSE_GEMM 1
 #endif
 

@@ -191,16 +191,41 @@ void quantized_depthwise(const WindowRun& run, const QuantizedDepthwise& convolu
     return fold_windows(run, ByteSum<ByteReader>{sum, ByteReader(input), input.scale});
 
   const float reciprocal = 1 / convolution.output.scale;
-  const auto requantize = [&]<typename Reader>(Reader reader) {
+  with_reader(input, [&]<typename Reader>(Reader reader) {
     fold_windows(run, RequantizedSum<Reader>{{sum, reader, input.scale * reciprocal},
                                              ByteWriter(convolution.output, bounds),
                                              reciprocal});
-  };
-  if (input.zero == 0 && input.flip == 0) return requantize(RectifiedByteReader());
-  requantize(ByteReader(input));
+  });
 }
 
 void max_pool(const WindowRun& run) { fold_windows(run, Maximum{}); }
+
+HWY_FLATTEN void max_pool_bytes(const WindowRun& given, uint8_t flip) {
+  constexpr int64_t kCount = kLanes < 4 ? 16 : 4 * kLanes;
+  using Bytes = uint8_t __attribute__((vector_size(kCount)));
+  const WindowRun run = given;
+  const auto fold = [&](const uint8_t* input, int64_t origin, uint8_t* output, int64_t count) {
+    Bytes largest = {};
+    for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
+      Bytes bytes = {};
+      __builtin_memcpy(&bytes, input + (origin + tap->input), count);
+      bytes ^= flip;
+      largest = bytes > largest ? bytes : largest;
+    }
+    largest ^= flip;
+    __builtin_memcpy(output, &largest, count);
+  };
+  const auto* input = static_cast<const uint8_t*>(run.input);
+  for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+    uint8_t* output = static_cast<uint8_t*>(run.output) + run.output_offset + pixel * run.channels;
+    const int64_t origin = run.origin + pixel * run.step;
+    if (run.channels < kCount) fold(input, origin, output, run.channels);
+    for (int64_t next = 0; run.channels >= kCount && next < run.channels; next += kCount) {
+      const int64_t first = smaller(next, run.channels - kCount);
+      fold(input, origin + first, output + first, kCount);
+    }
+  }
+}
 
 void sum_pool(const WindowRun& run, float scale) { fold_windows(run, ScaledSum{{}, scale}); }
 

@@ -81,8 +81,10 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   const doppio_model_options given_model = read_options(given.model);
   const TaskLoader loader(&given_model);
   const ModelOptions& options = loader.options();
-  if (options.precision != Precision::kModel && options.precision != Precision::kFp32) {
-    fail(Fault::kUnsupported, "a language model computes as its weights' types say, or in fp32");
+  const bool rounds_on_cpu = options.precision == Precision::kBf16 && options.device == "cpu";
+  if (options.precision != Precision::kModel && options.precision != Precision::kFp32 && !rounds_on_cpu) {
+    fail(Fault::kUnsupported,
+         "a language model computes as its weights' types say, or in fp32, or on the CPU in bf16");
   }
   const generate::CacheOptions cache = resolve_cache(given, given_model);
   tasks::DraftSource drafts = {kind_of_draft(given.draft)};

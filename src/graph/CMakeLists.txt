@@ -61,10 +61,12 @@ doppio_component(graph
     passes/fuse_norms.cc
     passes/fuse_operators.cc
     passes/fuse_prologues.cc
+    passes/joint_projections.cc
     passes/merge_projections.cc
     passes/pattern.cc
     passes/precision.cc
     passes/quantized.cc
+    passes/reshaped_transposes.cc
     passes/rewrite.cc
     passes/simplify.cc
     passes/transposed_convolution.cc

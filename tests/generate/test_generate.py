@@ -118,7 +118,7 @@ def test_at_a_terminal_ctrl_c_stops_only_the_reply(doppio, model):
         (["--prompt", "a", "--top-p", 0], 2, "--top-p must be more than 0"),
         (["--prompt", "a", "--cache", "fp8"], 2, "--cache needs one of"),
         (["--prompt", "a", "--top-p", 2, "--context", 64], 1, "top-p must be from 0 to 1"),
-        (["--prompt", "a", "--precision", "bf16"], 1, "or in fp32"),
+        (["--prompt", "a", "--precision", "fp16"], 1, "or in fp32"),
         (["--prompt-file", "latin1.txt", "--context", 64], 1, "UTF-8"),
         (["--prompt-file", "empty.txt", "--raw", "--context", 64], 1, "the prompt is empty"),
     ],

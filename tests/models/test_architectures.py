@@ -157,7 +157,19 @@ def test_a_model_with_an_image_encoder_runs_on_text(doppio, tmp_path, model_type
     assert error_of(run_logits(doppio, "model", tokens, *FP32), logits_of(text, tokens)) < 1e-4
 
 
-@pytest.mark.parametrize(("case", "cause"), [("mixtral", "experts"), ("lfm2", "recurrent layers")])
+def test_a_prompt_in_bf16_is_rounded_but_less_than_transformers_rounds_it(doppio, tmp_path):
+    model = write_model("llama", tmp_path / "model")
+    tokens = np.arange(60)
+    exact = logits_of(model, tokens)
+    error = error_of(run_logits(doppio, "model", tokens, "--precision", "bf16"), exact)
+    with torch.no_grad():
+        rounded = model.bfloat16()(torch.from_numpy(tokens)[None]).logits[0].float().numpy()
+    assert 2 * error_of(run_logits(doppio, "model", tokens), exact) < error < error_of(rounded, exact)
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"), [("mixtral", "experts"), ("qwen3.5", "delta nets or Mamba layers")]
+)
 def test_training_says_which_layers_it_lacks(doppio, tmp_path, case, cause):
     write_model(case, tmp_path / "model")
     (tmp_path / "text.txt").write_text(TEXT * 4)

@@ -14,7 +14,9 @@ doppio_component(cpu_backend
     tuned/elementwise.cc
     tuned/experts.cc
     tuned/forest.cc
+    tuned/gather.cc
     tuned/geometry.cc
+    tuned/group_norm.cc
     tuned/group_query.cc
     tuned/integer_weights.cc
     tuned/matmul.cc
@@ -29,6 +31,7 @@ doppio_component(cpu_backend
     tuned/quantized_depthwise.cc
     tuned/quantized_product.cc
     tuned/recurrence.cc
+    tuned/resample.cc
     tuned/row_gradients.cc
     tuned/rows.cc
     tuned/sample.cc

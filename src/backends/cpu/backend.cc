@@ -6,6 +6,7 @@
 #include "backends/cpu/tuned/tuned.h"
 #include "backends/cpu/widen.h"
 #include "graph/passes/fuse_gates.h"
+#include "graph/passes/joint_projections.h"
 #include "graph/passes/passes.h"
 
 namespace doppio::cpu {
@@ -25,6 +26,7 @@ class CpuBackend final : public Backend {
     if (precision_ != Precision::kBf16) fuse_prologues(graph, folding);
     fuse_scales_and_shifts(graph, folding);
     fuse_gates(graph, folding);
+    part_joint_projections(graph, folding);
   }
 
   Kernel bind(const Binding& binding) const override {

@@ -118,7 +118,8 @@ std::vector<InstructionSet> instruction_sets() {
                   kernels::avx512::block_table, kernels::avx512::bfloat16_table});
   sets.push_back({"vnni", has_vnni, kernels::avx512::table, DOPPIO_INTEGER_TABLE(vnni),
                   kernels::avx512::language_table, kernels::avx512::training_table,
-                  kernels::vnni::block_table, kernels::avx512::bfloat16_table});
+                  kernels::vnni::block_table,
+                  has({"avx512bf16"}) ? kernels::bf16::bfloat16_table : kernels::avx512::bfloat16_table});
   sets.push_back({"amx", has_vnni && has({"avx512bf16"}) && may_use_amx(), kernels::avx512::table,
                   DOPPIO_INTEGER_TABLE(amx), kernels::avx512::language_table, kernels::avx512::training_table,
                   kernels::vnni::block_table, kernels::amx::bfloat16_table});

@@ -11,6 +11,8 @@
 //   With "gate_first", the halves change places.
 // doppio.MaxPool(x), doppio.AveragePool(x)
 //   The ONNX operators on channels-last data.
+// doppio.GroupNormalization(x [N,spatial...,C], scale [C], bias [C])
+//   The ONNX operator on channels-last data, and then the activation.
 // doppio.Unfold(x [N,spatial...,C]) -> [N,windows...,taps x C]
 //   Each window of a convolution with this "kernel_shape" as a row, with zeros for its padding.
 // doppio.Attention(query, key, value, mask?, summary?) = softmax(scale query key^T + mask) value
@@ -206,6 +208,19 @@ Values expand_pool(Builder& builder, const Node& node) {
   return {in_onnx_layout(builder, node, node.inputs)};
 }
 
+void infer_fused_group_norm(Inference& node) {
+  const Dims& shape = shape_at_least(node, 0, 3);
+  const Dim channels = unify(node.shape(1, 1)[0], node.shape(2, 1)[0], "the sizes of scale and bias");
+  unify(channels, shape.back(), "the scale's size and the channels");
+  const int64_t groups = positive_attribute(node.attributes(), "num_groups");
+  if (differ(channels / groups * groups, channels)) reject("{} groups do not divide the channels", groups);
+  same_shape(node);
+}
+
+Values expand_fused_group_norm(Builder& builder, const Node& node) {
+  return {Activation::read(node.attributes).apply(builder, in_onnx_layout(builder, node, node.inputs))};
+}
+
 void infer_attention(Inference& node) {
   const auto arranged = [&](size_t index, const char* permutation) {
     return permute(node.shape(index, 4), node.attributes().integers(permutation));
@@ -288,6 +303,10 @@ constexpr Schema kFusedSchemas[] = {
     {.name = "doppio.AveragePool", .shapes = infer_fused_pool, .expand = expand_pool},
     {.name = "doppio.Conv", .inputs = {2, 4}, .shapes = infer_fused_conv, .expand = expand_conv},
     {.name = "doppio.GatedHalves", .shapes = infer_gated_halves, .expand = expand_gated_halves},
+    {.name = "doppio.GroupNormalization",
+     .inputs = {3},
+     .shapes = infer_fused_group_norm,
+     .expand = expand_fused_group_norm},
     {.name = "doppio.Linear", .inputs = {2, 4}, .shapes = infer_linear, .expand = expand_linear},
     {.name = "doppio.MaxPool", .shapes = infer_fused_pool, .expand = expand_pool},
     {.name = "doppio.PointwiseConv",

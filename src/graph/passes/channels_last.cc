@@ -41,7 +41,8 @@ Value* to_channels_last_data(Builder& builder, Value* value, int rank) {
   };
   const Node* dequantize = made_by(value, "DequantizeLinear");
   if (dequantize == nullptr || !has_one_scale(*dequantize) || bit_count(dequantize->input(0)->dtype) != 8) {
-    return transpose(builder, value, to_channels_last(rank));
+    Value* merged = fusions::transpose_through_reshape(builder, value, to_channels_last(rank), false);
+    return merged != nullptr ? merged : transpose(builder, value, to_channels_last(rank));
   }
   const Node* quantize = made_only_for_this(dequantize->input(0), "QuantizeLinear");
   const bool moves_both =
@@ -205,6 +206,47 @@ Values hoist_above_transpose(Builder& builder, const Node& node, const ChannelsL
   return {};
 }
 
+// PyTorch writes a group norm as the instance norm of [N,groups,-1], between two Reshapes.
+Values convert_group_norm(Builder& builder, const Node& node, const ChannelsLast& made) {
+  const Node* norm = node.is("Reshape") ? made_only_for_this(node.input(0), "InstanceNormalization") : &node;
+  if (norm == nullptr || !is_one_of(*norm, {"GroupNormalization", "InstanceNormalization"})) return {};
+  Value* image = norm == &node ? node.input(0) : argument_of(norm->input(0), "Reshape");
+  const int rank = channels_last_rank(image, made);
+  if (rank == 0 || !is_fusable(image) || !image->shape || image->shape != node.outputs[0]->shape) return {};
+  const Dim channels = image->dim(1);
+  const Dim groups =
+      norm->is("GroupNormalization") ? norm->attributes.integer("num_groups") : norm->input(0)->dim(1);
+  if (!channels.is_known() || !groups.is_known() || channels / groups * groups != channels ||
+      norm->input(0)->dim(0) != image->dim(0))
+    return {};
+
+  const auto for_channels = [&](Value* parameter) {
+    if (parameter->dim(0) == channels) return parameter;
+    Value* repeated = builder.op("Expand", {builder.reshape(parameter, {groups.value(), 1}),
+                                            builder.integers({groups.value(), (channels / groups).value()})});
+    return builder.reshape(repeated, {channels.value()});
+  };
+  Value* result =
+      builder.op("doppio.GroupNormalization",
+                 {transpose(builder, image, to_channels_last(rank)), for_channels(norm->input(1)),
+                  for_channels(norm->input(2))},
+                 {{"num_groups", groups.value()}, {"epsilon", norm->attributes.real("epsilon", 1e-5F)}});
+  return {builder.transpose(result, to_channels_first(rank))};
+}
+
+// A sequence that is made an image is channels-last already, and so is an image that is made a sequence.
+Values skip_transposes_around_reshape(Builder& builder, const Node& node, const ChannelsLast& made) {
+  constexpr int kImageRank = 4;
+  Value* result = nullptr;
+  if (const Transposed last = as_transposed(node.outputs[0]); last.source != nullptr) {
+    result = fusions::transpose_through_reshape(builder, last.source, last.permutation, false);
+  } else if (node.is("Reshape") && !made.empty()) {
+    result = fusions::transpose_through_reshape(builder, node.outputs[0], to_channels_last(kImageRank), true);
+    if (result != nullptr) result = builder.transpose(result, to_channels_first(kImageRank));
+  }
+  return result != nullptr ? Values{result} : Values();
+}
+
 }  // namespace
 
 void use_channels_last(Graph& graph, const Folding& folding) {
@@ -213,8 +255,9 @@ void use_channels_last(Graph& graph, const Folding& folding) {
     Values results = convert_window_operator(builder, node);
     if (results.empty()) results = fusions::convert_transposed_convolution(builder, node);
     if (results.empty()) results = hoist_above_transpose(builder, node, made);
+    if (results.empty()) results = convert_group_norm(builder, node, made);
     for (const Value* result : results) made.insert(as_transposed(result).source);
-    return results;
+    return results.empty() ? skip_transposes_around_reshape(builder, node, made) : results;
   }};
   rewrite(graph, folding, rules);
 }

@@ -33,6 +33,11 @@ Values all_inputs(const Node& product) {
           product.input(fused::kResidual)};
 }
 
+bool is_finite_constant(const Value* value) {
+  return value->constant &&
+         std::ranges::all_of(value->constant.to_floats(), [](float number) { return std::isfinite(number); });
+}
+
 Values absorb_addend(Builder& builder, const Node& node) {
   for (size_t side = 0; node.is("Add") && side < 2; ++side) {
     const Node* product = open_product(node.input(side));
@@ -63,14 +68,11 @@ Values absorb_scale(Builder& builder, const Node& node) {
       continue;
     }
     Value* scale = per_channel(builder, node.input(1 - side), node.input(side), channels_of(*product));
-    if (scale == nullptr || !scale->constant) continue;
-    const std::vector<float> factors = scale->constant.to_floats();
-    if (!std::all_of(factors.begin(), factors.end(), [](float factor) { return std::isfinite(factor); }))
-      continue;
+    if (scale == nullptr || !is_finite_constant(scale)) continue;
 
     Values inputs = all_inputs(*product);
     Shape column(inputs[fused::kWeight]->rank(), 1);
-    column[0] = std::ssize(factors);
+    column[0] = scale->constant.size();
     inputs[fused::kWeight] = builder.op("Mul", {inputs[fused::kWeight], builder.reshape(scale, column)});
     if (inputs[fused::kBias] != nullptr)
       inputs[fused::kBias] = builder.op("Mul", {inputs[fused::kBias], scale});
@@ -105,10 +107,57 @@ Values scale_and_shift_as_convolution(Builder& builder, const Node& node) {
                      {{"group", channels.value()}})};
 }
 
+// A group norm's own scale and bias, and then its activation.
+Values absorb_into_group_norm(Builder& builder, const Node& node) {
+  const bool is_affine = node.is("Mul") || node.is("Add");
+  for (size_t side = 0; side < (is_affine ? 2 : 1); ++side) {
+    const Node* norm = made_only_for_this(node.input(side), "doppio.GroupNormalization");
+    if (norm == nullptr || Activation::read(norm->attributes).kind != Activation::Kind::kNone ||
+        node.outputs[0]->rank() != node.input(side)->rank())
+      continue;
+    Values inputs = norm->inputs;
+    Attributes attributes = norm->attributes;
+    if (is_affine) {
+      Value* operand = per_channel(builder, node.input(1 - side), node.input(side), inputs[1]->dim(0));
+      if (operand == nullptr || !is_finite_constant(operand)) continue;
+      if (node.is("Mul")) inputs[1] = builder.op("Mul", {inputs[1], operand});
+      inputs[2] = builder.op(node.op(), {inputs[2], operand});
+    } else if (const std::optional<Activation> activation = Activation::of(node)) {
+      activation->write(attributes);
+    } else {
+      continue;
+    }
+    return {builder.op(norm->op(), inputs, attributes)};
+  }
+  return {};
+}
+
+// A depthwise convolution with a few outputs for each channel is a plain one of the channels repeated.
+Values repeat_multiplied_channels(Builder& builder, const Node& node) {
+  constexpr int64_t kMostMultiplier = 8;
+  if (!node.is("doppio.Conv") || !node.input(fused::kWeight)->constant ||
+      node.outputs[0]->dtype != DType::kFloat32)
+    return {};
+  const Shape& weight = node.input(fused::kWeight)->constant.shape();
+  const int64_t channels = node.attributes.integer("group", 1);
+  const int64_t multiplier = weight[0] / channels;
+  if (weight[1] != 1 || channels == 1 || multiplier < 2 || multiplier > kMostMultiplier ||
+      !node.input(0)->dim(-1).is(channels))
+    return {};
+  Integers sources(weight[0]);
+  for (int64_t output = 0; output < weight[0]; ++output) sources[output] = output / multiplier;
+  Values inputs = node.inputs;
+  inputs[0] = builder.op("Gather", {inputs[0], builder.integers(sources)}, {{"axis", -1}});
+  Attributes attributes = node.attributes;
+  attributes.set({"group", weight[0]});
+  return {builder.op(node.op(), inputs, attributes)};
+}
+
 }  // namespace
 
 void fuse_scales_and_shifts(Graph& graph, const Folding& folding) {
-  const Rule rules[] = {scale_and_shift_as_convolution, absorb_activation};
+  const Rule rules[] = {absorb_into_group_norm, scale_and_shift_as_convolution, absorb_activation,
+                        repeat_multiplied_channels};
   rewrite(graph, folding, rules);
 }
 

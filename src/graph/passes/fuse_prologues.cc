@@ -48,7 +48,8 @@ Values absorb_prologue(Builder& builder, const Node& node) {
   const Node* concat = made_only_for_this(joined, "Concat");
   const bool joins =
       concat != nullptr && joined->rank() == 4 && normalize_axis(concat->attributes.integer("axis"), 4) == 3;
-  if (!joins && scale == nullptr) return {};
+  // A group norm takes its own scale and shift for nothing.
+  if ((!joins && scale == nullptr) || made_by(joined, "doppio.GroupNormalization") != nullptr) return {};
 
   Values inputs = {joins ? concat->input(0) : joined,
                    node.input(fused::kWeight),

@@ -16,4 +16,9 @@ Values lift_integer_bias(Builder& builder, const Node& node);
 Values lift_integer_pool(Builder& builder, const Node& node);
 Values convert_transposed_convolution(Builder& builder, const Node& node);
 
+// Transposes `value`, which is a Reshape of a Transpose, with one transpose in all or, if `must_vanish`,
+// none. Null if it cannot.
+Value* transpose_through_reshape(Builder& builder, const Value* value, const Integers& permutation,
+                                 bool must_vanish);
+
 }  // namespace doppio::fusions

@@ -56,7 +56,7 @@ void fuse_blocks(Graph& graph, const Folding& folding);
 
 // For the CPU, which generates no kernels. The first makes a doppio.PointwiseConv of a 1x1 convolution and
 // the Concat, batch norm or gate before it. In the second, any other batch norm becomes a 1x1 depthwise
-// convolution.
+// convolution, a group norm absorbs what follows it, and a depthwise convolution loses its multiplier.
 void fuse_prologues(Graph& graph, const Folding& folding);
 void fuse_scales_and_shifts(Graph& graph, const Folding& folding);
 
@@ -64,7 +64,7 @@ void fuse_scales_and_shifts(Graph& graph, const Folding& folding);
 // that share an input.
 void merge_projections(Graph& graph, const Folding& folding);
 
-// For a back end with integer kernels: absorbs DequantizeLinear and QuantizeLinear into products and sums.
+// For a back end with integer kernels: absorbs the conversions of bytes into products, sums and max pools.
 void fuse_quantized(Graph& graph, const Folding& folding);
 
 // Converts, once, the quantised weights that no integer kernel took.

@@ -64,6 +64,14 @@ Values absorb_inputs(Builder& builder, const Node& node) {
                      node.attributes)};
 }
 
+// Whether a QuantizeLinear with a constant scale would give back the bytes that a DequantizeLinear reads.
+bool undoes(const Node& quantize, const Node& dequantize) {
+  const auto zero = [](const Node& node) { return node.input(2) != nullptr ? node.input(2)->scalar() : 0.0; };
+  return quantize.outputs[0]->dtype == dequantize.input(0)->dtype &&
+         quantize.input(1)->scalar() == dequantize.input(1)->scalar() && zero(quantize) &&
+         zero(quantize) == zero(dequantize);
+}
+
 Values absorb_output(Builder& builder, const Node& node) {
   if (!node.is("QuantizeLinear") || !converts_bytes(node) || !has_one_scale(node) ||
       !is_positive_constant(node.input(1)))
@@ -78,6 +86,12 @@ Values absorb_output(Builder& builder, const Node& node) {
     return {
         builder.op("doppio.QuantizedAdd", {left->input(0), left->input(1), left->input(2), right->input(0),
                                            right->input(1), right->input(2), scale, zero})};
+  }
+
+  if (const Node* pool = made_only_for_this(node.input(0), "doppio.MaxPool")) {
+    const Node* input = dequantized_tensor(pool->input(0));
+    if (input == nullptr || !undoes(node, *input)) return {};
+    return {builder.op(pool->op(), {input->input(0)}, pool->attributes)};
   }
 
   const Node* product = made_only_for_this(node.input(0), "doppio.QuantizedConv");

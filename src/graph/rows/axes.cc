@@ -271,7 +271,8 @@ std::map<std::string_view, Mapping> list_mappings() {
   add({leading_axis},
       {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "DepthToSpace", "GlobalAveragePool",
        "GlobalLpPool", "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "LRN", "LpPool",
-       "MaxPool", "STFT", "SpaceToDepth", "doppio.AveragePool", "doppio.MaxPool", "doppio.PaddingMask"});
+       "MaxPool", "STFT", "SpaceToDepth", "doppio.AveragePool", "doppio.GroupNormalization", "doppio.MaxPool",
+       "doppio.PaddingMask"});
   add({all_leading_axes}, {"GridSample"});
   add({first_input}, {"Clip", "Expand", "Tile"});
   add({before_last<1>}, {"com.microsoft.MatMulNBits", "doppio.GatedHalves", "doppio.PadMask"});

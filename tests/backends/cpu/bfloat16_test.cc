@@ -1,7 +1,9 @@
 // The products of `--precision bf16` against the plain float32 ones. It runs once for each instruction set.
 #include <cmath>
+#include <cstring>
 
 #include "core/convert.h"
+#include "graph/operators/language.h"
 #include "test_graph.h"
 
 namespace doppio::testing {
@@ -16,7 +18,8 @@ Tensor representable(const Shape& shape) { return as_bfloat16(random_tensor(shap
 
 void expect_rounded_product(const Recipe& recipe) {
   const KernelCounts counts = check_against_reference(recipe, 2e-5, Precision::kBf16);
-  EXPECT_TRUE(counts.contains("gemm_bf16") || counts.contains("gemm_bf16_amx"));
+  EXPECT_TRUE(
+      std::ranges::any_of(counts, [](const auto& count) { return count.first.starts_with("gemm_bf16"); }));
 }
 
 TEST(Bfloat16, LinearMatchesAtEveryEdgeOfABlock) {
@@ -47,7 +50,7 @@ TEST(Bfloat16, ConvolutionMatchesWithPaddingAndStrides) {
   const Case cases[] = {
       {{2, 19, 5, 7}, {35, 19, 1, 1}, {}},
       {{2, 3, 23, 20}, {17, 3, 7, 7}, {{"strides", Integers{2, 2}}, {"pads", Integers{3, 2, 1, 3}}}},
-      {{1, 130, 16, 15}, {300, 130, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}},
+      {{1, 130, 16, 15}, {300, 130, 3, 2}, {{"pads", Integers{1, 1, 1, 1}}}},
       {{1, 32, 40}, {8, 32, 4}, {{"dilations", Integers{3}}}}};
   for (const Case& conv : cases) {
     SCOPED_TRACE(describe(conv.weight));
@@ -57,6 +60,25 @@ TEST(Bfloat16, ConvolutionMatchesWithPaddingAndStrides) {
                         graph.weight({conv.weight[0]})},
                        conv.attributes)};
     });
+  }
+}
+
+TEST(Bfloat16, APromptIsMultipliedByFloatWeightsInBfloat16) {
+  for (const auto& [encoding, dtype] :
+       {std::pair(Encoding::kBf16, DType::kBfloat16), std::pair(Encoding::kF32, DType::kFloat32)}) {
+    for (const Shape& size : {Shape{48, 32, 5}, Shape{77, 800, 300}, Shape{530, 64, 70}}) {
+      SCOPED_TRACE(describe(dtype, size));
+      expect_rounded_product([&, encoding = encoding, dtype = dtype](TestGraph& graph) -> Values {
+        const Tensor numbers = convert(representable({size[2], size[1]}), dtype);
+        const Tensor rows =
+            Tensor::allocate(DType::kUint8, {size[2], static_cast<int64_t>(numbers.byte_count()) / size[2]});
+        std::memcpy(rows.bytes(), numbers.bytes(), numbers.byte_count());
+        return {graph.op(
+            "doppio.BlockLinear",
+            {graph.input(representable({size[0], size[1]})), nullptr, nullptr, nullptr, graph.constant(rows)},
+            BlockLinear{{encoding}, {1}}.write())};
+      });
+    }
   }
 }
 

@@ -100,8 +100,12 @@ TEST(BlockLinear, TheLargestCodesAndActivationsDoNotOverflow) {
 TEST(BlockLinear, RoundsNothingInFp32) {
   for (const Encoding encoding : every_encoding()) {
     SCOPED_TRACE(info_of(encoding).name);
-    const Recipe recipe = product_of(random_tensor({7, 768}), random_weights(encoding, 37, 768), encoding);
-    EXPECT_EQ(check_against_reference(recipe, 2e-5, Precision::kFp32), (KernelCounts{{"narrow_product", 1}}));
+    for (const auto& [rows, columns] : {std::pair(7, 37), std::pair(50, 165), std::pair(515, 9)}) {
+      const Recipe recipe =
+          product_of(random_tensor({rows, 768}), random_weights(encoding, columns, 768), encoding);
+      EXPECT_EQ(check_against_reference(recipe, 2e-5, Precision::kFp32),
+                (KernelCounts{{"narrow_product", 1}}));
+    }
   }
 }
 

@@ -206,5 +206,38 @@ TEST(Quantized, SumsAndPoolsOfBytesMatch) {
   }
 }
 
+// A zero point of 0 takes other kernels, and so do rows of four whole vectors.
+TEST(Quantized, LongSumsOfBytesMatchAndSaturate) {
+  for (const DType dtype : kByteTypes) {
+    for (const int zero : {0, 101}) {
+      const auto recipe = [=](TestGraph& graph) -> Values {
+        Value* sum = graph.op("Add", {dequantized_input(graph, {3, 211}, dtype, zero),
+                                      dequantized_input(graph, {3, 211}, DType::kUint8, 0)});
+        return {quantized(graph, sum, dtype)};
+      };
+      expect_kernel(check_against_reference(recipe, kOneStep), "quantized_add");
+    }
+  }
+}
+
+TEST(Quantized, BytesArePooledAsTheyAreUnlessTheirScaleChanges) {
+  for (const DType dtype : kByteTypes) {
+    for (const int64_t channels : {5, 64, 150}) {
+      for (const double scale : {0.01, 0.03}) {
+        const KernelCounts counts = check_against_reference(
+            [=](TestGraph& graph) -> Values {
+              Value* pooled = graph.op("MaxPool", {dequantized_input(graph, {2, channels, 9, 8}, dtype)},
+                                       {{"kernel_shape", Integers{3, 3}},
+                                        {"strides", Integers{2, 2}},
+                                        {"pads", Integers{1, 1, 1, 1}}});
+              return {graph.op("QuantizeLinear", {pooled, graph.number(scale), graph.scalar(101, dtype)})};
+            },
+            0);
+        EXPECT_EQ(counts.contains("dequantize"), scale != 0.01 || DOPPIO_USE_QNNPACK == 0);
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace doppio::testing

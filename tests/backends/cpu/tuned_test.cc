@@ -128,8 +128,27 @@ TEST_F(Tuned, ConvolutionsMatchWhenMostOfTheirInputIsZero) {
     SCOPED_TRACE(describe(conv.input) + describe(conv.weight));
     const Tensor input = random_tensor(conv.input);
     for (float& element : std::span(input.data<float>(), input.size()))
-      element = std::max(element - 0.3F, 0.0F);
+      element = std::max(element - 0.6F, 0.0F);
     EXPECT_TRUE(check_conv(conv, input).contains(conv.kernel));
+  }
+}
+
+TEST_F(Tuned, ADepthwiseConvolutionWithAMultiplierSlides) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    Value* image = graph.op("Conv", {graph.input({2, 3, 16, 17}), graph.weight({11, 3, 1, 1})});
+    return {graph.op("Conv", {image, graph.weight({33, 1, 7, 7}), graph.weight({33})},
+                     {{"group", 11}, {"strides", Integers{2, 2}}, {"pads", Integers{3, 3, 3, 3}}})};
+  });
+  EXPECT_TRUE(counts.contains("depthwise_sliding"));
+}
+
+TEST_F(Tuned, ALinearLayerMatchesAfterARelu) {
+  for (const int64_t columns : {96, 128, 200, 530}) {
+    check_against_reference([=](TestGraph& graph) -> Values {
+      Value* hidden = graph.op("Relu", {graph.op("Sub", {graph.input({2, 35, 450}), graph.number(0.7)})});
+      return {graph.op(
+          "Add", {graph.op("MatMul", {hidden, graph.weight({450, columns})}), graph.weight({columns})})};
+    });
   }
 }
 
@@ -275,12 +294,12 @@ TEST_F(Tuned, PoolingMatchesWithPaddingAndCeilMode) {
 TEST_F(Tuned, RowOperatorsMatchAtEveryLengthOfTail) {
   for (const int64_t length : {1, 3, 8, 17, 64, 4100}) {
     const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
-      Value* x = graph.input({5, length});
+      Value* x = graph.input({19, length});
       return {graph.op("Softmax", {x}),
               graph.op("LayerNormalization", {x, graph.weight({length}), graph.weight({length})}),
               graph.op("ReduceMean", {x, graph.integers({0})}),
               graph.op("ReduceSum", {x, graph.integers({1})}),
-              graph.op("Div", {graph.input({5, 1}), x}),
+              graph.op("Div", {graph.input({19, 1}), x}),
               graph.op("Sub", {x, graph.weight({length})}),
               graph.op("Exp", {x})};
     });
@@ -289,11 +308,59 @@ TEST_F(Tuned, RowOperatorsMatchAtEveryLengthOfTail) {
   }
 }
 
+TEST_F(Tuned, AttentionMatchesWithAnyScaleAndLength) {
+  for (const double scale : {0.125, 3.0, -0.5}) {
+    for (const int64_t keys : {1, 49, 131}) {
+      for (const int64_t queries : {3, 53}) {
+        const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
+          Value* key = graph.transpose(graph.input({1, 2, keys, 12}), {0, 1, 3, 2});
+          Value* scores = graph.op("MatMul", {graph.input({1, 2, queries, 12}), key});
+          Value* weights = graph.op("Softmax", {graph.op("Mul", {scores, graph.number(scale)})});
+          return {graph.op("MatMul", {weights, graph.input({1, 2, keys, 21})})};
+        });
+        EXPECT_TRUE(counts.contains("attention"));
+      }
+    }
+  }
+}
+
+TEST_F(Tuned, AChannelsLastImageIsResizedByWholeLines) {
+  for (const char* mode : {"linear", "cubic"}) {
+    for (const float scale : {0.3F, 2.5F}) {
+      const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
+        Value* image = graph.op("Conv", {graph.input({2, 3, 11, 14}), graph.weight({21, 3, 1, 1})});
+        Value* scales = graph.constant(Tensor::from(std::vector<float>{1, 1, scale, scale}));
+        return {graph.op("Relu",
+                         {graph.op("Resize", {image, nullptr, scales}, {{"mode", mode}, {"antialias", 1}})})};
+      });
+      EXPECT_EQ(counts.at("resample_lines"), 2);
+    }
+  }
+}
+
+TEST_F(Tuned, GathersAlongTheLastAxisCheckEachIndex) {
+  for (const char* op : {"Gather", "GatherElements"}) {
+    const auto gather = [=](int64_t last) -> Recipe {
+      return [=](TestGraph& graph) -> Values {
+        Value* indices = graph.input(Tensor::from(Integers{0, 6, -1, 3, -7, last}, {2, 3}));
+        return {graph.op(op, {graph.input({2, 7}), indices}, {{"axis", 1}})};
+      };
+    };
+    EXPECT_EQ(check_against_reference(gather(2), 0), (KernelCounts{{"gather_floats", 1}}));
+    for (const int64_t outside : {7, -8}) {
+      const TestModel model = load(gather(outside));
+      EXPECT_NE(message_of(Fault::kInvalidArgument, [&] { model.session->run(model.feeds); })
+                    .find(text("index {} is out of range", outside)),
+                std::string::npos);
+    }
+  }
+}
+
 TEST_F(Tuned, ActivationsTreatInfinityAndNanAsThePlainOnesDo) {
   const Tensor special =
       Tensor::from(std::vector<float>{NAN, INFINITY, -INFINITY, 0, -0.0F, 30, -30, 1e-30F, 0.5F});
   for (const char* op :
-       {"Relu", "LeakyRelu", "Sigmoid", "Tanh", "Gelu", "Swish", "HardSigmoid", "HardSwish"}) {
+       {"Relu", "LeakyRelu", "Sigmoid", "Tanh", "Gelu", "Swish", "HardSigmoid", "HardSwish", "Erf"}) {
     SCOPED_TRACE(op);
     check_against_reference(
         [&](TestGraph& graph) -> Values { return {graph.op(op, {graph.input(special)})}; }, 1e-7);

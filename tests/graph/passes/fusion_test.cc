@@ -97,6 +97,24 @@ TEST(Fusion, AttentionAbsorbsItsScalesAndTransposes) {
   EXPECT_EQ(check_attention({}), (KernelCounts{{"attention", 1}}));
 }
 
+TEST(Fusion, AttentionAbsorbsTheTransposeOfAJointProjection) {
+  for (const bool splits : {false, true}) {
+    const KernelCounts counts = check_against_reference([=](TestGraph& graph) -> Values {
+      Value* joint =
+          graph.transpose(graph.reshape(graph.input({2, 20, 96}), {2, 20, 3, 4, 8}), {2, 0, 3, 1, 4});
+      Values parts = splits ? graph.op("Split", {joint}, {{"num_outputs", 3}}, 3) : Values(3);
+      for (int index = 0; index < 3; ++index) {
+        parts[index] =
+            splits ? graph.op("Squeeze", {parts[index], graph.integers({0})})
+                   : graph.op("Gather", {joint, graph.scalar(index == 2 ? -1 : index, DType::kInt64)});
+      }
+      Value* scores = graph.op("MatMul", {parts[0], graph.transpose(parts[1], {0, 1, 3, 2})});
+      return {graph.transpose(graph.op("MatMul", {graph.op("Softmax", {scores}), parts[2]}), {0, 2, 1, 3})};
+    });
+    EXPECT_EQ(counts, (KernelCounts{{"gather", 3}, {"attention", 1}}));
+  }
+}
+
 TEST(Fusion, AWhollyMaskedRowIsNanOrZeroAsTheModelSays) {
   const Tensor mask = random_tensor({50, 19});
   std::fill_n(mask.data<float>(), 25, -INFINITY);
@@ -209,49 +227,6 @@ TEST(Fusion, AProductThatIsAlsoAnOutputKeepsItsOwnValue) {
     return {product, graph.op("Relu", {product})};
   });
   EXPECT_EQ(counts, (KernelCounts{{"gemm", 1}, {"activation", 1}}));
-}
-
-TEST(ChannelsLast, AResidualBlockHasOneTransposeAtEachEnd) {
-  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
-    Value* padded = graph.op("Pad", {graph.input({2, 5, 9, 11}), graph.integers({0, 0, 1, 2, 0, 0, 1, 0})});
-    Value* stem = graph.op("Conv", {padded, graph.weight({7, 5, 3, 3})});
-    Value* variance = graph.op("Abs", {graph.weight({7})});
-    stem = graph.op("BatchNormalization",
-                    {stem, graph.weight({7}), graph.weight({7}), graph.weight({7}), variance});
-    stem = graph.op("Relu", {stem});
-    Value* block = graph.op("Add", {graph.op("Conv", {stem, graph.weight({7, 7, 1, 1})}), stem});
-    Value* joined = graph.op("Concat", {graph.op("Relu", {block}), stem}, {{"axis", 1}});
-    return {graph.op("MaxPool", {joined}, {{"kernel_shape", Integers{2, 2}}})};
-  });
-  EXPECT_EQ(counts.at("transpose"), 2);
-  EXPECT_FALSE(counts.contains("binary") || counts.contains("activation") || counts.contains("pad"));
-}
-
-TEST(ChannelsLast, AModelsOwnTransposesBetweenConvolutionsCancel) {
-  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
-    Value* x = graph.op("Conv", {graph.input({1, 3, 6, 7}), graph.weight({8, 3, 1, 1})});
-    Value* mixed = graph.op("MatMul", {graph.transpose(x, {0, 2, 3, 1}), graph.weight({8, 8})});
-    Value* scaled = graph.op("Mul", {graph.weight({8, 1, 1}), graph.transpose(mixed, {0, 3, 1, 2})});
-    return {graph.op("Conv", {graph.op("Add", {scaled, x}), graph.weight({5, 8, 1, 1})})};
-  });
-  EXPECT_EQ(counts.at("transpose"), 2);
-}
-
-TEST(ChannelsLast, OperatorsWithAxesMoveAboveTheTranspose) {
-  check_against_reference([](TestGraph& graph) -> Values {
-    Value* x = graph.op("Conv", {graph.input({2, 3, 6, 5}), graph.weight({4, 3, 1, 1})});
-    Value* scales = graph.constant(Tensor::from(std::vector<float>{1, 1, 2, 3}));
-    Values results = graph.op("Split", {x}, {{"axis", 2}, {"num_outputs", 2}}, 2);
-    results.push_back(graph.op("Slice", {x, graph.integers({1, 1}), graph.integers({2, 3})}));
-    results.push_back(graph.op("Pad", {x, graph.integers({0, 1, 2, 0, 0, 0, 1, 3})}, {{"mode", "edge"}}));
-    results.push_back(graph.op("Resize", {x, nullptr, scales}, {{"mode", "linear"}}));
-    results.push_back(graph.op("Mul", {x, graph.input({6, 1})}));
-    for (const Integers& axes : {Integers{0}, Integers{1}, Integers{2}, Integers{-1, 2}}) {
-      for (const int keeps : {0, 1})
-        results.push_back(graph.op("ReduceSum", {x, graph.integers(axes)}, {{"keepdims", keeps}}));
-    }
-    return results;
-  });
 }
 
 }  // namespace

@@ -12,7 +12,8 @@ namespace doppio::kernels {
 namespace {
 
 // `allowed` gives the error that is allowed at x, where the exact value is y.
-void expect_accurate(Activation::Kind kind, double (*exact)(double), double (*allowed)(double x, double y)) {
+template <typename Function>
+void expect_accurate(Function function, double (*exact)(double), double (*allowed)(double x, double y)) {
   std::vector<float> inputs;
   for (int step = -20000; step <= 20000; ++step) inputs.push_back(static_cast<float>(step) / 1000);
   for (int exponent = -60; exponent < 0; ++exponent) inputs.push_back(std::ldexp(1.3F, exponent));
@@ -21,7 +22,11 @@ void expect_accurate(Activation::Kind kind, double (*exact)(double), double (*al
   ASSERT_FALSE(tables.empty());
   for (const Table* table : tables) {
     std::vector<float> outputs(inputs.size());
-    table->activate({kind}, inputs.data(), outputs.data(), std::ssize(inputs));
+    if constexpr (std::is_same_v<Function, Unary>) {
+      table->unary(function, inputs.data(), outputs.data(), std::ssize(inputs));
+    } else {
+      table->activate({function}, inputs.data(), outputs.data(), std::ssize(inputs));
+    }
     for (size_t index = 0; index < inputs.size(); ++index) {
       const double wanted = exact(inputs[index]);
       ASSERT_NEAR(outputs[index], wanted, allowed(inputs[index], wanted))
@@ -42,6 +47,12 @@ TEST(Polynomials, TanhIsAccurateRelativeToItsValue) {
   expect_accurate(
       Activation::kTanh, [](double x) { return Sleef_tanh_u10(x); },
       [](double, double y) { return 6e-7 * std::fabs(y); });
+}
+
+TEST(Polynomials, ErfIsAccurateRelativeToItsValue) {
+  expect_accurate(
+      Unary::kErf, [](double x) { return Sleef_erf_u10(x); },
+      [](double, double y) { return 1.5e-7 * std::fabs(y); });
 }
 
 TEST(Polynomials, GeluIsAccurateRelativeToItsArgument) {

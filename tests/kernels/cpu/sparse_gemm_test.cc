@@ -11,14 +11,17 @@
 namespace doppio::kernels {
 namespace {
 
-class SparseGemm : public ::testing::Test {
+class SparseGemm : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     for (const Table* table : cpu::runnable_kernels()) {
-      if (table->sparse_gemm != nullptr) table_ = table;
+      if (table->name == GetParam() && table->sparse_gemm != nullptr) table_ = table;
     }
-    if (table_ == nullptr) GTEST_SKIP() << "this CPU's kernels skip no zeros";
+    if (table_ == nullptr) GTEST_SKIP() << "this CPU has no such kernels that skip zeros";
   }
+
+  // The columns that are to the narrowest strip as `columns` are to 64, AVX2's.
+  int64_t scaled(int64_t columns) const { return columns * table_->lanes / 8; }
 
   // `density` is the share that is not zero.
   std::vector<float> random_floats(int64_t count, double density = 1) {
@@ -79,40 +82,40 @@ class SparseGemm : public ::testing::Test {
   std::vector<float> bias_;
 };
 
-TEST_F(SparseGemm, MatchesAtEveryEdgeOfAStripAndASlice) {
+TEST_P(SparseGemm, MatchesAtEveryEdgeOfAStripAndASlice) {
   for (const int64_t rows : {12, 49}) {
     for (const int64_t columns : {49, 64, 72, 81, 96, 97, 135, 256}) {
       for (const int64_t depth : {7, 64, 65, 131, 384})
-        EXPECT_TRUE(expect_the_same_result(make_product(rows, columns, depth, 0.2)));
+        EXPECT_TRUE(expect_the_same_result(make_product(rows, scaled(columns), depth, 0.1)));
     }
   }
 }
 
-TEST_F(SparseGemm, LeavesDenseAndSmallProductsAlone) {
-  EXPECT_FALSE(expect_the_same_result(make_product(24, 96, 100, 0.9)));
+TEST_P(SparseGemm, LeavesDenseAndSmallProductsAlone) {
+  EXPECT_FALSE(expect_the_same_result(make_product(24, scaled(96), 100, 0.9)));
   EXPECT_FALSE(expect_the_same_result(make_product(24, 48, 100, 0.2)));
-  EXPECT_FALSE(expect_the_same_result(make_product(3, 96, 100, 0.2)));
+  EXPECT_FALSE(expect_the_same_result(make_product(3, scaled(96), 100, 0.2)));
 }
 
-TEST_F(SparseGemm, HasRoomForFullRowsThatItDidNotSample) {
-  const Gemm product = make_product(80, 64, 67, 1);
+TEST_P(SparseGemm, HasRoomForFullRowsThatItDidNotSample) {
+  const Gemm product = make_product(80, scaled(64), 67, 1);
   for (int64_t row = 10; row < product.rows; row += 20)
     std::fill_n(&a_[row * product.depth], product.depth, 0);
   EXPECT_TRUE(expect_the_same_result(product));
 }
 
-TEST_F(SparseGemm, ActivatesInRegistersOrAfterwards) {
+TEST_P(SparseGemm, ActivatesInRegistersOrAfterwards) {
   for (const Activation activation :
        {Activation{Activation::kClip, 0, 1}, Activation{Activation::kSigmoid}}) {
-    Gemm product = make_product(13, 123, 70, 0.3);
+    Gemm product = make_product(13, 123, 70, 0.2);
     product.epilogue.activation = activation;
     EXPECT_TRUE(expect_the_same_result(product));
   }
 }
 
-TEST_F(SparseGemm, ReadsRowsInPiecesAndPassesOverPadding) {
+TEST_P(SparseGemm, ReadsRowsInPiecesAndPassesOverPadding) {
   for (const int64_t length : {9, 50, 170}) {
-    Gemm product = make_product(14, 100, 200, 0.3);
+    Gemm product = make_product(14, 100, 200, 0.2);
     const std::vector<float> zeros(length);
     std::vector<const float*> starts;
     for (int64_t first = 0, end = 5; first < product.depth; first = end, end += length) {
@@ -124,7 +127,7 @@ TEST_F(SparseGemm, ReadsRowsInPiecesAndPassesOverPadding) {
   }
 }
 
-TEST_F(SparseGemm, KeepsEveryInfinityAndNan) {
+TEST_P(SparseGemm, KeepsEveryInfinityAndNan) {
   for (const float special : {INFINITY, NAN}) {
     const Gemm product = make_product(16, 192, 150, 0.2);
     a_[200] = special;
@@ -132,6 +135,8 @@ TEST_F(SparseGemm, KeepsEveryInfinityAndNan) {
     EXPECT_TRUE(expect_the_same_result(product));
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Sets, SparseGemm, ::testing::Values("avx2", "avx512"));
 
 }  // namespace
 }  // namespace doppio::kernels

@@ -80,14 +80,19 @@ Kernel bind_binary(const Binding& binding) {
   return bind_rows(binding, find_binary_row(op, binding.attributes(), dtype), {0, 1}, cost);
 }
 
-template <typename T>
+// An element is kWords of T. With no branch, the loop can be vectorised.
+template <typename T, int kWords = 1>
 void select_row(const void* const* inputs, void* output, int64_t count, const Parameters& /*parameters*/) {
-  for (int64_t index = 0; index < count; ++index) {
+  const auto* conditions = static_cast<const uint8_t*>(inputs[0]);
+  const auto* trues = static_cast<const T*>(inputs[1]);
+  const auto* falses = static_cast<const T*>(inputs[2]);
+  for (int64_t index = 0; index < count * kWords; ++index) {
     T if_true;
     T if_false;
-    std::memcpy(&if_true, static_cast<const T*>(inputs[1]) + index, sizeof(T));
-    std::memcpy(&if_false, static_cast<const T*>(inputs[2]) + index, sizeof(T));
-    const T chosen = static_cast<const uint8_t*>(inputs[0])[index] != 0 ? if_true : if_false;
+    std::memcpy(&if_true, trues + index, sizeof(T));
+    std::memcpy(&if_false, falses + index, sizeof(T));
+    const auto mask = static_cast<T>(T{0} - static_cast<T>(conditions[index / kWords] != 0));
+    const auto chosen = static_cast<T>((if_true & mask) | (if_false & ~mask));
     std::memcpy(static_cast<T*>(output) + index, &chosen, sizeof(T));
   }
 }
@@ -97,7 +102,7 @@ RowFunction select_row_for(int bits) {
   if (bits == 16) return select_row<uint16_t>;
   if (bits == 32) return select_row<uint32_t>;
   if (bits == 64) return select_row<uint64_t>;
-  return bits == 128 ? select_row<std::array<uint64_t, 2>> : nullptr;
+  return bits == 128 ? select_row<uint64_t, 2> : nullptr;
 }
 
 Kernel bind_where(const Binding& binding) {

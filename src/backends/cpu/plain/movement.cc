@@ -63,9 +63,34 @@ struct Pieces {
       edges.push_back(edges.back() + static_cast<int64_t>(piece.byte_count()) / rows);
   }
 
-  using Copy = FunctionRef<void(size_t piece, int64_t piece_offset, int64_t whole_offset, size_t bytes)>;
+  // `count` rows of one piece, `bytes` of each.
+  using Copy = FunctionRef<void(size_t piece, int64_t piece_offset, int64_t whole_offset, int64_t count,
+                                int64_t bytes)>;
+
+  int64_t row_bytes() const { return edges.back(); }
 
   void for_each(const Threads& threads, Copy copy) const {
+    if (row_bytes() == 0) return;
+    row_bytes() <= kShortBlockBytes*(std::ssize(edges) - 1) ? by_pieces(threads, copy)
+                                                            : by_rows(threads, copy);
+  }
+
+  // For narrow pieces: each one's part of as many rows as stay in the cache.
+  void by_pieces(const Threads& threads, Copy copy) const {
+    constexpr int64_t kBandBytes = 8192;
+    const int64_t band = ceil_div(kBandBytes, row_bytes());
+    threads.for_ranges(ceil_div(rows, band), kBandBytes / 4, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin * band; row < std::min(end * band, rows); row += band) {
+        for (size_t piece = 0; piece + 1 < edges.size(); ++piece) {
+          const int64_t bytes = edges[piece + 1] - edges[piece];
+          if (bytes > 0)
+            copy(piece, row * bytes, row * row_bytes() + edges[piece], std::min(band, rows - row), bytes);
+        }
+      }
+    });
+  }
+
+  void by_rows(const Threads& threads, Copy copy) const {
     constexpr int64_t kLine = 64;
     constexpr int64_t kLineCost = 16;
     const int64_t total = rows * edges.back();
@@ -77,7 +102,7 @@ struct Pieces {
         const int64_t column = position - row * edges.back();
         const int64_t bytes = std::min(edges[piece + 1] - column, last - position);
         if (bytes > 0) {
-          copy(piece, row * (edges[piece + 1] - edges[piece]) + column - edges[piece], position, bytes);
+          copy(piece, row * (edges[piece + 1] - edges[piece]) + column - edges[piece], position, 1, bytes);
           position += bytes;
         }
         if (++piece + 1 == edges.size()) {
@@ -98,10 +123,11 @@ Kernel bind_concat(const Binding& binding) {
   if (bit_count(output.dtype) < 8) return {};
   const auto run =
       [pieces = Pieces(binding.inputs(), output, binding.attributes().integer("axis"))](const Frame& frame) {
-        pieces.for_each(
-            frame.threads, [&](size_t piece, int64_t piece_offset, int64_t whole_offset, size_t bytes) {
-              std::memcpy(frame.output() + whole_offset, frame.input(piece) + piece_offset, bytes);
-            });
+        pieces.for_each(frame.threads, [&](size_t piece, int64_t piece_offset, int64_t whole_offset,
+                                           int64_t count, int64_t bytes) {
+          copy_blocks(frame.input(piece) + piece_offset, bytes, frame.output() + whole_offset,
+                      pieces.row_bytes(), count, bytes);
+        });
       };
   return {.name = "concat", .run = run};
 }
@@ -111,10 +137,11 @@ Kernel bind_split(const Binding& binding) {
   if (bit_count(input.dtype) < 8) return {};
   const auto run = [pieces = Pieces(binding.outputs(), input, binding.attributes().integer("axis", 0))](
                        const Frame& frame) {
-    pieces.for_each(frame.threads,
-                    [&](size_t piece, int64_t piece_offset, int64_t whole_offset, size_t bytes) {
-                      std::memcpy(frame.output(piece) + piece_offset, frame.input(0) + whole_offset, bytes);
-                    });
+    pieces.for_each(frame.threads, [&](size_t piece, int64_t piece_offset, int64_t whole_offset,
+                                       int64_t count, int64_t bytes) {
+      copy_blocks(frame.input(0) + whole_offset, pieces.row_bytes(), frame.output(piece) + piece_offset,
+                  bytes, count, bytes);
+    });
   };
   return {.name = "split", .run = run};
 }

@@ -9,19 +9,25 @@ namespace {
 // Every axis that is kept has at least two elements, and their product fits in 64 bits.
 constexpr size_t kMaxAxes = 64;
 
+// `copy(target, source)` for each block. The steps are in bytes.
+template <typename Copy>
+void for_each_block(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
+                    int64_t count, Copy copy) {
+  for (int64_t index = 0; index < count; ++index)
+    copy(target + index * target_step, source + index * source_step);
+}
+
 template <size_t kSize>
 void copy_sized(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
                 int64_t count) {
-  constexpr auto kBytes = static_cast<int64_t>(kSize);
-  if (source_step == 0 && target_step == 1) {
+  if (source_step == 0 && target_step == int64_t{kSize}) {
     std::byte element[kSize];
     std::memcpy(element, source, kSize);
-    for (int64_t index = 0; index < count; ++index) std::memcpy(target + index * kBytes, element, kSize);
+    for (int64_t index = 0; index < count; ++index) std::memcpy(target + index * kSize, element, kSize);
     return;
   }
-  for (int64_t index = 0; index < count; ++index) {
-    std::memcpy(target + index * target_step * kBytes, source + index * source_step * kBytes, kSize);
-  }
+  for_each_block(source, source_step, target, target_step, count,
+                 [](std::byte* to, const std::byte* from) { std::memcpy(to, from, kSize); });
 }
 
 }  // namespace
@@ -43,6 +49,21 @@ Walk::Walk(const Shape& shape, const std::vector<Integers>& strides) {
     axes_.push_back(axis);
   }
   if (axes_.empty()) axes_.push_back({1, {1, 1, 1}});
+}
+
+int64_t Walk::drop_rows() {
+  if (axes_.size() == 1) return 1;
+  const int64_t length = row_length();
+  axes_.pop_back();
+  size_ /= length;
+  return length;
+}
+
+void Walk::prefer_longer_rows() {
+  constexpr int64_t kMostCached = 1024;
+  if (axes_.size() == 1) return;
+  Axis& before = axes_[axes_.size() - 2];
+  if (before.size > row_length() && before.size <= kMostCached) std::swap(before, axes_.back());
 }
 
 void Walk::visit(int64_t begin, int64_t end, Row row) const {
@@ -77,21 +98,34 @@ void Walk::visit(int64_t begin, int64_t end, Row row) const {
   }
 }
 
-void copy_row(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
-              int64_t count, size_t element_size) {
+void copy_blocks(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
+                 int64_t count, int64_t bytes) {
+  constexpr int64_t kChunk = 16;
   if (count <= 0) return;
-  if (source_step == 1 && target_step == 1) {
-    std::memcpy(target, source, count * element_size);
+  if (source_step == bytes && target_step == bytes) {
+    std::memcpy(target, source, count * bytes);
     return;
   }
-  if (element_size == 1) return copy_sized<1>(source, source_step, target, target_step, count);
-  if (element_size == 2) return copy_sized<2>(source, source_step, target, target_step, count);
-  if (element_size == 4) return copy_sized<4>(source, source_step, target, target_step, count);
-  if (element_size == 8) return copy_sized<8>(source, source_step, target, target_step, count);
+  if (bytes == 1) return copy_sized<1>(source, source_step, target, target_step, count);
+  if (bytes == 2) return copy_sized<2>(source, source_step, target, target_step, count);
+  if (bytes == 4) return copy_sized<4>(source, source_step, target, target_step, count);
+  if (bytes == 8) return copy_sized<8>(source, source_step, target, target_step, count);
+  for_each_block(source, source_step, target, target_step, count,
+                 [bytes](std::byte* to, const std::byte* from) {
+                   if (bytes < kChunk || bytes > kShortBlockBytes) {
+                     std::memcpy(to, from, bytes);
+                     return;
+                   }
+                   for (int64_t done = 0; done + kChunk < bytes; done += kChunk)
+                     std::memcpy(to + done, from + done, kChunk);
+                   std::memcpy(to + bytes - kChunk, from + bytes - kChunk, kChunk);
+                 });
+}
+
+void copy_row(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
+              int64_t count, size_t element_size) {
   const auto bytes = static_cast<int64_t>(element_size);
-  for (int64_t index = 0; index < count; ++index) {
-    std::memcpy(target + index * target_step * bytes, source + index * source_step * bytes, element_size);
-  }
+  copy_blocks(source, source_step * bytes, target, target_step * bytes, count, bytes);
 }
 
 StridedCopy::StridedCopy(const Shape& shape, const Placement& source, const Placement& target,
@@ -99,15 +133,21 @@ StridedCopy::StridedCopy(const Shape& shape, const Placement& source, const Plac
     : walk_(shape, {source.strides, target.strides}),
       source_offset_(source.offset),
       target_offset_(target.offset),
-      element_size_(element_size) {}
+      element_size_(static_cast<int64_t>(element_size)) {
+  // Starting a row costs as much as copying several elements.
+  constexpr int64_t kShortRow = 4;
+  const bool is_dense = walk_.steps()[0] == 1 && walk_.steps()[1] == 1;
+  if (is_dense && walk_.row_length() * element_size_ <= kShortBlockBytes) block_ = walk_.drop_rows();
+  if (walk_.row_length() <= kShortRow) walk_.prefer_longer_rows();
+}
 
 void StridedCopy::operator()(const std::byte* source, std::byte* target, const Threads& threads) const {
-  const auto bytes = static_cast<int64_t>(element_size_);
+  const int64_t bytes = element_size_;
   const Walk::Offsets& steps = walk_.steps();
-  threads.for_ranges(walk_.size(), 1, [&](int64_t begin, int64_t end) {
+  threads.for_ranges(walk_.size(), block_, [&](int64_t begin, int64_t end) {
     walk_.visit(begin, end, [&](int64_t /*element*/, const Walk::Offsets& offsets, int64_t count) {
-      copy_row(source + (source_offset_ + offsets[0]) * bytes, steps[0],
-               target + (target_offset_ + offsets[1]) * bytes, steps[1], count, element_size_);
+      copy_blocks(source + (source_offset_ + offsets[0]) * bytes, steps[0] * bytes,
+                  target + (target_offset_ + offsets[1]) * bytes, steps[1] * bytes, count, block_ * bytes);
     });
   });
 }

@@ -22,6 +22,15 @@ class Walk {
   // Each operand's stride along a row.
   const Offsets& steps() const { return axes_.back().strides; }
 
+  int64_t row_length() const { return axes_.back().size; }
+
+  // Visits only the first element of each row, unless there is just one. Returns how many each now stands
+  // for.
+  int64_t drop_rows();
+
+  // Swaps the last two axes if that makes the rows longer, and the two are small enough to stay in the cache.
+  void prefer_longer_rows();
+
   // Calls `row` for each run of elements in [begin, end) that lies in one row, with the number of its first.
   using Row = FunctionRef<void(int64_t element, const Offsets& offsets, int64_t count)>;
   void visit(int64_t begin, int64_t end, Row row) const;
@@ -37,7 +46,14 @@ class Walk {
   int64_t size_ = 1;
 };
 
-// Copies `count` elements, whose steps are counted in elements. Neither side need be aligned.
+// Up to here, a call of memcpy costs more than the copy.
+constexpr int64_t kShortBlockBytes = 128;
+
+// Copies `count` blocks of `bytes`, whose steps are counted in bytes. Neither side need be aligned.
+void copy_blocks(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
+                 int64_t count, int64_t bytes);
+
+// The same for elements, and steps that count them.
 void copy_row(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
               int64_t count, size_t element_size);
 
@@ -57,7 +73,8 @@ class StridedCopy {
   Walk walk_;
   int64_t source_offset_;
   int64_t target_offset_;
-  size_t element_size_;
+  int64_t element_size_;
+  int64_t block_ = 1;  // The elements that are copied at each place of the walk.
 };
 
 // A shape seen as [outer, length, inner] around one axis.

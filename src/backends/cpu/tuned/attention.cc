@@ -137,13 +137,18 @@ class Attention {
     Products::pack(matrix, packed);
   }
 
-  void weigh(const Frame& frame, const Task& task, int64_t first, int64_t rows, float* scores) const {
-    for (int64_t row = 0; row < rows; ++row) {
-      const float* mask =
-          has_mask_ ? frame.input<float>(3) + mask_.offset(task.batch, task.head, first + row) : nullptr;
-      float* weights = scores + row * score_stride();
-      table().softmax({keys_, weights, weights, scale_, mask, zero_nan_});
-    }
+  // Leaves the softmax's division to divide(), since an output is shorter than a row of scores.
+  void weigh(const Frame& frame, const Task& task, int64_t first, int64_t rows, float* scores,
+             float* factors) const {
+    const float* mask =
+        has_mask_ ? frame.input<float>(3) + mask_.offset(task.batch, task.head, first) : nullptr;
+    table().exponentiate(
+        {rows, keys_, scores, score_stride(), scale_, mask, mask_.strides[2], zero_nan_, factors});
+  }
+
+  void divide(float* output, int64_t rows, const float* factors) const {
+    for (int64_t row = 0; row < rows; ++row, output += output_.strides[2])
+      table().binary(kernels::Binary::kMul, {output, false}, {factors + row, true}, output, value_.shape[3]);
   }
 
   bool has_few_queries() const {
@@ -157,10 +162,12 @@ class Attention {
     const auto head_of = [&](const View& view) { return view.offset(task.batch, task.head, 0); };
     table().dot_rows({rows, keys_, key_.shape[3], frame.input<float>(0) + head_of(query_), query_.strides[2],
                       frame.input<float>(1) + head_of(key_), key_.strides[2], scores, score_stride()});
-    weigh(frame, task, 0, rows, scores);
+    float factors[kernels::FewRows::kMost];
+    weigh(frame, task, 0, rows, scores, factors);
     table().mix_rows({rows, keys_, value_.shape[3], scores, score_stride(),
                       frame.input<float>(2) + head_of(value_), value_.strides[2],
                       frame.output<float>() + head_of(output_), output_.strides[2]});
+    divide(frame.output<float>() + head_of(output_), rows, factors);
   }
 
   void attend(const Frame& frame, const Task& task, float* packed_keys) const {
@@ -183,12 +190,14 @@ class Attention {
           {rows, padded_keys(), depth, queries, query_.strides[2], packed_keys, 0, 0, scores, score_stride()},
           buffer);
 
-      weigh(frame, task, first, rows, scores);
+      float factors[kBlockQueries];
+      weigh(frame, task, first, rows, scores, factors);
 
       float* output = frame.output<float>() + output_.offset(task.batch, task.head, first);
       Products::multiply(
           {rows, value_depth, keys_, scores, score_stride(), packed_values, 0, 0, output, output_.strides[2]},
           buffer);
+      divide(output, rows, factors);
     }
   }
 

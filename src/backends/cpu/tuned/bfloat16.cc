@@ -3,6 +3,7 @@
 #include <cstring>
 #include <optional>
 
+#include "backends/cpu/tuned/conv.h"
 #include "backends/cpu/tuned/flush_subnormals.h"
 #include "backends/cpu/tuned/patches.h"
 #include "backends/cpu/tuned/product.h"
@@ -190,6 +191,10 @@ Kernel bind_conv(const Binding& binding) {
   if (!weight.is_weight || weight.rank() - 2 > Geometry::kAxes) return {};
   const Geometry geometry(binding.attributes(), binding.input(0).shape, std::span(weight.shape).subspan(2));
   if (!geometry.is_moderate() || weight.shape[1] != geometry.channels) return {};
+  // Winograd's float32 products do as much as direct ones that are twice as fast, and only AMX's are faster.
+  if (table().products_per_cycle <= static_cast<double>(4 * tuned::table().lanes) &&
+      suits_winograd(binding, geometry) && favors_winograd(binding, geometry))
+    return {};
   const int64_t taps = geometry.taps();
   const ProductSize size = {1, geometry.images * geometry.output_pixels(), weight.shape[0],
                             taps * geometry.channels};

@@ -23,7 +23,7 @@ void round_rows(const float* source, int64_t source_stride, int64_t rows, int64_
 
 Kernel bind_attention(const Binding& binding);
 
-// These decline weights that may change, and convolutions in groups.
+// These decline weights that may change, convolutions in groups, and those that are faster in float32.
 Kernel bind_linear(const Binding& binding);
 Kernel bind_conv(const Binding& binding);
 

@@ -10,7 +10,7 @@ using Matrices = std::vector<std::shared_ptr<const PanelMatrix>>;
 
 }  // namespace
 
-Kernel bind_block_linear(const Binding& binding, bool rounds) {
+Kernel bind_block_linear(const Binding& binding, bool rounds, bool in_bfloat16) {
   const BlockLinear linear = BlockLinear::read(binding.attributes());
   Matrices matrices;
   unsigned captured = 0;
@@ -22,7 +22,7 @@ Kernel bind_block_linear(const Binding& binding, bool rounds) {
   }
 
   const PanelProduct product(binding.threads(), {binding.output().shape[0]}, std::move(matrices), linear,
-                             rounds);
+                             rounds, in_bfloat16);
   const auto run = [product](const Frame& frame) {
     product.run(frame, {frame.input<float>(BlockLinear::kX), frame.input<float>(BlockLinear::kNorm),
                         frame.input<float>(BlockLinear::kBias), frame.input<float>(BlockLinear::kResidual),

@@ -7,7 +7,7 @@
 namespace doppio::cpu::tuned {
 
 // `rounds` allows 8-bit activations; MatMulNBits must also ask for them itself.
-Kernel bind_block_linear(const Binding& binding, bool rounds);
+Kernel bind_block_linear(const Binding& binding, bool rounds, bool in_bfloat16);
 Kernel bind_experts(const Binding& binding, bool rounds);
 Kernel bind_grouped_linear(const Binding& binding, bool rounds);
 Kernel bind_grouped_n_bits(const Binding& binding, bool rounds);

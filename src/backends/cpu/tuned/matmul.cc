@@ -4,6 +4,15 @@
 namespace doppio::cpu::tuned {
 namespace {
 
+// Whether a ReLU makes `value`, alone or as a product's activation.
+bool is_rectified(const Value& value) {
+  if (value.producer == nullptr) return false;
+  const Node& node = *value.producer;
+  const Activation activation = node.is("doppio.Linear") ? Activation::read(node.attributes)
+                                                         : Activation::of(node).value_or(Activation());
+  return activation.kind == Activation::Kind::kClip && activation.alpha == 0;
+}
+
 // Input 1 as a matrix that all rows of input 0 are multiplied by.
 Kernel bind_shared_matrix(const Binding& binding, kernels::Matrix matrix) {
   const int64_t depth = matrix.rows;
@@ -20,7 +29,12 @@ Kernel bind_shared_matrix(const Binding& binding, kernels::Matrix matrix) {
     });
   }
 
-  const Product product({1, rows, columns, depth}, binding.threads().count());
+  const Product product({.batches = 1,
+                         .rows = rows,
+                         .columns = columns,
+                         .depth = depth,
+                         .may_be_sparse = packed && is_rectified(*binding.node().input(0))},
+                        binding.threads().count());
   const auto run = [=, epilogue = FusedEpilogue(binding)](const Frame& frame) {
     const float* panels = packed ? packed.get() : reinterpret_cast<float*>(frame.scratch);
     if (!packed) {
@@ -28,14 +42,17 @@ Kernel bind_shared_matrix(const Binding& binding, kernels::Matrix matrix) {
       source.data = frame.input(1);
       pack_matrix(frame.threads, source, reinterpret_cast<float*>(frame.scratch));
     }
-    product.run(frame.threads, [&](int64_t) {
-      return ProductOperands{frame.input<float>(0), depth,   panels,
-                             frame.output<float>(), columns, epilogue.at(frame, 0, 0)};
-    });
+    product.run(
+        frame.threads,
+        [&](int64_t) {
+          return ProductOperands{frame.input<float>(0), depth,   panels,
+                                 frame.output<float>(), columns, epilogue.at(frame, 0, 0)};
+        },
+        frame.scratch);
   };
   return {.name = "gemm",
           .run = run,
-          .scratch_bytes = packed ? 0 : packed_size(depth, columns) * sizeof(float),
+          .scratch_bytes = packed ? product.scratch_bytes() : packed_size(depth, columns) * sizeof(float),
           .captured = packed ? inputs_at(1) : 0,
           .overwritable = inputs_at(fused::kResidual)};
 }

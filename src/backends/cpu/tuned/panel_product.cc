@@ -2,6 +2,9 @@
 // of rows and a stripe of panels, sums them in its own memory, and finishes them into the output.
 #include "backends/cpu/tuned/panel_product.h"
 
+#include <cmath>
+
+#include "backends/cpu/tuned/bfloat16.h"
 #include "core/memory.h"
 
 namespace doppio::cpu::tuned {
@@ -21,6 +24,12 @@ constexpr int64_t kRoundedBlockRows = 256;
 constexpr int64_t kFloatBlockRows = 96;
 constexpr int64_t kStripePanels = 4;
 
+// From here on, a slice of floats is widened once, for the float or bfloat16 GEMM, and as many rows as
+// possible share that cost.
+constexpr int64_t kLeastWideRows = 48;
+constexpr int64_t kWideBlockRows = 512;
+constexpr int64_t kBfloat16StripeColumns = 256;
+
 // Memory likes long runs.
 constexpr int64_t kStreamedStripePanels = 64;
 constexpr int64_t kTasksPerThread = 8;
@@ -34,7 +43,7 @@ bool round_alike(const kernels::BlockFormat& left, const kernels::BlockFormat& r
 
 PanelProduct::PanelProduct(const Threads& threads, const Rows& rows,
                            std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear,
-                           bool rounds)
+                           bool rounds, bool in_bfloat16)
     : rows_(rows.count),
       depth_(matrices[0]->depth),
       linear_(std::move(linear)),
@@ -45,20 +54,27 @@ PanelProduct::PanelProduct(const Threads& threads, const Rows& rows,
     const float scale = linear_.scales[parts_.size()] * matrix->scale;
     parts_.push_back({std::move(matrix), scale, is_rounded});
   }
+  const bool has_many_rows = needs_floats_ && rows.matrices == 0 && rows_ >= kLeastWideRows;
+  in_bfloat16_ = has_many_rows && in_bfloat16 && depth_ % kernels::kBfloat16Block == 0;
+  is_wide_ = has_many_rows && wide_columns() % block_table().panel_width == 0;
   divide(threads.count(), rows);
   lay_out(threads.count());
 }
 
+int64_t PanelProduct::wide_columns() const {
+  return in_bfloat16_ ? kernels::kBfloat16Block : table().panel_width;
+}
+
 const char* PanelProduct::name() const {
-  if (!parts_[0].rounds) return "narrow_product";
+  if (!parts_[0].rounds) return in_bfloat16_ ? bfloat16::table().name : "narrow_product";
   const kernels::BlockFormat& format = *parts_[0].matrix->format;
   if (format.planes > 1) return "adaptive_bit_op";
   return format.bits <= 2 && format.group_size > kernels::kChunkDepth ? "bit_op" : "matmul_4bit";
 }
 
 void PanelProduct::divide(int threads, const Rows& rows) {
-  const int64_t blocks_of_one =
-      ceil_div(rows.most_for_one, needs_floats_ ? kFloatBlockRows : kRoundedBlockRows);
+  const int64_t float_rows = is_wide_ ? kWideBlockRows : kFloatBlockRows;
+  const int64_t blocks_of_one = ceil_div(rows.most_for_one, needs_floats_ ? float_rows : kRoundedBlockRows);
   block_rows_ = round_up(ceil_div(rows.most_for_one, blocks_of_one), block_table().tile_rows);
   const int64_t row_blocks = std::max(blocks_of_one, std::min(rows.count, rows.matrices));
 
@@ -66,8 +82,11 @@ void PanelProduct::divide(int threads, const Rows& rows) {
   int64_t panels = 0;
   for (size_t part = 0; part < stacked; ++part) panels += parts_[part].matrix->panels();
   const int64_t even_share = threads > 1 ? panels * row_blocks / (threads * kTasksPerThread) : panels;
-  const int64_t stripe =
-      std::clamp<int64_t>(even_share, 1, is_streamed_ ? kStreamedStripePanels : kStripePanels);
+  const int64_t most_panels = is_streamed_   ? kStreamedStripePanels
+                              : in_bfloat16_ ? kBfloat16StripeColumns / block_table().panel_width
+                                             : kStripePanels;
+  const int64_t stripe = round_up(std::clamp<int64_t>(even_share, 1, most_panels),
+                                  is_wide_ ? wide_columns() / block_table().panel_width : 1);
   sums_stride_ = stripe * block_table().panel_width;
 
   for (size_t part = 0; part < stacked; ++part) {
@@ -80,7 +99,8 @@ void PanelProduct::divide(int threads, const Rows& rows) {
   }
 }
 
-// A worker's memory is the kernel's scratch, a slice of floats, and two sets of sums.
+// A worker's memory is the kernel's scratch, a slice of floats, two sets of sums, and a wide slice with room
+// to round it.
 void PanelProduct::lay_out(int threads) {
   for (auto part = parts_.begin(); part != parts_.end(); ++part) {
     if (!part->rounds) continue;
@@ -97,6 +117,11 @@ void PanelProduct::lay_out(int threads) {
   const int64_t sums_bytes = 2 * block_rows_ * sums_stride_ * int64_t{sizeof(float)};
   worker_bytes_ = round_up(static_cast<int64_t>(block_table().scratch_bytes) + slice_bytes() + sums_bytes,
                            kHostAlignment);
+  wide_offset_ = worker_bytes_;
+  if (is_wide_) worker_bytes_ += kSliceDepth * wide_columns() * int64_t{sizeof(float) + sizeof(uint16_t)};
+  if (in_bfloat16_)
+    bfloat16_offset_ =
+        scratch_.reserve<uint16_t>((rows_ + kernels::kBfloat16Block) * bfloat16::row_stride(depth_)).offset;
   workers_offset_ = scratch_.reserve(threads * worker_bytes_).offset;
 }
 
@@ -110,6 +135,10 @@ void PanelProduct::prepare_tile(const Frame& frame, const Operands& operands, co
     if (operands.norm != nullptr) {
       table().normalize({depth_, x, copy, operands.norm, nullptr, linear_.epsilon, false});
       x = copy;
+    }
+    if (in_bfloat16_) {
+      auto* rounded = reinterpret_cast<uint16_t*>(frame.scratch + bfloat16_offset_);
+      bfloat16::table().round(x, rounded + row * bfloat16::row_stride(depth_), depth_);
     }
     for (const Part& part : parts_) {
       if (!part.rounds || part.shares_rounding) continue;
@@ -153,7 +182,44 @@ void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t pa
   }
 }
 
+void PanelProduct::multiply_wide(const Part& part, const Task& task, float* sums) const {
+  const int64_t width = block_table().panel_width;
+  const int64_t columns = wide_columns();
+  auto* decoded = reinterpret_cast<float*>(task.own + block_table().scratch_bytes);
+  auto* wide = reinterpret_cast<float*>(task.own + wide_offset_);
+  for (int64_t first = 0; first < depth_; first += kSliceDepth) {
+    const int64_t depth = std::min(kSliceDepth, depth_ - first);
+    for (int64_t panel = task.stripe.first_panel; panel < task.stripe.end_panel; panel += columns / width) {
+      const int64_t panels = std::min(columns / width, task.stripe.end_panel - panel);
+      for (int64_t index = 0; index < panels; ++index) {
+        part.matrix->decode(panel + index, first, depth, task.own, columns == width ? wide : decoded);
+        if (columns != width)
+          table().scaled_copy(
+              {depth, width, decoded, width, wide + index * width, columns, nullptr, nullptr, -HUGE_VALF});
+      }
+
+      float* c = sums + (panel - task.stripe.first_panel) * width;
+      const kernels::Epilogue epilogue = {.addend = first > 0 ? c : nullptr};
+      if (!in_bfloat16_) {
+        table().gemm({task.group.rows, panels * width, depth, task.x + task.group.first_row * depth_ + first,
+                      depth_, wide, columns, 0, c, sums_stride_, epilogue});
+        continue;
+      }
+      auto* pairs = reinterpret_cast<uint16_t*>(wide + kSliceDepth * columns);
+      for (int64_t step = 0; step < depth; step += 2)
+        bfloat16::table().interleave(wide + step * columns, wide + (step + 1) * columns,
+                                     pairs + step * columns);
+      const int64_t stride = bfloat16::row_stride(depth_);
+      const auto* rows = reinterpret_cast<const uint16_t*>(task.shared + bfloat16_offset_);
+      bfloat16::table().gemm({task.group.rows, panels * width, depth,
+                              rows + task.group.first_row * stride + first, stride, pairs, c, sums_stride_,
+                              epilogue});
+    }
+  }
+}
+
 void PanelProduct::multiply(const Part& part, const Task& task, float* sums) const {
+  if (is_wide_ && !part.rounds) return multiply_wide(part, task, sums);
   const Stripe& stripe = task.stripe;
   const int64_t width = block_table().panel_width;
   const int64_t rows = task.group.rows;

@@ -35,9 +35,11 @@ class PanelProduct {
     int64_t most_for_one = count;
   };
 
-  // `rounds` lets block matrices take their activations in 8 bits. Of `linear`, the encodings are unused.
+  // `rounds` lets block matrices take their activations in 8 bits, and `in_bfloat16` lets the others round
+  // both operands of a product with many rows. Of `linear`, the encodings are unused.
   PanelProduct(const Threads& threads, const Rows& rows,
-               std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear, bool rounds);
+               std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear, bool rounds,
+               bool in_bfloat16 = false);
 
   const char* name() const;
   const ScratchLayout& scratch() const { return scratch_; }
@@ -85,6 +87,8 @@ class PanelProduct {
   void multiply(const Part& part, const Task& task, float* sums) const;
   void multiply_slice(const Part& part, const Task& task, int64_t panel, int64_t first, int64_t depth,
                       float* sums) const;
+  void multiply_wide(const Part& part, const Task& task, float* sums) const;
+  int64_t wide_columns() const;
   void run_task(const Task& task, const Operands& operands) const;
 
   int64_t rows_;
@@ -93,6 +97,8 @@ class PanelProduct {
   BlockLinear linear_;
   bool is_streamed_;
   bool needs_floats_ = false;
+  bool is_wide_ = false;  // Whether there are rows enough to pay for widening the weights in memory.
+  bool in_bfloat16_ = false;
   std::vector<Part> parts_;
   std::vector<Stripe> stripes_;
   int64_t block_rows_ = 0;
@@ -100,7 +106,9 @@ class PanelProduct {
 
   ScratchLayout scratch_;
   size_t normalized_offset_ = 0;
+  size_t bfloat16_offset_ = 0;
   size_t workers_offset_ = 0;
+  int64_t wide_offset_ = 0;  // In a worker's memory.
   int64_t worker_bytes_ = 0;
 };
 

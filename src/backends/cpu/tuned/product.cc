@@ -1,5 +1,8 @@
 #include "backends/cpu/tuned/product.h"
 
+#include <array>
+#include <utility>
+
 #include "backends/cpu/tuned/flush_subnormals.h"
 #include "backends/cpu/tuned/patches.h"
 
@@ -78,6 +81,7 @@ Product::Product(const ProductSize& size, int thread_count)
   const auto depth = static_cast<double>(size.depth);
   grid_.share(thread_count, {depth / static_cast<double>(2 * table().lanes), depth * kFloatBytes,
                              depth * kFloatBytes, size.row_overlap});
+  reuses_weights_ = weights_stay_cached && size.batches == 1 && grid_.columns.blocks() == 1;
   sparse_floats_ = sparse_floats(size, grid_.rows.largest_padded_size(), depth_step_);
 }
 
@@ -98,19 +102,24 @@ size_t Product::gather_bytes() const {
 }
 
 void Product::run(const Threads& threads, Operands operands, std::byte* scratch) const {
-  threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
-    run_task(task, operands, nullptr, reinterpret_cast<float*>(scratch) + worker * sparse_floats_);
-  });
+  run(threads, operands, nullptr, reinterpret_cast<float*>(scratch), sparse_floats_);
 }
 
 void Product::run(const Threads& threads, Operands operands, Gather gather, std::byte* scratch) const {
+  run(threads, operands, &gather, reinterpret_cast<float*>(scratch), sparse_floats_ + gather_floats());
+}
+
+void Product::run(const Threads& threads, Operands operands, const Gather* gather, float* scratch,
+                  int64_t worker_floats) const {
+  std::array<bool, kMaxThreads> has_weights = {};
   threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
-    run_task(task, operands, &gather,
-             reinterpret_cast<float*>(scratch) + worker * (sparse_floats_ + gather_floats()));
+    run_task(task, operands, gather, scratch + worker * worker_floats, has_weights[worker]);
+    if (reuses_weights_ && !has_weights[worker]) has_weights[worker] = true;
   });
 }
 
-void Product::run_task(int64_t task, Operands operands_of, const Gather* gather, float* scratch) const {
+void Product::run_task(int64_t task, Operands operands_of, const Gather* gather, float* scratch,
+                       bool has_weights) const {
   float* buffer = scratch + sparse_floats_;
   const kernels::Table& kernels = table();
   const auto [batch, row, rows, column, column_end] = grid_.block(task);
@@ -147,6 +156,19 @@ void Product::run_task(int64_t task, Operands operands_of, const Gather* gather,
     gemm.b = operands.packed_b + column * size_.depth + first * panel_width_;
     gemm.next_b = is_last ? operands.packed_b + round_up(column_end, panel_width_) * size_.depth
                           : gemm.b + gemm.depth * panel_width_;
+    if (has_weights) {
+      // This step's share of the next task's rows.
+      const auto next_of = [&](const float* start, int64_t stride) {
+        const int64_t bytes = gemm.rows * stride * kFloatBytes;
+        return kernels::Ahead{reinterpret_cast<uintptr_t>(start) + bytes + bytes * first / size_.depth,
+                              bytes * gemm.depth / size_.depth + 1};
+      };
+      const float* residual = operands.epilogue.addend;
+      gemm.ahead[0] = next_of((residual != nullptr ? residual : operands.c) + offset, operands.c_stride);
+      if (gather == nullptr)
+        gemm.ahead[1] =
+            std::exchange(gemm.ahead[0], next_of(operands.a + row * operands.a_stride, operands.a_stride));
+    }
     sparse_floats_ > 0 ? kernels.sparse_gemm(gemm, scratch) : kernels.gemm(gemm);
     gemm.epilogue = {.addend = gemm.c};
   }

@@ -76,7 +76,10 @@ class Product {
   size_t gather_bytes() const;
 
  private:
-  void run_task(int64_t task, Operands operands, const Gather* gather, float* scratch) const;
+  void run(const Threads& threads, Operands operands, const Gather* gather, float* scratch,
+           int64_t worker_floats) const;
+  void run_task(int64_t task, Operands operands, const Gather* gather, float* scratch,
+                bool has_weights) const;
   int64_t gather_stride() const;
   int64_t row_floats() const;
   int64_t gather_floats() const;
@@ -86,7 +89,8 @@ class Product {
   int64_t panel_width_;
   BlockGrid grid_;
   int64_t depth_step_;
-  int64_t sparse_floats_ = 0;  // At the start of each thread's scratch memory; 0 if no zeros are skipped.
+  bool reuses_weights_ = false;  // Whether every task reads all of them, and they stay in the cache.
+  int64_t sparse_floats_ = 0;    // At the start of each thread's scratch memory; 0 if no zeros are skipped.
 };
 
 // The bias, residual and activation of a doppio.Linear or doppio.Conv.

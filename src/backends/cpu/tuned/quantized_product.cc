@@ -102,7 +102,7 @@ class QuantizedProduct {
   int64_t row_stride(int64_t element_bytes) const {
     return (ceil_div(weights_->padded_depth * element_bytes, kLine) | 1) * kLine;
   }
-  int64_t patch_stride() const { return patches_ ? round_up(layout_.depth(), kLine) : 0; }
+  int64_t patch_stride() const { return patches_ ? row_stride(1) : 0; }
 
   // A vector of slack lets the kernels read whole vectors.
   int64_t column_bytes() const { return round_up(std::ssize(scales_) * 4, kLine) + kLine; }
@@ -161,50 +161,57 @@ class QuantizedProduct {
     }
   }
 
-  kernels::IntegerRows find_rows(const Frame& frame, const BlockGrid::Block& block,
-                                 const Workspace& work) const {
-    const kernels::Quantization input = ends_.input(frame);
+  // The left-hand rows of a block, as the kernels read them.
+  struct Rows {
+    const std::byte* start;
+    int64_t stride;
+    bool are_small = false;
+  };
+
+  Rows find_rows(const Frame& frame, const BlockGrid::Block& block, const Workspace& work) const {
     const std::byte* source = frame.input(0) + block.batch * layout_.channels;
-    const int64_t stride = patches_ ? patch_stride() : layout_.groups * layout_.channels;
-    if (patches_) {
-      patches_->gather(source, {block.first_row, block.rows, 0, layout_.depth(), work.patches, stride},
-                       static_cast<std::byte>(input.zero ^ input.flip));
-    }
-    return {block.rows,
-            layout_.depth(),
-            reinterpret_cast<const uint8_t*>(patches_ ? work.patches : source + block.first_row * stride),
-            stride,
-            input.flip,
-            static_cast<uint8_t>(centre(input)),
-            work.prepared,
-            row_stride(1),
-            work.row_sums};
+    const int64_t stride = layout_.groups * layout_.channels;
+    if (!patches_) return {source + block.first_row * stride, stride};
+    const kernels::Quantization input = ends_.input(frame);
+    patches_->gather(source, {block.first_row, block.rows, 0, layout_.depth(), work.patches, patch_stride()},
+                     static_cast<std::byte>(input.zero ^ input.flip));
+    return {work.patches, patch_stride()};
+  }
+
+  Rows prepare_rows(const Frame& frame, const BlockGrid::Block& block, const Workspace& work,
+                    kernels::Outliers& outliers) const {
+    const kernels::Quantization input = ends_.input(frame);
+    const Rows found = find_rows(frame, block, work);
+    const bool is_unchanged = kernels_.row_element_bytes == 1 && centre(input) == input.flip;
+    const bool has_room =
+        patches_ || (layout_.depth() == weights_->padded_depth && !kernels_.reads_whole_tiles);
+    if (is_unchanged && has_room && !needs_row_sums_) return found;
+
+    kernels::IntegerRows rows = {
+        block.rows,    layout_.depth(), reinterpret_cast<const uint8_t*>(found.start),
+        found.stride,  input.flip,      static_cast<uint8_t>(centre(input)),
+        work.prepared, row_stride(1),   work.row_sums};
+    if (kernels_.prepare_small != nullptr && kernels_.prepare_small(rows, outliers))
+      return {work.prepared, rows.target_stride, true};
+    rows.target_stride = prepared_stride_;
+    if (!needs_row_sums_) rows.sums = nullptr;
+    kernels_.prepare(rows);
+    return {work.prepared, prepared_stride_};
   }
 
   void run_task(const Frame& frame, const BlockGrid::Block& block, const Workspace& work) const {
     const Columns& columns = work.columns;
-    kernels::IntegerRows rows = find_rows(frame, block, work);
     kernels::Outliers outliers = {work.outliers, most_outliers(block.rows)};
-    const bool is_small = kernels_.prepare_small != nullptr && kernels_.prepare_small(rows, outliers);
-    if (!is_small) {
-      rows.target_stride = prepared_stride_;
-      if (!needs_row_sums_) rows.sums = nullptr;
-      kernels_.prepare(rows);
-    }
+    const Rows rows = prepare_rows(frame, block, work, outliers);
 
     [[maybe_unused]] const FlushSubnormals flush;
     const int64_t output_stride = layout_.groups * layout_.columns;
     for (int64_t column = block.first_column; column < block.end_column; column += kStripColumns) {
       const int64_t width = std::min(kStripColumns, block.end_column - column);
-      const kernels::IntegerGemm product = {block.rows,
-                                            width,
-                                            weights_->padded_depth,
-                                            work.prepared,
-                                            rows.target_stride,
-                                            weights_->at(block.batch, column),
-                                            work.sums,
-                                            kSumStride};
-      if (is_small) {
+      const kernels::IntegerGemm product = {block.rows, width,       weights_->padded_depth,
+                                            rows.start, rows.stride, weights_->at(block.batch, column),
+                                            work.sums,  kSumStride};
+      if (rows.are_small) {
         kernels_.multiply_small(product, work.row_sums, outliers);
       } else {
         kernels_.multiply(product);

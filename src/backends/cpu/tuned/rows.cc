@@ -6,14 +6,13 @@
 namespace doppio::cpu::tuned {
 namespace {
 
-// `row(frame, offset)` for each row of `length` elements.
-template <typename Row>
-Kernel for_each_row(const Binding& binding, const char* name, int64_t length, Row row) {
+// `rows(frame, offset, count)` for runs of rows of `length` elements.
+template <typename Rows>
+Kernel for_rows(const Binding& binding, const char* name, int64_t length, Rows rows) {
   constexpr int64_t kPasses = 3;
-  const auto run = [=, rows = binding.input(0).size() / length](const Frame& frame) {
-    frame.threads.for_ranges(rows, kPasses * length, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) row(frame, index * length);
-    });
+  const auto run = [=, count = binding.input(0).size() / length](const Frame& frame) {
+    frame.threads.for_ranges(count, kPasses * length,
+                             [&](int64_t begin, int64_t end) { rows(frame, begin * length, end - begin); });
   };
   return {.name = name, .run = run, .overwritable = inputs_at(0)};
 }
@@ -75,8 +74,9 @@ Kernel bind_softmax(const Binding& binding) {
   const int axis = normalize_axis(binding.attributes().integer("axis", -1), std::ssize(shape));
   const int64_t length = shape[axis];
   if (element_count(shape, axis, std::ssize(shape)) != length) return {};
-  return for_each_row(binding, "softmax", length, [length](const Frame& frame, int64_t offset) {
-    table().softmax({length, frame.input<float>(0) + offset, frame.output<float>() + offset});
+  return for_rows(binding, "softmax", length, [length](const Frame& frame, int64_t offset, int64_t count) {
+    for (; count > 0; --count, offset += length)
+      table().softmax({length, frame.input<float>(0) + offset, frame.output<float>() + offset});
   });
 }
 
@@ -94,10 +94,11 @@ Kernel bind_norm(const Binding& binding) {
 
   const float epsilon = binding.attributes().real("epsilon", 1e-5F);
   const bool is_centered = binding.node().is("LayerNormalization");
-  return for_each_row(
-      binding, is_centered ? "layer_norm" : "rms_norm", length, [=](const Frame& frame, int64_t offset) {
+  return for_rows(
+      binding, is_centered ? "layer_norm" : "rms_norm", length,
+      [=](const Frame& frame, int64_t offset, int64_t count) {
         table().normalize({length, frame.input<float>(0) + offset, frame.output<float>() + offset,
-                           frame.input<float>(1), frame.input<float>(2), epsilon, is_centered});
+                           frame.input<float>(1), frame.input<float>(2), epsilon, is_centered, count});
       });
 }
 

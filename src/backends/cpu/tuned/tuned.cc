@@ -61,9 +61,9 @@ constexpr Entry kEntries[] = {
     {"doppio.Conv", bind_conv},
     {"doppio.ConvWeightGradient", bind_conv_weight_gradient},
     {"doppio.GatedHalves", bind_gated_halves},
+    {"doppio.GroupNormalization", bind_group_norm},
     {"doppio.Linear", bind_linear},
     {"doppio.LinearRecurrence", bind_linear_recurrence},
-    {"doppio.MaxPool", bind_pool},
     {"doppio.MaxPoolGradient", bind_max_pool_gradient},
     {"doppio.Moments", bind_moments},
     {"doppio.NormGradient", bind_norm_gradient},
@@ -102,6 +102,8 @@ constexpr Entry kMixedEntries[] = {
     {"Cast", bind_float16_cast},
     {"DequantizeLinear", bind_dequantize},
     {"DynamicQuantizeLinear", bind_dynamic_quantize},
+    {"Gather", bind_last_axis_gather},
+    {"GatherElements", bind_last_axis_gather},
     {"QuantizeLinear", bind_quantize},
     {"com.microsoft.GroupQueryAttention", bind_group_query},
     {"doppio.BlockRows", bind_block_rows},
@@ -111,10 +113,12 @@ constexpr Entry kMixedEntries[] = {
     {"doppio.GatedRecurrence", bind_gated_recurrence},
     {"doppio.TttLinear", bind_ttt_linear},
     {"doppio.BitTtt", bind_bit_ttt},
+    {"doppio.MaxPool", bind_pool},
     {"doppio.PagedAttention", bind_paged_attention},
     {"doppio.QuantizedAdd", bind_quantized_add},
     {"doppio.QuantizedConv", bind_quantized_conv},
     {"doppio.QuantizedLinear", bind_quantized_linear},
+    {"doppio.Resample", bind_resample},
     {"doppio.Sample", bind_sample},
     {"doppio.ShortConvolution", bind_short_convolution},
 };
@@ -130,7 +134,8 @@ Kernel bind_tuned(const Binding& binding, Precision precision) {
   }
   // A product with block weights takes its activations in 8 bits, unless fp32 was asked for.
   const bool may_round = precision != Precision::kFp32;
-  if (binding.node().is("doppio.BlockLinear")) return tuned::bind_block_linear(binding, may_round);
+  if (binding.node().is("doppio.BlockLinear"))
+    return tuned::bind_block_linear(binding, may_round, precision == Precision::kBf16);
   if (binding.node().is("doppio.GroupedLinear") || binding.node().is("GroupedMatMul"))
     return tuned::bind_grouped_linear(binding, may_round);
   if (binding.node().is("doppio.GroupedNBits")) return tuned::bind_grouped_n_bits(binding, may_round);

@@ -24,6 +24,7 @@ Kernel bind_attention(const Binding& binding);
 Kernel bind_binary(const Binding& binding);
 Kernel bind_conv(const Binding& binding);
 Kernel bind_gated_halves(const Binding& binding);
+Kernel bind_group_norm(const Binding& binding);
 Kernel bind_linear(const Binding& binding);
 Kernel bind_matmul(const Binding& binding);
 Kernel bind_norm(const Binding& binding);
@@ -39,6 +40,8 @@ Kernel bind_unary(const Binding& binding);
 // These check their operands' types themselves.
 Kernel bind_forest(const Binding& binding);
 Kernel bind_group_query(const Binding& binding);
+Kernel bind_last_axis_gather(const Binding& binding);
+Kernel bind_resample(const Binding& binding);
 
 }  // namespace tuned
 }  // namespace doppio::cpu
