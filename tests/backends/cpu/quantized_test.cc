@@ -213,7 +213,7 @@ TEST(Quantized, LongSumsOfBytesMatchAndSaturate) {
       const auto recipe = [=](TestGraph& graph) -> Values {
         Value* sum = graph.op("Add", {dequantized_input(graph, {3, 211}, dtype, zero),
                                       dequantized_input(graph, {3, 211}, DType::kUint8, 0)});
-        return {quantized(graph, sum, dtype)};
+        return {graph.op("QuantizeLinear", {sum, graph.number(0.012), graph.scalar(zero, dtype)})};
       };
       expect_kernel(check_against_reference(recipe, kOneStep), "quantized_add");
     }
