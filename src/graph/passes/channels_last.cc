@@ -217,7 +217,8 @@ Values convert_group_norm(Builder& builder, const Node& node, const ChannelsLast
   const Dim groups =
       norm->is("GroupNormalization") ? norm->attributes.integer("num_groups") : norm->input(0)->dim(1);
   if (!channels.is_known() || !groups.is_known() || channels / groups * groups != channels ||
-      norm->input(0)->dim(0) != image->dim(0))
+      norm->input(0)->dim(0) != image->dim(0) || !norm->input(1)->dim(0).is_known() ||
+      !norm->input(2)->dim(0).is_known())
     return {};
 
   const auto for_channels = [&](Value* parameter) {
