@@ -103,8 +103,8 @@ RECIPES = [
         for name, (title, model) in CLASSIFIERS.items()
     ),
     *(
-        recipe(name, "recent", title, partial(from_transformers, *rest), DYNAMO)
-        for name, (title, *rest) in OTHERS.items()
+        recipe(name, "recent", title, partial(from_transformers, architecture, config, feeds), DYNAMO)
+        for name, (title, architecture, config, feeds) in OTHERS.items()
     ),
     recipe("moonshine", "recent", "Moonshine-tiny's encoder, 5 s", moonshine, DYNAMO),
 ]
