@@ -23,7 +23,7 @@ constexpr const char* kEnginesTokenizers = "tensorRT/*/t5gemma/tokenizer.json";
 
 Paths find_matching(const FileNames& files, const std::string& pattern) {
   Paths found;
-  std::ranges::copy_if(files, std::back_inserter(found), [&](const std::string& file) {
+  std::copy_if(files.begin(), files.end(), std::back_inserter(found), [&](const std::string& file) {
     return fnmatch(pattern.c_str(), file.c_str(), FNM_PATHNAME) == 0;
   });
   return found;
@@ -58,11 +58,12 @@ bool narrow_to(Paths& files, std::string_view word) {
 // What the project's own pipeline runs: no 8-bit graph, a decoder with a limiter, and 16 bits.
 std::string usual_part(Paths files, std::string_view usual_folder) {
   narrow_to(files, usual_folder);
-  return std::ranges::min(files, {}, [](const std::string& file) {
+  std::ranges::sort(files, {}, [](const std::string& file) {
     const std::string stem = std::filesystem::path(file).stem();
     const auto lacks = [&](const char* word) { return stem.find(word) == std::string::npos; };
     return std::tuple(!lacks("8"), lacks("limiter"), lacks("16"), stem.size(), file);
   });
+  return files.front();
 }
 
 std::string list_parts(const Paths& files) {

@@ -42,7 +42,8 @@ class PlainTttHead {
     sums_.assign(size, 0);
     if (sequence.source != nullptr) sums_.assign(first + size, first + 2 * size);
     for (int64_t token = sequence.begin; token < sequence.end; ++token) read(token);
-    std::ranges::copy(sums_, std::ranges::copy(weights_, sequence.target + 2 * head_ * size).out);
+    std::ranges::copy(weights_, sequence.target + 2 * head_ * size);
+    std::ranges::copy(sums_, sequence.target + (2 * head_ + 1) * size);
   }
 
  private:
