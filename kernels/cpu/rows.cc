@@ -48,10 +48,10 @@ HWY_INLINE HWY_FLATTEN Vector largest_score(int64_t count, Score score) {
 }
 
 // Writes scale x + mask to the output, and returns the largest.
-HWY_INLINE HWY_FLATTEN Vector write_scores(const SoftmaxRow row) {
+HWY_INLINE HWY_FLATTEN Vector write_scores(const SoftmaxRow row, const float* mask = nullptr) {
   return largest_score(row.length, [=](int64_t index, int64_t lanes) {
-    const Vector mask = row.mask != nullptr ? load(row.mask + index, lanes) : splat(0);
-    const Vector score = hn::MulAdd(load(row.input + index, lanes), splat(row.scale), mask);
+    const Vector addend = mask != nullptr ? load(mask + index, lanes) : splat(0);
+    const Vector score = hn::MulAdd(load(row.input + index, lanes), splat(row.scale), addend);
     store(score, row.output + index, lanes);
     return score;
   });
@@ -123,10 +123,6 @@ HWY_FLATTEN void sum_rows(const float* input, int64_t rows, int64_t stride, floa
 HWY_FLATTEN void softmax(const SoftmaxRow& row) {
   float* const output = row.output;
   const float total = write_exponentials(output, row.length, write_scores(row), 1);
-  if (row.zero_nan && __builtin_isnan(total) != 0) {
-    __builtin_memset(output, 0, row.length * sizeof(float));
-    return;
-  }
   const Vector reciprocal = splat(1 / total);
   for_each_vector(row.length, [=](int64_t index, int64_t lanes) {
     store(hn::Mul(load(output + index, lanes), reciprocal), output + index, lanes);
@@ -146,7 +142,7 @@ HWY_FLATTEN void exponentiate(const ScoreRows& given) {
       const float* mask = block.mask != nullptr ? block.mask + (row + 1) * block.mask_stride : nullptr;
       const auto read = [=](int64_t index, int64_t lanes) { return load(ahead + index, lanes); };
       next = scales_late ? largest_score(block.length, read)
-                         : write_scores({block.length, ahead, ahead, block.scale, mask});
+                         : write_scores({block.length, ahead, ahead, block.scale}, mask);
     }
     if (row >= 0) {
       float* scores = block.scores + row * block.stride;

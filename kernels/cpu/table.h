@@ -139,17 +139,15 @@ struct WinogradTile {
   Epilogue epilogue;
 };
 
-// softmax(scale x + mask), in place or not.
+// softmax(scale x), in place or not.
 struct SoftmaxRow {
   int64_t length;
   const float* input;
   float* output;
   float scale = 1;
-  const float* mask = nullptr;
-  bool zero_nan = false;  // A row that would be NaN becomes zeros.
 };
 
-// The same for several rows in place, less its division: each row is to be multiplied by its factor.
+// softmax(scale x + mask) of rows in place, less its division: each row is to be multiplied by its factor.
 struct ScoreRows {
   int64_t rows;
   int64_t length;
@@ -158,7 +156,7 @@ struct ScoreRows {
   float scale;
   const float* mask;  // Or null.
   int64_t mask_stride;
-  bool zero_nan;
+  bool zero_nan;  // A row that would be NaN becomes zeros.
   float* factors;
 };
 

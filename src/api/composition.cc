@@ -27,8 +27,7 @@ tasks::compose::Request composition_of(const doppio_compose_options& given, cons
       if (given.progress(given.user, fraction) != 0) fail(Fault::kCancelled, "the run was cancelled");
     };
   }
-  const RunOptions resolved = resolve(run);
-  request.run = {resolved.cancelled, resolved.observe};
+  request.run = resolve_callbacks(run);
   return request;
 }
 

@@ -27,7 +27,14 @@ ModelOptions resolve(const doppio_model_options& given, Workload workload) {
 }
 
 RunOptions resolve(const doppio_run_options& given) {
-  RunOptions options = {.stream = given.stream, .outputs_on_device = given.outputs_on_device != 0};
+  RunOptions options = resolve_callbacks(given);
+  options.stream = given.stream;
+  options.outputs_on_device = given.outputs_on_device != 0;
+  return options;
+}
+
+RunOptions resolve_callbacks(const doppio_run_options& given) {
+  RunOptions options;
   if (given.cancelled != nullptr) options.cancelled = [&given] { return given.cancelled(given.user) != 0; };
   if (given.observe == nullptr) return options;
 

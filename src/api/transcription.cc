@@ -83,8 +83,7 @@ speech::Request request_of(const doppio_transcribe_options& given, const doppio_
     request.progress = [&given, obey](double done, double seconds) {
       obey(given.progress(given.user, done, seconds));
     };
-  const RunOptions resolved = resolve(run);
-  request.run = {resolved.cancelled, resolved.observe};
+  request.run = resolve_callbacks(run);
   return request;
 }
 

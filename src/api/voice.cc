@@ -38,8 +38,7 @@ tasks::voice::Speech start_speech(const doppio_voice* voice, doppio_string text,
 std::optional<tasks::voice::Sentence> next_sentence(tasks::voice::Speech& speech,
                                                     const doppio_run_options* run) {
   const doppio_run_options given = read_options(run);
-  const RunOptions resolved = resolve(given);
-  return speech.next({resolved.cancelled, resolved.observe});
+  return speech.next(resolve_callbacks(given));
 }
 
 }  // namespace

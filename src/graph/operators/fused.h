@@ -1,4 +1,4 @@
-// The inputs of doppio.Linear, doppio.Conv and their quantised forms, which fused.cc specifies.
+// The inputs of the fused operators, which fused.cc specifies.
 #pragma once
 
 #include "core/dtype.h"
@@ -19,6 +19,9 @@ constexpr size_t kInputScale = 4;
 constexpr size_t kWeightScale = 6;
 constexpr size_t kWeightZero = 7;
 constexpr size_t kOutputScale = 8;
+
+// doppio.Attention's attributes for its first three inputs.
+constexpr const char* kAttentionLayouts[] = {"query_perm", "key_perm", "value_perm"};
 
 // The types that the quantised forms take.
 constexpr bool is_byte(DType dtype) { return dtype == DType::kUint8 || dtype == DType::kInt8; }

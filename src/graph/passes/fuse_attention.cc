@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/trace.h"
+#include "graph/operators/fused.h"
 #include "graph/passes/fusions.h"
 #include "graph/permutation.h"
 
@@ -12,8 +13,6 @@ using namespace pattern;
 
 // Bounds every search back through a chain of nodes.
 constexpr int kMostSteps = 4;
-
-constexpr const char* kInputLayouts[] = {"query_perm", "key_perm", "value_perm"};
 
 struct Mask {
   Value* value;
@@ -93,9 +92,10 @@ void absorb_layout(Builder& builder, Value*& input, size_t index, Attributes& at
                              : scaled.operand;
     } else if (const Transposed inner = as_transposed(input); inner.source != nullptr) {
       // Kernels want the depth to stay last in memory, as it is unless a cache stores keys transposed.
-      const Integers layout = compose(inner.permutation, attributes.integers(kInputLayouts[index]));
-      if (layout.back() != 3 && attributes.integers(kInputLayouts[index]).back() == 3) return;
-      attributes.set({kInputLayouts[index], layout});
+      const Integers layout =
+          compose(inner.permutation, attributes.integers(fused::kAttentionLayouts[index]));
+      if (layout.back() != 3 && attributes.integers(fused::kAttentionLayouts[index]).back() == 3) return;
+      attributes.set({fused::kAttentionLayouts[index], layout});
       input = inner.source;
     }
   }

@@ -1,5 +1,6 @@
 #include "graph/passes/joint_projections.h"
 
+#include "graph/operators/fused.h"
 #include "graph/passes/pattern.h"
 #include "graph/permutation.h"
 
@@ -31,12 +32,11 @@ Selection as_selection(const Value* value) {
 }
 
 Values select_before_transposing(Builder& builder, const Node& node) {
-  constexpr const char* kLayouts[] = {"query_perm", "key_perm", "value_perm"};
   constexpr int64_t kDepthAxis = 4;
   if (!node.is("doppio.Attention")) return {};
   Values inputs = node.inputs;
   Attributes attributes = node.attributes;
-  for (size_t index = 0; index < std::size(kLayouts); ++index) {
+  for (size_t index = 0; index < std::size(fused::kAttentionLayouts); ++index) {
     const auto [whole, position] = as_selection(inputs[index]);
     auto [source, permutation] = as_transposed(whole);
     if (source == nullptr || permutation.back() != kDepthAxis) return {};
@@ -45,7 +45,8 @@ Values select_before_transposing(Builder& builder, const Node& node) {
     for (int64_t& later : permutation) later -= later > axis ? 1 : 0;
     Value* place = builder.scalar(static_cast<double>(position), DType::kInt64);
     inputs[index] = builder.op("Gather", {source, place}, {{"axis", axis}});
-    attributes.set({kLayouts[index], compose(permutation, attributes.integers(kLayouts[index]))});
+    attributes.set({fused::kAttentionLayouts[index],
+                    compose(permutation, attributes.integers(fused::kAttentionLayouts[index]))});
   }
   return {builder.op(node.op(), inputs, attributes)};
 }

@@ -230,10 +230,10 @@ int quantized_add_axis(const Site& site, size_t input, int axis) {
 
 // Of [batch, heads, sequence, depth], the keys and values are mapped over two axes, and the rest over three.
 int attention_axis(const Site& site, size_t input, int axis) {
-  constexpr const char* kOrders[] = {"query_perm", "key_perm", "value_perm"};
   const Attributes& attributes = site.node.attributes;
-  const int64_t role = input < std::size(kOrders) ? inverse(attributes.integers(kOrders[input]))[axis]
-                                                  : broadcast_axis(site, input, axis);
+  const int64_t role = input < std::size(fused::kAttentionLayouts)
+                           ? inverse(attributes.integers(fused::kAttentionLayouts[input]))[axis]
+                           : broadcast_axis(site, input, axis);
   if (role >= (input == 1 || input == 2 ? 2 : 3)) return kNone;
   return static_cast<int>(inverse(attributes.integers("output_perm"))[role]);
 }

@@ -24,9 +24,7 @@ class Indices {
   int64_t read(const Frame& frame, int64_t position, int64_t size) const {
     const int64_t index =
         is_wide_ ? frame.input<int64_t>(kIndices)[position] : frame.input<int32_t>(kIndices)[position];
-    if (index < -size || index >= size)
-      reject("index {} is out of range for an axis of size {}", index, size);
-    return index < 0 ? index + size : index;
+    return resolve_index(index, size);
   }
 
  private:

@@ -100,7 +100,6 @@ void Walk::visit(int64_t begin, int64_t end, Row row) const {
 
 void copy_blocks(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
                  int64_t count, int64_t bytes) {
-  constexpr int64_t kChunk = 16;
   if (count <= 0) return;
   if (source_step == bytes && target_step == bytes) {
     std::memcpy(target, source, count * bytes);
@@ -111,15 +110,7 @@ void copy_blocks(const std::byte* source, int64_t source_step, std::byte* target
   if (bytes == 4) return copy_sized<4>(source, source_step, target, target_step, count);
   if (bytes == 8) return copy_sized<8>(source, source_step, target, target_step, count);
   for_each_block(source, source_step, target, target_step, count,
-                 [bytes](std::byte* to, const std::byte* from) {
-                   if (bytes < kChunk || bytes > kShortBlockBytes) {
-                     std::memcpy(to, from, bytes);
-                     return;
-                   }
-                   for (int64_t done = 0; done + kChunk < bytes; done += kChunk)
-                     std::memcpy(to + done, from + done, kChunk);
-                   std::memcpy(to + bytes - kChunk, from + bytes - kChunk, kChunk);
-                 });
+                 [bytes](std::byte* to, const std::byte* from) { copy_bytes(to, from, bytes); });
 }
 
 void copy_row(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,

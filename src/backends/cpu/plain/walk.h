@@ -1,8 +1,11 @@
 // Visiting and copying strided elements.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 
+#include "core/error.h"
 #include "core/shape.h"
 #include "core/threads.h"
 
@@ -49,6 +52,21 @@ class Walk {
 // Up to here, a call of memcpy costs more than the copy.
 constexpr int64_t kShortBlockBytes = 128;
 
+inline void copy_bytes(std::byte* target, const std::byte* source, int64_t count) {
+  constexpr int64_t kChunk = 16;
+  if (count >= kShortBlockBytes || count < kChunk / 2) {
+    std::memcpy(target, source, count);
+  } else if (count < kChunk) {
+    std::memcpy(target, source, kChunk / 2);
+    std::memcpy(target + count - kChunk / 2, source + count - kChunk / 2, kChunk / 2);
+  } else {
+    for (int64_t done = 0; done < count; done += kChunk) {
+      const int64_t offset = std::min(done, count - kChunk);
+      std::memcpy(target + offset, source + offset, kChunk);
+    }
+  }
+}
+
 // Copies `count` blocks of `bytes`, whose steps are counted in bytes. Neither side need be aligned.
 void copy_blocks(const std::byte* source, int64_t source_step, std::byte* target, int64_t target_step,
                  int64_t count, int64_t bytes);
@@ -76,6 +94,15 @@ class StridedCopy {
   int64_t element_size_;
   int64_t block_ = 1;  // The elements that are copied at each place of the walk.
 };
+
+// A gather's or a scatter's index, which may count from the end of its axis, as one from the start.
+inline int64_t resolve_index(int64_t index, int64_t size) {
+  if (static_cast<uint64_t>(index) < static_cast<uint64_t>(size)) [[likely]]
+    return index;
+  if (index < -size || index >= size)
+    reject("index {} is out of range for an axis of size {}", int64_t{index}, int64_t{size});
+  return index + size;
+}
 
 // A shape seen as [outer, length, inner] around one axis.
 struct Lanes {

@@ -1,4 +1,5 @@
 // Gather and GatherElements of single floats along the last axis.
+#include "backends/cpu/plain/walk.h"
 #include "backends/cpu/tuned/tuned.h"
 
 namespace doppio::cpu::tuned {
@@ -22,15 +23,8 @@ Kernel bind_last_axis_gather(const Binding& binding) {
         const float* source = frame.input<float>(0) + row * size;
         const int64_t* places = frame.input<int64_t>(1) + (shares_indices ? 0 : row * count);
         float* target = frame.output<float>() + row * count;
-        for (int64_t item = 0, length = count, limit = size; item < length; ++item) {
-          int64_t index = places[item];
-          if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(limit)) [[unlikely]] {
-            if (index < -limit || index >= limit)
-              reject("index {} is out of range for an axis of size {}", places[item], size);
-            index += limit;
-          }
-          target[item] = source[index];
-        }
+        for (int64_t item = 0; item < count; ++item)
+          target[item] = source[plain::resolve_index(places[item], size)];
       }
     });
   };

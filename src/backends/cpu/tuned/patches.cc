@@ -2,27 +2,9 @@
 
 #include <cstring>
 
+#include "backends/cpu/plain/walk.h"
+
 namespace doppio::cpu::tuned {
-namespace {
-
-// A first layer's pieces are a few dozen bytes, where a call of memcpy costs more than the copy.
-inline void copy_bytes(std::byte* target, const std::byte* source, int64_t count) {
-  constexpr int64_t kChunk = 16;
-  constexpr int64_t kLong = 128;
-  if (count >= kLong || count < kChunk / 2) {
-    std::memcpy(target, source, count);
-  } else if (count < kChunk) {
-    std::memcpy(target, source, kChunk / 2);
-    std::memcpy(target + count - kChunk / 2, source + count - kChunk / 2, kChunk / 2);
-  } else {
-    for (int64_t done = 0; done < count; done += kChunk) {
-      const int64_t offset = std::min(done, count - kChunk);
-      std::memcpy(target + offset, source + offset, kChunk);
-    }
-  }
-}
-
-}  // namespace
 
 Patches::Patches(const Geometry& geometry, int64_t group_channels, int64_t element_size)
     : geometry_(geometry),
@@ -108,7 +90,7 @@ void Patches::gather(const std::byte* input, const Block& block, std::byte fill)
     for (int64_t pixel = 0; pixel < first; ++pixel)
       copy_edge(input, strip, pixel, strip.target + pixel * row_bytes, fill);
     for (int64_t pixel = first; pixel < end; ++pixel)
-      copy_bytes(strip.target + pixel * row_bytes, input + (strip.source + pixel * step), bytes);
+      plain::copy_bytes(strip.target + pixel * row_bytes, input + (strip.source + pixel * step), bytes);
     for (int64_t pixel = end; pixel < strip.pixels; ++pixel)
       copy_edge(input, strip, pixel, strip.target + pixel * row_bytes, fill);
   });

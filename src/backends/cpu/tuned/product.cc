@@ -102,18 +102,20 @@ size_t Product::gather_bytes() const {
 }
 
 void Product::run(const Threads& threads, Operands operands, std::byte* scratch) const {
-  run(threads, operands, nullptr, reinterpret_cast<float*>(scratch), sparse_floats_);
+  run_tasks(threads, operands, nullptr, scratch);
 }
 
 void Product::run(const Threads& threads, Operands operands, Gather gather, std::byte* scratch) const {
-  run(threads, operands, &gather, reinterpret_cast<float*>(scratch), sparse_floats_ + gather_floats());
+  run_tasks(threads, operands, &gather, scratch);
 }
 
-void Product::run(const Threads& threads, Operands operands, const Gather* gather, float* scratch,
-                  int64_t worker_floats) const {
+void Product::run_tasks(const Threads& threads, Operands operands, const Gather* gather,
+                        std::byte* scratch) const {
+  const int64_t worker_floats = sparse_floats_ + (gather != nullptr ? gather_floats() : 0);
   std::array<bool, kMaxThreads> has_weights = {};
   threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
-    run_task(task, operands, gather, scratch + worker * worker_floats, has_weights[worker]);
+    run_task(task, operands, gather, reinterpret_cast<float*>(scratch) + worker * worker_floats,
+             has_weights[worker]);
     if (reuses_weights_ && !has_weights[worker]) has_weights[worker] = true;
   });
 }

@@ -76,8 +76,7 @@ class Product {
   size_t gather_bytes() const;
 
  private:
-  void run(const Threads& threads, Operands operands, const Gather* gather, float* scratch,
-           int64_t worker_floats) const;
+  void run_tasks(const Threads& threads, Operands operands, const Gather* gather, std::byte* scratch) const;
   void run_task(int64_t task, Operands operands, const Gather* gather, float* scratch,
                 bool has_weights) const;
   int64_t gather_stride() const;
