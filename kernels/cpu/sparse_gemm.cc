@@ -89,7 +89,10 @@ HWY_INLINE void list_lanes(Vector elements, unsigned set, int64_t position, floa
 #else
 
 HWY_INLINE unsigned nonzero_lanes(Vector elements) {
-  return _mm512_cmp_ps_mask(elements.raw, _mm512_setzero_ps(), _CMP_NEQ_UQ);
+  uint16_t set = _mm512_cmp_ps_mask(elements.raw, _mm512_setzero_ps(), _CMP_NEQ_UQ);
+  // GCC 12 would join the widening to the comparison, and may then spill 16 bits and read 32 back.
+  asm("" : "+r"(set));
+  return set;
 }
 
 HWY_INLINE void list_lanes(Vector elements, unsigned set, int64_t position, float* values,
