@@ -25,7 +25,7 @@ import torch
 from numpy.typing import NDArray
 
 from harness import Comparison, output_of, print_heading, print_row
-from zoo import diffusion, speech, text, vision
+from zoo import architectures, diffusion, recent, speech, text, vision
 from zoo.exporters import Exporter, Network, Positional, export
 from zoo.recipe import Job
 
@@ -37,6 +37,8 @@ NETWORKS: dict[str, Callable[[Job], Network]] = {
     "audio_dit": diffusion.audio_transformer,
     "mobilenetv2": vision.mobilenetv2,
     "minilm": text.minilm,
+    **{name: build for name, (_, build) in architectures.NETWORKS.items()},
+    **{name: build for name, (_, build, _) in recent.BUILDERS.items()},
 }
 DEFAULT_NETWORKS = list(NETWORKS)[:5]
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -163,7 +165,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("names", nargs="*", default=DEFAULT_NETWORKS, help=f"any of {', '.join(NETWORKS)}")
+    parser.add_argument("names", nargs="*", default=DEFAULT_NETWORKS, help=f"recent, or any of {', '.join(NETWORKS)}")
     parser.add_argument(
         "--doppio", type=Path, default=Path("build-cuda/bin/doppio"), help="the command to time"
     )
@@ -174,6 +176,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=30, help="timed runs in one turn")
     parser.add_argument("--keep", type=Path, help="a folder to leave the models and their engines in")
     arguments = parser.parse_args()
+    if arguments.names == ["recent"]:
+        arguments.names = list(recent.BUILDERS)
     if unknown := {*arguments.names} - {*NETWORKS}:
         parser.error(f"no model is named {', '.join(sorted(unknown))}")
     return arguments

@@ -97,14 +97,12 @@ OTHERS: dict[str, tuple[str, str, dict[str, Any], Callable[[Job], Feeds]]] = {
     ),
     "hifigan": ("HiFi-GAN, 50 frames", "SpeechT5HifiGan", {"initializer_range": 0.03}, noise(1, 50, 80)),
 }
-RECIPES = [
-    *(
-        recipe(name, "recent", title, partial(classifier, model), EXPORTER)
-        for name, (title, model) in CLASSIFIERS.items()
-    ),
-    *(
-        recipe(name, "recent", title, partial(from_transformers, architecture, config, feeds), DYNAMO)
+BUILDERS: dict[str, tuple[str, Callable[[Job], Network], Exporter]] = {
+    **{name: (title, partial(classifier, model), EXPORTER) for name, (title, model) in CLASSIFIERS.items()},
+    **{
+        name: (title, partial(from_transformers, architecture, config, feeds), DYNAMO)
         for name, (title, architecture, config, feeds) in OTHERS.items()
-    ),
-    recipe("moonshine", "recent", "Moonshine-tiny's encoder, 5 s", moonshine, DYNAMO),
-]
+    },
+    "moonshine": ("Moonshine-tiny's encoder, 5 s", moonshine, DYNAMO),
+}
+RECIPES = [recipe(name, "recent", *builder) for name, builder in BUILDERS.items()]
