@@ -111,15 +111,18 @@ function(doppio_resolve_cuda_architectures result request buildable detected)
   set(${result} "${resolved}" PARENT_SCOPE)
 endfunction()
 
-# Sets `result` to nvcc's options for a resolved list.
+# Sets `result` to nvcc's options for a resolved list. Machine code for 9.0 runs on one chip anyway, so it gets
+# that chip's own instructions.
 function(doppio_cuda_gencode result architectures)
   set(options "")
   foreach(architecture IN LISTS architectures)
     string(REGEX REPLACE "\\.|\\+PTX$" "" code "${architecture}")
-    list(APPEND options "-gencode=arch=compute_${code},code=sm_${code}")
+    string(REGEX REPLACE "^90$" 90a machine ${code})
+    list(APPEND options "-gencode=arch=compute_${machine},code=sm_${machine}")
     if(architecture MATCHES "PTX$")
       list(APPEND options "-gencode=arch=compute_${code},code=compute_${code}")
     endif()
   endforeach()
+  list(REMOVE_DUPLICATES options)
   set(${result} "${options}" PARENT_SCOPE)
 endfunction()

@@ -57,7 +57,7 @@ __device__ inline void multiply_planes(TileStream& stream, const PackedMatrix& m
 }
 
 // The weights of one tile: the sum of its planes, as [row, part] runs of eight.
-template <typename Tile>
+template <typename Tile, bool kIsGlobal>
 __device__ inline void add_planes(const uint32_t* tiles, const PackedMatrix& matrix,
                                   Vector<__half2, 4> (&weights)[2][Tile::kParts]) {
   const Codebook book(matrix);
@@ -65,7 +65,7 @@ __device__ inline void add_planes(const uint32_t* tiles, const PackedMatrix& mat
 #pragma unroll 1
   for (int plane = 0; plane < planes; ++plane) {
     Tile tile;
-    tile.template load<true>(tiles + plane * matrix.tile_words, book);
+    tile.template load<kIsGlobal>(tiles + plane * matrix.tile_words, book);
 #pragma unroll
     for (int part = 0; part < Tile::kParts; ++part) {
       uint32_t left[2][4];

@@ -19,25 +19,25 @@ __device__ inline To same_bits(const From& from) {
   return to;
 }
 
-// Where a row tile of a stack comes from.
+// Where a row tile of a stack comes from, or a band of any other height.
 struct Origin {
   int matrix = 0;
   int first_row = 0;
   int first_column = 0;  // Of the result.
 
-  __device__ Origin(const Stack& stack, int tile) {
+  __device__ Origin(const Stack& stack, int tile, int height = kTileRows) {
     if (stack.is_gated) {
       matrix = tile % 2;
-      first_row = first_column = tile / 2 * kTileRows;
+      first_row = first_column = tile / 2 * height;
       return;
     }
-    first_row = tile * kTileRows;
+    first_row = tile * height;
 #pragma unroll
     for (int index = 0; index + 1 < kMostMatrices; ++index) {
       const int rows = stack.matrices[index].rows;
       if (matrix != index || first_row < rows) break;
       ++matrix;
-      first_row -= (rows + kTileRows - 1) / kTileRows * kTileRows;
+      first_row -= (rows + height - 1) / height * height;
       first_column += rows;
     }
     first_column += first_row;

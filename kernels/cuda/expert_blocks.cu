@@ -7,6 +7,7 @@
 //   ...
 #if __CUDA_ARCH__ >= 800
 
+#include "barriers.cuh"
 #include "bit_op.cuh"
 #include "expert_results.cuh"
 #include "indexing.cuh"
@@ -48,12 +49,6 @@ class ExpertBlock {
   static constexpr int kTokenTiles = kBlockTokens / kFewTokens;
   static constexpr int kQuad = 4;  // Words that are copied at once.
 
-  __device__ static void copy(uint32_t* target, const void* source) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
-                     static_cast<uint32_t>(__cvta_generic_to_shared(target))),
-                 "l"(source));
-  }
-
   __device__ uint32_t* stage_at(int stage) const {
     extern __shared__ uint4 shared[];
     return reinterpret_cast<uint32_t*>(shared) + stage * arguments_.rings[0].stage_words;
@@ -68,12 +63,12 @@ class ExpertBlock {
                                depth_tile * kBlockTokens * kTileDepth;
 #pragma unroll
       for (int word = 0; word < kActivationWords; word += kBlockThreads * kQuad)
-        copy(target + word + threadIdx.x * kQuad, halves + 2 * (word + threadIdx.x * kQuad));
+        copy_chunk(target + word + threadIdx.x * kQuad, halves + 2 * (word + threadIdx.x * kQuad));
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
         uint32_t* tile = target + kActivationWords + (warp_ * 2 + side) * matrix.tile_words;
         for (int word = lane_ * kQuad; word < matrix.tile_words; word += kWarpSize * kQuad)
-          copy(tile + word, weights_[side] + depth_tile * matrix.tile_words + word);
+          copy_chunk(tile + word, weights_[side] + depth_tile * matrix.tile_words + word);
       }
     }
     asm volatile("cp.async.commit_group;");

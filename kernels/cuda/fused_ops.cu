@@ -23,8 +23,8 @@ __device__ inline void round_rows(const RoundArguments& arguments) {
     }
     return;
   }
-  const float factor = is_plain(input) ? round_token<true>(input, token, halves, chunk_stride)
-                                       : round_token<false>(input, token, halves, chunk_stride);
+  const float factor = is_plain(input) ? round_token<true>(input, token, ChunkWriter{halves, chunk_stride})
+                                       : round_token<false>(input, token, ChunkWriter{halves, chunk_stride});
   if (threadIdx.x == 0) rounded.factors[token] = factor;
 }
 

@@ -73,12 +73,11 @@ struct Quads {
     return largest;
   }
 
-  __device__ void write(float gain, uint16_t* halves, int chunk_stride) {
-    const int offset = place_of_half(column(0), chunk_stride);
+  template <typename Put>
+  __device__ void write(float gain, const Put& put) {
     for_each([&](int index) {
       transform(at[index], [&](float x) { return x * gain; });
-      if (column(index) >= input.padded_depth) return;
-      store<__half>(halves, offset + index * (kStride / kChunkLength) * chunk_stride, at[index]);
+      if (column(index) < input.padded_depth) put(column(0), index * kStride, at[index]);
     });
   }
 
@@ -117,10 +116,22 @@ __device__ inline bool is_plain(const InputRows& input) {
   return input.type == Type::kFloat32 && input.depth % kVectorWidth == 0;
 }
 
-// A block of kProductThreads writes a token as RoundedRows lays it out, and returns its factor. The norm's
-// divisor is part of that, so it waits until after the product.
-template <bool kIsPlain, bool kIsShort = false>
-__device__ inline float round_token(const InputRows& input, int token, uint16_t* halves, int chunk_stride) {
+// Writes a token as RoundedRows lays it out.
+struct ChunkWriter {
+  uint16_t* halves;
+  int chunk_stride;
+
+  __device__ void operator()(int column, int further, const Quad& values) const {
+    store<__half>(halves, place_of_half(column, chunk_stride) + further / kChunkLength * chunk_stride,
+                  values);
+  }
+};
+
+// A block of kProductThreads scales a token, and returns its factor. The norm's divisor is part of that, so
+// it waits until after the product. A warp calls put(column, whole depth tiles further, quad) for a depth
+// tile.
+template <bool kIsPlain, bool kIsShort = false, typename Put>
+__device__ inline float round_token(const InputRows& input, int token, const Put& put) {
   __shared__ float2 partials[kProductWarps];
   using Batch = Quads<kIsPlain>;
   static_assert(!kIsShort || 2 * Batch::kSpan == kLongestShortToken);
@@ -148,13 +159,13 @@ __device__ inline float round_token(const InputRows& input, int token, uint16_t*
   squares = sum_lanes<kProductWarps>(other.x);
   const float gain = gain_for(max_lanes<kProductWarps>(other.y));
 
-  first.write(gain, halves, chunk_stride);
-  if (has_second) second.write(gain, halves, chunk_stride);
+  first.write(gain, put);
+  if (has_second) second.write(gain, put);
 #pragma unroll 1
   for (int start = 2 * Batch::kSpan; !kIsShort && start < input.padded_depth; start += Batch::kSpan) {
     Batch batch(input, token, start);
     batch.weigh();
-    batch.write(gain, halves, chunk_stride);
+    batch.write(gain, put);
   }
   return __fdividef(norm_factor(input, squares), gain);
 }

@@ -4,22 +4,11 @@
 // registers too. With two tiles of queries, each read of shared memory feeds twice the products; with one,
 // there are twice the blocks.
 #include "attention_tiles.cuh"
+#include "barriers.cuh"
 #include "overlap.cuh"
 #include "tensor_cores.cuh"
 
 namespace doppio::cuda {
-
-// Zeros, unless `is_there`. From sm_80 on it only starts the copy.
-__device__ inline void copy_chunk(void* shared, const void* source, bool is_there) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                   static_cast<uint32_t>(__cvta_generic_to_shared(shared))),
-               "l"(source), "r"(is_there ? 16 : 0)
-               : "memory");
-#else
-  *static_cast<uint4*>(shared) = is_there ? *static_cast<const uint4*>(source) : uint4{};
-#endif
-}
 
 __device__ inline void await_chunks() {
 #if __CUDA_ARCH__ >= 800

@@ -50,7 +50,8 @@ constexpr int kRunsPerRow = kTileDepth / kRunLength;
 constexpr int kHalfBits = 16;
 
 constexpr float kCodeUnit = 0x1p-24F;
-constexpr float kMinimumUnit = 0x1p-12F;  // Half of that power: minimums are stored with the other half.
+constexpr float kMinimumUnit = 0x1p-12F;    // Half of that power: minimums are stored with the other half.
+constexpr float kFloat8CodeUnit = 0x1p-8F;  // What an E4M3 code of one becomes.
 constexpr int kShiftBias = 8;
 constexpr int kByteBias = 128;  // Signed bytes are stored plus this.
 
@@ -476,6 +477,15 @@ struct PagedArguments {
   bool is_latent;
   bool uses_tensor_cores;
 };
+
+// ---- prompt_attention.cu ----
+//
+// Its shared memory has kPromptRows queries, and then the slots of kPromptKeys keys or values.
+
+constexpr int kPromptThreads = 384;
+constexpr int kPromptRows = 128;
+constexpr int kPromptKeys = 128;
+constexpr int kPromptSlots = 4;
 
 // ---- select_positions.cu ----
 

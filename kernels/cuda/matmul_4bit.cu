@@ -22,7 +22,7 @@ __device__ inline void expand_slab(const SlabArguments& arguments) {
   const PackedMatrix& matrix = arguments.stack.matrices[origin.matrix];
   Vector<__half2, 4> weights[2][kRunsPerRow];
   with_tile_of(matrix.format, [&](auto empty) {
-    add_planes<decltype(empty)>(tile_at(matrix, origin.first_row, warp % depth_tiles), matrix, weights);
+    add_planes<decltype(empty), true>(tile_at(matrix, origin.first_row, warp % depth_tiles), matrix, weights);
   });
 #pragma unroll
   for (int side = 0; side < 2; ++side) {

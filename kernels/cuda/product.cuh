@@ -119,7 +119,7 @@ class Product {
     const int own = min(lane_ / 4, group() - 1) * 4 + lane_ % 4;
     if constexpr (kTokens == 1) {
       const int row = kIsGrouped ? first_token_ / arguments_.groups.sharing : 0;
-      token_factor_ = round_token<true, true>(input, row, shared_halves, kChunkLength);
+      token_factor_ = round_token<true, true>(input, row, ChunkWriter{shared_halves, kChunkLength});
       __syncthreads();
       return reinterpret_cast<const uint4*>(shared_halves) + own;
     } else {

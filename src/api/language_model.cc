@@ -77,14 +77,22 @@ void describe_sizes(const models::Dimensions& dimensions, doppio_language_info& 
   info.trained_context = dimensions.trained_context;
 }
 
+// An image encoder or a draft model seldom has FP8 weights where the model does.
+ModelOptions for_companion(ModelOptions options) {
+  if (options.precision == Precision::kFp8) options.precision = Precision::kModel;
+  return options;
+}
+
 std::unique_ptr<doppio_language_model> load(const std::string& path, const doppio_language_options& given) {
   const doppio_model_options given_model = read_options(given.model);
   const TaskLoader loader(&given_model);
   const ModelOptions& options = loader.options();
   const bool rounds_on_cpu = options.precision == Precision::kBf16 && options.device == "cpu";
-  if (options.precision != Precision::kModel && options.precision != Precision::kFp32 && !rounds_on_cpu) {
+  if (options.precision != Precision::kModel && options.precision != Precision::kFp32 &&
+      options.precision != Precision::kFp8 && !rounds_on_cpu) {
     fail(Fault::kUnsupported,
-         "a language model computes as its weights' types say, or in fp32, or on the CPU in bf16");
+         "a language model computes as its weights' types say, or in fp32, or on the CPU in bf16, or on CUDA "
+         "in fp8");
   }
   const generate::CacheOptions cache = resolve_cache(given, given_model);
   tasks::DraftSource drafts = {kind_of_draft(given.draft)};
@@ -108,8 +116,8 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
   if (model->value.has_tokenizer()) info.vocabulary_size = model->value.tokenizer().size();
   const std::string projector =
       given.projector != nullptr ? locate_path(given.projector, hub::Need::kCheckpoint, given_model) : "";
-  model->value.attach_projector(found, projector, checkpoint, options,
-                                [first = devices[0]] { return create_backends(first); });
+  model->value.attach_projector(found, projector, checkpoint, for_companion(options),
+                                [first = for_companion(devices[0])] { return create_backends(first); });
   info.takes_images = model->value.takes_images() ? 1 : 0;
   if (given_model.allow_unsupported != 0) {
     if (!checkpoint.tensors.empty()) describe_sizes(models::Dimensions::read(checkpoint), info);
@@ -124,7 +132,7 @@ std::unique_ptr<doppio_language_model> load(const std::string& path, const doppi
     drafts.model = within(text("the draft must be ngram, head, none or a model: {}", given.draft), [&] {
       return model->value.load_draft_model(
           models::open_checkpoint(loader.locate(given.draft, hub::Need::kCheckpoint).path), checkpoint, cache,
-          options, create_backends(devices[0]));
+          for_companion(options), create_backends(for_companion(devices[0])));
     });
   }
   const uint64_t draft_bytes = drafts.model ? drafts.model->division().memories[0].total() : 0;

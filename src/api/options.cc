@@ -8,7 +8,7 @@
 namespace doppio::api {
 
 ModelOptions resolve(const doppio_model_options& given, Workload workload) {
-  if (static_cast<unsigned>(given.precision) > DOPPIO_PRECISION_TF32) {
+  if (static_cast<unsigned>(given.precision) > DOPPIO_PRECISION_FP8) {
     reject("there is no precision {}", static_cast<int>(given.precision));
   }
   ModelOptions options;

@@ -13,6 +13,9 @@ namespace {
 constexpr StepLimits kHostLimits = {512, 128};
 constexpr StepLimits kDeviceLimits = {2048, 128};
 
+// A GPU's step has more rows for a larger batch. Each takes memory for its logits.
+constexpr int64_t kMostDeviceRows = 1024;
+
 // Contexts up to this many pages share a plan.
 constexpr int64_t kNarrowestTable = 16;
 
@@ -39,6 +42,8 @@ Decoder::Decoder(const models::Checkpoint& checkpoint, const CacheOptions& cache
     : probe_(probe),
       is_on_device_(backends.at(0).device() != nullptr),
       limits_(is_on_device_ ? kDeviceLimits : kHostLimits) {
+  if (is_on_device_)
+    limits_.rows = round_up(std::clamp(cache.batch, limits_.rows, kMostDeviceRows), limits_.rows);
   const auto build = [&](const nn::CacheShape& shape) {
     return models::DecoderGraph::build(checkpoint, adapter, shape, part,
                                        !options.reference && probe == nullptr);

@@ -10,9 +10,9 @@
 namespace doppio {
 
 // The numbers are doppio_precision's.
-enum class Precision { kModel, kFp32, kFp16, kBf16, kTf32 };
+enum class Precision { kModel, kFp32, kFp16, kBf16, kTf32, kFp8 };
 
-constexpr std::array<const char*, 5> kPrecisionNames = {"model", "fp32", "fp16", "bf16", "tf32"};
+constexpr std::array<const char*, 6> kPrecisionNames = {"model", "fp32", "fp16", "bf16", "tf32", "fp8"};
 
 constexpr const char* name_of(Precision precision) { return kPrecisionNames[static_cast<size_t>(precision)]; }
 

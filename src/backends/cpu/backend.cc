@@ -56,7 +56,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> create_backend(const ModelOptions& options) {
-  const bool needs_gpu = options.precision == Precision::kFp16 || options.precision == Precision::kTf32;
+  const bool needs_gpu = options.precision == Precision::kFp16 || options.precision == Precision::kTf32 ||
+                         options.precision == Precision::kFp8;
   if (needs_gpu && options.device == "cpu") {
     fail(Fault::kUnsupported, "the CPU computes in fp32 or bf16; {} needs a GPU", name_of(options.precision));
   }

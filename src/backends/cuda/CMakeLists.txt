@@ -4,6 +4,7 @@ doppio_module(cuda
   SOURCES
     attention.cc
     backend.cc
+    batch_product.cc
     block_linear.cc
     convolution.cc
     driver.cc
@@ -32,7 +33,7 @@ doppio_module(cuda
     weight_ring.cc
   USES cuda_kernels generator gpu
   LINKS system::cublasLt system::nvrtc ${CMAKE_DL_LIBS})
-set_property(SOURCE gpu.cc PROPERTY COMPILE_DEFINITIONS "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")
+set_property(SOURCE backend.cc gpu.cc PROPERTY COMPILE_DEFINITIONS "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"")
 target_compile_definitions(doppio_module_cuda PRIVATE DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)
 
 if(USE_CUDNN)

@@ -1,5 +1,5 @@
 // The CUDA back end, and its module's entry point.
-#include "backends/cuda/bindings.h"
+#include "backends/cuda/batch_product.h"
 #include "backends/cuda/generated.h"
 #include "backends/cuda/packed_weights.h"
 #include "backends/cuda/passes.h"
@@ -91,13 +91,21 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(const ModelOptions& options)
       : target_{Gpu::open(device_index(options.device)), options.precision == Precision::kTf32,
                 options.precision == Precision::kFp32,
-                options.precision == Precision::kFp16 || options.precision == Precision::kBf16},
+                options.precision == Precision::kFp16 || options.precision == Precision::kBf16,
+                options.precision == Precision::kFp8},
         precision_(options.precision),
         is_reference_(options.reference) {
     if ((precision_ == Precision::kBf16 || precision_ == Precision::kTf32) &&
         target_.gpu.capability() < kAmpere) {
       fail(Fault::kUnsupported, "bf16 and tf32 need compute capability 8.0, but {} is {}", target_.gpu.name(),
            target_.gpu.description());
+    }
+    const ContextScope scope(target_.gpu.context());
+    if (target_.allows_float8 && !has_float8_products(target_.gpu)) {
+      fail(Fault::kUnsupported,
+           "fp8 needs compute capability 8.9 and kernels that were built for it, but {} is {}, and they are "
+           "for {}",
+           target_.gpu.name(), target_.gpu.description(), DOPPIO_CUDA_ARCHS);
     }
   }
 
@@ -115,6 +123,9 @@ class CudaBackend final : public Backend {
   void optimize(Graph& graph, const Folding& folding) const override {
     if (precision_ == Precision::kFp16) lower_precision(graph, folding, DType::kFloat16);
     if (precision_ == Precision::kBf16) lower_precision(graph, folding, DType::kBfloat16);
+    if (target_.allows_float8 && std::ranges::none_of(graph.nodes(), has_float8_weights))
+      fail(Fault::kUnsupported,
+           "fp8 is for models whose weights are FP8, with a scale for 128 or more of them");
     if (!is_reference_) arrange_for_gpu(graph, folding);
   }
 

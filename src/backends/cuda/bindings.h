@@ -21,6 +21,7 @@ struct Target {
   bool allows_tf32 = false;
   bool is_exact = false;        // Whether products with packed weights must be in float32.
   bool prefers_halves = false;  // Whether the user asked for a 16-bit type.
+  bool allows_float8 = false;   // Whether the activations of FP8 weights may be rounded to that type.
 
   // cuDNN's plans are slow to make, and a network repeats its layers' sizes.
   struct {

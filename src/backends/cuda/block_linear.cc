@@ -1,7 +1,7 @@
-// Products with packed weights: doppio.BlockLinear and com.microsoft.MatMulNBits. With few tokens, one kernel
-// decodes the weights in its registers. With many, they are decoded a slab at a time, for cuBLASLt.
+// Products with packed weights: doppio.BlockLinear and com.microsoft.MatMulNBits. Our kernels decode the
+// weights in their registers. Where cuBLASLt is faster with many tokens, they are decoded a slab at a time.
+#include "backends/cuda/batch_product.h"
 #include "backends/cuda/gemm.h"
-#include "backends/cuda/tile_product.h"
 #include "graph/operators/language.h"
 
 namespace doppio::cuda {
@@ -172,6 +172,7 @@ Kernel multiply(const Target& target, const Product& product, unsigned captured)
       input.depth <= kLongestShortToken) {
     kernel = multiply_directly(target, product, 1);
   }
+  if (is_resident && input.tokens > kFewTokens) kernel = multiply_batch(target, product);
   if (!kernel && is_resident && input.tokens <= kMostDirectTokens) {
     kernel = multiply_directly(target, product, input.tokens <= kFewTokens ? kFewTokens : kManyTokens);
   }

@@ -89,7 +89,14 @@ Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& argum
   return launch;
 }
 
-Launch plan_prefill(const Gpu& gpu, const PagedArguments& arguments) {
+Launch plan_prefill(const Gpu& gpu, const Binding& binding, const PagedArguments& arguments) {
+  const std::string for_hopper = tensor_core_kernel("prompts", arguments);
+  if (gpu.find(for_hopper) != nullptr && !binding.has(PagedAttention::kSelected) && arguments.scale > 0) {
+    Launch launch = overlapping_launch(gpu, for_hopper, gpu.multiprocessors(), kPromptThreads);
+    launch.shared_bytes = sizeof(uint16_t) * (kPromptRows + kPromptSlots * kPromptKeys) * arguments.depth;
+    allow_shared_bytes(launch, launch.shared_bytes);
+    return launch;
+  }
   const int64_t tiles =
       int64_t{arguments.tokens} * arguments.group / kRowsPerPrefillWarp + arguments.sequence_count;
   return overlapping_launch(gpu, tensor_core_kernel("prefill", arguments),
@@ -114,7 +121,7 @@ Kernel bind_paged_attention(const Target& target, const Binding& binding) {
     if (attends)
       launches.push_back(
           planned.uses_tensor_cores
-              ? plan_prefill(gpu, planned)
+              ? plan_prefill(gpu, binding, planned)
               : launch_for(gpu, "paged_plain", int64_t{planned.tokens} * planned.heads * kWarpSize));
   }
   if (attends && planned.uses_tensor_cores) {

@@ -281,10 +281,9 @@ class Packer {
 
   // What the kernels read a level of one as.
   float code_unit() const {
-    constexpr float kFloat8Unit = 0x1p-8F;
     constexpr float kFloat4Unit = 0x1p-15F;
     if (!matrix_.format.has(TileFormat::kFloatCodes)) return kCodeUnit;
-    return info_.bits == 8 ? kFloat8Unit : kFloat4Unit;
+    return info_.bits == 8 ? kFloat8CodeUnit : kFloat4Unit;
   }
 
   void put_exact_terms(const Row& source, float factor, uint32_t* target) const {

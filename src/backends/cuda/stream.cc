@@ -57,6 +57,29 @@ class CudaEvent final : public Event {
   OwnedEvent event_;
 };
 
+class LaunchConfig : public CUlaunchConfig {
+ public:
+  LaunchConfig(const Launch& kernel, CUstream stream)
+      : CUlaunchConfig{
+            kernel.blocks, 1,       1, kernel.threads, 1, 1, static_cast<unsigned>(kernel.shared_bytes),
+            stream,        nullptr, 0} {
+    attrs = attributes_.data();
+    if (kernel.overlaps)
+      add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
+    if (kernel.cluster > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {kernel.cluster, 1, 1};
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+  LaunchConfig& operator=(const LaunchConfig&) = delete;
+
+ private:
+  CUlaunchAttributeValue& add(CUlaunchAttributeID id) {
+    attributes_[numAttrs].id = id;
+    return attributes_[numAttrs++].value;
+  }
+
+  std::array<CUlaunchAttribute, 2> attributes_ = {};
+};
+
 void raise(const Complaint& complaint) {
   generator::Report{static_cast<generator::DataError>(complaint.kind), complaint.index, complaint.extent,
                     reinterpret_cast<uintptr_t>(complaint.node)}
@@ -203,23 +226,18 @@ void CudaStream::lend(FunctionRef<void(void*)> use) {
 
 std::unique_ptr<Event> CudaStream::mark() { return std::make_unique<CudaEvent>(context_, handle()); }
 
+int Launch::clusters_at_once() const {
+  const LaunchConfig launch(*this, nullptr);
+  int count = 0;
+  check(driver().cuOccupancyMaxActiveClusters(&count, function, &launch), "query a kernel");
+  return count;
+}
+
 void CudaStream::launch(const Launch& kernel, const void* arguments) {
   void* parameters[] = {const_cast<void*>(arguments)};
-  CUlaunchAttribute overlap = {};
-  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  overlap.value.programmaticStreamSerializationAllowed = 1;
-  const size_t shared_bytes =
-      std::max(kernel.shared_bytes, last_.solitary_bytes != 0 ? 0 : kernel.solitary_bytes);
-  const CUlaunchConfig launch = {kernel.blocks,
-                                 1,
-                                 1,
-                                 kernel.threads,
-                                 1,
-                                 1,
-                                 static_cast<unsigned>(shared_bytes),
-                                 handle(),
-                                 &overlap,
-                                 kernel.overlaps ? 1U : 0};
+  Launch sized = kernel;
+  if (last_.solitary_bytes == 0) sized.shared_bytes = std::max(kernel.shared_bytes, kernel.solitary_bytes);
+  const LaunchConfig launch(sized, handle());
   check(driver().cuLaunchKernelEx(&launch, kernel.function, parameters, nullptr), "launch a kernel");
   last_ = kernel;
 }

@@ -25,6 +25,11 @@ struct Launch {
   // take twice as long. After another such kernel, each has one place free. Otherwise it takes this much
   // shared memory, so that only a block of the next kernel fits beside it.
   size_t solitary_bytes = 0;
+
+  unsigned cluster = 1;  // So many blocks in a row run together, and can read each other's shared memory.
+
+  // How many such clusters the GPU has room for.
+  int clusters_at_once() const;
 };
 
 class CudaStream final : public NativeStream {

@@ -57,7 +57,8 @@ class VulkanBackend final : public Backend {
   explicit VulkanBackend(const ModelOptions& options)
       : target_(Gpu::open(device_index(options.device)), options.precision),
         is_reference_(options.reference) {
-    if (options.precision == Precision::kBf16 || options.precision == Precision::kTf32)
+    if (options.precision == Precision::kBf16 || options.precision == Precision::kTf32 ||
+        options.precision == Precision::kFp8)
       fail(Fault::kUnsupported, "Vulkan computes in fp32 or fp16; {} needs CUDA", name_of(options.precision));
   }
 

@@ -29,7 +29,7 @@ struct LanguageBenchOptions {
 };
 
 LanguageBenchOptions read_language_bench_flags() {
-  constexpr uint32_t kLargestBatch = 128;
+  constexpr uint32_t kLargestBatch = 1024;
   refuse_flags({"resident", "engine-dir", "no-engine", "shape"}, "a language model");
   refuse_zero("prompt-tokens", FLAGS_prompt_tokens);
   if (FLAGS_batch > kLargestBatch) throw UsageError(fmt::format("--batch can be at most {}", kLargestBatch));

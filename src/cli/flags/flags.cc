@@ -68,7 +68,8 @@ DEFINE_string(
     "FILE: where to write the result: embeddings, a transcript, sound, a trained model or an adapter");
 DEFINE_string(output_dir, "", "DIR: write each output to DIR/<name>.npy, or .pb if NumPy lacks its type");
 DEFINE_uint32(penalty_window, 64, "N: how many tokens count as recent");
-DEFINE_string(precision, "model", "TYPE (model fp32 fp16 bf16 tf32): model, fp32, fp16, bf16 or tf32");
+DEFINE_string(precision, "model",
+              "TYPE (model fp32 fp16 bf16 tf32 fp8): model, fp32, fp16, bf16, tf32 or fp8");
 DEFINE_double(presence_penalty, 0, "X: lowers the logit of a token that recently occurred");
 DEFINE_string(profile, "", "FILE: print the time by kernel, and write a Chrome trace to FILE");
 DEFINE_string(projector, "", "FILE: a GGUF model's image encoder; by default, the mmproj file beside it");

@@ -12,12 +12,13 @@
 namespace doppio::cli {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, Precision>, 5> kPrecisions = {{
+constexpr std::array<std::pair<std::string_view, Precision>, 6> kPrecisions = {{
     {"model", DOPPIO_PRECISION_MODEL},
     {"fp32", DOPPIO_PRECISION_FP32},
     {"fp16", DOPPIO_PRECISION_FP16},
     {"bf16", DOPPIO_PRECISION_BF16},
     {"tf32", DOPPIO_PRECISION_TF32},
+    {"fp8", DOPPIO_PRECISION_FP8},
 }};
 
 Precision precision_from_flag() {

@@ -11,7 +11,7 @@ from .errors import InvalidArgumentError
 
 FilePath = str | os.PathLike[str]
 
-_PRECISIONS = {None: 0, "fp32": 1, "fp16": 2, "bf16": 3, "tf32": 4}
+_PRECISIONS = {None: 0, "fp32": 1, "fp16": 2, "bf16": 3, "tf32": 4, "fp8": 5}
 _LOGGER = logging.getLogger("doppio")
 
 
@@ -20,7 +20,7 @@ class DeviceOptions(TypedDict, total=False):
 
     device: str | None
     threads: int | None
-    precision: Literal["fp32", "fp16", "bf16", "tf32"] | None
+    precision: Literal["fp32", "fp16", "bf16", "tf32", "fp8"] | None
     reference: bool
     memory_limit: int | None
 

@@ -53,7 +53,7 @@ TEST(CudaModule, HoldsExactlyTheRequestedCode) {
   std::istringstream words(DOPPIO_CUDA_ARCHS);
   for (std::string word; words >> word;) {
     const std::string number = word.substr(0, word.find('+'));
-    requested.insert(number);
+    requested.insert(number == "9.0" ? "9.0a" : number);
     if (number != word) requested.insert(number + " PTX");
   }
 

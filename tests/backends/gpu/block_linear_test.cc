@@ -124,6 +124,30 @@ TEST_F(GpuBlocks, AMatrixMayNeedSeveralWavesOfBlocksOrSeveralSlabs) {
                reference(gated, {x.rows(5490, 5500), {}, {}, {}, half, half})[0], kHalfTolerance);
 }
 
+// Between them, these take every size of block, and splits of the depth that are even and that are not.
+TEST_F(GpuBlocks, ABatchAgreesHoweverItIsCut) {
+  if (!is_cuda()) GTEST_SKIP() << "these sizes are for CUDA's planner";
+  const BlockLinear gate = {{}, {0.2F, 0.1F}, 0, {Activation::Kind::kSwish, 1}, false, true};
+  for (const auto& [rows, depth] : {std::pair(132, 5376), std::pair(1604, 1792), std::pair(6400, 512)}) {
+    const Input first = random_weight(kQ4K, rows, depth);
+    const Input second = random_weight(kQ6K, rows, depth);
+    for (const int64_t tokens : {9, 64, 130, 600}) {
+      SCOPED_TRACE(text("{} tokens by {} x {}", tokens, rows, depth));
+      const Tensor x = random(kFloat, {tokens, depth});
+      for (const bool is_gated : {false, true}) {
+        const Network network = linear({kQ4K, kQ6K}, is_gated ? gate : BlockLinear());
+        const Tensor residual = random(kFloat, {tokens, is_gated ? rows : 2 * rows});
+        const Tensor actual = run(network, {x, {}, {}, residual, first, second})[0];
+        ModelOptions exact = options_;
+        exact.precision = Precision::kFp32;
+        expect_close(actual,
+                     load(network, {x, {}, {}, residual, first, second}, exact)->run({x, residual})[0],
+                     kHalfTolerance);
+      }
+    }
+  }
+}
+
 TEST_F(GpuBlocks, ATokenThatIsTooLongForSharedMemoryIsRoundedApart) {
   expect_product(linear({kQ4_0}), {random(kFloat, {1, 28672}), {}, {}, {}, random_weight(kQ4_0, 20, 28672)});
 }

@@ -259,6 +259,22 @@ TEST_F(GpuAttention, ALongContextIsSplitAndMerged) {
   expect_steps({.heads = 2, .kv_heads = 1, .depth = 128, .window = 700, .cache_dtype = DType::kInt8}, steps);
 }
 
+// More blocks of rows than a GPU has multiprocessors, and more sequences than a warp has lanes.
+TEST_F(GpuAttention, LongPromptsAndManySequencesShareAStep) {
+  if (!is_cuda()) GTEST_SKIP() << "these sizes are for CUDA's kernels";
+  table_width_ = 24;
+  for (const DType dtype : {kHalf, DType::kInt8}) {
+    expect_steps({.heads = 40, .kv_heads = 8, .depth = 64, .cache_dtype = dtype},
+                 {{450, 3, 0}, {150, 129, 5}});
+    expect_steps({.heads = 2, .kv_heads = 1, .depth = 128, .window = 300, .cache_dtype = dtype},
+                 {{257, 600, 1}, {400, 1, 0}});
+  }
+  Numbers many(75, 1);
+  many[2] = many[5] = 70;
+  many[60] = 2;
+  expect_steps({.heads = 4, .kv_heads = 2, .depth = 64}, {many, many});
+}
+
 TEST_F(GpuAttention, OneNodeMayWriteWhatAnotherReads) {
   constexpr int32_t kLength = 1500;
   constexpr int64_t kPages = 47;

@@ -1,0 +1,367 @@
+// doppio.PagedAttention's prompts on Hopper. A block has 128 of the (token, head) pairs that share a key
+// head:
+//
+//   warps 0-3, 4-7   Each group takes 64 of them, and multiplies while the other finds its weights.
+//   warps 8-11       Each brings one page of the next 128 keys or values to a ring in shared memory, as
+//   float16.
+//
+// There is a block for each multiprocessor, and it takes one such piece of work after another.
+#include "warpgroups.cuh"
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+#include "overlap.cuh"
+#include "paged_warp.cuh"
+
+namespace doppio::cuda {
+
+// Register m of each lane makes up 8 x 8 matrix m. Lane 8 m + r names row r of it.
+__device__ inline void store_matrices(uint32_t row, const uint4& matrices) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row), "r"(matrices.x),
+               "r"(matrices.y), "r"(matrices.z), "r"(matrices.w)
+               : "memory");
+}
+
+constexpr int kGroupThreads = kPromptThreads / 3;
+constexpr int kPieceBytes = kPiece * sizeof(__half);
+
+// Up to kPromptRows pairs of one sequence.
+struct PromptWork {
+  int sequence;
+  int kv_head;
+  int first_token;
+  int first_row;
+  int rows;  // Of the whole sequence.
+  int first_key;
+  int end_key;
+
+  __device__ int token_of(const PagedArguments& arguments, int row) const {
+    return first_token + min(first_row + row, rows - 1) / arguments.group;
+  }
+
+  __device__ int head_of(const PagedArguments& arguments, int row) const {
+    return kv_head * arguments.group + min(first_row + row, rows - 1) % arguments.group;
+  }
+
+  // The last tokens have the most keys, so they come first, and the blocks take turns there and back. False
+  // if there is no more.
+  __device__ bool find(const PagedArguments& arguments, int turn) {
+    const int number = turn * gridDim.x + (turn % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+    const int lane = threadIdx.x % kWarpSize;
+    kv_head = number % arguments.kv_heads;
+    int skipped = number / arguments.kv_heads;
+#pragma unroll 1
+    for (int last = arguments.sequence_count - 1; last >= 0; last -= kWarpSize) {
+      const int tokens = last < lane ? 0 : arguments.starts[last - lane + 1] - arguments.starts[last - lane];
+      if (__all_sync(kWholeWarp, tokens <= 1)) continue;
+      int through = tokens <= 1 ? 0 : (tokens * arguments.group + kPromptRows - 1) / kPromptRows;
+      for (int step = 1; step < kWarpSize; step *= 2) {
+        const int earlier = __shfl_up_sync(kWholeWarp, through, step);
+        if (lane >= step) through += earlier;
+      }
+      const int chosen = __popc(__ballot_sync(kWholeWarp, through <= skipped));
+      skipped -= __shfl_sync(kWholeWarp, through, min(chosen, kWarpSize - 1));
+      if (chosen == kWarpSize) continue;
+
+      sequence = last - chosen;
+      first_token = arguments.starts[sequence];
+      first_row = (-skipped - 1) * kPromptRows;
+      rows = __shfl_sync(kWholeWarp, tokens, chosen) * arguments.group;
+      first_key = window_start(arguments, arguments.positions[token_of(arguments, 0)]) / kPagePositions *
+                  kPagePositions;
+      end_key = arguments.last_seen[token_of(arguments, kPromptRows - 1)] + 1;
+      return true;
+    }
+    return false;
+  }
+};
+
+// Keys and values take the slots in turns. Each thread has a copy, with its own place.
+struct PageRing {
+  uint32_t slots;
+  Barrier filled;
+  Barrier emptied;
+  int slot = 0;
+  uint32_t phase = 0;
+
+  __device__ void advance() {
+    if (++slot < kPromptSlots) return;
+    slot = 0;
+    phase ^= 1;
+  }
+
+  __device__ void pass_on(Barrier barriers) {
+    __syncwarp();
+    if (threadIdx.x % kWarpSize == 0) barriers[slot].arrive();
+    advance();
+  }
+};
+
+// A page's keys or values, on their way through a warp's registers.
+template <int kDepth, bool kIsInt8, Part kPart>
+struct PagePart {
+  static constexpr int kPieces = kPagePositions * kDepth / kPiece;
+  static constexpr int kBands = kDepth / 16;
+
+  Fragment<kIsInt8> pieces[kPieces];
+  float2 scales[kPagePositions / 8];  // Of this lane's numbers, for each eight positions.
+
+  __device__ void fetch(uint8_t* head) {
+    const int lane = threadIdx.x % kWarpSize;
+    const auto* first = reinterpret_cast<const Fragment<kIsInt8>*>(head) + kPart * kPieces * kWarpSize + lane;
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) pieces[piece] = first[piece * kWarpSize];
+#pragma unroll
+    for (int octet = 0; kIsInt8 && octet < kPagePositions / 8; ++octet) {
+      const float* own = scales_in(head, kDepth, kPart, false) + octet * 8;
+      scales[octet] = kPart == kKey ? float2{own[lane / 4], own[lane / 4]}
+                                    : reinterpret_cast<const float2*>(own)[lane % 4];
+    }
+  }
+
+  __device__ uint32_t pair(int piece, int index) const {
+    if constexpr (!kIsInt8) return pieces[piece].pair(index);
+    const float2 scale = scales[kPart == kKey ? piece / (kDepth / 32) : piece / kBands * 2 + index / 2];
+    const float2 levels = __half22float2(same_bits<__half2>(pieces[piece].pair(index)));
+    return pack_pair<__half>(levels.x * fminf(kByteBias * scale.x, kLargestHalf),
+                             levels.y * fminf(kByteBias * scale.y, kLargestHalf));
+  }
+
+  // A piece of values has its two small matrices of the same columns apart.
+  __device__ void deliver(PageRing& ring) const {
+    const uint32_t page =
+        ring.slots + (ring.slot * (kGroupThreads / kWarpSize) + threadIdx.x % kGroupThreads / kWarpSize) *
+                         kPieces * kPieceBytes;
+    ring.emptied[ring.slot].await(ring.phase ^ 1);
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+      store_matrices(page + piece * kPieceBytes + threadIdx.x % kWarpSize * sizeof(uint4),
+                     {pair(piece, 0), pair(piece, kPart == kKey ? 1 : 2), pair(piece, kPart == kKey ? 2 : 1),
+                      pair(piece, 3)});
+    }
+    publish_shared();
+    ring.pass_on(ring.filled);
+  }
+};
+
+// A page past the last is that one again, whose keys the mask then hides.
+template <int kDepth, bool kIsInt8>
+__device__ __forceinline__ void bring_pages(const PagedArguments& arguments, const PromptWork& work,
+                                            PageRing& ring) {
+  const auto page_at = [&](int first_key) {
+    const int own = first_key + threadIdx.x % kGroupThreads / kWarpSize * kPagePositions;
+    return page_of(arguments, work.sequence, min(own, work.end_key - 1));
+  };
+  PagePart<kDepth, kIsInt8, kKey> keys;
+  PagePart<kDepth, kIsInt8, kValue> values;
+  int page = page_at(work.first_key);
+  keys.fetch(head_in(arguments, page, work.kv_head));
+#pragma unroll 1
+  for (int key = work.first_key + kPromptKeys;; key += kPromptKeys) {
+    values.fetch(head_in(arguments, page, work.kv_head));
+    page = page_at(key);
+    keys.deliver(ring);
+    if (key >= work.end_key) break;
+    keys.fetch(head_in(arguments, page, work.kv_head));
+    values.deliver(ring);
+  }
+  values.deliver(ring);
+}
+
+// A lane has two rows, and two neighbouring keys or columns of each eight.
+template <int kDepth>
+class PromptGroup {
+ public:
+  __device__ PromptGroup(const PagedArguments& arguments, const PromptWork& work, uint32_t queries)
+      : arguments_(arguments),
+        work_(work),
+        queries_(queries + threadIdx.x / kGroupThreads * kPromptRows / 8 / 2 * kOctetBytes) {}
+
+  __device__ __forceinline__ void run(PageRing& ring) {
+    stage_queries();
+#pragma unroll 1
+    for (int key = work_.first_key; key < work_.end_key; key += kPromptKeys) {
+      float scores[kOctets][4];
+      score(scores, ring);
+      cap_and_mask(scores, key);
+      uint32_t weights[kOctets / 2][4];
+      weigh(scores, weights);
+      accumulate(weights, ring);
+    }
+    store_results();
+  }
+
+ private:
+  static constexpr int kOctets = kPromptKeys / 8;
+  static constexpr int kOctetBytes = 8 * kDepth * sizeof(__half);
+  static constexpr int kSlotBytes = kOctets * kOctetBytes;
+
+  __device__ int row_of(int side) const { return threadIdx.x / kWarpSize * 16 + side * 8 + lane_ / 4; }
+
+  __device__ int offset_of(int side) const {
+    return (work_.token_of(arguments_, row_of(side)) * arguments_.heads +
+            work_.head_of(arguments_, row_of(side))) *
+           kDepth;
+  }
+
+  __device__ static void meet_group() {
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.x / kGroupThreads), "n"(kGroupThreads) : "memory");
+  }
+
+  // In pieces like the keys', so that both have their columns in the same order.
+  __device__ void stage_queries() {
+    uint4 pieces[2][kDepth / 32];
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const auto* query =
+          reinterpret_cast<const uint4*>(static_cast<const __half*>(arguments_.queries) + offset_of(side));
+#pragma unroll
+      for (int chunk = 0; chunk < kDepth / 32; ++chunk) pieces[side][chunk] = query[chunk * 4 + lane_ % 4];
+      const int token = work_.token_of(arguments_, row_of(side));
+      first_seen_[side] = window_start(arguments_, arguments_.positions[token]);
+      last_seen_[side] = arguments_.last_seen[token];
+    }
+    const uint32_t own =
+        queries_ + threadIdx.x % kGroupThreads / kWarpSize * 2 * kOctetBytes + lane_ * sizeof(uint4);
+    meet_group();
+#pragma unroll
+    for (int piece = 0; piece < kDepth / 16; ++piece)
+      store_matrices(own + piece * kPieceBytes, pieces[piece / (kDepth / 32)][piece % (kDepth / 32)]);
+    publish_shared();
+    meet_group();
+  }
+
+  __device__ __forceinline__ void score(float (&scores)[kOctets][4], PageRing& ring) const {
+    const auto queries = SharedMatrix::of_pieces(queries_, kOctetBytes);
+    const auto keys = SharedMatrix::of_pieces(ring.slots + ring.slot * kSlotBytes, kOctetBytes);
+    ring.filled[ring.slot].await(ring.phase);
+    begin_products(scores);
+#pragma unroll
+    for (int step = 0; step < kDepth / 16; ++step)
+      multiply_group(scores, queries + step * kPieceBytes / 2, keys + step * kPieceBytes / 2, step > 0);
+    commit_products();
+    await_products(scores);
+    ring.pass_on(ring.emptied);
+  }
+
+  __device__ __forceinline__ void cap_and_mask(float (&scores)[kOctets][4], int first_key) const {
+    if (arguments_.soft_cap != 0) {
+#pragma unroll
+      for (int index = 0; index < 4 * kOctets; ++index) {
+        float& score = scores[index / 4][index % 4];
+        score = capped(score * arguments_.scale, arguments_.soft_cap);
+      }
+    }
+    if (__all_sync(kWholeWarp, first_key >= first_seen_[1] && first_key + kPromptKeys - 1 <= last_seen_[0]))
+      return;
+#pragma unroll
+    for (int index = 0; index < 4 * kOctets; ++index) {
+      const int side = index % 4 / 2;
+      const unsigned place = first_key + lane_ % 4 * 2 - first_seen_[side] + (index / 4 * 8 + index % 2);
+      if (place > static_cast<unsigned>(last_seen_[side] - first_seen_[side]))
+        scores[index / 4][index % 4] = -INFINITY;
+    }
+  }
+
+  // What the scores are still to be multiplied by. It is positive.
+  __device__ float late_scale() const { return arguments_.soft_cap != 0 ? 1 : arguments_.scale; }
+
+  __device__ __forceinline__ void weigh(float (&scores)[kOctets][4], uint32_t (&weights)[kOctets / 2][4]) {
+    const float sharpness = late_scale() * kLog2OfE;
+    float factors[2];
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      float peaks[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+      for (int index = 0; index < 2 * kOctets; ++index)
+        peaks[index % 2] = fmaxf(peaks[index % 2], scores[index / 2][2 * side + index % 2]);
+      factors[side] = softmax_[side].advance(fmaxf(peaks[0], peaks[1]), sharpness);
+    }
+    // After the first few steps a new peak is rare.
+    if (__any_sync(kWholeWarp, factors[0] != 1 || factors[1] != 1)) {
+#pragma unroll
+      for (int index = 0; index < kDepth / 2; ++index) sums_[index / 4][index % 4] *= factors[index % 4 / 2];
+    }
+#pragma unroll
+    for (int index = 0; index < 2 * kOctets; ++index) {
+      const float* pair = scores[index / 2] + index % 2 * 2;
+      weights[index / 4][index % 4] = pack_pair<__half>(softmax_[index % 2].weigh(pair[0], sharpness),
+                                                        softmax_[index % 2].weigh(pair[1], sharpness));
+    }
+  }
+
+  __device__ __forceinline__ void accumulate(uint32_t (&weights)[kOctets / 2][4], PageRing& ring) {
+    const auto values = SharedMatrix::of_pieces(ring.slots + ring.slot * kSlotBytes, kPieceBytes / 2);
+    ring.filled[ring.slot].await(ring.phase);
+    begin_products(sums_, weights);
+#pragma unroll
+    for (int step = 0; step < kOctets / 2; ++step)
+      multiply_group(sums_, weights[step], values + step * 2 * kOctetBytes);
+    commit_products();
+    await_products(sums_, weights);
+    ring.pass_on(ring.emptied);
+  }
+
+  __device__ __forceinline__ void store_results() {
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      softmax_[side].finish();
+      if (work_.first_row + row_of(side) >= work_.rows) continue;
+      const float factor =
+          1 / (softmax_[side].total + sink_weight(arguments_, work_.head_of(arguments_, row_of(side)),
+                                                  softmax_[side].base * late_scale()));
+      float* output = arguments_.output + offset_of(side) + lane_ % 4 * 2;
+#pragma unroll
+      for (int octet = 0; octet < kDepth / 8; ++octet)
+        store<float, 2>(output, octet * 8,
+                        {sums_[octet][2 * side] * factor, sums_[octet][2 * side + 1] * factor});
+    }
+  }
+
+  const PagedArguments& arguments_;
+  const PromptWork& work_;
+  const uint32_t queries_;
+  const int lane_ = threadIdx.x % kWarpSize;
+  int first_seen_[2];
+  int last_seen_[2];
+  RunningSoftmax<4> softmax_[2];
+  float sums_[kDepth / 8][4] = {};
+};
+
+template <int kDepth, bool kIsInt8>
+__device__ __forceinline__ void attend_to_prompts(const PagedArguments& arguments) {
+  extern __shared__ __align__(128) uint4 pieces[];
+  __shared__ uint64_t barriers[2][kPromptSlots];
+  PageRing ring = {shared_address(pieces + kPromptRows * kDepth / 8),
+                   {shared_address(barriers[0])},
+                   {shared_address(barriers[1])}};
+  if (threadIdx.x < kPromptSlots) {
+    ring.filled[threadIdx.x].prepare(kGroupThreads / kWarpSize);
+    ring.emptied[threadIdx.x].prepare(2 * kGroupThreads / kWarpSize);
+  }
+  __syncthreads();
+  admit_next_kernel();
+  await_earlier_kernels();
+
+  PromptWork work;
+  if (__shfl_sync(kWholeWarp, threadIdx.x / kGroupThreads, 0) == 2) {
+    for (int turn = 0; work.find(arguments, turn); ++turn)
+      bring_pages<kDepth, kIsInt8>(arguments, work, ring);
+  } else {
+    for (int turn = 0; work.find(arguments, turn); ++turn)
+      PromptGroup<kDepth>(arguments, work, shared_address(pieces)).run(ring);
+  }
+}
+
+#define DOPPIO_PROMPT_KERNELS(depth)                                                  \
+  DOPPIO_BOUNDED_KERNEL(paged_prompts_f16_##depth, PagedArguments, kPromptThreads, 1, \
+                        attend_to_prompts<depth, false>)                              \
+  DOPPIO_BOUNDED_KERNEL(paged_prompts_i8_##depth, PagedArguments, kPromptThreads, 1,  \
+                        attend_to_prompts<depth, true>)
+
+DOPPIO_PROMPT_KERNELS(64)
+DOPPIO_PROMPT_KERNELS(128)
+
+}  // namespace doppio::cuda
+
+#endif

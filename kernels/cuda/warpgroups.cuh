@@ -1,0 +1,123 @@
+// Hopper's matrix instructions, which four warps issue together and which run while those go on. Each warp
+// has 16 rows, and its registers are laid out as in tensor_cores.cuh. The right operand is in shared memory,
+// a column after another, in matrices of 8 columns by 16 bytes.
+#pragma once
+
+#include <type_traits>
+
+#include "barriers.cuh"
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+namespace doppio::cuda {
+
+// Where an operand is in shared memory.
+struct SharedMatrix {
+  uint64_t bits;
+
+  // Its small matrices are whole, and two of them in a row make one instruction's depth.
+  __device__ static SharedMatrix of_pieces(uint32_t address, uint32_t bytes_to_next_eight) {
+    constexpr uint64_t kPieceUnits = 8;
+    return {address >> 4 | kPieceUnits << 16 | uint64_t{bytes_to_next_eight >> 4} << 32};
+  }
+
+  // A column has 128 bytes, whose 16-byte parts are in the places of swizzled(). It starts at a multiple of
+  // 1024.
+  __device__ static SharedMatrix of_swizzled(uint32_t address) {
+    return {of_pieces(address, 1024).bits | uint64_t{1} << 62};
+  }
+
+  __device__ SharedMatrix operator+(uint32_t bytes) const { return {bits + (bytes >> 4)}; }
+};
+
+// Keeps the compiler from moving the use of these registers past this point.
+template <typename T, int kCount>
+__device__ inline void pin(T (&registers)[kCount][4]) {
+#pragma unroll
+  for (int index = 0; index < 4 * kCount; ++index) {
+    if constexpr (std::is_same_v<T, float>) {
+      asm volatile("" : "+f"(registers[index / 4][index % 4])::"memory");
+    } else {
+      asm volatile("" : "+r"(registers[index / 4][index % 4])::"memory");
+    }
+  }
+}
+
+// Instructions that use these registers come between the two.
+template <typename... Arrays>
+__device__ inline void begin_products(Arrays&... arrays) {
+  (pin(arrays), ...);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <typename... Arrays>
+__device__ inline void await_products(Arrays&... arrays) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  (pin(arrays), ...);
+}
+
+#define DOPPIO_SUMS_8(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
+#define DOPPIO_SUMS_32(i) DOPPIO_SUMS_8(i), DOPPIO_SUMS_8(i + 1), DOPPIO_SUMS_8(i + 2), DOPPIO_SUMS_8(i + 3)
+#define DOPPIO_SUMS_64(i) DOPPIO_SUMS_32(i), DOPPIO_SUMS_32(i + 4)
+#define DOPPIO_SUMS_128(i) DOPPIO_SUMS_64(i), DOPPIO_SUMS_64(i + 8)
+#define DOPPIO_NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define DOPPIO_NAMES_64 DOPPIO_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define DOPPIO_NAMES_128                                             \
+  DOPPIO_NAMES_64                                                    \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+
+// `adds` and `rest` name the operands that follow the sums.
+#define DOPPIO_GROUP_PRODUCT(columns, kind, adds, rest, ...)                                            \
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " adds                                             \
+               ", 0;\n"                                                                                 \
+               "wgmma.mma_async.sync.aligned.m64n" #columns kind " {" DOPPIO_NAMES_##columns "}, " rest \
+                                                                                             "; }"      \
+               : DOPPIO_SUMS_##columns(0)                                                               \
+               : __VA_ARGS__)
+
+#define DOPPIO_OPERANDS \
+  "r"(int{adds}), "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right.bits)
+
+// sums = left right, plus what they were if it `adds`. The depth is 16 float16 numbers.
+template <int kOctets>
+__device__ inline void multiply_group(float (&sums)[kOctets][4], const uint32_t (&left)[4],
+                                      SharedMatrix right, bool adds = true) {
+  if constexpr (kOctets == 4) {
+    DOPPIO_GROUP_PRODUCT(32, "k16.f32.f16.f16", "%16", "{%17,%18,%19,%20}, %21, adds, 1, 1, 0",
+                         DOPPIO_OPERANDS);
+  } else if constexpr (kOctets == 8) {
+    DOPPIO_GROUP_PRODUCT(64, "k16.f32.f16.f16", "%32", "{%33,%34,%35,%36}, %37, adds, 1, 1, 0",
+                         DOPPIO_OPERANDS);
+  } else {
+    static_assert(kOctets == 16);
+    DOPPIO_GROUP_PRODUCT(128, "k16.f32.f16.f16", "%64", "{%65,%66,%67,%68}, %69, adds, 1, 1, 0",
+                         DOPPIO_OPERANDS);
+  }
+}
+
+__device__ inline void multiply_group(float (&sums)[16][4], SharedMatrix left, SharedMatrix right,
+                                      bool adds) {
+  DOPPIO_GROUP_PRODUCT(128, "k16.f32.f16.f16", "%64", "%65, %66, adds, 1, 1, 0, 0", "r"(int{adds}),
+                       "l"(left.bits), "l"(right.bits));
+}
+
+// The same for 32 numbers in E4M3. These sums keep only about 14 bits.
+template <int kOctets>
+__device__ inline void multiply_group_float8(float (&sums)[kOctets][4], const uint32_t (&left)[4],
+                                             SharedMatrix right, bool adds) {
+  if constexpr (kOctets == 4) {
+    DOPPIO_GROUP_PRODUCT(32, "k32.f32.e4m3.e4m3", "%16", "{%17,%18,%19,%20}, %21, adds, 1, 1",
+                         DOPPIO_OPERANDS);
+  } else {
+    static_assert(kOctets == 8);
+    DOPPIO_GROUP_PRODUCT(64, "k32.f32.e4m3.e4m3", "%32", "{%33,%34,%35,%36}, %37, adds, 1, 1",
+                         DOPPIO_OPERANDS);
+  }
+}
+
+}  // namespace doppio::cuda
+
+#endif
