@@ -52,4 +52,51 @@ __device__ inline void activate(Vector<float, kWidth>& values, const ActivationA
   }
 }
 
+// One instruction, without exp2f()'s care for subnormal results.
+__device__ inline float power_of_two(float exponent) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+}
+
+constexpr float kLog2OfE = 1.44269504f;
+
+__device__ inline float times_sigmoid(float factor, float x) {
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(1 + power_of_two(x * -kLog2OfE)));
+  return factor * inverse;
+}
+
+// x Phi(x) = max(x, 0) - |x| Phi(-|x|). The polynomial is a fit to the logarithm of that tail.
+__device__ inline float quick_gelu(float x) {
+  constexpr float kTerms[] = {2.81117009e-5f, -6.97847921e-4f, 7.73715228e-3f, -5.27086109e-2f,
+                              -0.45938766f,   -1.15100539f,    -1.00000596f};
+  const float size = fminf(fabsf(x), 6);
+  float logarithm = kTerms[0];
+#pragma unroll
+  for (int term = 1; term < 7; ++term) logarithm = logarithm * size + kTerms[term];
+  return 0.5f * (x + fabsf(x)) - size * power_of_two(logarithm);
+}
+
+// For the results of 16-bit products. It is off by about 1e-6, and takes a third of the instructions.
+template <int kWidth>
+__device__ inline void activate_quickly(Vector<float, kWidth>& values,
+                                        const ActivationArguments& activation) {
+  constexpr float kGeluLinear = 1.59576912f;
+  constexpr float kGeluCubic = 0.044715f * kGeluLinear;
+  switch (activation.kind) {
+    case ActivationArguments::kSigmoid:
+      return transform(values, [](float x) { return times_sigmoid(1, x); });
+    case ActivationArguments::kSwish:
+      return transform(values, [&](float x) { return times_sigmoid(x, activation.alpha * x); });
+    case ActivationArguments::kGelu:
+      return transform(values, quick_gelu);
+    case ActivationArguments::kGeluTanh:
+      return transform(values,
+                       [](float x) { return times_sigmoid(x, x * (kGeluLinear + kGeluCubic * x * x)); });
+    default:
+      return activate(values, activation);
+  }
+}
+
 }  // namespace doppio::cuda

@@ -4,6 +4,12 @@
 
 #include <cstdint>
 
+#ifdef __CUDACC__
+#define DOPPIO_HOST_AND_DEVICE __host__ __device__
+#else
+#define DOPPIO_HOST_AND_DEVICE
+#endif
+
 namespace doppio::cuda {
 
 constexpr int kWarpSize = 32;
@@ -144,7 +150,7 @@ struct GatherArguments {
 
 // ---- reduction.cu ----
 
-enum class Reduction : int { kSum, kMean, kMax, kMin, kProduct, kL1, kL2, kSumSquare };
+enum class Reduction : int { kSum, kMean, kMax, kMin, kProduct };
 
 // A block has kBlockSize threads, as lanes by outputs.
 struct ReduceArguments {
@@ -240,11 +246,16 @@ struct DepthwiseArguments {
   const void* bias;      // May be null.
   const void* residual;  // May be null.
   void* output;
-  uint32_t count;
+  uint32_t count;  // Of elements, or of strips.
   Divisor channels;
   WindowAxis height, width;
   ActivationArguments activation;
+  Divisor quads_in_band;  // These three are only for strips.
+  Divisor bands;
+  Divisor strips;  // In a row.
 };
+
+DOPPIO_HOST_AND_DEVICE constexpr int pixels_in_strip(int stride) { return 8 / stride; }
 
 // Writes [pixel, group, row], where a row is [kernel height, kernel width, group's channels] and then zeros.
 // Channels are counted in units, as in movement.cu.

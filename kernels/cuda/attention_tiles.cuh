@@ -1,8 +1,8 @@
 // What the attention kernels share: finding a block's head, staging keys and values, and the running softmax.
 #pragma once
 
+#include "activation.cuh"
 #include "indexing.cuh"
-#include "numbers.cuh"
 
 namespace doppio::cuda {
 
@@ -93,15 +93,6 @@ __device__ inline float mask_at(const AttentionArguments& arguments, const Head&
   if (arguments.mask == nullptr || query >= arguments.queries) return 0;
   const int offset = head.offset(arguments.mask_strides, query) + key * arguments.mask_key_stride;
   return load<Mask, 1>(arguments.mask, offset).at[0];
-}
-
-constexpr float kLog2OfE = 1.44269504f;
-
-// One instruction, without exp2f()'s care for subnormal results.
-__device__ inline float power_of_two(float exponent) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-  return result;
 }
 
 // One query's softmax, a tile of keys at a time. kLanes threads share the row; each sums its own weights.

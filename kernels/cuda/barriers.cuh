@@ -1,7 +1,7 @@
 // Copies to shared memory that run while a thread goes on and, from sm_90, the barriers that they report to.
 #pragma once
 
-#include <cstdint>
+#include "numbers.cuh"
 
 namespace doppio::cuda {
 
@@ -38,6 +38,12 @@ __device__ inline uint64_t cache_policy(bool is_read_once) {
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
   asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
   return is_read_once ? first : normal;
+}
+
+// Counts a warp as it leaves a stage. True for the last of `warps`, which sets the count back to zero.
+__device__ inline bool is_last_to_leave(unsigned* count, unsigned warps) {
+  __syncwarp();
+  return __any_sync(kWholeWarp, threadIdx.x % kWarpSize == 0 && atomicInc(count, warps - 1) == warps - 1);
 }
 
 struct Barrier {

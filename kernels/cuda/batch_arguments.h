@@ -2,14 +2,13 @@
 #pragma once
 
 #include "language_arguments.h"
+#include "lines.h"
 
 namespace doppio::cuda {
 
 constexpr int kWarpsInGroup = 4;
 constexpr int kBandRows = kWarpsInGroup * kTileRows;
 constexpr int kMostBatchStages = 8;
-constexpr int kLineBytes = 128;
-constexpr int kStageAlignment = 1024;
 constexpr int kSumsPadding =
     4;  // Of a token's sums in shared memory, so that a warp's stores hit every bank.
 

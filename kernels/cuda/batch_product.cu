@@ -20,14 +20,6 @@
 
 namespace doppio::cuda {
 
-constexpr int kPartBytes = 16;
-constexpr int kStepsInLine = kLineBytes / (2 * kPartBytes);
-
-// Where a part of a token's line is, such that one part of eight tokens lies in all the banks.
-__device__ inline int swizzled(int token, int part) {
-  return token * kLineBytes + (part ^ token % 8) * kPartBytes;
-}
-
 // From float16's range, which round_token() fills, to E4M3's.
 constexpr float kFloat8Gain = 0x1p-7F;
 
@@ -67,6 +59,7 @@ __device__ inline void round_batch_rows(const RoundBatchArguments& arguments) {
   const LineWriter writer = {rounded, rounded.lines + first_tile * rounded.tile_bytes(),
                              token % rounded.group};
   admit_next_kernel();
+  prefetch_norm(input);
   await_earlier_kernels();
   const float factor =
       is_plain(input) ? round_token<true>(input, token, writer) : round_token<false>(input, token, writer);
@@ -98,6 +91,7 @@ class BatchProduct {
     await_earlier_kernels();
 
     feed.start();
+    prepare_ending(origin.first_column + row - origin.first_row);
     if constexpr (kIsFloat8) {
       while (feed.await()) multiply_bytes(feed);
     } else {
@@ -155,9 +149,8 @@ class BatchProduct {
     begin_products(sums_, left);
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      multiply_group(
-          sums_, left[step],
-          right + (step / kStepsInLine * kTokens * kLineBytes + step % kStepsInLine * 2 * kPartBytes));
+      multiply_group(sums_, left[step],
+                     right + (step / kStepsInLine * kTokens * kLineBytes + step % kStepsInLine * kStepBytes));
     }
     commit_products();
     feed.release_weights();
@@ -205,7 +198,7 @@ class BatchProduct {
       begin_products(own, left);
 #pragma unroll
       for (int step = 0; step < kStepsInLine; ++step)
-        multiply_group_float8(own, left[step], right + step * 2 * kPartBytes, step > 0);
+        multiply_group_float8(own, left[step], right + step * kStepBytes, step > 0);
       commit_products();
       await_products(own, left);
 #elif defined(DOPPIO_HAS_FLOAT8_PRODUCTS)
@@ -228,6 +221,24 @@ class BatchProduct {
       if (first == 0) feed.release_weights();
     }
     feed.advance();
+  }
+
+  __device__ static float* token_factors() {
+    __shared__ float factors[kTokens];
+    return factors;
+  }
+
+  // A warp asks for the residuals of its own rows, from `column` on.
+  __device__ void prepare_ending(int column) const {
+    const int first_token = token_group_ * kTokens;
+    const int count = min(kTokens, arguments_.tokens - first_token);
+    if (threadIdx.x < count)
+      token_factors()[threadIdx.x] = arguments_.rounded.factors[first_token + threadIdx.x];
+    if (arguments_.ending.residual == nullptr || split_ != 0) return;
+    for (int token = lane_; token < count; token += kWarpSize) {
+      prefetch(static_cast<const float*>(arguments_.ending.residual) +
+               (first_token + token) * arguments_.ending.columns + column);
+    }
   }
 
   __device__ int pitch() const { return warps_ * kTileRows + kSumsPadding; }
@@ -303,7 +314,7 @@ class BatchProduct {
       for (int index = 0; index < kCount; ++index) {
         tokens[index] = token + index * stride < count ? token + index * stride : token;
         results[index].prepare(arguments_.ending, first_token + tokens[index], origin.first_column + row);
-        factors[index] = arguments_.rounded.factors[first_token + tokens[index]];
+        factors[index] = token_factors()[tokens[index]];
       }
       Values firsts[kCount];
       Values seconds[kCount] = {};

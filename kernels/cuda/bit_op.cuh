@@ -11,14 +11,6 @@ namespace doppio::cuda {
 
 constexpr uint32_t kBothHalves = 0x00010001;
 
-template <typename To, typename From>
-__device__ inline To same_bits(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
-}
-
 // Where a row tile of a stack comes from, or a band of any other height.
 struct Origin {
   int matrix = 0;

@@ -82,77 +82,119 @@ class HeadVector {
 
   // A query goes to `query`. A key or a value goes to `position` in `head`.
   __device__ void store(void* query, uint8_t* head, int position) const {
+    arguments_.uses_tensor_cores&& arguments_.pairs % kVectorWidth == 0
+        ? store_by<kVectorWidth>(query, head, position)
+        : store_by<1>(query, head, position);
+  }
+
+ private:
+  // A lane takes kWidth neighbouring columns at a time.
+  template <int kWidth>
+  __device__ void store_by(void* query, uint8_t* head, int position) const {
+    using Values = Vector<float, kWidth>;
     const int depth = arguments_.depth;
-    const bool is_fast = arguments_.uses_tensor_cores;
+    const bool is_fast = kWidth > 1 || arguments_.uses_tensor_cores;
     const Type type = !is_query_ ? arguments_.cache_type : is_fast ? Type::kFloat16 : Type::kFloat32;
-    const float factor = norm_factor();
+    const float factor = norm_factor<kWidth>();
     float scale = 0;
     if (type == Type::kInt8) {
-      for_each([&](int, float x) { scale = fmaxf(scale, fabsf(x * factor) / kLargestByte); });
+      for_each<kWidth>([&](int column) {
+        for (const float x : turned<kWidth>(column).at)
+          scale = fmaxf(scale, fabsf(x * factor) / kLargestByte);
+      });
       scale = fminf(max_lanes(scale), FLT_MAX);
       if (threadIdx.x % kWarpSize == 0) scales_in(head, depth, part_, arguments_.is_latent)[position] = scale;
     }
 
     void* target = is_query_ ? query : head;
-    for_each([&](int column, float x) {
+    for_each<kWidth>([&](int column) {
       int index = position * depth + column;
       if (is_fast)
         index = part_ == kKey ? key_index(depth, position, column) : value_index(depth, position, column);
       index = is_query_ ? column : index + part_ * kPagePositions * depth;
-      x *= factor;
-      if (type == Type::kFloat32) {
-        static_cast<float*>(target)[index] = x;
-      } else if (type == Type::kFloat16) {
+      const auto put = [&](auto empty, auto convert) {
+        using T = decltype(empty);
+        const Values values = turned<kWidth>(column);
+        Vector<T, kWidth> stored;
+#pragma unroll
+        for (int lane = 0; lane < kWidth; ++lane) stored.at[lane] = convert(values.at[lane] * factor);
+        T* first = static_cast<T*>(target) + index;
+        if (part_ == kKey) {
+          *reinterpret_cast<Vector<T, kWidth>*>(first) = stored;
+          return;
+        }
+#pragma unroll
+        for (int lane = 0; lane < kWidth; ++lane) first[value_index(depth, 0, lane)] = stored.at[lane];
+      };
+      if (type == Type::kFloat16) {
         // A NaN in the cache would outlive its sequence: it is multiplied by the zero weights of a later one.
-        static_cast<__half*>(target)[index] =
-            !is_query_ && isnan(x) ? 0 : clip(x, -kLargestHalf, kLargestHalf);
-      } else {
-        static_cast<uint8_t*>(target)[index] = (scale > 0 ? __float2int_rn(x / scale) : 0) + kByteBias;
+        put(__half(),
+            [&](float x) { return !is_query_ && isnan(x) ? 0 : clip(x, -kLargestHalf, kLargestHalf); });
+      } else if (type == Type::kInt8) {
+        put(uint8_t(), [&](float x) { return (scale > 0 ? __float2int_rn(x / scale) : 0) + kByteBias; });
+      } else if constexpr (kWidth == 1) {
+        put(float(), [](float x) { return x; });
       }
     });
   }
 
- private:
+  template <int kWidth, typename Visit>
+  __device__ void for_each(Visit visit) const {
+#pragma unroll 1
+    for (int column = threadIdx.x % kWarpSize * kWidth; column < arguments_.depth;
+         column += kWarpSize * kWidth)
+      visit(column);
+  }
+
+  template <int kWidth>
   __device__ float norm_factor() const {
     if (norm_ == nullptr) return 1;
     float squares = 0;
-#pragma unroll 4
-    for (int column = threadIdx.x % kWarpSize; column < arguments_.depth; column += kWarpSize) {
-      squares += x_[column] * x_[column];
-    }
+    for_each<kWidth>([&](int column) {
+      for (const float x : load<float, kWidth>(x_, column).at) squares += x * x;
+    });
     return 1 / sqrtf(sum_lanes(squares) / arguments_.depth + arguments_.epsilon);
   }
 
-  // Without the norm's factor, which commutes with the rotation.
-  __device__ float turned(int column) const {
-    const bool turns = column < 2 * pairs_;
-    const bool is_second = arguments_.is_interleaved ? column % 2 != 0 : column >= pairs_;
-    const int distance = !turns ? 0 : arguments_.is_interleaved ? 1 : pairs_;
-    const int partner = is_second ? column - distance : column + distance;
-    const int pair = angles_ + (arguments_.is_interleaved ? column / 2 : min(column, partner));
-    const float cosine = turns ? arguments_.cosines[pair] : 1;
-    const float sine = turns ? arguments_.sines[pair] : 0;
-    const float own = x_[column] * (norm_ != nullptr ? norm_[column] : 1);
-    const float other = x_[partner] * (norm_ != nullptr ? norm_[partner] : 1);
-    return turns ? own * cosine + other * (is_second ? sine : -sine) : own;
+  template <int kWidth>
+  __device__ Vector<float, kWidth> weighted(int column) const {
+    auto values = load<float, kWidth>(x_, column);
+    if (norm_ == nullptr) return values;
+    const auto weights = load<float, kWidth>(norm_, column);
+#pragma unroll
+    for (int lane = 0; lane < kWidth; ++lane) values.at[lane] *= weights.at[lane];
+    return values;
   }
 
-  // The loads of a batch come before any of its stores, so they overlap.
-  template <typename Visit>
-  __device__ void for_each(Visit visit) const {
-    constexpr int kBatch = 4;
-    const int depth = arguments_.depth;
-#pragma unroll 1
-    for (int first = threadIdx.x % kWarpSize; first < depth; first += kBatch * kWarpSize) {
-      float values[kBatch];
+  // Without the norm's factor, which commutes with the rotation.
+  template <int kWidth>
+  __device__ Vector<float, kWidth> turned(int column) const {
+    auto values = weighted<kWidth>(column);
+    if (column >= 2 * pairs_) return values;
+    if constexpr (kWidth > 1) {
+      if (arguments_.is_interleaved) {
+        const auto cosines = load<float, kWidth / 2>(arguments_.cosines, angles_ + column / 2);
+        const auto sines = load<float, kWidth / 2>(arguments_.sines, angles_ + column / 2);
+        const auto own = values;
 #pragma unroll
-      for (int index = 0; index < kBatch; ++index)
-        values[index] = turned(min(first + index * kWarpSize, depth - 1));
-#pragma unroll
-      for (int index = 0; index < kBatch; ++index) {
-        if (first + index * kWarpSize < depth) visit(first + index * kWarpSize, values[index]);
+        for (int lane = 0; lane < kWidth; ++lane)
+          values.at[lane] = own.at[lane] * cosines.at[lane / 2] +
+                            own.at[lane ^ 1] * (lane % 2 != 0 ? sines.at[lane / 2] : -sines.at[lane / 2]);
+        return values;
       }
     }
+    const bool is_second = arguments_.is_interleaved ? column % 2 != 0 : column >= pairs_;
+    const int distance = arguments_.is_interleaved ? 1 : pairs_;
+    const int partner = is_second ? column - distance : column + distance;
+    const int pair = angles_ + (arguments_.is_interleaved ? column / 2 : min(column, partner));
+    const auto cosines = load<float, kWidth>(arguments_.cosines, pair);
+    const auto sines = load<float, kWidth>(arguments_.sines, pair);
+    const auto others = weighted<kWidth>(partner);
+#pragma unroll
+    for (int lane = 0; lane < kWidth; ++lane)
+      values.at[lane] = values.at[lane] * cosines.at[lane] +
+                        others.at[lane] * (is_second ? sines.at[lane] : -sines.at[lane]);
+    return values;
   }
 
   const PagedArguments& arguments_;

@@ -15,6 +15,7 @@ __device__ inline void round_rows(const RoundArguments& arguments) {
   uint16_t* halves =
       rounded.halves + static_cast<int64_t>(token - member) * input.padded_depth + member * kChunkLength;
   admit_next_kernel();
+  prefetch_norm(input);
   await_earlier_kernels();
 
   if (token >= input.tokens) {

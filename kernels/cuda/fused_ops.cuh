@@ -4,6 +4,7 @@
 
 #include "activation.cuh"
 #include "language_arguments.h"
+#include "overlap.cuh"
 
 namespace doppio::cuda {
 
@@ -112,6 +113,12 @@ __device__ inline float norm_factor(const InputRows& input, float squares) {
   return input.norm != nullptr ? rsqrtf(__fdividef(squares, input.depth) + input.epsilon) : 1;
 }
 
+// The blocks share the work.
+__device__ inline void prefetch_norm(const InputRows& input) {
+  const int column = (blockIdx.x % 4 * kProductThreads + threadIdx.x) * 8;
+  if (input.norm != nullptr && column < input.depth) prefetch(input.norm + column);
+}
+
 __device__ inline bool is_plain(const InputRows& input) {
   return input.type == Type::kFloat32 && input.depth % kVectorWidth == 0;
 }
@@ -186,7 +193,7 @@ class Result {
   __device__ void write(const Ending& ending, Values values, const Values& other) const {
 #pragma unroll
     for (int lane = 0; lane < kWidth; ++lane) values.at[lane] += bias_.at[lane];
-    activate(values, ending.activation);
+    activate_quickly(values, ending.activation);
 #pragma unroll
     for (int lane = 0; lane < kWidth; ++lane) {
       const float value = values.at[lane];

@@ -10,6 +10,8 @@ using DoppioImageUnit = unsigned long long;
 extern "C" {
 extern const DoppioImageUnit doppio_attention_image[];
 extern const DoppioImageUnit doppio_batch_product_image[];
+extern const DoppioImageUnit doppio_dense_product_image[];
+extern const DoppioImageUnit doppio_depthwise_image[];
 extern const DoppioImageUnit doppio_elementwise_image[];
 extern const DoppioImageUnit doppio_expert_blocks_image[];
 extern const DoppioImageUnit doppio_experts_image[];
@@ -35,13 +37,13 @@ extern const DoppioImageUnit doppio_window_image[];
 namespace doppio::cuda {
 
 constexpr const void* kImages[] = {
-    doppio_attention_image,       doppio_elementwise_image,   doppio_fused_ops_image,
-    doppio_half_attention_image,  doppio_random_image,        doppio_matmul_4bit_image,
-    doppio_movement_image,        doppio_normalization_image, doppio_paged_attention_image,
-    doppio_recurrence_image,      doppio_reduction_image,     doppio_sample_image,
-    doppio_updates_image,         doppio_window_image,        doppio_experts_image,
-    doppio_slot_layers_image,     doppio_expert_blocks_image, doppio_select_positions_image,
-    doppio_retile_image,          doppio_ttt_image,           doppio_batch_product_image,
-    doppio_prompt_attention_image};
+    doppio_attention_image,        doppio_elementwise_image,   doppio_fused_ops_image,
+    doppio_half_attention_image,   doppio_random_image,        doppio_matmul_4bit_image,
+    doppio_movement_image,         doppio_normalization_image, doppio_paged_attention_image,
+    doppio_recurrence_image,       doppio_reduction_image,     doppio_sample_image,
+    doppio_updates_image,          doppio_window_image,        doppio_experts_image,
+    doppio_slot_layers_image,      doppio_expert_blocks_image, doppio_select_positions_image,
+    doppio_retile_image,           doppio_ttt_image,           doppio_batch_product_image,
+    doppio_prompt_attention_image, doppio_dense_product_image, doppio_depthwise_image};
 
 }  // namespace doppio::cuda

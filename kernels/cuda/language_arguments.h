@@ -3,12 +3,6 @@
 
 #include "arguments.h"
 
-#ifdef __CUDACC__
-#define DOPPIO_HOST_AND_DEVICE __host__ __device__
-#else
-#define DOPPIO_HOST_AND_DEVICE
-#endif
-
 #ifdef __CUDA_ARCH__
 #define DOPPIO_UNROLLED _Pragma("unroll")
 #else
@@ -469,6 +463,8 @@ struct PagedArguments {
   int window;
   int head_bytes;  // Of one key head in one page.
   int splits;
+  int vectors_in_warp;  // Of paged_write.
+  Divisor writers;      // Its warps for each token.
   float scale;
   float soft_cap;
   float epsilon;

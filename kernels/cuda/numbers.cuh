@@ -42,6 +42,22 @@ struct alignas(sizeof(T) * kWidth) Vector {
   T at[kWidth];
 };
 
+template <typename To, typename From>
+__device__ inline To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <int kPart, int kWidth>
+__device__ inline Vector<float, kPart> part_of(const Vector<float, kWidth>& values, int index) {
+  Vector<float, kPart> part;
+#pragma unroll
+  for (int lane = 0; lane < kPart; ++lane) part.at[lane] = values.at[index * kPart + lane];
+  return part;
+}
+
 // `offset` counts elements, and is a multiple of the width.
 template <typename T, int kWidth>
 __device__ inline Vector<float, kWidth> load(const void* tensor, int offset) {

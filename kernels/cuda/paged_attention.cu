@@ -26,14 +26,8 @@ __device__ inline void clear(float* first, int count, int thread, int threads) {
   for (int index = thread; index < count; index += threads) first[index] = 0;
 }
 
-// A warp for each query, key and value.
-__device__ inline void write_vectors(const PagedArguments& arguments) {
-  admit_next_kernel();
-  await_earlier_kernels();
-  const int token = warp_number() / arguments.vectors;
-  const int index = warp_number() % arguments.vectors;
-  if (token >= arguments.tokens) return;
-
+// `index` counts the token's queries, then its keys, then its values.
+__device__ inline void write_vector(const PagedArguments& arguments, int token, int index) {
   const int position = arguments.positions[token];
   const int query = (token * arguments.heads + min(index, arguments.heads)) * arguments.depth;
   if (position < 0) {
@@ -54,6 +48,21 @@ __device__ inline void write_vectors(const PagedArguments& arguments) {
   HeadVector(arguments, token, index)
       .store(static_cast<uint8_t*>(arguments.queries) + query_bytes,
              head_in(arguments, page_of(arguments, sequence, position), kv_head), position % kPagePositions);
+}
+
+// A warp takes a few vectors of one token.
+__device__ inline void write_vectors(const PagedArguments& arguments) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  uint32_t token = warp_number();
+  const int first = peel(token, arguments.writers) * arguments.vectors_in_warp;
+  const int end = min(first + arguments.vectors_in_warp, arguments.vectors);
+  if (token >= arguments.tokens) return;
+  const int column = first * arguments.depth + threadIdx.x % kWarpSize * 32;
+  if (column < end * arguments.depth)
+    prefetch(arguments.projections + token * arguments.vectors * arguments.depth + column);
+#pragma unroll 1
+  for (int index = first; index < end; ++index) write_vector(arguments, token, index);
 }
 
 // In float32, with a warp for each query. For the scores a lane is a key, and for the sums a column.
@@ -100,7 +109,7 @@ __device__ inline void attend_plainly(const PagedArguments& arguments) {
   for (int column = lane; column < depth; column += kWarpSize) sums[column] /= softmax.total;
 }
 
-DOPPIO_KERNEL(paged_write, PagedArguments, write_vectors)
+DOPPIO_BOUNDED_KERNEL(paged_write, PagedArguments, kBlockSize, 4, write_vectors)
 DOPPIO_KERNEL(paged_plain, PagedArguments, attend_plainly)
 
 #if __CUDA_ARCH__ >= 750
@@ -218,7 +227,7 @@ class Decoder {
 
     __shared__ __align__(16) __half queries[kHeadsPerDecodeBlock][kDepth];
     const bool writes = end_ > position_ && !only_reads(arguments_);
-    for (int task = warp_; task < heads_ + (!writes ? 0 : kIsLatent ? 1 : 2); task += kWarps) {
+    for (int task = warp_; task < heads_ + (!writes ? 0 : kIsLatent ? 1 : 2); task += warps_) {
       const int index = task < heads_ ? first_head_ + task
                                       : arguments_.heads + (task - heads_) * arguments_.kv_heads + kv_head_;
       HeadVector(arguments_, token_, index)
@@ -228,9 +237,10 @@ class Decoder {
 
     PagedWarp<kDepth, kIsInt8, kIsLatent, 1, kKeysPerStep> warp{arguments_, slice_};
     warp.set_query(0, queries[min(warp.lane / 4, heads_ - 1)], token_, position_, position_);
-    walk(warp, sequence_, kv_head_, begin_ + warp_ * kKeysPerStep, end_, kWarps * kKeysPerStep);
+    walk(warp, sequence_, kv_head_, begin_ + warp_ * kKeysPerStep, end_, warps_ * kKeysPerStep);
 
-    __shared__ __align__(16) float partials[kWarps][kHeadsPerDecodeBlock][kPitch];
+    extern __shared__ uint4 shared[];
+    auto* partials = reinterpret_cast<float(*)[kHeadsPerDecodeBlock][kPitch]>(shared);
     warp.softmax[0].finish();
     if (warp.lane % 4 == 0) {
       store<float, 2>(partials[warp_][warp.lane / 4], kSlice, {warp.softmax[0].peak, warp.softmax[0].total});
@@ -245,7 +255,6 @@ class Decoder {
   }
 
  private:
-  static constexpr int kWarps = decode_warps(kDepth);
   static constexpr int kSlices = slices_of(kDepth);
   static constexpr int kSlice = kDepth / kSlices;
   static constexpr int kPitch = kSlice + kPartialTail;
@@ -269,7 +278,7 @@ class Decoder {
     const int steps = position_ / kKeysPerStep + 1 - first_step;
     // Merging splits costs more than a second turn.
     const int length =
-        steps <= 2 * kWarps ? steps : max(kWarps, (steps + arguments_.splits - 1) / arguments_.splits);
+        steps <= 2 * warps_ ? steps : max(warps_, (steps + arguments_.splits - 1) / arguments_.splits);
     splits_ = (steps + length - 1) / length;
     begin_ = (first_step + split_ * length) * kKeysPerStep;
     end_ = min(begin_ + length * kKeysPerStep, position_ + 1);
@@ -277,15 +286,16 @@ class Decoder {
   }
 
   __device__ void prefetch_inputs() const {
-    constexpr int kTurns = 4;
+    // With few warps there are many blocks, whose first turns already fill much of the cache.
+    const int turns = warps_ < decode_warps(kDepth) ? 1 : 4;
     constexpr int kVectorBytes = kIsInt8 ? kDepth : 2 * kDepth;
     const int lane = threadIdx.x % kWarpSize;
     if (warp_ == 0 && lane * 8 < arguments_.pairs) {
       prefetch(arguments_.cosines + token_ * arguments_.pairs + lane * 8);
       prefetch(arguments_.sines + token_ * arguments_.pairs + lane * 8);
     }
-    const int key = begin_ + (lane / 2 * kWarps + warp_) * kKeysPerStep;
-    if (lane >= 2 * kTurns || key >= end_ || (kIsLatent && lane % 2 != 0)) return;
+    const int key = begin_ + (lane / 2 * warps_ + warp_) * kKeysPerStep;
+    if (lane >= 2 * turns || key >= end_ || (kIsLatent && lane % 2 != 0)) return;
     const uint8_t* head = head_in(arguments_, page_of(arguments_, sequence_, key), kv_head_);
     prefetch_range(head + (lane % 2 * kPagePositions + key % kPagePositions) * kVectorBytes,
                    kKeysPerStep * kVectorBytes);
@@ -313,7 +323,7 @@ class Decoder {
 
   __device__ void conclude(const float* warp_partials) const {
     float* split_partials = arguments_.partials + result_ * arguments_.splits * kPartialFloats;
-    merge(warp_partials, kWarps, splits_ == 1 ? nullptr : split_partials + split_ * kPartialFloats);
+    merge(warp_partials, warps_, splits_ == 1 ? nullptr : split_partials + split_ * kPartialFloats);
     if (splits_ == 1) return;
 
     __syncthreads();
@@ -329,6 +339,7 @@ class Decoder {
 
   const PagedArguments& arguments_;
   const int warp_ = threadIdx.x / kWarpSize;
+  const int warps_ = blockDim.x / kWarpSize;
   const int results_ = gridDim.x / arguments_.splits;
   const int split_ = blockIdx.x / results_;
   const int result_ = blockIdx.x % results_;

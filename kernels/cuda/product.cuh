@@ -54,7 +54,7 @@ class Product {
                       rings + warp_ * arguments_.ring_words, arguments_.is_early);
     const float* row_factors = matrix.row_factors + expert_row + origin.first_row + lane_ / 4;
     const float2 factors = {row_factors[0], row_factors[8]};
-    prefetch_norm();
+    if (kTokens == 1) prefetch_norm(arguments_.input);
     choose_results();
     await_earlier_kernels();
 
@@ -82,12 +82,6 @@ class Product {
     uint32_t start = arguments_.input.padded_depth / kTileDepth * split;
     peel(start, arguments_.splits);
     return start;
-  }
-
-  __device__ void prefetch_norm() const {
-    const InputRows& input = arguments_.input;
-    const int column = (blockIdx.x % 4 * kProductThreads + threadIdx.x) * 8;
-    if (kTokens == 1 && input.norm != nullptr && column < input.depth) prefetch(input.norm + column);
   }
 
   // A thread finishes one column, of every so many tokens.

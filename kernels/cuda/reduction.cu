@@ -18,10 +18,7 @@ __device__ inline Number combine(Reduction reduction, Number left, Number right)
 template <typename Number>
 __device__ inline Number term(const ReduceArguments& arguments, int start, uint32_t position) {
   const int offset = start + locate(arguments.reduced, position).of[0];
-  const Number value = read<Number>(arguments.input, arguments.type, offset);
-  if (arguments.reduction == Reduction::kL1) return abs(value);
-  const bool squares = arguments.reduction == Reduction::kL2 || arguments.reduction == Reduction::kSumSquare;
-  return squares ? value * value : value;
+  return read<Number>(arguments.input, arguments.type, offset);
 }
 
 // There are no more lanes than elements, so each lane starts from one and needs no identity.
@@ -55,7 +52,6 @@ __device__ inline void reduce(const ReduceArguments& arguments) {
 
   if (!is_active || lane != 0) return;
   if (arguments.reduction == Reduction::kMean) total /= static_cast<Number>(arguments.length);
-  if (arguments.reduction == Reduction::kL2) total = static_cast<Number>(sqrtf(static_cast<float>(total)));
   write(arguments.output, arguments.type, output, total);
 }
 

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "barriers.cuh"
+#include "numbers.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -98,10 +99,25 @@ __device__ inline void multiply_group(float (&sums)[kOctets][4], const uint32_t 
   }
 }
 
-__device__ inline void multiply_group(float (&sums)[16][4], SharedMatrix left, SharedMatrix right,
+#define DOPPIO_SHARED_PRODUCT(kind)                                                                      \
+  if constexpr (kOctets == 8) {                                                                          \
+    DOPPIO_GROUP_PRODUCT(64, kind, "%32", "%33, %34, adds, 1, 1, 0, 0", "r"(int{adds}), "l"(left.bits),  \
+                         "l"(right.bits));                                                               \
+  } else {                                                                                               \
+    static_assert(kOctets == 16);                                                                        \
+    DOPPIO_GROUP_PRODUCT(128, kind, "%64", "%65, %66, adds, 1, 1, 0, 0", "r"(int{adds}), "l"(left.bits), \
+                         "l"(right.bits));                                                               \
+  }
+
+// The same with both operands in shared memory, in either 16-bit type.
+template <typename T = __half, int kOctets>
+__device__ inline void multiply_group(float (&sums)[kOctets][4], SharedMatrix left, SharedMatrix right,
                                       bool adds) {
-  DOPPIO_GROUP_PRODUCT(128, "k16.f32.f16.f16", "%64", "%65, %66, adds, 1, 1, 0, 0", "r"(int{adds}),
-                       "l"(left.bits), "l"(right.bits));
+  if constexpr (std::is_same_v<T, __half>) {
+    DOPPIO_SHARED_PRODUCT("k16.f32.f16.f16")
+  } else {
+    DOPPIO_SHARED_PRODUCT("k16.f32.bf16.bf16")
+  }
 }
 
 // The same for 32 numbers in E4M3. These sums keep only about 14 bits.

@@ -63,6 +63,7 @@ doppio_component(graph
     passes/fuse_prologues.cc
     passes/joint_projections.cc
     passes/merge_projections.cc
+    passes/multiplied_channels.cc
     passes/pattern.cc
     passes/precision.cc
     passes/quantized.cc

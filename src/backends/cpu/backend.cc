@@ -25,6 +25,7 @@ class CpuBackend final : public Backend {
     if (processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
     if (precision_ != Precision::kBf16) fuse_prologues(graph, folding);
     fuse_scales_and_shifts(graph, folding);
+    repeat_multiplied_channels(graph, folding);
     fuse_gates(graph, folding);
     part_joint_projections(graph, folding);
   }

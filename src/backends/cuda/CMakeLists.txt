@@ -3,10 +3,13 @@ doppio_find_library(nvrtc nvrtc.h NEEDED_BY USE_CUDA HINTS ${DOPPIO_CUDA_ROOTS})
 doppio_module(cuda
   SOURCES
     attention.cc
+    attention_rules.cc
     backend.cc
     batch_product.cc
     block_linear.cc
     convolution.cc
+    dense_product.cc
+    depthwise.cc
     driver.cc
     elementwise.cc
     experts.cc

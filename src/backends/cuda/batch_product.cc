@@ -28,7 +28,7 @@ struct Rates {
   double memory_bytes;  // Each cycle, while all of them read.
 };
 
-constexpr Rates kWarpgroupRates = {4, 14};
+constexpr Rates kWarpgroupRates = {4, 12.7};
 constexpr Rates kWarpRates = {16, 5};
 
 class BatchPlanner {
@@ -113,12 +113,13 @@ class BatchPlanner {
   }
 
   double estimate(const Plan& plan, Cut cut) const {
-    constexpr double kDecodingCycles = 200;
-    constexpr double kLatencyCycles = 500;
-    constexpr double kCacheBytes = 45;
-    constexpr double kStartCycles = 3000;
-    constexpr double kMeetingCycles = 1500;
-    constexpr double kSumsInCycle = 10;
+    // These were fitted to the times of 20 shapes on an H200, each cut in every way.
+    constexpr double kDecodingCycles = 350;
+    constexpr double kLatencyCycles = 520;
+    constexpr double kCacheBytes = 33;
+    constexpr double kStartCycles = 7900;
+    constexpr double kMeetingCycles = 1650;
+    constexpr double kSumsInCycle = 2.7;
     const Rates rates = has_warpgroups_ ? kWarpgroupRates : kWarpRates;
     const int64_t at_once =
         cut.splits == 1 ? gpu_.multiprocessors() : plan.launch.clusters_at_once() * cut.splits;

@@ -1,9 +1,10 @@
-// doppio.Conv: chooses between our depthwise kernel, cuDNN, and a matrix product.
+// doppio.Conv: chooses between our kernels, cuDNN, and a matrix product.
 #include "backends/cuda/convolution.h"
 
 #include <cstring>
 #include <numeric>
 
+#include "backends/cuda/dense_product.h"
 #include "backends/cuda/gemm.h"
 
 namespace doppio::cuda {
@@ -14,14 +15,6 @@ constexpr int64_t kScratchAlignment = 256;
 
 // Tensor cores want rows of a multiple of this many elements.
 constexpr int64_t kRowMultiple = 8;
-
-// Where a packed weight has each element of ONNX's [outputs, group_inputs, taps].
-struct Packing {
-  int64_t size;
-  int64_t output_stride;
-  int64_t input_stride;
-  int64_t tap_stride;
-};
 
 template <size_t kBytes>
 void repack(const std::byte* source, std::byte* target, const Convolution& convolution,
@@ -36,55 +29,10 @@ void repack(const std::byte* source, std::byte* target, const Convolution& convo
   }
 }
 
-std::shared_ptr<const void> upload_weight(const Gpu& gpu, const Binding& binding,
-                                          const Convolution& convolution, const Packing& packing) {
-  const std::string layout =
-      text("{} conv {} {} {}", gpu.name(), packing.output_stride, packing.input_stride, packing.tap_stride);
-  return binding.pack<void>(kWeight, layout, [&]() -> std::shared_ptr<const void> {
-    const Tensor packed = Tensor::zeros(convolution.dtype, {packing.size});
-    const auto copy = convolution.dtype == DType::kFloat32 ? repack<sizeof(float)> : repack<sizeof(uint16_t)>;
-    copy(binding.input(kWeight).constant.bytes(), packed.bytes(), convolution, packing);
-    return gpu.upload(packed);
-  });
-}
-
-Kernel bind_depthwise(const Target& target, const Binding& binding, const Convolution& convolution) {
-  const int64_t channels = convolution.groups;
-  const auto weight =
-      upload_weight(target.gpu, binding, convolution, {convolution.taps() * channels, 1, 0, channels});
-
-  DepthwiseArguments planned = {};
-  planned.count = static_cast<uint32_t>(binding.output().size());
-  planned.channels = divisor_of(channels);
-  planned.height = convolution.height;
-  planned.width = convolution.width;
-  planned.activation = arguments_of(Activation::read(binding.attributes()));
-  const Launch launch = float_launch_for(target.gpu, "depthwise", convolution.dtype, channels, planned.count);
-
-  const auto run = [launch, planned, weight](const Frame& frame) {
-    DepthwiseArguments arguments = planned;
-    arguments.input = frame.input(0);
-    arguments.weight = weight.get();
-    arguments.bias = frame.input(Epilogue::kBias);
-    arguments.residual = frame.input(Epilogue::kResidual);
-    arguments.output = frame.output();
-    CudaStream::of(frame).launch(launch, &arguments);
-  };
-  return {.name = "depthwise", .run = run, .captured = inputs_at(kWeight)};
-}
-
-// Whether the input is the product's left operand as it stands.
-bool is_pointwise(const Convolution& convolution) {
-  const auto is_plain = [](const WindowAxis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0;
-  };
-  return is_plain(convolution.height) && is_plain(convolution.width);
-}
-
 bool suits_cudnn(const Target& target, const Convolution& convolution) {
   if (convolution.groups > 1) return true;
   // A pointwise convolution is a product already, and cuDNN is slow on an image's three channels.
-  if (is_pointwise(convolution) || convolution.inputs() < kRowMultiple) return false;
+  if (convolution.is_pointwise() || convolution.inputs() < kRowMultiple) return false;
   if (convolution.dtype != DType::kFloat32 || target.allows_tf32) return true;
 
   // Without tensor cores, cuDNN does not split a long sum between blocks, so a small image idles the GPU.
@@ -119,7 +67,7 @@ Unfolding plan_unfolding(const Gpu& gpu, const Convolution& convolution, int64_t
 // [pixels, row] times [group_outputs, row]^T, with the groups as a batch.
 Kernel bind_product(const Target& target, const Binding& binding, const Convolution& convolution,
                     int suggestion) {
-  const bool unfolds = !is_pointwise(convolution);
+  const bool unfolds = !convolution.is_pointwise();
   const int64_t row = round_up(convolution.taps() * convolution.group_inputs, unfolds ? kRowMultiple : 1);
   if (convolution.output_pixels() * convolution.groups > kMaxElements / row) return {};
 
@@ -164,6 +112,7 @@ constexpr int kCudnnSuggestions = 10;
 
 Kernel bind_variant(const Target& target, const Binding& binding, const Convolution& convolution) {
   const int variant = binding.variant();
+  if (!kHasCudnn && variant >= kFirstCudnnVariant) return {};
   if constexpr (kHasCudnn) {
     if (variant >= kFirstCudnnVariant)
       return bind_cudnn_convolution(target, binding, convolution, variant - kFirstCudnnVariant);
@@ -173,7 +122,7 @@ Kernel bind_variant(const Target& target, const Binding& binding, const Convolut
   }
   // Writing the windows of a large image out never pays, and would take gigabytes to find that out.
   constexpr int64_t kMostUnfolded = int64_t{128} << 20;
-  if (variant > 0 && !is_pointwise(convolution) &&
+  if (variant > 0 && !convolution.is_pointwise() &&
       convolution.output_pixels() > kMostUnfolded / (convolution.taps() * convolution.inputs()))
     return {};
   return bind_product(target, binding, convolution, std::max(variant - 1, 0));
@@ -181,9 +130,16 @@ Kernel bind_variant(const Target& target, const Binding& binding, const Convolut
 
 }  // namespace
 
-std::shared_ptr<const void> Convolution::upload_rows(const Gpu& gpu, const Binding& binding,
-                                                     int64_t row) const {
-  return upload_weight(gpu, binding, *this, {outputs() * row, row, 1, group_inputs});
+std::shared_ptr<const void> Convolution::upload(const Gpu& gpu, const Binding& binding,
+                                                const Packing& packing) const {
+  const std::string layout =
+      text("{} conv {} {} {}", gpu.name(), packing.output_stride, packing.input_stride, packing.tap_stride);
+  return binding.pack<void>(kWeight, layout, [&]() -> std::shared_ptr<const void> {
+    const Tensor packed = Tensor::zeros(dtype, {packing.size});
+    const auto copy = dtype == DType::kFloat32 ? repack<sizeof(float)> : repack<sizeof(uint16_t)>;
+    copy(binding.input(kWeight).constant.bytes(), packed.bytes(), *this, packing);
+    return gpu.upload(packed);
+  });
 }
 
 Kernel bind_convolution(const Target& target, const Binding& binding) {
@@ -204,12 +160,9 @@ Kernel bind_convolution(const Target& target, const Binding& binding) {
   if (convolution.group_inputs == 1 && convolution.group_outputs == 1) {
     return bind_depthwise(target, binding, convolution);
   }
-  if (Epilogue::of(binding).is_best_apart()) return {};
-
-  Kernel bound = bind_variant(target, binding, convolution);
-  bound.variants = bound ? kFirstCudnnVariant + (kHasCudnn ? kCudnnSuggestions : 0) : 1;
-  bound.is_size_specific = true;
-  return bound;
+  const Packing stored = {weight.size(), weight.size() / weight.shape[0], convolution.taps(), 1};
+  return bind_dense_or(target, binding, convolution, stored, kFirstCudnnVariant + kCudnnSuggestions,
+                       [&](const Binding& library) { return bind_variant(target, library, convolution); });
 }
 
 }  // namespace doppio::cuda

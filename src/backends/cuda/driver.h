@@ -19,7 +19,8 @@ namespace doppio::cuda {
   X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuModuleGetFunction) \
   X(cuModuleLoadData) X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) \
   X(cuStreamEndCapture) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventSynchronize) \
-  X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemcpy2DAsync) X(cuOccupancyMaxActiveClusters)
+  X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemcpy2DAsync) X(cuOccupancyMaxActiveClusters) \
+  X(cuTensorMapEncodeIm2col) X(cuTensorMapEncodeTiled)
 // clang-format on
 
 struct Driver {

@@ -11,6 +11,8 @@ static_assert(kPagePositions == PagedAttention::kPageSize && sizeof(SampleSettin
 constexpr int kWarpsPerBlock = kBlockSize / kWarpSize;
 constexpr int kDecodeBlocksPerMultiprocessor = 2;
 constexpr int kMostSplits = 32;
+constexpr int kFewestDecodeWarps = 2;
+constexpr int kMostDecodeTurns = 32;  // Of a warp in such a smaller block.
 
 PagedArguments describe_attention(const Binding& binding) {
   using Op = PagedAttention;
@@ -67,12 +69,22 @@ std::string tensor_core_kernel(const char* stage, const PagedArguments& argument
   return text("paged_{}_{}_{}{}", stage, suffix, arguments.depth, arguments.is_latent ? "_latent" : "");
 }
 
+size_t partial_bytes(const PagedArguments& arguments) {
+  return sizeof(float) * kHeadsPerDecodeBlock * (arguments.depth / slices_of(arguments.depth) + kPartialTail);
+}
+
 // Splits the context among as many blocks as the GPU runs at once.
 Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& arguments) {
   const int64_t results = int64_t{arguments.sequence_count} * arguments.kv_heads *
                           ceil_div(arguments.group, kHeadsPerDecodeBlock) * slices_of(arguments.depth);
-  const int warps = decode_warps(arguments.depth);
   const int64_t steps = int64_t{arguments.table_width} * kPagePositions / kKeysPerStep;
+  // Many short sequences take fewer warps each, so that all of them start at once.
+  int warps = decode_warps(arguments.depth);
+  const int64_t resident_warps = int64_t{gpu.multiprocessors()} * kDecodeBlocksPerMultiprocessor * warps;
+  while (warps > kFewestDecodeWarps && results * warps > resident_warps &&
+         steps <= kMostDecodeTurns * (warps / 2))
+    warps /= 2;
+  if (getenv("X_W")) warps = atoi(getenv("X_W"));
   const int64_t room =
       std::min(gpu.multiprocessors() * kDecodeBlocksPerMultiprocessor, CudaStream::kCounters);
   arguments.splits =
@@ -80,6 +92,7 @@ Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& argum
 
   Launch launch = overlapping_launch(gpu, tensor_core_kernel("decode", arguments), results * arguments.splits,
                                      warps * kWarpSize);
+  launch.shared_bytes = warps * partial_bytes(arguments);
   // It reads these early, so no kernel may be writing them.
   for (const size_t index :
        {PagedAttention::kPositions, PagedAttention::kStarts, PagedAttention::kBlockTable}) {
@@ -87,6 +100,18 @@ Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& argum
   }
   if (launch.overlaps) make_room_for_a_neighbour(launch);
   return launch;
+}
+
+Launch plan_write(const Gpu& gpu, PagedArguments& arguments) {
+  constexpr int64_t kWarpsAtOnce = 32;
+  constexpr int64_t kMostVectorsInWarp = 8;
+  const int64_t vectors = int64_t{arguments.tokens} * arguments.vectors;
+  arguments.vectors_in_warp =
+      static_cast<int>(std::min(ceil_div(vectors, kWarpsAtOnce * gpu.multiprocessors()), kMostVectorsInWarp));
+  arguments.writers = divisor_of(ceil_div(arguments.vectors, arguments.vectors_in_warp));
+  return overlapping_launch(gpu, "paged_write",
+                            ceil_div(int64_t{arguments.tokens} * arguments.writers.value, kWarpsPerBlock),
+                            kBlockSize);
 }
 
 Launch plan_prefill(const Gpu& gpu, const Binding& binding, const PagedArguments& arguments) {
@@ -116,8 +141,7 @@ Kernel bind_paged_attention(const Target& target, const Binding& binding) {
   size_t scratch_bytes = binding.output().byte_count();
   const bool attends = planned.heads > 0;
   if (!attends || !planned.uses_tensor_cores || planned.tokens > 1) {
-    const int64_t vectors = int64_t{planned.tokens} * planned.vectors;
-    launches.push_back(overlapping_launch(gpu, "paged_write", ceil_div(vectors, kWarpsPerBlock), kBlockSize));
+    launches.push_back(plan_write(gpu, planned));
     if (attends)
       launches.push_back(
           planned.uses_tensor_cores
@@ -126,9 +150,8 @@ Kernel bind_paged_attention(const Target& target, const Binding& binding) {
   }
   if (attends && planned.uses_tensor_cores) {
     launches.push_back(plan_decode(gpu, binding, planned));
-    const size_t partial_bytes =
-        sizeof(float) * kHeadsPerDecodeBlock * (planned.depth / slices_of(planned.depth) + kPartialTail);
-    if (planned.splits > 1) scratch_bytes = std::max(scratch_bytes, launches.back().blocks * partial_bytes);
+    if (planned.splits > 1)
+      scratch_bytes = std::max(scratch_bytes, launches.back().blocks * partial_bytes(planned));
   }
 
   const auto run = [=](const Frame& frame) {

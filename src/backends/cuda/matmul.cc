@@ -1,6 +1,7 @@
 // MatMul, doppio.Linear and doppio.Product.
 #include <numeric>
 
+#include "backends/cuda/dense_product.h"
 #include "backends/cuda/gemm.h"
 #include "backends/cuda/training.h"
 
@@ -63,6 +64,20 @@ void absorb_batch_axes(Axes& axes, GemmShape& shape) {
   }
 }
 
+Kernel multiply_by_library(const Target& target, const Binding& binding, const GemmShape& shape) {
+  Epilogue epilogue = Epilogue::of(binding);
+  Epilogue nothing;
+  const auto gemm = Gemm::plan(target, shape, Epilogue::has_plain_residual(binding) ? epilogue : nothing,
+                               binding.variant());
+  if (!gemm) return {};
+
+  const auto run = [gemm](const Frame& frame) {
+    gemm->run(CudaStream::of(frame), {frame.input(0), frame.input(1), frame.output(), frame.scratch,
+                                      frame.input(Epilogue::kBias), frame.input(Epilogue::kResidual)});
+  };
+  return append_epilogue(target, binding, epilogue, kernel_of(*gemm, run));
+}
+
 }  // namespace
 
 Kernel bind_linear(const Target& target, const Binding& binding) {
@@ -74,29 +89,22 @@ Kernel bind_linear(const Target& target, const Binding& binding) {
   const int64_t columns = binding.input(1).shape[is_transposed ? 0 : 1];
   const int64_t rows = element_count(input.shape, 0, input.rank() - 1);
   if (rows * columns != binding.output().size()) return {};
+  if (depth == 0) return append_epilogue(target, binding, Epilogue::of(binding), bind_zeros(binding));
 
-  Epilogue epilogue = Epilogue::of(binding);
-  if (epilogue.is_best_apart()) return {};
-  if (depth == 0) return append_epilogue(target, binding, epilogue, bind_zeros(binding));
-
-  Epilogue nothing;
-  const auto gemm = Gemm::plan(target,
-                               {.dtype = input.dtype,
-                                .rows = rows,
-                                .columns = columns,
-                                .depth = depth,
-                                .left = {depth},
-                                .right = {is_transposed ? depth : columns},
-                                .result = {columns},
-                                .is_right_transposed = is_transposed},
-                               Epilogue::has_plain_residual(binding) ? epilogue : nothing, binding.variant());
-  if (!gemm) return {};
-
-  const auto run = [gemm](const Frame& frame) {
-    gemm->run(CudaStream::of(frame), {frame.input(0), frame.input(1), frame.output(), frame.scratch,
-                                      frame.input(Epilogue::kBias), frame.input(Epilogue::kResidual)});
-  };
-  return append_epilogue(target, binding, epilogue, kernel_of(*gemm, run));
+  const GemmShape shape = {.dtype = input.dtype,
+                           .rows = rows,
+                           .columns = columns,
+                           .depth = depth,
+                           .left = {depth},
+                           .right = {is_transposed ? depth : columns},
+                           .result = {columns},
+                           .is_right_transposed = is_transposed};
+  // Each row is an image of one pixel.
+  const WindowAxis pixel = {1, divisor_of(1), 1, 1, 1, 0, 0};
+  return bind_dense_or(target, binding, {input.dtype, rows, 1, depth, columns, pixel, pixel},
+                       {depth * columns, is_transposed ? depth : 1, is_transposed ? 1 : columns, 0},
+                       Gemm::kSuggestions,
+                       [&](const Binding& library) { return multiply_by_library(target, library, shape); });
 }
 
 Kernel bind_product(const Target& target, const Binding& binding) {

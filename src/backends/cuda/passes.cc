@@ -1,5 +1,6 @@
 #include "backends/cuda/passes.h"
 
+#include "backends/cuda/attention_rules.h"
 #include "backends/gpu/image_channels.h"
 #include "graph/activation.h"
 #include "graph/operators/fused.h"
@@ -15,6 +16,13 @@ using gpu::padded;
 using gpu::reads_images;
 using operators::Term;
 
+Term with_epilogue(Term result, const Node& node) {
+  for (const size_t addend : {fused::kBias, fused::kResidual}) {
+    if (node.input(addend) != nullptr) result = result + result.with(node.input(addend)).cast_like(result);
+  }
+  return result.with(Activation::read(node.attributes).apply(result.builder(), result));
+}
+
 // Weights that change cannot be laid out ahead, so that becomes a step of its own.
 Values lay_out_changing_weights(Builder& builder, const Node& node) {
   const operators::Terms in(builder, node);
@@ -29,31 +37,35 @@ Values lay_out_changing_weights(Builder& builder, const Node& node) {
   Attributes attributes = node.attributes;
   attributes.set({"kernel_shape", Integers(shape.begin() + 1, shape.end() - 1)});
   Activation().write(attributes);
-  Term result = x.op("doppio.BareConv", {weight}, attributes);
-  for (const size_t addend : {fused::kBias, fused::kResidual}) {
-    if (in.has(addend)) result = result + in[addend];
-  }
-  return {Activation::read(node.attributes).apply(builder, result)};
+  return {with_epilogue(x.op("doppio.BareConv", {weight}, attributes), node)};
 }
 
-// Most of a padding mask is zeros, and every head of every layer would read them.
-Values summarize_mask(Builder& builder, const Node& node) {
-  constexpr size_t kMask = 3;
-  if (!node.is("doppio.Attention") || node.inputs.size() != kMask + 1 ||
-      node.input(0)->dtype == DType::kFloat32)
+// A scale for each channel joins its neighbours in a generated kernel.
+Values spell_out_scaling(Builder& builder, const Node& node) {
+  const operators::Terms in(builder, node);
+  if (!node.is("doppio.Conv") || !in[fused::kWeight]->constant) return {};
+  const int64_t channels = node.attributes.integer("group", 1);
+  const Tensor& weight = in[fused::kWeight]->constant;
+  const auto is_all = [&](const char* name, int64_t wanted) {
+    return !node.attributes.has(name) || std::ranges::all_of(node.attributes.integers(name),
+                                                             [&](int64_t value) { return value == wanted; });
+  };
+  if (weight.size() != channels || !in[0]->dim(-1).is(channels) || !is_all("strides", 1) ||
+      !is_all("pads", 0))
     return {};
-  const Term mask(builder, node.input(kMask));
-  if (mask->rank() < 2) return {};
-  Values inputs = node.inputs;
-  inputs.push_back(mask.cast(DType::kFloat32).op("Abs").reduce("ReduceMax", {-2}));
-  return {builder.op(node.op(), inputs, node.attributes)};
+  return {with_epilogue(in[0].widened() * in[fused::kWeight].reshape({channels}).widened(), node)
+              .cast_like(in[0])};
 }
 
 }  // namespace
 
 void arrange_for_gpu(Graph& graph, const Folding& folding) {
   merge_projections(graph, folding);
-  const Rule rules[] = {pad_image_channels, lay_out_changing_weights, summarize_mask};
+  repeat_multiplied_channels(graph, folding);
+  // Each of these takes what the one before it has made.
+  for (const Rule& rule : {Rule(read_heads_in_place), Rule(pad_heads)})
+    rewrite(graph, folding, std::span(&rule, 1));
+  const Rule rules[] = {pad_image_channels, lay_out_changing_weights, spell_out_scaling, summarize_mask};
   rewrite(graph, folding, rules);
   // Layers that share a mask share its summary.
   simplify(graph, folding);

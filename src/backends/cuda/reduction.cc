@@ -6,18 +6,17 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr std::pair<std::string_view, Reduction> kReductions[] = {
-    {"ReduceL1", Reduction::kL1},   {"ReduceL2", Reduction::kL2},
-    {"ReduceMax", Reduction::kMax}, {"ReduceMean", Reduction::kMean},
-    {"ReduceMin", Reduction::kMin}, {"ReduceProd", Reduction::kProduct},
-    {"ReduceSum", Reduction::kSum}, {"ReduceSumSquare", Reduction::kSumSquare}};
+constexpr std::pair<std::string_view, Reduction> kReductions[] = {{"ReduceMax", Reduction::kMax},
+                                                                  {"ReduceMean", Reduction::kMean},
+                                                                  {"ReduceMin", Reduction::kMin},
+                                                                  {"ReduceProd", Reduction::kProduct},
+                                                                  {"ReduceSum", Reduction::kSum}};
 
 std::optional<Reduction> reduction_of(const Node& node, DType dtype) {
   for (const auto& [op, reduction] : kReductions) {
     if (!node.is(op)) continue;
     const bool is_extremum = reduction == Reduction::kMax || reduction == Reduction::kMin;
     if (dtype == DType::kBool && !is_extremum) return std::nullopt;
-    if (is_integer(dtype) && reduction == Reduction::kL2) return std::nullopt;
     return reduction;
   }
   return std::nullopt;

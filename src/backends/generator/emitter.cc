@@ -243,9 +243,18 @@ Places Emitter::begin() {
   const Expression block = source.quotient(kBlock, layout_.splits);
   split_ = source.let(kBlock - block * source.number(layout_.splits));
   lane_ = source.let(layout_.lanes_adjacent ? kThread % layout_.lanes : kThread / teams);
-  const Expression team =
+  Expression team =
       source.let(block * teams + (layout_.lanes_adjacent ? kThread / layout_.lanes : kThread % teams));
-  is_active_ = source.let(team < source.argument(stretches));
+  is_active_ = source.let(team < source.argument(layout_.teams()));
+  if (const auto [across, along, few] = layout_.turn; across > 1) {
+    const int64_t strips = ceil_div(along, few);
+    const Expression strip = source.quotient(team, across * few);
+    const Expression outer = source.quotient(strip, strips);
+    const Expression position = source.let((strip - outer * source.number(strips)) * few + team % few);
+    is_active_ = source.let(is_active_ && position < source.number(along));
+    team =
+        source.let((team / few - (strip - outer) * source.number(across)) * source.number(along) + position);
+  }
   // Every thread must reach a barrier, so a spare one repeats the first row, and stores nothing.
   if (layout_.lanes == 1) source.add({.kind = Statement::kReturn, .guard = !is_active_});
   const Expression row = source.let(select(is_active_, team, 0));

@@ -26,6 +26,17 @@ struct Layout {
   int threads = 0;
   bool lanes_adjacent = true;
   int64_t splits = 1;  // Blocks that share a row. Then a second kernel combines their results.
+
+  // If the rows are [any, across, along] and the input has `across` innermost, neighbouring threads take a
+  // few of `along` and then go across, so that reads and writes both use whole sectors. It counts a thread's
+  // stretches.
+  struct {
+    int64_t across = 1;
+    int64_t along = 1;
+    int few = 1;
+  } turn = {};
+
+  int64_t teams() const { return rows / row_width / turn.along * round_up(turn.along, turn.few); }
 };
 
 // An associative way to combine numbers of the identity's type.

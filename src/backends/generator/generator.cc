@@ -72,11 +72,39 @@ class Writer {
         std::gcd(count, std::min(kMostWidth, kWidestLoad / static_cast<int64_t>(narrowest))));
   }
 
+  // The one Transpose of the whole result that moves its input's innermost axis far, if there is just one.
+  std::optional<Layout> turned_layout(Layout layout) const {
+    constexpr int64_t kLeastSide = 16;
+    constexpr int64_t kSectorBytes = 32;
+    std::optional<Layout> turned;
+    for (const size_t member : group_.members) {
+      const StepOutline& step = steps_[member];
+      if (!step.node->is("Transpose") || step.output.size() != layout.rows ||
+          !step.node->attributes.has("perm"))
+        continue;
+      const Integers order = step.node->attributes.integers("perm");
+      const auto axis = std::ranges::find(order, step.output.rank() - 1) - order.begin();
+      if (axis == std::ssize(order)) continue;
+      const int64_t across = step.output.shape[axis];
+      const int64_t along = strides_of(step.output.shape)[axis];
+      if (std::min(across, along) < kLeastSide) continue;
+      if (turned) return std::nullopt;
+      turned = layout;
+      turned->row_width = static_cast<int>(std::gcd(along, layout.row_width));
+      const int64_t bytes = turned->row_width * static_cast<int64_t>(element_size(root_.output.dtype));
+      turned->turn = {across, along / turned->row_width,
+                      static_cast<int>(std::clamp<int64_t>(2 * kSectorBytes / bytes, 1, kLeastSide / 2))};
+    }
+    return turned && turned->teams() <= INT32_MAX - kUsualThreads ? turned : std::nullopt;
+  }
+
   Layout plain_layout(int64_t count) const {
     int width = width_for(count);
     // A small tensor is done sooner by more threads.
     while (width > 2 && count / width < machine_.busy_threads / 16) width /= 2;
-    return {.rows = count, .row_width = width, .threads = std::min(kUsualThreads, machine_.most_threads)};
+    const Layout layout = {
+        .rows = count, .row_width = width, .threads = std::min(kUsualThreads, machine_.most_threads)};
+    return turned_layout(layout).value_or(layout);
   }
 
   Layout shared_layout() const {
@@ -172,8 +200,7 @@ class Writer {
     emitter.flush();
     const int64_t teams = layout.threads / layout.lanes;
     fusion_.programs.push_back({emitter.source.body(), scratch_tensor() + 1, emitter.source.arguments(),
-                                ceil_div(layout.rows / layout.row_width, teams) * layout.splits,
-                                layout.threads});
+                                ceil_div(layout.teams(), teams) * layout.splits, layout.threads});
     if (fusion_.names.empty()) fusion_.names = emitter.names();
   }
 

@@ -132,32 +132,10 @@ Values absorb_into_group_norm(Builder& builder, const Node& node) {
   return {};
 }
 
-// A depthwise convolution with a few outputs for each channel is a plain one of the channels repeated.
-Values repeat_multiplied_channels(Builder& builder, const Node& node) {
-  constexpr int64_t kMostMultiplier = 8;
-  if (!node.is("doppio.Conv") || !node.input(fused::kWeight)->constant ||
-      node.outputs[0]->dtype != DType::kFloat32)
-    return {};
-  const Shape& weight = node.input(fused::kWeight)->constant.shape();
-  const int64_t channels = node.attributes.integer("group", 1);
-  const int64_t multiplier = weight[0] / channels;
-  if (weight[1] != 1 || channels == 1 || multiplier < 2 || multiplier > kMostMultiplier ||
-      !node.input(0)->dim(-1).is(channels))
-    return {};
-  Integers sources(weight[0]);
-  for (int64_t output = 0; output < weight[0]; ++output) sources[output] = output / multiplier;
-  Values inputs = node.inputs;
-  inputs[0] = builder.op("Gather", {inputs[0], builder.integers(sources)}, {{"axis", -1}});
-  Attributes attributes = node.attributes;
-  attributes.set({"group", weight[0]});
-  return {builder.op(node.op(), inputs, attributes)};
-}
-
 }  // namespace
 
 void fuse_scales_and_shifts(Graph& graph, const Folding& folding) {
-  const Rule rules[] = {absorb_into_group_norm, scale_and_shift_as_convolution, absorb_activation,
-                        repeat_multiplied_channels};
+  const Rule rules[] = {absorb_into_group_norm, scale_and_shift_as_convolution, absorb_activation};
   rewrite(graph, folding, rules);
 }
 

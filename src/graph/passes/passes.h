@@ -56,9 +56,12 @@ void fuse_blocks(Graph& graph, const Folding& folding);
 
 // For the CPU, which generates no kernels. The first makes a doppio.PointwiseConv of a 1x1 convolution and
 // the Concat, batch norm or gate before it. In the second, any other batch norm becomes a 1x1 depthwise
-// convolution, a group norm absorbs what follows it, and a depthwise convolution loses its multiplier.
+// convolution, and a group norm absorbs what follows it.
 void fuse_prologues(Graph& graph, const Folding& folding);
 void fuse_scales_and_shifts(Graph& graph, const Folding& folding);
+
+// Makes a depthwise convolution with a few outputs for each channel a plain one, of the channels repeated.
+void repeat_multiplied_channels(Graph& graph, const Folding& folding);
 
 // For a GPU, where a launch costs more than a small product: makes one doppio.Linear, and a Split, of those
 // that share an input.

@@ -61,6 +61,17 @@ TEST_F(Generated, ARotaryEmbeddingIsOneKernel) {
       });
 }
 
+TEST_F(Generated, ThreadsGoAcrossALargeTransposeWhateverItsSides) {
+  const Network network = [](Builder& builder, const Values& in) {
+    return Values{builder.op("Add", {builder.transpose(in[0], {0, 3, 1, 2}), in[1]})};
+  };
+  for (const auto& [height, width, channels] :
+       {std::array<int64_t, 3>{8, 16, 32}, {7, 7, 150}, {3, 6, 17}, {5, 8, 16}}) {
+    expect_agreement(network, {random(DType::kFloat32, {3, height, width, channels}),
+                               random(DType::kFloat32, {3, channels, height, width})});
+  }
+}
+
 TEST_F(Generated, LongSumsAreSplitBetweenBlocks) {
   expect_kernels(1, {random(kFloat, {9000, 24}, 0, 1)},
                  [](const auto& in) { return (in[0] * in[0]).reduce("ReduceMean", {0}).op("Sqrt"); });

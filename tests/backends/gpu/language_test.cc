@@ -273,6 +273,8 @@ TEST_F(GpuAttention, LongPromptsAndManySequencesShareAStep) {
   many[2] = many[5] = 70;
   many[60] = 2;
   expect_steps({.heads = 4, .kv_heads = 2, .depth = 64}, {many, many});
+  table_width_ = 8;
+  expect_steps({.heads = 16, .kv_heads = 8, .depth = 128}, {many, Numbers(many.size(), 1)});
 }
 
 TEST_F(GpuAttention, OneNodeMayWriteWhatAnotherReads) {

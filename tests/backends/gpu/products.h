@@ -15,7 +15,7 @@ inline Attributes attention(const Integers& permutation, bool zero_nan = false) 
 // The names of the kernels that an engine might choose for one node, each of which is held to the plain one.
 inline std::set<std::string> check_variants(const Network& network, const Inputs& inputs,
                                             const ModelOptions& options) {
-  constexpr int kMoreThanAnyHas = 20;
+  constexpr int kMoreThanAnyHas = 22;
   const auto timed = load(network, inputs, options);
   timed->environment().tuning().start_timing([](double) {});
   timed->run(variables(inputs));
