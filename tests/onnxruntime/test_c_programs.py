@@ -110,12 +110,25 @@ def test_sherpa_onnx_speaks_with_a_piper_voice(library, tmp_path):
     assert error < 1e-2
 
 
+def without_rounding(decoder, folder):
+    """Each runtime rounds activations its own way, which moves logits by more than close tokens differ."""
+    shutil.copytree(decoder, folder)
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    for node in model.graph.node:
+        for attribute in node.attribute:
+            if attribute.name == "accuracy_level":
+                attribute.i = 1
+    onnx.save(model, folder / "model.onnx")
+    return folder
+
+
 @pytest.mark.parametrize("shares_cache", [True, False])
 def test_onnxruntime_genai_chooses_the_same_tokens(library, source_dir, tmp_path, shares_cache):
     folder_of("onnxruntime_genai")
     decoder = source_dir / "models/stand-in/decoder"
     if not (decoder / "genai_config.json").exists():
         pytest.skip("bench/zoo/packages.py has not made the decoder")
+    decoder = without_rounding(decoder, tmp_path / "decoder")
     expected = run_program(GENERATE, [decoder, shares_cache], tmp_path)["result"]
     assert len(expected) == 48
 
