@@ -5,7 +5,7 @@
 
 namespace doppio::cuda {
 
-// Copies that are independent of each other. Addresses and sizes are multiples of kUnitBytes.
+// Copies that are independent of each other. Their addresses are multiples of kUnitBytes.
 struct CopyList {
   static constexpr int kCapacity = 128;  // A kernel's arguments must fit 4 KiB.
   static constexpr int kUnitBytes = 16;
@@ -14,7 +14,7 @@ struct CopyList {
   struct Copy {
     const void* source;
     void* target;
-    uint32_t units;
+    uint32_t bytes;
     uint32_t first_block;
   };
 

@@ -51,8 +51,10 @@ __device__ inline void copy_listed(const CopyList& list) {
   uint4* __restrict__ target = static_cast<uint4*>(copy.target);
 #pragma unroll
   for (int offset = 0; offset < CopyList::kUnitsPerBlock; offset += kBlockSize) {
-    if (first + offset < copy.units) target[first + offset] = source[first + offset];
+    if (first + offset < copy.bytes / CopyList::kUnitBytes) target[first + offset] = source[first + offset];
   }
+  const uint32_t odd = copy.bytes / CopyList::kUnitBytes * CopyList::kUnitBytes + first;
+  if (odd < copy.bytes) static_cast<char*>(copy.target)[odd] = static_cast<const char*>(copy.source)[odd];
 }
 
 DOPPIO_KERNEL(copy_list, CopyList, copy_listed)

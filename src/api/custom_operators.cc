@@ -63,8 +63,8 @@ void check_name(std::string_view name) {
   if (name.find('.') == std::string_view::npos) {
     reject("custom operator \"{0}\" needs a domain, as in \"org.example.{0}\"", name);
   }
-  // A model's own plugin is the caller's to define, even if doppio has a version of it.
-  if (name.starts_with("doppio.") || (find_schema(name) != nullptr && !name.starts_with("samel."))) {
+  const Schema* known = find_schema(name);
+  if (name.starts_with("doppio.") || (known != nullptr && !known->has(kReplaceable))) {
     reject("custom operator \"{}\" has a name that doppio uses", name);
   }
 }

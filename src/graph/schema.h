@@ -32,6 +32,8 @@ enum Trait : unsigned {
   kInlinesSubgraphs = 1U << 7,
   // It is dynamic, but its outputs are always new, so a caller can have them without a copy.
   kMakesNewOutputs = 1U << 8,
+  // A model brings it as a plugin, so a caller may define it instead. No pass knows it by name.
+  kReplaceable = 1U << 9,
 };
 
 constexpr size_t kVariadic = SIZE_MAX;

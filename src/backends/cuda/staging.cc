@@ -53,9 +53,20 @@ void Staging::upload(void* device, const void* host, size_t bytes, CUstream stre
 }
 
 void Staging::download(void* host, const void* device, size_t bytes, CUstream stream) {
-  std::byte* pinned = reserve(host, bytes);
+  void* pinned = expect(host, bytes);
   queue_copy(pinned != nullptr ? pinned : host, device, bytes, stream);
+}
+
+const void* Staging::hold(const void* host, size_t bytes) {
+  std::byte* pinned = reserve(host, bytes);
+  if (pinned != nullptr) copy_on_host(pinned, host, bytes);
+  return pinned;
+}
+
+void* Staging::expect(void* host, size_t bytes) {
+  std::byte* pinned = reserve(host, bytes);
   if (pinned != nullptr) deliveries_.push_back({host, pinned, bytes});
+  return pinned;
 }
 
 void Staging::hand_over() {

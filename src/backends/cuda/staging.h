@@ -18,6 +18,11 @@ class Staging {
   void upload(void* device, const void* host, size_t bytes, CUstream stream);
   void download(void* host, const void* device, size_t bytes, CUstream stream);
 
+  // For a kernel that copies: pinned memory that has the host's bytes, or whose bytes the host will get. Null
+  // as for reserve().
+  const void* hold(const void* host, size_t bytes);
+  void* expect(void* host, size_t bytes);
+
   // Once the downloads are done.
   void hand_over();
 

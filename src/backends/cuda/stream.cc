@@ -136,9 +136,16 @@ void CudaStream::leave() noexcept {
 bool CudaStream::list_copy(void* target, const void* source, size_t bytes, bool is_upload) {
   // A larger copy takes longer than its launch.
   constexpr size_t kMostListedBytes = size_t{16} << 20;
-  if ((address_of(target) | address_of(source) | bytes) % CopyList::kUnitBytes != 0 ||
-      bytes > kMostListedBytes || place_of(is_upload ? source : target).type != CU_MEMORYTYPE_DEVICE)
-    return false;
+  constexpr size_t kMostBytesOfHost = size_t{64} << 10;
+  const auto is_aligned = [](const void* address) { return address_of(address) % CopyList::kUnitBytes == 0; };
+  const void* far_end = is_upload ? source : target;
+  if (!is_aligned(is_upload ? target : source) || bytes > kMostListedBytes) return false;
+  if (!is_aligned(far_end) || place_of(far_end).type != CU_MEMORYTYPE_DEVICE) {
+    if (bytes > kMostBytesOfHost) return false;
+    if (is_upload) source = staging_.hold(source, bytes);
+    if (!is_upload) target = staging_.expect(target, bytes);
+    if (source == nullptr || target == nullptr) return false;
+  }
 
   // A download may read what an upload writes, or write what it reads.
   if (copies_.count == CopyList::kCapacity || (copies_.count > 0 && is_upload != are_uploads_))
@@ -146,9 +153,9 @@ bool CudaStream::list_copy(void* target, const void* source, size_t bytes, bool 
   if (copies_.count == 0) copy_launch_.blocks = 0;
   are_uploads_ = is_upload;
   last_ = {};
-  const auto units = static_cast<uint32_t>(bytes / CopyList::kUnitBytes);
-  copies_.copies[copies_.count++] = {source, target, units, copy_launch_.blocks};
-  copy_launch_.blocks += ceil_div(units, CopyList::kUnitsPerBlock);
+  copies_.copies[copies_.count++] = {source, target, static_cast<uint32_t>(bytes), copy_launch_.blocks};
+  copy_launch_.blocks +=
+      ceil_div(static_cast<int64_t>(bytes), CopyList::kUnitsPerBlock * CopyList::kUnitBytes);
   return true;
 }
 

@@ -85,8 +85,8 @@ class CudaStream final : public NativeStream {
   std::shared_ptr<void>& cudnn() { return cudnn_; }
 
  private:
-  // A run's inputs, or its outputs, that are on the GPU wait in a list until other work is queued. One launch
-  // then copies them all. False if the list cannot take this one.
+  // A run's inputs, or its outputs, that are small or on the GPU wait in a list until other work is queued.
+  // One launch then copies them all. False if the list cannot take this one.
   bool list_copy(void* target, const void* source, size_t bytes, bool is_upload);
   void launch_copies();
 

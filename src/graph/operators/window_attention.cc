@@ -71,6 +71,7 @@ Values expand_window_attention(Builder& builder, const Node& node) {
 constexpr Schema kWindowAttentionSchemas[] = {
     {.name = "samel.diff_attn_swa",
      .inputs = {3},
+     .traits = kReplaceable,
      .shapes = infer_window_attention,
      .expand = expand_window_attention},
 };

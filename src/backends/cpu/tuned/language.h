@@ -6,6 +6,10 @@
 
 namespace doppio::cpu::tuned {
 
+// So few rows may be a draft. The weights then stream from memory, and each row is summed in the same order
+// as if it were alone, so verifying a draft changes no bit.
+constexpr int64_t kStreamedRows = 8;
+
 // `rounds` allows 8-bit activations; MatMulNBits must also ask for them itself.
 Kernel bind_block_linear(const Binding& binding, bool rounds, bool in_bfloat16);
 Kernel bind_experts(const Binding& binding, bool rounds);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backends/cpu/tuned/bfloat16.h"
+#include "backends/cpu/tuned/language.h"
 #include "core/memory.h"
 
 namespace doppio::cpu::tuned {
@@ -14,10 +15,6 @@ using kernels::kSliceDepth;
 
 // Up to here, unpacking the weights for each row is cheaper than storing them unpacked.
 constexpr int64_t kFewRows = 2;
-
-// Up to here the weights stream from memory, and each row is summed in the same order as if it were alone. So
-// verifying a draft changes no bit.
-constexpr int64_t kStreamedRows = 8;
 
 // A slice of so many rows, and their sums, stay in the second-level cache for all of a stripe's panels.
 constexpr int64_t kRoundedBlockRows = 256;

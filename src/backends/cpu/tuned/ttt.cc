@@ -10,9 +10,6 @@
 namespace doppio::cpu::tuned {
 namespace {
 
-// So few tokens may be a draft, whose results must be what each would have alone.
-constexpr int64_t kMostDraftTokens = 8;
-
 void learn_head(const TttLinear& op, const Frame& frame, const SlotSequence& sequence, int64_t head,
                 float* scratch) {
   const int64_t tokens = sequence.end - sequence.begin;
@@ -22,7 +19,7 @@ void learn_head(const TttLinear& op, const Frame& frame, const SlotSequence& seq
   [[maybe_unused]] const FlushSubnormals flush;
   language_table().ttt().learn_linear(
       {.tokens = tokens,
-       .piece = tokens > kMostDraftTokens ? kernels::TttLinearHead::kLongestPiece : 1,
+       .piece = tokens > kStreamedRows ? kernels::TttLinearHead::kLongestPiece : 1,
        .place = std::max(frame.input<int32_t>(op.kPositions)[sequence.begin], 0) % op.batch,
        .batch = op.batch,
        .depth = op.depth,
