@@ -165,7 +165,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("names", nargs="*", default=DEFAULT_NETWORKS, help=f"recent, or any of {', '.join(NETWORKS)}")
+    parser.add_argument(
+        "names", nargs="*", default=DEFAULT_NETWORKS, help=f"recent, or any of {', '.join(NETWORKS)}"
+    )
     parser.add_argument(
         "--doppio", type=Path, default=Path("build-cuda/bin/doppio"), help="the command to time"
     )

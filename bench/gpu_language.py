@@ -2,7 +2,7 @@
 """Times a Llama-3-8B-shaped model with random weights on a GPU, and prints Markdown tables.
 
 Decoding and attention are bound by memory, so they are set against the bandwidth of a copy. Prefill is set
-against transformers' Llama in bfloat16, in turns. The files take 11 GB, and are written if they are missing.
+against transformers' Llama in bfloat16, in turns. The files take 20 GB, and are written if they are missing.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,17 @@ import torch
 import transformers
 
 from harness import Comparison, output_of, print_heading, print_row
-from server import PROMPT_IDS, complete, running
-from zoo import random_gguf
+from server import PROMPT_IDS, complete, complete_whole, running
+from zoo import random_folder, random_gguf
 
 SHAPE = random_gguf.SHAPES["llama-8b"]
-DECODE_CASES = [("q4_0", 1), ("q4_k_m", 1), ("tq2_0", 1), ("q4_0", 8), ("q4_0", 32)]
+DECODE_CASES = [("q4_0", 1), ("q4_k_m", 1), ("tq2_0", 1), ("q4_0", 8), ("q4_0", 32), ("q4_0", 128)]
 DECODE_PROMPT = 128
 DECODE_STEPS = 128
-PREFILL_PROMPTS = [512, 2048]
+PREFILL_PROMPTS = [512, 2048, 8192]
+CROWD_CASES = [("q4_k_m", "model"), ("fp8", "model"), ("fp8", "fp8")]
+CROWD_CLIENTS = 512
+CROWD_REQUESTS = 2048
 SAMPLINGS = {
     "Greedy": {},
     "Temperature 1": {"temperature": 1.0},
@@ -76,11 +80,14 @@ class Doppio:
 
     def path_of(self, mix: str, shape: random_gguf.Shape = SHAPE) -> Path:
         suffix = "" if shape == SHAPE else "-cut"
-        path = self.models / f"llama-8b{suffix}-{mix}.gguf"
+        path = self.models / f"llama-8b{suffix}-{mix}{'' if mix == 'fp8' else '.gguf'}"
         if not path.exists():
             self.models.mkdir(parents=True, exist_ok=True)
-            random_gguf.write(path, shape, mix)
+            random_folder.write(path, shape) if mix == "fp8" else random_gguf.write(path, shape, mix)
         return path
+
+    def serving(self, mix: str, *flags: object) -> list[object]:
+        return [self.executable, "serve", self.path_of(mix), "--device=cuda", "--draft=none", *flags]
 
     def bench(self, mix: str, *flags: object, shape: random_gguf.Shape = SHAPE) -> Any:
         path = self.path_of(mix, shape)
@@ -119,14 +126,7 @@ def compare_serving(doppio: Doppio) -> None:
     print_heading("Through the server:", "Sampling", "Tokens/s", "Share of doppio bench")
     flags = ["--prompt-tokens", DECODE_PROMPT, "--gen-tokens", DECODE_STEPS]
     direct = doppio.bench("q4_k_m", *flags)["decode_tps"]
-    command: list[object] = [
-        doppio.executable,
-        "serve",
-        doppio.path_of("q4_k_m"),
-        "--device=cuda",
-        "--draft=none",
-    ]
-    with running(command) as (port, _):
+    with running(doppio.serving("q4_k_m")) as (port, _):
         for name, sampling in SAMPLINGS.items():
 
             def ask(sampling: dict[str, float] = sampling) -> None:
@@ -134,6 +134,31 @@ def compare_serving(doppio: Doppio) -> None:
 
             rate = DECODE_STEPS / median_seconds(ask, 5)
             print_row(name, f"{rate:.0f}", f"{rate / direct:.0%}")
+
+
+def serve_crowd(port: int, requests: int) -> float:
+    """The generated tokens over the whole time, prompts included."""
+    prompts = [random.choices(PROMPT_IDS, k=DECODE_PROMPT) for _ in range(requests)]
+    with ThreadPoolExecutor(CROWD_CLIENTS) as clients:
+        start = time.perf_counter()
+        list(clients.map(lambda prompt: complete_whole(port, prompt, DECODE_STEPS), prompts))
+        return requests * DECODE_STEPS / (time.perf_counter() - start)
+
+
+def compare_crowds(doppio: Doppio) -> None:
+    print_heading(f"{CROWD_CLIENTS} clients of the server:", "Weights", "Precision", "Generated tokens/s")
+    room = [
+        "--context",
+        DECODE_PROMPT + DECODE_STEPS,
+        "--cache-contexts",
+        CROWD_CLIENTS,
+        "--queue-limit",
+        CROWD_CLIENTS,
+    ]
+    for mix, precision in CROWD_CASES:
+        with running(doppio.serving(mix, "--precision", precision, *room)) as (port, _):
+            serve_crowd(port, CROWD_CLIENTS)
+            print_row(mix, precision, f"{serve_crowd(port, CROWD_REQUESTS):.0f}")
 
 
 def make_peer() -> Any:
@@ -213,6 +238,7 @@ def main() -> None:
     doppio = Doppio(arguments.doppio, arguments.models)
     compare_decoding(doppio, bandwidth)
     compare_serving(doppio)
+    compare_crowds(doppio)
     compare_attention(doppio, bandwidth)
     compare_prefill(doppio, arguments.rounds)
 

@@ -83,6 +83,16 @@ def complete(port: int, prompt: list[int], tokens: int, **sampling: float) -> fl
     return first_token
 
 
+def complete_whole(port: int, prompt: list[int], tokens: int) -> None:
+    """Without streaming, so that one process can be hundreds of clients."""
+    body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
+    with contextlib.closing(http.client.HTTPConnection(HOST, port)) as connection:
+        connection.request("POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"})
+        reply = json.load(connection.getresponse())
+    if reply.get("usage", {}).get("completion_tokens") != tokens:
+        sys.exit(f"a request for {tokens} tokens ended with {reply}")
+
+
 def measure(command: list[object], arguments: argparse.Namespace) -> Result:
     chance = random.Random(0)
     count = arguments.clients * arguments.requests

@@ -59,7 +59,7 @@ class BatchPlanner {
     Launch launch;
   };
 
-  std::optional<Plan> choose() const {
+  std::optional<Plan> choose() {
     std::optional<Plan> best;
     double least = INFINITY;
     for (const int group : kGroupSizes) {
@@ -112,7 +112,15 @@ class BatchPlanner {
     return Plan{arguments, launch};
   }
 
-  double estimate(const Plan& plan, Cut cut) const {
+  // Every cut has one block on a multiprocessor, so this depends only on the size of a cluster.
+  int64_t blocks_at_once(const Launch& launch) {
+    if (launch.cluster == 1) return gpu_.multiprocessors();
+    std::optional<int>& known = clusters_at_once_[launch.cluster];
+    if (!known) known = launch.clusters_at_once();
+    return int64_t{*known} * launch.cluster;
+  }
+
+  double estimate(const Plan& plan, Cut cut) {
     // These were fitted to the times of 20 shapes on an H200, each cut in every way.
     constexpr double kDecodingCycles = 350;
     constexpr double kLatencyCycles = 520;
@@ -121,8 +129,7 @@ class BatchPlanner {
     constexpr double kMeetingCycles = 1650;
     constexpr double kSumsInCycle = 2.7;
     const Rates rates = has_warpgroups_ ? kWarpgroupRates : kWarpRates;
-    const int64_t at_once =
-        cut.splits == 1 ? gpu_.multiprocessors() : plan.launch.clusters_at_once() * cut.splits;
+    const int64_t at_once = blocks_at_once(plan.launch);
     if (at_once == 0) return INFINITY;
 
     const double product = rates.product * cut.group / (is_float8_ ? 2 : 1);
@@ -144,6 +151,7 @@ class BatchPlanner {
   bool has_warpgroups_;
   bool is_float8_;
   BatchArguments planned_ = {};
+  std::array<std::optional<int>, kMostDepthSplits + 1> clusters_at_once_ = {};
 };
 
 }  // namespace
@@ -160,7 +168,7 @@ bool has_float8_weights(const Node& node) {
 }
 
 Kernel multiply_batch(const Target& target, const Product& product) {
-  const BatchPlanner planner(target, product);
+  BatchPlanner planner(target, product);
   const auto plan = planner.is_worthwhile() ? planner.choose() : std::nullopt;
   if (!plan) return {};
 
