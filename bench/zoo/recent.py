@@ -45,7 +45,13 @@ CONFORMER = {
 
 
 def classifier(name: str, job: Job) -> Network:
-    return image_network(job, timm.create_model(name), 256)
+    module = timm.create_model(name)
+    # Untrained linear attention magnifies rounding errors.
+    # At full strength that puts every float32 runtime over 1e-4 from the float64 result.
+    for layer in module.modules():
+        if isinstance(layer, timm.models.efficientvit_mit.LiteMLA):
+            torch.nn.init.constant_(layer.proj.norm.weight, 0.1)
+    return image_network(job, module, 256)
 
 
 def from_transformers(
