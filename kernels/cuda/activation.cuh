@@ -18,17 +18,12 @@ __device__ inline void transform(Vector<float, kWidth>& values, Function functio
   for (int lane = 0; lane < kWidth; ++lane) values.at[lane] = function(values.at[lane]);
 }
 
+// Those that have only one version. It leaves any other alone.
 template <int kWidth>
-__device__ inline void activate(Vector<float, kWidth>& values, const ActivationArguments& activation) {
-  constexpr float kRootOfHalf = 0.70710678f;
-  constexpr float kRootOfTwoOverPi = 0.79788456f;
-  constexpr float kGeluCubic = 0.044715f;
+__device__ inline void activate_simply(Vector<float, kWidth>& values, const ActivationArguments& activation) {
   const float alpha = activation.alpha;
   const float beta = activation.beta;
-
   switch (activation.kind) {
-    case ActivationArguments::kNone:
-      return;
     case ActivationArguments::kClip:
       return transform(values, [&](float x) { return clip(x, alpha, beta); });
     case ActivationArguments::kLeakyRelu:
@@ -37,18 +32,32 @@ __device__ inline void activate(Vector<float, kWidth>& values, const ActivationA
       return transform(values, [&](float x) { return clip(alpha * x + beta, 0, 1); });
     case ActivationArguments::kHardSwish:
       return transform(values, [](float x) { return x * clip(x * (1.0f / 6) + 0.5f, 0, 1); });
+    case ActivationArguments::kTanh:
+      return transform(values, [](float x) { return tanhf(x); });
+    default:
+      return;
+  }
+}
+
+constexpr float kRootOfTwoOverPi = 0.79788456f;
+constexpr float kGeluCubic = 0.044715f;
+
+template <int kWidth>
+__device__ inline void activate(Vector<float, kWidth>& values, const ActivationArguments& activation) {
+  constexpr float kRootOfHalf = 0.70710678f;
+  switch (activation.kind) {
     case ActivationArguments::kSigmoid:
       return transform(values, [](float x) { return sigmoid(x); });
     case ActivationArguments::kSwish:
-      return transform(values, [&](float x) { return x * sigmoid(alpha * x); });
-    case ActivationArguments::kTanh:
-      return transform(values, [](float x) { return tanhf(x); });
+      return transform(values, [&](float x) { return x * sigmoid(activation.alpha * x); });
     case ActivationArguments::kGelu:
       return transform(values, [](float x) { return 0.5f * x * (1 + erff(x * kRootOfHalf)); });
     case ActivationArguments::kGeluTanh:
       return transform(values, [](float x) {
         return 0.5f * x * (1 + tanhf(kRootOfTwoOverPi * (x + kGeluCubic * x * x * x)));
       });
+    default:
+      return activate_simply(values, activation);
   }
 }
 
@@ -82,8 +91,7 @@ __device__ inline float quick_gelu(float x) {
 template <int kWidth>
 __device__ inline void activate_quickly(Vector<float, kWidth>& values,
                                         const ActivationArguments& activation) {
-  constexpr float kGeluLinear = 1.59576912f;
-  constexpr float kGeluCubic = 0.044715f * kGeluLinear;
+  constexpr float kLinear = 2 * kRootOfTwoOverPi;
   switch (activation.kind) {
     case ActivationArguments::kSigmoid:
       return transform(values, [](float x) { return times_sigmoid(1, x); });
@@ -92,10 +100,10 @@ __device__ inline void activate_quickly(Vector<float, kWidth>& values,
     case ActivationArguments::kGelu:
       return transform(values, quick_gelu);
     case ActivationArguments::kGeluTanh:
-      return transform(values,
-                       [](float x) { return times_sigmoid(x, x * (kGeluLinear + kGeluCubic * x * x)); });
+      return transform(
+          values, [](float x) { return times_sigmoid(x, x * (kLinear + kLinear * kGeluCubic * x * x)); });
     default:
-      return activate(values, activation);
+      return activate_simply(values, activation);
   }
 }
 

@@ -250,9 +250,10 @@ struct DepthwiseArguments {
   Divisor channels;
   WindowAxis height, width;
   ActivationArguments activation;
-  Divisor quads_in_band;  // These three are only for strips.
+  Divisor quads_in_band;  // The rest is only for strips.
   Divisor bands;
   Divisor strips;  // In a row.
+  int64_t pixel_bytes;
 };
 
 DOPPIO_HOST_AND_DEVICE constexpr int pixels_in_strip(int stride) { return 8 / stride; }

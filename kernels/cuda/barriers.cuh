@@ -28,7 +28,8 @@ __device__ inline void copy_chunk(void* shared, const void* source, bool is_ther
 #define DOPPIO_BULK_DESTINATION "shared::cluster"
 #endif
 
-// Shows this thread's writes to shared memory to the copy engine and to warpgroups' instructions.
+// Shows the copy engine and warpgroups' instructions those writes to shared memory that this thread can see.
+// It waits for the thread's own loads too.
 __device__ inline void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // What is read only once is the first to leave the L2 cache.
@@ -40,12 +41,6 @@ __device__ inline uint64_t cache_policy(bool is_read_once) {
   return is_read_once ? first : normal;
 }
 
-// Counts a warp as it leaves a stage. True for the last of `warps`, which sets the count back to zero.
-__device__ inline bool is_last_to_leave(unsigned* count, unsigned warps) {
-  __syncwarp();
-  return __any_sync(kWholeWarp, threadIdx.x % kWarpSize == 0 && atomicInc(count, warps - 1) == warps - 1);
-}
-
 struct Barrier {
   uint32_t address;
 
@@ -55,8 +50,11 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
 
+  // Once for a whole warp.
   __device__ void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+    __syncwarp();
+    if (threadIdx.x % kWarpSize == 0)
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
   // Phases alternate between 0 and 1.

@@ -75,8 +75,10 @@ class BatchFeed : public BatchStages {
   }
 
   __device__ void advance() {
-    if (is_last_to_leave(departures() + stage_, blockDim.x / kWarpSize))
-      request_activations(tile_ + arguments_.stages, stage_);
+    const unsigned others = blockDim.x / kWarpSize - 1;
+    __syncwarp();
+    const bool is_last = threadIdx.x % kWarpSize == 0 && atomicInc(departures() + stage_, others) == others;
+    if (__any_sync(kWholeWarp, is_last)) request_activations(tile_ + arguments_.stages, stage_);
     ++tile_;
     if (++stage_ == arguments_.stages) {
       stage_ = 0;

@@ -7,7 +7,7 @@
 //
 // On Hopper four warps multiply together, while the others decode. Where that leaves too few blocks, a
 // cluster of them splits the depth, and each adds up a share of the results from the others' shared memory.
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 890
 
 #include <cuda_fp8.h>
 
@@ -52,6 +52,7 @@ struct LineWriter {
 
 // A block for each token. What pads the last group is never written: it only reaches results that are not
 // stored.
+template <bool kIsUsual>
 __device__ inline void round_batch_rows(const RoundBatchArguments& arguments) {
   const auto& [input, rounded] = arguments;
   const int token = blockIdx.x;
@@ -61,8 +62,9 @@ __device__ inline void round_batch_rows(const RoundBatchArguments& arguments) {
   admit_next_kernel();
   prefetch_norm(input);
   await_earlier_kernels();
-  const float factor =
-      is_plain(input) ? round_token<true>(input, token, writer) : round_token<false>(input, token, writer);
+  const float factor = kIsUsual          ? round_token<true, true>(input, token, writer)
+                       : is_plain(input) ? round_token<true>(input, token, writer)
+                                         : round_token<false>(input, token, writer);
   if (threadIdx.x == 0) rounded.factors[token] = rounded.is_float8 ? factor / kFloat8Gain : factor;
 }
 
@@ -178,7 +180,7 @@ class BatchProduct {
     const uint32_t* tile = feed.weights();
     const uint8_t* line = feed.activations();
     constexpr TileFormat kFormat{8 | TileFormat::kFloatCodes};
-    constexpr int kAtOnce = kOctets < 8 ? kOctets : 8;  // As many as the registers hold twice.
+    constexpr int kAtOnce = 8;  // As many as the registers hold twice.
     uint32_t left[kStepsInLine][4];
     uint32_t words[4 * kStepsInLine];
 #pragma unroll
@@ -348,15 +350,17 @@ __device__ __forceinline__ void multiply_batch(const BatchArguments& arguments) 
 }
 
 #define DOPPIO_BATCH_KERNELS(type, is_float8)                                            \
-  DOPPIO_BOUNDED_KERNEL(multiply_batch_##type##_32, BatchArguments, kProductThreads, 1,  \
-                        multiply_batch<32, is_float8>)                                   \
   DOPPIO_BOUNDED_KERNEL(multiply_batch_##type##_64, BatchArguments, kProductThreads, 1,  \
                         multiply_batch<64, is_float8>)                                   \
   DOPPIO_BOUNDED_KERNEL(multiply_batch_##type##_128, BatchArguments, kProductThreads, 1, \
                         multiply_batch<128, is_float8>)
 
-DOPPIO_BOUNDED_KERNEL(round_batch, RoundBatchArguments, kProductThreads, 2, round_batch_rows)
+DOPPIO_BOUNDED_KERNEL(round_batch, RoundBatchArguments, kProductThreads, 1, round_batch_rows<false>)
+DOPPIO_BOUNDED_KERNEL(round_usual_batch, RoundBatchArguments, kProductThreads, 2, round_batch_rows<true>)
+// Without clusters there are too few blocks, and product.cuh does better in float16.
+#if __CUDA_ARCH__ >= 900
 DOPPIO_BATCH_KERNELS(f16, false)
+#endif
 #ifdef DOPPIO_HAS_FLOAT8_PRODUCTS
 DOPPIO_BATCH_KERNELS(f8, true)
 #endif

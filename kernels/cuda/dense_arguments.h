@@ -6,10 +6,10 @@
 namespace doppio::cuda {
 
 constexpr int kDenseRows = 128;
-constexpr int kDenseThreads = 256;
+constexpr int kDenseThreads = 384;
 constexpr int kDenseStep = kLineBytes / 2;  // Of the depth.
 
-DOPPIO_HOST_AND_DEVICE constexpr int dense_stages(int columns) { return columns > 64 ? 3 : 4; }
+DOPPIO_HOST_AND_DEVICE constexpr int dense_stages(int columns) { return columns > 64 ? 6 : 8; }
 DOPPIO_HOST_AND_DEVICE constexpr int dense_stage_bytes(int columns) {
   return (kDenseRows + columns) * kLineBytes;
 }
@@ -27,7 +27,7 @@ struct DenseArguments {
   const void* residual;
   void* output;
   int rows;
-  int columns;  // An even number.
+  int columns;  // A multiple of 8.
   int tiles;
   int steps;
   Divisor column_tiles;

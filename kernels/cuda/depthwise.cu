@@ -77,25 +77,27 @@ class Strip {
  private:
   static constexpr int kPixels = pixels_in_strip(kStride);
   static constexpr int kInputs = (kPixels - 1) * kStride + kTaps;
-  using Stored = Vector<T, kVectorWidth>;
+  // As words, or the compiler would give each number a register of its own.
+  using Stored = Vector<uint32_t, kVectorWidth * sizeof(T) / sizeof(uint32_t)>;
 
   __device__ __forceinline__ void add_taps(int row, int tap_row, int first_tap) {
     const WindowAxis& width = arguments_.width;
-    const int quads = arguments_.channels.value / kVectorWidth;
+    const int64_t pitch = arguments_.pixel_bytes;
     const int left = column_ * kStride - width.pad_begin + first_tap;
-    const Stored* source = static_cast<const Stored*>(arguments_.input) + channel_ / kVectorWidth +
-                           (int64_t{image_ * arguments_.height.input + row} * width.input + left) * quads;
-    const Stored* taps = static_cast<const Stored*>(arguments_.weight) + channel_ / kVectorWidth +
-                         (tap_row * width.kernel + first_tap) * quads;
+    const char* source = static_cast<const char*>(arguments_.input) + channel_ * sizeof(T) +
+                         int64_t{(image_ * arguments_.height.input + row) * width.input + left} * pitch;
+    const char* taps = static_cast<const char*>(arguments_.weight) + channel_ * sizeof(T) +
+                       int64_t{tap_row * width.kernel + first_tap} * pitch;
     Stored inputs[kInputs] = {};
     Stored weights[kTaps] = {};
 #pragma unroll
-    for (int index = 0; index < kInputs; ++index) {
-      if (is_inside(left + index, width)) inputs[index] = source[index * quads];
+    for (uint32_t index = 0; index < kInputs; ++index, source += pitch) {
+      if (left + index < static_cast<uint32_t>(width.input))
+        inputs[index] = *reinterpret_cast<const Stored*>(source);
     }
 #pragma unroll
-    for (int tap = 0; tap < kTaps; ++tap) {
-      if (first_tap + tap < width.kernel) weights[tap] = taps[tap * quads];
+    for (int tap = 0; tap < kTaps; ++tap, taps += pitch) {
+      if (tap == 0 || first_tap + tap < width.kernel) weights[tap] = *reinterpret_cast<const Stored*>(taps);
     }
 #pragma unroll
     for (int tap = 0; tap < kTaps; ++tap) {
@@ -104,8 +106,8 @@ class Strip {
 #pragma unroll
       for (int index = 0; index < kPixels * kVectorWidth; ++index) {
         const int lane = index % kVectorWidth;
-        sums_.at[index] += static_cast<float>(inputs[index / kVectorWidth * kStride + tap].at[lane]) *
-                           static_cast<float>(weights[tap].at[lane]);
+        sums_.at[index] += number_in<T>(inputs[index / kVectorWidth * kStride + tap], lane) *
+                           number_in<T>(weights[tap], lane);
       }
     }
   }

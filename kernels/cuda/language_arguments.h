@@ -481,7 +481,7 @@ struct PagedArguments {
 constexpr int kPromptThreads = 384;
 constexpr int kPromptRows = 128;
 constexpr int kPromptKeys = 128;
-constexpr int kPromptSlots = 4;
+constexpr int kPromptSlots = 6;
 
 // ---- select_positions.cu ----
 

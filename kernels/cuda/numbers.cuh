@@ -50,6 +50,13 @@ __device__ inline To same_bits(const From& from) {
   return to;
 }
 
+// Of the numbers that some words hold.
+template <typename T, int kWords>
+__device__ inline float number_in(const Vector<uint32_t, kWords>& words, int index) {
+  constexpr int kInWord = sizeof(uint32_t) / sizeof(T);
+  return same_bits<Vector<T, kInWord>>(words.at[index / kInWord]).at[index % kInWord];
+}
+
 template <int kPart, int kWidth>
 __device__ inline Vector<float, kPart> part_of(const Vector<float, kWidth>& values, int index) {
   Vector<float, kPart> part;

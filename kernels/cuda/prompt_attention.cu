@@ -22,7 +22,7 @@ __device__ inline void store_matrices(uint32_t row, const uint4& matrices) {
                : "memory");
 }
 
-constexpr int kGroupThreads = kPromptThreads / 3;
+static_assert(kPromptThreads == 3 * kGroupThreads);
 constexpr int kPieceBytes = kPiece * sizeof(__half);
 
 // Up to kPromptRows pairs of one sequence.
@@ -43,10 +43,10 @@ struct PromptWork {
     return kv_head * arguments.group + min(first_row + row, rows - 1) % arguments.group;
   }
 
-  // The last tokens have the most keys, so they come first, and the blocks take turns there and back. False
-  // if there is no more.
-  __device__ bool find(const PagedArguments& arguments, int turn) {
-    const int number = turn * gridDim.x + (turn % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+  // The last tokens have the most keys, so they come first, and each round goes the other way through the
+  // blocks. False if there is no more.
+  __device__ bool find(const PagedArguments& arguments, int round) {
+    const int number = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
     const int lane = threadIdx.x % kWarpSize;
     kv_head = number % arguments.kv_heads;
     int skipped = number / arguments.kv_heads;
@@ -76,26 +76,8 @@ struct PromptWork {
   }
 };
 
-// Keys and values take the slots in turns. Each thread has a copy, with its own place.
-struct PageRing {
-  uint32_t slots;
-  Barrier filled;
-  Barrier emptied;
-  int slot = 0;
-  uint32_t phase = 0;
-
-  __device__ void advance() {
-    if (++slot < kPromptSlots) return;
-    slot = 0;
-    phase ^= 1;
-  }
-
-  __device__ void pass_on(Barrier barriers) {
-    __syncwarp();
-    if (threadIdx.x % kWarpSize == 0) barriers[slot].arrive();
-    advance();
-  }
-};
+// Keys and values alternate in it.
+using PageRing = SlotRing<kPromptSlots>;
 
 // A page's keys or values, on their way through a warp's registers.
 template <int kDepth, bool kIsInt8, Part kPart>
@@ -127,20 +109,20 @@ struct PagePart {
                              levels.y * fminf(kByteBias * scale.y, kLargestHalf));
   }
 
-  // A piece of values has its two small matrices of the same columns apart.
+  // A piece of values has its two small matrices of the same columns apart, so the middle ones change places.
+  // The readers publish them: here that would wait for the loads of the next.
   __device__ void deliver(PageRing& ring) const {
-    const uint32_t page =
-        ring.slots + (ring.slot * (kGroupThreads / kWarpSize) + threadIdx.x % kGroupThreads / kWarpSize) *
-                         kPieces * kPieceBytes;
-    ring.emptied[ring.slot].await(ring.phase ^ 1);
+    const int page = ring.slot * (kGroupThreads / kWarpSize) + threadIdx.x % kGroupThreads / kWarpSize;
+    const int matrix = threadIdx.x % kWarpSize / 8;
+    const int row = (kPart == kKey ? matrix : matrix % 2 * 2 + matrix / 2) * 8 + threadIdx.x % 8;
+    ring.await_emptied();
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
-      store_matrices(page + piece * kPieceBytes + threadIdx.x % kWarpSize * sizeof(uint4),
-                     {pair(piece, 0), pair(piece, kPart == kKey ? 1 : 2), pair(piece, kPart == kKey ? 2 : 1),
-                      pair(piece, 3)});
+      store_matrices(ring.slots + (page * kPieces + piece) * kPieceBytes + row * sizeof(uint4),
+                     {pair(piece, 0), pair(piece, 1), pair(piece, 2), pair(piece, 3)});
     }
-    publish_shared();
-    ring.pass_on(ring.filled);
+    ring.filled[ring.slot].arrive();
+    ring.advance();
   }
 };
 
@@ -179,6 +161,7 @@ class PromptGroup {
 
   __device__ __forceinline__ void run(PageRing& ring) {
     stage_queries();
+    await_slots(ring, false);
 #pragma unroll 1
     for (int key = work_.first_key; key < work_.end_key; key += kPromptKeys) {
       float scores[kOctets][4];
@@ -186,8 +169,10 @@ class PromptGroup {
       cap_and_mask(scores, key);
       uint32_t weights[kOctets / 2][4];
       weigh(scores, weights);
+      await_slots(ring, key + kPromptKeys < work_.end_key);
       accumulate(weights, ring);
     }
+    end_turn();
     store_results();
   }
 
@@ -202,6 +187,16 @@ class PromptGroup {
     return (work_.token_of(arguments_, row_of(side)) * arguments_.heads +
             work_.head_of(arguments_, row_of(side))) *
            kDepth;
+  }
+
+  // Waits for what a turn multiplies, which is one slot or else values and the next keys, and then for the
+  // turn.
+  __device__ static void await_slots(PageRing ring, bool has_second) {
+    ring.await_filled();
+    ring.advance();
+    if (has_second) ring.await_filled();
+    publish_shared();
+    await_turn();
   }
 
   __device__ static void meet_group() {
@@ -234,14 +229,15 @@ class PromptGroup {
   __device__ __forceinline__ void score(float (&scores)[kOctets][4], PageRing& ring) const {
     const auto queries = SharedMatrix::of_pieces(queries_, kOctetBytes);
     const auto keys = SharedMatrix::of_pieces(ring.slots + ring.slot * kSlotBytes, kOctetBytes);
-    ring.filled[ring.slot].await(ring.phase);
     begin_products(scores);
 #pragma unroll
     for (int step = 0; step < kDepth / 16; ++step)
       multiply_group(scores, queries + step * kPieceBytes / 2, keys + step * kPieceBytes / 2, step > 0);
     commit_products();
+    end_turn();
     await_products(scores);
-    ring.pass_on(ring.emptied);
+    ring.emptied[ring.slot].arrive();
+    ring.advance();
   }
 
   __device__ __forceinline__ void cap_and_mask(float (&scores)[kOctets][4], int first_key) const {
@@ -285,21 +281,25 @@ class PromptGroup {
 #pragma unroll
     for (int index = 0; index < 2 * kOctets; ++index) {
       const float* pair = scores[index / 2] + index % 2 * 2;
-      weights[index / 4][index % 4] = pack_pair<__half>(softmax_[index % 2].weigh(pair[0], sharpness),
-                                                        softmax_[index % 2].weigh(pair[1], sharpness));
+      RunningSoftmax<4>& softmax = softmax_[index % 2];
+      const float shift = -softmax.base * sharpness;
+      const float2 both = {power_of_two(pair[0] * sharpness + shift),
+                           power_of_two(pair[1] * sharpness + shift)};
+      softmax.total += both.x + both.y;
+      weights[index / 4][index % 4] = pack_pair<__half>(both.x, both.y);
     }
   }
 
   __device__ __forceinline__ void accumulate(uint32_t (&weights)[kOctets / 2][4], PageRing& ring) {
     const auto values = SharedMatrix::of_pieces(ring.slots + ring.slot * kSlotBytes, kPieceBytes / 2);
-    ring.filled[ring.slot].await(ring.phase);
     begin_products(sums_, weights);
 #pragma unroll
     for (int step = 0; step < kOctets / 2; ++step)
       multiply_group(sums_, weights[step], values + step * 2 * kOctetBytes);
     commit_products();
     await_products(sums_, weights);
-    ring.pass_on(ring.emptied);
+    ring.emptied[ring.slot].arrive();
+    ring.advance();
   }
 
   __device__ __forceinline__ void store_results() {
@@ -331,25 +331,19 @@ class PromptGroup {
 template <int kDepth, bool kIsInt8>
 __device__ __forceinline__ void attend_to_prompts(const PagedArguments& arguments) {
   extern __shared__ __align__(128) uint4 pieces[];
-  __shared__ uint64_t barriers[2][kPromptSlots];
-  PageRing ring = {shared_address(pieces + kPromptRows * kDepth / 8),
-                   {shared_address(barriers[0])},
-                   {shared_address(barriers[1])}};
-  if (threadIdx.x < kPromptSlots) {
-    ring.filled[threadIdx.x].prepare(kGroupThreads / kWarpSize);
-    ring.emptied[threadIdx.x].prepare(2 * kGroupThreads / kWarpSize);
-  }
-  __syncthreads();
+  PageRing ring(pieces + kPromptRows * kDepth / 8, kGroupThreads / kWarpSize, 2 * kGroupThreads / kWarpSize);
   admit_next_kernel();
   await_earlier_kernels();
 
   PromptWork work;
   if (__shfl_sync(kWholeWarp, threadIdx.x / kGroupThreads, 0) == 2) {
-    for (int turn = 0; work.find(arguments, turn); ++turn)
+    for (int round = 0; work.find(arguments, round); ++round)
       bring_pages<kDepth, kIsInt8>(arguments, work, ring);
   } else {
-    for (int turn = 0; work.find(arguments, turn); ++turn)
+    open_turns();
+    for (int round = 0; work.find(arguments, round); ++round)
       PromptGroup<kDepth>(arguments, work, shared_address(pieces)).run(ring);
+    close_turns();
   }
 }
 

@@ -12,6 +12,65 @@
 
 namespace doppio::cuda {
 
+constexpr int kGroupThreads = 4 * kWarpSize;
+
+// A block's first two groups take turns at the tensor cores. Left alone, they would multiply at the same
+// time, and then both leave those idle.
+constexpr int kFirstTurnBarrier = 3;
+
+__device__ inline void await_turn() {
+  asm volatile("bar.sync %0, %1;" ::"r"(kFirstTurnBarrier + threadIdx.x / kGroupThreads),
+               "n"(2 * kGroupThreads)
+               : "memory");
+}
+
+__device__ inline void end_turn() {
+  asm volatile("bar.arrive %0, %1;" ::"r"(kFirstTurnBarrier + 1 - threadIdx.x / kGroupThreads),
+               "n"(2 * kGroupThreads)
+               : "memory");
+}
+
+__device__ inline void open_turns() {
+  if (threadIdx.x >= kGroupThreads) end_turn();
+}
+
+// Once both have had as many.
+__device__ inline void close_turns() {
+  if (threadIdx.x < kGroupThreads) await_turn();
+}
+
+// A ring of slots in shared memory, which one group fills and the others empty. Each thread keeps its own
+// place.
+template <int kSlots>
+struct SlotRing {
+  uint32_t slots;
+  Barrier filled;
+  Barrier emptied;
+  int slot = 0;
+  uint32_t phase = 0;
+
+  // For the whole block.
+  __device__ SlotRing(const void* memory, int fillers, int emptiers) : slots(shared_address(memory)) {
+    __shared__ uint64_t barriers[2][kSlots];
+    filled = {shared_address(barriers[0])};
+    emptied = {shared_address(barriers[1])};
+    if (threadIdx.x < kSlots) {
+      filled[threadIdx.x].prepare(fillers);
+      emptied[threadIdx.x].prepare(emptiers);
+      publish_shared();
+    }
+    __syncthreads();
+  }
+
+  __device__ void await_filled() const { filled[slot].await(phase); }
+  __device__ void await_emptied() const { emptied[slot].await(phase ^ 1); }
+
+  __device__ void advance(int count = 1) {
+    phase ^= (slot + count) / kSlots % 2;
+    slot = (slot + count) % kSlots;
+  }
+};
+
 // Where an operand is in shared memory.
 struct SharedMatrix {
   uint64_t bits;
@@ -53,9 +112,10 @@ __device__ inline void begin_products(Arrays&... arrays) {
 
 __device__ inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-template <typename... Arrays>
+// But for those of the last so many commits.
+template <int kLeft = 0, typename... Arrays>
 __device__ inline void await_products(Arrays&... arrays) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kLeft) : "memory");
   (pin(arrays), ...);
 }
 
@@ -86,10 +146,7 @@ __device__ inline void await_products(Arrays&... arrays) {
 template <int kOctets>
 __device__ inline void multiply_group(float (&sums)[kOctets][4], const uint32_t (&left)[4],
                                       SharedMatrix right, bool adds = true) {
-  if constexpr (kOctets == 4) {
-    DOPPIO_GROUP_PRODUCT(32, "k16.f32.f16.f16", "%16", "{%17,%18,%19,%20}, %21, adds, 1, 1, 0",
-                         DOPPIO_OPERANDS);
-  } else if constexpr (kOctets == 8) {
+  if constexpr (kOctets == 8) {
     DOPPIO_GROUP_PRODUCT(64, "k16.f32.f16.f16", "%32", "{%33,%34,%35,%36}, %37, adds, 1, 1, 0",
                          DOPPIO_OPERANDS);
   } else {
@@ -121,17 +178,9 @@ __device__ inline void multiply_group(float (&sums)[kOctets][4], SharedMatrix le
 }
 
 // The same for 32 numbers in E4M3. These sums keep only about 14 bits.
-template <int kOctets>
-__device__ inline void multiply_group_float8(float (&sums)[kOctets][4], const uint32_t (&left)[4],
+__device__ inline void multiply_group_float8(float (&sums)[8][4], const uint32_t (&left)[4],
                                              SharedMatrix right, bool adds) {
-  if constexpr (kOctets == 4) {
-    DOPPIO_GROUP_PRODUCT(32, "k32.f32.e4m3.e4m3", "%16", "{%17,%18,%19,%20}, %21, adds, 1, 1",
-                         DOPPIO_OPERANDS);
-  } else {
-    static_assert(kOctets == 8);
-    DOPPIO_GROUP_PRODUCT(64, "k32.f32.e4m3.e4m3", "%32", "{%33,%34,%35,%36}, %37, adds, 1, 1",
-                         DOPPIO_OPERANDS);
-  }
+  DOPPIO_GROUP_PRODUCT(64, "k32.f32.e4m3.e4m3", "%32", "{%33,%34,%35,%36}, %37, adds, 1, 1", DOPPIO_OPERANDS);
 }
 
 }  // namespace doppio::cuda

@@ -261,15 +261,18 @@ void Scheduler::run_step(Lock& lock, const Sequence& own, RunOptions options) {
 
   lock.lock();
   stepper_ = 0;
-  was_cancelled_ = failure && !is_shared;
-  ended.set_value();
+  const bool is_cancelled = was_cancelled_ = failure && !is_shared;
   for (size_t index = 0; index < plan.work.size(); ++index) {
     Sequence& sequence = *plan.sequences[index];
     if (!failure) commit(sequence, plan.work[index], own_failures[index]);
     if (is_shared) sequence.failure = failure;
   }
   retire();
-  if (was_cancelled_) std::rethrow_exception(failure);
+  // Waking hundreds of callers takes a while, in which the first of them can start the next step.
+  lock.unlock();
+  ended.set_value();
+  lock.lock();
+  if (is_cancelled) std::rethrow_exception(failure);
 }
 
 void Scheduler::commit(Sequence& sequence, Work& work, const std::exception_ptr& failure) {

@@ -6,7 +6,7 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr int kGroupSizes[] = {32, 64, 128};
+constexpr int kGroupSizes[] = {64, 128};
 constexpr int kMostDepthSplits = 8;
 
 // Without warpgroups' instructions, cuBLASLt's float16 products of more tokens are faster.
@@ -173,7 +173,9 @@ Kernel multiply_batch(const Target& target, const Product& product) {
   if (!plan) return {};
 
   const InputRows& input = product.input;
-  const Launch round = overlapping_launch(target.gpu, "round_batch", input.tokens, kProductThreads);
+  const Launch round =
+      overlapping_launch(target.gpu, product.has_usual_tokens() ? "round_usual_batch" : "round_batch",
+                         input.tokens, kProductThreads);
   ScratchLayout scratch;
   const auto lines =
       scratch.reserve<uint8_t>(int64_t{plan->arguments.token_groups.value} *

@@ -168,11 +168,9 @@ Kernel multiply(const Target& target, const Product& product, unsigned captured)
   Kernel kernel;
   const bool is_resident = product.streamed.empty();
   // One token is quicker to round in every block than in a kernel of its own.
-  if (is_resident && input.tokens == 1 && input.type == Type::kFloat32 && input.depth % kVectorWidth == 0 &&
-      input.depth <= kLongestShortToken) {
+  if (is_resident && input.tokens == 1 && product.has_usual_tokens())
     kernel = multiply_directly(target, product, 1);
-  }
-  if (is_resident && input.tokens > kFewTokens) kernel = multiply_batch(target, product);
+  if (is_resident && input.tokens > kManyTokens) kernel = multiply_batch(target, product);
   if (!kernel && is_resident && input.tokens <= kMostDirectTokens) {
     kernel = multiply_directly(target, product, input.tokens <= kFewTokens ? kFewTokens : kManyTokens);
   }

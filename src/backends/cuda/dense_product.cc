@@ -29,7 +29,7 @@ bool is_possible(const Gpu& gpu, const Binding& binding, const Convolution& conv
   // The driver makes faulty maps of smaller tensors.
   constexpr size_t kLeastInputBytes = size_t{128} << 10;
   return convolution.groups == 1 && convolution.group_inputs % kNumbersInPart == 0 &&
-         convolution.group_outputs % 2 == 0 && binding.input(kDenseWeight).constant &&
+         convolution.group_outputs % kNumbersInPart == 0 && binding.input(kDenseWeight).constant &&
          Epilogue::has_plain_residual(binding) && binding.input(0).byte_count() >= kLeastInputBytes &&
          fits_a_map(convolution.height) && fits_a_map(convolution.width) &&
          gpu.find(dense_kernel(convolution.dtype, kTileWidths[0])) != nullptr;
@@ -42,7 +42,7 @@ int64_t tiles_of(const Convolution& convolution, int columns) {
 // The libraries multiply a little faster, which outweighs a pass over the result if the product is deep.
 bool is_best_guess(const Gpu& gpu, const Binding& binding, const Convolution& convolution) {
   constexpr int64_t kMostDepth = 2048;
-  return (!Epilogue::of(binding).has_library_activation() || convolution.outputs() % kNumbersInPart != 0) &&
+  return !Epilogue::of(binding).has_library_activation() &&
          convolution.taps() * convolution.inputs() <= kMostDepth &&
          (convolution.taps() == 1 || convolution.inputs() >= kDenseStep / 2) &&
          tiles_of(convolution, kTileWidths[1]) >= gpu.multiprocessors();
@@ -129,10 +129,9 @@ Kernel bind_dense(const Gpu& gpu, const Binding& binding, const Convolution& con
   planned.activation = arguments_of(Activation::read(binding.attributes()));
 
   Launch launch = overlapping_launch(gpu, dense_kernel(convolution.dtype, columns),
-                                     std::min(planned.tiles, 2 * gpu.multiprocessors()), kDenseThreads);
+                                     std::min(planned.tiles, gpu.multiprocessors()), kDenseThreads);
   launch.shared_bytes = size_t{1} * dense_stages(columns) * dense_stage_bytes(columns);
   allow_shared_bytes(launch, launch.shared_bytes);
-  make_room_for_a_neighbour(launch);
 
   const auto run = [=,
                     weights = upload_lines(gpu, binding, convolution, stored, columns)](const Frame& frame) {

@@ -25,6 +25,7 @@ std::optional<Launch> plan_strips(const Gpu& gpu, const Convolution& convolution
   const int64_t strips = ceil_div(width.output.value, pixels_in_strip(width.stride));
   arguments.quads_in_band = divisor_of(band);
   arguments.bands = divisor_of(quads / band);
+  arguments.pixel_bytes = convolution.groups * static_cast<int64_t>(element_size(convolution.dtype));
   arguments.strips = divisor_of(strips);
   arguments.count =
       static_cast<uint32_t>(convolution.images * convolution.height.output.value * strips * quads);

@@ -84,7 +84,6 @@ Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& argum
   while (warps > kFewestDecodeWarps && results * warps > resident_warps &&
          steps <= kMostDecodeTurns * (warps / 2))
     warps /= 2;
-  if (getenv("X_W")) warps = atoi(getenv("X_W"));
   const int64_t room =
       std::min(gpu.multiprocessors() * kDecodeBlocksPerMultiprocessor, CudaStream::kCounters);
   arguments.splits =

@@ -40,6 +40,28 @@ Values lay_out_changing_weights(Builder& builder, const Node& node) {
   return {with_epilogue(x.op("doppio.BareConv", {weight}, attributes), node)};
 }
 
+// Tensor cores want rows of whole units of 16 bytes, and are several times slower on any other.
+Values pad_columns(Builder& builder, const Node& node) {
+  constexpr int64_t kUnit = 8;
+  constexpr int64_t kFewestColumns = 32;
+  const operators::Terms in(builder, node);
+  if ((!node.is("doppio.Conv") && !node.is("doppio.Linear")) || node.attributes.integer("group", 1) != 1 ||
+      in.has(fused::kResidual) || !in[fused::kWeight]->constant ||
+      element_size(in[fused::kWeight]->dtype) != sizeof(uint16_t)) {
+    return {};
+  }
+  const int axis = node.is("doppio.Conv") || node.attributes.flag("transposed") ? 0 : 1;
+  const int64_t columns = in[fused::kWeight].size(axis);
+  if (columns % kUnit == 0 || columns < kFewestColumns) return {};
+  const auto pad = [&](const Term& term, int along) {
+    return term.op("Pad", {term.integers({0, kUnit - columns % kUnit}), nullptr, term.integers({along})});
+  };
+  const Term weight = pad(in[fused::kWeight], axis);
+  if (!weight->constant) return {};
+  Value* bias = in.has(fused::kBias) ? pad(in[fused::kBias], 0) : in[fused::kBias];
+  return {in[0].op(node.op(), {weight, bias}, node.attributes).slice(-1, 0, columns)};
+}
+
 // A scale for each channel joins its neighbours in a generated kernel.
 Values spell_out_scaling(Builder& builder, const Node& node) {
   const operators::Terms in(builder, node);
@@ -63,7 +85,7 @@ void arrange_for_gpu(Graph& graph, const Folding& folding) {
   merge_projections(graph, folding);
   repeat_multiplied_channels(graph, folding);
   // Each of these takes what the one before it has made.
-  for (const Rule& rule : {Rule(read_heads_in_place), Rule(pad_heads)})
+  for (const Rule& rule : {Rule(read_heads_in_place), Rule(pad_heads), Rule(pad_columns)})
     rewrite(graph, folding, std::span(&rule, 1));
   const Rule rules[] = {pad_image_channels, lay_out_changing_weights, spell_out_scaling, summarize_mask};
   rewrite(graph, folding, rules);

@@ -47,6 +47,12 @@ struct Product {
   // Row tiles that must stay together.
   int tile_step() const { return stack.is_gated ? 2 : 1; }
 
+  // Whether a block can hold one in its registers, and read it four numbers at a time.
+  bool has_usual_tokens() const {
+    return input.type == Type::kFloat32 && input.depth % kVectorWidth == 0 &&
+           input.depth <= kLongestShortToken;
+  }
+
   InputRows input_in(const Frame& frame) const {
     InputRows rows = input;
     rows.x = frame.input(0);

@@ -14,9 +14,14 @@ constexpr int64_t kMostCopies = 8;
 // Computing this many elements again costs less than a launch.
 constexpr double kFreeEvaluations = 1 << 19;
 
-// One block takes a whole row, so there must be many rows, or short ones.
-constexpr int64_t kLongestLoneRow = 1 << 14;
-constexpr int64_t kFewestLongRows = 32;
+// One block takes a whole row, so the longer they are the more there must be.
+bool suits_blocks(int64_t rows, int64_t length) {
+  constexpr int64_t kLongestLoneRow = 1 << 14;
+  constexpr int64_t kLongRow = 1 << 17;
+  constexpr int64_t kFewestLongRows = 32;
+  constexpr int64_t kFewestLongerRows = 128;
+  return length <= kLongestLoneRow || rows >= (length <= kLongRow ? kFewestLongRows : kFewestLongerRows);
+}
 
 // How a group reads a value.
 struct Use {
@@ -97,8 +102,7 @@ class Grouper {
       return extent.is_row && group.extent.is_row && rows == group.rows &&
              extent.length == group.extent.length;
     if (role_of(step) == Role::kReduce && stored == rows) return true;
-    const bool has_room =
-        role_of(step) == Role::kRows || extent.length <= kLongestLoneRow || rows >= kFewestLongRows;
+    const bool has_room = role_of(step) == Role::kRows || suits_blocks(rows, extent.length);
     return extent.is_row && stored == rows * extent.length && has_room;
   }
 

@@ -82,13 +82,16 @@ Values absorb_scale(Builder& builder, const Node& node) {
 }
 
 Values absorb_activation(Builder& builder, const Node& node) {
-  const Node* product = open_product(node.input(0));
+  const Node* reshape = made_only_for_this(node.input(0), "Reshape");
+  const Node* product = open_product((reshape != nullptr ? *reshape : node).input(0));
   const std::optional<Activation> activation = product != nullptr ? Activation::of(node) : std::nullopt;
   if (!activation || node.outputs[0]->rank() != node.input(0)->rank()) return {};
 
   Attributes attributes = product->attributes;
   activation->write(attributes);
-  return {builder.op(product->op(), product->inputs, attributes)};
+  Value* result = builder.op(product->op(), product->inputs, attributes);
+  return {reshape != nullptr ? builder.op("Reshape", {result, reshape->input(1)}, reshape->attributes)
+                             : result};
 }
 
 Values scale_and_shift_as_convolution(Builder& builder, const Node& node) {

@@ -45,7 +45,7 @@ TEST_F(Float8, RoundsTheActivationsAndNothingElse) {
     for (const auto& [rows, depth] : {std::pair(37, 1664), std::pair(1100, 256)}) {
       const Input first = constant(random_weights(encoding, rows, depth));
       const Input second = constant(random_weights(encoding, rows, depth));
-      for (const int64_t tokens : {9, 64, 700}) {
+      for (const int64_t tokens : {33, 64, 700}) {
         SCOPED_TRACE(text("{} tokens by {} x {} of {}", tokens, rows, depth, info_of(encoding).name));
         const Network network = product_of(encoding, 2, tokens == 64);
         const Tensor x = random(kFloat, {tokens, depth}, -250, 250);
@@ -59,7 +59,7 @@ TEST_F(Float8, RoundsTheActivationsAndNothingElse) {
 
 TEST_F(Float8, AFewTokensStayInFloat16) {
   const Inputs inputs = {
-      random(kFloat, {8, 256}), {}, {}, {}, constant(random_weights(kScaledBytes, 40, 256))};
+      random(kFloat, {32, 256}), {}, {}, {}, constant(random_weights(kScaledBytes, 40, 256))};
   const Network network = product_of(kScaledBytes, 1);
   expect_close(run(network, inputs)[0], reference(network, inputs)[0], kHalfTolerance);
 }

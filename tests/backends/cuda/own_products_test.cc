@@ -8,8 +8,23 @@ using enum Activation::Kind;
 
 const Attribute kPadded("pads", Integers{1, 1, 1, 1});
 
+// The rules need sizes that are known when a model loads.
+Network sized(const Inputs& inputs, const Network& network) {
+  return [=](Builder& builder, Values values) {
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (!inputs[index].is_constant)
+        values[index] = builder.reshape(values[index], inputs[index].tensor.shape());
+    }
+    return network(builder, values);
+  };
+}
+
 class OwnProducts : public Gpu {
  protected:
+  void expect_sized(const Network& network, const Inputs& inputs) {
+    expect_agreement(sized(inputs, network), inputs);
+  }
+
   void expect_dense_among(const std::set<std::string>& names) const {
     const bool is_hopper =
         module().list_devices().front().description.find("capability 9.0") != std::string::npos &&
@@ -34,7 +49,7 @@ TEST_F(OwnProducts, DepthwiseStripsAgreeAtEveryEdge) {
                        constant(random(dtype, {weight[0]}))};
       inputs.emplace_back(random(dtype, reference(network, inputs)[0].shape()));
       EXPECT_EQ(check_variants(network, inputs, options_),
-                (std::set<std::string>{"depthwise", "depthwise strips"}));
+                (std::set<std::string>{"depthwise", "depthwise strips", "download", "upload"}));
     }
   }
 }
@@ -42,19 +57,18 @@ TEST_F(OwnProducts, DepthwiseStripsAgreeAtEveryEdge) {
 TEST_F(OwnProducts, ADepthwiseConvolutionMayHaveAMultiplierOrOneTap) {
   for (const DType dtype : float_types()) {
     const Tensor image = random(dtype, {8, 40, 40, 32});
-    expect_agreement("doppio.Conv", {image, constant(random(dtype, {64, 1, 3, 3}))},
-                     {{"group", 32}, kPadded});
+    expect_sized(single("doppio.Conv", {{"group", 32}, kPadded}),
+                 {image, constant(random(dtype, {64, 1, 3, 3}))});
     EXPECT_EQ(kernels_.back(), "depthwise strips");
-    expect_agreement("doppio.Conv",
-                     {image, constant(random(dtype, {32, 1, 1, 1})), constant(random(dtype, {32})),
-                      random(dtype, image.shape())},
-                     with({{"group", 32}}, {kHardSwish}));
+    expect_sized(single("doppio.Conv", with({{"group", 32}}, {kHardSwish})),
+                 {image, constant(random(dtype, {32, 1, 1, 1})), constant(random(dtype, {32})),
+                  random(dtype, image.shape())});
     EXPECT_EQ(kernels_, std::vector<std::string>{"generated"});
   }
 }
 
 TEST_F(OwnProducts, ADenseProductTakesRaggedSizesAndEitherLayoutOfWeights) {
-  for (const auto& [rows, depth, columns] : {std::array<int64_t, 3>{333, 328, 200}, {2100, 32, 150}}) {
+  for (const auto& [rows, depth, columns] : {std::array<int64_t, 3>{333, 328, 200}, {2100, 32, 56}}) {
     for (const bool is_transposed : {false, true}) {
       expect_dense_among(check_variants(
           single("doppio.Linear", with({{"transposed", int{is_transposed}}}, kRelu)),
@@ -68,7 +82,7 @@ TEST_F(OwnProducts, ADenseProductTakesRaggedSizesAndEitherLayoutOfWeights) {
 
 TEST_F(OwnProducts, ADenseProductReadsAnImagesWindows) {
   const std::tuple<Shape, Shape, Attributes> cases[] = {
-      {{5, 14, 13, 72}, {40, 72, 3, 3}, {kPadded}},
+      {{6, 14, 13, 72}, {40, 72, 3, 3}, {kPadded}},
       {{3, 31, 30, 32},
        {24, 32, 3, 2},
        {{"pads", Integers{0, 1, 2, 0}}, {"strides", Integers{2, 3}}, {"dilations", Integers{2, 1}}}},
@@ -84,7 +98,7 @@ TEST_F(OwnProducts, ADenseProductReadsAnImagesWindows) {
 // There are more tiles than blocks, and the sums reach both tails of each activation.
 TEST_F(OwnProducts, ALargeProductEndsInAnyActivation) {
   for (const DType dtype : float_types()) {
-    const Inputs inputs = {random(dtype, {18000, 8}, -3, 3), constant(random(dtype, {8, 136})),
+    const Inputs inputs = {random(dtype, {27000, 8}, -3, 3), constant(random(dtype, {8, 136})),
                            constant(random(dtype, {136}))};
     for (const Activation& activation : {Activation{kGelu}, Activation{kGeluTanh}, Activation{kSwish, 1.7F},
                                          Activation{kSigmoid}, Activation{kHardSwish}}) {
@@ -92,6 +106,16 @@ TEST_F(OwnProducts, ALargeProductEndsInAnyActivation) {
       expect_agreement("doppio.Linear", inputs, with({}, activation));
     }
   }
+}
+
+TEST_F(OwnProducts, OddNumbersOfColumnsArePadded) {
+  const Input bias = constant(random(kHalf, {45}));
+  expect_agreement("doppio.Linear", {random(kHalf, {9, 16}), constant(random(kHalf, {16, 45})), bias});
+  EXPECT_EQ(kernels_.size(), 2U);
+  expect_agreement("doppio.Linear", {random(kHalf, {9, 16}), constant(random(kHalf, {45, 16}))},
+                   {{"transposed", 1}});
+  expect_agreement("doppio.Conv", {random(kHalf, {2, 5, 5, 3}), constant(random(kHalf, {45, 3, 3, 3})), bias},
+                   with({}, kRelu));
 }
 
 TEST_F(OwnProducts, AttentionReadsHeadsThatArePickedFromOneProjection) {
@@ -113,16 +137,14 @@ TEST_F(OwnProducts, AttentionReadsHeadsThatArePickedFromOneProjection) {
       attributes.set({"output_perm", Integers{0, 2, 1, 3}});
       return Values{builder.op("doppio.Attention", heads, attributes)};
     };
-    expect_agreement(network, {random(kHalf, {2, 49, 3, 4, 32})});
+    expect_sized(network, {random(kHalf, {2, 49, 3, 4, 32})});
     EXPECT_EQ(kernels_, std::vector<std::string>{"attention"});
   }
 }
 
 TEST_F(OwnProducts, HeadsOfAnOddDepthArePadded) {
-  expect_agreement(
-      "doppio.Attention",
-      {random(kHalf, {2, 70, 3, 36}), random(kHalf, {2, 90, 3, 36}), random(kHalf, {2, 90, 3, 20})},
-      attention({0, 2, 1, 3}));
+  expect_sized(single("doppio.Attention", attention({0, 2, 1, 3})),
+               {random(kHalf, {2, 70, 3, 36}), random(kHalf, {2, 90, 3, 36}), random(kHalf, {2, 90, 3, 20})});
   EXPECT_EQ(std::ranges::count(kernels_, "attention"), 1);
 }
 

@@ -131,7 +131,7 @@ TEST_F(GpuBlocks, ABatchAgreesHoweverItIsCut) {
   for (const auto& [rows, depth] : {std::pair(132, 5376), std::pair(1604, 1792), std::pair(6400, 512)}) {
     const Input first = random_weight(kQ4K, rows, depth);
     const Input second = random_weight(kQ6K, rows, depth);
-    for (const int64_t tokens : {9, 64, 130, 600}) {
+    for (const int64_t tokens : {33, 64, 130, 600}) {
       SCOPED_TRACE(text("{} tokens by {} x {}", tokens, rows, depth));
       const Tensor x = random(kFloat, {tokens, depth});
       for (const bool is_gated : {false, true}) {
