@@ -33,7 +33,7 @@ DECODE_STEPS = 128
 PREFILL_PROMPTS = [512, 2048, 8192]
 CROWD_CASES = [("q4_k_m", "model"), ("fp8", "model"), ("fp8", "fp8")]
 CROWD_CLIENTS = 1024
-CROWD_REQUESTS = 2048
+CROWD_REQUESTS = 4096
 SAMPLINGS = {
     "Greedy": {},
     "Temperature 1": {"temperature": 1.0},

@@ -19,9 +19,14 @@ constexpr float kLargestByte = 127;
 
 enum Part : int { kKey, kValue };
 
+// Where a piece of 8 rows by 32 numbers has the eight of lane 4 row + column / 8. They are swizzled, so that
+// warpgroups can read a copy in shared memory as it is.
+__device__ inline int place_of_lane(int lane) { return lane ^ lane / 8; }
+
 // A piece is 8 positions by 32 columns.
 __device__ inline int key_index(int depth, int position, int column) {
-  return (position / 8 * (depth / 32) + column / 32) * kPiece + position % 8 * 32 + column % 32;
+  return (position / 8 * (depth / 32) + column / 32) * kPiece +
+         place_of_lane(position % 8 * 4 + column % 32 / 8) * 8 + column % 8;
 }
 
 // A piece is 16 columns by 16 positions, as a matrix instruction's left operand.

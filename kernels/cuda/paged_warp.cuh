@@ -81,7 +81,8 @@ struct PagedWarp {
   // This lane's share of the first piece of kKeys keys or values.
   __device__ const Fragment<kIsInt8>* pieces(const uint8_t* head, Part part, int first_key) const {
     const int position = part * kPagePositions + first_key % kPagePositions;
-    return reinterpret_cast<const Fragment<kIsInt8>*>(head) + position * kDepth / 8 + lane;
+    return reinterpret_cast<const Fragment<kIsInt8>*>(head) + position * kDepth / 8 +
+           (part == kKey ? place_of_lane(lane) : lane);
   }
 
   // Takes in the kKeys positions from `first_key`, a multiple of that.

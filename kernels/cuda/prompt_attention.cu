@@ -1,9 +1,7 @@
-// doppio.PagedAttention's prompts on Hopper. A block has 128 of the (token, head) pairs that share a key
-// head:
+// doppio.PagedAttention's prompts on Hopper. A block has 128 (token, head) pairs that share a key head:
 //
 //   warps 0-3, 4-7   Each group takes 64 of them, and multiplies while the other finds its weights.
-//   warps 8-11       Each brings one page of the next 128 keys or values to a ring in shared memory, as
-//   float16.
+//   warps 8-11       Each brings one page of the next 128 keys or values to a ring in shared memory.
 //
 // There is a block for each multiprocessor, and it takes one such piece of work after another.
 #include "warpgroups.cuh"
@@ -15,15 +13,19 @@
 
 namespace doppio::cuda {
 
+static_assert(kPromptThreads == 3 * kGroupThreads);
+constexpr int kPieceBytes = kPiece * sizeof(__half);
+
+__device__ inline void store_shared(uint32_t address, const uint4& words) {
+  *static_cast<uint4*>(__cvta_shared_to_generic(address)) = words;
+}
+
 // Register m of each lane makes up 8 x 8 matrix m. Lane 8 m + r names row r of it.
 __device__ inline void store_matrices(uint32_t row, const uint4& matrices) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row), "r"(matrices.x),
                "r"(matrices.y), "r"(matrices.z), "r"(matrices.w)
                : "memory");
 }
-
-static_assert(kPromptThreads == 3 * kGroupThreads);
-constexpr int kPieceBytes = kPiece * sizeof(__half);
 
 // Up to kPromptRows pairs of one sequence.
 struct PromptWork {
@@ -79,17 +81,18 @@ struct PromptWork {
 // Keys and values alternate in it.
 using PageRing = SlotRing<kPromptSlots>;
 
-// A page's keys or values, on their way through a warp's registers.
+// A page's keys or values, on their way through a warp's registers to its share of a slot. There, the values
+// have a row for each of their columns. Their readers publish them: here that would wait for the next loads.
 template <int kDepth, bool kIsInt8, Part kPart>
 struct PagePart {
   static constexpr int kPieces = kPagePositions * kDepth / kPiece;
   static constexpr int kBands = kDepth / 16;
 
+  const int lane = threadIdx.x % kWarpSize;
   Fragment<kIsInt8> pieces[kPieces];
   float2 scales[kPagePositions / 8];  // Of this lane's numbers, for each eight positions.
 
   __device__ void fetch(uint8_t* head) {
-    const int lane = threadIdx.x % kWarpSize;
     const auto* first = reinterpret_cast<const Fragment<kIsInt8>*>(head) + kPart * kPieces * kWarpSize + lane;
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) pieces[piece] = first[piece * kWarpSize];
@@ -104,25 +107,35 @@ struct PagePart {
   __device__ uint32_t pair(int piece, int index) const {
     if constexpr (!kIsInt8) return pieces[piece].pair(index);
     const float2 scale = scales[kPart == kKey ? piece / (kDepth / 32) : piece / kBands * 2 + index / 2];
-    const float2 levels = __half22float2(same_bits<__half2>(pieces[piece].pair(index)));
-    return pack_pair<__half>(levels.x * fminf(kByteBias * scale.x, kLargestHalf),
-                             levels.y * fminf(kByteBias * scale.y, kLargestHalf));
+    const __half2 factors =
+        __floats2half2_rn(fminf(kByteBias * scale.x, kLargestHalf), fminf(kByteBias * scale.y, kLargestHalf));
+    return same_bits<uint32_t>(__hmul2(same_bits<__half2>(pieces[piece].pair(index)), factors));
   }
 
-  // A piece of values has its two small matrices of the same columns apart, so the middle ones change places.
-  // The readers publish them: here that would wait for the loads of the next.
-  __device__ void deliver(PageRing& ring) const {
-    const int page = ring.slot * (kGroupThreads / kWarpSize) + threadIdx.x % kGroupThreads / kWarpSize;
-    const int matrix = threadIdx.x % kWarpSize / 8;
-    const int row = (kPart == kKey ? matrix : matrix % 2 * 2 + matrix / 2) * 8 + threadIdx.x % 8;
-    ring.await_emptied();
+  __device__ void write(uint32_t target, Barrier filled) const {
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
-      store_matrices(ring.slots + (page * kPieces + piece) * kPieceBytes + row * sizeof(uint4),
-                     {pair(piece, 0), pair(piece, 1), pair(piece, 2), pair(piece, 3)});
+      const uint4 words = {pair(piece, 0), pair(piece, 1), pair(piece, 2), pair(piece, 3)};
+      if constexpr (kPart == kKey) {
+        store_shared(target + piece * kPieceBytes + lane * sizeof(uint4), words);
+      } else {
+        const int place = place_of_lane(lane % 8 * 4 + piece / kBands * 2 + lane / 16);
+        store_matrices(target + (piece % kBands * 2 + lane / 8 % 2) * kPieceBytes + place * sizeof(uint4),
+                       words);
+      }
     }
-    ring.filled[ring.slot].arrive();
-    ring.advance();
+    filled.arrive();
+  }
+};
+
+// The copy engine brings keys in float16.
+template <int kDepth>
+struct PagePart<kDepth, false, kKey> {
+  const uint8_t* source;
+
+  __device__ void fetch(uint8_t* head) { source = head; }
+  __device__ void write(uint32_t target, Barrier filled) const {
+    filled.copy(target, source, kPagePositions * kDepth * sizeof(__half), cache_policy(false));
   }
 };
 
@@ -134,6 +147,12 @@ __device__ __forceinline__ void bring_pages(const PagedArguments& arguments, con
     const int own = first_key + threadIdx.x % kGroupThreads / kWarpSize * kPagePositions;
     return page_of(arguments, work.sequence, min(own, work.end_key - 1));
   };
+  const auto deliver = [&](const auto& part) {
+    const int share = ring.slot * kPromptKeys + threadIdx.x % kGroupThreads / kWarpSize * kPagePositions;
+    ring.await_emptied();
+    part.write(ring.slots + share * kDepth * sizeof(__half), ring.filled[ring.slot]);
+    ring.advance();
+  };
   PagePart<kDepth, kIsInt8, kKey> keys;
   PagePart<kDepth, kIsInt8, kValue> values;
   int page = page_at(work.first_key);
@@ -142,12 +161,12 @@ __device__ __forceinline__ void bring_pages(const PagedArguments& arguments, con
   for (int key = work.first_key + kPromptKeys;; key += kPromptKeys) {
     values.fetch(head_in(arguments, page, work.kv_head));
     page = page_at(key);
-    keys.deliver(ring);
+    deliver(keys);
     if (key >= work.end_key) break;
     keys.fetch(head_in(arguments, page, work.kv_head));
-    values.deliver(ring);
+    deliver(values);
   }
-  values.deliver(ring);
+  deliver(values);
 }
 
 // A lane has two rows, and two neighbouring keys or columns of each eight.
@@ -203,7 +222,7 @@ class PromptGroup {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.x / kGroupThreads), "n"(kGroupThreads) : "memory");
   }
 
-  // In pieces like the keys', so that both have their columns in the same order.
+  // In pieces like the keys'.
   __device__ void stage_queries() {
     uint4 pieces[2][kDepth / 32];
 #pragma unroll
@@ -216,12 +235,12 @@ class PromptGroup {
       first_seen_[side] = window_start(arguments_, arguments_.positions[token]);
       last_seen_[side] = arguments_.last_seen[token];
     }
-    const uint32_t own =
-        queries_ + threadIdx.x % kGroupThreads / kWarpSize * 2 * kOctetBytes + lane_ * sizeof(uint4);
+    const uint32_t own = queries_ + threadIdx.x % kGroupThreads / kWarpSize * 2 * kOctetBytes +
+                         place_of_lane(lane_) * sizeof(uint4);
     meet_group();
 #pragma unroll
     for (int piece = 0; piece < kDepth / 16; ++piece)
-      store_matrices(own + piece * kPieceBytes, pieces[piece / (kDepth / 32)][piece % (kDepth / 32)]);
+      store_shared(own + piece * kPieceBytes, pieces[piece / (kDepth / 32)][piece % (kDepth / 32)]);
     publish_shared();
     meet_group();
   }
@@ -231,8 +250,10 @@ class PromptGroup {
     const auto keys = SharedMatrix::of_pieces(ring.slots + ring.slot * kSlotBytes, kOctetBytes);
     begin_products(scores);
 #pragma unroll
-    for (int step = 0; step < kDepth / 16; ++step)
-      multiply_group(scores, queries + step * kPieceBytes / 2, keys + step * kPieceBytes / 2, step > 0);
+    for (int step = 0; step < kDepth / 16; ++step) {
+      const int offset = step / 2 * kPieceBytes + step % 2 * kStepBytes;
+      multiply_group(scores, queries + offset, keys + offset, step > 0);
+    }
     commit_products();
     end_turn();
     await_products(scores);
@@ -291,11 +312,12 @@ class PromptGroup {
   }
 
   __device__ __forceinline__ void accumulate(uint32_t (&weights)[kOctets / 2][4], PageRing& ring) {
-    const auto values = SharedMatrix::of_pieces(ring.slots + ring.slot * kSlotBytes, kPieceBytes / 2);
+    const auto values = SharedMatrix::of_pieces(ring.slots + ring.slot * kSlotBytes, kPieceBytes);
     begin_products(sums_, weights);
 #pragma unroll
     for (int step = 0; step < kOctets / 2; ++step)
-      multiply_group(sums_, weights[step], values + step * 2 * kOctetBytes);
+      multiply_group(sums_, weights[step],
+                     values + (step / 2 * kPagePositions / 8 * kOctetBytes + step % 2 * kStepBytes));
     commit_products();
     await_products(sums_, weights);
     ring.emptied[ring.slot].arrive();
@@ -330,7 +352,7 @@ class PromptGroup {
 
 template <int kDepth, bool kIsInt8>
 __device__ __forceinline__ void attend_to_prompts(const PagedArguments& arguments) {
-  extern __shared__ __align__(128) uint4 pieces[];
+  extern __shared__ __align__(kStageAlignment) uint4 pieces[];
   PageRing ring(pieces + kPromptRows * kDepth / 8, kGroupThreads / kWarpSize, 2 * kGroupThreads / kWarpSize);
   admit_next_kernel();
   await_earlier_kernels();

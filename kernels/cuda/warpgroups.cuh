@@ -1,12 +1,12 @@
-// Hopper's matrix instructions, which four warps issue together and which run while those go on. Each warp
-// has 16 rows, and its registers are laid out as in tensor_cores.cuh. The right operand is in shared memory,
-// a column after another, in matrices of 8 columns by 16 bytes.
+// Hopper's matrix instructions, which a group of four warps issues together and which run while those go on.
+// Each warp has 16 rows, and its registers are laid out as in tensor_cores.cuh. The right operand has a row
+// for each column of the result, and is in shared memory.
 #pragma once
 
 #include <type_traits>
 
 #include "barriers.cuh"
-#include "numbers.cuh"
+#include "lines.h"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -75,16 +75,14 @@ struct SlotRing {
 struct SharedMatrix {
   uint64_t bits;
 
-  // Its small matrices are whole, and two of them in a row make one instruction's depth.
-  __device__ static SharedMatrix of_pieces(uint32_t address, uint32_t bytes_to_next_eight) {
-    constexpr uint64_t kPieceUnits = 8;
-    return {address >> 4 | kPieceUnits << 16 | uint64_t{bytes_to_next_eight >> 4} << 32};
+  // In lines, as lines.h has them.
+  __device__ static SharedMatrix of_swizzled(uint32_t address) {
+    return {address >> 4 | uint64_t{8 * kLineBytes >> 4} << 32 | uint64_t{1} << 62};
   }
 
-  // A column has 128 bytes, whose 16-byte parts are in the places of swizzled(). It starts at a multiple of
-  // 1024.
-  __device__ static SharedMatrix of_swizzled(uint32_t address) {
-    return {of_pieces(address, 1024).bits | uint64_t{1} << 62};
+  // In pieces of 8 rows by 64 bytes, with their 16-byte parts swizzled likewise.
+  __device__ static SharedMatrix of_pieces(uint32_t address, uint32_t bytes_to_next_eight) {
+    return {address >> 4 | uint64_t{bytes_to_next_eight >> 4} << 32 | uint64_t{2} << 62};
   }
 
   __device__ SharedMatrix operator+(uint32_t bytes) const { return {bits + (bytes >> 4)}; }

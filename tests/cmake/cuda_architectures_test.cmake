@@ -57,10 +57,11 @@ expect_refusal("86" "\"86\" is not an architecture")
 expect_refusal("8.6+ptx" "\"8.6.ptx\" is not an architecture")
 expect_refusal("All 8.6" "\"All\" is not an architecture")
 
-doppio_cuda_gencode(options "8.6+PTX;9.0a;12.0")
+doppio_cuda_gencode(options "8.6+PTX;9.0+PTX;9.0a;12.0")
 set(expected
   -gencode=arch=compute_86,code=sm_86 -gencode=arch=compute_86,code=compute_86
-  -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_120,code=sm_120)
+  -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_90,code=compute_90
+  -gencode=arch=compute_120,code=sm_120)
 if(NOT options STREQUAL expected)
   message(SEND_ERROR "nvcc's options are ${options}")
 endif()

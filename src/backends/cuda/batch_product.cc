@@ -59,19 +59,22 @@ class BatchPlanner {
     Launch launch;
   };
 
-  std::optional<Plan> choose() {
+  std::optional<Plan> choose() const {
     std::optional<Plan> best;
     double least = INFINITY;
     for (const int group : kGroupSizes) {
-      const Launch kernel = {gpu_.find(text("multiply_batch_{}_{}", is_float8_ ? "f8" : "f16", group))};
+      Launch kernel = {gpu_.find(text("multiply_batch_{}_{}", is_float8_ ? "f8" : "f16", group))};
       if (kernel.function == nullptr) return std::nullopt;
+      kernel = overlapping(kernel);
+      const bool has_clusters = is_for_hopper(kernel);
       allow_shared_bytes(kernel, room());
-      const int most_splits = is_for_hopper(kernel) ? std::min(kMostDepthSplits, depth_tiles()) : 1;
+      const int most_splits = has_clusters ? std::min(kMostDepthSplits, depth_tiles()) : 1;
       for (int bands = product_.tile_step(); bands <= kProductWarps / kWarpsInGroup;
            bands += product_.tile_step()) {
         for (int splits = 1; splits <= most_splits; ++splits) {
           const Cut cut = {group, bands, splits};
-          const std::optional<Plan> plan = lay_out(overlapping(kernel), cut);
+          const std::optional<Plan> plan =
+              lay_out(kernel, cut, has_clusters ? kMostBatchStages : kMostCopiedStages);
           const double cycles = plan ? estimate(*plan, cut) : INFINITY;
           if (cycles >= least) continue;
           best = plan;
@@ -89,7 +92,7 @@ class BatchPlanner {
   int64_t room() const { return static_cast<int64_t>(gpu_.shared_bytes()) - kStageAlignment; }
 
   // Nothing if it does not fit.
-  std::optional<Plan> lay_out(Launch launch, Cut cut) const {
+  std::optional<Plan> lay_out(Launch launch, Cut cut, int most_stages) const {
     BatchArguments arguments = planned_;
     const int warps = cut.bands * kWarpsInGroup;
     arguments.rounded = {nullptr, nullptr, cut.group, is_float8_};
@@ -97,8 +100,7 @@ class BatchPlanner {
     arguments.splits = divisor_of(cut.splits);
     arguments.stage_bytes = static_cast<int>(
         round_up(arguments.rounded.tile_bytes() + warps * arguments.slot_bytes, kStageAlignment));
-    arguments.stages = static_cast<int>(std::min<int64_t>(
-        room() / arguments.stage_bytes, is_for_hopper(launch) ? kMostBatchStages : kMostCopiedStages));
+    arguments.stages = static_cast<int>(std::min<int64_t>(room() / arguments.stage_bytes, most_stages));
     const int64_t sums_bytes = int64_t{sizeof(float)} * cut.group * (cut.bands * kBandRows + kSumsPadding);
     if (arguments.stages < 2 || sums_bytes > room()) return std::nullopt;
 
@@ -112,15 +114,13 @@ class BatchPlanner {
     return Plan{arguments, launch};
   }
 
-  // Every cut has one block on a multiprocessor, so this depends only on the size of a cluster.
-  int64_t blocks_at_once(const Launch& launch) {
+  int64_t blocks_at_once(const Launch& launch) const {
     if (launch.cluster == 1) return gpu_.multiprocessors();
-    std::optional<int>& known = clusters_at_once_[launch.cluster];
-    if (!known) known = launch.clusters_at_once();
-    return int64_t{*known} * launch.cluster;
+    return int64_t{launch.cluster} *
+           gpu_.clusters_at_once(launch.cluster, [&] { return launch.clusters_at_once(); });
   }
 
-  double estimate(const Plan& plan, Cut cut) {
+  double estimate(const Plan& plan, Cut cut) const {
     // These were fitted to the times of 20 shapes on an H200, each cut in every way.
     constexpr double kDecodingCycles = 350;
     constexpr double kLatencyCycles = 520;
@@ -151,7 +151,6 @@ class BatchPlanner {
   bool has_warpgroups_;
   bool is_float8_;
   BatchArguments planned_ = {};
-  std::array<std::optional<int>, kMostDepthSplits + 1> clusters_at_once_ = {};
 };
 
 }  // namespace
@@ -168,7 +167,7 @@ bool has_float8_weights(const Node& node) {
 }
 
 Kernel multiply_batch(const Target& target, const Product& product) {
-  BatchPlanner planner(target, product);
+  const BatchPlanner planner(target, product);
   const auto plan = planner.is_worthwhile() ? planner.choose() : std::nullopt;
   if (!plan) return {};
 

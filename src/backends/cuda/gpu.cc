@@ -109,14 +109,22 @@ void Gpu::load_kernels() {
 }
 
 CUfunction Gpu::find(const std::string& kernel) const {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = found_.find(kernel); known != found_.end()) return known->second;
   for (CUmodule module : modules_) {
     CUfunction function = nullptr;
     const CUresult result = driver().cuModuleGetFunction(&function, module, kernel.c_str());
     if (result == CUDA_ERROR_NOT_FOUND) continue;
     check(result, "load a kernel");
-    return function;
+    return found_[kernel] = function;
   }
-  return nullptr;
+  return found_[kernel] = nullptr;
+}
+
+int Gpu::clusters_at_once(unsigned size, FunctionRef<int()> count) const {
+  const std::lock_guard lock(mutex_);
+  if (!clusters_at_once_.contains(size)) clusters_at_once_.emplace(size, count());
+  return clusters_at_once_.at(size);
 }
 
 std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {

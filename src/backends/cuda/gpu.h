@@ -1,9 +1,11 @@
 // One GPU: its context, our kernels on it, and its memory.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "backends/cuda/driver.h"
+#include "core/fork.h"
 #include "runtime/backend.h"
 
 struct cublasLtContext;
@@ -36,6 +38,9 @@ class Gpu final : public Device {
   // A kernel of kernels/cuda, or null if the code for this GPU has none of that name. Needs the context.
   CUfunction find(const std::string& kernel) const;
 
+  // How many clusters of this size fit at once, if each block fills a multiprocessor. `count` finds that out.
+  int clusters_at_once(unsigned size, FunctionRef<int()> count) const;
+
   // Lets any GPU copy from whole pages of the host's memory by itself, for as long as the result lives. If
   // the system refuses, copies are only slower.
   std::shared_ptr<const void> pin(std::shared_ptr<std::byte> block, size_t bytes) const;
@@ -61,6 +66,9 @@ class Gpu final : public Device {
   CUcontext context_ = nullptr;
   std::vector<CUmodule> modules_;
   cublasLtContext* blas_ = nullptr;
+  mutable Mutex mutex_;
+  mutable std::map<std::string, CUfunction> found_;
+  mutable std::map<unsigned, int> clusters_at_once_;
 };
 
 }  // namespace doppio::cuda

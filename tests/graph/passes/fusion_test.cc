@@ -221,6 +221,14 @@ TEST(Fusion, AResidualThatBroadcastsStillGetsTheFastProduct) {
   }
 }
 
+TEST(Fusion, AnActivationJoinsTheProductAcrossAReshape) {
+  const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
+    Value* product = graph.op("MatMul", {graph.input({6, 10}), graph.weight({10, 12})});
+    return {graph.op("Gelu", {graph.op("Reshape", {product, graph.integers({2, 9, 4})})})};
+  });
+  EXPECT_EQ(counts, (KernelCounts{{"gemm", 1}}));
+}
+
 TEST(Fusion, AProductThatIsAlsoAnOutputKeepsItsOwnValue) {
   const KernelCounts counts = check_against_reference([](TestGraph& graph) -> Values {
     Value* product = graph.op("MatMul", {graph.input({5, 10}), graph.weight({10, 12})});
