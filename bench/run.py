@@ -32,6 +32,7 @@ SUITES = [
     "train",
     "ttt",
     "gpu",
+    "gpu-recent",
     "gpu-language",
     "gpu-llama-cpp",
     "gpu-compose",
@@ -107,6 +108,7 @@ def plan(suite: str, arguments: argparse.Namespace) -> list[Command] | str:
         "train": [["train.py", *ours, *most]],
         "ttt": [["ttt.py", *ours, *most]],
         "gpu": [["gpu.py", *ours, *offline]],
+        "gpu-recent": [["gpu.py", "recent", *ours, *offline, "--batches", 32]],
         "gpu-language": [["gpu_language.py", *ours, *models]],
         "gpu-llama-cpp": [
             [

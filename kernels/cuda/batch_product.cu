@@ -203,7 +203,7 @@ class BatchProduct {
         multiply_group_float8(own, left[step], right + step * kStepBytes, step > 0);
       commit_products();
       await_products(own, left);
-#elif defined(DOPPIO_HAS_FLOAT8_PRODUCTS)
+#else
       float own[kAtOnce][4] = {};
 #pragma unroll
       for (int index = 0; index < 2 * kAtOnce; ++index) {
@@ -213,8 +213,6 @@ class BatchProduct {
         multiply_add_float8(own[index % kAtOnce], left[step], right[0], right[1]);
         multiply_add_float8(own[index % kAtOnce], left[step + 1], right[2], right[3]);
       }
-#else
-      float own[kAtOnce][4] = {};  // No kernel has this.
 #endif
 #pragma unroll
       for (int index = 0; index < 4 * kAtOnce; ++index)

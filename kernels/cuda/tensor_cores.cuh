@@ -59,8 +59,10 @@ __device__ inline void multiply_add(float (&sums)[4], const uint32_t (&left)[4],
 
 #if __CUDA_ARCH__ >= 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
 #define DOPPIO_HAS_FLOAT8_PRODUCTS
+#endif
 
-// The same for a depth of 32 in E4M3, with four neighbouring numbers in each register.
+// The same for a depth of 32 in E4M3, with four neighbouring numbers in each register. A kernel may call it
+// only where that macro is defined.
 __device__ inline void multiply_add_float8(float (&sums)[4], const uint32_t (&left)[4], uint32_t right_top,
                                            uint32_t right_bottom) {
   asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
@@ -68,7 +70,6 @@ __device__ inline void multiply_add_float8(float (&sums)[4], const uint32_t (&le
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_top), "r"(right_bottom));
 }
-#endif
 
 template <typename T>
 __device__ inline uint32_t pack_pair(float first, float second) {
