@@ -67,6 +67,17 @@ def from_transformers(
     return Network(module, forward, [feeds(job)], ["output"])
 
 
+def depth_anything(job: Job) -> Network:
+    network = from_transformers("DepthAnythingForDepthEstimation", {}, picture(280), job)
+    # As initialised, the convolutions leave nothing but the last bias, and the last ReLU may erase that.
+    for layer in network.module.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+    for parameter in network.module.get_submodule("head.conv3").parameters():
+        parameter.data.abs_()
+    return network
+
+
 def moonshine(_: Job) -> Network:
     module = perturb(transformers.MoonshineModel(transformers.MoonshineConfig()).encoder)
     return Network(module, lambda x: module(x)[0], [{"samples": samples.noise(1, 80000)}], ["output"])
@@ -92,7 +103,6 @@ OTHERS: dict[str, tuple[str, str, dict[str, Any], Callable[[Job], Feeds]]] = {
         {"num_labels": 150},
         picture(512),
     ),
-    "depth_anything": ("Depth Anything-S, 280x280", "DepthAnythingForDepthEstimation", {}, picture(280)),
     "deberta": ("Six DeBERTa-v3 layers, 256 tokens", "DebertaV2Model", DEBERTA, tokens),
     "modernbert": ("Six ModernBERT layers, 256 tokens", "ModernBertModel", MODERNBERT, tokens),
     "conformer": (
@@ -109,6 +119,7 @@ BUILDERS: dict[str, tuple[str, Callable[[Job], Network], Exporter]] = {
         name: (title, partial(from_transformers, architecture, config, feeds), DYNAMO)
         for name, (title, architecture, config, feeds) in OTHERS.items()
     },
+    "depth_anything": ("Depth Anything-S, 280x280", depth_anything, DYNAMO),
     "moonshine": ("Moonshine-tiny's encoder, 5 s", moonshine, DYNAMO),
 }
 RECIPES = [recipe(name, "recent", *builder) for name, builder in BUILDERS.items()]
