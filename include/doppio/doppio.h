@@ -212,8 +212,8 @@ typedef enum doppio_precision {
   DOPPIO_PRECISION_FP16 = 2,
   DOPPIO_PRECISION_BF16 = 3,
   DOPPIO_PRECISION_TF32 = 4,
-  DOPPIO_PRECISION_FP8 =
-      5 /* On CUDA, for a model with FP8 weights: their activations are rounded to it too. */
+  /* On CUDA, for a model with FP8 weights: their activations are rounded to it too. */
+  DOPPIO_PRECISION_FP8 = 5
 } doppio_precision;
 
 /* How a download from the hub goes. See hub.h. */

@@ -21,7 +21,7 @@ typedef struct doppio_language_options {
   /* The most tokens in a sequence. 0: the model's own, or as many as fit. */
   uint32_t context;
   /* The cache has room for this many whole contexts, if memory allows; more run at once while they are
-   * shorter. 0: 1. */
+   * shorter. On a GPU, a step has room for at least this many, up to 1024. 0: 1. */
   uint32_t batch;
   /* DOPPIO_FLOAT16, DOPPIO_INT8 or DOPPIO_FLOAT32. 0: float32 if the precision is fp32, otherwise float16. */
   doppio_dtype cache_dtype;

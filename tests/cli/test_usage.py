@@ -42,7 +42,7 @@ COMMANDS = [
         (["run", "m.onnx", "--threads", "two"], '"two"'),
         (["run", "m.onnx", "--threads=-1"], '"-1"'),
         (["run", "m.onnx", "--threads=99999999999"], '"99999999999"'),
-        (["run", "m.onnx", "--precision", "fp8"], "fp32 fp16"),
+        (["run", "m.onnx", "--precision", "fp4"], "fp32 fp16"),
         (["verify", "d", "--rtol", "nan"], '"nan"'),
         (["verify", "d", "--rtol", "1", "--scaled-tol", "1"], "takes the place of"),
         (["inspect", "m.onnx", "--dot", "--json"], "exclude each other"),

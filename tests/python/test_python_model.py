@@ -229,7 +229,7 @@ def test_each_failure_has_its_class_and_pythons_own(path, tmp_path, write_model)
         (unknown, {}, doppio.UnsupportedError, NotImplementedError, "Mystery"),
         (path, {"device": "cuda:99"}, doppio.DeviceError, RuntimeError, "(?i)cuda"),
         (path, {"threads": "two"}, doppio.InvalidArgumentError, ValueError, "threads cannot be 'two'"),
-        (path, {"precision": "fp8"}, doppio.InvalidArgumentError, ValueError, "fp32, fp16"),
+        (path, {"precision": "fp4"}, doppio.InvalidArgumentError, ValueError, "fp32, fp16"),
         (path, {"thread": 2}, TypeError, TypeError, "no option 'thread'"),
         (f"{path}\0.txt", {}, doppio.InvalidArgumentError, ValueError, "null"),
     ]:
