@@ -126,7 +126,7 @@ def complete_in_bash(build_dir, *words):
 def test_bash_completes_commands_flags_and_values(doppio, build_dir):
     assert complete_in_bash(build_dir, "in") == ["info", "inspect"]
     assert complete_in_bash(build_dir, "bench", "--") == [*flags_in_help(doppio, "bench"), "--help"]
-    assert complete_in_bash(build_dir, "run", "--precision", "fp") == ["fp32", "fp16"]
+    assert complete_in_bash(build_dir, "run", "--precision", "fp") == ["fp32", "fp16", "fp8"]
     assert complete_in_bash(build_dir, "run", "--device", "=", "cu") == ["cuda"]
     assert complete_in_bash(build_dir, "run", "mod") == []  # Left to bash's own completion of files.
 
