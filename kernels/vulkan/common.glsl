@@ -88,10 +88,15 @@ uint take(inout uint x, Divisor by) {
   return whole - x * by.value;
 }
 
+// Lavapipe takes ties away from zero when its vectors are wider than the CPU's. Half of a tie is no tie.
+float full_rint(float x) {
+  return IS_SOFTWARE != 0 && abs(x - trunc(x)) == 0.5 ? 2 * roundEven(0.5 * x) : roundEven(x);
+}
+
 uint to_half(float x) {
   const uint size = floatBitsToUint(x) & 0x7fffffffu;
   const uint normal = min((size - 0x38000000u + 0xfffu + (size >> 13 & 1)) >> 13, 0x7c00u);
-  const uint bits = is_nan(x) ? 0x7e00u : size < 0x38800000u ? uint(roundEven(abs(x) * 16777216.0)) : normal;
+  const uint bits = is_nan(x) ? 0x7e00u : size < 0x38800000u ? uint(full_rint(abs(x) * 16777216.0)) : normal;
   return floatBitsToUint(x) >> 16 & 0x8000u | bits;
 }
 

@@ -49,7 +49,7 @@ void main() {
     if (is_query) {
       Floats(given.queries).at[query_start + at] = x[own];
     } else if (CACHE_TYPE == I8) {
-      Bytes(head).at[index] = uint8_t(uint(scale > 0 ? int(roundEven(full_divide(x[own], scale))) : 0));
+      Bytes(head).at[index] = uint8_t(uint(scale > 0 ? int(full_rint(full_divide(x[own], scale))) : 0));
     } else {
       const bool saturates = CACHE_TYPE == F16 && abs(x[own]) > LARGEST_HALF;
       store(head, index, CACHE_TYPE, saturates ? with_sign_of(x[own], LARGEST_HALF) : x[own]);

@@ -26,7 +26,6 @@ class GlslPrinter final : public generator::Printer {
                                                                          {"floor", "floor"},
                                                                          {"is_nan", "is_nan"},
                                                                          {"multiply_high", "multiply_high"},
-                                                                         {"rint", "roundEven"},
                                                                          {"round_bf16", "round_bf16"},
                                                                          {"round_f16", "round_f16"},
                                                                          {"rsqrt", "inversesqrt"}};
