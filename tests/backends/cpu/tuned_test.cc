@@ -177,18 +177,20 @@ TEST_F(Tuned, SlidingDepthwiseWindowsMatchAtEveryEdgeOfATile) {
 }
 
 TEST_F(Tuned, DepthwiseWindowsMatchWhenTheirChannelsAreCopiedTogether) {
-  struct Case {
-    Shape input;
-    Shape weight;
-    Attributes attributes;
-  };
-  const Case cases[] = {
-      {{2, 1024, 3, 8}, {1024, 1, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}},
-      {{3, 256, 9, 15}, {256, 1, 5, 5}, {{"pads", Integers{2, 1, 0, 2}}, {"strides", Integers{2, 2}}}},
-      {{1, 384, 2, 61}, {384, 1, 7, 7}, {{"pads", Integers{3, 3, 3, 3}}}},
-      {{1, 512, 5, 15}, {512, 1, 5, 3}, {{"pads", Integers{4, 2, 4, 2}}, {"dilations", Integers{2, 2}}}},
-      {{2, 512, 3, 3, 9}, {512, 1, 2, 3, 3}, {{"pads", Integers{1, 1, 0, 0, 1, 1}}}}};
-  for (const Case& conv : cases) {
+  const char* kernel = "depthwise_sliding";
+  const ConvCase cases[] = {
+      {kernel, {2, 1024, 3, 8}, {1024, 1, 3, 3}, {{"pads", Integers{1, 1, 1, 1}}}},
+      {kernel,
+       {3, 256, 9, 15},
+       {256, 1, 5, 5},
+       {{"pads", Integers{2, 1, 0, 2}}, {"strides", Integers{2, 2}}}},
+      {kernel, {1, 384, 2, 61}, {384, 1, 7, 7}, {{"pads", Integers{3, 3, 3, 3}}}},
+      {kernel,
+       {1, 512, 5, 15},
+       {512, 1, 5, 3},
+       {{"pads", Integers{4, 2, 4, 2}}, {"dilations", Integers{2, 2}}}},
+      {kernel, {2, 512, 3, 3, 9}, {512, 1, 2, 3, 3}, {{"pads", Integers{1, 1, 0, 0, 1, 1}}}}};
+  for (const ConvCase& conv : cases) {
     SCOPED_TRACE(describe(conv.input) + describe(conv.weight));
     Attributes attributes = conv.attributes;
     attributes.set({"group", conv.weight[0]});
@@ -200,7 +202,7 @@ TEST_F(Tuned, DepthwiseWindowsMatchWhenTheirChannelsAreCopiedTogether) {
       };
       return {graph.op("Tanh", {graph.op("Add", {convolve(), convolve()})})};
     });
-    EXPECT_EQ(counts.at("depthwise_sliding"), 2);
+    EXPECT_EQ(counts.at(conv.kernel), 2);
   }
 }
 
