@@ -13,7 +13,7 @@ doppio_test(polynomials kernels/cpu/polynomials_test.cc)
 doppio_test(sparse_gemm kernels/cpu/sparse_gemm_test.cc)
 doppio_test(tuned
   backends/cpu/bfloat16_test.cc backends/cpu/experts_test.cc backends/cpu/language_test.cc backends/cpu/shared_panels_test.cc
-  backends/cpu/quantized_test.cc backends/cpu/tuned_test.cc)
+  backends/cpu/chains_test.cc backends/cpu/quantized_test.cc backends/cpu/tuned_test.cc)
 set_property(SOURCE backends/cpu/shared_panels_test.cc PROPERTY INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}")
 doppio_test(scheduler generate/scheduler_test.cc)
 doppio_use_headers(scheduler_test doppio_generate)

@@ -56,13 +56,13 @@ Value* TestGraph::input(const Tensor& tensor) {
   return graph_.add_input(text("input{}", feeds_.size()), {.dtype = tensor.dtype(), .shape = shape});
 }
 
-TestModel load(const Recipe& recipe, const ModelOptions& options) {
+TestModel load(const Recipe& recipe, const ModelOptions& options, std::unique_ptr<Backend> cpu) {
+  if (!cpu) cpu = cpu::create_backend(options);
   generator() = std::mt19937();
   const auto graph = std::make_shared<Graph>();
   TestGraph builder(*graph);
   for (Value* output : recipe(builder)) graph->add_output(output);
-  return {std::make_unique<Session>(graph, options, Backends{cpu::create_backend(options), nullptr}),
-          builder.feeds()};
+  return {std::make_unique<Session>(graph, options, Backends{std::move(cpu), nullptr}), builder.feeds()};
 }
 
 KernelCounts check_against_reference(const Recipe& recipe, double tolerance, Precision precision) {

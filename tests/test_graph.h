@@ -47,7 +47,9 @@ struct TestModel {
   Tensors feeds;
 };
 
-TestModel load(const Recipe& recipe, const ModelOptions& options = {});
+// With the usual back end, unless one is given.
+TestModel load(const Recipe& recipe, const ModelOptions& options = {},
+               std::unique_ptr<Backend> cpu = nullptr);
 
 // How often each kernel ran.
 using KernelCounts = std::map<std::string, int>;

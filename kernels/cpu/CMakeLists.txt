@@ -1,5 +1,6 @@
+set(bfloat16_sources bfloat16.cc bfloat16_gemm.cc)
 set(kernel_sources
-  bfloat16.cc
+  ${bfloat16_sources}
   elementwise.cc
   few_rows.cc
   fused_ops.cc
@@ -62,8 +63,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   add_instruction_set(avx512 "${kernel_sources}" ${avx512})
   add_instruction_set(vnni "${block_sources};${integer_sources}" ${avx512} -mavx512vnni)
   set(bf16 ${avx512} -mavx512bf16 -DDOPPIO_BF16=1)
-  add_instruction_set(bf16 bfloat16.cc ${bf16})
-  add_instruction_set(amx "bfloat16.cc;${integer_sources}"
+  add_instruction_set(bf16 "${bfloat16_sources}" ${bf16})
+  add_instruction_set(amx "${bfloat16_sources};${integer_sources}"
     ${bf16} -mavx512vnni -mamx-tile -mamx-int8 -mamx-bf16 -DDOPPIO_AMX=1)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_instruction_set(dotprod "${block_sources};${integer_sources}" -march=armv8.2-a+dotprod)

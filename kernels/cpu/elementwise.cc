@@ -3,7 +3,7 @@
 #include <sleef.h>
 #endif
 
-#include "kernels/cpu/polynomials.h"
+#include "kernels/cpu/activations.h"
 
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {
@@ -45,10 +45,6 @@ HWY_FLATTEN void combine(RowInput left, RowInput right, float* output, int64_t c
   });
 }
 
-Vector hard_sigmoid(Vector x, float alpha, float beta) {
-  return clip(hn::MulAdd(x, splat(alpha), splat(beta)), splat(0), splat(1));
-}
-
 // sleef names each function after its vector's width.
 #if defined(__AVX512F__)
 using SleefVector = __m512;
@@ -88,33 +84,9 @@ void map_with_sleef(const float* input, float* output, int64_t count, Function f
 }  // namespace
 
 void activate(const Activation& activation, const float* input, float* output, int64_t count) {
-  const float alpha = activation.alpha;
-  const float beta = activation.beta;
-  const auto apply = [=](auto function) { map(input, output, count, function); };
-  const auto apply_long = [=](auto function) { map_interleaved(input, output, count, function); };
-  switch (activation.kind) {
-    case Activation::kNone:
-      return apply([](Vector x) { return x; });
-    case Activation::kClip:
-      return apply([=](Vector x) { return clip(x, splat(alpha), splat(beta)); });
-    case Activation::kLeakyRelu:
-      return apply(
-          [=](Vector x) { return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, splat(alpha)), x); });
-    case Activation::kHardSigmoid:
-      return apply([=](Vector x) { return hard_sigmoid(x, alpha, beta); });
-    case Activation::kHardSwish:
-      return apply([](Vector x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); });
-    case Activation::kSigmoid:
-      return apply_long([](Vector x) { return sigmoid(x); });
-    case Activation::kSwish:
-      return apply_long([=](Vector x) { return gated(x, x, alpha); });
-    case Activation::kTanh:
-      return apply_long([](Vector x) { return tanh(x); });
-    case Activation::kGelu:
-      return apply_long([](Vector x) { return gelu(x); });
-    case Activation::kGeluTanh:
-      return apply_long([](Vector x) { return gelu_tanh(x); });
-  }
+  with_activation(
+      activation, [=](auto function) { map(input, output, count, function); },
+      [=](auto function) { map_interleaved(input, output, count, function); });
 }
 
 void unary(Unary function, const float* input, float* output, int64_t count) {

@@ -12,7 +12,15 @@ constexpr int64_t kUnitRows = 16;
 // While one of these lives, all eight registers are 16 rows of 64 bytes.
 class Tiles {
  public:
-  Tiles() { asm volatile("ldtilecfg %0" : : "m"(kShapes) : "memory"); }
+  Tiles() { configure(kShapes); }
+
+  // But for products over less depth: 4 and 5 have only so many words in a row, and 6 and 7 so many rows.
+  explicit Tiles(int64_t words) {
+    Shapes shapes = kShapes;
+    shapes.row_bytes[4] = shapes.row_bytes[5] = static_cast<uint16_t>(words * sizeof(uint32_t));
+    shapes.rows[6] = shapes.rows[7] = static_cast<uint8_t>(words);
+    configure(shapes);
+  }
   Tiles(const Tiles&) = delete;
   Tiles& operator=(const Tiles&) = delete;
   ~Tiles() { asm volatile("tilerelease" : : : "memory"); }
@@ -29,6 +37,8 @@ class Tiles {
   };
   static constexpr Shapes kShapes = {
       1, {}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+
+  static void configure(const Shapes& shapes) { asm volatile("ldtilecfg %0" : : "m"(shapes) : "memory"); }
 };
 
 }  // namespace doppio::kernels::DOPPIO_ISA

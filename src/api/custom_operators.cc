@@ -47,6 +47,8 @@ class ExtendedBackend final : public Backend {
   void optimize(Graph& graph, const Folding& folding) const override { cpu_->optimize(graph, folding); }
   Kernel bind(const Binding& binding) const override { return cpu_->bind(binding); }
 
+  Core core() const override { return cpu_->core(); }
+
   DynamicKernel find_dynamic(const Node& node) const override {
     if (node.is("ImageDecoder")) return run_image_decoder;
     const bool is_custom = std::find(schemas_.begin(), schemas_.end(), node.schema) != schemas_.end();

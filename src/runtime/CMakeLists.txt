@@ -1,6 +1,9 @@
 doppio_component(runtime
   SOURCES
     arena.cc
+    band_rule.cc
+    chain_kernel.cc
+    chain_search.cc
     context.cc
     control_flow.cc
     device.cc
@@ -15,6 +18,7 @@ doppio_component(runtime
     recycler.cc
     replays.cc
     schedule.cc
+    schedule_caches.cc
     session.cc
     stage.cc
     tuning.cc

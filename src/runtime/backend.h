@@ -28,6 +28,13 @@ struct Footprint {
   uint64_t streaming = 0;  // More scratch, if its weights are streamed. Zero if they cannot be.
 };
 
+// One of the CPU's cores, as the planner sees it.
+struct Core {
+  size_t cache_bytes = 0;  // Its largest cache of its own. With none, no steps are chained.
+  double products_per_cycle = 0;
+  double cycles_for_far_byte = 0;  // One from outside that cache.
+};
+
 // Every method may be called from several threads at once.
 class Backend {
  public:
@@ -66,7 +73,8 @@ class Backend {
     return {};
   }
 
-  // Null if it has none. Only the CPU is asked.
+  // Only the CPU is asked for these. The second is null if it has none.
+  virtual Core core() const { return {}; }
   virtual DynamicKernel find_dynamic(const Node& /*node*/) const { return nullptr; }
 };
 

@@ -149,6 +149,9 @@ struct Kernel {
   unsigned overwritable = 0;  // Output 0 may share memory with any one of these that has its size.
   unsigned unaligned = 0;     // Read bytewise, so a mapped weight is used in place, never copied to align it.
   unsigned strided = 0;       // Read through Operand::cut_from, so the frame has the larger value.
+  unsigned rounded = 0;       // Rounded to bfloat16 before any use. It can be bound again to have them so.
+
+  bool can_round_output = false;  // Whether it can be bound again with an output of bfloat16.
 
   int variants = 1;
   bool is_size_specific = false;  // Whether this variant's number means something else at other sizes.

@@ -366,7 +366,12 @@ size_t Schedule::lay_out(Address::Region arena) {
 }
 
 Plan Schedule::finish() {
-  if (plan_.uses_device) fuse_steps();
+  if (plan_.uses_device) {
+    fuse_steps();
+  } else {
+    round_early();
+    chain_steps();
+  }
   for (size_t index = 0; index < plan_.steps.size(); ++index) overwrite_in_place(index);
   plan_.host_bytes = lay_out(Address::kHostArena);
   plan_.device_bytes = lay_out(Address::kDeviceArena);

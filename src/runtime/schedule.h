@@ -9,6 +9,8 @@
 
 namespace doppio {
 
+struct Chain;
+
 class Schedule {
  public:
   // A block of memory. Those in an arena are placed by finish().
@@ -69,6 +71,10 @@ class Schedule {
   void fuse_steps();
   void replace_step(FusedStep fused, const std::vector<Step>& steps,
                     const std::vector<std::vector<Buffer*>>& buffers);
+  void round_early();
+  void chain_steps();
+  void replace_chain(const Chain& chain);
+  Buffer* replace_scratch(Buffer* old, size_t step, size_t bytes);
   void find_device_operands();
   void find_shared_inputs();
   void overwrite_in_place(size_t step_index);

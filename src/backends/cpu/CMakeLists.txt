@@ -32,6 +32,9 @@ doppio_component(cpu_backend
     tuned/quantized_product.cc
     tuned/recurrence.cc
     tuned/resample.cc
+    tuned/rounded_product.cc
+    tuned/rounded_slices.cc
+    tuned/rounded_windows.cc
     tuned/row_gradients.cc
     tuned/rows.cc
     tuned/sample.cc

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/plain/plain.h"
 #include "backends/cpu/processor.h"
+#include "backends/cpu/tuned/bfloat16.h"
 #include "backends/cpu/tuned/language.h"
 #include "backends/cpu/tuned/tuned.h"
 #include "backends/cpu/widen.h"
@@ -23,7 +24,7 @@ class CpuBackend final : public Backend {
   void optimize(Graph& graph, const Folding& folding) const override {
     if (is_reference_) return;
     if (processor().integer_kernels != nullptr) fuse_quantized(graph, folding);
-    if (precision_ != Precision::kBf16) fuse_prologues(graph, folding);
+    fuse_prologues(graph, folding);
     fuse_scales_and_shifts(graph, folding);
     repeat_multiplied_channels(graph, folding);
     fuse_gates(graph, folding);
@@ -40,6 +41,13 @@ class CpuBackend final : public Backend {
     if (binding.node().is("doppio.Experts")) return tuned::share_experts(binding);
     if (binding.node().is("doppio.BlockLinear")) return tuned::share_block_linear(binding);
     return {};
+  }
+
+  Core core() const override {
+    if (is_reference_) return {};
+    const auto in_floats = static_cast<double>(2 * tuned::table().lanes);
+    const double rounded = precision_ == Precision::kBf16 ? tuned::bfloat16::table().products_per_cycle : 0;
+    return {processor().l2_bytes, std::max(in_floats, rounded), 0.15};
   }
 
   DynamicKernel find_dynamic(const Node& node) const override { return find_dynamic_kernel(node.op()); }

@@ -31,43 +31,94 @@ struct View {
   std::array<int64_t, 4> strides{};
 };
 
-// How the two products are made. Each takes at most kBlockQueries rows, and may use a buffer.
+void scale_rows(float* first, int64_t stride, int64_t rows, int64_t columns, const float* factors) {
+  for (int64_t row = 0; row < rows; ++row, first += stride)
+    table().binary(kernels::Binary::kMul, {first, false}, {factors + row, true}, first, columns);
+}
+
+// Some queries of one head, with its packed keys and values.
+struct QueryBlock {
+  const float* queries;
+  int64_t query_stride;
+  int64_t depth;
+  const float* keys;
+  const float* values;
+  int64_t value_depth;
+  kernels::ScoreRows scores;
+  float* output;
+  int64_t output_stride;
+  float* buffer;
+};
+
+// How a block of at most kBlockQueries is computed. The softmax's division is left to the output, whose rows
+// are shorter than the scores'.
 struct FloatProducts {
   static constexpr int64_t kBlockQueries = 48;
 
   static int64_t packed_floats(int64_t depth, int64_t columns) { return packed_size(depth, columns); }
-  static int64_t buffer_floats(int64_t /*depth*/) { return 0; }
+  static int64_t buffer_floats(int64_t /*depth*/, int64_t /*keys*/) { return 0; }
 
   static void pack(const kernels::Matrix& matrix, float* packed) {
     for (int64_t panel = 0; panel * table().panel_width < matrix.columns; ++panel)
       pack_panel(matrix, panel, packed);
   }
 
-  static void multiply(kernels::Gemm product, float* /*buffer*/) {
+  static void multiply(kernels::Gemm product) {
     product.panel_width = panel_width(product.columns);
     product.panel_stride = product.depth * product.panel_width;
     table().gemm(product);
   }
+
+  static void attend(const QueryBlock& block) {
+    const kernels::ScoreRows& scores = block.scores;
+    multiply({scores.rows, round_up(scores.length, table().lanes), block.depth, block.queries,
+              block.query_stride, block.keys, 0, 0, scores.scores, scores.stride});
+    table().exponentiate(scores);
+    multiply({scores.rows, block.value_depth, scores.length, scores.scores, scores.stride, block.values, 0, 0,
+              block.output, block.output_stride});
+    scale_rows(block.output, block.output_stride, scores.rows, block.value_depth, scores.factors);
+  }
 };
 
 struct RoundedProducts {
-  static constexpr int64_t kBlockQueries = 2 * kernels::kBfloat16Block;
+  static constexpr int64_t kBlockQueries = kernels::kBfloat16Block;
 
   static int64_t packed_floats(int64_t depth, int64_t columns) {
     return bfloat16::padded(depth) * bfloat16::padded(columns) / 2;
   }
-  static int64_t buffer_floats(int64_t depth) { return kBlockQueries * bfloat16::row_stride(depth) / 2; }
+  static int64_t buffer_floats(int64_t depth, int64_t keys) {
+    return kBlockQueries * bfloat16::row_stride(std::max(depth, keys)) / 2;
+  }
 
   static void pack(const kernels::Matrix& matrix, float* packed) {
     bfloat16::pack(matrix, reinterpret_cast<uint16_t*>(packed));
   }
 
-  static void multiply(const kernels::Gemm& product, float* buffer) {
-    auto* rows = reinterpret_cast<uint16_t*>(buffer);
-    bfloat16::round_rows(product.a, product.a_stride, product.rows, product.depth, rows);
-    bfloat16::table().gemm({product.rows, product.columns, bfloat16::padded(product.depth), rows,
-                            bfloat16::row_stride(product.depth), reinterpret_cast<const uint16_t*>(product.b),
-                            product.c, product.c_stride});
+  static void attend(const QueryBlock& block) {
+    const kernels::ScoreRows& scores = block.scores;
+    auto* rows = reinterpret_cast<uint16_t*>(block.buffer);
+    const auto multiply = [&](const float* packed, int64_t columns, int64_t depth, float* c, int64_t stride,
+                              const float* factors) {
+      kernels::Bfloat16Gemm product =
+          bfloat16::product_of(rows, reinterpret_cast<const uint16_t*>(packed), scores.rows, columns, depth);
+      product.c = c;
+      product.c_stride = stride;
+      product.row_scales = factors;
+      product.fetches_c = factors != nullptr;
+      product.has_cached_b = true;
+      bfloat16::table().gemm(product);
+    };
+    bfloat16::round_rows(block.queries, block.query_stride, scores.rows, block.depth, rows);
+    multiply(block.keys, round_up(scores.length, table().lanes), block.depth, scores.scores, scores.stride,
+             nullptr);
+
+    const int64_t stride = bfloat16::row_stride(scores.length);
+    const int64_t end = bfloat16::padded(scores.length);
+    for (int64_t row = 0; end > scores.length && row < scores.rows; ++row)
+      std::fill_n(rows + row * stride + end - bfloat16::kBlock, bfloat16::kBlock, 0);
+    bfloat16::table().exponentiate(scores, rows, stride);
+    multiply(block.values, block.value_depth, scores.length, block.output, block.output_stride,
+             scores.factors);
   }
 };
 
@@ -103,7 +154,7 @@ class Attention {
   }
 
   int64_t worker_floats() const {
-    const int64_t buffer = Products::buffer_floats(std::max(keys_, key_.shape[3]));
+    const int64_t buffer = Products::buffer_floats(key_.shape[3], keys_);
     return round_up(key_floats() + value_floats() + kBlockQueries * score_stride() + buffer, kLineFloats);
   }
 
@@ -129,26 +180,18 @@ class Attention {
 
   int64_t key_floats() const { return Products::packed_floats(key_.shape[3], keys_); }
   int64_t value_floats() const { return Products::packed_floats(keys_, value_.shape[3]); }
-  int64_t padded_keys() const { return round_up(keys_, table().lanes); }
-  int64_t score_stride() const { return (ceil_div(padded_keys(), kLineFloats) | 1) * kLineFloats; }
+  int64_t score_stride() const { return (ceil_div(keys_, kLineFloats) | 1) * kLineFloats; }
 
   static void pack(const float* first, kernels::Matrix matrix, float* packed) {
     matrix.data = reinterpret_cast<const std::byte*>(first);
     Products::pack(matrix, packed);
   }
 
-  // Leaves the softmax's division to divide(), since an output is shorter than a row of scores.
-  void weigh(const Frame& frame, const Task& task, int64_t first, int64_t rows, float* scores,
-             float* factors) const {
+  kernels::ScoreRows scores_of(const Frame& frame, const Task& task, int64_t first, int64_t rows,
+                               float* scores, float* factors) const {
     const float* mask =
         has_mask_ ? frame.input<float>(3) + mask_.offset(task.batch, task.head, first) : nullptr;
-    table().exponentiate(
-        {rows, keys_, scores, score_stride(), scale_, mask, mask_.strides[2], zero_nan_, factors});
-  }
-
-  void divide(float* output, int64_t rows, const float* factors) const {
-    for (int64_t row = 0; row < rows; ++row, output += output_.strides[2])
-      table().binary(kernels::Binary::kMul, {output, false}, {factors + row, true}, output, value_.shape[3]);
+    return {rows, keys_, scores, score_stride(), scale_, mask, mask_.strides[2], zero_nan_, factors};
   }
 
   bool has_few_queries() const {
@@ -163,11 +206,11 @@ class Attention {
     table().dot_rows({rows, keys_, key_.shape[3], frame.input<float>(0) + head_of(query_), query_.strides[2],
                       frame.input<float>(1) + head_of(key_), key_.strides[2], scores, score_stride()});
     float factors[kernels::FewRows::kMost];
-    weigh(frame, task, 0, rows, scores, factors);
+    table().exponentiate(scores_of(frame, task, 0, rows, scores, factors));
     table().mix_rows({rows, keys_, value_.shape[3], scores, score_stride(),
                       frame.input<float>(2) + head_of(value_), value_.strides[2],
                       frame.output<float>() + head_of(output_), output_.strides[2]});
-    divide(frame.output<float>() + head_of(output_), rows, factors);
+    scale_rows(frame.output<float>() + head_of(output_), output_.strides[2], rows, value_.shape[3], factors);
   }
 
   void attend(const Frame& frame, const Task& task, float* packed_keys) const {
@@ -185,19 +228,11 @@ class Attention {
     [[maybe_unused]] const FlushSubnormals flush;
     for (int64_t first = task.first_query; first < task.end_query; first += kBlockQueries) {
       const int64_t rows = std::min(kBlockQueries, task.end_query - first);
-      const float* queries = frame.input<float>(0) + query_.offset(task.batch, task.head, first);
-      Products::multiply(
-          {rows, padded_keys(), depth, queries, query_.strides[2], packed_keys, 0, 0, scores, score_stride()},
-          buffer);
-
       float factors[kBlockQueries];
-      weigh(frame, task, first, rows, scores, factors);
-
-      float* output = frame.output<float>() + output_.offset(task.batch, task.head, first);
-      Products::multiply(
-          {rows, value_depth, keys_, scores, score_stride(), packed_values, 0, 0, output, output_.strides[2]},
-          buffer);
-      divide(output, rows, factors);
+      Products::attend(
+          {frame.input<float>(0) + query_.offset(task.batch, task.head, first), query_.strides[2], depth,
+           packed_keys, packed_values, value_depth, scores_of(frame, task, first, rows, scores, factors),
+           frame.output<float>() + output_.offset(task.batch, task.head, first), output_.strides[2], buffer});
     }
   }
 

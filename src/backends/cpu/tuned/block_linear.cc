@@ -8,9 +8,20 @@ namespace {
 
 using Matrices = std::vector<std::shared_ptr<const PanelMatrix>>;
 
+// With AMX, two or three bfloat16 products are faster than one in float32.
+PanelProduct::Bfloat16 bfloat16_for(const BlockLinear& linear, Precision precision) {
+  if (precision == Precision::kBf16) return PanelProduct::Bfloat16::kRounded;
+  const auto has_16_bits = [](Encoding encoding) {
+    return encoding == Encoding::kBf16 || encoding == Encoding::kF16;
+  };
+  const bool splits = precision != Precision::kFp32 && bfloat16::has_matrix_unit() &&
+                      std::ranges::all_of(linear.encodings, has_16_bits);
+  return splits ? PanelProduct::Bfloat16::kSplit : PanelProduct::Bfloat16::kNone;
+}
+
 }  // namespace
 
-Kernel bind_block_linear(const Binding& binding, bool rounds, bool in_bfloat16) {
+Kernel bind_block_linear(const Binding& binding, Precision precision) {
   const BlockLinear linear = BlockLinear::read(binding.attributes());
   Matrices matrices;
   unsigned captured = 0;
@@ -22,7 +33,7 @@ Kernel bind_block_linear(const Binding& binding, bool rounds, bool in_bfloat16) 
   }
 
   const PanelProduct product(binding.threads(), {binding.output().shape[0]}, std::move(matrices), linear,
-                             rounds, in_bfloat16);
+                             precision != Precision::kFp32, bfloat16_for(linear, precision));
   const auto run = [product](const Frame& frame) {
     product.run(frame, {frame.input<float>(BlockLinear::kX), frame.input<float>(BlockLinear::kNorm),
                         frame.input<float>(BlockLinear::kBias), frame.input<float>(BlockLinear::kResidual),

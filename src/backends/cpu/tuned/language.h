@@ -3,6 +3,7 @@
 
 #include "runtime/host_panels.h"
 #include "runtime/kernel.h"
+#include "runtime/options.h"
 
 namespace doppio::cpu::tuned {
 
@@ -11,7 +12,7 @@ namespace doppio::cpu::tuned {
 constexpr int64_t kStreamedRows = 8;
 
 // `rounds` allows 8-bit activations; MatMulNBits must also ask for them itself.
-Kernel bind_block_linear(const Binding& binding, bool rounds, bool in_bfloat16);
+Kernel bind_block_linear(const Binding& binding, Precision precision);
 Kernel bind_experts(const Binding& binding, bool rounds);
 Kernel bind_grouped_linear(const Binding& binding, bool rounds);
 Kernel bind_grouped_n_bits(const Binding& binding, bool rounds);

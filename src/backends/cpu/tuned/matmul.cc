@@ -1,4 +1,6 @@
 // doppio.Linear and MatMul.
+#include "backends/cpu/tuned/bfloat16.h"
+#include "backends/cpu/tuned/flush_subnormals.h"
 #include "backends/cpu/tuned/product.h"
 
 namespace doppio::cpu::tuned {
@@ -125,6 +127,52 @@ Kernel bind_matmul(const Binding& binding) {
   if (right.size() == depth * columns)
     return bind_shared_matrix(binding, {nullptr, depth, columns, columns, 1});
   return bind_batched(binding);
+}
+
+Kernel bfloat16::bind_matmul(const Binding& binding) {
+  // A task packs its own operands, which a thinner product would not pay for. That also spares the outer
+  // products that make rotary angles.
+  constexpr int64_t kLeastSize = kBlock;
+  constexpr int64_t kMostSize = 256;
+  if (binding.input(0).rank() < 2 || binding.input(1).rank() < 2) return {};
+  const Shape& output = binding.output().shape;
+  const int64_t rows = output[output.size() - 2];
+  const int64_t columns = output.back();
+  const int64_t depth = binding.input(0).shape.back();
+  if (std::min({rows, columns, depth}) < kLeastSize) return {};
+
+  const Shape batch(output.begin(), output.end() - 2);
+  BlockGrid grid = {element_count(batch), {rows, kBlock}, {columns, kBlock}};
+  const int64_t cached = static_cast<int64_t>(processor().l2_bytes) / 4 / kElementBytes / padded(depth);
+  grid.rows.limit_to(std::clamp(cached, kBlock, 4 * kMostSize));
+  grid.columns.limit_to(std::clamp(cached, kBlock, kMostSize));
+  const auto bytes = static_cast<double>(depth * kFloatBytes);
+  grid.share(binding.threads().count(),
+             {static_cast<double>(depth) / table().products_per_cycle, bytes, bytes});
+  const int64_t rounded_size = grid.rows.largest_padded_size() * row_stride(depth);
+  const int64_t worker_size = rounded_size + grid.columns.largest_padded_size() * padded(depth);
+
+  const auto run = [=, left_of = BatchIndex(binding.input(0).shape, batch),
+                    right_of = BatchIndex(binding.input(1).shape, batch)](const Frame& frame) {
+    frame.threads.for_each(grid.task_count(), [&](int64_t task, int worker) {
+      const BlockGrid::Block block = grid.block(task);
+      const int64_t width = block.end_column - block.first_column;
+      auto* rounded = reinterpret_cast<uint16_t*>(frame.scratch) + worker * worker_size;
+      const float* left = frame.input<float>(0) + (left_of(block.batch) * rows + block.first_row) * depth;
+      const float* right =
+          frame.input<float>(1) + right_of(block.batch) * depth * columns + block.first_column;
+      round_rows(left, depth, block.rows, depth, rounded);
+      pack({reinterpret_cast<const std::byte*>(right), depth, width, columns, 1}, rounded + rounded_size);
+      kernels::Bfloat16Gemm product = product_of(rounded, rounded + rounded_size, block.rows, width, depth);
+      product.c =
+          frame.output<float>() + (block.batch * rows + block.first_row) * columns + block.first_column;
+      product.c_stride = columns;
+      product.has_cached_b = true;
+      [[maybe_unused]] const FlushSubnormals flush;
+      table().gemm(product);
+    });
+  };
+  return {table().name, run, static_cast<size_t>(binding.threads().count() * worker_size * kElementBytes)};
 }
 
 }  // namespace doppio::cpu::tuned

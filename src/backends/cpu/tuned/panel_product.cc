@@ -2,11 +2,13 @@
 // of rows and a stripe of panels, sums them in its own memory, and finishes them into the output.
 #include "backends/cpu/tuned/panel_product.h"
 
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "backends/cpu/tuned/bfloat16.h"
 #include "backends/cpu/tuned/language.h"
-#include "core/memory.h"
+#include "backends/cpu/tuned/product.h"
 
 namespace doppio::cpu::tuned {
 namespace {
@@ -25,7 +27,10 @@ constexpr int64_t kStripePanels = 4;
 // possible share that cost.
 constexpr int64_t kLeastWideRows = 48;
 constexpr int64_t kWideBlockRows = 512;
-constexpr int64_t kBfloat16StripeColumns = 256;
+
+// Those products are so fast that the next slice of the rows must fit in the cache too.
+constexpr int64_t kBfloat16BlockRows = 256;
+constexpr int64_t kBfloat16StripeColumns = 512;
 
 // Memory likes long runs.
 constexpr int64_t kStreamedStripePanels = 64;
@@ -40,7 +45,7 @@ bool round_alike(const kernels::BlockFormat& left, const kernels::BlockFormat& r
 
 PanelProduct::PanelProduct(const Threads& threads, const Rows& rows,
                            std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear,
-                           bool rounds, bool in_bfloat16)
+                           bool rounds, Bfloat16 in_bfloat16)
     : rows_(rows.count),
       depth_(matrices[0]->depth),
       linear_(std::move(linear)),
@@ -52,39 +57,41 @@ PanelProduct::PanelProduct(const Threads& threads, const Rows& rows,
     parts_.push_back({std::move(matrix), scale, is_rounded});
   }
   const bool has_many_rows = needs_floats_ && rows.matrices == 0 && rows_ >= kLeastWideRows;
-  in_bfloat16_ = has_many_rows && in_bfloat16 && depth_ % kernels::kBfloat16Block == 0;
+  if (has_many_rows && in_bfloat16 != Bfloat16::kNone && depth_ % kernels::kBfloat16Block == 0)
+    slices_.emplace(rows_, depth_, in_bfloat16 == Bfloat16::kSplit);
   is_wide_ = has_many_rows && wide_columns() % block_table().panel_width == 0;
   divide(threads.count(), rows);
   lay_out(threads.count());
 }
 
-int64_t PanelProduct::wide_columns() const {
-  return in_bfloat16_ ? kernels::kBfloat16Block : table().panel_width;
-}
+int64_t PanelProduct::wide_columns() const { return slices_ ? kernels::kBfloat16Block : table().panel_width; }
 
 const char* PanelProduct::name() const {
-  if (!parts_[0].rounds) return in_bfloat16_ ? bfloat16::table().name : "narrow_product";
+  if (!parts_[0].rounds) return slices_ ? bfloat16::table().name : "narrow_product";
   const kernels::BlockFormat& format = *parts_[0].matrix->format;
   if (format.planes > 1) return "adaptive_bit_op";
   return format.bits <= 2 && format.group_size > kernels::kChunkDepth ? "bit_op" : "matmul_4bit";
 }
 
 void PanelProduct::divide(int threads, const Rows& rows) {
-  const int64_t float_rows = is_wide_ ? kWideBlockRows : kFloatBlockRows;
+  const int64_t float_rows = slices_ ? kBfloat16BlockRows : is_wide_ ? kWideBlockRows : kFloatBlockRows;
   const int64_t blocks_of_one = ceil_div(rows.most_for_one, needs_floats_ ? float_rows : kRoundedBlockRows);
-  block_rows_ = round_up(ceil_div(rows.most_for_one, blocks_of_one), block_table().tile_rows);
+  block_rows_ =
+      round_up(ceil_div(rows.most_for_one, blocks_of_one),
+               slices_ ? std::lcm(bfloat16::kBlock / 2, block_table().tile_rows) : block_table().tile_rows);
   const int64_t row_blocks = std::max(blocks_of_one, std::min(rows.count, rows.matrices));
 
   const size_t stacked = linear_.is_gated ? 1 : parts_.size();
   int64_t panels = 0;
   for (size_t part = 0; part < stacked; ++part) panels += parts_[part].matrix->panels();
   const int64_t even_share = threads > 1 ? panels * row_blocks / (threads * kTasksPerThread) : panels;
-  const int64_t most_panels = is_streamed_   ? kStreamedStripePanels
-                              : in_bfloat16_ ? kBfloat16StripeColumns / block_table().panel_width
-                                             : kStripePanels;
+  const int64_t most_panels = is_streamed_ ? kStreamedStripePanels
+                              : slices_    ? kBfloat16StripeColumns / block_table().panel_width
+                                           : kStripePanels;
   const int64_t stripe = round_up(std::clamp<int64_t>(even_share, 1, most_panels),
                                   is_wide_ ? wide_columns() / block_table().panel_width : 1);
-  sums_stride_ = stripe * block_table().panel_width;
+  // An odd number of cache lines keeps the rows of a tall tile from sharing a set.
+  sums_stride_ = stripe * block_table().panel_width + (slices_ ? kLineFloats : 0);
 
   for (size_t part = 0; part < stacked; ++part) {
     const PanelMatrix& matrix = *parts_[part].matrix;
@@ -116,9 +123,7 @@ void PanelProduct::lay_out(int threads) {
                            kHostAlignment);
   wide_offset_ = worker_bytes_;
   if (is_wide_) worker_bytes_ += kSliceDepth * wide_columns() * int64_t{sizeof(float) + sizeof(uint16_t)};
-  if (in_bfloat16_)
-    bfloat16_offset_ =
-        scratch_.reserve<uint16_t>((rows_ + kernels::kBfloat16Block) * bfloat16::row_stride(depth_)).offset;
+  if (slices_) bfloat16_offset_ = scratch_.reserve<uint16_t>(slices_->size()).offset;
   workers_offset_ = scratch_.reserve(threads * worker_bytes_).offset;
 }
 
@@ -133,10 +138,7 @@ void PanelProduct::prepare_tile(const Frame& frame, const Operands& operands, co
       table().normalize({depth_, x, copy, operands.norm, nullptr, linear_.epsilon, false});
       x = copy;
     }
-    if (in_bfloat16_) {
-      auto* rounded = reinterpret_cast<uint16_t*>(frame.scratch + bfloat16_offset_);
-      bfloat16::table().round(x, rounded + row * bfloat16::row_stride(depth_), depth_);
-    }
+    if (slices_) slices_->write_row(x, row, reinterpret_cast<uint16_t*>(frame.scratch + bfloat16_offset_));
     for (const Part& part : parts_) {
       if (!part.rounds || part.shares_rounding) continue;
       const kernels::BlockFormat& format = *part.matrix->format;
@@ -179,13 +181,27 @@ void PanelProduct::multiply_slice(const Part& part, const Task& task, int64_t pa
   }
 }
 
+// The slice that is widened next, which may be of the stripe's first panel again, or of the next stripe.
+kernels::Ahead PanelProduct::next_weights(const PanelMatrix& matrix, const Stripe& stripe, int64_t panel,
+                                          int64_t first, int64_t slice) const {
+  if (panel == stripe.end_panel) {
+    const bool has_more = first + slice < depth_;
+    panel = has_more ? stripe.first_panel : panel;
+    first = has_more ? first + slice : 0;
+  }
+  if (panel == matrix.panels()) return {};
+  return {reinterpret_cast<uintptr_t>(matrix.at(panel, first).headers),
+          slice / matrix.span * matrix.header_bytes};
+}
+
 void PanelProduct::multiply_wide(const Part& part, const Task& task, float* sums) const {
   const int64_t width = block_table().panel_width;
   const int64_t columns = wide_columns();
   auto* decoded = reinterpret_cast<float*>(task.own + block_table().scratch_bytes);
   auto* wide = reinterpret_cast<float*>(task.own + wide_offset_);
-  for (int64_t first = 0; first < depth_; first += kSliceDepth) {
-    const int64_t depth = std::min(kSliceDepth, depth_ - first);
+  const int64_t slice = slices_ ? slices_->slice_depth() : kSliceDepth;
+  for (int64_t first = 0; first < depth_; first += slice) {
+    const int64_t depth = std::min(slice, depth_ - first);
     for (int64_t panel = task.stripe.first_panel; panel < task.stripe.end_panel; panel += columns / width) {
       const int64_t panels = std::min(columns / width, task.stripe.end_panel - panel);
       for (int64_t index = 0; index < panels; ++index) {
@@ -197,20 +213,27 @@ void PanelProduct::multiply_wide(const Part& part, const Task& task, float* sums
 
       float* c = sums + (panel - task.stripe.first_panel) * width;
       const kernels::Epilogue epilogue = {.addend = first > 0 ? c : nullptr};
-      if (!in_bfloat16_) {
+      if (!slices_) {
         table().gemm({task.group.rows, panels * width, depth, task.x + task.group.first_row * depth_ + first,
                       depth_, wide, columns, 0, c, sums_stride_, epilogue});
         continue;
       }
-      auto* pairs = reinterpret_cast<uint16_t*>(wide + kSliceDepth * columns);
-      for (int64_t step = 0; step < depth; step += 2)
-        bfloat16::table().interleave(wide + step * columns, wide + (step + 1) * columns,
-                                     pairs + step * columns);
-      const int64_t stride = bfloat16::row_stride(depth_);
       const auto* rows = reinterpret_cast<const uint16_t*>(task.shared + bfloat16_offset_);
-      bfloat16::table().gemm({task.group.rows, panels * width, depth,
-                              rows + task.group.first_row * stride + first, stride, pairs, c, sums_stride_,
-                              epilogue});
+      kernels::DepthPiece pieces[RoundedSlices::kMostPieces];
+      kernels::Bfloat16Gemm product =
+          slices_->product_with(rows, task.group.first_row, first, depth, part.matrix->element, wide, pieces);
+      const std::array ahead = {next_weights(*part.matrix, task.stripe, panel + panels, first, slice),
+                                slices_->share_of_next(rows, task.group.first_row, task.group.rows, first,
+                                                       panel - task.stripe.first_panel, panels,
+                                                       task.stripe.end_panel - task.stripe.first_panel)};
+      product.rows = task.group.rows;
+      product.columns = panels * width;
+      product.c = c;
+      product.c_stride = sums_stride_;
+      product.epilogue = epilogue;
+      product.ahead = ahead.data();
+      product.ahead_count = std::ssize(ahead);
+      bfloat16::table().gemm(product);
     }
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/tuned/panel_matrix.h"
+#include "backends/cpu/tuned/rounded_slices.h"
 #include "graph/operators/language.h"
 #include "runtime/scratch.h"
 
@@ -35,11 +36,14 @@ class PanelProduct {
     int64_t most_for_one = count;
   };
 
-  // `rounds` lets block matrices take their activations in 8 bits, and `in_bfloat16` lets the others round
-  // both operands of a product with many rows. Of `linear`, the encodings are unused.
+  // How many bfloat16 numbers stand for each float, in a product with many rows.
+  enum class Bfloat16 { kNone, kRounded, kSplit };
+
+  // `rounds` lets block matrices take their activations in 8 bits, and `in_bfloat16` is for the others. Of
+  // `linear`, the encodings are unused.
   PanelProduct(const Threads& threads, const Rows& rows,
                std::vector<std::shared_ptr<const PanelMatrix>> matrices, BlockLinear linear, bool rounds,
-               bool in_bfloat16 = false);
+               Bfloat16 in_bfloat16 = Bfloat16::kNone);
 
   const char* name() const;
   const ScratchLayout& scratch() const { return scratch_; }
@@ -88,6 +92,8 @@ class PanelProduct {
   void multiply_slice(const Part& part, const Task& task, int64_t panel, int64_t first, int64_t depth,
                       float* sums) const;
   void multiply_wide(const Part& part, const Task& task, float* sums) const;
+  kernels::Ahead next_weights(const PanelMatrix& matrix, const Stripe& stripe, int64_t panel, int64_t first,
+                              int64_t slice) const;
   int64_t wide_columns() const;
   void run_task(const Task& task, const Operands& operands) const;
 
@@ -98,7 +104,7 @@ class PanelProduct {
   bool is_streamed_;
   bool needs_floats_ = false;
   bool is_wide_ = false;  // Whether there are rows enough to pay for widening the weights in memory.
-  bool in_bfloat16_ = false;
+  std::optional<RoundedSlices> slices_;
   std::vector<Part> parts_;
   std::vector<Stripe> stripes_;
   int64_t block_rows_ = 0;

@@ -1,81 +1,56 @@
-// doppio.PointwiseConv. Each block of the left-hand matrix is joined and scaled on its way into the cache.
+// doppio.PointwiseConv.
 #include <cmath>
 
-#include "backends/cpu/tuned/product.h"
+#include "backends/cpu/tuned/prologue.h"
 
 namespace doppio::cpu::tuned {
-namespace {
 
-class Prologue {
- public:
-  explicit Prologue(const Binding& binding)
-      : pixels_(binding.output().shape[1] * binding.output().shape[2]),
-        depth_(binding.input(fused::kWeight).shape[1]),
-        low_(binding.attributes().flag("rectifies") ? 0 : -HUGE_VALF),
-        scale_stride_(image_stride(binding, fused::kScale)),
-        shift_stride_(image_stride(binding, fused::kShift)) {
-    for (size_t input = 0; input < binding.inputs().size(); input = std::max(input + 1, fused::kMoreParts)) {
-      const int64_t first = parts_.empty() ? 0 : parts_.back().first + parts_.back().channels;
-      parts_.push_back({input, first, binding.input(input).shape[3]});
-    }
+Prologue::Prologue(const Binding& binding)
+    : pixels_(binding.output().shape[1] * binding.output().shape[2]),
+      depth_(binding.input(fused::kWeight).shape[1]),
+      low_(binding.attributes().flag("rectifies") ? 0 : -HUGE_VALF),
+      scale_stride_(image_stride(binding, fused::kScale)),
+      shift_stride_(image_stride(binding, fused::kShift)) {
+  for (size_t input = 0; input < binding.inputs().size(); input = std::max(input + 1, fused::kMoreParts)) {
+    const int64_t first = parts_.empty() ? 0 : parts_.back().first + parts_.back().channels;
+    parts_.push_back({input, first, binding.input(input).shape[3]});
   }
+}
 
-  // Whether nothing broadcasts but the scale and the shift, and they only across pixels and images.
-  bool suits(const Binding& binding) const {
-    const Shape& output = binding.output().shape;
-    const auto is_for_channels = [&](size_t index) {
-      if (!binding.has(index)) return true;
-      const Shape& shape = binding.input(index).shape;
-      return shape == Shape{output[0], 1, 1, depth_} ||
-             (binding.input(index).size() == depth_ && !shape.empty() && shape.back() == depth_);
-    };
-    return output.size() == 4 &&
-           std::equal(output.begin(), output.end() - 1, binding.input(0).shape.begin()) &&
-           parts_.back().first + parts_.back().channels == depth_ && is_for_channels(fused::kScale) &&
-           is_for_channels(fused::kShift);
-  }
-
-  void gather(const Frame& frame, const RowBlock& block) const {
-    for (int64_t done = 0; done < block.rows;) {
-      const int64_t row = block.first_row + done;
-      const int64_t image = row / pixels_;
-      const int64_t rows = std::min(block.rows - done, (image + 1) * pixels_ - row);
-      for (const Part& part : parts_) {
-        const int64_t begin = std::max(part.first, block.first_depth);
-        const int64_t end = std::min(part.first + part.channels, block.first_depth + block.depth);
-        if (begin >= end) continue;
-        const auto at = [&](size_t index, int64_t stride) {
-          return frame.input(index) != nullptr ? frame.input<float>(index) + image * stride + begin : nullptr;
-        };
-        table().scaled_copy(
-            {rows, end - begin, frame.input<float>(part.input) + row * part.channels + (begin - part.first),
-             part.channels, block.target + done * block.stride + (begin - block.first_depth), block.stride,
-             at(fused::kScale, scale_stride_), at(fused::kShift, shift_stride_), low_});
-      }
-      done += rows;
-    }
-  }
-
- private:
-  struct Part {
-    size_t input;
-    int64_t first;
-    int64_t channels;
+bool Prologue::suits(const Binding& binding) const {
+  const Shape& output = binding.output().shape;
+  const auto is_for_channels = [&](size_t index) {
+    if (!binding.has(index)) return true;
+    const Shape& shape = binding.input(index).shape;
+    return shape == Shape{output[0], 1, 1, depth_} ||
+           (binding.input(index).size() == depth_ && !shape.empty() && shape.back() == depth_);
   };
+  return output.size() == 4 && std::equal(output.begin(), output.end() - 1, binding.input(0).shape.begin()) &&
+         parts_.back().first + parts_.back().channels == depth_ && is_for_channels(fused::kScale) &&
+         is_for_channels(fused::kShift);
+}
 
-  int64_t image_stride(const Binding& binding, size_t index) const {
-    return binding.has(index) && binding.input(index).size() > depth_ ? depth_ : 0;
+void Prologue::visit(const Frame& frame, int64_t first_row, int64_t rows, int64_t first_depth, int64_t depth,
+                     Copy copy) const {
+  for (int64_t done = 0; done < rows;) {
+    const int64_t row = first_row + done;
+    const int64_t image = row / pixels_;
+    const int64_t count = std::min(rows - done, (image + 1) * pixels_ - row);
+    for (const Part& part : parts_) {
+      const int64_t begin = std::max(part.first, first_depth);
+      const int64_t end = std::min(part.first + part.channels, first_depth + depth);
+      if (begin >= end) continue;
+      const auto at = [&](size_t index, int64_t stride) {
+        return frame.input(index) != nullptr ? frame.input<float>(index) + image * stride + begin : nullptr;
+      };
+      copy({count, end - begin, frame.input<float>(part.input) + row * part.channels + (begin - part.first),
+            part.channels, nullptr, 0, at(fused::kScale, scale_stride_), at(fused::kShift, shift_stride_),
+            low_},
+           done, begin - first_depth);
+    }
+    done += count;
   }
-
-  int64_t pixels_;
-  int64_t depth_;
-  float low_;
-  int64_t scale_stride_;
-  int64_t shift_stride_;
-  std::vector<Part> parts_;
-};
-
-}  // namespace
+}
 
 Kernel bind_pointwise_conv(const Binding& binding) {
   const Operand& weight = binding.input(fused::kWeight);
@@ -100,7 +75,12 @@ Kernel bind_pointwise_conv(const Binding& binding) {
           nullptr, 0, packed.get(), frame.output<float>(), columns, epilogue.at(frame, 0, 0)};
     };
     const auto gather = [&](const RowBlock& block) {
-      prologue.gather(frame, block);
+      prologue.visit(frame, block.first_row, block.rows, block.first_depth, block.depth,
+                     [&](kernels::ScaledCopy copy, int64_t row, int64_t column) {
+                       copy.output = block.target + row * block.stride + column;
+                       copy.output_stride = block.stride;
+                       table().scaled_copy(copy);
+                     });
       return kernels::RowPieces();
     };
     product.run(frame.threads, operands, gather, frame.scratch);

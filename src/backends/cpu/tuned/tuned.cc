@@ -19,6 +19,7 @@ namespace {
 struct Entry {
   std::string_view op;
   Kernel (*bind)(const Binding&);
+  unsigned rounded = 0;
 };
 
 constexpr Entry kEntries[] = {
@@ -75,17 +76,24 @@ constexpr Entry kEntries[] = {
 };
 
 constexpr Entry kBfloat16Entries[] = {
+    {"MatMul", bfloat16::bind_matmul},
     {"doppio.Attention", bfloat16::bind_attention},
-    {"doppio.Conv", bfloat16::bind_conv},
-    {"doppio.Linear", bfloat16::bind_linear},
+    {"doppio.Conv", bfloat16::bind_conv, inputs_at(0)},
+    {"doppio.Linear", bfloat16::bind_linear, inputs_at(0)},
+    {"doppio.PointwiseConv", bfloat16::bind_pointwise_conv, inputs_at(0)},
 };
 
-bool has_float_data(const Binding& binding) {
+// The planner may have rounded the inputs in `rounded`, and then the output too.
+bool has_float_data(const Binding& binding, unsigned rounded = 0) {
+  const auto is_float = [](const Operand& operand, bool may_be_rounded) {
+    return operand.dtype == DType::kFloat32 || (may_be_rounded && operand.dtype == DType::kBfloat16);
+  };
   for (size_t index = 0; index < binding.inputs().size(); ++index) {
     if (!binding.has(index) || contains(binding.node().schema->shape_inputs, index)) continue;
-    if (binding.input(index).dtype != DType::kFloat32 || binding.input(index).size() == 0) return false;
+    if (!is_float(binding.input(index), contains(rounded, index)) || binding.input(index).size() == 0)
+      return false;
   }
-  return binding.output().dtype == DType::kFloat32;
+  return is_float(binding.output(), rounded != 0);
 }
 
 Kernel bind_float16_cast(const Binding& binding) {
@@ -128,14 +136,14 @@ constexpr Entry kMixedEntries[] = {
 
 Kernel bind_tuned(const Binding& binding, Precision precision) {
   for (const tuned::Entry& entry : tuned::kBfloat16Entries) {
-    if (precision != Precision::kBf16 || !binding.node().is(entry.op) || !tuned::has_float_data(binding))
+    if (precision != Precision::kBf16 || !binding.node().is(entry.op) ||
+        !tuned::has_float_data(binding, entry.rounded))
       continue;
     if (Kernel kernel = entry.bind(binding)) return kernel;
   }
   // A product with block weights takes its activations in 8 bits, unless fp32 was asked for.
   const bool may_round = precision != Precision::kFp32;
-  if (binding.node().is("doppio.BlockLinear"))
-    return tuned::bind_block_linear(binding, may_round, precision == Precision::kBf16);
+  if (binding.node().is("doppio.BlockLinear")) return tuned::bind_block_linear(binding, precision);
   if (binding.node().is("doppio.GroupedLinear") || binding.node().is("GroupedMatMul"))
     return tuned::bind_grouped_linear(binding, may_round);
   if (binding.node().is("doppio.GroupedNBits")) return tuned::bind_grouped_n_bits(binding, may_round);
