@@ -1,5 +1,5 @@
 // doppio.Sample, with a block for each row. Nothing is sorted. Top-k and top-p each come down to a lowest
-// logit, which is found by bisection among the few candidates that a cheap bound leaves.
+// logit, which is searched for among the few candidates that a cheap bound leaves.
 #include <cfloat>
 
 #include "language_arguments.h"
@@ -35,6 +35,16 @@ __device__ inline uint32_t highest_rank(Predicate is_enough) {
 __device__ inline Mass add_lanes(Mass value) {
 #pragma unroll
   for (int step = kWarpSize / 2; step > 0; step /= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  return value;
+}
+
+// Of this lane's value and those before it.
+__device__ inline Mass sum_through_lane(Mass value) {
+#pragma unroll
+  for (int step = 1; step < kWarpSize; step *= 2) {
+    const Mass earlier = __shfl_up_sync(kWholeWarp, value, step);
+    if (threadIdx.x % kWarpSize >= step) value += earlier;
+  }
   return value;
 }
 
@@ -206,33 +216,57 @@ class Sampler {
     return narrow_down(max(lowest, rank_of(-across_block<true>(-own_least))), enough);
   }
 
-  // The highest rank from `low` on at which the candidates have so much mass. A flat distribution leaves
-  // the whole vocabulary as candidates, so each thread drops those of its own that the search has passed. The
-  // first rounds halve the logits' range, which drops more than halving their ranks' does.
+  // The highest rank from `low` on at which the candidates have so much mass. Each round deals them out to a
+  // bucket for each thread, from the highest down, and keeps the bucket in which that mass is reached. The
+  // first divides the logits' range, which spreads them better than their ranks' does.
   __device__ uint32_t narrow_down(uint32_t low, Mass enough) {
-    constexpr int kRoundsByValue = 12;
     uint32_t high = rank_of(best_);
-    Mass above = 0;
+    const float scale = kSampleThreads / (best_ - logit_of(low));
 #pragma unroll 1
-    for (int round = 0; low < high; ++round) {
-      const uint32_t halfway =
-          round < kRoundsByValue ? rank_of(logit_of(low) / 2 + logit_of(high) / 2) : high - (high - low) / 2;
-      const uint32_t middle = min(max(halfway, low + 1), high);
-      Mass own = 0;
+    for (bool by_value = scale > 0 && scale < INFINITY; low < high; by_value = false) {
+      const int shift = max(__clz(kSampleThreads - 1) - __clz(high - low), 0);
+      const auto bucket_of = [&](float logit) -> int {
+        if (rank_of(logit) < low) return kSampleThreads;
+        return by_value ? min(__float2int_rz((best_ - logit) * scale), kSampleThreads - 1)
+                        : (high - rank_of(logit)) >> shift;
+      };
+      const Mass own = weigh_buckets(bucket_of);
+      const Mass warps = gather_warps(own);
+      const Mass earlier = __shfl_sync(kWholeWarp, sum_through_lane(warps) - warps, threadIdx.x / kWarpSize);
+      const int chosen = __syncthreads_count(earlier + sum_through_lane(own) < enough);
+      if (chosen == kSampleThreads) break;
+      enough -= add_lanes(gather_warps(threadIdx.x < chosen ? own : 0));
+
+      float least = INFINITY;
+      float most = -INFINITY;
       keep_from(candidates_, candidates_end_, [&](float logit) {
-        const uint32_t rank = rank_of(logit);
-        if (rank >= middle && rank <= high) own += mass(logit);
-        return rank >= low && rank <= high;
+        if (bucket_of(logit) != chosen) return false;
+        least = fminf(least, logit);
+        most = fmaxf(most, logit);
+        return true;
       });
-      const Mass sum = above + add_lanes(gather_warps(own));
-      if (sum >= enough) {
-        low = middle;
-      } else {
-        high = middle - 1;
-        above = sum;
-      }
+      low = rank_of(-across_block<true>(-least));
+      high = rank_of(across_block<true>(most));
     }
     return low;
+  }
+
+  // The mass of the candidates in this thread's bucket. Shared memory adds only 32 bits at a time.
+  template <typename BucketOf>
+  __device__ Mass weigh_buckets(BucketOf bucket_of) const {
+    __shared__ uint32_t lower[kSampleThreads];
+    __shared__ uint32_t upper[kSampleThreads];
+    lower[threadIdx.x] = upper[threadIdx.x] = 0;
+    __syncthreads();
+    for_each(candidates_, threadIdx.x, candidates_end_, kSampleThreads, [&](int, float logit) {
+      const int bucket = bucket_of(logit);
+      if (bucket == kSampleThreads) return;
+      const Mass own = mass(logit);
+      const Mass sum = own + atomicAdd(lower + bucket, static_cast<uint32_t>(own));
+      if (sum >> 32 != 0) atomicAdd(upper + bucket, static_cast<uint32_t>(sum >> 32));
+    });
+    __syncthreads();
+    return Mass{upper[threadIdx.x]} << 32 | lower[threadIdx.x];
   }
 
   // Each warp weighs a stretch of tokens; the search goes on in the stretch that the draw falls in.
@@ -250,11 +284,7 @@ class Sampler {
       });
 
       own = gather_warps(own);
-      Mass through = own;
-      for (int step = 1; step < kWarpSize; step *= 2) {
-        const Mass earlier = __shfl_up_sync(kWholeWarp, through, step);
-        if (lane >= step) through += earlier;
-      }
+      const Mass through = sum_through_lane(own);
       const Mass total = __shfl_sync(kWholeWarp, through, kWarpSize - 1);
       if (count == size_) target = min(total - 1, __double2ull_rz(double{settings_.draw} * total));
       const int chosen = __popc(__ballot_sync(kWholeWarp, through <= target));
