@@ -202,6 +202,7 @@ class BatchProduct {
       for (int step = 0; step < kStepsInLine; ++step)
         multiply_group_float8(own, left[step], right + step * kStepBytes, step > 0);
       commit_products();
+      if (first == 0) feed.release_weights();
       await_products(own, left);
 #else
       float own[kAtOnce][4] = {};
@@ -213,12 +214,12 @@ class BatchProduct {
         multiply_add_float8(own[index % kAtOnce], left[step], right[0], right[1]);
         multiply_add_float8(own[index % kAtOnce], left[step + 1], right[2], right[3]);
       }
+      if (first == 0) feed.release_weights();
 #endif
 #pragma unroll
       for (int index = 0; index < 4 * kAtOnce; ++index)
         sums_[first + index / 4][index % 4] +=
             own[index / 4][index % 4] * (index % 4 < 2 ? scales.x : scales.y);
-      if (first == 0) feed.release_weights();
     }
     feed.advance();
   }
