@@ -213,15 +213,17 @@ class Multiplier {
 #else
 
 // Adds the products of both numbers in each word.
-HWY_INLINE void accumulate(Vector& total, Words left, Words right) {
+HWY_INLINE Vector accumulate(Vector total, Words left, Words right) {
 #if DOPPIO_BF16
-  asm("vdpbf16ps %2, %1, %0" : "+v"(total.raw) : "v"(left.raw), "v"(right.raw));
+  __m512 sums = total.raw;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(left.raw), "v"(right.raw));
+  return {sums};
 #else
   const auto first_of = [](Words pairs) { return hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs)); };
   const auto second_of = [](Words pairs) {
     return hn::BitCast(kFloats, hn::And(pairs, hn::Set(kWords, kUpperHalf)));
   };
-  total = hn::MulAdd(second_of(left), second_of(right), hn::MulAdd(first_of(left), first_of(right), total));
+  return hn::MulAdd(second_of(left), second_of(right), hn::MulAdd(first_of(left), first_of(right), total));
 #endif
 }
 
@@ -254,7 +256,8 @@ class Multiplier {
  private:
   // kRows x kVectors sums, from `row` and `column` on.
   template <int kRows, int kVectors>
-  HWY_FLATTEN void multiply_part(const Block& block, int64_t row, int64_t column, Fetching& fetching) {
+  HWY_NOINLINE HWY_FLATTEN void multiply_part(const Block& block, int64_t row, int64_t column,
+                                              Fetching& fetching) {
     const int64_t stride = product_.a_stride;
     const uint16_t* const rows = block.a[row / kHalfBlock] + row % kHalfBlock * stride;
     Vector totals[kRows * kVectors];
@@ -271,7 +274,7 @@ class Multiplier {
             uint32_t pair = 0;
             __builtin_memcpy(&pair, a + index / kVectors * stride, sizeof pair);
             const auto* weights = reinterpret_cast<const uint32_t*>(b) + index % kVectors * kLanes;
-            accumulate(totals[index], hn::Set(kWords, pair), hn::LoadU(kWords, weights));
+            totals[index] = accumulate(totals[index], hn::Set(kWords, pair), hn::LoadU(kWords, weights));
           }
         }
       }

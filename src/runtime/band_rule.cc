@@ -75,6 +75,8 @@ std::optional<BandRule> BandRule::of(const Step& step) {
   return rule;
 }
 
+int64_t BandRule::reach_over(size_t operand) const { return slides_over(operand) ? reach_of(*window) : 1; }
+
 Lines BandRule::read_by(Lines output, size_t operand) const {
   if (!slides_over(operand)) return output;
   const int64_t first = output.first * window->strides[0] - window->pads_begin[0];

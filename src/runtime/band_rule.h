@@ -27,6 +27,9 @@ struct BandRule {
 
   bool slides_over(size_t operand) const { return window && operand == 0; }
 
+  int64_t stride_over(size_t operand) const { return slides_over(operand) ? window->strides[0] : 1; }
+  int64_t reach_over(size_t operand) const;
+
   // What these lines of the output read of an operand.
   Lines read_by(Lines output, size_t operand) const;
 

@@ -111,11 +111,8 @@ double size_bands(Chain& chain, const Core& core, int threads) {
     double& overlap = overlaps[result->link];
     for (const auto& [index, operand] : result->readers) {
       const BandRule& rule = *chain.links[index].rule;
-      const Window* window = rule.slides_over(operand) ? &*rule.window : nullptr;
-      const int64_t stride = window != nullptr ? window->strides[0] : 1;
-      const int64_t reach = window != nullptr ? (window->kernel[0] - 1) * window->dilations[0] + 1 : 1;
-      overlap =
-          std::max(overlap, (overlaps[index] - 1) * static_cast<double>(stride) + static_cast<double>(reach));
+      overlap = std::max(overlap, (overlaps[index] - 1) * static_cast<double>(rule.stride_over(operand)) +
+                                      static_cast<double>(rule.reach_over(operand)));
     }
     const double bytes = static_cast<double>(link.step->types[result->operand].byte_count() / chain.images);
     share_bytes += bytes / static_cast<double>(chain.shares);

@@ -45,9 +45,10 @@ class CpuBackend final : public Backend {
 
   Core core() const override {
     if (is_reference_) return {};
+    constexpr double kCyclesForFarByte = 0.15;
     const auto in_floats = static_cast<double>(2 * tuned::table().lanes);
     const double rounded = precision_ == Precision::kBf16 ? tuned::bfloat16::table().products_per_cycle : 0;
-    return {processor().l2_bytes, std::max(in_floats, rounded), 0.15};
+    return {processor().l2_bytes, std::max(in_floats, rounded), kCyclesForFarByte};
   }
 
   DynamicKernel find_dynamic(const Node& node) const override { return find_dynamic_kernel(node.op()); }

@@ -74,8 +74,10 @@ TEST(Bfloat16, ConvolutionsOfRandomShapesMatch) {
     const int64_t groups = pick({1, 1, 1, 3});
     const int64_t channels = groups > 1 ? pick({16, 24, 48}) : pick({1, 3, 5, 16, 17, 40});
     Shape input = {pick({1, 1, 2, 9}), groups * channels};
-    Shape weight = {groups * (groups > 1 ? pick({16, 35}) : pick({1, 7, 33})), channels};
-    Integers strides, dilations, pads(2 * rank);  // NOLINT(readability-isolate-declaration)
+    Shape weight = {groups * (groups > 1 ? pick({32, 35}) : pick({1, 7, 33})), channels};
+    Integers strides;
+    Integers dilations;
+    Integers pads(2 * rank);
     for (int64_t axis = 0; axis < rank; ++axis) {
       // Winograd's method would take 3 along both axes.
       weight.push_back(axis == 0 && rank == 2 && channels >= 16 ? pick({1, 2, 4}) : pick({1, 2, 3, 5}));
@@ -106,7 +108,7 @@ TEST(Bfloat16, AnInfinityReachesOnlyTheWindowsThatHoldIt) {
       const Tensor image = representable({1, channels, 9, 9});
       image.data<float>()[image.size() / 2 + 4 * 9] = INFINITY;
       Value* sums =
-          graph.op("Conv", {graph.input(image), graph.constant(representable({32, channels / groups, 2, 3}))},
+          graph.op("Conv", {graph.input(image), graph.constant(representable({64, channels / groups, 2, 3}))},
                    {{"group", groups}, {"pads", Integers{1, 1, 1, 1}}});
       return {graph.op("Tanh", {sums})};
     });
@@ -137,23 +139,52 @@ TEST(Bfloat16, BatchesOfMatricesMatch) {
   }
 }
 
-TEST(Bfloat16, ATensorThatOnlyProductsReadIsStoredRoundedWithTheSameResult) {
-  const auto run = [](bool also_returns_it) {
-    const TestModel model = load(
+TEST(Bfloat16, NarrowGroupsMatch) {
+  for (const int64_t channels : {8, 16, 24}) {
+    check_against_reference(
         [&](TestGraph& graph) -> Values {
-          Value* hidden =
-              graph.op("Gelu", {graph.op("MatMul", {graph.input({301, 40}), graph.weight({40, 77})})});
-          Value* result = graph.op("MatMul", {hidden, graph.weight({77, 9})});
-          return also_returns_it ? Values{result, hidden} : Values{result};
+          return {graph.op("Conv",
+                           {graph.input(representable({2, 5 * channels, 13, 11})),
+                            graph.constant(representable({5 * channels, channels, 3, 3}))},
+                           {{"group", 5}, {"pads", Integers{1, 1, 1, 1}}})};
         },
-        {.precision = Precision::kBf16});
-    std::string types;
-    const Tensors results =
-        model.session->run(model.feeds, {.observe = [&](const StepReport& step) { types += step.shapes; }});
-    EXPECT_EQ(types.find("bfloat16[301,77]") == std::string::npos, also_returns_it) << types;
-    return results[0];
-  };
-  expect_close(run(false), run(true), 0);
+        2e-5, Precision::kBf16);
+  }
+}
+
+Value* attend(TestGraph& graph, int64_t queries, int64_t depth) {
+  Value* key = graph.op("Transpose", {graph.input({1, 1, 50, 20})}, {{"perm", Integers{0, 1, 3, 2}}});
+  Value* scores = graph.op("MatMul", {graph.input({1, 1, queries, 20}), key});
+  Value* heads = graph.op("MatMul", {graph.op("Softmax", {scores}), graph.input({1, 1, 50, depth})});
+  return graph.op("Transpose", {heads}, {{"perm", Integers{0, 2, 1, 3}}});
+}
+
+TEST(Bfloat16, ATensorThatOnlyProductsReadIsStoredRoundedWithTheSameResult) {
+  const std::function<Value*(TestGraph&)> writers[] = {
+      [](TestGraph& graph) {
+        return graph.op("Gelu", {graph.op("MatMul", {graph.input({301, 40}), graph.weight({40, 77})})});
+      },
+      [](TestGraph& graph) {
+        return graph.op("LayerNormalization", {graph.input({301, 77}), graph.weight({77})});
+      },
+      [](TestGraph& graph) { return attend(graph, 301, 77); }};
+  for (const auto& writer : writers) {
+    const auto run = [&](bool also_returns_it) {
+      const TestModel model = load(
+          [&](TestGraph& graph) -> Values {
+            Value* hidden = writer(graph);
+            Value* result = graph.op("MatMul", {hidden, graph.weight({77, 9})});
+            return also_returns_it ? Values{result, hidden} : Values{result};
+          },
+          {.precision = Precision::kBf16});
+      std::string types;
+      const Tensors results =
+          model.session->run(model.feeds, {.observe = [&](const StepReport& step) { types += step.shapes; }});
+      EXPECT_EQ(types.find("bfloat16") == std::string::npos, also_returns_it) << types;
+      return results[0];
+    };
+    expect_close(run(false), run(true), 0);
+  }
 }
 
 Value* block_product(TestGraph& graph, const Tensor& x, Encoding encoding, const Tensor& weights) {

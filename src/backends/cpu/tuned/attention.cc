@@ -45,8 +45,9 @@ struct QueryBlock {
   const float* values;
   int64_t value_depth;
   kernels::ScoreRows scores;
-  float* output;
+  void* output;
   int64_t output_stride;
+  bool rounds_output;
   float* buffer;
 };
 
@@ -74,9 +75,10 @@ struct FloatProducts {
     multiply({scores.rows, round_up(scores.length, table().lanes), block.depth, block.queries,
               block.query_stride, block.keys, 0, 0, scores.scores, scores.stride});
     table().exponentiate(scores);
+    auto* output = static_cast<float*>(block.output);
     multiply({scores.rows, block.value_depth, scores.length, scores.scores, scores.stride, block.values, 0, 0,
-              block.output, block.output_stride});
-    scale_rows(block.output, block.output_stride, scores.rows, block.value_depth, scores.factors);
+              output, block.output_stride});
+    scale_rows(output, block.output_stride, scores.rows, block.value_depth, scores.factors);
   }
 };
 
@@ -97,14 +99,15 @@ struct RoundedProducts {
   static void attend(const QueryBlock& block) {
     const kernels::ScoreRows& scores = block.scores;
     auto* rows = reinterpret_cast<uint16_t*>(block.buffer);
-    const auto multiply = [&](const float* packed, int64_t columns, int64_t depth, float* c, int64_t stride,
+    const auto multiply = [&](const float* packed, int64_t columns, int64_t depth, void* c, int64_t stride,
                               const float* factors) {
       kernels::Bfloat16Gemm product =
           bfloat16::product_of(rows, reinterpret_cast<const uint16_t*>(packed), scores.rows, columns, depth);
       product.c = c;
       product.c_stride = stride;
       product.row_scales = factors;
-      product.fetches_c = factors != nullptr;
+      product.fetches_c = c == block.output;
+      product.rounds_c = c == block.output && block.rounds_output;
       product.has_cached_b = true;
       bfloat16::table().gemm(product);
     };
@@ -135,6 +138,7 @@ class Attention {
         scale_(binding.attributes().real("scale")),
         zero_nan_(binding.attributes().flag("zero_nan")),
         has_mask_(binding.has(3)),
+        rounds_output_(binding.output().dtype == DType::kBfloat16),
         keys_(key_.shape[2]),
         heads_(output_.shape[0] * output_.shape[1]) {
     if (has_mask_) {
@@ -152,6 +156,8 @@ class Attention {
     return query_.has_dense_rows() && output_.has_dense_rows() && value_.shape[2] == keys_ &&
            (!has_mask_ || mask_.shape[3] == keys_);
   }
+
+  bool can_round_output() const { return std::is_same_v<Products, RoundedProducts> && !has_few_queries(); }
 
   int64_t worker_floats() const {
     const int64_t buffer = Products::buffer_floats(key_.shape[3], keys_);
@@ -229,10 +235,12 @@ class Attention {
     for (int64_t first = task.first_query; first < task.end_query; first += kBlockQueries) {
       const int64_t rows = std::min(kBlockQueries, task.end_query - first);
       float factors[kBlockQueries];
-      Products::attend(
-          {frame.input<float>(0) + query_.offset(task.batch, task.head, first), query_.strides[2], depth,
-           packed_keys, packed_values, value_depth, scores_of(frame, task, first, rows, scores, factors),
-           frame.output<float>() + output_.offset(task.batch, task.head, first), output_.strides[2], buffer});
+      Products::attend({frame.input<float>(0) + query_.offset(task.batch, task.head, first),
+                        query_.strides[2], depth, packed_keys, packed_values, value_depth,
+                        scores_of(frame, task, first, rows, scores, factors),
+                        frame.output() + output_.offset(task.batch, task.head, first) *
+                                             (rounds_output_ ? bfloat16::kElementBytes : kFloatBytes),
+                        output_.strides[2], rounds_output_, buffer});
     }
   }
 
@@ -244,6 +252,7 @@ class Attention {
   float scale_;
   bool zero_nan_;
   bool has_mask_;
+  bool rounds_output_;
   int64_t keys_;
   int64_t heads_;  // Through the whole batch.
   int64_t parts_ = 1;
@@ -253,7 +262,10 @@ template <typename Products>
 Kernel bind_with(const Binding& binding, const char* name) {
   const Attention<Products> attention(binding);
   if (!attention.is_supported()) return {};
-  return {name, attention, binding.threads().count() * attention.worker_floats() * sizeof(float)};
+  return {.name = name,
+          .run = attention,
+          .scratch_bytes = binding.threads().count() * attention.worker_floats() * sizeof(float),
+          .can_round_output = attention.can_round_output()};
 }
 
 }  // namespace

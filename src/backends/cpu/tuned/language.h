@@ -11,8 +11,9 @@ namespace doppio::cpu::tuned {
 // as if it were alone, so verifying a draft changes no bit.
 constexpr int64_t kStreamedRows = 8;
 
-// `rounds` allows 8-bit activations; MatMulNBits must also ask for them itself.
 Kernel bind_block_linear(const Binding& binding, Precision precision);
+
+// `rounds` allows 8-bit activations; MatMulNBits must also ask for them itself.
 Kernel bind_experts(const Binding& binding, bool rounds);
 Kernel bind_grouped_linear(const Binding& binding, bool rounds);
 Kernel bind_grouped_n_bits(const Binding& binding, bool rounds);

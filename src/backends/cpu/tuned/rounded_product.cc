@@ -1,6 +1,6 @@
 // Products with weights in bfloat16. A task rounds a band of the input, and multiplies it by some panels.
 #include <array>
-#include <cstring>
+#include <utility>
 
 #include "backends/cpu/tuned/bfloat16.h"
 #include "backends/cpu/tuned/conv.h"
@@ -56,39 +56,26 @@ class RoundedProduct {
         grid_(divide(geometry, binding.threads().count())),
         windows_(geometry, depth, grid_) {}
 
-  size_t worker_bytes() const { return windows_.band_bytes(); }
+  size_t band_bytes() const { return windows_.band_bytes(); }
 
   void operator()(const Frame& frame) const {
-    // Each worker's latest band, which its next task may read too.
-    struct Latest {
-      int64_t first_row;
-      kernels::Bfloat16Gemm product;
-    };
-    const size_t worker_size = worker_bytes() + kNotesBytes;
-    static_assert(sizeof(Latest) <= kNotesBytes);
-    const auto latest_of = [&](int worker) {
-      return reinterpret_cast<Latest*>(frame.scratch + worker * worker_size);
-    };
-    std::array<bool, kMaxThreads> has_begun = {};
+    // The first row of each worker's latest band, plus one. Its next task may read that band too.
+    std::array<int64_t, kMaxThreads> latest = {};
     frame.threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
       BlockGrid::Block block = grid_.block(task);
       block.first_row += block.batch * grid_.rows.size();
-      Latest* latest = latest_of(worker);
-      const bool is_first = !has_begun[worker];
-      if (is_first) has_begun[worker] = true;
-      if (is_first || latest->first_row != block.first_row) {
-        const auto round = [&](int64_t first, int64_t count, int64_t step, uint16_t* target) {
-          round_pixels(frame, first, count, step, target);
-        };
-        std::byte* band = frame.scratch + worker * worker_size + kNotesBytes;
-        new (latest) Latest{block.first_row, windows_.copy(block.first_row, block.rows, band, round)};
+      std::byte* band = frame.scratch + worker * band_bytes();
+      const int64_t before = std::exchange(latest[worker], block.first_row + 1);
+      if (before != block.first_row + 1) {
+        windows_.copy(block.first_row, block.rows, band,
+                      [&](int64_t first, int64_t count, int64_t step, uint16_t* target) {
+                        round_pixels(frame, first, count, step, target);
+                      });
       }
-      multiply(frame, block, latest->product,
-               !is_first && weights_stay_cached() && grid_.columns.blocks() == 1);
+      multiply(frame, block, windows_.product_of(block.first_row, block.rows, band),
+               before != 0 && weights_stay_cached() && grid_.columns.blocks() == 1);
     });
   }
-
-  static constexpr size_t kNotesBytes = 256;
 
  private:
   int64_t group_size() const { return padded(columns_) * panel_depth_; }
@@ -132,7 +119,7 @@ class RoundedProduct {
     const int64_t row_bytes = pixels * depth_.pixel * kElementBytes;
     int64_t rows = kMostBandRows;
     if (weights_stay_cached()) {
-      const int64_t shared_lines = std::max<int64_t>((geometry.kernel[1] - 1) / geometry.strides[1], 0);
+      const int64_t shared_lines = (geometry.kernel[1] - 1) / geometry.strides[1];
       const int64_t shared_pixels = (geometry.kernel[2] - 1) * geometry.dilations[2] / geometry.strides[2];
       rows = std::max({std::clamp(kNearestBytes / row_bytes, 2 * kBlock, kMostBandRows / 2),
                        kLinesForEachShared * std::max(shared_lines * geometry.output[2], shared_pixels)});
@@ -226,10 +213,10 @@ Kernel bind_product(const Binding& binding, const Geometry& geometry, int64_t gr
     return {};
   const bool has_prologue = prologue.has_value();
   const RoundedProduct product(binding, geometry, groups, *depth, steps, std::move(prologue));
-  if (product.worker_bytes() > kMostBandBytes) return {};
+  if (product.band_bytes() > kMostBandBytes) return {};
   return {.name = table().name,
           .run = product,
-          .scratch_bytes = binding.threads().count() * (product.worker_bytes() + RoundedProduct::kNotesBytes),
+          .scratch_bytes = binding.threads().count() * product.band_bytes(),
           .captured = inputs_at(fused::kWeight),
           .overwritable = inputs_at(fused::kResidual),
           .rounded = has_prologue ? 0 : inputs_at(0),
@@ -261,9 +248,8 @@ Kernel bind_conv(const Binding& binding) {
   const Geometry geometry(binding.attributes(), binding.input(0).shape, std::span(weight).subspan(2));
   if (!geometry.is_moderate()) return {};
   const int64_t groups = geometry.channels / weight[1];
-  if (groups > 1 &&
-      std::min(weight[1], weight[0] / groups) < (has_matrix_unit() ? kLeastGroupChannels : kBlock / 2))
-    return {};
+  const int64_t least_outputs = has_matrix_unit() ? kLeastGroupChannels : kBlock;
+  if (groups > 1 && (weight[1] < kLeastGroupChannels || weight[0] / groups < least_outputs)) return {};
   // Winograd's float32 products do as much as direct ones that are twice as fast, and only AMX's are faster.
   if (!has_matrix_unit() && suits_winograd(binding, geometry) && favors_winograd(binding, geometry))
     return {};

@@ -135,8 +135,7 @@ void RoundedWindows::copy_line(const Geometry::Position& at, int64_t image, uint
   std::fill(target + (left + count) * depth_.pixel, target + line_pixels_ * depth_.pixel, 0);
 }
 
-kernels::Bfloat16Gemm RoundedWindows::copy(int64_t first_row, int64_t rows, std::byte* band,
-                                           Round round) const {
+void RoundedWindows::copy(int64_t first_row, int64_t rows, std::byte* band, Round round) const {
   const Geometry& window = geometry_;
   const int64_t first_line = first_row / window.output[2];
   const int64_t y = first_line % window.output[1];
@@ -160,14 +159,18 @@ kernels::Bfloat16Gemm RoundedWindows::copy(int64_t first_row, int64_t rows, std:
       std::fill_n(target, std::clamp<int64_t>(-left, 0, line_pixels_) * depth_.pixel, 0);
     }
   }
+}
 
+kernels::Bfloat16Gemm RoundedWindows::product_of(int64_t first_row, int64_t rows, std::byte* band) const {
+  const int64_t y = first_row / geometry_.output[2] % geometry_.output[1];
+  const int64_t lines = std::min(ceil_div(rows, geometry_.output[2]), geometry_.output[1]);
   auto* places = reinterpret_cast<kernels::DepthPiece*>(band);
   int64_t piece_count = 0;
   for (const Piece& piece : pieces_) {
     if (reaches(1, y, lines, piece.y)) places[piece_count++] = piece.place;
   }
   return {.rows = rows,
-          .a = pixels,
+          .a = reinterpret_cast<const uint16_t*>(band + piece_bytes()),
           .a_stride = stride_ * depth_.pixel,
           .step = depth_.step,
           .pieces = places,

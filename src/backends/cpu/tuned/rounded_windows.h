@@ -39,8 +39,11 @@ class RoundedWindows {
   // Writes some pixels of the input, `step` apart, to the copy.
   using Round = FunctionRef<void(int64_t first, int64_t count, int64_t step, uint16_t* target)>;
 
-  // Copies what these output pixels read to `band`, and returns the left-hand side of their product.
-  kernels::Bfloat16Gemm copy(int64_t first_row, int64_t rows, std::byte* band, Round round) const;
+  // Copies what these output pixels read to `band`.
+  void copy(int64_t first_row, int64_t rows, std::byte* band, Round round) const;
+
+  // The left-hand side of their product.
+  kernels::Bfloat16Gemm product_of(int64_t first_row, int64_t rows, std::byte* band) const;
 
  private:
   // Lines of the input that are a stride apart.

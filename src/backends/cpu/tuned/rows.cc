@@ -1,7 +1,7 @@
 // Operators along the last axes, and sums along any run of axes.
 #include <cmath>
 
-#include "backends/cpu/tuned/tuned.h"
+#include "backends/cpu/tuned/bfloat16.h"
 
 namespace doppio::cpu::tuned {
 namespace {
@@ -94,12 +94,25 @@ Kernel bind_norm(const Binding& binding) {
 
   const float epsilon = binding.attributes().real("epsilon", 1e-5F);
   const bool is_centered = binding.node().is("LayerNormalization");
-  return for_rows(
-      binding, is_centered ? "layer_norm" : "rms_norm", length,
-      [=](const Frame& frame, int64_t offset, int64_t count) {
-        table().normalize({length, frame.input<float>(0) + offset, frame.output<float>() + offset,
-                           frame.input<float>(1), frame.input<float>(2), epsilon, is_centered, count});
-      });
+  constexpr int64_t kBufferFloats = 4096;
+  const bool rounds = binding.output().dtype == DType::kBfloat16;
+  const auto rows = [=](const Frame& frame, int64_t offset, int64_t count) {
+    const auto normalize = [&](float* output, int64_t some) {
+      table().normalize({length, frame.input<float>(0) + offset, output, frame.input<float>(1),
+                         frame.input<float>(2), epsilon, is_centered, some});
+    };
+    if (!rounds) return normalize(frame.output<float>() + offset, count);
+    alignas(64) float buffer[kBufferFloats];
+    for (int64_t some = 0; count > 0; count -= some, offset += some * length) {
+      some = std::min(count, kBufferFloats / length);
+      normalize(buffer, some);
+      bfloat16::table().round(
+          {1, some * length, buffer, 0, frame.output<uint16_t>() + offset, 0, some * length});
+    }
+  };
+  Kernel kernel = for_rows(binding, is_centered ? "layer_norm" : "rms_norm", length, rows);
+  kernel.can_round_output = length <= kBufferFloats;
+  return kernel;
 }
 
 Kernel bind_reduction(const Binding& binding) {

@@ -19,6 +19,9 @@ namespace {
 struct Entry {
   std::string_view op;
   Kernel (*bind)(const Binding&);
+
+  // What the planner may have rounded, as Kernel has it.
+  bool can_round_output = false;
   unsigned rounded = 0;
 };
 
@@ -33,13 +36,13 @@ constexpr Entry kEntries[] = {
     {"Gelu", bind_activation},
     {"HardSigmoid", bind_activation},
     {"HardSwish", bind_activation},
-    {"LayerNormalization", bind_norm},
+    {"LayerNormalization", bind_norm, true},
     {"LeakyRelu", bind_activation},
     {"Log", bind_unary},
     {"MatMul", bind_matmul},
     {"Mul", bind_binary},
     {"Pow", bind_power},
-    {"RMSNormalization", bind_norm},
+    {"RMSNormalization", bind_norm, true},
     {"ReduceMax", bind_reduction},
     {"ReduceMean", bind_reduction},
     {"ReduceSum", bind_reduction},
@@ -77,23 +80,22 @@ constexpr Entry kEntries[] = {
 
 constexpr Entry kBfloat16Entries[] = {
     {"MatMul", bfloat16::bind_matmul},
-    {"doppio.Attention", bfloat16::bind_attention},
-    {"doppio.Conv", bfloat16::bind_conv, inputs_at(0)},
-    {"doppio.Linear", bfloat16::bind_linear, inputs_at(0)},
-    {"doppio.PointwiseConv", bfloat16::bind_pointwise_conv, inputs_at(0)},
+    {"doppio.Attention", bfloat16::bind_attention, true},
+    {"doppio.Conv", bfloat16::bind_conv, true, inputs_at(0)},
+    {"doppio.Linear", bfloat16::bind_linear, true, inputs_at(0)},
+    {"doppio.PointwiseConv", bfloat16::bind_pointwise_conv, true},
 };
 
-// The planner may have rounded the inputs in `rounded`, and then the output too.
-bool has_float_data(const Binding& binding, unsigned rounded = 0) {
+bool has_float_data(const Binding& binding, const Entry& entry) {
   const auto is_float = [](const Operand& operand, bool may_be_rounded) {
     return operand.dtype == DType::kFloat32 || (may_be_rounded && operand.dtype == DType::kBfloat16);
   };
   for (size_t index = 0; index < binding.inputs().size(); ++index) {
     if (!binding.has(index) || contains(binding.node().schema->shape_inputs, index)) continue;
-    if (!is_float(binding.input(index), contains(rounded, index)) || binding.input(index).size() == 0)
+    if (!is_float(binding.input(index), contains(entry.rounded, index)) || binding.input(index).size() == 0)
       return false;
   }
-  return is_float(binding.output(), rounded != 0);
+  return is_float(binding.output(), entry.can_round_output);
 }
 
 Kernel bind_float16_cast(const Binding& binding) {
@@ -137,7 +139,7 @@ constexpr Entry kMixedEntries[] = {
 Kernel bind_tuned(const Binding& binding, Precision precision) {
   for (const tuned::Entry& entry : tuned::kBfloat16Entries) {
     if (precision != Precision::kBf16 || !binding.node().is(entry.op) ||
-        !tuned::has_float_data(binding, entry.rounded))
+        !tuned::has_float_data(binding, entry))
       continue;
     if (Kernel kernel = entry.bind(binding)) return kernel;
   }
@@ -153,7 +155,8 @@ Kernel bind_tuned(const Binding& binding, Precision precision) {
     if (binding.node().is(entry.op)) return entry.bind(binding);
   }
   for (const tuned::Entry& entry : tuned::kEntries) {
-    if (binding.node().is(entry.op)) return tuned::has_float_data(binding) ? entry.bind(binding) : Kernel();
+    if (binding.node().is(entry.op))
+      return tuned::has_float_data(binding, entry) ? entry.bind(binding) : Kernel();
   }
   return {};
 }
