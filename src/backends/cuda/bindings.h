@@ -111,7 +111,9 @@ struct Epilogue {
   }
 };
 
-// Extends `kernel` to apply an epilogue to its output, in place.
-Kernel append_epilogue(const Target& target, const Binding& binding, const Epilogue& epilogue, Kernel kernel);
+// Extends `kernel` to apply an epilogue to its output, in place or, if it `writes_floats`, from scratch
+// memory.
+Kernel append_epilogue(const Target& target, const Binding& binding, const Epilogue& epilogue, Kernel kernel,
+                       bool writes_floats = false);
 
 }  // namespace doppio::cuda

@@ -103,7 +103,8 @@ Kernel bind_product(const Target& target, const Binding& binding, const Convolut
                          {.name = unfolds ? "unfold+cublaslt" : "cublaslt",
                           .run = run,
                           .scratch_bytes = unfolding.bytes + gemm->scratch_bytes(),
-                          .captured = inputs_at(kWeight)});
+                          .captured = inputs_at(kWeight)},
+                         gemm->has_float_result());
 }
 
 // Variant 0 is a guess. The next are cuBLASLt's suggestions, and then cuDNN's.

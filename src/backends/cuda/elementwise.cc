@@ -1,5 +1,6 @@
 // Element-wise operators, and the epilogues that cuBLASLt and cuDNN leave.
 #include "backends/cuda/bindings.h"
+#include "runtime/scratch.h"
 
 namespace doppio::cuda {
 namespace {
@@ -147,22 +148,29 @@ Kernel bind_elementwise(const Target& target, const Binding& binding) {
   return {};
 }
 
-Kernel append_epilogue(const Target& target, const Binding& binding, const Epilogue& epilogue,
-                       Kernel kernel) {
+Kernel append_epilogue(const Target& target, const Binding& binding, const Epilogue& epilogue, Kernel kernel,
+                       bool writes_floats) {
   if (!kernel || epilogue.is_empty()) return kernel;
   std::vector<size_t> addends;
   if (epilogue.has_bias) addends.push_back(Epilogue::kBias);
   if (epilogue.has_residual) addends.push_back(Epilogue::kResidual);
 
   std::vector<Operand> inputs = {binding.output()};
+  ScratchLayout scratch;
+  scratch.reserve(static_cast<int64_t>(kernel.scratch_bytes));
+  const auto floats = scratch.reserve<float>(writes_floats ? binding.output().size() : 0);
+  kernel.scratch_bytes = scratch.bytes();
+  if (writes_floats) inputs[0].dtype = DType::kFloat32;
   for (const size_t addend : addends) inputs.push_back(binding.input(addend));
   const auto map = plan_map(target.gpu, inputs, binding.output(), Operation::kSum, epilogue.activation);
   if (!map) return {};
 
-  kernel.run = [first = std::move(kernel.run), map = *map, addends](const Frame& frame) {
-    first(frame);
+  kernel.run = [first = std::move(kernel.run), map = *map, addends, floats,
+                writes_floats](const Frame& frame) {
+    void* const product = writes_floats ? static_cast<void*>(floats.in(frame)) : frame.output();
+    first({frame.inputs, std::span(&product, 1), frame.scratch, frame.threads, frame.stream});
     MapArguments arguments = map.arguments;
-    arguments.inputs[0] = frame.output();
+    arguments.inputs[0] = product;
     for (size_t index = 0; index < addends.size(); ++index)
       arguments.inputs[index + 1] = frame.input(addends[index]);
     arguments.output = frame.output();

@@ -79,6 +79,15 @@ class LtGemm final : public Gemm {
 
   size_t scratch_bytes() const override { return choice_.workspaceSize; }
 
+  bool has_float_result() const override { return shape_.has_float_result; }
+
+  // For rows that are not aligned, the epilogue is a second kernel, which rounds the product before it adds.
+  bool rounds_first() const {
+    constexpr int64_t kAligned = 8;
+    return shape_.dtype != DType::kFloat32 && choice_.workspaceSize > 0 &&
+           (shape_.columns % kAligned != 0 || shape_.depth % kAligned != 0);
+  }
+
   void run(CudaStream& stream, const GemmOperands& operands) const override {
     // The description holds the bias's address, so each call has its own.
     cublasLtMatmulDescOpaque_t operation;
@@ -150,6 +159,7 @@ cublasLtContext* create_blas() {
 
 std::shared_ptr<const Gemm> Gemm::plan(const Target& target, const GemmShape& shape, Epilogue& epilogue,
                                        int suggestion) {
+  const bool adds = epilogue.has_bias || epilogue.has_residual;
   // A residual is always added here: it may cancel most of a product that was rounded without it.
   if (shape.batches == 1 && !epilogue.is_empty() &&
       (epilogue.has_library_activation() || epilogue.has_residual)) {
@@ -157,13 +167,15 @@ std::shared_ptr<const Gemm> Gemm::plan(const Target& target, const GemmShape& sh
     Epilogue rest;
     if (!epilogue.has_library_activation()) std::swap(fused.activation, rest.activation);
     auto gemm = std::make_shared<LtGemm>(target, shape, fused);
-    if (gemm->choose_algorithm(suggestion)) {
+    if (gemm->choose_algorithm(suggestion) && !(adds && gemm->rounds_first())) {
       epilogue = rest;
       return gemm;
     }
     if (suggestion > 0) return nullptr;
   }
-  auto gemm = std::make_shared<LtGemm>(target, shape, Epilogue());
+  GemmShape bare = shape;
+  bare.has_float_result |= adds && shape.dtype != DType::kFloat32;
+  auto gemm = std::make_shared<LtGemm>(target, bare, Epilogue());
   return gemm->choose_algorithm(suggestion) ? gemm : nullptr;
 }
 

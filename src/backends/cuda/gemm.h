@@ -46,12 +46,14 @@ class Gemm {
   // How many of the kernels that cuBLASLt suggests, best first, are worth timing.
   static constexpr int kSuggestions = 8;
 
-  // Takes what it fuses out of `epilogue`. Null if cuBLASLt has no such kernel for the product.
+  // Takes what it fuses out of `epilogue`; if that leaves something to add, the result is float32. Null if
+  // cuBLASLt has no such kernel for the product.
   static std::shared_ptr<const Gemm> plan(const Target& target, const GemmShape& shape, Epilogue& epilogue,
                                           int suggestion = 0);
 
   virtual ~Gemm() = default;
   virtual size_t scratch_bytes() const = 0;
+  virtual bool has_float_result() const = 0;
   virtual void run(CudaStream& stream, const GemmOperands& operands) const = 0;
 };
 

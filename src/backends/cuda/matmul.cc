@@ -75,7 +75,7 @@ Kernel multiply_by_library(const Target& target, const Binding& binding, const G
     gemm->run(CudaStream::of(frame), {frame.input(0), frame.input(1), frame.output(), frame.scratch,
                                       frame.input(Epilogue::kBias), frame.input(Epilogue::kResidual)});
   };
-  return append_epilogue(target, binding, epilogue, kernel_of(*gemm, run));
+  return append_epilogue(target, binding, epilogue, kernel_of(*gemm, run), gemm->has_float_result());
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Matrix products, convolution and attention.
 #include <cmath>
 
+#include "core/convert.h"
 #include "products.h"
 
 namespace doppio::agreement {
@@ -86,6 +87,23 @@ TEST_F(Gpu, ConvolutionsAgreeOnEveryPath) {
         expect_agreement("doppio.Conv", inputs, with(attributes, kRelu));
         expect_agreement("doppio.Conv", inputs, with(attributes, {Activation::Kind::kHardSwish}));
       }
+    }
+  }
+}
+
+// The bias takes the product away, all but its last bit.
+TEST_F(Gpu, AProductIsNotRoundedBeforeItsBias) {
+  for (const DType dtype : float_types()) {
+    const auto repeated = [&](const std::vector<float>& row, const Shape& shape) {
+      std::vector<float> elements(element_count(shape));
+      for (size_t index = 0; index < elements.size(); ++index) elements[index] = row[index % row.size()];
+      return convert(Tensor::from(elements, shape), dtype);
+    };
+    for (const int64_t columns : {3, 8}) {
+      const Input x(repeated({1, 0x1p-12F, 0, 0, 0}, {1, 7, 6, 5}));
+      const Input bias = constant(repeated({-1}, {columns}));
+      expect_agreement("doppio.Conv", {x, constant(repeated({1}, {columns, 5, 1, 1})), bias});
+      expect_agreement("doppio.Linear", {x, constant(repeated({1}, {5, columns})), bias});
     }
   }
 }
