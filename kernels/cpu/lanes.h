@@ -161,10 +161,13 @@ DOPPIO_INLINE Floats load<Float8>(const void* source) {
   return load<Float16>(&halves);
 }
 
-// Hints at memory that may lie past the end of anything; it is never read.
+// Hints at memory that may lie past the end of anything; it is never read. More requests can be on their way
+// to the second cache than to the nearest.
+template <bool kToNearest = true>
 DOPPIO_INLINE void prefetch(const void* base, int64_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer there could not be formed.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset), 0,
+                     kToNearest ? 3 : 2);
 }
 
 }  // namespace doppio::kernels::DOPPIO_ISA::lanes

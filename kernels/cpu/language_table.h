@@ -29,6 +29,11 @@ struct NarrowProduct {
   bool accumulates;
   int64_t prefetch_distance = 0;  // In bytes, if b comes from memory.
   const float* scales = nullptr;  // For each of b's columns, if they are 8-bit floats.
+
+  // One row that has no scales can take a second panel too, so many bytes and sums further on. One stream
+  // gets only two thirds of a core's bandwidth.
+  int64_t twin_bytes = 0;
+  int64_t twin_sums = 0;
 };
 
 // activation(sums scale + bias), perhaps squared, times (gated gated_scale + gated_bias), plus the residual.

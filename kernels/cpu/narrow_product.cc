@@ -10,7 +10,7 @@ namespace {
 constexpr int kTileRows = 6;
 constexpr int64_t kLineBytes = 64;
 
-template <typename T, int kRows>
+template <typename T, int kRows, int kPanels = 1>
 void multiply_tile(const NarrowProduct& product, int64_t first_row) {
   // A short tile keeps several sums for each result, or it would wait on the adder.
   constexpr int kChains = kRows <= kShortNarrowRows ? 2 : 1;
@@ -20,17 +20,22 @@ void multiply_tile(const NarrowProduct& product, int64_t first_row) {
   const int64_t distance = first_row == 0 ? product.prefetch_distance : 0;
   const float* a = product.a + first_row * a_stride;
   const std::byte* b = product.b;
-  Floats sums[kChains][kRows][kPanelVectors] = {};
+  const int64_t twin_bytes = product.twin_bytes;
+  Floats sums[kChains][kPanels * kRows][kPanelVectors] = {};
   const auto step = [&](int chain) __attribute__((always_inline)) {
-    const Floats right[kPanelVectors] = {load<T>(b), load<T>(b + kCount * sizeof(T))};
-    DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Floats left = splat(a[row * a_stride]);
-      DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
-        sums[chain][row][vector] = multiply_add(left, right[vector], sums[chain][row][vector]);
+    DOPPIO_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+      const std::byte* own = b + panel * twin_bytes;
+      const Floats right[kPanelVectors] = {load<T>(own), load<T>(own + kCount * sizeof(T))};
+      DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
+        const Floats left = splat(a[row * a_stride]);
+        DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
+          Floats& sum = sums[chain][panel + row][vector];
+          sum = multiply_add(left, right[vector], sum);
+        }
       }
+      DOPPIO_UNROLL for (int64_t line = 0; line < kPanelWidth * int64_t{sizeof(T)}; line += kLineBytes)
+          prefetch<kPanels == 1>(own, kPanels * distance + line);
     }
-    DOPPIO_UNROLL for (int64_t line = 0; line < kPanelWidth * int64_t{sizeof(T)}; line += kLineBytes)
-        prefetch(b, distance + line);
     b += b_bytes;
     ++a;
   };
@@ -42,9 +47,9 @@ void multiply_tile(const NarrowProduct& product, int64_t first_row) {
   for (; left > 0; --left) step(0);
 
   float* const targets = product.sums + first_row * product.sums_stride;
-  const int64_t stride = product.sums_stride;
+  const int64_t stride = kPanels > 1 ? product.twin_sums : product.sums_stride;
   const bool accumulates = product.accumulates;
-  DOPPIO_UNROLL for (int row = 0; row < kRows; ++row) {
+  DOPPIO_UNROLL for (int row = 0; row < kPanels * kRows; ++row) {
     DOPPIO_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
       float* target = targets + row * stride + vector * kCount;
       Floats total = sums[0][row][vector];
@@ -60,6 +65,7 @@ void multiply(const NarrowProduct& product) {
   constexpr void (*kByRows[kTileRows])(const NarrowProduct&, int64_t) = {
       multiply_tile<T, 1>, multiply_tile<T, 2>, multiply_tile<T, 3>,
       multiply_tile<T, 4>, multiply_tile<T, 5>, multiply_tile<T, 6>};
+  if (product.twin_bytes != 0) return multiply_tile<T, 1, 2>(product, 0);
   for (int64_t row = 0; row < product.rows; row += kTileRows) {
     kByRows[(product.rows - row < kTileRows ? product.rows - row : kTileRows) - 1](product, row);
   }

@@ -238,7 +238,28 @@ void PanelProduct::multiply_wide(const Part& part, const Task& task, float* sums
   }
 }
 
+// The stripe's two halves are read side by side.
+void PanelProduct::multiply_row(const PanelMatrix& matrix, const Task& task, float* sums) const {
+  const int64_t width = block_table().panel_width;
+  const int64_t first = task.stripe.first_panel;
+  const int64_t panels = task.stripe.end_panel - first;
+  const int64_t half = ceil_div(panels, 2);
+  for (int64_t index = 0; index < half; ++index) {
+    kernels::NarrowProduct product = matrix.floats_at(first + index, 0, depth_);
+    product.rows = 1;
+    product.a = task.x + task.group.first_row * depth_;
+    product.sums = sums + index * width;
+    product.prefetch_distance = kPrefetchDistance;
+    if (half + index < panels) product.twin_bytes = matrix.at(first + half + index).headers - product.b;
+    product.twin_sums = half * width;
+    language_table().multiply_narrow(product);
+  }
+}
+
 void PanelProduct::multiply(const Part& part, const Task& task, float* sums) const {
+  if (const PanelMatrix& matrix = part.matrix.get()[task.group.matrix];
+      task.group.rows == 1 && !matrix.format && matrix.element != kernels::Element::kFloat8 && !is_wide_)
+    return multiply_row(matrix, task, sums);
   if (is_wide_ && !part.rounds) return multiply_wide(part, task, sums);
   const Stripe& stripe = task.stripe;
   const int64_t width = block_table().panel_width;

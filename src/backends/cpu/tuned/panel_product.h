@@ -91,6 +91,7 @@ class PanelProduct {
   void multiply(const Part& part, const Task& task, float* sums) const;
   void multiply_slice(const Part& part, const Task& task, int64_t panel, int64_t first, int64_t depth,
                       float* sums) const;
+  void multiply_row(const PanelMatrix& matrix, const Task& task, float* sums) const;
   void multiply_wide(const Part& part, const Task& task, float* sums) const;
   kernels::Ahead next_weights(const PanelMatrix& matrix, const Stripe& stripe, int64_t panel, int64_t first,
                               int64_t slice) const;
