@@ -114,7 +114,8 @@ double size_bands(Chain& chain, const Core& core, int threads) {
       overlap = std::max(overlap, (overlaps[index] - 1) * static_cast<double>(rule.stride_over(operand)) +
                                       static_cast<double>(rule.reach_over(operand)));
     }
-    const double bytes = static_cast<double>(link.step->types[result->operand].byte_count() / chain.images);
+    const double bytes = static_cast<double>(link.step->types[result->operand].byte_count()) /
+                         static_cast<double>(chain.images);
     share_bytes += bytes / static_cast<double>(chain.shares);
     room -= bytes * overlap / static_cast<double>(link.lines);
   }
