@@ -17,8 +17,8 @@ struct BandAddress {
 
   Region region = kNone;
   size_t index = 0;
-  size_t offset = 0;
-  size_t image_bytes = 0;
+  int64_t offset = 0;
+  int64_t image_bytes = 0;
 };
 
 struct BandCall {
@@ -33,18 +33,20 @@ struct ChainProgram {
   void run(const Frame& frame) const {
     frame.threads.for_each(images * std::ssize(shares), [&](int64_t task, int worker) {
       for (const BandCall& call : shares[task % shares.size()])
-        make(call, frame, task / shares.size(), frame.scratch + worker * worker_bytes);
+        make(call, frame, task / std::ssize(shares), frame.scratch + worker * worker_bytes);
     });
   }
 
-  void make(const BandCall& call, const Frame& frame, size_t image, std::byte* own) const {
+  void make(const BandCall& call, const Frame& frame, int64_t image, std::byte* own) const {
     const std::span pointers(reinterpret_cast<void**>(own), call.operands.size());
-    std::ranges::transform(call.operands, pointers.begin(), [&](const BandAddress& address) -> void* {
-      if (address.region == BandAddress::kNone) return nullptr;
-      if (address.region == BandAddress::kBand) return own + band_offsets[address.index] + address.offset;
-      void* start = (address.region == BandAddress::kInput ? frame.inputs : frame.outputs)[address.index];
-      return static_cast<std::byte*>(start) + image * address.image_bytes + address.offset;
-    });
+    std::transform(
+        call.operands.begin(), call.operands.end(), pointers.begin(),
+        [&](const BandAddress& address) -> void* {
+          if (address.region == BandAddress::kNone) return nullptr;
+          if (address.region == BandAddress::kBand) return own + band_offsets[address.index] + address.offset;
+          void* start = (address.region == BandAddress::kInput ? frame.inputs : frame.outputs)[address.index];
+          return static_cast<std::byte*>(start) + image * address.image_bytes + address.offset;
+        });
     if (call.kernel == nullptr) {
       std::memmove(pointers[1], pointers[0], call.moved_bytes);
       return;
@@ -103,15 +105,15 @@ class ChainBinder {
 
  private:
   struct Storing {
-    size_t line_bytes = 0;
+    int64_t line_bytes = 0;
     size_t output = 0;
     bool is_banded = false;
     int64_t first_line = 0;  // Of those in its band now.
     int64_t most_lines = 0;
   };
 
-  size_t image_bytes(Chain::Reader at) const {
-    return chain_.links[at.link].step->types[at.operand].byte_count() / chain_.images;
+  int64_t image_bytes(Chain::Reader at) const {
+    return static_cast<int64_t>(chain_.links[at.link].step->types[at.operand].byte_count()) / chain_.images;
   }
 
   Lines owned(size_t link, int64_t share) const {
@@ -235,7 +237,7 @@ class ChainBinder {
     if (index == inputs.size()) inputs.push_back(at);
     const BandRule::Role role = link.rule->roles[at.operand];
     if (role == BandRule::kWhole) return {BandAddress::kInput, index};
-    const size_t line_bytes = role == BandRule::kByLines ? image_bytes(at) / link.lines_of(at.operand) : 0;
+    const int64_t line_bytes = role == BandRule::kByLines ? image_bytes(at) / link.lines_of(at.operand) : 0;
     return {BandAddress::kInput, index, line * line_bytes, image_bytes(at)};
   }
 
