@@ -3,8 +3,8 @@
 #include <cstring>
 #include <map>
 
-#include "core/memory.h"
 #include "runtime/chain.h"
+#include "runtime/scratch.h"
 
 namespace doppio {
 namespace {
@@ -242,16 +242,14 @@ class ChainBinder {
   }
 
   void lay_out(size_t scratch_bytes) {
-    size_t& end = program_->worker_bytes;
-    const auto reserve = [&](size_t bytes) {
-      return std::exchange(end, end + round_up(static_cast<int64_t>(bytes), kHostAlignment));
-    };
+    ScratchLayout layout;
     size_t operands = 2;
     for (const Chain::Link& link : chain_.links) operands = std::max(operands, link.step->types.size());
-    reserve(operands * sizeof(void*));
-    program_->scratch_offset = reserve(scratch_bytes);
+    layout.reserve<void*>(static_cast<int64_t>(operands));
+    program_->scratch_offset = layout.reserve(static_cast<int64_t>(scratch_bytes)).offset;
     for (const Storing& tensor : tensors_)
-      program_->band_offsets.push_back(reserve(tensor.most_lines * tensor.line_bytes));
+      program_->band_offsets.push_back(layout.reserve(tensor.most_lines * tensor.line_bytes).offset);
+    program_->worker_bytes = layout.bytes();
   }
 
   const Environment& environment_;

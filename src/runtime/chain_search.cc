@@ -29,6 +29,7 @@ double far_bytes(const Operand& operand, const Core& core, int threads) {
   return bytes * std::clamp(2 * bytes / threads / static_cast<double>(core.cache_bytes) - 0.5, 0.0, 1.0);
 }
 
+// The products that can round their output are those that keep their weights in bfloat16.
 double weight_bytes(const Step& step) {
   if (!contains(step.kernel.captured, fused::kWeight)) return 0;
   return static_cast<double>(step.types[fused::kWeight].byte_count()) /

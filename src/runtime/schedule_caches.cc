@@ -8,6 +8,7 @@ namespace doppio {
 // A tensor that all its readers round is written rounded. That halves it, and changes no result.
 void Schedule::round_early() {
   constexpr size_t kLeastBytes = size_t{32} << 10;
+  if (std::ranges::all_of(plan_.steps, [](const Step& step) { return step.kernel.rounded == 0; })) return;
   std::unordered_map<const Buffer*, bool> may_round;
   for (size_t index = 0; index < plan_.steps.size(); ++index) {
     const Step& step = plan_.steps[index];

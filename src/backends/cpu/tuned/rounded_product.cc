@@ -61,10 +61,11 @@ class RoundedProduct {
   void operator()(const Frame& frame) const {
     // The first row of each worker's latest band, plus one. Its next task may read that band too.
     std::array<int64_t, kMaxThreads> latest = {};
+    const size_t worker_bytes = band_bytes();
     frame.threads.for_each(grid_.task_count(), [&](int64_t task, int worker) {
       BlockGrid::Block block = grid_.block(task);
       block.first_row += block.batch * grid_.rows.size();
-      std::byte* band = frame.scratch + worker * band_bytes();
+      std::byte* band = frame.scratch + worker * worker_bytes;
       const int64_t before = std::exchange(latest[worker], block.first_row + 1);
       if (before != block.first_row + 1) {
         windows_.copy(block.first_row, block.rows, band,
