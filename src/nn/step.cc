@@ -273,7 +273,7 @@ Term Step::wanted_rows(const Term& x, StepInput rows) {
   const auto cut_of = [&](Value* whole) -> Value* {
     if (const auto found = cut.find(whole); found != cut.end()) return found->second;
     if (whole == nullptr || whole->rank() < 1 || whole->dim(0) != tokens_->dim(0)) return whole;
-    return cut[whole] = x.with(whole).gather(input(rows), 0);
+    return cut[whole] = x.with(whole).op("doppio.KnownRows", {input(rows)});
   };
   for (const Node* node : tail) {
     builder_.rename(node->name);

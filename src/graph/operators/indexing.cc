@@ -36,6 +36,12 @@ void infer_gather(Inference& node) {
   if (data.size() == 1) follow_gather(node);
 }
 
+// doppio.KnownRows(x, rows [N]) is a Gather of rows that are known to exist. So one of one needs no kernel.
+Values expand_known_rows(Builder& builder, const Node& node) {
+  const bool is_whole = node.input(0)->dim(0) == Dim(1) && node.input(1)->dim(0) == Dim(1);
+  return {is_whole ? builder.op("Identity", {node.input(0)}) : builder.op("Gather", node.inputs)};
+}
+
 void check_element_indices(const Inference& node) {
   const Dims& data = node.shape(0);
   const Dims& indices = node.shape(1, node.rank(0));
@@ -210,6 +216,7 @@ void infer_unique(Inference& node) {
 constexpr Schema kIndexingSchemas[] = {
     {.name = "Compress", .inputs = {2}, .traits = kDynamic, .shapes = infer_compress},
     {.name = "Gather", .inputs = {2}, .shapes = infer_gather},
+    {.name = "doppio.KnownRows", .inputs = {2}, .shapes = infer_gather, .expand = expand_known_rows},
     {.name = "GatherElements", .inputs = {2}, .shapes = infer_gather_elements},
     {.name = "GatherND", .inputs = {2}, .shapes = infer_gather_nd},
     {.name = "NonZero", .traits = kDynamic, .types = gives<DType::kInt64>, .shapes = infer_non_zero},
