@@ -50,11 +50,14 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
 
+  __device__ void arrive_alone() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+
   // Once for a whole warp.
   __device__ void arrive() const {
     __syncwarp();
-    if (threadIdx.x % kWarpSize == 0)
-      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+    if (threadIdx.x % kWarpSize == 0) arrive_alone();
   }
 
   // Phases alternate between 0 and 1.

@@ -10,6 +10,7 @@
 namespace doppio::cuda {
 
 constexpr uint32_t kBothHalves = 0x00010001;
+constexpr uint32_t kEachByte = 0x01010101;
 
 // Where a row tile of a stack comes from, or a band of any other height.
 struct Origin {
@@ -59,13 +60,15 @@ __device__ inline void load_words(uint32_t* target, const uint32_t* source) {
 // What decoding needs to know of a matrix beside its format.
 struct Codebook {
   int sharing;
-  __half2 zero;  // What the code zero stands for, in units of the scale.
+  float exact_zero;  // What the code zero stands for, in units of the scale.
+  __half2 zero;
   uint4 levels;
   const GridLayout& grid;
 
   __device__ explicit Codebook(const PackedMatrix& matrix)
       : sharing(matrix.sharing),
-        zero(__float2half2_rn(-matrix.offset * kCodeUnit)),
+        exact_zero(-matrix.offset * kCodeUnit),
+        zero(__float2half2_rn(exact_zero)),
         levels{matrix.levels[0], matrix.levels[1], matrix.levels[2], matrix.levels[3]},
         grid(matrix.grid) {}
 };
@@ -77,6 +80,10 @@ class Tile {
   static constexpr int kBits = TileFormat{kCode}.bits();
   static constexpr bool kHasPlanes = kCode == 2;
   static constexpr bool kIsScaledLate = (kCode & TileFormat::kSigns) != 0;
+  // Whether each half of a run has a scale of its own.
+  static constexpr bool kHasHalves = TileFormat{kCode}.sub_scales() == SubScales::kSignedBytes ||
+                                     TileFormat{kCode}.sub_scales() == SubScales::kNibblePairs;
+  static constexpr int kOddFactor = kBits == 4 && (kCode & TileFormat::kLevels) == 0 ? 16 : 1;
   static constexpr int kParts = 4;  // Of a run. Each is two instructions deep.
 
   template <bool kIsGlobal>
@@ -125,6 +132,50 @@ class Tile {
     return {scales.x * (kCodeUnit / 2), scales.y * (kCodeUnit / 2)};
   }
 
+  // For integer codes, a left operand of bytes: of each eight columns of a half, 0 4 1 5 or, if `odd`, 2 6
+  // 3 7. With kSigns they are signed, and 64 times the code. The odd ones are times kOddFactor.
+  __device__ void code_bytes(int half, int odd, const Codebook& book, uint32_t (&left)[4]) const {
+#pragma unroll
+    for (int index = 0; index < 4; ++index) {
+      const int row = index % 2;
+      const int part = 2 * half + index / 2;
+      uint32_t& bytes = left[index] = 0;
+      if constexpr ((kCode & TileFormat::kLevels) != 0) {
+        const uint32_t word = low_[row * kLow + part];
+        bytes = __byte_perm(look_up(word, book.levels), look_up(word >> kHalfBits, book.levels),
+                            odd ? 0x7531 : 0x6420);
+      } else if constexpr (kOddFactor > 1) {
+        bytes = low_[row * kLow + part] & 0xF * kEachByte << 4 * odd;
+      } else if constexpr (kLow == 8) {
+        bytes =
+            __byte_perm(low_[row * kLow + 2 * part], low_[row * kLow + 2 * part + 1], odd ? 0x7351 : 0x6240);
+      } else if constexpr (kLow > 0) {
+        bytes = field_bytes < kLow, kIsScaledLate ? 6 : 0 > (low_ + row * kLow, part, odd);
+      }
+      if constexpr (kHigh > 0)
+        bytes |= field_bytes<kHigh, TileFormat{kCode}.high_shift()>(high_.at + row * kHigh, part, odd);
+    }
+  }
+
+  // Adds the two rows' products with a half's weights, or with the run's if it has one scale. `codes` is
+  // those with code_bytes(), over `unit`. `plain` is the activations' sum. It and `sums` are over kCodeUnit.
+  __device__ void add_scaled(int half, const Codebook& book, float2 codes, float unit, float plain,
+                             float2& sums) const {
+    const Line both = line(half, book);
+    const float2 scales = __half22float2(both.scale);
+    const float2 bases = __half22float2(both.base);
+    const auto add = [&](float& sum, float code, float scale, float base) {
+      if constexpr (kIsScaledLate)
+        sum += code * (unit / 64) * scale;
+      else if constexpr (kHasMinimum)
+        sum = fmaf(base, plain, fmaf(code * unit, scale, sum));
+      else
+        sum += fmaf(code, unit, plain * book.exact_zero) * scale;
+    };
+    add(sums.x, codes.x, scales.x, bases.x);
+    add(sums.y, codes.y, scales.y, bases.y);
+  }
+
  private:
   static constexpr int kLow = TileFormat{kCode}.low_bits();
   static constexpr int kHigh = TileFormat{kCode}.high_bits();
@@ -138,6 +189,16 @@ class Tile {
     __half2 scale;
     __half2 base;
   };
+
+  // Of a run's fields of kWidth bits, those of a part's even or odd pairs, each from bit kPlace of a byte.
+  template <int kWidth, int kPlace>
+  __device__ static uint32_t field_bytes(const uint32_t* words, int part, int odd) {
+    const int first = 4 * part * kWidth % kHalfBits;
+    uint32_t word = words[4 * part * kWidth / kHalfBits];
+    if constexpr (kWidth < 4) word = __byte_perm(word, word >> 2 * kWidth, first < 8 ? 0x6240 : 0x7351);
+    const int distance = first % 8 + odd * kWidth - kPlace;
+    return (distance < 0 ? word << -distance : word >> distance) & ((1 << kWidth) - 1) * kEachByte << kPlace;
+  }
 
   // The sub-scale at `shift`, less `bias`. Under the exponent of 1024, the last bit is worth one.
   __device__ __half2 sub_scale(int shift, uint32_t mask, int bias = 0) const {
@@ -243,22 +304,34 @@ class Tile {
 };
 
 template <int... kCodes, typename Function>
-__device__ __forceinline__ void call_if_among(int code, Function function) {
-  static_cast<void>(((code == kCodes && (function(Tile<kCodes>()), true)) || ...));
+__device__ __forceinline__ bool call_if_among(int code, Function function) {
+  return ((code == kCodes && (function(Tile<kCodes>()), true)) || ...);
 }
 
-// Calls `function` with an empty tile of the format. The choice is a warp's, so one launch can mix formats.
+// These call `function` with an empty tile of the format, and are false if it is not of their kind. The
+// choice is a warp's, so one launch can mix formats.
 template <typename Function>
-__device__ __forceinline__ void with_tile_of(TileFormat format, Function function) {
+__device__ __forceinline__ bool with_integer_tile_of(TileFormat format, Function function) {
   constexpr int kMinimum = TileFormat::kMinimum;
   constexpr int kSub = TileFormat::kSubScales;
   constexpr int kLevels = TileFormat::kLevels;
+  return call_if_among<4, 2 | TileFormat::kSigns, 2, 8, 5, 4 | kMinimum, 5 | kMinimum, 4 | kLevels,
+                       4 | kLevels | kSub, 3 | kSub, 6 | kSub, 2 | kMinimum | kSub, 4 | kMinimum | kSub,
+                       5 | kMinimum | kSub, 8 | kMinimum, 1>(format.code, function);
+}
+
+template <typename Function>
+__device__ __forceinline__ bool with_float_tile_of(TileFormat format, Function function) {
   constexpr int kFloats = TileFormat::kFloatCodes;
-  constexpr int kPoints = 8 | kSub | TileFormat::kGrid;
-  call_if_among<4, 2 | TileFormat::kSigns, 2, 8, kHalfBits, 5, 4 | kMinimum, 5 | kMinimum, 4 | kLevels,
-                4 | kLevels | kSub, 3 | kSub, 6 | kSub, 2 | kMinimum | kSub, 4 | kMinimum | kSub,
-                5 | kMinimum | kSub, 4 | kFloats | kSub, 8 | kFloats, 8 | kMinimum, 1, kPoints,
-                kPoints | TileFormat::kNarrowPoints, kPoints | TileFormat::kShifts>(format.code, function);
+  return call_if_among<kHalfBits, 4 | kFloats | TileFormat::kSubScales, 8 | kFloats>(format.code, function);
+}
+
+template <typename Function>
+__device__ __forceinline__ bool with_tile_of(TileFormat format, Function function) {
+  constexpr int kPoints = 8 | TileFormat::kSubScales | TileFormat::kGrid;
+  return with_integer_tile_of(format, function) || with_float_tile_of(format, function) ||
+         call_if_among<kPoints, kPoints | TileFormat::kNarrowPoints, kPoints | TileFormat::kShifts>(
+             format.code, function);
 }
 
 #endif

@@ -36,6 +36,10 @@ __device__ inline int value_index(int depth, int position, int column) {
          column / 8 % 2 * 2 + position % 2;
 }
 
+__device__ inline int tokens_of(const PagedArguments& arguments, int sequence) {
+  return arguments.starts[sequence + 1] - arguments.starts[sequence];
+}
+
 __device__ inline int page_of(const PagedArguments& arguments, int sequence, int position) {
   return arguments.block_table[sequence * arguments.table_width + position / kPagePositions];
 }
@@ -87,25 +91,85 @@ class HeadVector {
 
   // A query goes to `query`. A key or a value goes to `position` in `head`.
   __device__ void store(void* query, uint8_t* head, int position) const {
-    arguments_.uses_tensor_cores&& arguments_.pairs % kVectorWidth == 0
-        ? store_by<kVectorWidth>(query, head, position)
-        : store_by<1>(query, head, position);
+    if (arguments_.uses_tensor_cores && arguments_.pairs % kVectorWidth == 0)
+      return store_by<kVectorWidth>(query, head, position);
+    store_by<1>(query, head, position);
+  }
+
+  // For the tensor cores, if each lane holds four columns of the vector and the pairs are a multiple of that.
+  struct Terms {
+    Quad weights = {1, 1, 1, 1};
+    Quad cosines = {1, 1, 1, 1};
+    Quad sines = {};
+  };
+
+  __device__ const float* source() const { return x_; }
+
+  __device__ Terms terms() const {
+    const int column = threadIdx.x % kWarpSize * kVectorWidth;
+    Terms terms;
+    if (norm_ != nullptr && column < arguments_.depth)
+      terms.weights = load<float, kVectorWidth>(norm_, column);
+    if (column >= 2 * pairs_) return terms;
+    // Interleaved pairs use only two of these.
+    const int pair = arguments_.is_interleaved ? column / 8 * kVectorWidth
+                     : column < pairs_         ? column
+                                               : column - pairs_;
+    terms.cosines = load<float, kVectorWidth>(arguments_.cosines, angles_ + pair);
+    terms.sines = load<float, kVectorWidth>(arguments_.sines, angles_ + pair);
+    return terms;
+  }
+
+  // Lanes past the vector's end have zeros.
+  __device__ void store_held(Quad values, const Terms& terms, void* query, uint8_t* head,
+                             int position) const {
+    const int lane = threadIdx.x % kWarpSize;
+    float squares = 0;
+#pragma unroll
+    for (int index = 0; index < kVectorWidth; ++index) {
+      squares += values.at[index] * values.at[index];
+      values.at[index] *= terms.weights.at[index];
+    }
+    const bool is_second = lane * kVectorWidth >= pairs_;
+    Quad result = values;
+#pragma unroll
+    for (int index = 0; index < kVectorWidth; ++index) {
+      const auto angle = [&](const Quad& all) {
+        return !arguments_.is_interleaved ? all.at[index]
+               : lane % 2 == 0            ? all.at[index / 2]
+                                          : all.at[2 + index / 2];
+      };
+      const float across =
+          __shfl_sync(kWholeWarp, values.at[index], lane + (is_second ? -pairs_ : pairs_) / kVectorWidth);
+      const float other = arguments_.is_interleaved
+                              ? (index % 2 != 0 ? values.at[index ^ 1] : -values.at[index ^ 1])
+                          : is_second ? across
+                                      : -across;
+      if (lane * kVectorWidth < 2 * pairs_)
+        result.at[index] = values.at[index] * angle(terms.cosines) + other * angle(terms.sines);
+    }
+    put<kVectorWidth>(query, head, position, norm_ != nullptr ? factor_of(squares) : 1,
+                      [&](int) { return result; });
   }
 
  private:
   // A lane takes kWidth neighbouring columns at a time.
   template <int kWidth>
   __device__ void store_by(void* query, uint8_t* head, int position) const {
+    put<kWidth>(query, head, position, norm_factor<kWidth>(),
+                [&](int column) { return turned<kWidth>(column); });
+  }
+
+  template <int kWidth, typename ValuesAt>
+  __device__ void put(void* query, uint8_t* head, int position, float factor, ValuesAt values_at) const {
     using Values = Vector<float, kWidth>;
     const int depth = arguments_.depth;
     const bool is_fast = kWidth > 1 || arguments_.uses_tensor_cores;
     const Type type = !is_query_ ? arguments_.cache_type : is_fast ? Type::kFloat16 : Type::kFloat32;
-    const float factor = norm_factor<kWidth>();
     float scale = 0;
     if (type == Type::kInt8) {
       for_each<kWidth>([&](int column) {
-        for (const float x : turned<kWidth>(column).at)
-          scale = fmaxf(scale, fabsf(x * factor) / kLargestByte);
+        for (const float x : values_at(column).at) scale = fmaxf(scale, fabsf(x * factor) / kLargestByte);
       });
       scale = fminf(max_lanes(scale), FLT_MAX);
       if (threadIdx.x % kWarpSize == 0) scales_in(head, depth, part_, arguments_.is_latent)[position] = scale;
@@ -117,9 +181,9 @@ class HeadVector {
       if (is_fast)
         index = part_ == kKey ? key_index(depth, position, column) : value_index(depth, position, column);
       index = is_query_ ? column : index + part_ * kPagePositions * depth;
-      const auto put = [&](auto empty, auto convert) {
+      const auto put_as = [&](auto empty, auto convert) {
         using T = decltype(empty);
-        const Values values = turned<kWidth>(column);
+        const Values values = values_at(column);
         Vector<T, kWidth> stored;
 #pragma unroll
         for (int lane = 0; lane < kWidth; ++lane) stored.at[lane] = convert(values.at[lane] * factor);
@@ -133,12 +197,12 @@ class HeadVector {
       };
       if (type == Type::kFloat16) {
         // A NaN in the cache would outlive its sequence: it is multiplied by the zero weights of a later one.
-        put(__half(),
-            [&](float x) { return !is_query_ && isnan(x) ? 0 : clip(x, -kLargestHalf, kLargestHalf); });
+        put_as(__half(),
+               [&](float x) { return !is_query_ && isnan(x) ? 0 : clip(x, -kLargestHalf, kLargestHalf); });
       } else if (type == Type::kInt8) {
-        put(uint8_t(), [&](float x) { return (scale > 0 ? __float2int_rn(x / scale) : 0) + kByteBias; });
+        put_as(uint8_t(), [&](float x) { return (scale > 0 ? __float2int_rn(x / scale) : 0) + kByteBias; });
       } else if constexpr (kWidth == 1) {
-        put(float(), [](float x) { return x; });
+        put_as(float(), [](float x) { return x; });
       }
     });
   }
@@ -158,7 +222,11 @@ class HeadVector {
     for_each<kWidth>([&](int column) {
       for (const float x : load<float, kWidth>(x_, column).at) squares += x * x;
     });
-    return 1 / sqrtf(sum_lanes(squares) / arguments_.depth + arguments_.epsilon);
+    return factor_of(squares);
+  }
+
+  __device__ float factor_of(float lane_squares) const {
+    return 1 / sqrtf(sum_lanes(lane_squares) / arguments_.depth + arguments_.epsilon);
   }
 
   template <int kWidth>

@@ -8,8 +8,6 @@
 
 namespace doppio::cuda {
 
-using Quad = Vector<float, kVectorWidth>;
-
 // Four columns of a row, and zeros past its end. A plain row is float32, and a multiple of four long.
 template <bool kIsPlain>
 __device__ inline Quad load_quad(const void* tensor, Type type, int row_start, int column, int depth) {
@@ -189,8 +187,8 @@ class Result {
     if (ending.residual != nullptr) residual_ = load<float, kWidth>(ending.residual, offset_);
   }
 
-  // `other` is the second product of a gated pair, or ones.
-  __device__ void write(const Ending& ending, Values values, const Values& other) const {
+  // `other` is the second product of a gated pair, or ones. Returns the results.
+  __device__ Values write(const Ending& ending, Values values, const Values& other) const {
 #pragma unroll
     for (int lane = 0; lane < kWidth; ++lane) values.at[lane] += bias_.at[lane];
     activate_quickly(values, ending.activation);
@@ -200,6 +198,7 @@ class Result {
       values.at[lane] = (ending.is_squared ? value * value : value) * other.at[lane] + residual_.at[lane];
     }
     store_floats(ending.output, ending.type, offset_, values);
+    return values;
   }
 
  private:

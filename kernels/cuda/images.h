@@ -21,6 +21,7 @@ extern const DoppioImageUnit doppio_matmul_4bit_image[];
 extern const DoppioImageUnit doppio_movement_image[];
 extern const DoppioImageUnit doppio_normalization_image[];
 extern const DoppioImageUnit doppio_paged_attention_image[];
+extern const DoppioImageUnit doppio_persistent_image[];
 extern const DoppioImageUnit doppio_prompt_attention_image[];
 extern const DoppioImageUnit doppio_random_image[];
 extern const DoppioImageUnit doppio_recurrence_image[];
@@ -44,6 +45,7 @@ constexpr const void* kImages[] = {
     doppio_updates_image,          doppio_window_image,        doppio_experts_image,
     doppio_slot_layers_image,      doppio_expert_blocks_image, doppio_select_positions_image,
     doppio_retile_image,           doppio_ttt_image,           doppio_batch_product_image,
-    doppio_prompt_attention_image, doppio_dense_product_image, doppio_depthwise_image};
+    doppio_prompt_attention_image, doppio_dense_product_image, doppio_depthwise_image,
+    doppio_persistent_image};
 
 }  // namespace doppio::cuda

@@ -76,6 +76,9 @@ struct TileFormat {
   DOPPIO_HOST_AND_DEVICE constexpr bool has(Trait trait) const { return (code & trait) != 0; }
   DOPPIO_HOST_AND_DEVICE constexpr int bits() const { return code & kBitsMask; }
   DOPPIO_HOST_AND_DEVICE constexpr bool is_float() const { return bits() >= kHalfBits; }
+  DOPPIO_HOST_AND_DEVICE constexpr bool is_integer() const {
+    return !is_float() && !has(kFloatCodes) && !has(kGrid);
+  }
   DOPPIO_HOST_AND_DEVICE constexpr int high_bits() const { return bits() < 4 ? bits() % 2 : bits() % 4; }
   DOPPIO_HOST_AND_DEVICE constexpr int low_bits() const { return bits() - high_bits(); }
   DOPPIO_HOST_AND_DEVICE constexpr int high_shift() const { return bits() == 1 ? 1 : low_bits(); }
@@ -432,6 +435,17 @@ DOPPIO_HOST_AND_DEVICE constexpr int decode_warps(int depth) { return depth > 12
 // A warp's registers hold the sums of a depth of 256 at most. A deeper head is cut into slices of its values.
 DOPPIO_HOST_AND_DEVICE constexpr int slices_of(int depth) { return (depth + 255) / 256; }
 
+// Of a warp's or a block's partial results.
+DOPPIO_HOST_AND_DEVICE constexpr int partial_floats(int group, int depth) {
+  return (group < kHeadsPerDecodeBlock ? group : kHeadsPerDecodeBlock) *
+         (depth / slices_of(depth) + kPartialTail);
+}
+
+// The queries, and then the warps' partial results.
+constexpr int decode_shared_bytes(int group, int depth, int warps) {
+  return 2 * kHeadsPerDecodeBlock * depth + 4 * warps * partial_floats(group, depth);
+}
+
 struct PagedArguments {
   const float* projections;
   uint8_t* cache;
@@ -449,7 +463,7 @@ struct PagedArguments {
   const float* sinks;
   float* output;
   void* queries;       // [tokens, heads, depth], normalised and rotated. float16 for the tensor cores.
-  float* partials;     // [decode block, kHeadsPerDecodeBlock, slice + kPartialTail]
+  float* partials;     // [decode block, head, slice + kPartialTail]
   unsigned* arrivals;  // A counter for the splits of each result. They are zero between launches.
   int tokens;
   int sequence_count;

@@ -42,6 +42,8 @@ struct alignas(sizeof(T) * kWidth) Vector {
   T at[kWidth];
 };
 
+using Quad = Vector<float, kVectorWidth>;
+
 template <typename To, typename From>
 __device__ inline To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -9,7 +9,7 @@
 #include "cache_pages.cuh"
 #include "overlap.cuh"
 #if __CUDA_ARCH__ >= 750
-#include "paged_warp.cuh"
+#include "paged_decode.cuh"
 #endif
 
 namespace doppio::cuda {
@@ -17,10 +17,6 @@ namespace doppio::cuda {
 constexpr int kWarpsPerBlock = kBlockSize / kWarpSize;
 
 __device__ inline int warp_number() { return blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarpSize; }
-
-__device__ inline int tokens_of(const PagedArguments& arguments, int sequence) {
-  return arguments.starts[sequence + 1] - arguments.starts[sequence];
-}
 
 __device__ inline void clear(float* first, int count, int thread, int threads) {
   for (int index = thread; index < count; index += threads) first[index] = 0;
@@ -114,19 +110,6 @@ DOPPIO_KERNEL(paged_plain, PagedArguments, attend_plainly)
 
 #if __CUDA_ARCH__ >= 750
 
-// Attends to [first, end) in strides, reading the block table one turn ahead.
-template <typename Warp>
-__device__ inline void walk(Warp& warp, int sequence, int kv_head, int first, int end, int stride) {
-  const PagedArguments& arguments = warp.arguments;
-  int next_page = first < end ? page_of(arguments, sequence, first) : 0;
-#pragma unroll 1
-  for (int key = first; key < end; key += stride) {
-    uint8_t* head = head_in(arguments, next_page, kv_head);
-    if (key + stride < end) next_page = page_of(arguments, sequence, key + stride);
-    warp.attend(head, key);
-  }
-}
-
 // A sequence's first tile of rows. Each leaves one to spare, so no sum over the earlier ones is needed.
 __device__ inline int first_tile_of(const PagedArguments& arguments, int sequence) {
   return arguments.starts[sequence] * arguments.group / kRowsPerPrefillWarp + sequence;
@@ -165,9 +148,10 @@ __device__ inline void prefill(const PagedArguments& arguments) {
     warp.set_query(side, static_cast<const __half*>(arguments.queries) + offset_of(row), token_of(row),
                    arguments.positions[token_of(row)], arguments.last_seen[token_of(row)]);
   }
-  walk(warp, sequence, kv_head,
-       window_start(arguments, arguments.positions[token_of(first_row)]) / kKeys * kKeys,
-       arguments.last_seen[token_of(first_row + kRowsPerPrefillWarp - 1)] + 1, kKeys);
+  Walker(warp, sequence, kv_head,
+         window_start(arguments, arguments.positions[token_of(first_row)]) / kKeys * kKeys,
+         arguments.last_seen[token_of(first_row + kRowsPerPrefillWarp - 1)] + 1)
+      .walk(kKeys);
 
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
@@ -185,181 +169,69 @@ __device__ inline void prefill(const PagedArguments& arguments) {
   }
 }
 
-// Four columns of a query's result over some of its keys.
-struct Partial {
-  Vector<float, kVectorWidth> sums = {};
-  float peak = -FLT_MAX;
-  float total = 0;
-
-  // Of `count` partial results that are `stride` apart.
-  __device__ Partial(const float* first, int count, int stride, int depth, int column) {
-#pragma unroll 8
-    for (int index = 0; index < count; ++index) {
-      const auto other = load<float, kVectorWidth>(first, index * stride + column);
-      const auto tail = load<float, 2>(first, index * stride + depth);
-      const float higher = fmaxf(peak, tail.at[0]);
-      const float own_factor = __expf(peak - higher);
-      const float other_factor = __expf(tail.at[0] - higher);
-#pragma unroll
-      for (int lane = 0; lane < kVectorWidth; ++lane) {
-        sums.at[lane] = sums.at[lane] * own_factor + other.at[lane] * other_factor;
-      }
-      total = total * own_factor + tail.at[1] * other_factor;
-      peak = higher;
+// Merges partial results into `target` or, without one, into the output.
+template <typename Own>
+__device__ inline void merge(const PagedArguments& arguments, const Own& decoder, int heads,
+                             const float* partials, int count, float* target) {
+  for (int index = threadIdx.x * kVectorWidth; index < heads * Own::kSlice;
+       index += blockDim.x * kVectorWidth) {
+    const int head = index / Own::kSlice;
+    const int column = index % Own::kSlice;
+    Partial merged;
+    merged.add(partials + head * Own::kPitch, count, decoder.stride(), Own::kSlice, column);
+    if (target != nullptr) {
+      store<float>(target, head * Own::kPitch + column, merged.sums);
+      if (column == 0) store<float>(target, head * Own::kPitch + Own::kSlice, merged.tail());
+    } else {
+      store<float>(arguments.output, decoder.offset_of(head, column), decoder.result_of(merged, head));
     }
   }
-};
+}
 
-// The block's warps take its stretch of the context in turns. If that is split among blocks, the last to
-// finish merges their results. The grid is [split, sequence, key head, eight of its heads, slice].
-template <int kDepth, bool kIsInt8, bool kIsLatent>
-class Decoder {
- public:
-  __device__ explicit Decoder(const PagedArguments& arguments) : arguments_(arguments) {}
-
-  // Positions and tables come from the host, so they can be read while the kernel before this still runs.
-  __device__ void run() {
-    admit_next_kernel();
-    if (tokens_of(arguments_, sequence_) != 1 || !choose_stretch()) return leave();
-    prefetch_inputs();
-    uint8_t* newest = head_in(arguments_, page_of(arguments_, sequence_, position_), kv_head_);
-    await_earlier_kernels();
-
-    __shared__ __align__(16) __half queries[kHeadsPerDecodeBlock][kDepth];
-    const bool writes = end_ > position_ && !only_reads(arguments_);
-    for (int task = warp_; task < heads_ + (!writes ? 0 : kIsLatent ? 1 : 2); task += warps_) {
-      const int index = task < heads_ ? first_head_ + task
-                                      : arguments_.heads + (task - heads_) * arguments_.kv_heads + kv_head_;
-      HeadVector(arguments_, token_, index)
-          .store(queries[task % kHeadsPerDecodeBlock], newest, position_ % kPagePositions);
-    }
-    __syncthreads();
-
-    PagedWarp<kDepth, kIsInt8, kIsLatent, 1, kKeysPerStep> warp{arguments_, slice_};
-    warp.set_query(0, queries[min(warp.lane / 4, heads_ - 1)], token_, position_, position_);
-    walk(warp, sequence_, kv_head_, begin_ + warp_ * kKeysPerStep, end_, warps_ * kKeysPerStep);
-
-    extern __shared__ uint4 shared[];
-    auto* partials = reinterpret_cast<float(*)[kHeadsPerDecodeBlock][kPitch]>(shared);
-    warp.softmax[0].finish();
-    if (warp.lane % 4 == 0) {
-      store<float, 2>(partials[warp_][warp.lane / 4], kSlice, {warp.softmax[0].peak, warp.softmax[0].total});
-    }
-#pragma unroll
-    for (int odd = 0; odd < 2; ++odd) {
-      float* own = partials[warp_][warp.lane % 4 * 2 + odd];
-      warp.for_each_sum(0, odd, [&](int column, float sum) { own[column] = sum; });
-    }
-    __syncthreads();
-    conclude(&partials[0][0][0]);
-  }
-
- private:
-  static constexpr int kSlices = slices_of(kDepth);
-  static constexpr int kSlice = kDepth / kSlices;
-  static constexpr int kPitch = kSlice + kPartialTail;
-  static constexpr int kPartialFloats = kHeadsPerDecodeBlock * kPitch;
-
-  // A kernel must not end before the one that it follows. And when there is one token, no other kernel is
-  // there to clear its result if it is padding.
-  __device__ void leave() const {
-    if (blockIdx.x != 0) return;
-    await_earlier_kernels();
-    if (arguments_.tokens == 1 && arguments_.positions[0] < 0) {
-      clear(arguments_.output, arguments_.heads * kDepth, threadIdx.x, blockDim.x);
-    }
-  }
-
-  // False if the context is too short to need this split.
-  __device__ bool choose_stretch() {
-    token_ = arguments_.starts[sequence_];
-    position_ = arguments_.positions[token_];
-    const int first_step = window_start(arguments_, position_) / kKeysPerStep;
-    const int steps = position_ / kKeysPerStep + 1 - first_step;
-    // Merging splits costs more than a second turn.
-    const int length =
-        steps <= 2 * warps_ ? steps : max(warps_, (steps + arguments_.splits - 1) / arguments_.splits);
-    splits_ = (steps + length - 1) / length;
-    begin_ = (first_step + split_ * length) * kKeysPerStep;
-    end_ = min(begin_ + length * kKeysPerStep, position_ + 1);
-    return split_ < splits_;
-  }
-
-  __device__ void prefetch_inputs() const {
-    // With few warps there are many blocks, whose first turns already fill much of the cache.
-    const int turns = warps_ < decode_warps(kDepth) ? 1 : 4;
-    constexpr int kVectorBytes = kIsInt8 ? kDepth : 2 * kDepth;
-    const int lane = threadIdx.x % kWarpSize;
-    if (warp_ == 0 && lane * 8 < arguments_.pairs) {
-      prefetch(arguments_.cosines + token_ * arguments_.pairs + lane * 8);
-      prefetch(arguments_.sines + token_ * arguments_.pairs + lane * 8);
-    }
-    const int key = begin_ + (lane / 2 * warps_ + warp_) * kKeysPerStep;
-    if (lane >= 2 * turns || key >= end_ || (kIsLatent && lane % 2 != 0)) return;
-    const uint8_t* head = head_in(arguments_, page_of(arguments_, sequence_, key), kv_head_);
-    prefetch_range(head + (lane % 2 * kPagePositions + key % kPagePositions) * kVectorBytes,
-                   kKeysPerStep * kVectorBytes);
-  }
-
-  // Merges partial results into `target` or, without one, into the output.
-  __device__ void merge(const float* partials, int count, float* target) const {
-    for (int index = threadIdx.x * kVectorWidth; index < heads_ * kSlice;
-         index += blockDim.x * kVectorWidth) {
-      const int head = index / kSlice;
-      const int column = index % kSlice;
-      Partial merged(partials + head * kPitch, count, kPartialFloats, kSlice, column);
-      if (target != nullptr) {
-        store<float>(target, head * kPitch + column, merged.sums);
-        if (column == 0) store<float, 2>(target, head * kPitch + kSlice, {merged.peak, merged.total});
-      } else {
-        const float total = merged.total + sink_weight(arguments_, first_head_ + head, merged.peak);
-        transform(merged.sums, [factor = 1 / total](float sum) { return sum * factor; });
-        store<float>(arguments_.output,
-                     (token_ * arguments_.heads + first_head_ + head) * kDepth + slice_ * kSlice + column,
-                     merged.sums);
-      }
-    }
-  }
-
-  __device__ void conclude(const float* warp_partials) const {
-    float* split_partials = arguments_.partials + result_ * arguments_.splits * kPartialFloats;
-    merge(warp_partials, warps_, splits_ == 1 ? nullptr : split_partials + split_ * kPartialFloats);
-    if (splits_ == 1) return;
-
-    __syncthreads();
-    bool is_last = false;
-    if (threadIdx.x == 0) {
-      __threadfence();
-      // The last increment wraps the counter back to zero.
-      is_last = atomicInc(arguments_.arrivals + result_, splits_ - 1) == splits_ - 1;
-      __threadfence();
-    }
-    if (__syncthreads_or(is_last)) merge(split_partials, splits_, nullptr);
-  }
-
-  const PagedArguments& arguments_;
-  const int warp_ = threadIdx.x / kWarpSize;
-  const int warps_ = blockDim.x / kWarpSize;
-  const int results_ = gridDim.x / arguments_.splits;
-  const int split_ = blockIdx.x / results_;
-  const int result_ = blockIdx.x % results_;
-  const int octets_ = (arguments_.group + kHeadsPerDecodeBlock - 1) / kHeadsPerDecodeBlock;
-  const int slice_ = result_ % kSlices;
-  const int octet_ = result_ / kSlices;
-  const int sequence_ = octet_ / octets_ / arguments_.kv_heads;
-  const int kv_head_ = octet_ / octets_ % arguments_.kv_heads;
-  const int first_head_ = kv_head_ * arguments_.group + octet_ % octets_ * kHeadsPerDecodeBlock;
-  const int heads_ = min(kHeadsPerDecodeBlock, (kv_head_ + 1) * arguments_.group - first_head_);
-  int token_ = 0;
-  int position_ = 0;
-  int splits_ = 0;  // That this context needs.
-  int begin_ = 0;
-  int end_ = 0;
-};
-
+// If the context is split among blocks, the last to finish merges their results.
+// Positions and tables come from the host, so they can be read while the kernel before this still runs.
 template <int kDepth, bool kIsInt8, bool kIsLatent>
 __device__ inline void decode(const PagedArguments& arguments) {
-  Decoder<kDepth, kIsInt8, kIsLatent>(arguments).run();
+  using Own = Decoder<kDepth, kIsInt8, kIsLatent>;
+  extern __shared__ uint4 shared[];
+  admit_next_kernel();
+  const int warps = blockDim.x / kWarpSize;
+  // Merging splits costs more than a second turn.
+  const DecodeTask task = DecodeTask::of(arguments, gridDim.x, slices_of(kDepth), warps, 2 * warps);
+  if (task.is_needed()) {
+    // With few warps there are many blocks, whose first turns already fill much of the cache.
+    task.prefetch_inputs(arguments, threadIdx.x / kWarpSize, warps, warps < decode_warps(kDepth) ? 1 : 4);
+  } else if (blockIdx.x != 0) {
+    return;  // The first stays, since a kernel must not end before the one that it follows.
+  }
+  const Own decoder(arguments, task, warps);
+  uint8_t* newest = task.is_needed() ? decoder.newest() : nullptr;
+  await_earlier_kernels();
+  if (!task.is_needed())
+    return decoder.clear_padding(
+        [&](int offset, const Quad& zeros) { store<float>(arguments.output, offset, zeros); });
+
+  for (int index = threadIdx.x / kWarpSize; index < decoder.vector_count(); index += warps)
+    decoder.vector_of(index).store(Own::query_in(shared, index), newest, task.position % kPagePositions);
+  __syncthreads();
+  typename Own::Warp warp{arguments, task.slice};
+  Walker walker = decoder.walker_of(warp);
+  const float* partials = decoder.attend(walker, shared);
+  __syncthreads();
+  merge(arguments, decoder, task.heads, partials, warps,
+        task.splits == 1 ? nullptr : decoder.split_partials() + task.split * decoder.stride());
+  if (task.splits == 1) return;
+
+  __syncthreads();
+  bool is_last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    // The last increment wraps the counter back to zero.
+    is_last = atomicInc(arguments.arrivals + task.result, task.splits - 1) == task.splits - 1;
+    __threadfence();
+  }
+  if (__syncthreads_or(is_last))
+    merge(arguments, decoder, task.heads, decoder.split_partials(), task.splits, nullptr);
 }
 
 #define DOPPIO_PAGED_KERNELS_OF(name, is_int8, depth, is_latent)                                 \

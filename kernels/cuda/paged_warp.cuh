@@ -85,14 +85,20 @@ struct PagedWarp {
            (part == kKey ? place_of_lane(lane) : lane);
   }
 
-  // Takes in the kKeys positions from `first_key`, a multiple of that.
-  __device__ void attend(uint8_t* head, int first_key) {
-    if (arguments.selected != nullptr &&
-        __all_sync(kWholeWarp, (selected(0, first_key) | selected(kSides - 1, first_key)) == 0))
-      return;
+  // This lane's share of the kKeys positions from a multiple of that.
+  struct Cached {
     Fragment<kIsInt8> keys[kIsSliced ? 1 : kOctets * kChunks];
     Fragment<kIsInt8> values[kSteps * kBands];
     float2 scales[2][kOctets];
+  };
+
+  __device__ bool skips(int first_key) const {
+    return arguments.selected != nullptr &&
+           __all_sync(kWholeWarp, (selected(0, first_key) | selected(kSides - 1, first_key)) == 0);
+  }
+
+  __device__ void fetch(Cached& cached, uint8_t* head, int first_key) const {
+    auto& [keys, values, scales] = cached;
 #pragma unroll
     for (int index = 0; index < kOctets * kChunks && !kIsSliced; ++index) {
       keys[index] = pieces(head, kKey, first_key)[index * kWarpSize];
@@ -112,9 +118,12 @@ struct PagedWarp {
             reinterpret_cast<const float2*>(first)[index % kOctets * 4 + lane % 4];
       }
     }
+  }
 
+  __device__ void attend(const Cached& cached, const uint8_t* head, int first_key) {
+    const auto& scales = cached.scales;
     Scores scores = {};
-    score(scores, kIsSliced ? pieces(head, kKey, first_key) : keys);
+    score(scores, kIsSliced ? pieces(head, kKey, first_key) : cached.keys);
     for_each(scores, [&](float& score, int, int octet, int odd) {
       score *= arguments.scale;
       if constexpr (kIsInt8) score *= kByteBias * (odd ? scales[kKey][octet].y : scales[kKey][octet].x);
@@ -126,7 +135,7 @@ struct PagedWarp {
         weight *= fminf(kByteBias * (odd ? scales[kValue][octet].y : scales[kValue][octet].x), kLargestHalf);
       });
     }
-    accumulate(scores, values);
+    accumulate(scores, cached.values);
   }
 
   // Calls visit(column of the slice, sum) for this lane's sums of its even or its odd query.

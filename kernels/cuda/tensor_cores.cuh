@@ -71,6 +71,23 @@ __device__ inline void multiply_add_float8(float (&sums)[4], const uint32_t (&le
       : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_top), "r"(right_bottom));
 }
 
+// The same in bytes, from sm_80. The right operand's are signed.
+template <bool kIsLeftSigned>
+__device__ inline void multiply_add_bytes(int (&sums)[4], const uint32_t (&left)[4], uint32_t right_top,
+                                          uint32_t right_bottom) {
+  if constexpr (kIsLeftSigned) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_top), "r"(right_bottom));
+  } else {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_top), "r"(right_bottom));
+  }
+}
+
 template <typename T>
 __device__ inline uint32_t pack_pair(float first, float second) {
   const auto pair = [&] {

@@ -22,10 +22,12 @@ list(APPEND gpu_tests backends/generator/generator_test.cc generate/placement_te
 
 if(USE_CUDA)
   doppio_module_test(cuda ${gpu_tests} backends/cuda/libraries_test.cc backends/cuda/module_test.cc
-    backends/cuda/float8_test.cc backends/cuda/own_products_test.cc backends/cuda/streaming_test.cc)
+    backends/cuda/float8_test.cc backends/cuda/own_products_test.cc backends/cuda/persistent_test.cc
+    backends/cuda/streaming_test.cc)
   doppio_use_headers(cuda_test doppio_generate)
   set_property(TEST cuda PROPERTY WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-  set_property(SOURCE backends/cuda/module_test.cc backends/cuda/own_products_test.cc PROPERTY COMPILE_DEFINITIONS
+  set_property(SOURCE backends/cuda/module_test.cc backends/cuda/own_products_test.cc
+    backends/cuda/persistent_test.cc PROPERTY COMPILE_DEFINITIONS
     "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"" DOPPIO_CUDA_USES_PTX=$<BOOL:${DOPPIO_CUDA_USES_PTX}>)
   set_property(SOURCE backends/cuda/libraries_test.cc PROPERTY COMPILE_DEFINITIONS
     DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)

@@ -23,6 +23,8 @@ doppio_module(cuda
     normalization.cc
     packed_weights.cc
     passes.cc
+    persistent.cc
+    phase_list.cc
     pooling.cc
     random.cc
     recurrence.cc

@@ -48,8 +48,8 @@ Kernel multiply_directly(const Target& target, const Product& product, int width
     ProductArguments arguments = direct->arguments;
     arguments.input = product.input_in(frame);
     arguments.ending = product.ending_in(frame);
-    arguments.is_early = launch.solitary_bytes != 0 && CudaStream::of(frame).admits_early();
-    if (rounding) arguments.rounded = rounding->run(frame, arguments.input);
+    if (!rounding) return CudaStream::of(frame).launch_phase({launch, arguments});
+    arguments.rounded = rounding->run(frame, arguments.input);
     CudaStream::of(frame).launch(launch, &arguments);
   };
   return {.name = "multiply_tiles", .run = run, .scratch_bytes = scratch.bytes()};

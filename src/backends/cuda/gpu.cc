@@ -87,6 +87,10 @@ Gpu::Gpu(int index) : name_(text("cuda:{}", index)), index_(index) {
   capability_ = capability_of(device);
   multiprocessors_ = attribute_of(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   shared_bytes_ = attribute_of(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  cache_bytes_ = attribute_of(device, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+  constexpr double kBytesForKilohertzAndBit = 2 * 1000.0 / 8;
+  bandwidth_ = kBytesForKilohertzAndBit * attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+               attribute_of(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
   check(driver().cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
 
   const ContextScope scope(context_);
@@ -208,7 +212,7 @@ void Gpu::check_range(const void* first, size_t bytes) const {
 
 std::unique_ptr<Stream> Gpu::create_stream(const Threads& threads) const {
   const ContextScope scope(context_);
-  return std::make_unique<CudaStream>(*this, context_, find("copy_list"), threads);
+  return std::make_unique<CudaStream>(*this, threads);
 }
 
 }  // namespace doppio::cuda

@@ -32,6 +32,11 @@ class Gpu final : public Device {
   // The most that a block can have.
   size_t shared_bytes() const { return shared_bytes_; }
 
+  // Bytes a second, by the memory's clock and width.
+  double bandwidth() const { return bandwidth_; }
+
+  int cache_bytes() const { return cache_bytes_; }
+
   // "NVIDIA T4, compute capability 7.5".
   const std::string& description() const { return description_; }
 
@@ -63,6 +68,8 @@ class Gpu final : public Device {
   int capability_ = 0;
   int multiprocessors_ = 0;
   int shared_bytes_ = 0;
+  int cache_bytes_ = 0;
+  double bandwidth_ = 0;
   CUcontext context_ = nullptr;
   std::vector<CUmodule> modules_;
   cublasLtContext* blas_ = nullptr;

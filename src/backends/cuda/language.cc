@@ -69,10 +69,6 @@ std::string tensor_core_kernel(const char* stage, const PagedArguments& argument
   return text("paged_{}_{}_{}{}", stage, suffix, arguments.depth, arguments.is_latent ? "_latent" : "");
 }
 
-size_t partial_bytes(const PagedArguments& arguments) {
-  return sizeof(float) * kHeadsPerDecodeBlock * (arguments.depth / slices_of(arguments.depth) + kPartialTail);
-}
-
 // Splits the context among as many blocks as the GPU runs at once.
 Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& arguments) {
   const int64_t results = int64_t{arguments.sequence_count} * arguments.kv_heads *
@@ -91,7 +87,7 @@ Launch plan_decode(const Gpu& gpu, const Binding& binding, PagedArguments& argum
 
   Launch launch = overlapping_launch(gpu, tensor_core_kernel("decode", arguments), results * arguments.splits,
                                      warps * kWarpSize);
-  launch.shared_bytes = warps * partial_bytes(arguments);
+  launch.shared_bytes = decode_shared_bytes(arguments.group, arguments.depth, warps);
   // It reads these early, so no kernel may be writing them.
   for (const size_t index :
        {PagedAttention::kPositions, PagedAttention::kStarts, PagedAttention::kBlockTable}) {
@@ -150,12 +146,16 @@ Kernel bind_paged_attention(const Target& target, const Binding& binding) {
   if (attends && planned.uses_tensor_cores) {
     launches.push_back(plan_decode(gpu, binding, planned));
     if (planned.splits > 1)
-      scratch_bytes = std::max(scratch_bytes, launches.back().blocks * partial_bytes(planned));
+      scratch_bytes = std::max(scratch_bytes, sizeof(float) * launches.back().blocks *
+                                                  partial_floats(planned.group, planned.depth));
   }
+
+  const bool is_one_step = attends && planned.uses_tensor_cores && planned.tokens == 1;
 
   const auto run = [=](const Frame& frame) {
     PagedArguments arguments = planned;
     point_into(frame, arguments);
+    if (is_one_step) return CudaStream::of(frame).launch_phase({launches[0], arguments});
     for (const Launch& launch : launches) CudaStream::of(frame).launch(launch, &arguments);
   };
   return {.name = planned.uses_tensor_cores ? "paged_attention" : "paged_attention_f32",

@@ -11,8 +11,9 @@ namespace {
 // A CUDA graph: one launch queues all of its kernels, and the GPU runs them with smaller gaps.
 class GraphRecording final : public Recording {
  public:
-  GraphRecording(CudaStream& stream, CUcontext context, CUgraphExec graph)
-      : stream_(stream), context_(context), graph_(graph) {}
+  GraphRecording(CudaStream& stream, CUcontext context, CUgraphExec graph,
+                 std::vector<std::shared_ptr<std::byte>> kept)
+      : stream_(stream), context_(context), graph_(graph), kept_(std::move(kept)) {}
   GraphRecording(const GraphRecording&) = delete;
   GraphRecording& operator=(const GraphRecording&) = delete;
 
@@ -27,6 +28,7 @@ class GraphRecording final : public Recording {
   CudaStream& stream_;
   CUcontext context_;
   CUgraphExec graph_;
+  std::vector<std::shared_ptr<std::byte>> kept_;
 };
 
 class CudaEvent final : public Event {
@@ -67,6 +69,7 @@ class LaunchConfig : public CUlaunchConfig {
     if (kernel.overlaps)
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
     if (kernel.cluster > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {kernel.cluster, 1, 1};
+    if (kernel.is_cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
   }
   LaunchConfig(const LaunchConfig&) = delete;
   LaunchConfig& operator=(const LaunchConfig&) = delete;
@@ -88,15 +91,16 @@ void raise(const Complaint& complaint) {
 
 }  // namespace
 
-CudaStream::CudaStream(const Device& device, CUcontext context, CUfunction copy_list, const Threads& threads)
-    : device_(device),
-      context_(context),
-      counters_(device.allocate_zeros(kCounters * sizeof(unsigned))),
+CudaStream::CudaStream(const Gpu& gpu, const Threads& threads)
+    : device_(gpu),
+      context_(gpu.context()),
+      counters_(gpu.allocate_zeros(kCounters * sizeof(unsigned))),
       stream_(nullptr, driver().cuStreamDestroy),
       pinned_(nullptr, driver().cuMemFreeHost),
       event_(nullptr, driver().cuEventDestroy),
       staging_(threads),
-      copy_launch_{copy_list} {
+      copy_launch_{gpu.find("copy_list")},
+      persistent_(gpu) {
   const ContextScope scope(context_);
   stream_ = create_stream();
   event_ = create_event();
@@ -124,10 +128,12 @@ void CudaStream::enter() { scope_.emplace(context_); }
 
 void CudaStream::leave() noexcept {
   copies_.count = 0;
+  phases_.clear();
   if (std::exchange(is_busy_, false)) {
     driver().cuStreamSynchronize(stream_.get());
     *complaint_ = {};
   }
+  kept_.clear();
   if (ring_) ring_->stop();
   staging_.discard();
   scope_.reset();
@@ -147,6 +153,7 @@ bool CudaStream::list_copy(void* target, const void* source, size_t bytes, bool 
     if (source == nullptr || target == nullptr) return false;
   }
 
+  if (!phases_.empty()) launch_phases();
   // A download may read what an upload writes, or write what it reads.
   if (copies_.count == CopyList::kCapacity || (copies_.count > 0 && is_upload != are_uploads_))
     launch_copies();
@@ -174,7 +181,7 @@ void CudaStream::download(void* host, const void* device, size_t bytes) {
 }
 
 void CudaStream::synchronize() {
-  if (copies_.count > 0) launch_copies();
+  launch_waiting();
   is_busy_ = false;
   check(driver().cuStreamSynchronize(stream_.get()), "finish the run");
   if (complaint_->kind != Complaint::kNone) raise(std::exchange(*complaint_, {}));
@@ -204,10 +211,13 @@ void CudaStream::wait_for(void* other) {
 std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> enqueue) {
   // Relaxed, so that other threads may allocate and synchronise meanwhile.
   check(driver().cuStreamBeginCapture(handle(), CU_STREAM_CAPTURE_MODE_RELAXED), "record a graph");
+  const auto kept_before = std::ssize(kept_);
   std::exception_ptr failure;
   try {
     enqueue();
+    launch_waiting();
   } catch (...) {
+    phases_.clear();
     failure = std::current_exception();
   }
 
@@ -223,7 +233,8 @@ std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> enqueue) {
     trace("not recorded as a CUDA graph: status {}", static_cast<int>(result));
     return nullptr;
   }
-  return std::make_unique<GraphRecording>(*this, context_, executable);
+  return std::make_unique<GraphRecording>(*this, context_, executable,
+                                          std::vector(kept_.begin() + kept_before, kept_.end()));
 }
 
 void CudaStream::lend(FunctionRef<void(void*)> use) {
@@ -242,6 +253,7 @@ int Launch::clusters_at_once() const {
 
 void CudaStream::launch(const Launch& kernel, const void* arguments) {
   void* parameters[] = {const_cast<void*>(arguments)};
+  launch_waiting();
   Launch sized = kernel;
   if (last_.solitary_bytes == 0) sized.shared_bytes = std::max(kernel.shared_bytes, kernel.solitary_bytes);
   const LaunchConfig launch(sized, handle());
@@ -249,12 +261,38 @@ void CudaStream::launch(const Launch& kernel, const void* arguments) {
   last_ = kernel;
 }
 
+void CudaStream::launch_phase(const PhaseLaunch& phase) {
+  if (copies_.count > 0) launch_copies();
+  const bool may_join = persistent_.takes(phase);
+  if (!may_join) launch_phases();
+  phases_.push_back(phase);
+  if (!may_join) launch_phases();
+}
+
+void CudaStream::launch_phases() {
+  std::vector<PhaseLaunch> phases = std::exchange(phases_, {});
+  if (PersistentKernel::gains_on(phases)) {
+    return persistent_.run(phases, *this);
+  }
+  for (PhaseLaunch& phase : phases) {
+    if (auto* product = std::get_if<ProductArguments>(&phase.arguments))
+      product->is_early = phase.launch.solitary_bytes != 0 && last_.overlaps;
+    std::visit([&](const auto& arguments) { launch(phase.launch, &arguments); }, phase.arguments);
+  }
+}
+
+const void* CudaStream::keep(std::span<const std::byte> bytes) {
+  std::byte* copy = kept_.emplace_back(device_.allocate(bytes.size())).get();
+  device_.copy(copy, bytes.data(), bytes.size());
+  return copy;
+}
+
 void CudaStream::copy(void* target, const void* source, size_t bytes) {
   check(driver().cuMemcpyAsync(address_of(target), address_of(source), bytes, handle()), "copy a tensor");
 }
 
-void CudaStream::clear(void* device, size_t bytes) {
-  check(driver().cuMemsetD8Async(address_of(device), 0, bytes, handle()), "clear memory");
+void CudaStream::clear(void* device, size_t bytes, uint8_t byte) {
+  check(driver().cuMemsetD8Async(address_of(device), byte, bytes, handle()), "clear memory");
 }
 
 }  // namespace doppio::cuda

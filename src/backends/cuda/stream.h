@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "backends/cuda/persistent.h"
 #include "backends/cuda/staging.h"
 #include "backends/cuda/weight_ring.h"
 #include "kernels/cuda/arguments.h"
@@ -12,31 +13,11 @@
 
 namespace doppio::cuda {
 
-// A kernel of kernels/cuda, and its grid.
-struct Launch {
-  CUfunction function = nullptr;
-  unsigned blocks = 0;
-  unsigned threads = kBlockSize;
-  size_t shared_bytes = 0;
-  bool overlaps =
-      false;  // Whether it may start before the kernel before it ends; see kernels/cuda/overlap.cuh.
-
-  // For a kernel that has a block for each multiprocessor, with room for two: two of its own on one would
-  // take twice as long. After another such kernel, each has one place free. Otherwise it takes this much
-  // shared memory, so that only a block of the next kernel fits beside it.
-  size_t solitary_bytes = 0;
-
-  unsigned cluster = 1;  // So many blocks in a row run together, and can read each other's shared memory.
-
-  // How many such clusters the GPU has room for.
-  int clusters_at_once() const;
-};
-
 class CudaStream final : public NativeStream {
  public:
   static constexpr int kCounters = 1024;
 
-  CudaStream(const Device& device, CUcontext context, CUfunction copy_list, const Threads& threads);
+  CudaStream(const Gpu& gpu, const Threads& threads);
   ~CudaStream() override;
 
   static CudaStream& of(const Frame& frame) { return static_cast<CudaStream&>(*frame.stream); }
@@ -56,7 +37,7 @@ class CudaStream final : public NativeStream {
 
   // For a library to queue work on.
   CUstream handle() {
-    if (copies_.count > 0) launch_copies();
+    launch_waiting();
     is_busy_ = true;
     last_ = {};
     return stream_.get();
@@ -68,11 +49,14 @@ class CudaStream final : public NativeStream {
   // `arguments` points to the kernel's struct in kernels/cuda/arguments.h.
   void launch(const Launch& kernel, const void* arguments);
 
-  // Whether the last kernel lets the next one start before its own end.
-  bool admits_early() const { return last_.overlaps; }
+  // The same, but it may wait for more, so that one persistent kernel runs them all.
+  void launch_phase(const PhaseLaunch& phase);
+
+  // A copy on the GPU, which lasts as long as the kernels that are queued or recorded next.
+  const void* keep(std::span<const std::byte> bytes);
 
   void copy(void* target, const void* source, size_t bytes);
-  void clear(void* device, size_t bytes);
+  void clear(void* device, size_t bytes, uint8_t byte = 0);
 
   // What a kernel complains to. synchronize() turns that into an error naming `node`, which must live so
   // long.
@@ -89,6 +73,13 @@ class CudaStream final : public NativeStream {
   // One launch then copies them all. False if the list cannot take this one.
   bool list_copy(void* target, const void* source, size_t bytes, bool is_upload);
   void launch_copies();
+  void launch_phases();
+
+  // At most one of the lists has anything.
+  void launch_waiting() {
+    if (copies_.count > 0) launch_copies();
+    if (!phases_.empty()) launch_phases();
+  }
 
   const Device& device_;
   CUcontext context_;
@@ -104,6 +95,9 @@ class CudaStream final : public NativeStream {
   std::shared_ptr<void> cudnn_;
   Launch copy_launch_;
   CopyList copies_ = {};
+  PersistentKernel persistent_;
+  std::vector<PhaseLaunch> phases_;
+  std::vector<std::shared_ptr<std::byte>> kept_;
   bool are_uploads_ = false;
   bool is_busy_ = false;
   Launch last_;  // Empty if other work has been queued since.
