@@ -153,7 +153,7 @@ bool CudaStream::list_copy(void* target, const void* source, size_t bytes, bool 
     if (source == nullptr || target == nullptr) return false;
   }
 
-  if (!phases_.empty()) launch_phases();
+  launch_phases();
   // A download may read what an upload writes, or write what it reads.
   if (copies_.count == CopyList::kCapacity || (copies_.count > 0 && is_upload != are_uploads_))
     launch_copies();
@@ -193,6 +193,8 @@ void CudaStream::mark_downloads() {
 }
 
 void CudaStream::await_downloads() {
+  // What was queued since the mark is meant to run while the host works.
+  launch_phases();
   check(driver().cuEventSynchronize(event_.get()), "finish a copy");
   staging_.hand_over();
 }
@@ -271,9 +273,7 @@ void CudaStream::launch_phase(const PhaseLaunch& phase) {
 
 void CudaStream::launch_phases() {
   std::vector<PhaseLaunch> phases = std::exchange(phases_, {});
-  if (PersistentKernel::gains_on(phases)) {
-    return persistent_.run(phases, *this);
-  }
+  if (PersistentKernel::gains_on(phases)) return persistent_.run(phases, *this);
   for (PhaseLaunch& phase : phases) {
     if (auto* product = std::get_if<ProductArguments>(&phase.arguments))
       product->is_early = phase.launch.solitary_bytes != 0 && last_.overlaps;

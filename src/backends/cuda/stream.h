@@ -78,7 +78,7 @@ class CudaStream final : public NativeStream {
   // At most one of the lists has anything.
   void launch_waiting() {
     if (copies_.count > 0) launch_copies();
-    if (!phases_.empty()) launch_phases();
+    launch_phases();
   }
 
   const Device& device_;
