@@ -37,6 +37,11 @@ void infer_gather(Inference& node) {
 }
 
 // doppio.KnownRows(x, rows [N]) is a Gather of rows that are known to exist. So one of one needs no kernel.
+void infer_known_rows(Inference& node) {
+  if (node.rank(0) == 0) reject("the data must have rows");
+  node.set_shape(join(node.shape(1, 1), part(node.shape(0), 1)));
+}
+
 Values expand_known_rows(Builder& builder, const Node& node) {
   const bool is_whole = node.input(0)->dim(0) == Dim(1) && node.input(1)->dim(0) == Dim(1);
   return {is_whole ? builder.op("Identity", {node.input(0)}) : builder.op("Gather", node.inputs)};
@@ -216,7 +221,6 @@ void infer_unique(Inference& node) {
 constexpr Schema kIndexingSchemas[] = {
     {.name = "Compress", .inputs = {2}, .traits = kDynamic, .shapes = infer_compress},
     {.name = "Gather", .inputs = {2}, .shapes = infer_gather},
-    {.name = "doppio.KnownRows", .inputs = {2}, .shapes = infer_gather, .expand = expand_known_rows},
     {.name = "GatherElements", .inputs = {2}, .shapes = infer_gather_elements},
     {.name = "GatherND", .inputs = {2}, .shapes = infer_gather_nd},
     {.name = "NonZero", .traits = kDynamic, .types = gives<DType::kInt64>, .shapes = infer_non_zero},
@@ -250,6 +254,7 @@ constexpr Schema kIndexingSchemas[] = {
      .traits = kDynamic,
      .types = type_values_then_indices,
      .shapes = infer_unique},
+    {.name = "doppio.KnownRows", .inputs = {2}, .shapes = infer_known_rows, .expand = expand_known_rows},
 };
 
 }  // namespace
