@@ -10,6 +10,9 @@ constexpr double kLeastGain = 0.08;
 constexpr RowPrices kHostPrices = {0.1, 0.1, 0.6, 0.6};
 constexpr RowPrices kDevicePrices = {0.2, 0.02, 0.5, 0.4};
 
+// From an H100, where a second row costs a dense model its persistent kernel.
+constexpr RowPrices kPersistentPrices = {0.45, 0.02, 0.5, 0.4};
+
 double price_of_row(const RowPrices& prices, const Decoder& decoder, const Sequence& sequence) {
   const Decoder::Traffic traffic = decoder.traffic(sequence.size());
   const double price =
@@ -50,8 +53,12 @@ int64_t longest_draft(const Sequence& sequence, int64_t context) {
 // Without instructions for products of bytes, arithmetic is the limit until many threads share it. On two
 // AVX2 cores, a row takes half as long as reading weights of 8 bits.
 RowPrices RowPrices::of(const Decoder& decoder) {
-  if (!decoder.multiplies_on_host()) return kDevicePrices;
   const Environment& environment = decoder.session().environment();
+  if (!decoder.multiplies_on_host()) {
+    const bool is_dense = decoder.dimensions().expert_bytes == 0 && decoder.budget().cache.slots == 0;
+    return is_dense && environment.preferred().tuned_for().architecture == "sm_90" ? kPersistentPrices
+                                                                                   : kDevicePrices;
+  }
   const std::string isa = environment.cpu().tuned_for().architecture;
   if (isa != "baseline" && isa != "avx2" && isa != "avx512") return kHostPrices;
 
