@@ -173,8 +173,8 @@ TEST_F(Layers, MayBeWideAndEndInMoreResultsThanABlockHasThreads) {
 TEST_F(Layers, MultiplyRaggedSizesInEveryEncoding) {
   start(256);
   std::vector<Encoding> encodings = every_encoding();
-  std::ranges::stable_partition(encodings,
-                                [](Encoding encoding) { return info_of(encoding).grid == nullptr; });
+  std::stable_partition(encodings.begin(), encodings.end(),
+                        [](Encoding encoding) { return info_of(encoding).grid == nullptr; });
   for (const Encoding encoding : encodings) {
     add_product({{encoding, 37}, {encoding, 3}, {encoding, 2264}});
     add_product({{encoding, 256}}, {}, true);
