@@ -31,6 +31,12 @@ if(USE_CUDA)
     "DOPPIO_CUDA_ARCHS=\"${DOPPIO_CUDA_ARCHS}\"" DOPPIO_CUDA_USES_PTX=$<BOOL:${DOPPIO_CUDA_USES_PTX}>)
   set_property(SOURCE backends/cuda/libraries_test.cc PROPERTY COMPILE_DEFINITIONS
     DOPPIO_USE_CUDNN=$<BOOL:${USE_CUDNN}>)
+
+  # The module exports only its entry point, so this compiles the file again. It needs no GPU.
+  doppio_test(cuda_phases backends/cuda/phase_list_test.cc "${PROJECT_SOURCE_DIR}/src/backends/cuda/phase_list.cc")
+  target_include_directories(cuda_phases_test PRIVATE "$<TARGET_PROPERTY:doppio_module_cuda,INCLUDE_DIRECTORIES>")
+  # Only GoogleTest's static variables use the core library, and the linker sees them too late.
+  target_link_options(cuda_phases_test PRIVATE LINKER:--no-as-needed)
 endif()
 
 if(USE_OPENCL)
