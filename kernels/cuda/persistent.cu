@@ -2,10 +2,10 @@
 // phase's results reach the next through a mailbox. Weights depend on no phase, so they keep coming in during
 // those waits, and during attention.
 //
-// It needs the copy engine, and more shared memory than consumer cards have. A spilled register slows it by a
-// twentieth, since each wait for the other blocks empties the L1 cache: check `nvcc -Xptxas -v` after a
-// change.
-#if __CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1200
+// It needs the copy engine and more shared memory than consumer cards have, and is tuned for Hopper alone. A
+// spilled register slows it by a twentieth, since each wait for the other blocks empties the L1 cache: check
+// `nvcc -Xptxas -v` after a change.
+#if __CUDA_ARCH__ == 900
 
 #include "attention_phase.cuh"
 #include "product_phase.cuh"

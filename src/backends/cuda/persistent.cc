@@ -6,6 +6,9 @@
 namespace doppio::cuda {
 namespace {
 
+// Its PTX would run on later GPUs too, some of which have little shared memory.
+constexpr int kTunedCapability = 90;
+
 // Separate kernels overlap with their neighbours, and this one does not.
 constexpr size_t kFewestPhases = 10;
 
@@ -54,7 +57,7 @@ bool suits(const Stack& stack, int room) {
 
 PersistentKernel::PersistentKernel(const Gpu& gpu)
     : gpu_(gpu),
-      launch_{.function = gpu.find("run_phases"),
+      launch_{.function = gpu.capability() == kTunedCapability ? gpu.find("run_phases") : nullptr,
               .blocks = static_cast<unsigned>(gpu.multiprocessors()),
               .threads = kPersistentThreads,
               .shared_bytes = gpu.shared_bytes() - kVariableBytes,
